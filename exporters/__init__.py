@@ -1,0 +1,1 @@
+"""Verdicts, metrics and alerts out."""

@@ -1,0 +1,26 @@
+"""The one interface between the outbox and whatever it delivers to."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+
+class SinkDown(Exception):
+    """Nothing can be delivered just now: the sink is away, overloaded, or refuses our credentials."""
+
+    def __init__(self, reason: str, retry_after: float | None = None) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+class Refused(Exception):
+    """The sink refused something in this batch. The outbox splits the batch to find it, and retries that later."""
+
+
+class Sink(Protocol):
+    batch_size: int
+
+    def send(self, payloads: Sequence[bytes]) -> Mapping[int, str] | None:
+        """Delivers or raises. A sink that knows which items it refused returns the reasons by position."""
+
+    def check(self) -> str:
+        """Proves for `doctor` what can be proved without sending an item, and says what; else raises SinkDown."""

@@ -1,0 +1,1 @@
+"""Vocabulary, settings, masking and the store."""

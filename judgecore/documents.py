@@ -1,0 +1,93 @@
+"""Reads the YAML files that people write, and explains their mistakes."""
+
+import difflib
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from judgecore.errors import UserError
+
+
+class Section(BaseModel):
+    """A mapping in a file that people write: no unknown keys, and no values echoed, since some are secret."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_nearest_key(cls, given: Any) -> Any:
+        # A heading whose lines are all commented out reads as null.
+        if given is None:
+            return {}
+        if isinstance(given, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in given:
+                if key not in known:
+                    nearest = difflib.get_close_matches(str(key).lower(), known, n=1, cutoff=0)
+                    raise ValueError(f"unknown key {key!r}; the nearest known key is {nearest[0]!r}")
+        return given
+
+    def changed(self, **values: Any) -> Self:
+        return self.model_copy(update=values)
+
+
+def beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / path.expanduser()
+
+
+# Relative to the file that names it, so that a command means the same from any directory.
+NamedPath = Annotated[Path, AfterValidator(beside_the_file)]
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return yaml.load(path.read_bytes(), _UniqueKeyLoader)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        # The library's own message quotes the line, which may hold a secret.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{path}{line}: not valid YAML: {error.problem}.") from None
+    except yaml.reader.ReaderError as error:
+        raise UserError(f"{path}: not UTF-8 text ({error.reason} at position {error.position}).") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path}: not valid YAML: {error}.") from None
+
+
+def validate(section: type[SectionT], document: Any, path: Path) -> SectionT:
+    try:
+        return section.model_validate(document, context={"folder": path.absolute().parent})
+    except ValidationError as error:
+        raise UserError("\n".join(_explain(detail, path) for detail in error.errors())) from None
+
+
+def _explain(detail: ErrorDetails, path: Path) -> str:
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"]).lstrip(".")
+    message = detail["msg"].removeprefix("Value error, ")
+    if detail["type"] == "model_type":
+        message = "expected lines of the form `key: value`"
+    return f"{path}: {place}: {message}" if place else f"{path}: {message}"

@@ -1,0 +1,9 @@
+"""Errors that a person can act on, shown as one message and never as a traceback."""
+
+
+class UserError(Exception):
+    """Bad usage or input. The message says what was wrong, where, and what to do about it."""
+
+
+class DatabaseUnavailable(UserError):
+    """The database cannot be reached or written to just now; the same work may succeed later."""

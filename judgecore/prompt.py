@@ -1,0 +1,36 @@
+"""What passes between a judge and its provider."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """`system` is the rubric, the same for every trace and so cacheable. `schema` is the JSON schema of the reply."""
+
+    system: str
+    user: str
+    schema: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """`error`, as "code: detail", marks a call that would fail the same way again, such as a refusal or overflow."""
+
+    text: str = ""
+    error: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = 0.0
+
+
+class JudgeUnavailable(Exception):
+    """The call could not be made or finished just now, and the work should be kept for `retry_after` seconds.
+
+    `suspect` means that the judge is answering other calls, so this prompt may be the cause.
+    """
+
+    def __init__(self, reason: str, retry_after: float, suspect: bool = False) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+        self.suspect = suspect

@@ -1,0 +1,8 @@
+"""The `reading` section: help for traces that follow no known dialect."""
+
+from judgecore.documents import Section
+
+
+class Reading(Section):
+    input_keys: tuple[str, ...] = ()
+    output_keys: tuple[str, ...] = ()

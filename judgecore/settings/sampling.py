@@ -1,0 +1,51 @@
+"""The `sampling` section: when a trace is complete, and its chance of being judged."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from judgecore.documents import Section
+from judgecore.settings.fields import Share
+
+
+def attribute_text(value: Any) -> str:
+    """An attribute value as rules and segments spell it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _one_or_several(given: Any) -> list[str]:
+    return [attribute_text(item) for item in (given if isinstance(given, list | tuple) else [given])]
+
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(_one_or_several)]
+# Attribute name to the values, with * and ? as wildcards, of which some span must carry one.
+Conditions = Annotated[dict[str, Texts], Field(min_length=1)]
+
+
+class Rule(Section):
+    name: str = Field(pattern=r"^[\w.-]{1,64}$")
+    when: Conditions
+    rate: Share
+
+
+class Upstream(Section):
+    """What an earlier sampler keeps of the traces that match, where it does not say so itself with `ot=th`."""
+
+    rate: float = Field(gt=0, le=1)
+    failed_tools: float | None = Field(None, gt=0, le=1)
+    when: dict[str, Texts] = {}
+
+
+class Sampling(Section):
+    failed_tools: Share = 1.0
+    successes: Share = 0.1
+    rules: tuple[Rule, ...] = ()
+    upstream: tuple[Upstream, ...] = ()
+    salt: str = "tracejudge"
+    quiet_seconds: NonNegativeFloat = 10
+    max_age_seconds: PositiveFloat = 3600
+    grace_seconds: NonNegativeFloat = 60
+    segments: dict[str, Texts] = {}
+    max_segment_values: PositiveInt = 50
+    min_per_segment_per_day: NonNegativeInt = 0
+    max_backlog: PositiveInt = 200_000

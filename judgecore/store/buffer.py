@@ -1,0 +1,146 @@
+"""Spans as they were received, until their trace is decided. This is the only unmasked store."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Connection,
+    Double,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    bindparam,
+    delete,
+    func,
+    insert,
+    select,
+    update,
+)
+
+from judgecore.store.sql import RowId, metadata, upsert
+
+Signal = Literal["traces", "logs"]
+
+# A row per buffered trace. Once `decided`, it stays only for the grace period, and a new span reopens it.
+waiting = Table(
+    "waiting",
+    metadata,
+    Column("trace_id", Text, primary_key=True),
+    Column("due_at", Double, nullable=False, index=True),
+    Column("first_seen_at", Double, nullable=False),
+    Column("bytes", RowId, nullable=False),
+    Column("decided", Boolean, nullable=False),
+    sqlite_with_rowid=False,
+)
+fragments = Table(
+    "fragments",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    Column("trace_id", Text, nullable=False, index=True),
+    Column("signal", Text, nullable=False),
+    Column("spans", Integer, nullable=False),
+    Column("summary", LargeBinary, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+
+class Fragment(NamedTuple):
+    """One trace's share of one request: `body` is an OTLP request, `summary` what sampling needs of it."""
+
+    trace_id: str
+    signal: Signal
+    spans: int
+    summary: bytes
+    body: bytes
+
+
+class Due(NamedTuple):
+    trace_id: str
+    first_seen_at: float
+    bytes: int
+    decided: bool
+
+
+_LOCKED = select(*(waiting.c[name] for name in Due._fields)).with_for_update(skip_locked=True)
+
+
+def add(connection: Connection, new: Sequence[Fragment], now: float, due_at: float) -> None:
+    if not new:
+        return
+    sizes: dict[str, int] = defaultdict(int)
+    for fragment in new:
+        sizes[fragment.trace_id] += len(fragment.body)
+    opening = upsert(connection, waiting)
+    connection.execute(
+        opening.on_conflict_do_update(
+            index_elements=["trace_id"],
+            set_={
+                "due_at": opening.excluded.due_at,
+                "bytes": waiting.c.bytes + opening.excluded.bytes,
+                "decided": opening.excluded.decided,
+            },
+        ),
+        # In order of id, so that two receivers lock shared traces in the same order.
+        [
+            {"trace_id": trace_id, "due_at": due_at, "first_seen_at": now, "bytes": size, "decided": False}
+            for trace_id, size in sorted(sizes.items())
+        ],
+    )
+    connection.execute(insert(fragments), [fragment._asdict() for fragment in new])
+
+
+def take_due(connection: Connection, now: float, limit: int) -> list[Due]:
+    """Locks the traces that need attention against other samplers and against new spans."""
+    query = _LOCKED.where(waiting.c.due_at <= now).order_by(waiting.c.due_at).limit(limit)
+    return [Due(*row) for row in connection.execute(query)]
+
+
+def take(connection: Connection, trace_ids: Collection[str]) -> list[Due]:
+    return [Due(*row) for row in connection.execute(_LOCKED.where(waiting.c.trace_id.in_(trace_ids)))]
+
+
+def summaries(connection: Connection, trace_ids: Collection[str]) -> dict[str, list[bytes]]:
+    found = defaultdict(list)
+    query = select(fragments.c.trace_id, fragments.c.summary).where(fragments.c.trace_id.in_(trace_ids))
+    for trace_id, summary in connection.execute(query.order_by(fragments.c.id)):
+        found[trace_id].append(summary)
+    return found
+
+
+def bodies(connection: Connection, trace_ids: Collection[str]) -> dict[str, list[tuple[Signal, bytes]]]:
+    found = defaultdict(list)
+    query = select(fragments.c.trace_id, fragments.c.signal, fragments.c.body).where(
+        fragments.c.trace_id.in_(trace_ids)
+    )
+    for trace_id, signal, body in connection.execute(query.order_by(fragments.c.id)):
+        found[trace_id].append((signal, body))
+    return found
+
+
+def postpone(connection: Connection, due_at: Mapping[str, float]) -> None:
+    if due_at:
+        statement = update(waiting).where(waiting.c.trace_id == bindparam("id")).values(due_at=bindparam("until"))
+        connection.execute(statement, [{"id": trace_id, "until": until} for trace_id, until in due_at.items()])
+
+
+def keep_for_grace(connection: Connection, trace_ids: Collection[str], until: float) -> None:
+    if trace_ids:
+        connection.execute(update(waiting).where(waiting.c.trace_id.in_(trace_ids)).values(decided=True, due_at=until))
+
+
+def remove(connection: Connection, trace_ids: Collection[str]) -> None:
+    if trace_ids:
+        connection.execute(delete(waiting).where(waiting.c.trace_id.in_(trace_ids)))
+        connection.execute(delete(fragments).where(fragments.c.trace_id.in_(trace_ids)))
+
+
+def undecided(connection: Connection) -> int:
+    return connection.scalar(select(func.count()).where(~waiting.c.decided)) or 0
+
+
+def size(connection: Connection) -> int:
+    return int(connection.scalar(select(func.sum(waiting.c.bytes))) or 0)

@@ -1,0 +1,94 @@
+"""Connections and transactions, alike on SQLite and PostgreSQL."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, Self
+
+from sqlalchemy import Connection, create_engine, event, exc, make_url
+
+from judgecore.errors import DatabaseUnavailable, UserError
+from judgecore.settings import Settings
+from judgecore.store.schema import bring_up_to_date
+
+_SQLITE_PRAGMAS = (
+    "page_size = 16384",
+    "journal_mode = WAL",
+    # An acknowledged request must outlive a power cut.
+    "synchronous = FULL",
+    # Deleted text must not linger in free pages.
+    "secure_delete = ON",
+    "journal_size_limit = 67108864",
+)
+_WAIT_SECONDS = 8  # Under the ten seconds after which OTLP exporters give up on a request.
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        try:
+            self._url = make_url(url)
+        except (exc.ArgumentError, ValueError):
+            raise UserError("`database` is not a valid URL. Percent-encode any @, : or / in the password.") from None
+        self.file = Path(self._url.database or "") if self._url.get_backend_name() == "sqlite" else None
+        if self.file:
+            self._engine = create_engine(self._url, connect_args={"timeout": _WAIT_SECONDS}, max_overflow=-1)
+            event.listen(self._engine, "connect", _prepare_sqlite)
+        else:
+            self._engine = create_engine(
+                self._url,
+                connect_args={"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepalives_idle": 15},
+                pool_pre_ping=True,
+                pool_timeout=_WAIT_SECONDS,
+                max_overflow=15,
+            )
+        self._engine.hide_parameters = True
+        # SQLite's own wait for the write lock is a sleep-and-retry loop, which starves busy threads.
+        self._writer = threading.Lock() if self.file else nullcontext()
+
+    @classmethod
+    def open(cls, settings: Settings) -> Self:
+        """Connects, creating the database or migrating it if need be."""
+        database = cls(settings.database.get_secret_value())
+        if database.file and not database.file.exists():
+            try:
+                database.file.touch(mode=0o600)
+            except OSError as error:
+                raise UserError(f"Cannot create the database {database.file}: {error.strerror}.") from None
+        bring_up_to_date(database)
+        return database
+
+    def __str__(self) -> str:
+        return str(self.file or self._url.set(drivername="postgresql", query={}))
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            raise DatabaseUnavailable(f"The database {self} is unavailable: {cause}") from None
+        except exc.DatabaseError as error:
+            if type(error.orig) is sqlite3.DatabaseError:
+                raise DatabaseUnavailable(f"The database {self} cannot be read: {error.orig}") from None
+            raise
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """One transaction, committed at the end of the block. Do not nest them, or call out from inside one."""
+        with self._writer, self.read() as connection:
+            if self.file:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+            connection.commit()
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
+    connection.isolation_level = None
+    for pragma in _SQLITE_PRAGMAS:
+        connection.execute(f"PRAGMA {pragma}")

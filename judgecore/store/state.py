@@ -1,0 +1,23 @@
+"""Small named values, such as cursors and the time of a job's last run."""
+
+from typing import Any
+
+from sqlalchemy import Column, Connection, Table, Text, select
+
+from judgecore.store.sql import Document, metadata, upsert
+
+state = Table(
+    "state",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Document(Any)),
+)
+
+
+def get(connection: Connection, name: str) -> Any:
+    return connection.scalar(select(state.c.value).where(state.c.name == name))
+
+
+def put(connection: Connection, name: str, value: Any) -> None:
+    insert = upsert(connection, state).values(name=name, value=value)
+    connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"value": insert.excluded.value}))

@@ -1,0 +1,102 @@
+"""What a trace is, once its dialect has been read."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+# The instrumentation scope of every span that tracejudge emits, by which it knows them when they come back.
+OWN_SCOPE = "tracejudge"
+# Opens every judge prompt, so that a judge call is recognised even when a gateway traces it without our attributes.
+JUDGE_PROMPT_MARK = "[tracejudge evaluation]"
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: str
+    result: str
+    failed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """All that a judge may be shown. `steps` is what happened between the request and the answer, in order."""
+
+    request: str = ""
+    answer: str = ""
+    system: str = ""
+    history: tuple[Message, ...] = ()
+    steps: tuple[Message | ToolCall, ...] = ()
+    retrieved: tuple[str, ...] = ()
+    reference: str | None = None
+    model: str | None = None
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [step for step in self.steps if isinstance(step, ToolCall)]
+
+
+@dataclass(frozen=True, slots=True)
+class JudgedSpan:
+    """The span that a verdict hangs under, with the attributes that route it to the same project."""
+
+    span_id: str
+    start_ns: int
+    end_ns: int
+    resource: dict[str, Any] = field(default_factory=dict)
+    response_id: str | None = None
+
+
+class Skip(StrEnum):
+    """Why a trace holds nothing to judge."""
+
+    OWN = "own"
+    NOT_LLM = "not_llm"
+    NO_CONTENT = "no_content"
+    PAUSED = "paused"
+
+    @property
+    def explanation(self) -> str:
+        return _SKIP_EXPLANATIONS[self]
+
+
+_SKIP_EXPLANATIONS = {
+    Skip.OWN: "it holds tracejudge's own spans or judge calls",
+    Skip.NOT_LLM: "it has no model, agent or tool span",
+    Skip.NO_CONTENT: (
+        "its spans carry no prompt or answer text. Switch content capture on in the application, for most "
+        "instrumentations with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY"
+    ),
+    Skip.PAUSED: "the agent stopped to wait for a person's approval, so there is no answer yet",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """`flaw` is set, as "code: detail", when the text is cut or unfinished, so that any score would mislead."""
+
+    trace_id: str
+    span_count: int
+    span: JudgedSpan
+    transcript: Transcript
+    flaw: str | None = None
+    conversation_id: str | None = None
+    user_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """A masked trace that was drawn for judging. `traced_at` is its own start, in seconds since the epoch."""
+
+    trace: Trace
+    traced_at: float
+    stratum: str
+    probability: float
+    segments: dict[str, str] = field(default_factory=dict)
+    failed_tools: tuple[str, ...] = ()

@@ -1,0 +1,116 @@
+"""What judges say about a trace."""
+
+import hashlib
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+from judgecore.trace import JudgedSpan
+
+Tier = Literal["code", "cheap", "strong"]
+Status = Literal["pending", "scored", "unscored"]
+
+
+class Escalation(StrEnum):
+    UNUSABLE_REPLY = "unusable_reply"
+    ORDERS_DISAGREE = "orders_disagree"
+    LOW_CONFIDENCE = "low_confidence"
+    BOTTOM_SHARE = "bottom_share"
+    AUDIT = "audit"
+
+
+@dataclass(frozen=True, slots=True)
+class Judgment:
+    """One tier's answer: a label, a score and `passed`, or else an `error` written as "code: detail".
+
+    `cost_usd` is None when the model's price is unknown. `flags` name caveats such as `same_family`.
+    """
+
+    tier: Tier
+    model: str | None = None
+    label: str | None = None
+    score: float | None = None
+    passed: bool | None = None
+    reasoning: str | None = None
+    confidence: float | None = None
+    error: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = 0.0
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A trace judged under one rubric version. It is pending while an escalation awaits the strong tier.
+
+    `judge_version` changes with the first tier's configured models, so that figures can tell a new judge
+    from a change in quality.
+    """
+
+    trace_id: str
+    span: JudgedSpan
+    rubric: str
+    rubric_version: str
+    judge_version: str
+    traced_at: float
+    judged_at: float
+    stratum: str
+    sampling_probability: float
+    first: Judgment
+    escalation: Escalation | None = None
+    strong: Judgment | None = None
+    segments: dict[str, str] = field(default_factory=dict)
+    failed_tools: tuple[str, ...] = ()
+    conversation_id: str | None = None
+
+    @property
+    def final(self) -> Judgment:
+        return self.strong or self.first
+
+    @property
+    def status(self) -> Status:
+        if self.escalation and not self.strong:
+            return "pending"
+        return "unscored" if self.final.score is None else "scored"
+
+    @property
+    def cost_usd(self) -> float | None:
+        strong_cost = self.strong.cost_usd if self.strong else 0.0
+        if self.first.cost_usd is None or strong_cost is None:
+            return None
+        return self.first.cost_usd + strong_cost
+
+    @property
+    def id(self) -> str:
+        """Sixteen hex digits that are the same at every delivery: the id of the verdict's span."""
+        identity = f"{self.trace_id}/{self.rubric}/{self.rubric_version}"
+        return hashlib.blake2b(identity.encode(), digest_size=8).hexdigest()
+
+    def record(self) -> dict[str, Any]:
+        """The public form, as `--json` prints it."""
+        final = self.final
+        return {
+            "trace_id": self.trace_id,
+            "span_id": self.span.span_id,
+            "rubric": self.rubric,
+            "rubric_version": self.rubric_version,
+            "status": self.status,
+            "label": final.label,
+            "score": final.score,
+            "passed": final.passed,
+            "reasoning": final.reasoning,
+            "confidence": final.confidence,
+            "tier": final.tier,
+            "model": final.model,
+            "escalation": self.escalation,
+            "stratum": self.stratum,
+            "sampling_probability": self.sampling_probability,
+            "cost_usd": self.cost_usd,
+            "error": final.error,
+            "flags": final.flags,
+            "segments": self.segments,
+            "traced_at": datetime.fromtimestamp(self.traced_at, UTC).isoformat(),
+            "judgments": [self.first, self.strong] if self.strong else [self.first],
+        }

@@ -1,0 +1,1 @@
+"""The rubric format, its loader, prompt rendering and the built-in rubrics."""

@@ -1,0 +1,1 @@
+"""Traces in: receive, pull, read files, assemble and sample."""

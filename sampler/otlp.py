@@ -1,0 +1,120 @@
+"""Spans and log records as plain Python values, read from OTLP messages.
+
+Every source (push, pull, files) hands on OTLP requests, and this is the one place that opens them.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest as LogsRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest as TraceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.logs.v1 import logs_pb2
+from opentelemetry.proto.trace.v1 import trace_pb2
+
+__all__ = ["Event", "LogRecord", "LogsRequest", "Request", "Span", "TraceRequest", "logs_in", "spans_in"]
+
+Request = TraceRequest | LogsRequest
+Attributes = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Event:
+    name: str
+    time_ns: int
+    attributes: Attributes
+
+
+@dataclass(slots=True)
+class Span:
+    """Ids are lower-case hex, and `parent_id` is empty on a root."""
+
+    trace_id: str
+    span_id: str
+    parent_id: str = ""
+    name: str = ""
+    start_ns: int = 0
+    end_ns: int = 0
+    attributes: Attributes = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    is_error: bool = False
+    status_message: str = ""
+    trace_state: str = ""
+    scope: str = ""
+    resource: Attributes = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class LogRecord:
+    trace_id: str
+    span_id: str
+    event_name: str = ""
+    time_ns: int = 0
+    body: Any = None
+    attributes: Attributes = field(default_factory=dict)
+    scope: str = ""
+
+
+def spans_in(request: TraceRequest) -> Iterator[Span]:
+    for by_resource in request.resource_spans:
+        resource = read_attributes(by_resource.resource.attributes)
+        for by_scope in by_resource.scope_spans:
+            scope = by_scope.scope.name
+            for span in by_scope.spans:
+                yield read_span(span, scope, resource)
+
+
+def logs_in(request: LogsRequest) -> Iterator[LogRecord]:
+    for by_resource in request.resource_logs:
+        for by_scope in by_resource.scope_logs:
+            for record in by_scope.log_records:
+                yield read_log(record, by_scope.scope.name)
+
+
+def read_span(span: trace_pb2.Span, scope: str, resource: Attributes) -> Span:
+    parent_id = span.parent_span_id
+    status = span.status
+    return Span(
+        span.trace_id.hex(),
+        span.span_id.hex(),
+        # Some SDKs write a missing parent as zeros.
+        parent_id.hex() if any(parent_id) else "",
+        span.name,
+        span.start_time_unix_nano,
+        span.end_time_unix_nano,
+        read_attributes(span.attributes),
+        [Event(event.name, event.time_unix_nano, read_attributes(event.attributes)) for event in span.events],
+        status.code == trace_pb2.Status.STATUS_CODE_ERROR,
+        status.message,
+        span.trace_state,
+        scope,
+        resource,
+    )
+
+
+def read_log(record: logs_pb2.LogRecord, scope: str) -> LogRecord:
+    attributes = read_attributes(record.attributes)
+    return LogRecord(
+        record.trace_id.hex(),
+        record.span_id.hex(),
+        record.event_name or str(attributes.get("event.name", "")),
+        record.time_unix_nano or record.observed_time_unix_nano,
+        _read_value(record.body),
+        attributes,
+        scope,
+    )
+
+
+def read_attributes(pairs: Iterable[KeyValue]) -> Attributes:
+    # Most values are strings, and asking for one directly is several times quicker than asking which kind it is.
+    return {pair.key: pair.value.string_value or _read_value(pair.value) for pair in pairs}
+
+
+def _read_value(value: AnyValue) -> Any:
+    kind = value.WhichOneof("value")
+    if kind == "array_value":
+        return [_read_value(item) for item in value.array_value.values]
+    if kind == "kvlist_value":
+        return read_attributes(value.kvlist_value.values)
+    return getattr(value, kind) if kind else None

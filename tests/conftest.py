@@ -1,0 +1,69 @@
+import os
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from judgecore.settings import Settings
+from judgecore.store.database import Database
+from tests.support.cli import Cli
+from tests.support.programs import ROOT
+from tests.support.servers import Postgres, Redis
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """A developer's own keys and endpoints must never be spent or written to by a test."""
+    for name in list(os.environ):
+        if name.startswith(("ANTHROPIC_", "OPENAI_", "OTEL_", "TRACEJUDGE_")):
+            del os.environ[name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"A skip is a failure in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the recorded traces and labels in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with Redis(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/tracejudge.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def database(database_url):
+    """An empty database, once on SQLite and once on PostgreSQL."""
+    opened = Database.open(Settings(database=database_url))
+    yield opened
+    opened.close()
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(tmp_path)

@@ -1,0 +1,1 @@
+"""Judges live LLM and agent traffic from OpenTelemetry traces."""

@@ -1,0 +1,1 @@
+"""Turns a sampled trace into a verdict per rubric, and runs the scheduled jobs."""
