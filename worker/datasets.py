@@ -1,0 +1,140 @@
+"""Gold, regression and pair files, as items that a judge can be shown."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import orjson
+from pydantic import TypeAdapter, ValidationError
+
+from judgecore.errors import UserError
+from judgecore.trace import Message, ToolCall, Transcript
+from worker.rows import Row, read_rows, row_of
+
+Dataset = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+
+MAX_ITEMS = 100_000
+_ANNOTATOR_COLUMN = re.compile(r"(human|annotator)_?\d+")
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """The text is as the file has it, not yet masked. In a pair, the transcript's answer is `output_a`.
+
+    `human` and `annotators` are labels as people spelled them; an annotator who skipped the item has "".
+    `weight` is the inverse of the chance that the item was picked for labelling.
+    """
+
+    id: str
+    place: str
+    transcript: Transcript
+    output_b: str | None = None
+    human: str = ""
+    annotators: tuple[str, ...] = ()
+    note: str = ""
+    weight: float = 1.0
+
+
+def read_items(dataset: Dataset, *, pairs: bool = False) -> list[Item]:
+    """Reads a file, or rows given as mappings. Any flaw is a UserError that names its place."""
+    required = ("input", "output_a", "output_b") if pairs else ("input", "output")
+    if isinstance(dataset, str | os.PathLike):
+        name, rows = str(dataset), read_rows(Path(dataset), required)
+    else:
+        name, rows = "The data set", (row_of(record, f"row {number}") for number, record in enumerate(dataset, 1))
+    items: dict[str, Item] = {}
+    for number, row in enumerate(rows, 1):
+        if number > MAX_ITEMS:
+            raise UserError(f"{name} has more than {MAX_ITEMS:,} rows. Split it, or take a sample of its rows.")
+        item = _item(row, number, required)
+        if item.id in items:
+            raise UserError(f"{item.place}: the id {item.id!r} is also that of {items[item.id].place}. Change one.")
+        items[item.id] = item
+    if not items:
+        raise UserError(f"{name} has no rows.")
+    return list(items.values())
+
+
+def _item(row: Row, number: int, required: tuple[str, ...]) -> Item:
+    place, cells = row
+    if missing := [name for name in required if name not in cells]:
+        raise UserError(f"{place}: no {' or '.join(missing)}. Every row needs {', '.join(required)}.")
+    transcript = _conversation(cells["input"])
+    if not transcript.request.strip():
+        raise UserError(f"{place}: the input is empty. Fill it in, or remove the row.")
+    context = cells.get("context")
+    passages = (_text(passage) for passage in (context if isinstance(context, list) else [context]))
+    return Item(
+        id=_word(cells.get("id")) or _word(cells.get("trace_id")) or str(number),
+        place=place,
+        transcript=replace(
+            transcript,
+            answer=_text(cells[required[1]]),
+            steps=_tool_calls(cells.get("tool_calls"), place),
+            retrieved=tuple(passage for passage in passages if passage.strip()),
+            reference=_text(cells.get("reference")).strip() or None,
+            model=_word(cells.get("model")) or None,
+        ),
+        output_b=_text(cells["output_b"]) if "output_b" in required else None,
+        human=_word(cells.get("human")) or _word(cells.get("human_label")),
+        annotators=_annotators(cells),
+        note=_word(cells.get("note")) or _word(cells.get("notes")),
+    )
+
+
+def _text(value: Any) -> str:
+    if value is None or value != value:  # A data frame's empty cell is NaN.
+        return ""
+    return orjson.dumps(value, default=str).decode() if isinstance(value, list | dict) else str(value)
+
+
+def _word(value: Any) -> str:
+    return _text(value).strip()
+
+
+def _conversation(given: Any) -> Transcript:
+    """The input is the request itself, or chat messages of which the user's last is the request."""
+    if not (isinstance(given, list) and all(isinstance(turn, dict) and "role" in turn for turn in given)):
+        return Transcript(request=_text(given))
+    messages = [Message(_word(turn["role"]), _text(turn.get("content"))) for turn in given]
+    system = [message for message in messages if message.role in ("system", "developer")]
+    turns = [message for message in messages if message not in system]
+    while turns and turns[-1].role != "user":
+        turns.pop()
+    return Transcript(
+        request=turns[-1].text if turns else "",
+        system="\n\n".join(message.text for message in system),
+        history=tuple(turns[:-1]),
+    )
+
+
+@dataclass(frozen=True)
+class _GivenCall:
+    name: str
+    arguments: Any = None
+    result: Any = None
+    failed: bool = False
+
+
+_GIVEN_CALLS = TypeAdapter(list[_GivenCall])
+
+
+def _tool_calls(given: Any, place: str) -> tuple[ToolCall, ...]:
+    try:
+        calls = _GIVEN_CALLS.validate_json(_word(given) or "[]")
+    except ValidationError:
+        raise UserError(
+            f'{place}: tool_calls must be a JSON list such as [{{"name": "search", "arguments": "...", '
+            '"result": "...", "failed": false}].'
+        ) from None
+    return tuple(ToolCall(call.name, _text(call.arguments), _text(call.result), call.failed) for call in calls)
+
+
+def _annotators(cells: dict[str, Any]) -> tuple[str, ...]:
+    listed = cells.get("annotators")
+    if not isinstance(listed, list):
+        listed = [cells[name] for name in sorted(cells) if _ANNOTATOR_COLUMN.fullmatch(name)]
+    return tuple(_word(label) for label in listed)
