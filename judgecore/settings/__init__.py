@@ -39,6 +39,8 @@ class Settings(Section):
     pull: tuple[PullSource, ...] = ()
     export: tuple[ExportSink, ...] = Field(default_factory=export_from_environment, validate_default=True)
     alerts: tuple[AlertSink, ...] = ()
+    trace_url: str | None = Field(None, pattern=r"^https?://\S*\{trace_id\}\S*$")
+    console_url: str | None = Field(None, pattern=r"^https?://\S+$")
 
     _name_sinks = field_validator("export", "alerts")(uniquely_named)
 

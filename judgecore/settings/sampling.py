@@ -17,15 +17,17 @@ def _one_or_several(given: Any) -> list[str]:
     return [attribute_text(item) for item in (given if isinstance(given, list | tuple) else [given])]
 
 
+Name = Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_one_or_several)]
 # Attribute name to the values, with * and ? as wildcards, of which some span must carry one.
 Conditions = Annotated[dict[str, Texts], Field(min_length=1)]
 
 
 class Rule(Section):
-    name: str = Field(pattern=r"^[\w.-]{1,64}$")
+    name: Name
     when: Conditions
     rate: Share
+    failed_tools: Share | None = None
 
 
 class Upstream(Section):
@@ -43,9 +45,9 @@ class Sampling(Section):
     upstream: tuple[Upstream, ...] = ()
     salt: str = "tracejudge"
     quiet_seconds: NonNegativeFloat = 10
-    max_age_seconds: PositiveFloat = 3600
+    root_wait_seconds: PositiveFloat = 1800
     grace_seconds: NonNegativeFloat = 60
-    segments: dict[str, Texts] = {}
+    segments: dict[Name, Texts] = {}
     max_segment_values: PositiveInt = 50
     min_per_segment_per_day: NonNegativeInt = 0
     max_backlog: PositiveInt = 200_000

@@ -9,11 +9,11 @@ from sqlalchemy import (
     Column,
     Connection,
     Double,
-    Integer,
     LargeBinary,
     Table,
     Text,
     bindparam,
+    case,
     delete,
     func,
     insert,
@@ -24,6 +24,8 @@ from sqlalchemy import (
 from judgecore.store.sql import RowId, metadata, upsert
 
 Signal = Literal["traces", "logs"]
+# A trace that never goes quiet, as when a bug reuses one id, comes due at this age all the same.
+LONGEST_OPEN_SECONDS = 6 * 3600
 
 # A row per buffered trace. Once `decided`, it stays only for the grace period, and a new span reopens it.
 waiting = Table(
@@ -32,6 +34,7 @@ waiting = Table(
     Column("trace_id", Text, primary_key=True),
     Column("due_at", Double, nullable=False, index=True),
     Column("first_seen_at", Double, nullable=False),
+    Column("last_seen_at", Double, nullable=False),
     Column("bytes", RowId, nullable=False),
     Column("decided", Boolean, nullable=False),
     sqlite_with_rowid=False,
@@ -42,7 +45,6 @@ fragments = Table(
     Column("id", RowId, primary_key=True),
     Column("trace_id", Text, nullable=False, index=True),
     Column("signal", Text, nullable=False),
-    Column("spans", Integer, nullable=False),
     Column("summary", LargeBinary, nullable=False),
     Column("body", LargeBinary, nullable=False),
 )
@@ -53,7 +55,6 @@ class Fragment(NamedTuple):
 
     trace_id: str
     signal: Signal
-    spans: int
     summary: bytes
     body: bytes
 
@@ -61,11 +62,12 @@ class Fragment(NamedTuple):
 class Due(NamedTuple):
     trace_id: str
     first_seen_at: float
+    last_seen_at: float
     bytes: int
     decided: bool
 
 
-_LOCKED = select(*(waiting.c[name] for name in Due._fields)).with_for_update(skip_locked=True)
+_WAITING = select(*(waiting.c[name] for name in Due._fields))
 
 
 def add(connection: Connection, new: Sequence[Fragment], now: float, due_at: float) -> None:
@@ -75,32 +77,33 @@ def add(connection: Connection, new: Sequence[Fragment], now: float, due_at: flo
     for fragment in new:
         sizes[fragment.trace_id] += len(fragment.body)
     opening = upsert(connection, waiting)
+    overdue = waiting.c.first_seen_at < opening.excluded.last_seen_at - LONGEST_OPEN_SECONDS
+    times = {"due_at": due_at, "first_seen_at": now, "last_seen_at": now, "decided": False}
     connection.execute(
         opening.on_conflict_do_update(
             index_elements=["trace_id"],
             set_={
-                "due_at": opening.excluded.due_at,
+                "due_at": case((overdue, waiting.c.due_at), else_=opening.excluded.due_at),
+                "last_seen_at": opening.excluded.last_seen_at,
                 "bytes": waiting.c.bytes + opening.excluded.bytes,
                 "decided": opening.excluded.decided,
             },
         ),
         # In order of id, so that two receivers lock shared traces in the same order.
-        [
-            {"trace_id": trace_id, "due_at": due_at, "first_seen_at": now, "bytes": size, "decided": False}
-            for trace_id, size in sorted(sizes.items())
-        ],
+        [times | {"trace_id": trace_id, "bytes": size} for trace_id, size in sorted(sizes.items())],
     )
     connection.execute(insert(fragments), [fragment._asdict() for fragment in new])
 
 
 def take_due(connection: Connection, now: float, limit: int) -> list[Due]:
     """Locks the traces that need attention against other samplers and against new spans."""
-    query = _LOCKED.where(waiting.c.due_at <= now).order_by(waiting.c.due_at).limit(limit)
-    return [Due(*row) for row in connection.execute(query)]
+    query = _WAITING.where(waiting.c.due_at <= now).order_by(waiting.c.due_at).limit(limit)
+    return [Due(*row) for row in connection.execute(query.with_for_update(skip_locked=True))]
 
 
 def take(connection: Connection, trace_ids: Collection[str]) -> list[Due]:
-    return [Due(*row) for row in connection.execute(_LOCKED.where(waiting.c.trace_id.in_(trace_ids)))]
+    query = _WAITING.where(waiting.c.trace_id.in_(trace_ids)).order_by(waiting.c.trace_id)
+    return [Due(*row) for row in connection.execute(query.with_for_update())]
 
 
 def summaries(connection: Connection, trace_ids: Collection[str]) -> dict[str, list[bytes]]:
@@ -136,6 +139,15 @@ def remove(connection: Connection, trace_ids: Collection[str]) -> None:
     if trace_ids:
         connection.execute(delete(waiting).where(waiting.c.trace_id.in_(trace_ids)))
         connection.execute(delete(fragments).where(fragments.c.trace_id.in_(trace_ids)))
+
+
+def any_due(connection: Connection, now: float) -> bool:
+    return connection.scalar(select(waiting.c.due_at).where(waiting.c.due_at <= now).limit(1)) is not None
+
+
+def find(connection: Connection, trace_id: str) -> Due | None:
+    row = connection.execute(_WAITING.where(waiting.c.trace_id == trace_id)).first()
+    return Due(*row) if row else None
 
 
 def undecided(connection: Connection) -> int:

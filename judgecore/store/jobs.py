@@ -3,12 +3,13 @@
 Whatever its state, `due_at` is when it is next sent, so a lost message or a dead worker only delays it.
 """
 
-from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     Boolean,
     Column,
+    ColumnElement,
     Connection,
     Double,
     Index,
@@ -16,9 +17,14 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    bindparam,
+    delete,
+    func,
+    select,
+    update,
 )
 
-from judgecore.store.sql import AnyText, Document, RowId, metadata, upsert
+from judgecore.store.sql import AnyText, Document, RowId, hold_lock, metadata, upsert
 from judgecore.verdict import Verdict
 
 jobs = Table(
@@ -32,6 +38,7 @@ jobs = Table(
     Column("created_at", Double, nullable=False),
     Column("tries", Integer, nullable=False),
     Column("export", Boolean, nullable=False),
+    Column("batch", Boolean, nullable=False),
     Column("owner", Text),
     Column("error", AnyText),
     Column("escalated", Document(Verdict)),
@@ -48,17 +55,127 @@ class Job(NamedTuple):
     id: int
     trace_id: str
     rubric: str
+    state: str
+    due_at: float | None
+    created_at: float
     tries: int
     export: bool
+    batch: bool
     error: str | None
     escalated: Verdict | None
 
 
+class Backlog(NamedTuple):
+    jobs: int
+    oldest_at: float | None
+    error: str | None
+
+
 _JOB = [jobs.c[name] for name in Job._fields]
+_SET_ASIDE = jobs.c.state == "set_aside"
 
 
-def add(connection: Connection, trace_ids: Iterable[str], rubrics: Collection[str], now: float, export: bool) -> None:
-    shared = {"state": "waiting", "due_at": now, "created_at": now, "tries": 0, "export": export}
+def add(
+    connection: Connection,
+    trace_ids: Iterable[str],
+    rubrics: Collection[str],
+    now: float,
+    export: bool = True,
+    batch: bool = False,
+) -> None:
+    shared = {"state": "waiting", "due_at": now, "created_at": now, "tries": 0, "export": export, "batch": batch}
     rows = [shared | {"trace_id": trace_id, "rubric": rubric} for trace_id in trace_ids for rubric in rubrics]
     if rows:
         connection.execute(upsert(connection, jobs).on_conflict_do_nothing(), rows)
+
+
+def restart(connection: Connection, trace_id: str, now: float) -> None:
+    """Replaces a trace's jobs with new ones, so that the results of those now running are dropped."""
+    for job in connection.execute(delete(jobs).where(jobs.c.trace_id == trace_id, ~_SET_ASIDE).returning(*_JOB)).all():
+        add(connection, [trace_id], [job.rubric], now, job.export, job.batch)
+
+
+def _due(rubrics: Collection[str], now: float) -> ColumnElement[bool]:
+    return (jobs.c.due_at <= now) & jobs.c.rubric.in_(rubrics)
+
+
+def any_due(connection: Connection, rubrics: Collection[str], now: float) -> bool:
+    return connection.scalar(select(jobs.c.id).where(_due(rubrics, now)).limit(1)) is not None
+
+
+def mark_sent(connection: Connection, rubrics: Collection[str], now: float, until: float, most_out: int) -> list[int]:
+    """Picks the jobs longest due, so that at most `most_out` are with the broker or the workers."""
+    hold_lock(connection, "dispatch")
+    out = select(func.count()).where(jobs.c.state.in_(["sent", "running"]), jobs.c.due_at > now)
+    room = max(most_out - connection.execute(out).scalar_one(), 0)
+    due = select(jobs.c.id).where(_due(rubrics, now)).order_by(jobs.c.due_at).limit(room)
+    ids = list(connection.scalars(due.with_for_update(skip_locked=True)))
+    connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(state="sent", due_at=until))
+    return ids
+
+
+def _update_unlocked(connection: Connection, wanted: ColumnElement[bool], **values: Any) -> list[int]:
+    """Passes over rows that another transaction is settling. Waiting for them in this order could deadlock."""
+    ids = list(connection.scalars(select(jobs.c.id).where(wanted).with_for_update(skip_locked=True)))
+    connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(values))
+    return ids
+
+
+def claim(
+    connection: Connection, ids: Collection[int], rubrics: Collection[str], owner: str, now: float, until: float
+) -> list[Job]:
+    """Of all the workers that are sent a job, only one gets it."""
+    free = jobs.c.id.in_(ids) & jobs.c.rubric.in_(rubrics) & ((jobs.c.state == "sent") | (jobs.c.due_at <= now))
+    claimed = _update_unlocked(connection, free, state="running", owner=owner, due_at=until, tries=jobs.c.tries + 1)
+    return get(connection, claimed)
+
+
+def hand_back(connection: Connection, ids: Collection[int], now: float) -> None:
+    _update_unlocked(connection, jobs.c.id.in_(ids) & (jobs.c.state == "sent"), state="waiting", due_at=now)
+
+
+def _held_by(owner: str) -> ColumnElement[bool]:
+    return (jobs.c.state == "running") & (jobs.c.owner == owner)
+
+
+def renew(connection: Connection, ids: Collection[int], owner: str, until: float) -> None:
+    _update_unlocked(connection, jobs.c.id.in_(ids) & _held_by(owner), due_at=until)
+
+
+def release_all(connection: Connection, owner: str, now: float) -> None:
+    _update_unlocked(connection, _held_by(owner), state="waiting", due_at=now, tries=jobs.c.tries - 1)
+
+
+def lock_held(connection: Connection, ids: Collection[int], owner: str) -> set[int]:
+    """The jobs that are still this worker's to settle: not erased, restarted or taken over."""
+    query = select(jobs.c.id).where(jobs.c.id.in_(ids), jobs.c.owner == owner).order_by(jobs.c.id)
+    return set(connection.scalars(query.with_for_update()))
+
+
+def save(connection: Connection, changed: Sequence[Job], *fields: str) -> None:
+    if changed:
+        rows = [{"job": job.id} | {name: getattr(job, name) for name in fields} for job in changed]
+        connection.execute(update(jobs).where(jobs.c.id == bindparam("job")), rows)
+
+
+def remove(connection: Connection, ids: Collection[int]) -> None:
+    if ids:
+        connection.execute(delete(jobs).where(jobs.c.id.in_(ids)))
+
+
+def get(connection: Connection, ids: Collection[int]) -> list[Job]:
+    return [Job(*row) for row in connection.execute(select(*_JOB).where(jobs.c.id.in_(ids)).order_by(jobs.c.id))]
+
+
+def of_traces(connection: Connection, trace_ids: Collection[str]) -> list[Job]:
+    return [Job(*row) for row in connection.execute(select(*_JOB).where(jobs.c.trace_id.in_(trace_ids)))]
+
+
+def set_aside(connection: Connection) -> list[Job]:
+    return [Job(*row) for row in connection.execute(select(*_JOB).where(_SET_ASIDE).order_by(jobs.c.id))]
+
+
+def backlog(connection: Connection, rubrics: Collection[str] | None = None) -> Backlog:
+    """Leaves out jobs that are set aside."""
+    query = select(func.count(), func.min(jobs.c.created_at), func.max(jobs.c.error)).where(~_SET_ASIDE)
+    return Backlog(*connection.execute(query if rubrics is None else query.where(jobs.c.rubric.in_(rubrics))).one())

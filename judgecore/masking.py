@@ -1,0 +1,146 @@
+"""Replaces credentials, card numbers and e-mail addresses with stable placeholders."""
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from judgecore.settings.privacy import Privacy
+from judgecore.trace import Trace, Transcript
+
+
+class _Detector(NamedTuple):
+    """Masks the group `secret`, or else the whole match. The search is skipped unless the text holds a hint."""
+
+    kind: str
+    pattern: re.Pattern[str]
+    hints: tuple[str, ...] = ("",)
+    confirm: Callable[[str], bool] = bool
+
+
+def _passes_luhn(number: str) -> bool:
+    digits = [int(digit) for digit in reversed(number) if digit.isdigit()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+
+
+def _looks_random(token: str) -> bool:
+    """Tells a key from words such as "Bearer authentication" or "sk-learn-compatible-estimator"."""
+    return any(character.isdigit() for character in token) or not token[1:].islower()
+
+
+# Tool results are often JSON text, in which a line break is a backslash and a letter.
+_AFTER_BREAK = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
+_MAILBOX = r"[A-Za-z0-9À-ɏ._%+-]"
+_KEY_PREFIXES = (
+    *("sk-", "sk_live_", "sk_test_", "rk_live_", "whsec_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"),
+    *("glpat-", "xoxa-", "xoxb-", "xoxp-", "xapp-", "hf_", "gsk_", "xai-", "npm_", "pypi-", "AIza", "ya29.", "SG."),
+)
+_SECRET_NAMES = (
+    r"(?i:password|passwd|passphrase|secret(?:[_-]?(?:access[_-]?)?key)?|(?:api|private|account)[_ -]?key"
+    r"|(?:access|auth|refresh|session|api|bot|github)[_-]?token|\btoken(?==))"
+)
+_DETECTORS = (
+    _Detector(
+        "credential",
+        re.compile(
+            r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:[\w+/=\\\s:,]|-(?!--))*+(?:-----END [A-Z ]+-----)?"
+        ),
+        ("private key",),
+    ),
+    _Detector(
+        "credential",
+        re.compile(rf"{_AFTER_BREAK}(?:{'|'.join(map(re.escape, _KEY_PREFIXES))})[\w-]{{16,}}+(?:\.[\w-]{{16,}}+)?"),
+        tuple(prefix.lower() for prefix in _KEY_PREFIXES),
+        _looks_random,
+    ),
+    _Detector("credential", re.compile(r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])"), ("akia", "asia")),
+    _Detector(
+        "credential", re.compile(r"(?<![\w-])(?:(?<=\\)[nrt])?(?P<secret>eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+)"), ("eyj",)
+    ),
+    _Detector(
+        "credential",
+        re.compile(r"(?:[Bb]earer|(?i:authorization)[\\\"': =]{1,8}(?:Basic|Token)) (?P<secret>[\w.~+/=-]{12,}+)"),
+        ("bearer ", "authorization"),
+        _looks_random,
+    ),
+    _Detector("credential", re.compile(r"://[^\s:/@\"]{0,128}:(?P<secret>[^\s/\"]{1,256})@"), ("://",)),
+    _Detector(
+        "credential",
+        re.compile(
+            rf"{_SECRET_NAMES}[\\\"']{{0,8}} ?[:=] ?"
+            r"(?:\\{0,7}(?P<quote>[\"']))?(?P<secret>(?!\[[a-z]+:[0-9a-f]{8}\])"
+            r"(?(quote)[^\"'\\\n]{1,512}+|(?!null\b|true\b|false\b|None\b)[^\s\"'\\,;&{}\[\]]{4,512}+))"
+        ),
+        ("passw", "passphrase", "secret", "key", "token"),
+    ),
+    _Detector(
+        "email",
+        re.compile(
+            rf"(?<!{_MAILBOX})(?:(?<=\\)[nrt](?={_MAILBOX}))?+(?P<secret>{_MAILBOX}++@(?:[\w-]{{1,63}}\.){{1,8}}[A-Za-z]{{2,24}})"
+        ),
+        ("@",),
+    ),
+    _Detector(
+        "card",
+        re.compile(
+            r"[2-6](?<![0-9]{2})(?<![0-9]\.[0-9])[0-9]{3}"
+            r"(?:[0-9]{9,15}|(?:[ .\xa0-][0-9]{4}){3}|[ -][0-9]{6}[ -][0-9]{4,5})(?![0-9])"
+        ),
+        confirm=_passes_luhn,
+    ),
+)
+
+
+class Masker:
+    """A value always gets the same placeholder, so a judge can still tell whether two are the same.
+
+    `key` is the deployment's own, so whoever sees a placeholder cannot test guesses against it.
+    """
+
+    def __init__(self, privacy: Privacy, key: bytes) -> None:
+        self._key = key
+        own = [_Detector(kind, pattern) for kind, pattern in privacy.patterns.items()]
+        self._detectors = [*own, *(_DETECTORS if privacy.mask else ())]
+
+    def text(self, text: str) -> str:
+        lowered = text.lower()
+        for detector in self._detectors if text else ():
+            if any(hint in lowered for hint in detector.hints):
+                text = detector.pattern.sub(partial(self._replace, detector), text)
+        return text
+
+    def transcript(self, transcript: Transcript) -> Transcript:
+        masked: Transcript = self._everywhere(transcript)
+        return masked
+
+    def trace(self, trace: Trace) -> Trace:
+        return dataclasses.replace(
+            trace,
+            span=dataclasses.replace(trace.span, resource=self._everywhere(trace.span.resource)),
+            transcript=self.transcript(trace.transcript),
+            conversation_id=self._everywhere(trace.conversation_id),
+            user_id=self._everywhere(trace.user_id),
+        )
+
+    def _everywhere(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, list | tuple):
+            return type(value)(map(self._everywhere, value))
+        if isinstance(value, dict):
+            return {name: self._everywhere(item) for name, item in value.items()}
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return type(value)(*(self._everywhere(getattr(value, field.name)) for field in dataclasses.fields(value)))
+        # Bytes cannot be searched as text or stored as JSON.
+        return None if isinstance(value, bytes) else value
+
+    def _replace(self, detector: _Detector, match: re.Match[str]) -> str:
+        start, end = match.span("secret" if "secret" in detector.pattern.groupindex else 0)
+        secret = match.string[start:end]
+        if not detector.confirm(secret):
+            return match[0]
+        spelling = {"card": re.sub(r"\D", "", secret), "email": secret.lower()}.get(detector.kind, secret)
+        digest = hashlib.blake2b(spelling.encode(errors="replace"), key=self._key, digest_size=4).hexdigest()
+        return f"{match.string[match.start() : start]}[{detector.kind}:{digest}]{match.string[end : match.end()]}"

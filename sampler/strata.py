@@ -1,0 +1,71 @@
+"""A trace's stratum, its chance of being judged, and the draw. Pure functions."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from judgecore.thinning import Thinning
+
+from judgecore.draw import draw
+from judgecore.settings.sampling import Sampling
+
+FAILED_TOOLS = "failed_tools"
+SUCCESSES = "successes"
+_THRESHOLD = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?th:([0-9a-f]{1,14})(?![0-9a-f])")
+
+
+class Chance(NamedTuple):
+    """`rate` is our own; `upstream` is the share of such traces that reached us at all."""
+
+    stratum: str
+    rate: float
+    upstream: float = 1.0
+
+    @property
+    def probability(self) -> float:
+        return self.rate * self.upstream
+
+
+def condition(key: str, pattern: str) -> str:
+    """How a trace's summary records that one of its spans met a condition."""
+    return f"{key}={pattern}"
+
+
+def chance_of(
+    sampling: Sampling,
+    tool_failed: bool,
+    met: Collection[str] = (),
+    trace_state: str = "",
+    under_minimum: bool = False,
+    thinning: Thinning | None = None,
+) -> Chance:
+    """Everything that bears on the chance is settled here, before the draw, which keeps weighted figures unbiased."""
+    rule = next((rule for rule in sampling.rules if _holds(rule.when, met)), None)
+    if tool_failed:
+        stratum = FAILED_TOOLS
+        rate = rule.failed_tools if rule and rule.failed_tools is not None else sampling.failed_tools
+    else:
+        stratum, rate = (rule.name, rule.rate) if rule else (SUCCESSES, sampling.successes)
+    if under_minimum and rate:
+        rate = 1.0
+    if thinning:
+        rate *= thinning.failed_tools if tool_failed else thinning.others
+    return Chance(stratum, rate, _upstream_rate(sampling, tool_failed, met, trace_state))
+
+
+def is_drawn(sampling: Sampling, trace_id: str, rate: float) -> bool:
+    """Hashes the id, since an upstream sampler has already used the id's own bits."""
+    return draw(sampling.salt, trace_id) < rate
+
+
+def _holds(when: Mapping[str, tuple[str, ...]], met: Collection[str]) -> bool:
+    return all(any(condition(key, pattern) in met for pattern in patterns) for key, patterns in when.items())
+
+
+def _upstream_rate(sampling: Sampling, tool_failed: bool, met: Collection[str], trace_state: str) -> float:
+    if trace_state and (threshold := _THRESHOLD.search(trace_state)):
+        return (2**56 - int(threshold[1].ljust(14, "0"), 16)) / 2**56
+    for upstream in sampling.upstream:
+        if _holds(upstream.when, met):
+            return (tool_failed and upstream.failed_tools) or upstream.rate
+    return 1.0
