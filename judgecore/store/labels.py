@@ -1,0 +1,94 @@
+"""People's labels, one per trace and rubric. Each keeps a copy of its transcript, and so outlives expiry."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+
+from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, func, select
+
+from judgecore.store.sql import AnyText, Document, metadata, upsert
+from judgecore.trace import Sample
+
+labels = Table(
+    "labels",
+    metadata,
+    Column("trace_id", Text, primary_key=True),
+    Column("rubric", Text, primary_key=True),
+    Column("rubric_version", Text, nullable=False),
+    Column("label", Text),
+    Column("score", Double),
+    Column("passed", Boolean),
+    Column("note", AnyText, nullable=False),
+    Column("labelled_at", Double, nullable=False),
+    Column("offer_probability", Double),
+    # For erasing a user once the row in `samples` has expired.
+    Column("user_id", AnyText),
+    Column("sample", Document(Sample), nullable=False),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """`label`, `score` and `passed` are None when the person could not tell.
+
+    The queue goes through verdicts in random order and offers each with `offer_probability`, which is higher for
+    the rarer outcome. A label therefore stands for traffic in proportion to 1 / (the verdict's sampling
+    probability * `offer_probability`). People stop when they like, so only ratios of these weights mean anything.
+    A trace that someone chose to label has no `offer_probability`: it is gold, but can correct no figure.
+    """
+
+    trace_id: str
+    rubric: str
+    rubric_version: str
+    label: str | None
+    score: float | None
+    passed: bool | None
+    note: str
+    labelled_at: float
+    offer_probability: float | None = None
+
+
+_LABEL = [labels.c[field.name] for field in fields(Label)]
+
+
+def save(connection: Connection, label: Label, sample: Sample) -> None:
+    """Replaces any earlier label. A correction keeps the probability with which the trace was offered."""
+    row = {column.name: getattr(label, column.name) for column in _LABEL}
+    insert = upsert(connection, labels).values(**row, user_id=sample.trace.user_id, sample=sample)
+    changes = {column.name: insert.excluded[column.name] for column in _LABEL if not column.primary_key}
+    probability = func.coalesce(labels.c.offer_probability, insert.excluded.offer_probability)
+    connection.execute(
+        insert.on_conflict_do_update(
+            index_elements=labels.primary_key, set_=changes | {"offer_probability": probability}
+        )
+    )
+
+
+def of_trace(connection: Connection, trace_id: str) -> dict[str, Label]:
+    """By rubric."""
+    rows = connection.execute(select(*_LABEL).where(labels.c.trace_id == trace_id))
+    return {row.rubric: Label(*row) for row in rows}
+
+
+def kept_sample(connection: Connection, trace_id: str) -> Sample | None:
+    return connection.scalars(select(labels.c.sample).where(labels.c.trace_id == trace_id).limit(1)).first()
+
+
+def offered(connection: Connection, rubric: str) -> list[Label]:
+    """The labels that can correct a figure: drawn by the queue, and answered."""
+    query = select(*_LABEL).where(
+        labels.c.rubric == rubric, labels.c.label.is_not(None), labels.c.offer_probability.is_not(None)
+    )
+    return [Label(*row) for row in connection.execute(query)]
+
+
+def gold(connection: Connection, rubric: str) -> Iterator[tuple[Label, Sample]]:
+    """Every answered label with its transcript, oldest first."""
+    query = select(*_LABEL, labels.c.sample).where(labels.c.rubric == rubric, labels.c.label.is_not(None))
+    for *label, sample in connection.execute(query.order_by(labels.c.labelled_at).execution_options(yield_per=100)):
+        yield Label(*label), sample
+
+
+def count(connection: Connection, rubric: str) -> dict[str | None, int]:
+    """By label."""
+    query = select(labels.c.label, func.count()).where(labels.c.rubric == rubric).group_by(labels.c.label)
+    return dict(connection.execute(query).all())
