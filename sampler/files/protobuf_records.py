@@ -1,0 +1,76 @@
+"""Cuts binary OTLP files into records, and tells traces from logs, which nothing in the file says."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BufferedReader
+
+from google.protobuf.message import DecodeError
+
+from sampler.files.json_records import MAX_RECORD_BYTES
+from sampler.otlp import LogsRequest, Request, TraceRequest
+from sampler.otlp_json import OnBadRecord
+
+# Field 1, length-delimited: the list of resources in either kind of request.
+RESOURCE_TAG = b"\n"
+
+
+def framed_records(stream: BufferedReader, on_bad_record: OnBadRecord) -> Iterator[tuple[str, bytes]]:
+    """The Collector's file exporter puts each record's length before it, in four bytes, big-endian."""
+    offset = 0
+    while header := stream.read(4):
+        body = _read_body(stream, int.from_bytes(header) if len(header) == 4 else 1, offset, on_bad_record)
+        if body is None:
+            return
+        yield f"byte {offset}", body
+        offset += 4 + len(body)
+
+
+def resource_records(stream: BufferedReader, on_bad_record: OnBadRecord) -> Iterator[tuple[str, bytes]]:
+    """One request, or several end to end, is a run of resources, each of which is a request in itself."""
+    offset = 0
+    while header := stream.read(2):
+        if header[:1] != RESOURCE_TAG:
+            on_bad_record(f"byte {offset}: not OTLP protobuf; nothing after it can be read")
+            return
+        while header[-1] & 0x80 and len(header) < 6 and (more := stream.read(1)):
+            header += more
+        size = sum((byte & 0x7F) << 7 * index for index, byte in enumerate(header[1:]))
+        body = _read_body(stream, size, offset, on_bad_record)
+        if body is None:
+            return
+        yield f"byte {offset}", header + body
+        offset += len(header) + size
+
+
+def requests_in_protobuf(body: bytes, on_bad_record: OnBadRecord) -> Iterator[Request]:
+    """Yields nothing for metrics, or for logs that belong to no trace."""
+    is_damaged = False
+    try:
+        traces = TraceRequest.FromString(body)
+        spans = (span for resource in traces.resource_spans for scope in resource.scope_spans for span in scope.spans)
+        if any(len(span.trace_id) == 16 and len(span.span_id) == 8 for span in spans):
+            yield traces
+            return
+    except DecodeError:
+        is_damaged = True
+    with suppress(DecodeError):
+        logs = LogsRequest.FromString(body)
+        records = (log for resource in logs.resource_logs for scope in resource.scope_logs for log in scope.log_records)
+        if any(len(record.trace_id) == 16 for record in records):
+            yield logs
+        is_damaged = False
+    if is_damaged:
+        on_bad_record("not valid OTLP protobuf for traces or logs")
+
+
+def _read_body(stream: BufferedReader, size: int, offset: int, on_bad_record: OnBadRecord) -> bytes | None:
+    if size > MAX_RECORD_BYTES:
+        on_bad_record(
+            f"byte {offset}: a record claims more than {MAX_RECORD_BYTES >> 20} MiB; nothing after it is read"
+        )
+        return None
+    body = stream.read(size)
+    if len(body) < size:
+        on_bad_record(f"byte {offset}: the file ends inside a record, so it was probably cut short")
+        return None
+    return body

@@ -1,0 +1,116 @@
+"""What every format needs in order to become OTLP: ids, times, attributes, and the request itself."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from opentelemetry.proto.trace.v1 import trace_pb2
+
+from judgecore.attributes import write_attributes
+from sampler.otlp import Attributes, Span, TraceRequest
+from sampler.otlp_json import OnBadRecord, whole_text
+
+ORIGINAL_TRACE_ID = "tracejudge.source.trace_id"
+ORIGINAL_SPAN_ID = "tracejudge.source.span_id"
+# What reading a record raises when a field is missing or of another kind than its format says.
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
+Row = dict[str, Any]
+
+_HEX = re.compile(r"[0-9a-fA-F]+")
+_FRACTION = re.compile(r"\.(\d+)")
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"the field {error} is missing"
+    return str(error) if type(error) is ValueError else "a field holds the wrong kind of value"
+
+
+def request_from(rows: Iterable[Any], read: Callable[[Any], Span], on_bad_record: OnBadRecord) -> TraceRequest:
+    """A request with a span for each row that `read` can make sense of."""
+    request = TraceRequest()
+    resource = None
+    scopes: dict[str, Any] = {}
+    for number, row in enumerate(rows, 1):
+        try:
+            span = read(row)
+            if span.resource != resource:
+                by_resource = request.resource_spans.add()
+                write_attributes(by_resource.resource.attributes, dict(_plain(span.resource)))
+                resource, scopes = span.resource, {}
+            if span.scope not in scopes:
+                scopes[span.scope] = by_resource.scope_spans.add(scope={"name": span.scope}).spans
+            scopes[span.scope].append(_message(span))
+        except MALFORMED as error:
+            on_bad_record(f"span {number}: {explain(error)}")
+    return request
+
+
+def otlp_id(original: str, digits: int) -> str:
+    """The id itself if it is OTLP's kind, else one that is derived from it and so the same every time."""
+    if not original:
+        raise ValueError("an id is empty")
+    if len(original) == digits and _HEX.fullmatch(original):
+        return original.lower()
+    return hashlib.sha256(whole_text(original).encode()).hexdigest()[:digits]
+
+
+def nanoseconds(time: str) -> int:
+    """Reads an ISO 8601 time, as UTC if it names no zone."""
+    try:
+        moment = datetime.fromisoformat(time)
+    except ValueError:
+        raise ValueError(f"{time[:40]!r} is not an ISO 8601 time") from None
+    seconds = int(moment.replace(microsecond=0, tzinfo=moment.tzinfo or UTC).timestamp())
+    fraction = _FRACTION.search(time)
+    return seconds * 10**9 + (int(fraction[1][:9].ljust(9, "0")) if fraction else 0)
+
+
+def decoded(value: Any) -> Any:
+    """The value that a string holds as JSON, if it does."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def _message(span: Span) -> trace_pb2.Span:
+    trace_id, span_id = otlp_id(span.trace_id, 32), otlp_id(span.span_id, 16)
+    message = trace_pb2.Span(
+        trace_id=bytes.fromhex(trace_id),
+        span_id=bytes.fromhex(span_id),
+        parent_span_id=bytes.fromhex(span.parent_id and otlp_id(span.parent_id, 16)),
+        trace_state=span.trace_state,
+        name=whole_text(span.name),
+        start_time_unix_nano=span.start_ns,
+        end_time_unix_nano=span.end_ns,
+    )
+    attributes = dict(_plain(span.attributes))
+    if trace_id != span.trace_id.lower():
+        attributes[ORIGINAL_TRACE_ID] = span.trace_id
+    if span_id != span.span_id.lower():
+        attributes[ORIGINAL_SPAN_ID] = span.span_id
+    write_attributes(message.attributes, attributes)
+    for event in span.events:
+        added = message.events.add(name=event.name, time_unix_nano=event.time_ns)
+        write_attributes(added.attributes, dict(_plain(event.attributes)))
+    if span.is_error:
+        message.status.code = trace_pb2.Status.STATUS_CODE_ERROR
+        message.status.message = whole_text(span.status_message)
+    return message
+
+
+def _plain(attributes: Attributes) -> Iterator[tuple[str, Any]]:
+    """Structures become JSON text, as SDKs send them: OTLP bounds their depth and has no null."""
+    for key, value in attributes.items():
+        if isinstance(value, dict) or (isinstance(value, list) and not _all_plain(value)):
+            value = json.dumps(value, ensure_ascii=False)
+        yield key, whole_text(value) if isinstance(value, str) else value
+
+
+def _all_plain(items: list[Any]) -> bool:
+    return all(item.isascii() if isinstance(item, str) else isinstance(item, int | float) for item in items)
