@@ -15,13 +15,17 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """`error`, as "code: detail", marks a call that would fail the same way again, such as a refusal or overflow."""
+    """`error`, as "code: detail", marks a call that would fail the same way again, such as a refusal or overflow.
+
+    A reply that was paid for before costs nothing, and `saved_usd` is what it cost then. None is an unknown price.
+    """
 
     text: str = ""
     error: str | None = None
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = 0.0
+    saved_usd: float | None = 0.0
 
 
 class JudgeUnavailable(Exception):
@@ -34,3 +38,11 @@ class JudgeUnavailable(Exception):
         super().__init__(reason)
         self.retry_after = retry_after
         self.suspect = suspect
+
+
+class JudgePaused(JudgeUnavailable):
+    """Waiting a little will not help: the key is bad, the credit or the day's cap is spent, or the model is gone."""
+
+
+class AwaitingBatch(JudgeUnavailable):
+    """The prompt is queued for a batch API, which may take a day to answer."""

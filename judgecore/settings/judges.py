@@ -1,11 +1,29 @@
 """The `judges` section: which models judge, and when the strong tier is asked."""
 
-from typing import Literal
+import os
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import NonNegativeFloat, PositiveInt, SecretStr
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    model_validator,
+)
 
 from judgecore.documents import Section
-from judgecore.settings.fields import Share, Url
+from judgecore.settings.fields import Share, Url, origin
+
+Provider = Literal["anthropic", "openai"]
+LONGEST_CALL_SECONDS = 600
+
+_DEFAULT_MODELS: dict[str, dict[Provider, str]] = {
+    "cheap": {"openai": "gpt-6-luna", "anthropic": "claude-haiku-5-5"},
+    "strong": {"anthropic": "claude-sonnet-5-6", "openai": "gpt-6.2-sol"},
+}
 
 
 class Price(Section):
@@ -17,13 +35,70 @@ class Price(Section):
 
 
 class JudgeModel(Section):
-    provider: Literal["anthropic", "openai"]
-    model: str
+    provider: Provider
+    model: str = Field(min_length=1)
     base_url: Url | None = None
     api_key: SecretStr | None = None
     family: str | None = None
     price: Price | None = None
     context_tokens: PositiveInt = 90_000
+    max_output_tokens: PositiveInt = 4096
+    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    timeout_seconds: float = Field(120, gt=0, le=LONGEST_CALL_SECONDS)
+    requests_per_minute: PositiveFloat | None = None
+    tokens_per_minute: PositiveFloat | None = None
+
+    @property
+    def name(self) -> str:
+        """Safe to show."""
+        return f"{self.model} at {origin(self.base_url)}" if self.base_url else self.model
+
+    @property
+    def address(self) -> str | None:
+        """None leaves it to the SDK, which then calls the provider's own API."""
+        if self.base_url:
+            return self.base_url.get_secret_value()
+        return os.environ.get(f"{self.provider.upper()}_BASE_URL") or None
+
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether the file sends this judge's calls to a server that is not the provider's own."""
+        if not self.base_url:
+            return False
+        parts = urlsplit(self.base_url.get_secret_value())
+        return parts.scheme != "https" or not f".{parts.hostname}".endswith(f".api.{self.provider}.com")
+
+    @property
+    def key(self) -> str:
+        """Empty when there is none. The environment's key is never handed to a server elsewhere."""
+        if self.api_key:
+            return self.api_key.get_secret_value().strip()
+        return "" if self.is_elsewhere else _environment_key(self.provider)
+
+    @property
+    def missing(self) -> str | None:
+        """What must be set before this judge can be called."""
+        place = "its `api_key`" if self.api_key else _key_variable(self.provider)
+        if not (self.key.isascii() and self.key.isprintable()):
+            return f"The judge {self.name} has a key with a character that no key holds. Copy it into {place} again."
+        if self.key or self.is_elsewhere or (self.address and not self.base_url):
+            return None
+        return f"The judge {self.name} has no key. Set {place}."
+
+
+def _key_variable(provider: Provider) -> str:
+    return f"{provider.upper()}_API_KEY"
+
+
+def _environment_key(provider: Provider) -> str:
+    return os.environ.get(_key_variable(provider), "").strip()
+
+
+def _one_or_several(given: Any) -> Any:
+    return [given] if isinstance(given, dict) else given or ()
+
+
+Models = Annotated[tuple[JudgeModel, ...], BeforeValidator(_one_or_several)]
 
 
 class Escalate(Section):
@@ -33,13 +108,37 @@ class Escalate(Section):
 
 
 class Judges(Section):
-    cheap: tuple[JudgeModel, ...] = ()
-    strong: tuple[JudgeModel, ...] = ()
+    """`strong` may be empty, and then nothing is escalated. `concurrency` is for each process."""
+
+    cheap: Models = ()
+    strong: Models = ()
+    held_out: Models = ()
     escalate: Escalate = Escalate()
-    concurrency: PositiveInt = 64
+    concurrency: PositiveInt = 1024
     panel: dict[Literal["cheap", "strong"], Literal[1, 2, 3]] = {}
+
+    @model_validator(mode="after")
+    def _choose_the_tiers_left_out(self) -> Self:
+        """Where one tier is named, the other keeps to its providers, so that traces go to nobody new."""
+        keys: dict[Provider, SecretStr | None]
+        if named := self.cheap + self.strong:
+            keys = {judge.provider: judge.api_key for judge in named if not judge.base_url}
+        else:
+            keys = {provider: None for provider in _DEFAULT_MODELS["cheap"] if _environment_key(provider)}
+        for tier in _DEFAULT_MODELS.keys() - self.model_fields_set:
+            chosen = tuple(
+                JudgeModel(provider=provider, model=model, api_key=keys[provider], effort="low")
+                for provider, model in _DEFAULT_MODELS[tier].items()
+                if provider in keys
+            )
+            object.__setattr__(self, tier, chosen)
+        return self
 
     @property
     def missing(self) -> str | None:
         """What must be set before anything can be judged."""
-        return None if self.cheap else "No judge is set up. Set ANTHROPIC_API_KEY or OPENAI_API_KEY."
+        if self.strong and not self.cheap:
+            return "No cheap judge is set up. Name one under `judges.cheap`; to use a single model, name it only there."
+        if not self.cheap:
+            return "No judge is set up. Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or name a model under `judges.cheap`."
+        return next((judge.missing for judge in self.cheap + self.strong if judge.missing), None)

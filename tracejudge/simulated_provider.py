@@ -1,0 +1,201 @@
+"""A loopback server that speaks the Anthropic and OpenAI APIs, for the demo, tests and benchmarks. It runs no model."""
+
+import asyncio
+import re
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+import orjson
+from aiohttp import web
+
+Json = dict[str, Any]
+KEY = "simulated-key"
+
+_FIELDS = {
+    "anthropic": {"model", "max_tokens", "system", "messages", "output_config"},
+    "openai": {
+        *("model", "max_tokens", "max_completion_tokens", "messages", "response_format", "reasoning_effort"),
+        *("store", "prompt_cache_options"),
+    },
+}
+_STOP_REASONS = {
+    "anthropic": {"done": "end_turn", "refusal": "refusal", "truncated": "max_tokens"},
+    "openai": {"done": "stop", "refusal": "stop", "truncated": "length"},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """`schema` is None when the request has no structured output. `body` is the request as it was sent."""
+
+    provider: str
+    model: str
+    system: str
+    user: str
+    schema: Json | None
+    body: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """With a `status` other than 200, `content` is the error's message and `code` its code.
+
+    Tokens that are not given are counted at four characters each. `input_tokens` includes `cached_tokens`.
+    """
+
+    content: Json | str = ""
+    status: int = 200
+    code: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    stop: Literal["done", "refusal", "truncated"] = "done"
+    delay: float = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int = 0
+
+
+class SimulatedProvider:
+    """Serves in a thread of its own, on which it calls `respond`. With `record=False`, `calls` stays empty."""
+
+    def __init__(self, respond: Callable[[Call], Json | str | Answer], *, record: bool = True, port: int = 0) -> None:
+        self.respond = respond
+        self.calls: list[Call] = []
+        self._record = record
+        self._socket = socket.create_server(("127.0.0.1", port))
+        self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
+        self.app = web.Application(client_max_size=32 << 20)
+        self.app.router.add_post("/v1/messages", self._complete)
+        self.app.router.add_post("/v1/chat/completions", self._complete)
+        self.app.router.add_get("/v1/models/{model}", self._describe)
+
+    def judge(self, provider: Literal["anthropic", "openai"], model: str, **settings: Any) -> Json:
+        """An entry for `judges.cheap` or `judges.strong`."""
+        base_url = f"{self.url}/v1" if provider == "openai" else self.url
+        return {"provider": provider, "model": model, "base_url": base_url, "api_key": KEY} | settings
+
+    def __enter__(self) -> Self:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="simulated-provider", daemon=True)
+        self._thread.start()
+        self._runner = web.AppRunner(self.app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
+        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def answer(self, provider: str, body: Json) -> tuple[Answer, Json]:
+        """The answer to one request, and its form on the wire."""
+        try:
+            call = _read(provider, body)
+        except (ValueError, LookupError, TypeError) as error:
+            answer = Answer(f"Invalid request: {error}", status=400)
+            return answer, _error(provider, answer)
+        if self._record:
+            self.calls.append(call)
+        given = self.respond(call)
+        answer = given if isinstance(given, Answer) else Answer(given)
+        return answer, _success(call, answer) if answer.status == 200 else _error(provider, answer)
+
+    def model_record(self, model: str) -> Json:
+        return {"id": model, "object": "model", "type": "model", "lifecycle": "active"}
+
+    async def _start(self) -> None:
+        await self._runner.setup()
+        await web.SockSite(self._runner, self._socket, backlog=4096).start()
+
+    async def _complete(self, request: web.Request) -> web.Response:
+        provider = "anthropic" if request.path == "/v1/messages" else "openai"
+        _authenticate(provider, request)
+        answer, body = self.answer(provider, orjson.loads(await request.read()))
+        if answer.delay:
+            await asyncio.sleep(answer.delay)
+        return web.Response(
+            body=orjson.dumps(body), status=answer.status, headers=answer.headers, content_type="application/json"
+        )
+
+    async def _describe(self, request: web.Request) -> web.Response:
+        _authenticate("anthropic" if "anthropic-version" in request.headers else "openai", request)
+        return web.json_response(self.model_record(request.match_info["model"]))
+
+
+def _authenticate(provider: str, request: web.Request) -> None:
+    given = request.headers.get("authorization", "").removeprefix("Bearer ")
+    if given != KEY:
+        body = _error(provider, Answer(f"Incorrect API key provided: {given}", status=401, code="invalid_api_key"))
+        raise web.HTTPUnauthorized(text=orjson.dumps(body).decode(), content_type="application/json")
+
+
+def _read(provider: str, body: Json) -> Call:
+    if unknown := body.keys() - _FIELDS[provider]:
+        raise ValueError(f"unsupported parameter {min(unknown)!r}")
+    texts = {message["role"]: _text(message["content"]) for message in body["messages"]}
+    if provider == "anthropic":
+        if "system" in texts or body["max_tokens"] < 1 or not texts["user"].strip():
+            raise ValueError("expected a positive max_tokens, a user message with text, and no system role")
+        system = _text(body.get("system", ""))
+        schema = body.get("output_config", {}).get("format", {}).get("schema")
+    else:
+        if "max_tokens" in body and re.match(r"gpt-[5-9]", body["model"]):
+            raise ValueError("'max_tokens' is not supported with this model; use 'max_completion_tokens'")
+        system = texts.get("system", "")
+        schema = body["response_format"]["json_schema"]["schema"] if "response_format" in body else None
+    for part in _parts(schema) if schema else ():
+        if part.get("type") == "object" and part.get("additionalProperties") is not False:
+            raise ValueError("the schema must set additionalProperties to false")
+        if provider == "openai" and set(part.get("required", ())) != set(part.get("properties", ())):
+            raise ValueError("a strict schema must require every property")
+        if provider == "anthropic" and part.keys() & {"minimum", "maximum", "minLength", "maxLength"}:
+            raise ValueError("the schema cannot bound numbers or lengths")
+    return Call(provider, body["model"], system, texts["user"], schema, body)
+
+
+def _text(content: str | list[Json]) -> str:
+    return content if isinstance(content, str) else "".join(block["text"] for block in content)
+
+
+def _parts(schema: Json) -> Iterator[Json]:
+    yield schema
+    for part in schema.get("properties", {}).values():
+        yield from _parts(part)
+
+
+def _success(call: Call, answer: Answer) -> Json:
+    text = answer.content if isinstance(answer.content, str) else orjson.dumps(answer.content).decode()
+    read = (len(call.system) + len(call.user)) // 4 if answer.input_tokens is None else answer.input_tokens
+    written = len(text) // 4 if answer.output_tokens is None else answer.output_tokens
+    cached, stop = answer.cached_tokens, _STOP_REASONS[call.provider][answer.stop]
+    if call.provider == "anthropic":
+        return {
+            "type": "message",
+            "role": "assistant",
+            "model": call.model,
+            "content": [{"type": "thinking", "thinking": "", "signature": ""}, {"type": "text", "text": text}],
+            "stop_reason": stop,
+            "usage": {"input_tokens": read - cached, "cache_read_input_tokens": cached, "output_tokens": written},
+        }
+    message = {"content": None, "refusal": text or "Refused."} if answer.stop == "refusal" else {"content": text}
+    return {
+        "object": "chat.completion",
+        "model": call.model,
+        "choices": [{"index": 0, "message": {"role": "assistant"} | message, "finish_reason": stop}],
+        "usage": {
+            "prompt_tokens": read,
+            "prompt_tokens_details": {"cached_tokens": cached},
+            "completion_tokens": written,
+            "total_tokens": read + written,
+        },
+    }
+
+
+def _error(provider: str, answer: Answer) -> Json:
+    error = {"type": "api_error" if answer.status >= 500 else "invalid_request_error", "message": answer.content}
+    if provider == "anthropic":
+        return {"type": "error", "error": error | ({"details": {"error_code": answer.code}} if answer.code else {})}
+    return {"error": error | {"code": answer.code}}

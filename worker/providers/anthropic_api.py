@@ -1,0 +1,97 @@
+"""Anthropic's Messages and Message Batches APIs."""
+
+from collections.abc import AsyncIterator, Mapping
+from functools import lru_cache
+
+import anthropic
+import orjson
+
+from judgecore.prompt import Prompt
+from judgecore.settings.judges import JudgeModel
+from worker.providers.outcomes import Answer, Outcome, Usage
+from worker.providers.wire import Api, Json, RemoteBatch, Style, system_text
+
+_STOPS = {
+    "refusal": "refusal: the model declined to judge this content",
+    "max_tokens": "truncated: the reply reached the judge's `max_output_tokens`",
+    "model_context_window_exceeded": "overflow: the prompt and reply do not fit the model's context",
+    "schema_enforcement_failed": "malformed: the provider could not hold the reply to its schema",
+}
+# Errors in a batch's results have a type and no status.
+_STATUSES = {"invalid_request_error": 400, "billing_error": 402, "not_found_error": 404}
+
+
+class ProviderApi(Api):
+    path = "/v1/messages"
+    styles = (Style(native=True, structured=True), Style(native=False, structured=False))
+    error = anthropic.APIError
+    client: anthropic.AsyncAnthropic
+
+    def __init__(self, judge: JudgeModel) -> None:
+        super().__init__(judge)
+        self.client = anthropic.AsyncAnthropic(
+            **self.client_options(anthropic.DefaultAioHttpClient),
+            # Its spans would come back to us as traffic.
+            open_telemetry={"traces": False, "propagation": False},
+        )
+
+    def request(self, prompt: Prompt, style: Style) -> Json:
+        system: Json = {"type": "text", "text": system_text(prompt, style)}
+        if style.native:
+            system["cache_control"] = {"type": "ephemeral"}
+        output: Json = {"effort": self.judge.effort} if self.judge.effort else {}
+        if style.structured:
+            output["format"] = {"type": "json_schema", "schema": _supported(orjson.dumps(prompt.schema))}
+        return {
+            "model": self.judge.model,
+            style.limit_field: self.judge.max_output_tokens,
+            "system": [system],
+            "messages": [{"role": "user", "content": prompt.user}],
+        } | ({"output_config": output} if output else {})
+
+    def read(self, body: Json) -> Answer:
+        text = "".join(block["text"] for block in body["content"] if block["type"] == "text")
+        usage = None
+        if counts := body.get("usage"):
+            read, written = (int(counts.get(f"cache_{use}_input_tokens") or 0) for use in ("read", "creation"))
+            usage = Usage(int(counts["input_tokens"]) + read + written, int(counts["output_tokens"]), read, written)
+        return Answer(text, usage, _STOPS.get(body["stop_reason"]))
+
+    async def retirement(self) -> str | None:
+        retires_at = (await self.client.models.retrieve(self.judge.model)).retires_at
+        return retires_at.date().isoformat() if retires_at else None
+
+    async def submit_batch(self, label: str, requests: Mapping[str, Json]) -> str:
+        entries = [{"custom_id": key, "params": request} for key, request in requests.items()]
+        batch = await self.client.post(
+            "/v1/messages/batches", cast_to=anthropic.types.messages.MessageBatch, body={"requests": entries}
+        )
+        return batch.id
+
+    async def batches_since(self, moment: float) -> AsyncIterator[RemoteBatch]:
+        async for batch in self.client.messages.batches.list(limit=100):
+            if batch.created_at.timestamp() < moment:
+                return
+            size = sum(batch.request_counts.model_dump().values())
+            yield RemoteBatch(batch.id, size, batch.processing_status == "ended")
+
+    async def batch_results(self, batch_id: str) -> dict[str, Outcome] | None:
+        if (await self.client.messages.batches.retrieve(batch_id)).processing_status != "ended":
+            return None
+        results = {}
+        async for line in await self.client.messages.batches.results(batch_id):
+            if line.result.type == "succeeded":
+                results[line.custom_id] = self.outcome(200, line.result.message.to_dict(warnings=False))
+            elif line.result.type == "errored":
+                status = _STATUSES.get(line.result.error.error.type, 500)
+                results[line.custom_id] = self.outcome(status, line.result.error.to_dict(warnings=False))
+        return results
+
+    async def forget_batch(self, batch_id: str) -> None:
+        await self.client.messages.batches.delete(batch_id)
+
+
+@lru_cache(maxsize=256)
+def _supported(schema: bytes) -> Json:
+    """The API takes no bounds on numbers or lengths; the SDK moves them into descriptions."""
+    return anthropic.transform_schema(orjson.loads(schema))

@@ -1,0 +1,127 @@
+"""OpenAI's Chat Completions and Batch APIs, and the servers that copy them."""
+
+import re
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+
+import openai
+import orjson
+
+from judgecore.prompt import Prompt
+from judgecore.settings.judges import JudgeModel
+from worker.providers.outcomes import Answer, Outcome, Usage
+from worker.providers.wire import Api, Json, RemoteBatch, Style, system_text
+
+_OWN_MODEL = re.compile(r"gpt-(\d+)(?:\.(\d+))?|o\d")
+_FIRST_WITH_CACHE_MARKS = (5, 6)
+_OWN_STYLES = (
+    Style(native=True, structured=True, limit_field="max_completion_tokens"),
+    Style(native=False, structured=True, limit_field="max_completion_tokens"),
+    Style(native=False, structured=False, limit_field="max_completion_tokens"),
+    Style(native=False, structured=False),
+)
+# Ollama ignores `max_completion_tokens`, while OpenAI's models behind another name refuse `max_tokens`.
+_OTHER_STYLES = (Style(native=False, structured=True), Style(native=False, structured=False), *_OWN_STYLES[1:3])
+_STOPS = {
+    "content_filter": "refusal: the provider's content filter stopped the reply",
+    "length": "truncated: the reply reached the judge's `max_output_tokens` or the end of the model's context",
+}
+_ENDED = ("completed", "failed", "expired", "cancelled")
+_FILE_SECONDS = 3 * 86400
+
+
+class ProviderApi(Api):
+    path = "/chat/completions"
+    error = openai.APIError
+    client: openai.AsyncOpenAI
+
+    def __init__(self, judge: JudgeModel) -> None:
+        super().__init__(judge)
+        self.client = openai.AsyncOpenAI(**self.client_options(openai.DefaultAioHttpClient))
+        own = _OWN_MODEL.match(judge.model)
+        self.styles = _OWN_STYLES if own else _OTHER_STYLES
+        self._marks_cache = own is not None and tuple(map(int, own.groups("0"))) >= _FIRST_WITH_CACHE_MARKS
+
+    def request(self, prompt: Prompt, style: Style) -> Json:
+        system: Json = {"role": "system", "content": system_text(prompt, style)}
+        body: Json = {
+            "model": self.judge.model,
+            style.limit_field: self.judge.max_output_tokens,
+            "messages": [system, {"role": "user", "content": prompt.user}],
+        }
+        if self.judge.effort:
+            body["reasoning_effort"] = self.judge.effort
+        if style.structured:
+            schema = {"name": "judgment", "schema": prompt.schema, "strict": True}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if style.native:
+            body["store"] = False
+        if style.native and self._marks_cache:
+            # Left to itself the API writes the whole prompt to its cache, at a premium, and no trace comes twice.
+            body["prompt_cache_options"] = {"mode": "explicit"}
+            mark = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+            system["content"] = [{"type": "text", "text": system["content"]} | mark]
+        return body
+
+    def read(self, body: Json) -> Answer:
+        choice = body["choices"][0]
+        usage = None
+        if (counts := body.get("usage")) and counts.get("prompt_tokens"):
+            cache = counts.get("prompt_tokens_details") or {}
+            read = int(counts["prompt_tokens"])
+            # Some servers count thinking in the total alone.
+            written = max(int(counts.get("completion_tokens") or 0), int(counts.get("total_tokens") or 0) - read)
+            usage = Usage(
+                read, written, int(cache.get("cached_tokens") or 0), int(cache.get("cache_write_tokens") or 0)
+            )
+        if choice["message"].get("refusal"):
+            return Answer("", usage, "refusal: the model declined to judge this content")
+        content = choice["message"].get("content") or ""
+        text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+        return Answer(text, usage, _STOPS.get(choice.get("finish_reason")))
+
+    async def retirement(self) -> str | None:
+        return (await self.client.models.retrieve(self.judge.model)).shutdown_date
+
+    async def submit_batch(self, label: str, requests: Mapping[str, Json]) -> str:
+        lines = b"\n".join(
+            orjson.dumps({"custom_id": key, "method": "POST", "url": "/v1/chat/completions", "body": request})
+            for key, request in requests.items()
+        )
+        # The files expire, in case we never get to delete them.
+        file = await self.client.files.create(
+            file=(f"{label}.jsonl", lines),
+            purpose="batch",
+            expires_after={"anchor": "created_at", "seconds": _FILE_SECONDS},
+        )
+        batch = await self.client.batches.create(
+            input_file_id=file.id,
+            endpoint="/v1/chat/completions",
+            completion_window="24h",
+            metadata={"tracejudge": label},
+        )
+        return batch.id
+
+    async def batches_since(self, moment: float) -> AsyncIterator[RemoteBatch]:
+        async for batch in self.client.batches.list(limit=100):
+            if batch.created_at < moment:
+                return
+            size = batch.request_counts.total if batch.request_counts else 0
+            yield RemoteBatch(batch.id, size, batch.status in _ENDED, (batch.metadata or {}).get("tracejudge", ""))
+
+    async def batch_results(self, batch_id: str) -> dict[str, Outcome] | None:
+        batch = await self.client.batches.retrieve(batch_id)
+        if batch.status not in _ENDED:
+            return None
+        results = {}
+        for file_id in filter(None, (batch.output_file_id, batch.error_file_id)):
+            for line in map(orjson.loads, (await self.client.files.content(file_id)).content.splitlines()):
+                if response := line.get("response"):
+                    results[line["custom_id"]] = self.outcome(response["status_code"], response["body"])
+        return results
+
+    async def forget_batch(self, batch_id: str) -> None:
+        batch = await self.client.batches.retrieve(batch_id)
+        for file_id in filter(None, (batch.input_file_id, batch.output_file_id, batch.error_file_id)):
+            with suppress(openai.NotFoundError):
+                await self.client.files.delete(file_id)

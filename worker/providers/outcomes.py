@@ -1,0 +1,91 @@
+"""How a call can end, and which of those an error response means."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import orjson
+
+_SPENT = re.compile(r"insufficient_quota|spend_limit|billing_(error|hard|not)|credit balance|API usage limits", re.I)
+_GONE = re.compile(r"model_not_found|model_decommissioned")
+_TOO_LONG = re.compile(
+    r"context[_ ](length|size|window)|prompt is too long|maximum (model length|number of tokens)|string_above_max", re.I
+)
+_FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
+_SCHEMA = re.compile(r"json_schema|response_format|grammar", re.I)
+
+
+class Usage(NamedTuple):
+    """Tokens. `input` includes those read from and written to the provider's prompt cache."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """`usage` is None when the server does not count. `error` is as in Reply."""
+
+    text: str
+    usage: Usage | None
+    error: str | None = None
+
+
+class Fault(Enum):
+    THROTTLED = auto()
+    # A server error, a timeout or no connection: an outage, or else a prompt that breaks the server.
+    BROKEN = auto()
+    # The key, the credit or the model. Somebody has to act.
+    SHUT_OUT = auto()
+    # The request was found invalid: its style, this prompt, or else the judge's settings.
+    REJECTED = auto()
+    # This prompt will never be taken. The detail is "code: detail".
+    UNFIT = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    fault: Fault
+    detail: str
+    status: int | None = None
+    retry_after: float | None = None
+    maybe_billed: bool = False
+
+
+Outcome = Answer | Failure
+
+
+def read_error(status: int, body: Any, key: str, retry_after: float | None = None) -> Failure:
+    """Compatible servers share no error codes, so the whole body is searched as text."""
+    text = (body if isinstance(body, bytes) else orjson.dumps(body)).decode(errors="replace")
+    said = f"answered {status}: {_message(text, key)}"
+    if status == 402 or (status < 500 and _SPENT.search(text)):
+        fault, detail = Fault.SHUT_OUT, f"is out of credit; add some, or raise the provider's limit. It {said}"
+    elif status in (401, 403):
+        fault, detail = Fault.SHUT_OUT, f"refuses the key; set a valid one and restart. It {said}"
+    elif status in (404, 405, 410) or _GONE.search(text):
+        fault, detail = Fault.SHUT_OUT, f"is retired or not there; check `model` and `base_url`. It {said}"
+    elif status == 413 or (status != 429 and _TOO_LONG.search(text)) or "Request too large for" in text:
+        fault, detail = Fault.UNFIT, f"overflow: the provider {said}"
+    elif status in (429, 529) or retry_after is not None:
+        fault, detail = Fault.THROTTLED, said
+    elif _FILTERED.search(text):
+        fault, detail = Fault.UNFIT, f"refusal: the provider {said}"
+    elif status in (400, 422) or _SCHEMA.search(text):
+        fault, detail = Fault.REJECTED, said
+    else:
+        fault, detail = Fault.BROKEN, said
+    return Failure(fault, detail, status, retry_after)
+
+
+def _message(text: str, key: str) -> str:
+    try:
+        message = str(orjson.loads(text)["error"]["message"])
+    except (ValueError, LookupError, TypeError):
+        message = text
+    # Some servers quote the key that they refuse, whole or with its middle starred out.
+    message = message.replace(key, "[key]") if key else message
+    return " ".join("[key]" if "***" in word else word for word in message[:2000].split())[:300]

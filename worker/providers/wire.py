@@ -1,0 +1,138 @@
+"""What the providers' APIs have in common."""
+
+import asyncio
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import aiohttp
+import httpx2
+import orjson
+
+from judgecore.prompt import Prompt
+from judgecore.retry import retry_after_seconds
+from judgecore.settings.judges import JudgeModel
+from worker.providers.outcomes import Answer, Failure, Fault, Outcome, read_error
+
+Json = dict[str, Any]
+_JSON_BODY = {"headers": {"Content-Type": "application/json"}}
+
+
+class Style(NamedTuple):
+    """How much a request asks of a server. One that rejects a style is tried with the next plainer one."""
+
+    # Fields that only the provider's own API is sure to know, such as marks for prompt caching.
+    native: bool
+    structured: bool
+    limit_field: str = "max_tokens"
+
+
+class RemoteBatch(NamedTuple):
+    id: str
+    size: int
+    ended: bool
+    # The name that we gave it, where the API keeps one.
+    label: str | None = None
+
+
+class Api(ABC):
+    """One judge's connection. The batch methods raise `self.error`, which `failure` reads."""
+
+    path: str
+    styles: Sequence[Style]
+    error: type[Exception]
+    client: Any
+
+    def __init__(self, judge: JudgeModel) -> None:
+        self.judge = judge
+
+    def client_options(self, http_client: type[httpx2.AsyncClient]) -> Json:
+        # The SDKs insist on some key, and would take the environment's if given none.
+        key = self.judge.key or "none"
+        return {
+            "api_key": key,
+            "base_url": self.judge.address,
+            "max_retries": 0,
+            "timeout": httpx2.Timeout(self.judge.timeout_seconds, connect=10, pool=None),
+            # Calls are bounded by `judges.concurrency`. Zero lifts aiohttp's own bound.
+            "http_client": http_client(limits=httpx2.Limits(max_connections=0)),
+        }
+
+    @abstractmethod
+    def request(self, prompt: Prompt, style: Style) -> Json: ...
+
+    @abstractmethod
+    def read(self, body: Json) -> Answer: ...
+
+    @abstractmethod
+    async def retirement(self) -> str | None:
+        """The date on which the model stops answering, if one is announced."""
+
+    @abstractmethod
+    async def submit_batch(self, label: str, requests: Mapping[str, Json]) -> str:
+        """Returns the provider's id for it."""
+
+    @abstractmethod
+    def batches_since(self, moment: float) -> AsyncIterator[RemoteBatch]: ...
+
+    @abstractmethod
+    async def batch_results(self, batch_id: str) -> dict[str, Outcome] | None:
+        """None until the batch has ended. A request that was never run has no result."""
+
+    @abstractmethod
+    async def forget_batch(self, batch_id: str) -> None:
+        """Deletes the provider's copy of the prompts and results."""
+
+    async def send(self, prompt: Prompt, style: Style) -> Outcome:
+        # `post` with bytes skips the SDKs' walks over typed parameters and replies, which cost more than the rest.
+        content = orjson.dumps(self.request(prompt, style))
+        try:
+            # The client's timeout is for each read, so a reply that trickles would outlast it.
+            async with asyncio.timeout(self.judge.timeout_seconds):
+                response = await self.client.post(
+                    self.path, cast_to=httpx2.Response, content=content, options=_JSON_BODY
+                )
+        except (self.error, TimeoutError) as error:
+            return self.failure(error)
+        return self.outcome(200, response.content)
+
+    def outcome(self, status: int, body: bytes | Json) -> Outcome:
+        if status != 200:
+            return read_error(status, body, self.judge.key)
+        try:
+            return self.read(orjson.loads(body) if isinstance(body, bytes) else body)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return Failure(Fault.BROKEN, "answered 200 with something that is not a model's reply", maybe_billed=True)
+
+    def failure(self, error: BaseException) -> Failure:
+        response: httpx2.Response | None = getattr(error, "response", None)
+        if response is not None:
+            wait = retry_after_seconds(response.headers.get("retry-after"))
+            return read_error(response.status_code, response.content, self.judge.key, wait)
+        timed_out = False
+        cause: BaseException | None = error
+        while cause:
+            if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+                return Failure(Fault.BROKEN, f"cannot be reached ({type(cause).__name__})")
+            timed_out |= isinstance(cause, TimeoutError)
+            cause = cause.__cause__
+        detail = f"gave no answer in {self.judge.timeout_seconds:g} s" if timed_out else "dropped the connection"
+        return Failure(Fault.BROKEN, detail, maybe_billed=True)
+
+
+async def connect(judge: JudgeModel) -> Api:
+    """An SDK takes a second to import, so that is done only when needed, and off the event loop."""
+
+    def build() -> Api:
+        api: Api = importlib.import_module(f"worker.providers.{judge.provider}_api").ProviderApi(judge)
+        return api
+
+    return await asyncio.to_thread(build)
+
+
+def system_text(prompt: Prompt, style: Style) -> str:
+    """Other servers may accept a schema and not show it to the model, or not enforce it."""
+    if style.native:
+        return prompt.system
+    return f"{prompt.system}\n\nReply with one JSON object under this schema:\n{orjson.dumps(prompt.schema).decode()}"
