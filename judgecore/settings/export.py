@@ -1,43 +1,109 @@
 """The `export` section: where verdicts go."""
 
 import os
-from typing import Any, Literal
-from urllib.parse import unquote
+import ssl
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote, urlsplit
 
-from pydantic import SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, SecretStr, ValidationError
 
 from judgecore.documents import NamedPath
+from judgecore.errors import UserError
 from judgecore.settings.fields import Url
 from judgecore.settings.sinks import SinkSettings
 
 
-class OtlpSink(SinkSettings):
-    type: Literal["otlp"]
+def _one_line(given: Any) -> str:
+    """YAML reads an id as a number, and a key copied from a file brings its line end along."""
+    text = given.get_secret_value() if isinstance(given, SecretStr) else given
+    if not isinstance(text, str | int) or not (line := str(text).strip()).isascii() or not line.isprintable():
+        raise ValueError("expected one line of ASCII text")
+    return line
+
+
+def _authorities(file: Path) -> Path:
+    try:
+        ssl.create_default_context(cafile=file)
+    except OSError as error:
+        raise ValueError(f"cannot read PEM certificates from {file}: {error.strerror}") from None
+    return file
+
+
+HeaderValue = Annotated[SecretStr, BeforeValidator(_one_line)]
+
+
+class _Backend(SinkSettings):
     endpoint: Url
+    headers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")], HeaderValue] = {}
+    certificate: Annotated[NamedPath, AfterValidator(_authorities)] | None = None
+
+    @property
+    def port(self) -> int:
+        address = urlsplit(self.endpoint.get_secret_value())
+        return address.port or (443 if address.scheme == "https" else 80)
+
+
+class OtlpReceiver(_Backend):
+    """Over HTTP, `path` is what follows `endpoint`; left out, it is the signal's standard one."""
+
     protocol: Literal["http/protobuf", "grpc"] = "http/protobuf"
-    path: str = "/v1/traces"
-    headers: dict[str, SecretStr] = {}
-    certificate: NamedPath | None = None
+    compression: Literal["none", "gzip"] = "none"
+    path: str | None = None
 
 
-ExportSink = OtlpSink
+class OtlpSink(OtlpReceiver):
+    type: Literal["otlp"]
+    inline: bool = False
+    inline_deadline_seconds: PositiveFloat = 120
+    metrics: bool = False
 
 
-def export_from_environment() -> tuple[Any, ...]:
+class OtlpLogsSink(OtlpReceiver):
+    type: Literal["otlp_logs"]
+
+
+class PhoenixSink(_Backend):
+    type: Literal["phoenix"]
+    api_key: HeaderValue | None = None
+
+
+class LangfuseSink(_Backend):
+    type: Literal["langfuse"]
+    public_key: HeaderValue
+    secret_key: HeaderValue
+
+
+class MlflowSink(_Backend):
+    type: Literal["mlflow"]
+
+
+ExportSink = Annotated[OtlpSink | OtlpLogsSink | PhoenixSink | LangfuseSink | MlflowSink, Field(discriminator="type")]
+
+
+def otlp_variable(name: str) -> str | None:
+    """The name of the standard variable that sets `name` for traces, if one does."""
+    return next(filter(os.environ.get, (f"OTEL_EXPORTER_OTLP_TRACES_{name}", f"OTEL_EXPORTER_OTLP_{name}")), None)
+
+
+def export_from_environment() -> tuple[OtlpSink, ...]:
     """The sink that the standard OTEL_EXPORTER_OTLP_* variables describe, if they name an endpoint."""
-
-    def variable(name: str) -> str | None:
-        return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
-
-    if not (endpoint := variable("ENDPOINT")):
+    names = ("endpoint", "protocol", "headers", "certificate", "compression", "insecure")
+    variables = {name: variable for name in names if (variable := otlp_variable(name.upper()))}
+    if "endpoint" not in variables:
         return ()
-    pairs = (pair.partition("=") for pair in (variable("HEADERS") or "").split(",") if pair.strip())
-    sink = {
-        "type": "otlp",
-        "endpoint": endpoint,
-        "protocol": "grpc" if variable("PROTOCOL") == "grpc" else "http/protobuf",
-        "headers": {name.strip(): unquote(value.strip()) for name, _, value in pairs},
-        "certificate": variable("CERTIFICATE"),
-    }
+    sink: dict[str, Any] = {name: os.environ[variable].strip() for name, variable in variables.items()}
+    sink["protocol"] = "grpc" if sink.get("protocol") == "grpc" else "http/protobuf"
+    scheme = "http" if sink.pop("insecure", "").lower() == "true" else "https"
+    if sink["protocol"] == "grpc" and "://" not in sink["endpoint"]:
+        sink["endpoint"] = f"{scheme}://{sink['endpoint']}"
+    pairs = (pair.partition("=") for pair in sink.get("headers", "").split(",") if pair.strip())
+    sink["headers"] = {name.strip(): unquote(value) for name, _, value in pairs}
     # The specification has the per-signal endpoint used as it stands.
-    return (sink | {"path": ""} if os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") else sink,)
+    sink["path"] = "" if "TRACES" in variables["endpoint"] else None
+    try:
+        return (OtlpSink(type="otlp", **sink),)
+    except ValidationError as error:
+        detail = error.errors()[0]
+        cause = detail["msg"].removeprefix("Value error, ")
+        raise UserError(f"{variables[str(detail['loc'][0])]}: {cause}. Correct it, or set `export`.") from None
