@@ -11,7 +11,7 @@ from judgecore.documents import Section, beside_the_file, read_yaml, validate
 from judgecore.errors import UserError
 from judgecore.settings.alerts import AlertSink, Drift
 from judgecore.settings.budget import Budget
-from judgecore.settings.export import ExportSink, export_from_environment
+from judgecore.settings.export import ExportSink, OtlpSink, export_from_environment
 from judgecore.settings.judges import Judges
 from judgecore.settings.listen import Listen
 from judgecore.settings.privacy import Privacy
@@ -43,6 +43,10 @@ class Settings(Section):
     console_url: str | None = Field(None, pattern=r"^https?://\S+$")
 
     _name_sinks = field_validator("export", "alerts")(uniquely_named)
+
+    @property
+    def inline_sinks(self) -> list[OtlpSink]:
+        return [sink for sink in self.export if isinstance(sink, OtlpSink) and sink.inline]
 
     @field_validator("database")
     @classmethod

@@ -67,6 +67,11 @@ class Due(NamedTuple):
     decided: bool
 
 
+_BODIES = (
+    select(fragments.c.signal, fragments.c.body)
+    .where(fragments.c.trace_id == bindparam("trace_id"))
+    .order_by(fragments.c.id)
+)
 _WAITING = select(*(waiting.c[name] for name in Due._fields))
 
 
@@ -114,14 +119,8 @@ def summaries(connection: Connection, trace_ids: Collection[str]) -> dict[str, l
     return found
 
 
-def bodies(connection: Connection, trace_ids: Collection[str]) -> dict[str, list[tuple[Signal, bytes]]]:
-    found = defaultdict(list)
-    query = select(fragments.c.trace_id, fragments.c.signal, fragments.c.body).where(
-        fragments.c.trace_id.in_(trace_ids)
-    )
-    for trace_id, signal, body in connection.execute(query.order_by(fragments.c.id)):
-        found[trace_id].append((signal, body))
-    return found
+def bodies(connection: Connection, trace_id: str) -> list[tuple[Signal, bytes]]:
+    return [(signal, body) for signal, body in connection.execute(_BODIES, {"trace_id": trace_id})]
 
 
 def postpone(connection: Connection, due_at: Mapping[str, float]) -> None:

@@ -56,7 +56,7 @@ class Backlog(NamedTuple):
     error: str | None
 
 
-def queue_name(section: Literal["export", "alerts", "forward"], sink_name: str) -> str:
+def queue_name(section: Literal["export", "alerts", "forward", "forward_logs"], sink_name: str) -> str:
     return f"{section}.{sink_name}"
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import Column, Connection, Double, Table, Text, select
+from sqlalchemy import Column, Connection, Double, Table, Text, select, update
 
 from judgecore.store.sql import AnyText, Document, metadata, upsert
 from judgecore.trace import Sample
@@ -35,6 +35,10 @@ def add(connection: Connection, new: Sequence[Sample], now: float) -> set[str]:
     return set(
         connection.scalars(upsert(connection, samples).on_conflict_do_nothing().returning(samples.c.trace_id), rows)
     )
+
+
+def replace(connection: Connection, sample: Sample) -> None:
+    connection.execute(update(samples).where(samples.c.trace_id == sample.trace.trace_id).values(sample=sample))
 
 
 def get(connection: Connection, trace_ids: Collection[str]) -> dict[str, Sample]:

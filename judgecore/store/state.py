@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Column, Connection, Table, Text, select
 
-from judgecore.store.sql import Document, metadata, upsert
+from judgecore.store.sql import Document, hold_lock, metadata, upsert
 
 state = Table(
     "state",
@@ -21,3 +21,8 @@ def get(connection: Connection, name: str) -> Any:
 def put(connection: Connection, name: str, value: Any) -> None:
     insert = upsert(connection, state).values(name=name, value=value)
     connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"value": insert.excluded.value}))
+
+
+def increase(connection: Connection, name: str, amount: int) -> None:
+    hold_lock(connection, name)
+    put(connection, name, (get(connection, name) or 0) + amount)

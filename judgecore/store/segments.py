@@ -1,0 +1,39 @@
+"""The segment values seen on each day, and how many traces of each were sampled."""
+
+from collections.abc import Collection, Mapping
+
+from sqlalchemy import BigInteger, Column, Connection, Table, Text, delete, select
+
+from judgecore.store.sql import metadata, upsert
+
+segment_days = Table(
+    "segment_days",
+    metadata,
+    # Days since the epoch, by the traces' own time.
+    Column("day", BigInteger, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("value", Text, primary_key=True),
+    Column("sampled", BigInteger, nullable=False),
+)
+
+Key = tuple[int, str, str]
+
+
+def sampled_on(connection: Connection, days: Collection[int]) -> dict[Key, int]:
+    rows = connection.execute(select(segment_days).where(segment_days.c.day.in_(days)))
+    return {(day, name, value): sampled for day, name, value, sampled in rows}
+
+
+def add(connection: Connection, sampled: Mapping[Key, int]) -> None:
+    if not sampled:
+        return
+    insert = upsert(connection, segment_days)
+    total = {"sampled": segment_days.c.sampled + insert.excluded.sampled}
+    connection.execute(
+        insert.on_conflict_do_update(index_elements=["day", "name", "value"], set_=total),
+        [{"day": day, "name": name, "value": value, "sampled": n} for (day, name, value), n in sorted(sampled.items())],
+    )
+
+
+def expire(connection: Connection, before_day: int) -> None:
+    connection.execute(delete(segment_days).where(segment_days.c.day < before_day))

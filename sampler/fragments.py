@@ -1,0 +1,110 @@
+"""Splits an OTLP request by trace, so that each trace's text can be read, forwarded or deleted by itself."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from judgecore.settings import Settings
+from judgecore.store.buffer import Fragment, Signal
+from judgecore.trace import Skip, Trace
+from sampler.otlp import (
+    LogRecord,
+    LogsRequest,
+    Request,
+    Span,
+    TraceRequest,
+    logs_in,
+    read_attributes,
+    read_log,
+    read_span,
+    spans_in,
+)
+from sampler.reading import read_trace
+from sampler.summary import Summarizer
+
+BAD_IDS = "a span needs a trace id of 16 bytes and a span id of 8, neither all zeros"
+
+
+class Split(NamedTuple):
+    """`rejected` counts the spans that were left out for BAD_IDS."""
+
+    fragments: list[Fragment]
+    rejected: int
+
+
+@dataclass(slots=True)
+class _Share:
+    request: Any
+    spans: list[Span] = field(default_factory=list)
+    logs: list[LogRecord] = field(default_factory=list)
+
+
+def split(request: Request, settings: Settings) -> Split:
+    shares, rejected = _share_spans(request) if isinstance(request, TraceRequest) else (_share_logs(request), 0)
+    signal: Signal = "traces" if isinstance(request, TraceRequest) else "logs"
+    summarizer = Summarizer(settings)
+    fragments = [
+        Fragment(
+            trace_id.hex(), signal, summarizer.summarize(share.spans, share.logs), share.request.SerializeToString()
+        )
+        for trace_id, share in shares.items()
+    ]
+    return Split(fragments, rejected)
+
+
+def read_bodies(bodies: Iterable[tuple[Signal, bytes]], settings: Settings) -> Trace | Skip:
+    """Reads one trace in full from its fragments."""
+    spans: list[Span] = []
+    logs: list[LogRecord] = []
+    for signal, body in bodies:
+        if signal == "traces":
+            spans += spans_in(TraceRequest.FromString(body))
+        else:
+            logs += logs_in(LogsRequest.FromString(body))
+    return read_trace(spans, logs, settings.reading)
+
+
+def _share_spans(request: TraceRequest) -> tuple[dict[bytes, _Share], int]:
+    shares: dict[bytes, _Share] = defaultdict(lambda: _Share(TraceRequest()))
+    rejected = 0
+    for by_resource in request.resource_spans:
+        resource = read_attributes(by_resource.resource.attributes)
+        copies = {}
+        for by_scope in by_resource.scope_spans:
+            scope = by_scope.scope.name
+            by_trace = defaultdict(list)
+            for span in by_scope.spans:
+                if _is_id(span.trace_id, 16) and _is_id(span.span_id, 8):
+                    by_trace[span.trace_id].append(span)
+                else:
+                    rejected += 1
+            for trace_id, spans in by_trace.items():
+                share = shares[trace_id]
+                share.spans += [read_span(span, scope, resource) for span in spans]
+                if trace_id not in copies:
+                    copies[trace_id] = share.request.resource_spans.add(
+                        resource=by_resource.resource, schema_url=by_resource.schema_url
+                    )
+                copies[trace_id].scope_spans.add(scope=by_scope.scope, schema_url=by_scope.schema_url, spans=spans)
+    return shares, rejected
+
+
+def _share_logs(request: LogsRequest) -> dict[bytes, _Share]:
+    """Keeps the records that are events of some trace. An application's ordinary log lines hold no transcript."""
+    shares: dict[bytes, _Share] = defaultdict(lambda: _Share(LogsRequest()))
+    for by_resource in request.resource_logs:
+        for by_scope in by_resource.scope_logs:
+            for message in by_scope.log_records:
+                if not _is_id(message.trace_id, 16):
+                    continue
+                record = read_log(message, by_scope.scope.name)
+                if record.event_name or isinstance(record.body, dict):
+                    share = shares[message.trace_id]
+                    share.logs.append(record)
+                    share.request.resource_logs.add().scope_logs.add(scope=by_scope.scope, log_records=[message])
+    return shares
+
+
+def _is_id(value: bytes, length: int) -> bool:
+    return len(value) == length and any(value)

@@ -1,0 +1,59 @@
+"""Decodes OTLP protobuf, mending text that is not UTF-8.
+
+The Collector passes such text on, and protobuf would refuse the whole request, with every other trace in it.
+"""
+
+from functools import cache
+from typing import TypeVar
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.descriptor import Descriptor, FieldDescriptor, FileDescriptor
+from google.protobuf.message import DecodeError, Message
+
+MessageT = TypeVar("MessageT", bound=Message)
+
+
+def decode(kind: type[MessageT], body: bytes) -> MessageT:
+    try:
+        return kind.FromString(body)
+    except DecodeError:
+        try:
+            lenient = _with_bytes_for_text(kind).FromString(body)
+        except DecodeError:
+            raise ValueError(
+                f"not a protobuf {kind.DESCRIPTOR.name}: it is cut, corrupt or nested too deeply"
+            ) from None
+    _mend_text(lenient, kind.DESCRIPTOR)
+    return kind.FromString(lenient.SerializeToString())
+
+
+@cache
+def _with_bytes_for_text(kind: type[Message]) -> type[Message]:
+    pool = descriptor_pool.DescriptorPool()
+
+    def add(file: FileDescriptor) -> None:
+        for dependency in file.dependencies:
+            add(dependency)
+        copy = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
+        messages = list(copy.message_type)
+        for message in messages:
+            messages.extend(message.nested_type)
+            for field in message.field:
+                if field.type == field.TYPE_STRING:
+                    field.type = field.TYPE_BYTES
+        pool.Add(copy)
+
+    add(kind.DESCRIPTOR.file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(kind.DESCRIPTOR.full_name))
+
+
+def _mend_text(message: Message, original: Descriptor) -> None:
+    for field, value in message.ListFields():
+        declared = original.fields_by_name[field.name]
+        if declared.message_type:
+            for child in value if declared.is_repeated else [value]:
+                _mend_text(child, declared.message_type)
+        elif declared.type == FieldDescriptor.TYPE_STRING and declared.is_repeated:
+            value[:] = [item.decode(errors="replace").encode() for item in value]
+        elif declared.type == FieldDescriptor.TYPE_STRING:
+            setattr(message, field.name, value.decode(errors="replace").encode())

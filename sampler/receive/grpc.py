@@ -1,0 +1,50 @@
+"""OTLP over gRPC."""
+
+from functools import partial
+from typing import Any
+
+import grpc
+
+from judgecore.settings.listen import HostPort, Tls
+from sampler import otlp_protobuf
+from sampler.otlp import LogsRequest, Request, TraceRequest
+from sampler.receive.intake import Intake, Overloaded
+
+_SERVICES: dict[str, type[Request]] = {
+    "opentelemetry.proto.collector.trace.v1.TraceService": TraceRequest,
+    "opentelemetry.proto.collector.logs.v1.LogsService": LogsRequest,
+}
+
+
+async def start_grpc(intake: Intake, address: HostPort, tls: Tls | None) -> grpc.aio.Server:
+    """Raises RuntimeError when the address is taken."""
+    server = grpc.aio.server(
+        handlers=[
+            grpc.method_handlers_generic_handler(
+                service, {"Export": grpc.unary_unary_rpc_method_handler(partial(_export, intake, kind))}
+            )
+            for service, kind in _SERVICES.items()
+        ],
+        # By default gRPC would share a taken port, and silently get part of another receiver's traffic.
+        options=[("grpc.max_receive_message_length", intake.max_request_bytes), ("grpc.so_reuseport", 0)],
+    )
+    if tls:
+        credentials = grpc.ssl_server_credentials([(tls.key.read_bytes(), tls.certificate.read_bytes())])
+        server.add_secure_port(str(address), credentials)
+    else:
+        server.add_insecure_port(str(address))
+    await server.start()
+    return server
+
+
+async def _export(intake: Intake, kind: type[Request], body: bytes, context: Any) -> bytes:
+    if not intake.admits(dict(context.invocation_metadata()).get("authorization")):
+        advice = "Send the metadata `authorization: Bearer TOKEN`, with `listen.ingest_token`."
+        await context.abort(grpc.StatusCode.UNAUTHENTICATED, advice)
+    try:
+        response = await intake.accept(lambda: otlp_protobuf.decode(kind, body), len(body))
+    except ValueError as error:
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"Cannot read the request: {error}")
+    except Overloaded as error:
+        await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+    return response.SerializeToString()
