@@ -1,0 +1,118 @@
+"""An index of finished verdicts, by which the console finds any page of them without reading the rest.
+
+The words of the reasoning and the values that people filter by are all terms in the database's own full-text index.
+An entry's id begins with its trace's time, so a span of time is a range of ids, and id order is time order.
+"""
+
+import hashlib
+import random
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import DDL, Boolean, Column, Connection, Double, Index, Table, Text, bindparam, event, func
+from sqlalchemy.dialects.postgresql import TSVECTOR
+
+from judgecore.draw import draw
+from judgecore.store.sql import RowId, metadata, upsert
+from judgecore.verdict import Verdict
+
+_IDS_A_MILLISECOND = 1 << 20
+_LAST_MILLISECOND = (1 << 63) // _IDS_A_MILLISECOND - 1
+_LONGEST_WORD = 64
+# Chinese and Japanese put no spaces between words, so each of their characters counts as one.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[^\W_{_UNSPACED}]{{1,{_LONGEST_WORD}}}|[{_UNSPACED}]")
+
+entries = Table(
+    "verdict_search",
+    metadata,
+    Column("id", RowId, primary_key=True, autoincrement=False),
+    Column("trace_id", Text, nullable=False, index=True),
+    Column("rubric", Text, nullable=False),
+    Column("rubric_version", Text, nullable=False),
+    # For the labelling queue: the first tier's outcome, a place in its random order, and the draw to be offered.
+    Column("first_passed", Boolean),
+    Column("place", Double, nullable=False),
+    Column("lot", Double, nullable=False),
+    Column("terms", Text().with_variant(TSVECTOR, "postgresql"), nullable=False),
+    Index(None, "rubric", "rubric_version", "place", "id"),
+)
+
+FULL_TEXT_DDL = {
+    "sqlite": (
+        "CREATE VIRTUAL TABLE verdict_terms USING fts5("
+        "terms, content=verdict_search, content_rowid=id, tokenize='porter ascii', detail=none, columnsize=0)",
+        "CREATE TRIGGER verdict_terms_add AFTER INSERT ON verdict_search BEGIN "
+        "INSERT INTO verdict_terms(rowid, terms) VALUES (new.id, new.terms); END",
+        "CREATE TRIGGER verdict_terms_remove AFTER DELETE ON verdict_search BEGIN "
+        "INSERT INTO verdict_terms(verdict_terms, rowid, terms) VALUES ('delete', old.id, old.terms); END",
+    ),
+    "postgresql": ("CREATE INDEX verdict_terms ON verdict_search USING gin (terms)",),
+}
+for _dialect, _statements in FULL_TEXT_DDL.items():
+    for _statement in _statements:
+        event.listen(entries, "after_create", DDL(_statement).execute_if(dialect=_dialect))  # type: ignore[no-untyped-call]
+
+
+def words(text: str) -> set[str]:
+    return set(_WORD.findall(text.casefold()))
+
+
+@lru_cache(maxsize=4096)
+def value_term(field: str, value: str) -> str:
+    """One word, ending in digits so that no stemmer changes it, that stands for a field having a value."""
+    return f"v{int.from_bytes(hashlib.blake2b(f'{field}={value}'.encode(), digest_size=8).digest())}"
+
+
+def first_id_at(moment: float) -> int:
+    return min(max(int(moment * 1000), 0), _LAST_MILLISECOND) * _IDS_A_MILLISECOND
+
+
+def time_of(entry_id: int) -> float:
+    return entry_id // _IDS_A_MILLISECOND / 1000
+
+
+def add(connection: Connection, stored: Sequence[Verdict]) -> None:
+    """For verdicts that have just been stored. Pending ones are left until they are finished."""
+    text = bindparam("text", type_=Text)
+    terms = func.to_tsvector("english", text) if connection.dialect.name == "postgresql" else text
+    insert = upsert(connection, entries).values(terms=terms).on_conflict_do_nothing()
+    returning = insert.returning(entries.c.trace_id, entries.c.rubric, entries.c.rubric_version)
+    waiting = [verdict for verdict in stored if verdict.status != "pending"]
+    # Whichever of them drew an id that was taken draws again.
+    while waiting:
+        # FTS5 writes out a new segment each time that ids go backwards.
+        rows = sorted(map(_row, waiting), key=lambda row: row["id"])
+        added = {tuple(row) for row in connection.execute(returning, rows)}
+        waiting = [each for each in waiting if (each.trace_id, each.rubric, each.rubric_version) not in added]
+
+
+def _row(verdict: Verdict) -> dict[str, Any]:
+    return {
+        "id": first_id_at(verdict.traced_at) + random.randrange(_IDS_A_MILLISECOND),
+        "trace_id": verdict.trace_id,
+        "rubric": verdict.rubric,
+        "rubric_version": verdict.rubric_version,
+        "first_passed": verdict.first.passed,
+        "place": draw("place", verdict.trace_id, verdict.rubric),
+        "lot": draw("offer", verdict.trace_id, verdict.rubric),
+        "text": " ".join(_terms(verdict)),
+    }
+
+
+def _terms(verdict: Verdict) -> Iterable[str]:
+    judgments = [verdict.first, verdict.strong] if verdict.strong else [verdict.first]
+    yield from words(" ".join(judgment.reasoning or judgment.error or "" for judgment in judgments))
+    yield value_term("rubric", verdict.rubric)
+    yield value_term("label", verdict.final.label or verdict.status)
+    yield value_term("tier", verdict.final.tier)
+    for name, value in {**verdict.segments, "stratum": verdict.stratum}.items():
+        yield value_term("segment", f"{name}={value}")
+
+
+def purge(connection: Connection) -> None:
+    """For after an erasure: SQLite's index keeps the words of deleted rows until it is next merged."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("INSERT INTO verdict_terms(verdict_terms) VALUES ('optimize')")
