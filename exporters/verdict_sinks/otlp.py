@@ -20,7 +20,7 @@ _MICROSECOND = 1000
 _SAMPLED = 1
 
 
-class SpanSink:
+class VerdictSpans:
     """The span has the judged span's resource, so that whatever routed the trace routes its verdict.
 
     It is internal and never has an error status, so the application's request and error rates leave it out.
@@ -56,7 +56,7 @@ class SpanSink:
         return self._transport.check()
 
 
-class EventSink:
+class VerdictEvents:
     batch_size = 256
 
     def __init__(self, settings: OtlpReceiver) -> None:

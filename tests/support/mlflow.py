@@ -16,7 +16,11 @@ class Mlflow(Process):
         programs = python_environment("mlflow", "mlflow==3.19.*")
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
-        environment = os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+        environment = os.environ | {
+            "MLFLOW_DISABLE_TELEMETRY": "true",
+            "MLFLOW_MODEL_CATALOG_URI": "",
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        }
         store = f"sqlite:///{folder}/mlflow.db"
         command = [programs / "mlflow", "server", "--backend-store-uri", store, "--port", port, "--workers", 1]
         super().__init__(command, folder / "mlflow.log", port=port, seconds=200, env=environment, cwd=folder)

@@ -1,0 +1,81 @@
+"""A verdict as an MLflow assessment of the judged trace."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from exporters.attributes import details, error_code
+from exporters.http import Endpoint
+from exporters.sink import Refused, SinkDown
+from exporters.verdict_sinks.payloads import read_verdicts
+from judgecore.settings.export import MlflowSink
+from judgecore.verdict import Verdict
+
+_TRACES = "/api/3.0/mlflow/traces"
+# MLflow's own error code. Any other 404 means a wrong address.
+_UNKNOWN = "RESOURCE_DOES_NOT_EXIST"
+
+
+class MlflowAssessments:
+    # MLflow takes one assessment a request.
+    batch_size = 20
+
+    def __init__(self, settings: MlflowSink) -> None:
+        self._endpoint = Endpoint(settings.endpoint, settings.headers, settings.certificate)
+
+    def send(self, payloads: Sequence[bytes]) -> dict[int, str]:
+        refused = {}
+        for position, verdict in enumerate(read_verdicts(payloads)):
+            try:
+                self._assess(verdict)
+            except Refused as error:
+                refused[position] = str(error)
+        return refused
+
+    def check(self) -> str:
+        self._found("GET", f"{_TRACES}/tr-{'0' * 32}")
+        return f"{self._endpoint.origin} serves MLflow's trace API"
+
+    def _assess(self, verdict: Verdict) -> None:
+        path = f"{_TRACES}/tr-{verdict.trace_id}/assessments"
+        assessment = _assessment(verdict)
+        try:
+            stored = self._found("POST", path, json={"assessment": assessment})
+        except (Refused, SinkDown):
+            # An id that is already stored gets the same 500 as any other failure.
+            if self._found("GET", f"{path}/{assessment['assessment_id']}"):
+                return
+            raise
+        if not stored:
+            raise Refused("MLflow does not have the judged trace yet")
+
+    def _found(self, method: str, path: str, **options: Any) -> bool:
+        reply = self._endpoint.request(method, path, expect=(404,), **options)
+        if reply.is_success and reply.text.startswith("{"):
+            return True
+        if _UNKNOWN not in reply.text:
+            raise SinkDown(f"{self._endpoint.origin} has no trace API there; give the base address of MLflow 3")
+        return False
+
+
+def _assessment(verdict: Verdict) -> dict[str, Any]:
+    final = verdict.final
+    feedback: dict[str, Any] = {"value": final.passed if final.label in ("pass", "fail") else final.score}
+    if final.error:
+        feedback["error"] = {"error_code": error_code(final.error), "error_message": final.error}
+    judged_at = datetime.fromtimestamp(verdict.judged_at, UTC).isoformat()
+    return {
+        "assessment_id": f"a-{verdict.trace_id[:16]}{verdict.id}",
+        "assessment_name": verdict.rubric,
+        "trace_id": f"tr-{verdict.trace_id}",
+        "span_id": verdict.span.span_id,
+        "source": {
+            "source_type": "CODE" if final.tier == "code" else "LLM_JUDGE",
+            "source_id": final.model or "tracejudge",
+        },
+        "create_time": judged_at,
+        "last_update_time": judged_at,
+        "feedback": feedback,
+        "rationale": final.reasoning,
+        "metadata": {name: str(value) for name, value in ({"label": final.label or ""} | details(verdict)).items()},
+    }

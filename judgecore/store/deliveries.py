@@ -1,0 +1,29 @@
+"""Running totals of what became of deliveries from each outbox queue."""
+
+from typing import Literal
+
+from sqlalchemy import BigInteger, Column, Connection, Table, Text, select
+
+from judgecore.store.sql import metadata, upsert
+
+# `down` counts attempts; the others count items.
+Outcome = Literal["delivered", "down", "refused", "dropped"]
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("queue", Text, primary_key=True),
+    Column("outcome", Text, primary_key=True),
+    Column("total", BigInteger, nullable=False),
+)
+
+
+def count(connection: Connection, queue: str, outcome: Outcome, n: int = 1) -> None:
+    if n:
+        insert = upsert(connection, deliveries).values(queue=queue, outcome=outcome, total=n)
+        added = {"total": deliveries.c.total + n}
+        connection.execute(insert.on_conflict_do_update(index_elements=["queue", "outcome"], set_=added))
+
+
+def totals(connection: Connection) -> dict[tuple[str, str], int]:
+    return {(row.queue, row.outcome): row.total for row in connection.execute(select(deliveries))}
