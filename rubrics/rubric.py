@@ -1,0 +1,73 @@
+"""A rubric, loaded and ready to judge with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from judgecore.trace import Transcript
+from rubrics.checks import CodeCheck
+from rubrics.emptiness import says_nothing
+from rubrics.format import Kind, Need
+
+_NEEDS: dict[Need, tuple[str, Callable[[Transcript], object]]] = {
+    "answer": ("an answer", lambda transcript: not says_nothing(transcript.answer)),
+    "system": ("system instructions", lambda transcript: transcript.system),
+    "history": ("earlier turns of the conversation", lambda transcript: transcript.history),
+    "tool_calls": ("a tool call", lambda transcript: transcript.tool_calls),
+    "failed_tool": ("a failed tool call", lambda transcript: any(call.failed for call in transcript.tool_calls)),
+    "retrieved": ("retrieved text", lambda transcript: transcript.retrieved),
+    "sources": (
+        "retrieved text or a tool's result",
+        lambda transcript: transcript.retrieved or any(call.result for call in transcript.tool_calls),
+    ),
+    "reference": ("a reference answer", lambda transcript: transcript.reference),
+}
+
+
+class Grade(NamedTuple):
+    score: float
+    passed: bool
+    meaning: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rubric:
+    """`grades` holds the labels that a verdict can have, worst first. There is a `check` or else a `system` prompt."""
+
+    name: str
+    version: str
+    description: str
+    kind: Kind
+    urgent: bool
+    grades: dict[str, Grade]
+    needs: tuple[Need, ...]
+    applies_to: dict[str, tuple[str, ...]]
+    reference: str | None
+    check: CodeCheck | None
+    system: str
+    schema: dict[str, Any]
+
+    @property
+    def worst_label(self) -> str:
+        return next(iter(self.grades))
+
+    def with_reference(self, transcript: Transcript) -> Transcript:
+        """The rubric's reference answer stands in where the transcript has none of its own."""
+        if self.reference and not transcript.reference:
+            return replace(transcript, reference=self.reference)
+        return transcript
+
+    def skips(self, transcript: Transcript, segments: Mapping[str, str] | None = None) -> str | None:
+        """Why the rubric does not apply, if it does not. Items that are not traffic have no `segments` to match."""
+        if segments is not None:
+            for segment, wanted in self.applies_to.items():
+                value = segments.get(segment)
+                if value is None or not any(fnmatchcase(value, pattern) for pattern in wanted):
+                    found = "has none" if value is None else f"has {value}"
+                    return f"it applies where {segment} is {' or '.join(wanted)}, and this trace {found}"
+        for need in self.needs:
+            called, present = _NEEDS[need]
+            if not present(self.with_reference(transcript)):
+                return f"it needs {called}"
+        return None
