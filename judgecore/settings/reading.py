@@ -1,8 +1,11 @@
 """The `reading` section: help for traces that follow no known dialect."""
 
+import re
+
 from judgecore.documents import Section
 
 
 class Reading(Section):
     input_keys: tuple[str, ...] = ()
     output_keys: tuple[str, ...] = ()
+    failure_patterns: tuple[re.Pattern[str], ...] = ()

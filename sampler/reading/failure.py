@@ -1,0 +1,135 @@
+"""Whether a tool call failed. The glance at all traffic and the reading of a sampled trace both ask here."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from judgecore.settings.reading import Reading
+from sampler.reading.dialects import Kind
+from sampler.reading.envelopes import result_layers
+from sampler.reading.messages import Call, Item, Result, Turn
+from sampler.reading.observation import Observation
+from sampler.reading.payload import as_text
+
+_REPORTS_AN_ERROR = re.compile(
+    r"""[\s\[(<*#"'❌⚠️🚫]{0,8}(?:
+        (?:(?:tool|api|http|mcp|sql|runtime|internal|server|unexpected|unknown|validation|execution|connection
+              |network|request|database|syntax|fatal|search|input|client|authentication|timeout)[ _]){0,2}
+        (?:error|exception|failed|failure|fatal)
+        (?:\s*$|\.?\s*\n|\.\s|\.$|\s*[:!\]>*—–](?![\s*]*(?:none|null|false|no\ errors?|0)\s*(?:$|[,\n]))|\s+-\s|\s*[(\[]
+           |\ (?:code:?\ )?-?\d{3,5}\b(?!\ (?:is|means)\b))
+      | error\ (?:while|when|during|occurred|from|in\ \S+(?:\ \S+){0,3}:
+          |(?!handling\ (?:in|is|for|and|with|best|guide)|(?:report|logg|track|monitor|correct|cod|check|bound)ing)
+           \w+ing\b)
+      | (?-i:(?:\w{1,40}\.){0,6}[A-Z]\w{0,60}(?:Error|Exception))(?::|\(|\s*$)
+      | traceback\ \(most\ recent | tool_use_error> | an?\ (?:\w+\ )?(?:error|exception)\ (?:has\ )?occurred
+      | (?:i|we)\ encountered\ an\ error | \d+\ validation\ errors?(?::|\ for\b)
+      | (?:failed|unable)\ to\ \w | could\ not\ (?:connect|fetch|open|read|parse|load|retrieve|execute|process)\b
+      | (?:tool|tool\ call|tool\ execution|execution|request|command|operation|query|search|api\ call)
+        \ (?:['"`]\S+\ )?(?:failed|timed\ out)\b
+      | (?:(?:file\ )?not\ found|permission\ denied|access\ denied|unauthorized|forbidden|connection\ refused
+          |rate\ limit\ exceeded|service\ unavailable|unknown\ tool(?:\ name)?|invalid\ (?:arguments?|input))
+        \s*(?:[:.!]|$)
+      | (?:http\ )?[45]\d\d:?\ (?:client\ error|server\ error|not\ found|bad\ |unauthorized|forbidden|internal|service\ un|too\ many)
+    )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# Pydantic AI closes every failed call's message with this.
+_ASKS_FOR_A_RETRY = "Fix the errors and try again."
+_NO_ERROR = ("none", "null", "false", "no", "ok", "0", "")
+_REPORT_KEYS = {"status", "message", "reason", "detail", "details", "code", "errors"}
+# Frameworks pause and hand off by raising, and instrumentations record that like any other exception.
+_PAUSE = re.compile(
+    r"\b(?:GraphInterrupt|NodeInterrupt|ApprovalRequired|CallDeferred|InterruptException)\b|Interrupt\(value="
+)
+_HANDOFF = re.compile(r"\bParentCommand\b|^Command\(|Multiple handoffs")
+_DECLINED = ("User rejected the tool call", "The tool call was denied")
+
+
+def is_pause(observation: Observation, error: str | None) -> bool:
+    """Whether the span stopped to wait for a person."""
+    if error:
+        return bool(_PAUSE.search(error, 0, 300))
+    if observation.kind is Kind.TOOL:
+        return "pydantic_ai.tool.deferral.name" in observation.attributes
+    for key in observation.output_keys:
+        if isinstance(output := observation.attributes.get(key), str) and '"__interrupt__":' in output:
+            return True
+    return False
+
+
+def is_handoff(error: str) -> bool:
+    return bool(_HANDOFF.search(error, 0, 300))
+
+
+def tool_span_failed(observation: Observation, error: str | None, reading: Reading) -> bool:
+    if is_pause(observation, error):
+        return False
+    if error:
+        return not (is_handoff(error) or observation.span.name.startswith("handoff to "))
+    return _reports_failure(observation.result(), reading)
+
+
+def result_failed(result: Result, reading: Reading) -> bool:
+    if isinstance(result.value, str) and result.value.startswith(_DECLINED):
+        return False
+    return result.flagged or _reports_failure(result.value, reading)
+
+
+def failed_results(newest_first: Iterator[Item], reading: Reading) -> list[tuple[Result, bool]]:
+    """The failures in a conversation's current turn, each named after its call, and whether it is surely of this turn.
+
+    What precedes the user's last message is history. The exception is a result that no assistant has yet replied to:
+    applications slip their own user messages in after results, so it may be either.
+    """
+    failures: list[tuple[Result, bool]] = []
+    unnamed: dict[str, Result] = {}
+    is_sure, replied = True, False
+    for item in newest_first:
+        if isinstance(item, Result):
+            if (is_sure or not replied) and result_failed(item, reading):
+                failures.append((item, is_sure))
+                if not item.name:
+                    unnamed[item.id] = item
+        elif isinstance(item, Turn) and item.role != "assistant":
+            is_sure = is_sure and item.role != "user"
+        else:
+            replied = True
+            if isinstance(item, Call) and item.id in unnamed:
+                unnamed.pop(item.id).name = item.name
+        if replied and not is_sure and not unnamed:
+            break
+    return failures
+
+
+def _reports_failure(value: Any, reading: Reading) -> bool:
+    if value is None:
+        return False
+    for layer in result_layers(value):
+        if isinstance(layer, str):
+            if _REPORTS_AN_ERROR.match(layer, 0, 300) or layer.endswith(_ASKS_FOR_A_RETRY):
+                return True
+        elif isinstance(layer, dict) and _has_error_field(layer):
+            return True
+        if reading.failure_patterns and any(pattern.search(as_text(layer)) for pattern in reading.failure_patterns):
+            return True
+    return False
+
+
+def _has_error_field(result: dict[str, Any]) -> bool:
+    if result.get("isError") is True or result.get("is_error") is True:
+        return True
+    if result.get("success") is False or result.get("ok") is False:
+        return True
+    # A number there is a measurement, such as the error of an estimate.
+    error = result.get("error") or result.get("Error") or result.get("error_message")
+    if error is True or (error and isinstance(error, str | dict | list) and str(error).lower() not in _NO_ERROR):
+        return True
+    status = result.get("status")
+    status = status.lower() if isinstance(status, str) else None
+    if status == "error" or result.get("type") in ("error", "error-text", "error-json"):
+        return True
+    # Beside other data these describe what was looked up, such as a payment that failed.
+    if status in ("failed", "failure") or (isinstance(result.get("errors"), list) and result["errors"]):
+        return all(key in _REPORT_KEYS for key, value in result.items() if value is not None)
+    return False

@@ -1,0 +1,84 @@
+"""Finds which of the dialects' keys a span has. Spans from one place in a program share keys, so this is cached."""
+
+import re
+from dataclasses import fields
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sampler.otlp import Attributes
+from sampler.reading.dialects import DIALECTS, Dialect, Keys, Kind
+from sampler.reading.payload import WITHHELD
+
+_FIELDS = {
+    field.name: tuple(key for dialect in DIALECTS for key in getattr(dialect, field.name))
+    for field in fields(Dialect)
+    if field.name != "kinds"
+}
+_KINDS = {key: dialect.kinds for dialect in DIALECTS for key in dialect.kind}
+_PREFIXES = {key for keys in _FIELDS.values() for key in keys if key.endswith(".")}
+_FLATTENED = re.compile(rf"({'|'.join(map(re.escape, _PREFIXES))})(\d{{1,9}})\.(?:message\.|document\.)?(.+)")
+_NESTED = re.compile(r"(\w+)\.(\d{1,9})\.(?:.*\.)?(\w+)")
+_MOST_KEYS_CACHED = 200
+
+# For each element of a flattened list: its own fields, and its lists, all as field name to attribute key.
+_Element = tuple[dict[str, str], dict[str, list[dict[str, str]]]]
+
+
+class Layout(NamedTuple):
+    keys: Dialect
+    lists: dict[str, list[_Element]]
+    # Lists that lost their first elements, as happens when an SDK evicts attributes past its count limit.
+    headless: frozenset[str]
+
+    def kind(self, attributes: Attributes) -> Kind | None:
+        stated = None
+        for key in self.keys.kind:
+            # MLflow encodes every value as JSON.
+            if stated := _KINDS[key].get(str(attributes[key]).strip('"').lower()):
+                break
+        if stated in (None, Kind.CHAIN) and self.keys.tool_signs:
+            return Kind.TOOL
+        if stated:
+            return stated
+        if self.keys.model_signs:
+            return Kind.MODEL
+        return Kind.CHAIN if self.keys.input or self.keys.output or self.keys.answer else None
+
+    def unflatten(self, prefix: str, attributes: Attributes) -> list[dict[str, Any]]:
+        elements = []
+        for own, lists in self.lists[prefix]:
+            element = {name: attributes[key] for name, key in own.items() if attributes[key] not in WITHHELD}
+            for list_name, members in lists.items():
+                element[list_name] = [{name: attributes[key] for name, key in member.items()} for member in members]
+            elements.append(element)
+        return elements
+
+
+def layout_of(attributes: Attributes) -> Layout:
+    return (_find if len(attributes) <= _MOST_KEYS_CACHED else _find.__wrapped__)(tuple(attributes))
+
+
+@lru_cache(maxsize=1024)
+def _find(keys: Keys) -> Layout:
+    found: dict[str, dict[int, dict[str, str]]] = {}
+    for key in keys:
+        if match := _FLATTENED.fullmatch(key):
+            found.setdefault(match[1], {}).setdefault(int(match[2]), {})[match[3]] = key
+    present = {*keys} - _PREFIXES | {*found}
+    chosen: dict[str, Any] = {name: tuple(filter(present.__contains__, known)) for name, known in _FIELDS.items()}
+    return Layout(
+        Dialect(**chosen),
+        {prefix: [_element(members[index]) for index in sorted(members)] for prefix, members in found.items()},
+        frozenset(prefix for prefix, members in found.items() if 0 not in members),
+    )
+
+
+def _element(paths: dict[str, str]) -> _Element:
+    own: dict[str, str] = {}
+    lists: dict[str, dict[int, dict[str, str]]] = {}
+    for path, key in paths.items():
+        if match := _NESTED.fullmatch(path):
+            lists.setdefault(match[1], {}).setdefault(int(match[2]), {})[match[3]] = key
+        else:
+            own[path] = key
+    return own, {name: [members[index] for index in sorted(members)] for name, members in lists.items()}

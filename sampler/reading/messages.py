@@ -1,0 +1,211 @@
+"""Reads one chat message of any provider or framework. Dialects pass these on as they find them, so shape decides."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sampler.reading.payload import as_text, decode, first
+
+
+@dataclass(slots=True)
+class Turn:
+    role: str
+    text: str
+
+
+@dataclass(slots=True)
+class Call:
+    id: str
+    name: str
+    arguments: Any
+
+
+@dataclass(slots=True)
+class Result:
+    """`flagged` is the message's own word that the call failed."""
+
+    id: str
+    name: str
+    value: Any
+    flagged: bool = False
+
+
+Item = Turn | Call | Result
+
+_ROLES = {
+    **dict.fromkeys(("user", "human", "humanmessage"), "user"),
+    **dict.fromkeys(("assistant", "ai", "model", "agent", "chatbot", "aimessage", "aimessagechunk"), "assistant"),
+    **dict.fromkeys(("system", "developer", "systemmessage"), "system"),
+    **dict.fromkeys(("tool", "function", "ipython", "tool-response", "toolmessage", "functionmessage"), "tool"),
+    "tool-call": "assistant",
+}
+_CALLS = {"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call", "server_tool_call"}
+_CALLS |= {"server_tool_use", "mcp_tool_use"}
+_RESULTS = {"tool_call_response", "tool_result", "tool-result", "tool-error", "function_call_output", "function_result"}
+_RESULTS |= {"custom_tool_call_output", "server_tool_call_response", "mcp_tool_result", "web_search_tool_result"}
+_UNSPOKEN = {"reasoning", "thinking", "redacted_thinking", "reasoningContent", "cachePoint", "compaction"}
+_MEDIA = {"image", "image_url", "input_image", "image-url", "audio", "input_audio", "video", "document", "file"}
+_MEDIA |= {"input_file", "blob", "uri", "binary", "media", "inline_data", "inlineData", "file_data", "fileData"}
+# Gemini and Bedrock give a part no type, but one key that holds it.
+_HELD_CALLS = ("function_call", "functionCall", "toolUse")
+_HELD_RESULTS = ("function_response", "functionResponse", "toolResult")
+_IDS = ("tool_call_id", "call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
+_NAMES = ("name", "toolName", "tool_name", "tool.name")
+_ARGUMENTS = ("arguments", "args", "input", "tool.args", "server_tool_call")
+_VALUES = ("response", "result", "output", "content", "error", "server_tool_call_response")
+_CONTENTS = ("parts", "contents", "content", "text", "refusal")
+
+
+def role_of(message: Any) -> str | None:
+    """None for what is not a message."""
+    if isinstance(message, list):
+        return _ROLES.get(message[0]) if len(message) == 2 and isinstance(message[0], str) else None
+    if not isinstance(message, dict):
+        return None
+    if "lc" in message and isinstance(path := message.get("id"), list) and path:
+        return _ROLES.get(str(path[-1]).lower())
+    if role := message.get("role"):
+        known = _ROLES.get(str(role).lower().removeprefix("messagerole."))
+        return known or ("assistant" if "content" in message else None)
+    kind = str(message.get("type"))
+    if kind in _RESULTS:
+        return "tool"
+    if kind in _CALLS or kind == "reasoning" or "tool.name" in message:
+        return "assistant"
+    return _ROLES.get(kind) if "content" in message or "data" in message else None
+
+
+def items_in(message: Any, default_role: str) -> list[Item]:
+    role = role_of(message) or default_role
+    if not isinstance(message, dict):
+        return _read_content(message[1] if role_of(message) else message, role)
+    if "role" not in message:
+        if isinstance(inner := message.get("kwargs") or message.get("data"), dict):
+            message = inner
+        elif message.get("type") not in ("human", "ai", "system", "tool") and not isinstance(
+            part := _read_part(message), str
+        ):
+            return [part]
+        elif message.get("type") == "reasoning":
+            return []
+    content = first(message, _CONTENTS)
+    if role == "tool" or (role == "user" and message.get("tool_call_id")):
+        return _read_tool_message(message, content)
+    calls = _requested_calls(message)
+    if role == "assistant" and isinstance(content, str):
+        content = _unquoted(content)
+    items = _read_content(content, role)
+    # LangChain lists a call both among the content blocks and beside them.
+    return [item for item in items if not isinstance(item, Call)] + [*calls] if calls else items
+
+
+def text_in(content: Any) -> str:
+    return "\n".join(item.text for item in _read_content(content, "") if isinstance(item, Turn))
+
+
+def is_part(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    if "type" in value:
+        kind = str(value["type"])
+        has_text = kind.endswith("text") and ("text" in value or "content" in value)
+        return has_text or kind in _CALLS or kind in _RESULTS or kind in _UNSPOKEN or _is_media(kind, value)
+    return len(value) == 1 and next(iter(value)) in ("text", "json", "image", *_HELD_CALLS, *_HELD_RESULTS, *_UNSPOKEN)
+
+
+def _is_media(kind: str, part: dict[str, Any]) -> bool:
+    """A listing of files also says `"type": "file"`, but holds none."""
+    return kind in _MEDIA and not part.keys().isdisjoint((kind, "data", "source", "content", "image_url", "file_id"))
+
+
+def _read_tool_message(message: dict[str, Any], content: Any) -> list[Item]:
+    if isinstance(content, dict) and content.get("type") == "function":
+        return []  # Langfuse lists the definitions of the available tools as tool messages.
+    parts = decode(content)[0] if isinstance(content, str) and content.startswith("[{") else content
+    if isinstance(parts, list):
+        results: list[Item] = [part for part in map(_read_tool_part, parts) if part]
+        if results:
+            return results
+        if parts and isinstance(parts[0], dict) and parts[0].get("type") == "function":
+            return []  # Koog repeats the call as a tool message.
+    return [_result(message, content)]
+
+
+def _read_tool_part(part: Any) -> Result | None:
+    read = _read_part(part) if isinstance(part, dict) else None
+    return read if isinstance(read, Result) else None
+
+
+def _unquoted(content: str) -> Any:
+    """Some instrumentations write an assistant's blocks or calls as JSON in the place of its text."""
+    if content.startswith("[{") or content in ('""', "null"):
+        parts = decode(content)[0]
+        if content[0] != "[":
+            return ""
+        if isinstance(parts, list) and all(is_part(p) or (isinstance(p, dict) and "function" in p) for p in parts):
+            return parts
+    return content
+
+
+def _requested_calls(message: dict[str, Any]) -> list[Call]:
+    extra = message.get("additional_kwargs")
+    calls = first(message, ("tool_calls", "toolCalls")) or (isinstance(extra, dict) and extra.get("tool_calls"))
+    calls = decode(calls)[0] if calls else [message.get("function_call")]
+    return [_call(call) for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
+
+
+def _read_content(content: Any, role: str) -> list[Item]:
+    if isinstance(content, str):
+        if role == "user" and content.startswith('[{"') and all(map(is_part, parts := decode(content)[0])) and parts:
+            return _read_content(parts, role)
+        return [Turn(role, content)] if content.strip() else []
+    items: list[Item] = []
+    texts = []
+    for part in content if isinstance(content, list) else [content]:
+        read = _read_part(part) if isinstance(part, dict) else as_text(part)
+        if not isinstance(read, str):
+            items.append(read)
+        elif read.strip():
+            texts.append(read)
+    if texts:
+        # An assistant speaks and then calls, while a user's words follow the results that they came with.
+        items.insert(len(items) if role == "user" else 0, Turn(role, "\n".join(texts)))
+    return items
+
+
+def _read_part(part: dict[str, Any]) -> str | Call | Result:
+    kind = str(part.get("type") or part.get("block_type") or "")
+    if kind.endswith("text") or kind == "refusal":
+        return as_text(first(part, ("text", "content", "refusal")))
+    if kind in _RESULTS:
+        return _result(part, first(part, _VALUES))
+    if kind in _CALLS or (kind == "function" and "function" in part) or "tool.name" in part:
+        return _call(part)
+    if kind in _UNSPOKEN or part.get("thought") or not _UNSPOKEN.isdisjoint(part):
+        return ""
+    for key, held in part.items():
+        if isinstance(held, dict):
+            if key in _HELD_CALLS:
+                return _call(held)
+            if key in _HELD_RESULTS:
+                return _result(held, first(held, _VALUES))
+            if key in _MEDIA and not kind:
+                return _media(key, held)
+    if kind in _MEDIA:
+        return _media(kind, part)
+    return as_text(first(part, ("text", "json")) or (None if "text" in part else part))
+
+
+def _media(kind: str, part: dict[str, Any]) -> str:
+    described = first(part, ("mime_type", "mimeType", "mediaType", "media_type", "modality")) or kind
+    return f"[{str(described).removeprefix('input_').removesuffix('_url')[:60]}]"
+
+
+def _call(call: dict[str, Any]) -> Call:
+    function = call["function"] if isinstance(call.get("function"), dict) else call
+    return Call(as_text(first(call, _IDS)), as_text(first(function, _NAMES)), first(function, _ARGUMENTS))
+
+
+def _result(holder: dict[str, Any], value: Any) -> Result:
+    flagged = holder.get("is_error") or holder.get("isError") or holder.get("status") == "error"
+    flagged = flagged or holder.get("type") == "tool-error"
+    return Result(as_text(first(holder, _IDS)), as_text(first(holder, _NAMES)), value, bool(flagged))

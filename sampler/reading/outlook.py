@@ -1,0 +1,189 @@
+"""What the sampler must know of every trace, gathered piece by piece as its spans arrive."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from judgecore.settings.reading import Reading
+from judgecore.trace import JUDGE_PROMPT_MARK, OWN_SCOPE, Skip
+from sampler.otlp import Event, LogRecord, Span
+from sampler.reading.dialects import Kind
+from sampler.reading.events import MESSAGE_ROLES, as_event, message_in
+from sampler.reading.failure import failed_results, is_pause, result_failed, tool_span_failed
+from sampler.reading.messages import Call, Item, Result, Turn, items_in, role_of
+from sampler.reading.observation import Observation, observe
+from sampler.reading.payload import encodable
+
+_LONGEST_NAME = 200
+
+
+@dataclass(slots=True)
+class Glance:
+    """Facts about some of a trace's spans and log records. Times are in nanoseconds, and 0 is never."""
+
+    has_own: bool = False
+    has_foreign: bool = False
+    has_llm: bool = False
+    has_content: bool = False
+    is_judge_call: bool = False
+    model: str | None = None
+    model_at: int = 0
+    first_reply_at: int = 0
+    last_asked_at: int = 0
+    paused_at: int = 0
+    failed_tools: list[str] = field(default_factory=list)
+    # Failures that are this trace's only if one of its models had replied by then: name to time.
+    failed_if_after_reply: dict[str, int] = field(default_factory=dict)
+    # Messages logged one to a record, as [span id, time, failed tool's name, or None for a user's message].
+    logged: list[list[Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    skip: Skip | None
+    failed_tools: tuple[str, ...]
+    model: str | None
+
+
+def glance(spans: Sequence[Span], logs: Sequence[LogRecord], reading: Reading) -> Glance:
+    seen = Glance()
+    for span in spans:
+        if span.scope == OWN_SCOPE:
+            seen.has_own = True
+            continue
+        seen.has_foreign = True
+        if observation := observe(span, reading):
+            _note_span(seen, observation, reading)
+    call_names: dict[str, str] = {}
+    for record in logs:
+        if record.scope == OWN_SCOPE:
+            seen.has_own = True
+        elif event := as_event(record):
+            if event.name in MESSAGE_ROLES:
+                _note_logged_message(seen, record.span_id, event, call_names, reading)
+            elif observation := observe(Span("", "", start_ns=event.time_ns, events=[event]), reading):
+                seen.has_llm = True
+                _note_prompt(seen, observation, reading)
+    return seen
+
+
+def combine(glances: Iterable[Glance]) -> Outlook:
+    pieces = list(glances)
+    first_reply_at = min((piece.first_reply_at for piece in pieces if piece.first_reply_at), default=0)
+    failed = {name for piece in pieces for name in piece.failed_tools}
+    failed.update(
+        name for piece in pieces for name, at in piece.failed_if_after_reply.items() if 0 < first_reply_at <= at
+    )
+    since_user: dict[str, list[str]] = {}
+    for span_id, _, name in sorted((entry for piece in pieces for entry in piece.logged), key=lambda entry: entry[1]):
+        if name is None:
+            since_user[span_id] = []
+        else:
+            since_user.setdefault(span_id, []).append(name)
+    failed.update(*since_user.values())
+    latest = max(((piece.model_at, piece.model) for piece in pieces if piece.model), default=(0, None))
+    return Outlook(_skip(pieces), tuple(sorted(failed)), latest[1])
+
+
+def _skip(pieces: list[Glance]) -> Skip | None:
+    if any(piece.is_judge_call for piece in pieces):
+        return Skip.OWN
+    if not any(piece.has_llm for piece in pieces):
+        only_ours = any(piece.has_own for piece in pieces) and not any(piece.has_foreign for piece in pieces)
+        return Skip.OWN if only_ours else Skip.NOT_LLM
+    if max(piece.paused_at for piece in pieces) > max(piece.last_asked_at for piece in pieces):
+        return Skip.PAUSED
+    return None if any(piece.has_content for piece in pieces) else Skip.NO_CONTENT
+
+
+def _note_span(seen: Glance, observation: Observation, reading: Reading) -> None:
+    span, kind = observation.span, observation.kind
+    if kind is Kind.RETRIEVER or kind is Kind.CHECK:
+        return
+    seen.has_llm = True
+    if kind is Kind.MODEL:
+        _note_model(seen, observation, span.end_ns)
+        seen.last_asked_at = max(seen.last_asked_at, span.start_ns)
+        seen.first_reply_at = min(seen.first_reply_at or span.end_ns, span.end_ns or seen.first_reply_at)
+        _note_prompt(seen, observation, reading)
+        return
+    error = observation.error()
+    if is_pause(observation, error):
+        seen.paused_at = max(seen.paused_at, span.end_ns, 1)
+    if kind is Kind.TOOL:
+        if tool_span_failed(observation, error, reading):
+            seen.failed_tools.append(_short(observation.tool_name()))
+        return
+    _note_model(seen, observation, 0)
+    seen.has_content = seen.has_content or observation.has_input()
+    if (kind is Kind.AGENT or not span.parent_id) and _may_hold(observation, observation.output_keys, "tool"):
+        failures = failed_results(_newest_first(observation.output().messages, "assistant"), reading)
+        seen.failed_tools += [_short(result.name) for result, is_sure in failures if is_sure]
+
+
+def _note_model(seen: Glance, observation: Observation, at: int) -> None:
+    if at >= seen.model_at and (name := observation.label(observation.layout.keys.model)):
+        seen.model_at, seen.model = max((seen.model_at, seen.model or ""), (at, _short(name)))
+
+
+def _note_prompt(seen: Glance, observation: Observation, reading: Reading) -> None:
+    seen.has_content = seen.has_content or observation.has_input()
+    keys = observation.input_keys + observation.layout.keys.system
+    if not _may_hold(observation, keys, "tool", "function", "tracejudge"):
+        return
+    content = observation.input()
+    if content.messages and role_of(content.messages[0]) == "system":
+        seen.is_judge_call = seen.is_judge_call or _is_judge_prompt(items_in(content.messages[0], "system"))
+    # Where the end is cut off, there is no telling this turn from history.
+    if not content.is_cut:
+        for result, is_sure in failed_results(_newest_first(content.messages, "user"), reading):
+            name = _short(result.name)
+            if is_sure:
+                seen.failed_tools.append(name)
+            else:
+                seen.failed_if_after_reply[name] = max(
+                    seen.failed_if_after_reply.get(name, 0), observation.span.start_ns
+                )
+
+
+def _note_logged_message(
+    seen: Glance, span_id: str, event: Event, call_names: dict[str, str], reading: Reading
+) -> None:
+    seen.has_llm = True
+    items = items_in(message_in(event), "user")
+    seen.is_judge_call = seen.is_judge_call or _is_judge_prompt(items)
+    for item in items:
+        if isinstance(item, Call):
+            call_names[item.id] = item.name
+        elif isinstance(item, Result):
+            if result_failed(item, reading):
+                seen.logged.append([span_id, event.time_ns, _short(item.name or call_names.get(item.id, ""))])
+        else:
+            seen.has_content = True
+            if item.role == "user":
+                seen.logged.append([span_id, event.time_ns, None])
+
+
+def _may_hold(observation: Observation, keys: tuple[str, ...], *words: str) -> bool:
+    """Searching text is many times cheaper than decoding it, and most prompts hold nothing of interest."""
+    for key in keys:
+        value = observation.attributes.get(key)
+        if not isinstance(value, str):
+            return True
+        for word in words:
+            if word in value:
+                return True
+    return False
+
+
+def _newest_first(messages: list[Any], default_role: str) -> Iterator[Item]:
+    for message in reversed(messages):
+        yield from reversed(items_in(message, default_role))
+
+
+def _is_judge_prompt(items: list[Item]) -> bool:
+    return any(isinstance(i, Turn) and i.role == "system" and i.text.startswith(JUDGE_PROMPT_MARK) for i in items)
+
+
+def _short(name: str) -> str:
+    return encodable(name[:_LONGEST_NAME]) or "tool"

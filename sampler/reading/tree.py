@@ -1,0 +1,103 @@
+"""Puts a trace's spans and log records in order, and finds where each stands among the others."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from judgecore.settings.reading import Reading
+from sampler.otlp import Event, LogRecord, Span
+from sampler.reading.dialects import Kind
+from sampler.reading.events import as_event
+from sampler.reading.messages import Item, Turn, items_in
+from sampler.reading.observation import RUNS, Content, Observation, observe
+
+
+@dataclass(slots=True)
+class Side:
+    """The input or the output of a span, read."""
+
+    content: Content = field(default_factory=Content)
+    items: list[Item] = field(default_factory=list)
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.items or self.content.unrecognised or self.content.is_cut)
+
+    def said(self, role: str) -> list[str]:
+        return [item.text for item in self.items if isinstance(item, Turn) and item.role == role]
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """`is_aside` marks work done inside a tool, retriever or check, whose words the user never sees."""
+
+    observation: Observation
+    parent: "Node | None"
+    is_aside: bool
+    # The outermost agent or chain around this span, or the span itself, that recorded an input or output.
+    run: "Node | None" = None
+    input: Side = field(default_factory=Side)
+    output: Side = field(default_factory=Side)
+
+    @property
+    def span(self) -> Span:
+        return self.observation.span
+
+    @property
+    def kind(self) -> Kind:
+        return self.observation.kind
+
+
+def arrange(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading) -> list[Node]:
+    """The spans that concern models, by start time, with parents before their children."""
+    logged = _logged_calls(spans, logs)
+    children = defaultdict(list)
+    for span in spans.values():
+        children[span.parent_id].append(span)
+    tops = [span for span in spans.values() if span.parent_id not in spans]
+    nodes = []
+    visited = set()
+    # Spans that no top leads to are in a cycle of parents, which is entered at its earliest.
+    for top in [*tops, *sorted(spans.values(), key=lambda span: span.start_ns)]:
+        pending: list[tuple[Span, Node | None]] = [(top, None)]
+        while pending:
+            span, parent = pending.pop()
+            if span.span_id in visited:
+                continue
+            visited.add(span.span_id)
+            for source in filter(None, (span, logged.pop(span.span_id, None))):
+                if observation := observe(source, reading):
+                    nodes.append(parent := _node(observation, parent))
+            pending += [(child, parent) for child in reversed(children[span.span_id])]
+    nodes += [_node(observation, None) for span in logged.values() if (observation := observe(span, reading))]
+    # Where times tie, the call with the longer conversation came later.
+    return sorted(nodes, key=lambda node: (node.span.start_ns, len(node.input.items) if node.kind is Kind.MODEL else 0))
+
+
+def _node(observation: Observation, parent: Node | None) -> Node:
+    is_aside = parent is not None and (parent.is_aside or parent.kind not in (*RUNS, Kind.MODEL))
+    node = Node(observation, parent, is_aside, parent.run if parent else None)
+    is_run = node.kind in RUNS and not is_aside and (node.run is None or not node.run.input.said("user"))
+    if is_run or node.kind is Kind.MODEL:
+        node.input, node.output = _side(observation.input(), "user"), _side(observation.output(), "assistant")
+    if is_run and node.run is None and (node.input.exists or node.output.exists):
+        node.run = node
+    return node
+
+
+def _side(content: Content, default_role: str) -> Side:
+    return Side(content, [item for message in content.messages for item in items_in(message, default_role)])
+
+
+def _logged_calls(spans: dict[str, Span], logs: Sequence[LogRecord]) -> dict[str, Span]:
+    """For each span that has log records, a stand-in that carries them as its events."""
+    events: dict[str, dict[tuple[int, str, str], Event]] = defaultdict(dict)
+    for record in sorted(logs, key=lambda record: record.time_ns):
+        if event := as_event(record):
+            events[record.span_id].setdefault((event.time_ns, event.name, repr(event.attributes)), event)
+    stand_ins = {}
+    for span_id, distinct in events.items():
+        ordered = list(distinct.values())
+        span = spans.get(span_id) or Span(logs[0].trace_id, span_id, "", "", ordered[0].time_ns, ordered[-1].time_ns)
+        stand_ins[span_id] = replace(span, attributes={}, events=ordered)
+    return stand_ins

@@ -1,0 +1,90 @@
+"""Turns what was read into the text of a transcript."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from judgecore.trace import Message, ToolCall
+from sampler.reading.dialects import Kind
+from sampler.reading.envelopes import plain_text, tool_arguments, tool_result, unwrap
+from sampler.reading.failure import is_handoff, is_pause
+from sampler.reading.messages import Call, Item, Turn
+from sampler.reading.payload import as_text, decode, first, presentable
+from sampler.reading.steps import Said, Step
+from sampler.reading.tree import Node
+
+_NO_RESULT = "[no result was recorded]"
+_DOCUMENT_KEYS = ("page_content", "content", "text", "document.content", "kwargs", "node")
+_LONGEST_ERROR = 1000
+_SAME_OPENING = 200
+_SHORTEST_TEMPLATE = 80
+
+
+def system(nodes: list[Node]) -> str:
+    """Prompts that open alike are one prompt with a changing tail, such as the time."""
+    prompts = ("\n\n".join(dict.fromkeys(node.input.said("system"))) for node in nodes)
+    return presentable("\n\n".join({prompt[:_SAME_OPENING]: prompt for prompt in prompts if prompt}.values()))
+
+
+def history(items: list[Item]) -> tuple[Message, ...]:
+    messages = []
+    for item in items:
+        if isinstance(item, Turn):
+            role, text = item.role, item.text
+        elif isinstance(item, Call):
+            role, text = "assistant", f"[called {item.name} with {tool_arguments(item.arguments) or 'no arguments'}]"
+        else:
+            role, text = "tool", tool_result(item.value)
+        if role != "system":
+            messages.append(Message(role, presentable(text)))
+    return tuple(messages)
+
+
+def steps(happened: list[Step], request: str, documents: tuple[str, ...]) -> Iterator[Message | ToolCall]:
+    for step in happened:
+        if not isinstance(step, Said):
+            result = _NO_RESULT if step.result is None else step.result
+            yield ToolCall(*map(presentable, (step.name or "tool", step.arguments, result)), failed=step.failed)
+        elif step.role != "prompt" or not _only_repeats(step.text, request, documents):
+            yield Message(step.role, presentable(step.text))
+
+
+def _only_repeats(prompt: str, request: str, documents: tuple[str, ...]) -> bool:
+    is_wrapper = len(prompt) < len(request) + _SHORTEST_TEMPLATE
+    return request in prompt and (is_wrapper or (bool(documents) and documents[0] in prompt))
+
+
+def ending(main: list[Node], judged: Node, has_answer: bool) -> Iterator[Message]:
+    """Says how the run ended, unless it simply ended with its answer."""
+    suspects = [judged] if has_answer else [judged, *[node for node in main if node.kind is Kind.MODEL][-1:]]
+    for node in suspects:
+        error = node.observation.error()
+        if error and not is_pause(node.observation, error) and not is_handoff(error):
+            yield Message("outcome", presentable(f"The run ended with an error: {error[:_LONGEST_ERROR]}"))
+            return
+    if has_answer:
+        return
+    if judged.kind is Kind.MODEL and judged.output.items and isinstance(judged.output.items[-1], Call):
+        yield Message("outcome", "The model's reply was the tool call above. What followed is not in this trace.")
+    else:
+        yield Message("outcome", "The run ended here, with no closing answer.")
+
+
+def retrieved(nodes: list[Node]) -> tuple[str, ...]:
+    texts = (
+        plain_text(document, _DOCUMENT_KEYS)
+        for node in nodes
+        if node.kind is Kind.RETRIEVER
+        for document in _documents(node)
+    )
+    return tuple(dict.fromkeys(presentable(text) for text in texts if text))
+
+
+def _documents(node: Node) -> list[Any]:
+    attributes, layout = node.observation.attributes, node.observation.layout
+    for key in layout.keys.documents:
+        if key in layout.lists:
+            return layout.unflatten(key, attributes)
+    found = unwrap(decode(first(attributes, layout.keys.documents + layout.keys.output))[0])
+    if isinstance(found, dict):
+        found = first(found, ("documents", "output", "results", "nodes")) or found
+    return found if isinstance(found, list) else [plain_text(found, _DOCUMENT_KEYS) or as_text(found)]
