@@ -1,12 +1,28 @@
 """Stored verdicts. An escalated one is stored first as pending, so that figures can use its first judgment."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
-from sqlalchemy import Boolean, Column, ColumnElement, Connection, Double, Index, Table, Text, func, select, type_coerce
+from sqlalchemy import (
+    Boolean,
+    Column,
+    ColumnElement,
+    Connection,
+    Double,
+    Index,
+    Table,
+    Text,
+    bindparam,
+    delete,
+    func,
+    select,
+    type_coerce,
+    update,
+)
 
+from judgecore.store import rollups, search
 from judgecore.store.sql import Document, metadata, upsert
 from judgecore.verdict import Verdict
 
@@ -65,17 +81,61 @@ class Filter:
 
 
 def save(connection: Connection, new: Sequence[Verdict]) -> list[Verdict]:
-    """Stores each verdict unless a finished one has its identity, and returns those it stored."""
-    if not new:
+    """Stores each verdict unless a finished one has its identity, and returns those it stored.
+
+    Workers wait for each other's rollup rows, so call it once in a transaction, and as late as may be.
+    """
+    # Of two with one identity the first finished one counts, as it would in separate calls.
+    by_identity: dict[tuple[str, ...], Verdict] = {}
+    for verdict in new:
+        if by_identity.setdefault(_identity(verdict), verdict).status == "pending":
+            by_identity[_identity(verdict)] = verdict
+    if not by_identity:
         return []
-    insert = upsert(connection, verdicts)
-    statement = insert.on_conflict_do_update(
-        index_elements=_IDENTITY,
-        set_={column.name: insert.excluded[column.name] for column in verdicts.c if not column.primary_key},
-        where=verdicts.c.status == "pending",
-    ).returning(*verdicts.primary_key)
-    stored = {tuple(row) for row in connection.execute(statement, [_row(verdict) for verdict in new])}
-    return [verdict for verdict in new if (verdict.trace_id, verdict.rubric, verdict.rubric_version) in stored]
+    insert = upsert(connection, verdicts).on_conflict_do_nothing().returning(*verdicts.primary_key)
+    rows = [_row(by_identity[identity]) for identity in sorted(by_identity)]
+    added = {tuple(row) for row in connection.execute(insert, rows)}
+    replaced = _replace_pending(connection, {key: value for key, value in by_identity.items() if key not in added})
+    stored = [verdict for identity, verdict in by_identity.items() if identity in added or identity in replaced]
+    search.add(connection, stored)
+    rollups.change(
+        connection,
+        added=[verdict for identity, verdict in by_identity.items() if identity in added],
+        replaced=[(old, by_identity[identity]) for identity, old in replaced.items()],
+    )
+    return stored
+
+
+def _replace_pending(connection: Connection, new: Mapping[tuple[str, ...], Verdict]) -> dict[tuple[str, ...], Verdict]:
+    """Returns the verdicts that were there before."""
+    if not new:
+        return {}
+    query = select(verdicts.c.verdict).where(
+        verdicts.c.trace_id.in_({verdict.trace_id for verdict in new.values()}),
+        verdicts.c.rubric.in_({verdict.rubric for verdict in new.values()}),
+        verdicts.c.status == "pending",
+    )
+    pending = connection.scalars(query.order_by(*verdicts.primary_key).with_for_update())
+    old = {_identity(verdict): verdict for verdict in pending if _identity(verdict) in new}
+    if old:
+        statement = update(verdicts).where(*(verdicts.c[name] == bindparam(f"its_{name}") for name in _IDENTITY))
+        rows = [
+            {f"its_{name}" if name in _IDENTITY else name: value for name, value in _row(new[identity]).items()}
+            for identity in old
+        ]
+        connection.execute(statement, rows)
+    return old
+
+
+def withdraw(connection: Connection, wanted: Filter) -> list[Verdict]:
+    """Deletes the matching verdicts, takes them out of every figure, and returns them."""
+    gone = list(connection.scalars(delete(verdicts).where(*wanted.conditions()).returning(verdicts.c.verdict)))
+    rollups.change(connection, removed=gone)
+    return gone
+
+
+def _identity(verdict: Verdict) -> tuple[str, ...]:
+    return verdict.trace_id, verdict.rubric, verdict.rubric_version
 
 
 def _row(verdict: Verdict) -> dict[str, Any]:

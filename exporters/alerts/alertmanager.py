@@ -1,0 +1,48 @@
+"""Posts alerts to Prometheus Alertmanager."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from exporters.alerts.message import compose, inert, read_notice
+from exporters.http import Endpoint
+from judgecore.alert import Notice, timestamp
+from judgecore.settings.alerts import AlertmanagerSink
+
+# A firing alert resolves by itself this long after it was last sent: long enough to outlast our own outages.
+_LIFE_SECONDS = 86400
+
+
+class Alertmanager:
+    batch_size = 64
+
+    def __init__(self, settings: AlertmanagerSink) -> None:
+        self._endpoint = Endpoint(settings.url, settings.headers, settings.certificate)
+        self._labels = settings.labels
+
+    def send(self, payloads: Sequence[bytes]) -> None:
+        latest = {notice.alert.id: notice for notice in map(read_notice, payloads)}
+        self._endpoint.request("POST", "/api/v2/alerts", json=[self._posted(notice) for notice in latest.values()])
+
+    def check(self) -> str:
+        self._endpoint.request("GET", "/api/v2/status")
+        return f"Alertmanager answers at {self._endpoint.origin}"
+
+    def _posted(self, notice: Notice) -> dict[str, Any]:
+        alert, change, message = notice.alert, notice.alert.change, compose(notice)
+        # Labels are the alert's identity, so none of them may change while it is open.
+        labels = {
+            "alertname": "Tracejudge" + alert.kind.title().replace("_", ""),
+            "alert_id": alert.id,
+            "severity": "info" if alert.kind == "test" or (change and change.size > 0) else "warning",
+            "rubric": alert.rubric,
+            "segment": change and change.segment,
+            "cause": change and change.cause,
+        }
+        posted = {
+            "labels": {name: inert(value) for name, value in labels.items() if value} | self._labels,
+            "annotations": {"summary": message.title, "description": message.body},
+            "startsAt": timestamp(alert.started_at),
+            "endsAt": timestamp(alert.ended_at or time.time() + _LIFE_SECONDS),
+        }
+        return posted | {"generatorURL": message.link} if message.link else posted

@@ -1,0 +1,129 @@
+"""What an alert is. It is announced once when it starts and once when it ends."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+Kind = Literal["drift", "unscored", "no_traffic", "audit", "operational", "test"]
+Cause = Literal["quality", "traffic_mix", "tool_failures", "judge"]
+Ending = Literal["recovered", "accepted"]
+
+RECORD_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Culprit:
+    """A segment or tool, such as `feature=search`, with its pass rate or its share of traffic before and after."""
+
+    name: str
+    measure: Literal["pass_rate", "share"]
+    previous: float
+    current: float
+
+
+@dataclass(frozen=True, slots=True)
+class Theme:
+    """Words that failing verdicts' reasoning has in common, with their share of the failures before and after."""
+
+    phrase: str
+    previous: float
+    current: float
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """A failing trace from before or after the change. `theme` is the phrase of its theme, if that grew."""
+
+    trace_id: str
+    period: Literal["previous", "current"]
+    theme: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A move in the first tier's weighted pass rate. `margin` is half the 95% interval of the difference."""
+
+    rubric_version: str
+    judge_version: str
+    segment: str | None
+    test: str
+    previous: float
+    current: float
+    margin: float
+    began_at: float
+    baseline: tuple[float, float]
+    cause: Cause = "quality"
+    culprits: tuple[Culprit, ...] = ()
+    themes: tuple[Theme, ...] = ()
+
+    @property
+    def size(self) -> float:
+        return self.current - self.previous
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    """At most one alert is open for a `key`. `title` and `detail` may quote trace text, so they are untrusted.
+
+    `settled_at` is, by the traces' own time, when an ended change was back to normal or became the new normal.
+    """
+
+    key: str
+    kind: Kind
+    title: str
+    detail: str
+    started_at: float
+    rubric: str | None = None
+    change: Change | None = None
+    examples: tuple[Example, ...] = ()
+    ended_at: float | None = None
+    ending: Ending | None = None
+    settled_at: float | None = None
+
+    @property
+    def id(self) -> str:
+        return hashlib.blake2b(f"{self.key}@{self.started_at!r}".encode(), digest_size=6).hexdigest()
+
+    @property
+    def status(self) -> Literal["firing", "resolved"]:
+        return "resolved" if self.ending else "firing"
+
+    def record(self) -> dict[str, Any]:
+        """The public form, as the webhook sends it and `--json` prints it."""
+        change = self.change
+        return {
+            "version": RECORD_VERSION,
+            "id": self.id,
+            "status": self.status,
+            "kind": self.kind,
+            "title": self.title,
+            "detail": self.detail,
+            "started_at": timestamp(self.started_at),
+            "ended_at": self.ended_at and timestamp(self.ended_at),
+            "ending": self.ending,
+            "rubric": self.rubric,
+            "rubric_version": change and change.rubric_version,
+            "segment": change and change.segment,
+            "test": change and change.test,
+            "previous": change and change.previous,
+            "current": change and change.current,
+            "margin": change and change.margin,
+            "began_at": change and timestamp(change.began_at),
+            "cause": change and change.cause,
+            "culprits": change.culprits if change else (),
+            "themes": change.themes if change else (),
+            "examples": self.examples,
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """What the outbox holds for an alert sink. `console` is the address that links start with."""
+
+    alert: Alert
+    console: str | None
+
+
+def timestamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")

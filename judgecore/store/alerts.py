@@ -1,0 +1,75 @@
+"""Alerts, open and past."""
+
+from dataclasses import asdict, replace
+
+from sqlalchemy import Column, Connection, Double, Integer, Table, Text, delete, insert, or_, select, update
+
+from judgecore.alert import Alert, Example
+from judgecore.store.sql import AnyText, Document, metadata, upsert
+
+_KEPT_SECONDS = 400 * 86400
+
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    # Null once ended. Being unique, it lets only one of two processes open an alert.
+    Column("open_key", AnyText, unique=True),
+    Column("started_at", Double, nullable=False),
+    Column("ended_at", Double, index=True),
+    Column("alert", Document(Alert), nullable=False),
+)
+# Apart from the alert, so that erasing a trace removes the link to it and leaves the alert.
+examples = Table(
+    "alert_examples",
+    metadata,
+    Column("alert_id", Text, primary_key=True),
+    Column("place", Integer, primary_key=True),
+    Column("trace_id", Text, nullable=False),
+    Column("period", Text, nullable=False),
+    Column("theme", AnyText),
+)
+
+
+def start(connection: Connection, alert: Alert) -> bool:
+    """False if one with its key is already open."""
+    row = {"id": alert.id, "open_key": alert.key, "started_at": alert.started_at, "alert": replace(alert, examples=())}
+    if not connection.scalar(upsert(connection, alerts).values(row).on_conflict_do_nothing().returning(alerts.c.id)):
+        return False
+    rows = [asdict(example) | {"alert_id": alert.id, "place": place} for place, example in enumerate(alert.examples)]
+    if rows:
+        connection.execute(insert(examples), rows)
+    return True
+
+
+def end(connection: Connection, ended: Alert) -> bool:
+    """False if it had already ended."""
+    statement = update(alerts).where(alerts.c.id == ended.id, alerts.c.ended_at.is_(None))
+    values = {"open_key": None, "ended_at": ended.ended_at, "alert": replace(ended, examples=())}
+    return connection.execute(statement.values(values)).rowcount == 1
+
+
+def open_with_key(connection: Connection, key: str) -> Alert | None:
+    return connection.scalar(select(alerts.c.alert).where(alerts.c.open_key == key))
+
+
+def listed(connection: Connection, ended_since: float | None = None) -> list[Alert]:
+    """The open alerts, and those that ended at or after `ended_since`, newest first and without their examples."""
+    wanted = alerts.c.ended_at.is_(None)
+    query = select(alerts.c.alert).where(
+        wanted if ended_since is None else or_(wanted, alerts.c.ended_at >= ended_since)
+    )
+    return list(connection.scalars(query.order_by(alerts.c.started_at.desc())))
+
+
+def get(connection: Connection, alert_id: str) -> Alert | None:
+    alert: Alert | None = connection.scalar(select(alerts.c.alert).where(alerts.c.id == alert_id))
+    query = select(examples.c.trace_id, examples.c.period, examples.c.theme).where(examples.c.alert_id == alert_id)
+    rows = connection.execute(query.order_by(examples.c.place))
+    return alert and replace(alert, examples=tuple(Example(*row) for row in rows))
+
+
+def expire(connection: Connection, now: float) -> None:
+    old = alerts.c.ended_at < now - _KEPT_SECONDS
+    connection.execute(delete(examples).where(examples.c.alert_id.in_(select(alerts.c.id).where(old))))
+    connection.execute(delete(alerts).where(old))

@@ -1,0 +1,200 @@
+"""Hourly sums of verdicts, by the traces' own time. They hold no personal data, and outlive erasure and expiry."""
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from operator import add, sub
+from typing import Any, NamedTuple
+
+from sqlalchemy import BigInteger, Column, ColumnElement, Connection, Double, Table, Text, delete, func, select, text
+
+from judgecore.store.sql import metadata, upsert
+from judgecore.store.traffic import HOUR
+from judgecore.tally import OVERALL, Instrument, Tally, instrument_of, series_of, tally
+from judgecore.verdict import Verdict
+
+_KEY = ("dimension", *Instrument._fields, "hour", "value")
+_CONVERSATION_SECONDS = 2 * 86400
+
+rollups = Table(
+    "rollups",
+    metadata,
+    *(Column(name, BigInteger if name == "hour" else Text, primary_key=True) for name in _KEY),
+    Column("judged_at", Double, nullable=False),
+    *(Column(name, Double, nullable=False) for name in Tally._fields),
+    sqlite_with_rowid=False,
+)
+# Running totals of one conversation in one hour, under a hash, from which the sums over pairs are kept up.
+conversations = Table(
+    "conversation_totals",
+    metadata,
+    Column("key", BigInteger, primary_key=True, autoincrement=False),
+    Column("judged_at", Double, nullable=False, index=True),
+    Column("weight", Double, nullable=False),
+    Column("passed", Double, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# Written out, since building an upsert of this many columns costs more than running it.
+_COLUMNS = [column.name for column in rollups.c]
+_ADD = text(
+    f"INSERT INTO rollups ({', '.join(_COLUMNS)}) VALUES ({', '.join(f':{name}' for name in _COLUMNS)}) "
+    f"ON CONFLICT ({', '.join(_KEY)}) DO UPDATE SET "
+    "judged_at = CASE WHEN excluded.judged_at > rollups.judged_at THEN excluded.judged_at ELSE rollups.judged_at END, "
+    + ", ".join(f"{name} = rollups.{name} + excluded.{name}" for name in Tally._fields)
+)
+
+
+class Extent(NamedTuple):
+    """What an instrument has judged in a window."""
+
+    instrument: Instrument
+    verdicts: int
+    first_hour: int
+    last_hour: int
+
+
+def hour_of(moment: float) -> int:
+    return int(moment // HOUR) * HOUR
+
+
+def change(
+    connection: Connection,
+    added: Sequence[Verdict] = (),
+    replaced: Sequence[tuple[Verdict, Verdict]] = (),
+    removed: Sequence[Verdict] = (),
+) -> None:
+    """Rows are locked in one order, so transactions that each call this once cannot deadlock over them."""
+    sums: dict[tuple[Any, ...], Sequence[float]] = {}
+    judged_at: dict[tuple[Any, ...], float] = defaultdict(float)
+
+    def count(verdict: Verdict, amounts: Sequence[float], at: float = 0) -> None:
+        instrument, hour = instrument_of(verdict), hour_of(verdict.traced_at)
+        for dimension, value in series_of(verdict):
+            key = (dimension, *instrument, hour, value.replace("\0", "\ufffd"))
+            sums[key] = tuple(map(add, sums[key], amounts)) if key in sums else amounts
+            judged_at[key] = max(judged_at[key], at)
+
+    signed = [*((verdict, 1) for verdict in added), *((verdict, -1) for verdict in removed)]
+    for (verdict, sign), pairs in zip(signed, _pairs(connection, signed), strict=True):
+        amounts = tally(verdict)._replace(**pairs) if pairs else tally(verdict)
+        if sign > 0:
+            count(verdict, amounts, verdict.judged_at)
+        else:
+            count(verdict, _negated(amounts))
+    for old, new in replaced:
+        count(old, _negated(tally(old)))
+        count(new, tally(new))
+    if sums:
+        rows = [dict(zip(_COLUMNS, (*key, judged_at[key], *sums[key]), strict=True)) for key in sorted(sums)]
+        connection.execute(_ADD, rows)
+
+
+def _negated(amounts: Tally) -> tuple[float, ...]:
+    return tuple(map(sub, Tally(), amounts))
+
+
+def _pairs(connection: Connection, signed: Sequence[tuple[Verdict, int]]) -> list[dict[str, float]]:
+    """Each verdict's sums over the pairs that it forms with the rest of its conversation."""
+    members: dict[int, list[tuple[int, float, float]]] = defaultdict(list)
+    judged_at = 0.0
+    for place, (verdict, sign) in enumerate(signed):
+        if verdict.conversation_id and verdict.first.score is not None:
+            name = repr((*instrument_of(verdict), hour_of(verdict.traced_at), verdict.conversation_id))
+            key = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
+            weight = sign / verdict.sampling_probability
+            members[key].append((place, weight, weight * bool(verdict.first.passed)))
+            judged_at = max(judged_at, verdict.judged_at)
+    pairs: list[dict[str, float]] = [{} for _ in signed]
+    if not members:
+        return pairs
+    insert = upsert(connection, conversations)
+    totals = {name: conversations.c[name] + insert.excluded[name] for name in ("weight", "passed")}
+    statement = insert.on_conflict_do_update(index_elements=["key"], set_=totals)
+    rows = [
+        {"key": key, "judged_at": judged_at, "weight": sum(m[1] for m in group), "passed": sum(m[2] for m in group)}
+        for key, group in sorted(members.items())
+    ]
+    returning = (conversations.c[name] for name in ("key", "weight", "passed"))
+    for key, total, total_passed in connection.execute(statement.returning(*returning), rows):
+        for place, weight, passed in reversed(members[key]):
+            # A verdict pairs with those before it came, or with those left after it went.
+            before, before_passed = total - weight, total_passed - passed
+            others, others_passed = max(min(total, before), 0), max(min(total_passed, before_passed), 0)
+            pairs[place] = {
+                "pair_ww": 2 * abs(weight) * others,
+                "pair_pass_ww": abs(passed) * others + abs(weight) * others_passed,
+                "pair_both_ww": 2 * abs(passed) * others_passed,
+            }
+            total, total_passed = before, before_passed
+    return pairs
+
+
+def expire(connection: Connection, now: float) -> None:
+    connection.execute(delete(conversations).where(conversations.c.judged_at < now - _CONVERSATION_SECONDS))
+
+
+def extents(connection: Connection, since: float | None = None, until: float | None = None) -> dict[str, list[Extent]]:
+    """By rubric, with the instrument that judged last, and so is the one in use, first."""
+    columns = [rollups.c[name] for name in Instrument._fields]
+    verdicts = func.sum(rollups.c.verdicts)
+    query = (
+        select(*columns, verdicts, func.min(rollups.c.hour), func.max(rollups.c.hour))
+        .where(rollups.c.dimension == OVERALL[0], rollups.c.verdicts > 0, *touched_hours(rollups.c.hour, since, until))
+        .group_by(*columns)
+        .order_by(rollups.c.rubric, func.max(rollups.c.judged_at).desc(), func.max(rollups.c.hour).desc())
+    )
+    found = defaultdict(list)
+    for rubric, version, judge, count, first_hour, last_hour in connection.execute(query):
+        found[rubric].append(Extent(Instrument(rubric, version, judge), round(count), first_hour, last_hour))
+    return dict(found)
+
+
+def dimensions(connection: Connection) -> list[str]:
+    """Steps from one to the next along the primary key, where DISTINCT would read every row."""
+    found = [OVERALL[0]]
+    while following := connection.scalar(select(func.min(rollups.c.dimension)).where(rollups.c.dimension > found[-1])):
+        found.append(following)
+    return found[1:]
+
+
+def totals(
+    connection: Connection, instrument: Instrument, dimension: str, since: float | None, until: float | None
+) -> dict[str, Tally]:
+    """By value."""
+    query = select(rollups.c.value, *(func.sum(rollups.c[name]) for name in Tally._fields))
+    query = query.where(*_of(instrument, [dimension]), *touched_hours(rollups.c.hour, since, until)).group_by(
+        rollups.c.value
+    )
+    return {row[0]: Tally._make(row[1:]) for row in connection.execute(query)}
+
+
+def steps(
+    connection: Connection,
+    instrument: Instrument,
+    wanted: Collection[str],
+    since: int,
+    until: int,
+    step: int,
+    fields: Sequence[str] = Tally._fields,
+    value: str | None = None,
+) -> Sequence[Sequence[Any]]:
+    """Rows of dimension, value, number of the step after `since`, and then the sum of each field."""
+    place = ((rollups.c.hour - since) // step).label("step")
+    query = select(rollups.c.dimension, rollups.c.value, place, *(func.sum(rollups.c[name]) for name in fields))
+    query = query.where(*_of(instrument, wanted), *touched_hours(rollups.c.hour, since, until))
+    if value is not None:
+        query = query.where(rollups.c.value == value)
+    return connection.execute(query.group_by(rollups.c.dimension, rollups.c.value, place)).all()
+
+
+def _of(instrument: Instrument, wanted: Collection[str]) -> list[ColumnElement[bool]]:
+    return [rollups.c.dimension.in_(wanted), *(rollups.c[name] == part for name, part in instrument._asdict().items())]
+
+
+def touched_hours(hour: ColumnElement[int], since: float | None, until: float | None) -> list[ColumnElement[bool]]:
+    return [
+        *([] if since is None else [hour >= hour_of(since)]),
+        *([] if until is None else [hour < math.ceil(until)]),
+    ]

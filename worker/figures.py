@@ -1,0 +1,146 @@
+"""The weighted figures that `report`, the console and the metrics share.
+
+A window takes in every hour that it touches, by the traces' own time.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+
+from judgecore.store import labels, rollups, traffic_windows, verdicts
+from judgecore.store.rollups import Extent
+from judgecore.store.traffic import HOUR
+from judgecore.tally import OVERALL, Instrument, Series, Tally, cascade_judgment, instrument_of, series_of
+from judgestats.estimates import Interval
+from worker import levels
+
+DAY = 24 * HOUR
+_USUAL_DAYS = 28
+_LABELS_AT_ONCE = 5000
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """`pass_rate` and `mean_score` are the fixed cascade's. A level is None where there is no data for it.
+
+    `judged` counts the verdicts behind them, and `left_out` those of other rubric versions or judges.
+    """
+
+    instrument: Instrument
+    segment: str | None
+    pass_rate: Interval | None
+    mean_score: Interval | None
+    first_tier: Interval | None
+    audited: Interval | None
+    labelled: Interval | None
+    judged: int
+    unscored: int
+    pending: int
+    traffic: int
+    left_out: int
+
+    def record(self) -> dict[str, Any]:
+        """The public form, as `--json` prints it."""
+        value, low, high = self.pass_rate or (None, None, None)
+        others = {name: getattr(self, name) for name in ("mean_score", "first_tier", "audited", "labelled")}
+        return {
+            **self.instrument._asdict(),
+            "segment": self.segment,
+            "instrument": "cascade",
+            "pass_rate": value,
+            "low": low,
+            "high": high,
+            **{name: getattr(self, name) for name in ("judged", "unscored", "pending", "traffic", "left_out")},
+            **{name: level and level._asdict() for name, level in others.items()},
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Day:
+    start: int
+    pass_rate: Interval | None
+    first_tier: Interval | None
+    judged: int
+
+
+def window_figures(
+    connection: Connection, since: float | None = None, until: float | None = None, by: str | None = None
+) -> list[Figure]:
+    """A figure for each rubric, or with `by` for each rubric and value, from its latest instrument in the window."""
+    dimension = by or OVERALL[0]
+    traffic = traffic_windows.judgeable(connection, dimension, since, until)
+    figures = []
+    for latest, *earlier in rollups.extents(connection, since, until).values():
+        usual = _usual(connection, latest.instrument, latest.last_hour + HOUR)
+        checks = _checks(connection, latest)
+        by_value = rollups.totals(connection, latest.instrument, dimension, since, until)
+        for value, sums in sorted(by_value.items(), key=lambda item: (-item[1].all_w, item[0])):
+            rate = levels.pass_rate(sums, usual)
+            figure = Figure(
+                latest.instrument,
+                value if by else None,
+                rate,
+                levels.mean_score(sums, usual),
+                levels.first_tier(sums),
+                levels.audited(sums, rate),
+                levels.labelled(checks[dimension, value], rate),
+                judged=round(sums.scored),
+                unscored=round(sums.unscored),
+                pending=round(sums.pending),
+                traffic=traffic[value],
+                left_out=sum(extent.verdicts for extent in earlier),
+            )
+            if sums.verdicts:
+                figures.append(figure)
+    return figures
+
+
+def daily_trend(
+    connection: Connection, instrument: Instrument, since: float, until: float, segment: str | None = None
+) -> list[Day]:
+    """Each UTC day with verdicts, oldest first. `segment` is written as in an alert: `feature=search`."""
+    dimension, value = series_named(segment)
+    start, end = int(since // DAY) * DAY, rollups.hour_of(until) + HOUR
+    usual = _usual(connection, instrument, end)
+    rows = rollups.steps(connection, instrument, [dimension], start, end, DAY, value=value)
+    return [
+        Day(start + step * DAY, levels.pass_rate(sums, usual), levels.first_tier(sums), round(sums.scored))
+        for step, sums in sorted((row[2], Tally._make(row[3:])) for row in rows)
+    ]
+
+
+def series_named(segment: str | None) -> Series:
+    dimension, _, value = (segment or "").partition("=")
+    return dimension, value
+
+
+def segment_name(series: Series) -> str | None:
+    return None if series == OVERALL else "=".join(series)
+
+
+def _usual(connection: Connection, instrument: Instrument, until: int) -> Tally:
+    return rollups.totals(connection, instrument, OVERALL[0], until - _USUAL_DAYS * DAY, until).get(OVERALL[1], Tally())
+
+
+def _checks(connection: Connection, extent: Extent) -> dict[Series, list[levels.Check]]:
+    rubric, version, _ = extent.instrument
+    offered = [label for label in labels.offered(connection, rubric) if label.rubric_version == version]
+    checks = defaultdict(list)
+    for start in range(0, len(offered), _LABELS_AT_ONCE):
+        batch = {label.trace_id: label for label in offered[start : start + _LABELS_AT_ONCE]}
+        # By id alone: given the rubric too, SQLite prefers to walk all of the rubric's verdicts in time order.
+        for verdict in verdicts.find(connection, verdicts.Filter(trace_ids=batch)):
+            label, judged = batch[verdict.trace_id], cascade_judgment(verdict).passed
+            inside = extent.first_hour <= verdict.traced_at < extent.last_hour + HOUR
+            if (
+                inside
+                and instrument_of(verdict) == extent.instrument
+                and judged is not None
+                and label.offer_probability
+            ):
+                weight = 1 / (verdict.sampling_probability * label.offer_probability)
+                for series in series_of(verdict):
+                    checks[series].append(levels.Check(weight, bool(label.passed) - judged))
+    return checks
