@@ -5,11 +5,13 @@ descriptors, so none is left behind when the protocol grows.
 """
 
 import base64
+import json
 from collections.abc import Callable
 from decimal import Decimal
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+import orjson
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from sampler.otlp import LogsRequest, TraceRequest
@@ -33,6 +35,19 @@ class _Field(NamedTuple):
     repeated: bool
     # None for a field that holds messages.
     convert: Callable[[Any], Any] | None
+
+
+def parse(body: bytes) -> Any:
+    """Raises ValueError. A character that an SDK cut in two must not cost the whole request, as it would with orjson."""
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError:
+        try:
+            return json.loads(body.decode("utf-8-sig", errors="replace"))
+        except json.JSONDecodeError as error:
+            raise ValueError(f"not valid JSON: {error}") from None
+        except RecursionError:
+            raise ValueError("JSON that is nested too deeply") from None
 
 
 def trace_request(document: Any, on_bad_record: OnBadRecord | None = None) -> TraceRequest:
@@ -65,7 +80,7 @@ def whole_text(value: Any) -> str:
     """JavaScript SDKs cut long values between the halves of an emoji, and protobuf refuses the half that is left."""
     if not isinstance(value, str):
         raise ValueError("expected a string")
-    return value if value.isascii() else value.encode(errors="replace").decode()
+    return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _fill(message: Any, document: Any, place: str, depth: int, on_bad_record: OnBadRecord | None) -> None:

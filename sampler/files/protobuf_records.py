@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import BufferedReader
 
-from google.protobuf.message import DecodeError
-
 from sampler.files.json_records import MAX_RECORD_BYTES
 from sampler.otlp import LogsRequest, Request, TraceRequest
 from sampler.otlp_json import OnBadRecord
+from sampler.otlp_protobuf import decode
 
 # Field 1, length-delimited: the list of resources in either kind of request.
 RESOURCE_TAG = b"\n"
@@ -46,15 +45,15 @@ def requests_in_protobuf(body: bytes, on_bad_record: OnBadRecord) -> Iterator[Re
     """Yields nothing for metrics, or for logs that belong to no trace."""
     is_damaged = False
     try:
-        traces = TraceRequest.FromString(body)
+        traces = decode(TraceRequest, body)
         spans = (span for resource in traces.resource_spans for scope in resource.scope_spans for span in scope.spans)
         if any(len(span.trace_id) == 16 and len(span.span_id) == 8 for span in spans):
             yield traces
             return
-    except DecodeError:
+    except ValueError:
         is_damaged = True
-    with suppress(DecodeError):
-        logs = LogsRequest.FromString(body)
+    with suppress(ValueError):
+        logs = decode(LogsRequest, body)
         records = (log for resource in logs.resource_logs for scope in resource.scope_logs for log in scope.log_records)
         if any(len(record.trace_id) == 16 for record in records):
             yield logs
