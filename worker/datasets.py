@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from judgecore.errors import UserError
 from judgecore.trace import Message, ToolCall, Transcript
@@ -25,7 +25,7 @@ class Item:
     """The text is as the file has it, not yet masked. In a pair, the transcript's answer is `output_a`.
 
     `human` and `annotators` are labels as people spelled them; an annotator who skipped the item has "".
-    `weight` is the inverse of the chance that the item was picked for labelling.
+    `weight` is the traffic that a labelled trace stands for, and `trace_id` lets erasure find its judges' replies.
     """
 
     id: str
@@ -36,6 +36,12 @@ class Item:
     annotators: tuple[str, ...] = ()
     note: str = ""
     weight: float = 1.0
+    trace_id: str | None = None
+
+
+def label_weight(sampling_probability: float, offer_probability: float | None) -> float:
+    """A trace that someone chose to label has no `offer_probability`, and counts as if it was sure to be offered."""
+    return 1 / (sampling_probability * (offer_probability or 1))
 
 
 def read_items(dataset: Dataset, *, pairs: bool = False) -> list[Item]:
@@ -62,26 +68,50 @@ def _item(row: Row, number: int, required: tuple[str, ...]) -> Item:
     place, cells = row
     if missing := [name for name in required if name not in cells]:
         raise UserError(f"{place}: no {' or '.join(missing)}. Every row needs {', '.join(required)}.")
-    transcript = _conversation(cells["input"])
-    if not transcript.request.strip():
-        raise UserError(f"{place}: the input is empty. Fill it in, or remove the row.")
-    context = cells.get("context")
-    passages = (_text(passage) for passage in (context if isinstance(context, list) else [context]))
+    origin = _origin(cells, place)
     return Item(
         id=_word(cells.get("id")) or _word(cells.get("trace_id")) or str(number),
         place=place,
-        transcript=replace(
-            transcript,
-            answer=_text(cells[required[1]]),
-            steps=_tool_calls(cells.get("tool_calls"), place),
-            retrieved=tuple(passage for passage in passages if passage.strip()),
-            reference=_text(cells.get("reference")).strip() or None,
-            model=_word(cells.get("model")) or None,
-        ),
+        transcript=origin.transcript or _transcript(cells, cells[required[1]], place),
         output_b=_text(cells["output_b"]) if "output_b" in required else None,
         human=_word(cells.get("human")) or _word(cells.get("human_label")),
         annotators=_annotators(cells),
         note=_word(cells.get("note")) or _word(cells.get("notes")),
+        weight=label_weight(origin.sampling_probability, origin.offer_probability),
+    )
+
+
+class _Origin(BaseModel):
+    """What `tracejudge labels` adds to a row: the trace as the judge saw it, and how it came to be labelled."""
+
+    transcript: Transcript | None = None
+    sampling_probability: float = Field(1, ge=1e-9, le=1)
+    offer_probability: float | None = Field(None, ge=1e-9, le=1)
+
+
+def _origin(cells: dict[str, Any], place: str) -> _Origin:
+    try:
+        return _Origin.model_validate(cells if "offer_probability" in cells else {})
+    except ValidationError as error:
+        detail = error.errors()[0]
+        raise UserError(
+            f"{place}: {detail['loc'][0]}: {detail['msg']}. Write the file again with `tracejudge labels`."
+        ) from None
+
+
+def _transcript(cells: dict[str, Any], answer: Any, place: str) -> Transcript:
+    conversation = _conversation(cells["input"])
+    if not conversation.request.strip():
+        raise UserError(f"{place}: the input is empty. Fill it in, or remove the row.")
+    context = cells.get("context")
+    passages = (_text(passage) for passage in (context if isinstance(context, list) else [context]))
+    return replace(
+        conversation,
+        answer=_text(answer),
+        steps=_tool_calls(cells.get("tool_calls"), place),
+        retrieved=tuple(passage for passage in passages if passage.strip()),
+        reference=_word(cells.get("reference")) or None,
+        model=_word(cells.get("model")) or None,
     )
 
 

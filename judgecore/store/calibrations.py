@@ -1,0 +1,58 @@
+"""The cascade's agreement with people, as last measured for each rubric version and set of judges."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import orjson
+from sqlalchemy import Column, Connection, Double, Integer, Table, Text, func, select
+
+from judgecore.store.rollups import touched_hours
+from judgecore.store.sql import metadata, upsert
+from judgecore.store.traffic import traffic
+from judgecore.tally import STRATUM
+
+calibrations = Table(
+    "calibrations",
+    metadata,
+    Column("rubric", Text, primary_key=True),
+    Column("rubric_version", Text, primary_key=True),
+    Column("judges_version", Text, primary_key=True),
+    Column("calibrated_at", Double, nullable=False),
+    Column("labels", Integer, nullable=False),
+    Column("kappa", Double, nullable=False),
+    Column("reading", Text, nullable=False),
+)
+
+
+class Calibrated(NamedTuple):
+    rubric: str
+    rubric_version: str
+    judges_version: str
+    calibrated_at: float
+    labels: int
+    kappa: float
+    reading: str
+
+
+def save(connection: Connection, calibrated: Calibrated) -> None:
+    row = calibrated._asdict()
+    insert = upsert(connection, calibrations).values(row)
+    connection.execute(insert.on_conflict_do_update(index_elements=calibrations.primary_key, set_=row))
+
+
+def of_rubric(connection: Connection, rubric: str) -> list[Calibrated]:
+    """Newest first."""
+    query = select(calibrations).where(calibrations.c.rubric == rubric).order_by(calibrations.c.calibrated_at.desc())
+    return [Calibrated(*row) for row in connection.execute(query)]
+
+
+def traffic_mix(connection: Connection, since: float, until: float) -> dict[str, Counter[str]]:
+    """Judgeable traces by the value of each segment, and of the stratum."""
+    query = select(traffic.c.stratum, traffic.c.segments, func.sum(traffic.c.weight)).where(
+        traffic.c.skip == "", *touched_hours(traffic.c.hour, since, until)
+    )
+    mix: dict[str, Counter[str]] = defaultdict(Counter)
+    for stratum, segments, weight in connection.execute(query.group_by(traffic.c.stratum, traffic.c.segments)):
+        for name, value in (orjson.loads(segments) | {STRATUM: stratum}).items():
+            mix[name][value] += round(weight)
+    return mix

@@ -1,0 +1,1 @@
+"""Measures the judges against people's labels."""
