@@ -1,14 +1,31 @@
 """Moves items from the outbox to a sink, at least once."""
 
+import logging
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from exporters.sink import Refused, Sink, SinkDown
+from sqlalchemy import Connection
+
+from exporters.sink import Dropped, Refused, Sink, SinkDown
 from judgecore.retry import backoff_seconds
-from judgecore.store import outbox
+from judgecore.store import deliveries, outbox
 from judgecore.store.database import Database
 
+log = logging.getLogger(__name__)
+
 _LEASE_SECONDS = 30
+# A sink that is down is waited for without end. This bounds only an item that a working sink keeps refusing.
+_GIVE_UP_AFTER_SECONDS = 3 * 86400
+_GIVE_UP_AFTER_REFUSALS = 50
+
+
+@dataclass
+class _Attempt:
+    taken: list[int] = field(default_factory=list)
+    refusals: dict[int, str] = field(default_factory=dict)
+    dropped: int = 0
+    trouble: str = "sending failed; the log says why"
 
 
 def deliver_once(database: Database, queue: str, sink: Sink) -> int:
@@ -21,33 +38,52 @@ def deliver_once(database: Database, queue: str, sink: Sink) -> int:
         items = outbox.lease(connection, queue, now, now + _LEASE_SECONDS, sink.batch_size)
     if not items:
         return 0
-    outcomes: dict[int, str | None] = {}
-    trouble = "sending failed; the log says why"
+    attempt = _Attempt()
     try:
-        _send(sink, items, outcomes)
+        _send(sink, items, attempt)
     except SinkDown as error:
-        trouble = str(error)
+        attempt.trouble = str(error)
         raise
     finally:
         with database.write() as connection:
-            outbox.remove(connection, [item_id for item_id, refusal in outcomes.items() if refusal is None])
-            if unsent := [item.id for item in items if item.id not in outcomes]:
-                outbox.put_back(connection, unsent, trouble)
-            for item in items:
-                if refusal := outcomes.get(item.id):
-                    wait = backoff_seconds(item.refusals + 1, first=2, longest=3600)
-                    outbox.refuse(connection, item.id, refusal, time.time() + wait)
+            _record(connection, queue, items, attempt, time.time())
     return len(items)
 
 
-def _send(sink: Sink, items: Sequence[outbox.Queued], outcomes: dict[int, str | None]) -> None:
-    """Notes each item's refusal, or None once it is delivered. Halving finds the items that a sink objects to."""
+def _send(sink: Sink, items: Sequence[outbox.Queued], attempt: _Attempt) -> None:
     try:
         refusals = sink.send([item.payload for item in items]) or {}
+    except Dropped as error:
+        log.warning("%s", error)
+        attempt.dropped += min(error.items, len(items))
+        refusals = {}
     except Refused as error:
         if len(items) > 1:
-            _send(sink, items[: len(items) // 2], outcomes)
-            _send(sink, items[len(items) // 2 :], outcomes)
+            _send(sink, items[: len(items) // 2], attempt)
+            _send(sink, items[len(items) // 2 :], attempt)
             return
         refusals = {0: str(error)}
-    outcomes.update({item.id: refusals.get(position) for position, item in enumerate(items)})
+    attempt.refusals |= {items[position].id: reason for position, reason in refusals.items()}
+    attempt.taken += [item.id for position, item in enumerate(items) if position not in refusals]
+
+
+def _record(connection: Connection, queue: str, items: Sequence[outbox.Queued], attempt: _Attempt, now: float) -> None:
+    abandoned = []
+    for item in items:
+        if (reason := attempt.refusals.get(item.id)) is None:
+            continue
+        if now - item.created_at > _GIVE_UP_AFTER_SECONDS and item.refusals >= _GIVE_UP_AFTER_REFUSALS:
+            log.error("Giving up on an item that %s has refused for days: %s", queue, reason)
+            abandoned.append(item.id)
+        else:
+            outbox.refuse(connection, item.id, reason, now + backoff_seconds(item.refusals + 1, first=2, longest=3600))
+    outbox.remove(connection, attempt.taken + abandoned)
+    if unsent := {item.id for item in items}.difference(attempt.taken, attempt.refusals):
+        outbox.put_back(connection, unsent, attempt.trouble)
+        deliveries.count(connection, queue, "down", 1)
+    if delivered := len(attempt.taken) - attempt.dropped:
+        deliveries.count(connection, queue, "delivered", delivered)
+    if attempt.refusals:
+        deliveries.count(connection, queue, "refused", len(attempt.refusals))
+    if dropped := attempt.dropped + len(abandoned):
+        deliveries.count(connection, queue, "dropped", dropped)

@@ -16,6 +16,14 @@ class Refused(Exception):
     """The sink refused something in this batch. The outbox splits the batch to find it, and retries that later."""
 
 
+class Dropped(Exception):
+    """The sink took the batch but for `items` that it did not name. Sending it again would double the rest."""
+
+    def __init__(self, reason: str, items: int) -> None:
+        super().__init__(reason)
+        self.items = items
+
+
 class Sink(Protocol):
     batch_size: int
 

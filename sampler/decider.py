@@ -12,7 +12,7 @@ from judgecore.chunks import chunks
 from judgecore.errors import DatabaseUnavailable
 from judgecore.masking import Masker
 from judgecore.settings import Settings
-from judgecore.store import buffer, decisions, holds, jobs, keys, samples, state, traffic, verdicts
+from judgecore.store import buffer, decisions, demand, holds, jobs, keys, samples, state, traffic, verdicts
 from judgecore.store.database import Database
 from judgecore.store.decisions import Decision
 from judgecore.thinning import Thinning
@@ -24,7 +24,6 @@ from sampler.segments import SegmentBook
 from sampler.strata import FAILED_TOOLS, chance_of, is_drawn
 from sampler.summary import Summary
 
-LATE_FAILURES = "late_failures"
 # One round holds SQLite's write lock, so it is kept short enough for receivers to wait out.
 _ROUND_TRACES = 500
 _ROUND_BYTES = 16 * 2**20
@@ -88,6 +87,7 @@ class _Round:
         self._everything = everything
         self._decisions: list[Decision] = []
         self._samples: list[Sample] = []
+        self._demand = {"failed_tools": 0.0, "others": 0.0}
         self._counts: dict[traffic.Cell, traffic.Count] = defaultdict(traffic.Count)
 
     def run(self, due: list[buffer.Due], listening_since: float | None) -> None:
@@ -143,14 +143,11 @@ class _Round:
         if skip or not summary.span_ids:
             return self._record(decision._replace(skip=skip or Skip.NOT_LLM), earlier)
         segments = book.segments_of(summary, outlook.model, traced_at)
-        chance = chance_of(
-            self._sampling,
-            bool(outlook.failed_tools),
-            summary.conditions_met,
-            summary.trace_state,
-            book.under_minimum(segments, traced_at),
-            self._thinning,
-        )
+        tool_failed, under_minimum = bool(outlook.failed_tools), book.under_minimum(segments, traced_at)
+        chance = chance_of(self._sampling, tool_failed, summary.conditions_met, summary.trace_state, under_minimum)
+        if self._thinning:
+            self._demand["failed_tools" if tool_failed else "others"] += chance.rate
+            chance = chance.thinned(self._thinning)
         # A reopened trace keeps its draw, so its chance overall is the higher of its two rates.
         chance = chance._replace(rate=1.0 if self._everything else max(chance.rate, earlier.rate if earlier else 0))
         drawn = is_drawn(self._sampling, entry.trace_id, chance.rate)
@@ -197,8 +194,10 @@ class _Round:
         if self._decider.settings.inline_sinks:
             holds.release_unless_judging(connection, holds.lock(connection, decided), self._now)
         if late := sum(decision.late_failure for decision in self._decisions):
-            state.increase(connection, LATE_FAILURES, late)
+            state.increase(connection, state.LATE_FAILURES, late)
         traffic.add(connection, self._counts)
+        if any(self._demand.values()):
+            demand.add(connection, self._now, **self._demand)
 
 
 def _own_time(summary: Summary, entry: buffer.Due) -> float:

@@ -4,10 +4,10 @@ The Collector passes such text on, and protobuf would refuse the whole request, 
 """
 
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from google.protobuf.descriptor import Descriptor, FieldDescriptor, FileDescriptor
+from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
 MessageT = TypeVar("MessageT", bound=Message)
@@ -18,7 +18,7 @@ def decode(kind: type[MessageT], body: bytes) -> MessageT:
         return kind.FromString(body)
     except DecodeError:
         try:
-            lenient = _with_bytes_for_text(kind).FromString(body)
+            lenient = _with_bytes_for_text(kind.DESCRIPTOR).FromString(body)
         except DecodeError:
             raise ValueError(
                 f"not a protobuf {kind.DESCRIPTOR.name}: it is cut, corrupt or nested too deeply"
@@ -28,10 +28,10 @@ def decode(kind: type[MessageT], body: bytes) -> MessageT:
 
 
 @cache
-def _with_bytes_for_text(kind: type[Message]) -> type[Message]:
+def _with_bytes_for_text(descriptor: Any) -> type[Message]:
     pool = descriptor_pool.DescriptorPool()
 
-    def add(file: FileDescriptor) -> None:
+    def add(file: Any) -> None:
         for dependency in file.dependencies:
             add(dependency)
         copy = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
@@ -43,11 +43,11 @@ def _with_bytes_for_text(kind: type[Message]) -> type[Message]:
                     field.type = field.TYPE_BYTES
         pool.Add(copy)
 
-    add(kind.DESCRIPTOR.file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(kind.DESCRIPTOR.full_name))
+    add(descriptor.file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(descriptor.full_name))
 
 
-def _mend_text(message: Message, original: Descriptor) -> None:
+def _mend_text(message: Message, original: Any) -> None:
     for field, value in message.ListFields():
         declared = original.fields_by_name[field.name]
         if declared.message_type:

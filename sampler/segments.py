@@ -7,9 +7,9 @@ from sqlalchemy import Connection
 
 from judgecore.settings.sampling import Sampling
 from judgecore.store import segments as store
+from judgecore.store.segments import DAY
 from sampler.summary import Summary
 
-DAY = 86400
 OTHER = "(other)"
 _LONGEST_VALUE = 100
 _TIMES_OF_DAY = ("night", "morning", "afternoon", "evening")

@@ -4,10 +4,9 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from judgecore.thinning import Thinning
-
 from judgecore.draw import draw
 from judgecore.settings.sampling import Sampling
+from judgecore.thinning import Thinning
 
 FAILED_TOOLS = "failed_tools"
 SUCCESSES = "successes"
@@ -25,6 +24,10 @@ class Chance(NamedTuple):
     def probability(self) -> float:
         return self.rate * self.upstream
 
+    def thinned(self, thinning: Thinning) -> "Chance":
+        factor = thinning.failed_tools if self.stratum == FAILED_TOOLS else thinning.others
+        return self._replace(rate=self.rate * factor)
+
 
 def condition(key: str, pattern: str) -> str:
     """How a trace's summary records that one of its spans met a condition."""
@@ -37,7 +40,6 @@ def chance_of(
     met: Collection[str] = (),
     trace_state: str = "",
     under_minimum: bool = False,
-    thinning: Thinning | None = None,
 ) -> Chance:
     """Everything that bears on the chance is settled here, before the draw, which keeps weighted figures unbiased."""
     rule = next((rule for rule in sampling.rules if _holds(rule.when, met)), None)
@@ -48,8 +50,6 @@ def chance_of(
         stratum, rate = (rule.name, rule.rate) if rule else (SUCCESSES, sampling.successes)
     if under_minimum and rate:
         rate = 1.0
-    if thinning:
-        rate *= thinning.failed_tools if tool_failed else thinning.others
     return Chance(stratum, rate, _upstream_rate(sampling, tool_failed, met, trace_state))
 
 

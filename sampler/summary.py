@@ -120,7 +120,7 @@ class Summarizer:
             return glance(spans, logs, self._reading)
         except Exception as error:
             # One odd trace must not cost the others in its request. The error's text could quote the trace.
-            log.error("Could not read part of trace %s: %s", [*spans, *logs][0].trace_id, type(error).__name__)
+            log.error("Could not read part of trace %s: %s", (spans or logs)[0].trace_id, type(error).__name__)
             return None
 
     def _watch(self, summary: Summary, attributes: dict[str, Any], span: Span) -> None:

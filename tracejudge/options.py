@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import UTC, datetime
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +12,20 @@ import typer
 _AGO = re.compile(r"(\d+(?:\.\d+)?) ?([mhdw])", re.IGNORECASE)
 _UNIT_SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
+
+class Role(StrEnum):
+    SAMPLER = "sampler"
+    WORKER = "worker"
+    SCHEDULER = "scheduler"
+    CONSOLE = "console"
+
+
 ConfigFile = Annotated[
     Path | None,
     typer.Option("--config", metavar="FILE", help="Else $TRACEJUDGE_CONFIG, else ./tracejudge.yaml, else defaults."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+TraceFiles = Annotated[list[Path], typer.Argument(metavar="FILE...", help="OTLP, or a tracing backend's export.")]
 
 
 def time_option(purpose: str) -> Any:

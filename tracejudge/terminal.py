@@ -1,5 +1,6 @@
 """Everything that commands print. Trace text is untrusted, so it never reaches a terminal as markup or escapes."""
 
+import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,6 +23,20 @@ def say(text: str = "") -> None:
 def complain(text: str) -> None:
     """For errors and remarks, which stay off standard output so that `--json` holds nothing else."""
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def log_to_terminal(level: int = logging.INFO) -> None:
+    """Ours from `level` up, and only the warnings of libraries, whose chatter can hold addresses and their secrets."""
+
+    class Printable(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return printable(super().format(record))
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(Printable("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    for package in ("tracejudge", "worker", "sampler", "exporters", "judgecore"):
+        logging.getLogger(package).setLevel(level)
 
 
 def print_json(records: Iterable[Mapping[str, Any]]) -> None:

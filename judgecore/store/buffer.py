@@ -15,12 +15,14 @@ from sqlalchemy import (
     bindparam,
     case,
     delete,
+    exists,
     func,
     insert,
     select,
     update,
 )
 
+from judgecore.store.decisions import decisions
 from judgecore.store.sql import RowId, metadata, upsert
 
 Signal = Literal["traces", "logs"]
@@ -151,6 +153,12 @@ def find(connection: Connection, trace_id: str) -> Due | None:
 
 def undecided(connection: Connection) -> int:
     return connection.scalar(select(func.count()).where(~waiting.c.decided)) or 0
+
+
+def never_decided(connection: Connection) -> int:
+    """The traces that the traffic table does not count yet."""
+    remembered = exists().where(decisions.c.trace_id == waiting.c.trace_id)
+    return connection.execute(select(func.count()).where(~waiting.c.decided, ~remembered)).scalar_one()
 
 
 def size(connection: Connection) -> int:

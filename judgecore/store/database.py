@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import SecretStr
 from sqlalchemy import Connection, create_engine, event, exc, make_url
 
 from judgecore.errors import DatabaseUnavailable, UserError
@@ -59,6 +60,10 @@ class Database:
         bring_up_to_date(database)
         return database
 
+    @classmethod
+    def scratch(cls, folder: Path) -> Self:
+        return cls.open(Settings(database=SecretStr(f"sqlite:///{folder / 'scratch.db'}"), export=()))
+
     def __str__(self) -> str:
         return str(self.file or self._url.set(drivername="postgresql", query={}))
 
@@ -74,6 +79,13 @@ class Database:
             if type(error.orig) is sqlite3.DatabaseError:
                 raise DatabaseUnavailable(f"The database {self} cannot be read: {error.orig}") from None
             raise
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """For several reads that must agree with each other."""
+        with self.read() as connection:
+            connection.exec_driver_sql("BEGIN" if self.file else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            yield connection
 
     @contextmanager
     def write(self) -> Iterator[Connection]:

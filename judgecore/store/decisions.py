@@ -3,10 +3,11 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, select
+from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, select, union
 
 from judgecore.store.sql import metadata, upsert
 from judgecore.store.traffic import HOUR, Cell
+from judgecore.store.verdicts import verdicts
 
 decisions = Table(
     "decisions",
@@ -57,3 +58,9 @@ def save(connection: Connection, new: Sequence[Decision]) -> None:
         replaced = {name: insert.excluded[name] for name in Decision._fields[1:]}
         statement = insert.on_conflict_do_update(index_elements=["trace_id"], set_=replaced)
         connection.execute(statement, [decision._asdict() for decision in new])
+
+
+def ids_between(connection: Connection, first: str, last: str) -> list[str]:
+    """A few of them. Verdicts outlast decisions, so their ids count too."""
+    ids = [select(table.c.trace_id).where(table.c.trace_id.between(first, last)) for table in (decisions, verdicts)]
+    return list(connection.scalars(union(*ids).limit(2)))

@@ -175,7 +175,23 @@ def set_aside(connection: Connection) -> list[Job]:
     return [Job(*row) for row in connection.execute(select(*_JOB).where(_SET_ASIDE).order_by(jobs.c.id))]
 
 
+def count_set_aside(connection: Connection) -> int:
+    return connection.execute(select(func.count()).where(_SET_ASIDE)).scalar_one()
+
+
 def backlog(connection: Connection, rubrics: Collection[str] | None = None) -> Backlog:
     """Leaves out jobs that are set aside."""
     query = select(func.count(), func.min(jobs.c.created_at), func.max(jobs.c.error)).where(~_SET_ASIDE)
     return Backlog(*connection.execute(query if rubrics is None else query.where(jobs.c.rubric.in_(rubrics))).one())
+
+
+def hasten(connection: Connection, trace_ids: Collection[str], rubrics: Collection[str], now: float) -> list[int]:
+    """Ends any back-off of the traces' jobs, and returns the ids of all that are not set aside."""
+    wanted = jobs.c.trace_id.in_(trace_ids) & jobs.c.rubric.in_(rubrics) & ~_SET_ASIDE
+    _update_unlocked(connection, wanted & (jobs.c.state == "waiting"), due_at=now)
+    return list(connection.scalars(select(jobs.c.id).where(wanted)))
+
+
+def due_times(connection: Connection, ids: Collection[int]) -> list[tuple[int, float]]:
+    rows = connection.execute(select(jobs.c.id, jobs.c.due_at).where(jobs.c.id.in_(ids), ~_SET_ASIDE))
+    return [(job_id, due_at) for job_id, due_at in rows]

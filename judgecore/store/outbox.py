@@ -46,6 +46,7 @@ class Item(NamedTuple):
 
 class Queued(NamedTuple):
     id: int
+    created_at: float
     refusals: int
     payload: bytes
 
@@ -82,7 +83,7 @@ def lease(connection: Connection, queue: str, now: float, until: float, limit: i
         due.order_by(outbox.c.due_at, outbox.c.id).limit(limit).with_for_update(skip_locked=True)
     ).all()
     taken = update(outbox).where(outbox.c.id.in_(ids)).values(due_at=until)
-    rows = connection.execute(taken.returning(outbox.c.id, outbox.c.refusals, outbox.c.payload))
+    rows = connection.execute(taken.returning(*(outbox.c[name] for name in Queued._fields)))
     return sorted(Queued(*row) for row in rows)
 
 

@@ -6,6 +6,9 @@ from sqlalchemy import BigInteger, Column, Connection, Table, Text, delete, sele
 
 from judgecore.store.sql import metadata, upsert
 
+DAY = 86400
+_KEPT_DAYS = 35
+
 segment_days = Table(
     "segment_days",
     metadata,
@@ -35,5 +38,5 @@ def add(connection: Connection, sampled: Mapping[Key, int]) -> None:
     )
 
 
-def expire(connection: Connection, before_day: int) -> None:
-    connection.execute(delete(segment_days).where(segment_days.c.day < before_day))
+def expire(connection: Connection, now: float) -> None:
+    connection.execute(delete(segment_days).where(segment_days.c.day < now // DAY - _KEPT_DAYS))

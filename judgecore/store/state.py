@@ -6,6 +6,8 @@ from sqlalchemy import Column, Connection, Table, Text, select
 
 from judgecore.store.sql import Document, hold_lock, metadata, upsert
 
+LATE_FAILURES = "late_failures"
+
 state = Table(
     "state",
     metadata,

@@ -1,0 +1,45 @@
+"""When each scheduled job is next sent. Any number of schedulers share it."""
+
+from collections.abc import Collection
+
+from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, select, update
+
+from judgecore.store.sql import hold_lock, metadata, upsert
+
+schedule = Table(
+    "schedule",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("due_at", Double, nullable=False),
+    Column("sent", Boolean, nullable=False),
+)
+
+
+def start(connection: Connection, names: Collection[str], now: float) -> None:
+    """Makes every job due, so that a restart with new settings takes effect at once."""
+    hold_lock(connection, "schedule")
+    insert = upsert(connection, schedule).on_conflict_do_update(index_elements=["name"], set_={"due_at": now})
+    connection.execute(insert, [{"name": name, "due_at": now, "sent": False} for name in names])
+
+
+def any_due(connection: Connection, names: Collection[str], now: float) -> bool:
+    return (
+        connection.scalar(select(schedule.c.name).where(schedule.c.name.in_(names), schedule.c.due_at <= now))
+        is not None
+    )
+
+
+def mark_sent(connection: Connection, names: Collection[str], now: float, until: float) -> list[str]:
+    hold_lock(connection, "schedule")
+    due = update(schedule).where(schedule.c.name.in_(names), schedule.c.due_at <= now)
+    return list(connection.scalars(due.values(due_at=until, sent=True).returning(schedule.c.name)))
+
+
+def claim(connection: Connection, name: str, until: float) -> bool:
+    """Of several messages for one job, only the first to arrive runs it."""
+    sent = update(schedule).where(schedule.c.name == name, schedule.c.sent)
+    return connection.execute(sent.values(due_at=until, sent=False)).rowcount == 1
+
+
+def put_off(connection: Connection, name: str, until: float) -> None:
+    connection.execute(update(schedule).where(schedule.c.name == name).values(due_at=until))

@@ -1,0 +1,29 @@
+from typing import Annotated
+
+import typer
+
+from judgecore.errors import UserError
+from tracejudge.options import AsJson, ConfigFile
+from tracejudge.terminal import print_json, say
+
+
+def erase(
+    trace_ids: Annotated[list[str] | None, typer.Argument(metavar="[TRACE_ID]...")] = None,
+    user: Annotated[str | None, typer.Option(help="Every trace that carried this user id.")] = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Delete all text, verdicts and labels of some traces, or of one user."""
+    from judgecore.settings import load_settings
+    from judgecore.store.database import Database
+    from tracejudge.trace_ids import full_trace_id
+    from worker.retention import erase_traces
+
+    if not trace_ids and not user:
+        raise UserError("Name the traces to erase, or give --user.")
+    settings = load_settings(config)
+    erased = erase_traces(Database.open(settings), settings, [full_trace_id(text) for text in trace_ids or ()], user)
+    if as_json:
+        print_json({"trace_id": trace_id} for trace_id in erased)
+    else:
+        say(f"Erased {len(erased):,} traces. Verdicts that were already exported are still in your tracing backend.")

@@ -1,0 +1,23 @@
+from typing import Annotated
+
+import typer
+
+from tracejudge.options import ConfigFile, Role
+
+
+def serve(
+    role: Annotated[list[Role] | None, typer.Option(help="Run only this role. May be repeated.")] = None,
+    config: ConfigFile = None,
+) -> None:
+    """Receive, sample, judge, export and alert, until stopped."""
+    import asyncio
+
+    from judgecore.settings import load_settings
+    from tracejudge.terminal import log_to_terminal
+
+    settings = load_settings(config)
+    log_to_terminal()
+    from tracejudge.service.run import run_until_stopped
+
+    if not asyncio.run(run_until_stopped(settings, role or list(Role))):
+        raise typer.Exit(1)

@@ -1,0 +1,45 @@
+from typing import Annotated, Literal
+
+import typer
+
+from judgecore.errors import UserError
+from tracejudge.options import AsJson, ConfigFile, time_option
+
+
+def verdicts(
+    rubric: Annotated[str | None, typer.Option(help="Only this rubric.")] = None,
+    label: Annotated[str | None, typer.Option(help="Only this label, such as fail.")] = None,
+    status: Annotated[Literal["scored", "unscored"] | None, typer.Option(case_sensitive=False)] = None,
+    tier: Annotated[Literal["code", "cheap", "strong"] | None, typer.Option(case_sensitive=False)] = None,
+    stratum: Annotated[str | None, typer.Option(help="Such as failed_tools or successes.")] = None,
+    segment: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="May be repeated.")] = None,
+    trace: Annotated[str | None, typer.Option(metavar="TRACE_ID")] = None,
+    since: Annotated[float | None, time_option("Traces that began then or later.")] = None,
+    until: Annotated[float | None, time_option("Traces that began before then.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="At most so many.")] = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """List stored verdicts, newest trace first."""
+    from judgecore.settings import load_settings
+    from judgecore.store.database import Database
+    from judgecore.store.verdicts import Filter, find
+    from tracejudge.trace_ids import find_trace_id
+    from tracejudge.verdict_table import print_verdicts
+
+    if any("=" not in pair for pair in segment or ()):
+        raise UserError("--segment takes NAME=VALUE, such as service=checkout.")
+    database = Database.open(load_settings(config))
+    wanted = Filter(
+        trace_ids=[find_trace_id(database, trace)] if trace else None,
+        rubric=rubric,
+        status=status,
+        label=label,
+        tier=tier,
+        stratum=stratum,
+        segments=dict(pair.split("=", 1) for pair in segment or ()),
+        since=since,
+        until=until,
+    )
+    with database.read() as connection:
+        print_verdicts(find(connection, wanted, limit), as_json)

@@ -1,0 +1,97 @@
+"""Why a trace was or was not judged."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from judgecore.draw import draw
+from judgecore.settings import Settings
+from judgecore.store import buffer, decisions, jobs, samples, verdicts
+from judgecore.store.database import Database
+from judgecore.store.decisions import Decision
+from judgecore.store.jobs import Job
+from judgecore.trace import Sample, Skip
+from judgecore.verdict import Verdict
+from rubrics.loader import load_rubrics
+from rubrics.rubric import Rubric
+from sampler.completion import complete_at
+from sampler.summary import Summary
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`fate` is unknown, waiting, nothing_to_judge, not_sampled, queued, set_aside, judged, or no_verdict."""
+
+    fate: str
+    detail: str
+    verdicts: list[Verdict] = field(default_factory=list)
+
+
+def explain_trace(database: Database, settings: Settings, trace_id: str, now: float) -> Explanation:
+    with database.snapshot() as connection:
+        decision = decisions.get(connection, [trace_id]).get(trace_id)
+        due = buffer.find(connection, trace_id)
+        if due and not due.decided and (not decision or decision.skip):
+            return _waiting(due, Summary.merged(buffer.summaries(connection, [trace_id])[trace_id]), settings, now)
+        found = list(verdicts.find(connection, verdicts.Filter([trace_id])))
+        open_jobs = jobs.of_traces(connection, [trace_id])
+        sample = samples.get(connection, [trace_id]).get(trace_id)
+    if decision and decision.skip:
+        return Explanation("nothing_to_judge", f"Not judged ({decision.skip}): {Skip(decision.skip).explanation}.")
+    sentences = list(_sampling(decision, settings)) if decision else []
+    if decision and not decision.sampled:
+        return Explanation("not_sampled", " ".join(sentences))
+    if not (decision or found or sample):
+        days = f"{settings.privacy.decision_days:g}"
+        return Explanation(
+            "unknown", f"No span of this trace has arrived, or it was passed over more than {days} days ago."
+        )
+    sentences += _judging(found, open_jobs, sample, load_rubrics(settings), settings)
+    states = {job.state for job in open_jobs}
+    fate = "set_aside" if "set_aside" in states else "queued" if states else "judged" if found else "no_verdict"
+    return Explanation(fate, " ".join(sentences), found)
+
+
+def _waiting(due: buffer.Due, summary: Summary, settings: Settings, now: float) -> Explanation:
+    if not summary.has_root:
+        reason = "its root span has not arrived"
+    elif summary.has_open_spans:
+        reason = "some spans name a parent that has not arrived"
+    else:
+        reason = "more spans may still come"
+    left = complete_at(due, summary, settings.sampling, 0) - now
+    when = (
+        f"If nothing more arrives, it is decided in {left:.0f} s."
+        if left > 0
+        else "It is due now, if `serve` is running."
+    )
+    return Explanation("waiting", f"Not decided yet, with {len(set(summary.span_ids))} spans: {reason}. {when}")
+
+
+def _sampling(decision: Decision, settings: Settings) -> Iterator[str]:
+    drawn = draw(settings.sampling.salt, decision.trace_id)
+    outcome = "Sampled" if decision.sampled else "Not sampled"
+    yield f"{outcome}: in the stratum {decision.stratum} its chance was {decision.rate:.4g}, and its draw {drawn:.4f}."
+    if decision.upstream < 1:
+        yield f"An upstream sampler keeps {decision.upstream:.4g} of such traces."
+    if decision.late_failure:
+        yield "A failed tool call arrived late, after the grace period, when the rest of the trace had been deleted."
+
+
+def _judging(
+    found: list[Verdict], open_jobs: list[Job], sample: Sample | None, rubrics: Mapping[str, Rubric], settings: Settings
+) -> Iterator[str]:
+    for verdict in found:
+        escalated = f", after escalation for {verdict.escalation}" if verdict.escalation else ""
+        yield f"{verdict.rubric}: {verdict.final.label or f'unscored ({verdict.final.error})'}{escalated}."
+    for job in open_jobs:
+        if job.state == "set_aside":
+            yield f"{job.rubric}: `tracejudge retry {job.trace_id}` tries again."
+        else:
+            obstacle = settings.judges.missing or job.error or ""
+            yield f"{job.rubric}: waiting for the {'strong' if job.escalated else 'cheap'} tier. {obstacle}".strip()
+    if sample is None:
+        yield "Its transcript has expired or been erased."
+        return
+    for name in sorted(rubrics.keys() - {each.rubric for each in found} - {job.rubric for job in open_jobs}):
+        reason = rubrics[name].skips(sample.trace.transcript, sample.segments)
+        yield f"{name}: skipped: {reason}." if reason else f"{name}: added since; `tracejudge backfill` judges history."

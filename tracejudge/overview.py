@@ -1,0 +1,60 @@
+"""How much has arrived, and how much is still on its way through."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from judgecore.settings import Settings
+from judgecore.store import buffer, holds, jobs, outbox, state, traffic, verdicts, workers
+from judgecore.store.database import Database
+from rubrics.loader import load_rubrics
+
+
+@dataclass(frozen=True)
+class Overview:
+    """`pending` is 0 once every trace is decided, judged and exported."""
+
+    traces_received: int
+    traces_sampled: int
+    verdicts: int
+    unscored: int
+    pending: int
+    undecided: int
+    judging: jobs.Backlog
+    held_in_line: int
+    delivering: dict[str, outbox.Backlog]
+    strata: dict[str, traffic.Count]
+    nothing_to_judge: dict[str, int]
+    late_failures: int
+    set_aside: int
+    workers: int
+
+
+def overview(database: Database, settings: Settings, now: float) -> Overview:
+    rubrics = load_rubrics(settings)
+    sinks = {sink.name for sink in settings.export + settings.alerts}
+    with database.snapshot() as connection:
+        undecided = buffer.undecided(connection)
+        judging = jobs.backlog(connection, rubrics)
+        held = holds.count(connection)
+        # What was queued for a sink that is no longer configured waits for it to return, and is not pending.
+        delivering = {
+            name: left for name, left in outbox.backlog(connection).items() if name.partition(".")[2] in sinks
+        }
+        totals = {key: count for key, count in traffic.totals(connection).items() if count.traces}
+        by_status = Counter(verdicts.count(connection))
+        return Overview(
+            traces_received=sum(count.traces for count in totals.values()) + buffer.never_decided(connection),
+            traces_sampled=sum(count.sampled for count in totals.values()),
+            verdicts=by_status["scored"] + by_status["unscored"],
+            unscored=by_status["unscored"],
+            pending=undecided + judging.jobs + held + sum(left.items for left in delivering.values()),
+            undecided=undecided,
+            judging=judging,
+            held_in_line=held,
+            delivering=delivering,
+            strata={stratum: count for (skip, stratum), count in totals.items() if not skip},
+            nothing_to_judge={skip: count.traces for (skip, _), count in totals.items() if skip},
+            late_failures=state.get(connection, state.LATE_FAILURES) or 0,
+            set_aside=jobs.count_set_aside(connection),
+            workers=workers.alive(connection, now),
+        )

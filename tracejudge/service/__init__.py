@@ -1,0 +1,1 @@
+"""`serve`: wires the roles together in one process."""

@@ -1,0 +1,132 @@
+"""Starts the roles, and stops them from the front of the pipeline to the back, so that work in hand is finished."""
+
+import asyncio
+import gc
+import logging
+import math
+import signal
+import time
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import lru_cache, partial
+
+from exporters import queues
+from exporters.delivery import deliver_once
+from exporters.inline import release_due
+from exporters.own_port import refuse_own_port
+from exporters.sink import Sink
+from judgecore.errors import UserError
+from judgecore.settings import Settings
+from judgecore.store import schedule, workers
+from judgecore.store.database import Database
+from rubrics.loader import load_rubrics
+from sampler.decider import Decider
+from sampler.receive.http import receiver_app
+from sampler.receive.intake import Intake
+from tracejudge.console import console_app
+from tracejudge.options import Role
+from tracejudge.service.listeners import grpc_listener, http_listener, require_tokens
+from tracejudge.service.loops import repeating
+from worker.celery_app import celery_app
+from worker.celery_worker import celery_worker
+from worker.dispatch import send_due_jobs, send_due_scheduled
+from worker.runner import LEASE_SECONDS, running
+from worker.schedule import scheduled_jobs
+from worker.thinning import current_thinning
+
+log = logging.getLogger(__name__)
+
+_PORTS = {Role.SAMPLER: ("http", "grpc"), Role.CONSOLE: ("console",)}
+
+
+class Service:
+    """`urls` holds the base URLs of the `http` and `console` listeners, once they are open."""
+
+    def __init__(self, settings: Settings, roles: Collection[Role]) -> None:
+        require_tokens(settings.listen, [name for role in roles for name in _PORTS.get(role, ())])
+        refuse_own_port(settings)
+        if Role.SCHEDULER in roles and Role.WORKER not in roles and not settings.broker:
+            raise UserError("Without a `broker`, the scheduler must run in the worker's process. Add --role worker.")
+        self.urls: dict[str, str] = {}
+        self.stopping = asyncio.Event()
+        self.failed = False
+        self._settings = settings
+        self._roles = roles
+        self._rubrics = load_rubrics(settings)
+        self._celery = celery_app(settings)
+        self.database = Database.open(settings)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        for stop_signal in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(stop_signal, self.stopping.set)
+        async with AsyncExitStack() as back, AsyncExitStack() as front:
+            # The ports come first: a taken one is the likeliest reason not to start.
+            if Role.SAMPLER in self._roles:
+                await self._start_sampler(front, back)
+            if Role.CONSOLE in self._roles and (address := self._settings.listen.console):
+                app = console_app(self.database, self._settings)
+                listener = http_listener("console", app, address, self._settings.listen.tls)
+                self.urls["console"] = await front.enter_async_context(listener)
+            if Role.WORKER in self._roles:
+                await self._start_worker(back)
+            await self._start_dispatch(front)
+            # The libraries' own objects are many and permanent, so the collector need not walk them again.
+            gc.freeze()
+            yield
+
+    async def _start_sampler(self, front: AsyncExitStack, back: AsyncExitStack) -> None:
+        database, settings, listen = self.database, self._settings, self._settings.listen
+        intake = Intake(database, settings)
+        if listen.http:
+            listener = http_listener("http", receiver_app(intake, database), listen.http, listen.tls)
+            self.urls["http"] = await front.enter_async_context(listener)
+        if listen.grpc:
+            await front.enter_async_context(grpc_listener(intake, listen.grpc, listen.tls))
+        thinning_in_second = lru_cache(maxsize=1)(partial(current_thinning, database, settings))
+        decider = Decider(database, settings, self._rubrics, lambda now: thinning_in_second(math.ceil(now)))
+        await front.enter_async_context(repeating("sampling", decider.decide_due, 0.1))
+        if settings.inline_sinks:
+            await self._start_delivery(back, queues.forward_queues(settings))
+            await back.enter_async_context(repeating("in-line", partial(release_due, database, settings), finish=True))
+
+    async def _start_worker(self, stack: AsyncExitStack) -> None:
+        database, settings = self.database, self._settings
+        await self._start_delivery(stack, queues.verdict_queues(settings) | queues.alert_queues(settings))
+        runner = await stack.enter_async_context(running(database, settings, self._rubrics))
+        consumer = stack.enter_context(celery_worker(self._celery, database, settings, runner))
+        capacity = 0 if settings.judges.missing else settings.judges.concurrency
+        loop = asyncio.get_running_loop()
+
+        def announce(now: float) -> None:
+            if not consumer.is_alive():
+                log.error("The Celery worker has stopped, so this process stops too.")
+                loop.call_soon_threadsafe(self.stopping.set)
+                self.failed = True
+            with database.write() as connection:
+                workers.announce(connection, runner.owner, capacity, now + LEASE_SECONDS)
+
+        await stack.enter_async_context(repeating("heartbeat", announce, LEASE_SECONDS / 3))
+
+    async def _start_delivery(self, stack: AsyncExitStack, sinks: Mapping[str, Sink]) -> None:
+        """A thread for each sink, so that one that is down holds up no other."""
+        for queue, sink in sinks.items():
+            step = partial(_deliver, self.database, queue, sink)
+            await stack.enter_async_context(repeating(queue, step, 0.1, finish=True))
+
+    async def _start_dispatch(self, stack: AsyncExitStack) -> None:
+        reaches_workers = Role.WORKER in self._roles or self._settings.broker
+        if reaches_workers and set(self._roles) != {Role.CONSOLE}:
+            send_jobs = partial(send_due_jobs, self._celery, self.database, self._rubrics)
+            await stack.enter_async_context(repeating("dispatch", send_jobs))
+        if Role.SCHEDULER in self._roles:
+            names = scheduled_jobs(self._settings)
+            with self.database.write() as connection:
+                schedule.start(connection, names, time.time())
+            send_scheduled = partial(send_due_scheduled, self._celery, self.database, names)
+            await stack.enter_async_context(repeating("schedule", send_scheduled, 0.25))
+
+
+def _deliver(database: Database, queue: str, sink: Sink, _now: float) -> bool:
+    """After a batch that was not full, the wait lets the next one gather."""
+    return deliver_once(database, queue, sink) == sink.batch_size

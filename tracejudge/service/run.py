@@ -1,0 +1,40 @@
+"""Runs the service in the foreground, and says what it is doing and what it lacks."""
+
+import logging
+from collections.abc import Collection
+
+from judgecore.settings import Settings
+from tracejudge.options import Role
+from tracejudge.service.roles import Service
+
+log = logging.getLogger(__name__)
+
+
+async def run_until_stopped(settings: Settings, roles: Collection[Role]) -> bool:
+    """Returns whether it was asked to stop, rather than failed."""
+    service = Service(settings, roles)
+    async with service.running():
+        _introduce(service, settings, roles)
+        await service.stopping.wait()
+        log.info("Stopping: finishing the work in hand.")
+    service.database.close()
+    return not service.failed
+
+
+def _introduce(service: Service, settings: Settings, roles: Collection[Role]) -> None:
+    log.info("Database: %s. Broker: %s.", service.database, "Redis" if settings.broker else "in this process")
+    if "http" in service.urls:
+        log.info("OTLP over HTTP: %s/v1/traces", service.urls["http"])
+    if Role.SAMPLER in roles and settings.listen.grpc:
+        log.info("OTLP over gRPC: %s", settings.listen.grpc)
+    if "console" in service.urls:
+        log.info("Console: %s", service.urls["console"])
+    if Role.WORKER in roles:
+        if missing := settings.judges.missing:
+            log.warning("%s Until then traces are sampled and kept; a restart with a key judges them.", missing)
+        else:
+            for tier, judges in (("Cheap", settings.judges.cheap), ("Strong", settings.judges.strong)):
+                log.info("%s tier: %s.", tier, ", ".join(judge.model for judge in judges) or "none")
+        if not settings.export:
+            log.warning("No `export` is set, so verdicts are stored here but not sent to your tracing backend.")
+    log.info("Ready: %s.", ", ".join(roles))

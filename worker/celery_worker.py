@@ -1,0 +1,49 @@
+"""A Celery worker in a thread of this process, whose judging tasks hand their jobs to the event loop."""
+
+import asyncio
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from celery import Celery
+from celery.worker import WorkController, state
+
+from judgecore.errors import DatabaseUnavailable
+from judgecore.settings import Settings
+from judgecore.store.database import Database
+from worker.celery_app import JUDGE_TASK, SCHEDULED_TASK
+from worker.runner import Runner
+from worker.schedule import run_scheduled, scheduled_jobs
+
+
+@contextmanager
+def celery_worker(app: Celery, database: Database, settings: Settings, runner: Runner) -> Iterator[threading.Thread]:
+    loop = asyncio.get_running_loop()
+
+    # Both tasks may fail when the database is away: their work is still marked as due there.
+    @app.task(name=JUDGE_TASK, shared=False, throws=(DatabaseUnavailable,))
+    def judge(job_ids: list[int]) -> None:
+        asyncio.run_coroutine_threadsafe(runner.take(job_ids), loop).result(timeout=60)
+
+    @app.task(name=SCHEDULED_TASK, shared=False, throws=(DatabaseUnavailable,))
+    def scheduled(name: str) -> None:
+        run_scheduled(database, settings, name)
+
+    app.set_default()
+    worker = WorkController(
+        app=app,
+        hostname=f"tracejudge@{runner.owner}",
+        pool_cls="threads",
+        # Judging keeps two threads even when every scheduled job is running.
+        concurrency=len(scheduled_jobs(settings)) + 2,
+        without_heartbeat=True,
+        without_mingle=True,
+        without_gossip=True,
+    )
+    thread = threading.Thread(target=worker.start, name="celery", daemon=True)
+    thread.start()
+    try:
+        yield thread
+    finally:
+        # How Celery's own signal handlers ask the consumer to stop. Its stubs know only the initial None.
+        state.should_stop = 0  # type: ignore[assignment]

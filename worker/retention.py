@@ -1,0 +1,43 @@
+"""Forgets what has reached its age, and what a user asks to have erased."""
+
+from collections.abc import Iterable
+
+from judgecore.chunks import chunks
+from judgecore.settings import Settings
+from judgecore.store import alerts, erasure, keys, rollups, segments, workers
+from judgecore.store.database import Database
+
+_DAY = 86400
+# Small transactions leave room for the receivers in between.
+_ROWS_AT_ONCE = 500
+
+
+def expire_old(database: Database, settings: Settings, now: float) -> None:
+    ages = {
+        erasure.expire_transcripts: settings.privacy.transcript_days,
+        erasure.expire_decisions: settings.privacy.decision_days,
+    }
+    for expire, days in ages.items():
+        deleted = _ROWS_AT_ONCE
+        while deleted == _ROWS_AT_ONCE:
+            with database.write() as connection:
+                deleted = expire(connection, now - days * _DAY, _ROWS_AT_ONCE)
+    for expire_area in (workers.expire, segments.expire, rollups.expire, alerts.expire):
+        with database.write() as connection:
+            expire_area(connection, now)
+
+
+def erase_traces(database: Database, settings: Settings, trace_ids: Iterable[str], user: str | None) -> list[str]:
+    """Returns the traces of which anything was held."""
+    wanted = set(trace_ids)
+    if user:
+        # An id that is an e-mail address was stored as its placeholder.
+        spellings = {user, keys.masker(database, settings).text(user)}
+        with database.read() as connection:
+            wanted.update(*(erasure.traces_of_user(connection, spelling) for spelling in spellings))
+    erased: set[str] = set()
+    for chunk in chunks(sorted(wanted)):
+        with database.write() as connection:
+            erased |= erasure.erase(connection, chunk)
+    erasure.scrub(database)
+    return sorted(erased)

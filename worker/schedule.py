@@ -1,0 +1,53 @@
+"""The jobs that run on a timer. Each is safe to run twice."""
+
+import logging
+import pkgutil
+import time
+from typing import NamedTuple
+
+from judgecore.errors import UserError
+from judgecore.settings import Settings
+from judgecore.store import schedule
+from judgecore.store.database import Database
+
+log = logging.getLogger(__name__)
+
+# A run that has not ended by then is taken for dead, and the job is sent again.
+_LONGEST_RUN_SECONDS = 900
+_RETRY_SECONDS = 60
+
+
+class Scheduled(NamedTuple):
+    """`function` takes the database, the settings and the time. It is imported on first use, to keep start-up quick."""
+
+    function: str
+    every_seconds: float
+
+
+def scheduled_jobs(settings: Settings) -> dict[str, Scheduled]:
+    timed = {
+        "drift": Scheduled("worker.drift:check_drift", settings.drift.every_seconds),
+        "repeat_alerts": Scheduled("worker.alerting:repeat_firing", 60),
+        "batches": Scheduled("worker.providers.batches:advance_batches", 30),
+        "distilled": Scheduled("worker.distilled.review:review_distilled", 600),
+        "metrics": Scheduled("worker.metrics:push_metrics", 60),
+        "retention": Scheduled("worker.retention:expire_old", 600),
+    }
+    return timed | {"pull": Scheduled("sampler.pull:pull_all", 2)} if settings.pull else timed
+
+
+def run_scheduled(database: Database, settings: Settings, name: str) -> None:
+    if not (job := scheduled_jobs(settings).get(name)):
+        return
+    with database.write() as connection:
+        if not schedule.claim(connection, name, time.time() + min(_LONGEST_RUN_SECONDS, 30 * job.every_seconds)):
+            return
+    wait = min(job.every_seconds, _RETRY_SECONDS)
+    try:
+        pkgutil.resolve_name(job.function)(database, settings, time.time())
+        wait = job.every_seconds
+    except UserError as error:
+        log.warning("The %s job will be tried again. %s", name, error)
+    finally:
+        with database.write() as connection:
+            schedule.put_off(connection, name, time.time() + wait)
