@@ -19,12 +19,6 @@ from sampler.strata import condition
 
 log = logging.getLogger(__name__)
 
-SEGMENT_KEYS: dict[str, tuple[str, ...]] = {
-    "service": ("service.name",),
-    "feature": ("feature", "app.feature", "ai.telemetry.functionId", "traceloop.workflow.name", "gen_ai.agent.name"),
-    "user_segment": ("user.segment", "user_segment", "user.tier", "enduser.role"),
-    "version": ("gen_ai.prompt.version", "gen_ai.agent.version", "service.version"),
-}
 # Lets rules and segments name a span's name as if it were an attribute.
 SPAN_NAME = "span.name"
 _LONGEST_VALUE = 1000
@@ -84,7 +78,7 @@ class Summarizer:
     def __init__(self, settings: Settings) -> None:
         self._reading = settings.reading
         self._segments: dict[str, list[tuple[str, int]]] = defaultdict(list)
-        for name, keys in (SEGMENT_KEYS | settings.sampling.segments).items():
+        for name, keys in settings.sampling.segment_keys.items():
             for rank, key in enumerate(keys):
                 self._segments[key].append((name, rank))
         self._patterns: dict[str, dict[str, re.Pattern[str]]] = defaultdict(dict)

@@ -20,6 +20,10 @@ def say(text: str = "") -> None:
     print(printable(text), flush=True)
 
 
+def heading(text: str) -> None:
+    print(f"\n\x1b[1m{printable(text)}\x1b[0m" if sys.stdout.isatty() else f"\n{printable(text)}", flush=True)
+
+
 def complain(text: str) -> None:
     """For errors and remarks, which stay off standard output so that `--json` holds nothing else."""
     print(printable(text), file=sys.stderr, flush=True)

@@ -15,7 +15,7 @@ from worker.celery_app import JUDGE_TASK, RESEND_SECONDS, SCHEDULED_TASK
 _JOBS_PER_TASK = 64
 
 
-def send_due_jobs(app: Celery, database: Database, rubrics: Collection[str], now: float) -> None:
+def send_due_jobs(app: Celery, database: Database, rubrics: jobs.Rubrics, now: float) -> None:
     with database.read() as connection:
         if not jobs.any_due(connection, rubrics, now) or not (capacity := workers.capacity(connection, now)):
             return

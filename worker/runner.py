@@ -45,6 +45,7 @@ class Runner:
         self._database = database
         self._settings = settings
         self._cascades = cascades
+        self._rubrics = {name: cascade.rubric for name, cascade in cascades.items()}
         self._on_stop = on_stop
         self._running: dict[int, asyncio.Task[None]] = {}
         self._reserved = 0
@@ -92,7 +93,7 @@ class Runner:
     def _claim(self, ids: list[int], room: int) -> list[tuple[Job, Sample | None]]:
         now = time.time()
         with self._database.write() as connection:
-            claimed = jobs.claim(connection, ids[:room], self._cascades, self.owner, now, now + LEASE_SECONDS)
+            claimed = jobs.claim(connection, ids[:room], self._rubrics, self.owner, now, now + LEASE_SECONDS)
             if ids[room:]:
                 jobs.hand_back(connection, ids[room:], now)
         with self._database.read() as connection:

@@ -7,6 +7,13 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, P
 from judgecore.documents import Section
 from judgecore.settings.fields import Share
 
+_SEGMENT_KEYS: dict[str, tuple[str, ...]] = {
+    "service": ("service.name",),
+    "feature": ("feature", "app.feature", "ai.telemetry.functionId", "traceloop.workflow.name", "gen_ai.agent.name"),
+    "user_segment": ("user.segment", "user_segment", "user.tier", "enduser.role"),
+    "version": ("gen_ai.prompt.version", "gen_ai.agent.version", "service.version"),
+}
+
 
 def attribute_text(value: Any) -> str:
     """An attribute value as rules and segments spell it."""
@@ -51,3 +58,12 @@ class Sampling(Section):
     max_segment_values: PositiveInt = 50
     min_per_segment_per_day: NonNegativeInt = 0
     max_backlog: PositiveInt = 200_000
+
+    @property
+    def segment_keys(self) -> dict[str, tuple[str, ...]]:
+        """The attributes that give each segment its value, best first."""
+        return _SEGMENT_KEYS | self.segments
+
+    @property
+    def segment_names(self) -> list[str]:
+        return sorted({*self.segment_keys, "model", "time_of_day"})

@@ -3,8 +3,8 @@
 Whatever its state, `due_at` is when it is next sent, so a lost message or a dead worker only delays it.
 """
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from sqlalchemy import (
     Boolean,
@@ -33,6 +33,8 @@ jobs = Table(
     Column("id", RowId, primary_key=True),
     Column("trace_id", Text, nullable=False),
     Column("rubric", Text, nullable=False),
+    # Set by `backfill`, so that a worker still on the rubric's last version leaves the job alone.
+    Column("version", Text),
     Column("state", Text, nullable=False),
     Column("due_at", Double, index=True),
     Column("created_at", Double, nullable=False),
@@ -65,6 +67,14 @@ class Job(NamedTuple):
     escalated: Verdict | None
 
 
+class _Versioned(Protocol):
+    @property
+    def version(self) -> str: ...
+
+
+Rubrics = Mapping[str, _Versioned]
+
+
 class Backlog(NamedTuple):
     jobs: int
     oldest_at: float | None
@@ -82,11 +92,18 @@ def add(
     now: float,
     export: bool = True,
     batch: bool = False,
+    version: str | None = None,
 ) -> None:
     shared = {"state": "waiting", "due_at": now, "created_at": now, "tries": 0, "export": export, "batch": batch}
-    rows = [shared | {"trace_id": trace_id, "rubric": rubric} for trace_id in trace_ids for rubric in rubrics]
+    rows = [shared | {"trace_id": key, "rubric": name, "version": version} for key in trace_ids for name in rubrics]
     if rows:
-        connection.execute(upsert(connection, jobs).on_conflict_do_nothing(), rows)
+        insert = upsert(connection, jobs)
+        repinned = insert.on_conflict_do_update(
+            index_elements=["trace_id", "rubric"],
+            set_={"version": insert.excluded.version},
+            where=jobs.c.version.is_not(None),
+        )
+        connection.execute(repinned, rows)
 
 
 def restart(connection: Connection, trace_id: str, now: float) -> None:
@@ -95,15 +112,20 @@ def restart(connection: Connection, trace_id: str, now: float) -> None:
         add(connection, [trace_id], [job.rubric], now, job.export, job.batch)
 
 
-def _due(rubrics: Collection[str], now: float) -> ColumnElement[bool]:
-    return (jobs.c.due_at <= now) & jobs.c.rubric.in_(rubrics)
+def _under(rubrics: Rubrics) -> ColumnElement[bool]:
+    versions = [rubric.version for rubric in rubrics.values()]
+    return jobs.c.rubric.in_(rubrics) & (jobs.c.version.is_(None) | jobs.c.version.in_(versions))
 
 
-def any_due(connection: Connection, rubrics: Collection[str], now: float) -> bool:
+def _due(rubrics: Rubrics, now: float) -> ColumnElement[bool]:
+    return (jobs.c.due_at <= now) & _under(rubrics)
+
+
+def any_due(connection: Connection, rubrics: Rubrics, now: float) -> bool:
     return connection.scalar(select(jobs.c.id).where(_due(rubrics, now)).limit(1)) is not None
 
 
-def mark_sent(connection: Connection, rubrics: Collection[str], now: float, until: float, most_out: int) -> list[int]:
+def mark_sent(connection: Connection, rubrics: Rubrics, now: float, until: float, most_out: int) -> list[int]:
     """Picks the jobs longest due, so that at most `most_out` are with the broker or the workers."""
     hold_lock(connection, "dispatch")
     out = select(func.count()).where(jobs.c.state.in_(["sent", "running"]), jobs.c.due_at > now)
@@ -122,10 +144,10 @@ def _update_unlocked(connection: Connection, wanted: ColumnElement[bool], **valu
 
 
 def claim(
-    connection: Connection, ids: Collection[int], rubrics: Collection[str], owner: str, now: float, until: float
+    connection: Connection, ids: Collection[int], rubrics: Rubrics, owner: str, now: float, until: float
 ) -> list[Job]:
     """Of all the workers that are sent a job, only one gets it."""
-    free = jobs.c.id.in_(ids) & jobs.c.rubric.in_(rubrics) & ((jobs.c.state == "sent") | (jobs.c.due_at <= now))
+    free = jobs.c.id.in_(ids) & _under(rubrics) & ((jobs.c.state == "sent") | (jobs.c.due_at <= now))
     claimed = _update_unlocked(connection, free, state="running", owner=owner, due_at=until, tries=jobs.c.tries + 1)
     return get(connection, claimed)
 
@@ -179,15 +201,15 @@ def count_set_aside(connection: Connection) -> int:
     return connection.execute(select(func.count()).where(_SET_ASIDE)).scalar_one()
 
 
-def backlog(connection: Connection, rubrics: Collection[str] | None = None) -> Backlog:
+def backlog(connection: Connection, rubrics: Rubrics | None = None) -> Backlog:
     """Leaves out jobs that are set aside."""
     query = select(func.count(), func.min(jobs.c.created_at), func.max(jobs.c.error)).where(~_SET_ASIDE)
-    return Backlog(*connection.execute(query if rubrics is None else query.where(jobs.c.rubric.in_(rubrics))).one())
+    return Backlog(*connection.execute(query if rubrics is None else query.where(_under(rubrics))).one())
 
 
-def hasten(connection: Connection, trace_ids: Collection[str], rubrics: Collection[str], now: float) -> list[int]:
+def hasten(connection: Connection, trace_ids: Collection[str], rubrics: Rubrics, now: float) -> list[int]:
     """Ends any back-off of the traces' jobs, and returns the ids of all that are not set aside."""
-    wanted = jobs.c.trace_id.in_(trace_ids) & jobs.c.rubric.in_(rubrics) & ~_SET_ASIDE
+    wanted = jobs.c.trace_id.in_(trace_ids) & _under(rubrics) & ~_SET_ASIDE
     _update_unlocked(connection, wanted & (jobs.c.state == "waiting"), due_at=now)
     return list(connection.scalars(select(jobs.c.id).where(wanted)))
 

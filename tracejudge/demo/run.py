@@ -1,0 +1,114 @@
+"""Runs the real service on a throw-away database, and feeds it the sample agent's traffic."""
+
+import asyncio
+import os
+import socket
+import tempfile
+import time
+from contextlib import AsyncExitStack
+
+from judgecore.errors import UserError
+from judgecore.settings import Settings
+from judgecore.settings.judges import Judges
+from judgecore.settings.listen import HostPort
+from tracejudge.demo import judge
+from tracejudge.demo.agent import send_two_weeks
+from tracejudge.demo.stand_ins import StandIns
+from tracejudge.demo.tour import show_next_steps, show_results
+from tracejudge.options import Role
+from tracejudge.overview import Overview, overview
+from tracejudge.service.listeners import http_listener
+from tracejudge.service.roles import Service
+from tracejudge.simulated_provider import SimulatedProvider
+from tracejudge.terminal import heading, progress, say
+
+_RUNS = 7000
+_LIVE_RUNS = 400
+LIVE_CAP_USD = 1.0
+_ANY_PORT = HostPort("127.0.0.1", 0)
+_STALLED_SECONDS = 90
+_ALERT_SECONDS = 60
+
+
+async def run_demo(live_judges: Judges | None, keep_serving: bool) -> None:
+    # They would redirect, thin or switch off the sample agent's spans.
+    for name in [name for name in os.environ if name.startswith("OTEL_")]:
+        del os.environ[name]
+    async with AsyncExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tracejudge-demo-"))
+        stand_ins = StandIns()
+        sinks = await stack.enter_async_context(http_listener("http", stand_ins.app, _ANY_PORT, None))
+        if live_judges:
+            models = " and ".join(tier[0].model for tier in (live_judges.cheap, live_judges.strong) if tier)
+            say(f"Judging with {models} on your key, under a cap of ${LIVE_CAP_USD:.2f}. The agent is scripted.")
+        else:
+            say("The judges are SIMULATED: rules on a loopback server, called through the real SDKs. No key is used.")
+            say("The agent is scripted. All else is the real pipeline, on a database that is deleted afterwards.")
+        judges = live_judges or _simulated(stack.enter_context(SimulatedProvider(judge.respond, record=False)))
+        settings = _settings(folder, sinks, judges)
+        service = Service(settings, list(Role))
+        await stack.enter_async_context(service.running())
+        runs = _LIVE_RUNS if live_judges else _RUNS
+        status = await asyncio.to_thread(_go_through, service, settings, runs)
+        if not live_judges:
+            await asyncio.to_thread(_wait_for_alert, service, stand_ins)
+        show_results(service.database, status, stand_ins)
+        show_next_steps()
+        if keep_serving:
+            heading(f"The console is at {service.urls['console']} until you press Ctrl-C.")
+            await service.stopping.wait()
+
+
+def _simulated(provider: SimulatedProvider) -> Judges:
+    tiers = {
+        "cheap": [provider.judge("openai", judge.CHEAP, price={"input": 0.1, "output": 0.5})],
+        "strong": [provider.judge("anthropic", judge.STRONG, price={"input": 2, "output": 10})],
+    }
+    return Judges.model_validate(tiers)
+
+
+def _settings(folder: str, sinks: str, judges: Judges) -> Settings:
+    with socket.create_server(_ANY_PORT) as probe:
+        # Alerts link to the console, so its port must be known before it opens.
+        console = _ANY_PORT._replace(port=probe.getsockname()[1])
+    return Settings.model_validate(
+        {
+            "database": f"sqlite:///{folder}/demo.db",
+            "listen": {"http": _ANY_PORT, "grpc": None, "console": console},
+            "sampling": {"quiet_seconds": 1},
+            "judges": judges,
+            "budget": {"usd_per_day": LIVE_CAP_USD},
+            "drift": {"every_seconds": 1},
+            "export": [{"type": "otlp", "endpoint": sinks}],
+            "alerts": [{"type": "webhook", "url": f"{sinks}/alerts"}],
+        }
+    )
+
+
+def _go_through(service: Service, settings: Settings, runs: int) -> Overview:
+    with progress("Sending two weeks of traffic", runs) as advance:
+        for _ in send_two_weeks(service.urls["http"], runs, time.time()):
+            advance(1)
+    shown, moved_at = 0, time.monotonic()
+    with progress("Sampling, judging and exporting", runs) as advance:
+        while (status := overview(service.database, settings, time.time())).pending:
+            if (done := max(runs - status.pending, 0)) != shown:
+                advance(done - shown)
+                shown, moved_at = done, time.monotonic()
+            if status.paused or time.monotonic() - moved_at > _STALLED_SECONDS:
+                raise UserError(f"Judging has stopped: {status.judging.error}")
+            _pause(service)
+    return status
+
+
+def _wait_for_alert(service: Service, stand_ins: StandIns) -> None:
+    deadline = time.monotonic() + _ALERT_SECONDS
+    with progress("Waiting for the drift job"):
+        while not stand_ins.alerts and time.monotonic() < deadline:
+            _pause(service)
+
+
+def _pause(service: Service) -> None:
+    if service.stopping.is_set():
+        raise UserError("The demo was stopped.")
+    time.sleep(0.2)

@@ -1,0 +1,64 @@
+"""What the demo shows, all of it read back from the database and the stand-in sinks."""
+
+import textwrap
+
+from judgecore.store import verdicts
+from judgecore.store.database import Database
+from judgecore.verdict import Verdict
+from tracejudge.demo.stand_ins import StandIns
+from tracejudge.overview import Overview
+from tracejudge.terminal import heading, say, shorten
+from tracejudge.verdict_table import print_judgments, print_verdicts
+
+_NEXT_STEPS = """\
+  export ANTHROPIC_API_KEY=...                              # or OPENAI_API_KEY
+  echo 'export: [{type: otlp, endpoint: "http://YOUR-BACKEND:4318"}]' > tracejudge.yaml
+  tracejudge serve
+
+Then add a second exporter beside the one that your application has:
+
+  provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter("http://127.0.0.1:4318/v1/traces")))
+
+`tracejudge doctor` checks the set-up. docs/connect.md covers Collectors and ports that are taken."""
+
+
+def show_results(database: Database, status: Overview, stand_ins: StandIns) -> None:
+    with database.read() as connection:
+        found = list(verdicts.find(connection, verdicts.Filter()))
+    heading("Sampling")
+    for stratum, count in sorted(status.strata.items()):
+        say(f"  {stratum:<14}{count.sampled:>5,} of {count.traces:,} traces judged")
+    heading("Verdicts")
+    print_verdicts(_varied(found), as_json=False)
+    _show_escalation(found)
+    if stand_ins.spans:
+        span = stand_ins.spans[-1]
+        heading(f"On the trace ({len(stand_ins.spans):,} verdict spans reached the stand-in backend)")
+        say(f"  {span.name}, a child of span {span.parent_id} in trace {span.trace_id}")
+        for key, value in span.attributes.items():
+            if key.startswith("gen_ai.") or key.endswith(("judge_model", "probability")):
+                say(f"    {key} = {shorten(str(value), 90)}")
+    heading("Drift alert, as the webhook received it")
+    for alert in stand_ins.alerts:
+        say(textwrap.indent(f"{alert['title']}\n{alert['detail']}", "  "))
+    if not stand_ins.alerts:
+        say("  None: so few traces cannot tell a fall from chance, and tracejudge does not guess.")
+
+
+def show_next_steps() -> None:
+    heading("Point your own application at it")
+    say(_NEXT_STEPS)
+
+
+def _varied(found: list[Verdict]) -> list[Verdict]:
+    """The newest verdict of each kind."""
+    kinds = {(each.stratum, each.final.label, each.segments.get("feature")): each for each in reversed(found)}
+    return sorted(kinds.values(), key=lambda verdict: verdict.final.label or "", reverse=True)
+
+
+def _show_escalation(found: list[Verdict]) -> None:
+    if escalated := [verdict for verdict in found if verdict.strong]:
+        overturned = max(escalated, key=lambda verdict: verdict.first.label != verdict.final.label)
+        heading(f"An escalation ({len(escalated):,} of {len(found):,} verdicts went to the strong tier)")
+        say(f"  Trace {overturned.trace_id}, escalated for {overturned.escalation}")
+        print_judgments(overturned)
