@@ -1,6 +1,6 @@
 """What passes between a judge and its provider."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -26,6 +26,9 @@ class Reply:
     output_tokens: int = 0
     cost_usd: float | None = 0.0
     saved_usd: float | None = 0.0
+
+    def reused(self) -> "Reply":
+        return replace(self, cost_usd=0.0, saved_usd=self.saved_usd if self.cost_usd == 0 else self.cost_usd)
 
 
 class JudgeUnavailable(Exception):

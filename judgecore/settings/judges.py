@@ -135,6 +135,10 @@ class Judges(Section):
         return self
 
     @property
+    def models(self) -> tuple[JudgeModel, ...]:
+        return self.cheap + self.strong + self.held_out
+
+    @property
     def missing(self) -> str | None:
         """What must be set before anything can be judged."""
         if self.strong and not self.cheap:

@@ -1,10 +1,13 @@
-"""How many traces the sampler would have drawn without thinning, by when it decided them."""
+"""How many traces the sampler would have drawn without thinning, and how much drawn work is still to do."""
 
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Column, Connection, Double, Table, delete, select
+from sqlalchemy import BigInteger, Column, Connection, Double, Table, delete, exists, func, select
 
+from judgecore.store.jobs import jobs
+from judgecore.store.samples import samples
 from judgecore.store.sql import metadata, upsert
+from judgecore.store.verdicts import verdicts
 
 SLOT = 600
 
@@ -24,6 +27,13 @@ class Demand(NamedTuple):
     others: float = 0.0
 
 
+class Backlog(NamedTuple):
+    """Jobs of live traffic, by whether the first tier has been paid for."""
+
+    new: int = 0
+    escalated: int = 0
+
+
 def slot_of(moment: float) -> int:
     return int(moment // SLOT) * SLOT
 
@@ -39,6 +49,21 @@ def add(connection: Connection, now: float, failed_tools: float, others: float) 
 def since(connection: Connection, moment: float) -> dict[int, Demand]:
     rows = connection.execute(select(demand).where(demand.c.slot >= moment))
     return {slot: Demand(failed_tools, others) for slot, failed_tools, others in rows}
+
+
+def backlog(connection: Connection) -> Backlog:
+    query = select(func.count(), func.count(jobs.c.escalated)).where(jobs.c.state != "set_aside", ~jobs.c.batch)
+    total, escalated = connection.execute(query).one()
+    return Backlog(total - escalated, escalated)
+
+
+def share_with_verdicts(connection: Connection, since: float, until: float, limit: int) -> float:
+    """Of the sampled traces that are done with, the share to which some rubric applied."""
+    judged = exists().where(verdicts.c.trace_id == samples.c.trace_id)
+    done = ~exists().where(jobs.c.trace_id == samples.c.trace_id)
+    query = select(judged).where(samples.c.traced_at.between(since, until), done).order_by(samples.c.traced_at)
+    found = connection.scalars(query.limit(limit)).all()
+    return (sum(found) + 1) / (len(found) + 1)
 
 
 def expire(connection: Connection, before: float) -> None:

@@ -9,7 +9,7 @@ import orjson
 from judgecore.prompt import Prompt
 from judgecore.settings.judges import JudgeModel
 from worker.providers.outcomes import Answer, Outcome, Usage
-from worker.providers.wire import Api, Json, RemoteBatch, Style, system_text
+from worker.providers.wire import Api, Json, RemoteBatch, Style
 
 _STOPS = {
     "refusal": "refusal: the model declined to judge this content",
@@ -23,7 +23,11 @@ _STATUSES = {"invalid_request_error": 400, "billing_error": 402, "not_found_erro
 
 class ProviderApi(Api):
     path = "/v1/messages"
-    styles = (Style(native=True, structured=True), Style(native=False, structured=False))
+    styles = (
+        Style(native=True, structured=True),
+        Style(native=True, structured=False),
+        Style(native=False, structured=False),
+    )
     error = anthropic.APIError
     client: anthropic.AsyncAnthropic
 
@@ -36,7 +40,7 @@ class ProviderApi(Api):
         )
 
     def request(self, prompt: Prompt, style: Style) -> Json:
-        system: Json = {"type": "text", "text": system_text(prompt, style)}
+        system: Json = {"type": "text", "text": prompt.system}
         if style.native:
             system["cache_control"] = {"type": "ephemeral"}
         output: Json = {"effort": self.judge.effort} if self.judge.effort else {}
@@ -72,8 +76,7 @@ class ProviderApi(Api):
         async for batch in self.client.messages.batches.list(limit=100):
             if batch.created_at.timestamp() < moment:
                 return
-            size = sum(batch.request_counts.model_dump().values())
-            yield RemoteBatch(batch.id, size, batch.processing_status == "ended")
+            yield RemoteBatch(batch.id, sum(batch.request_counts.model_dump().values()))
 
     async def batch_results(self, batch_id: str) -> dict[str, Outcome] | None:
         if (await self.client.messages.batches.retrieve(batch_id)).processing_status != "ended":

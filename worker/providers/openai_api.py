@@ -10,7 +10,7 @@ import orjson
 from judgecore.prompt import Prompt
 from judgecore.settings.judges import JudgeModel
 from worker.providers.outcomes import Answer, Outcome, Usage
-from worker.providers.wire import Api, Json, RemoteBatch, Style, system_text
+from worker.providers.wire import Api, Json, RemoteBatch, Style
 
 _OWN_MODEL = re.compile(r"gpt-(\d+)(?:\.(\d+))?|o\d")
 _FIRST_WITH_CACHE_MARKS = (5, 6)
@@ -43,7 +43,7 @@ class ProviderApi(Api):
         self._marks_cache = own is not None and tuple(map(int, own.groups("0"))) >= _FIRST_WITH_CACHE_MARKS
 
     def request(self, prompt: Prompt, style: Style) -> Json:
-        system: Json = {"role": "system", "content": system_text(prompt, style)}
+        system: Json = {"role": "system", "content": prompt.system}
         body: Json = {
             "model": self.judge.model,
             style.limit_field: self.judge.max_output_tokens,
@@ -107,7 +107,7 @@ class ProviderApi(Api):
             if batch.created_at < moment:
                 return
             size = batch.request_counts.total if batch.request_counts else 0
-            yield RemoteBatch(batch.id, size, batch.status in _ENDED, (batch.metadata or {}).get("tracejudge", ""))
+            yield RemoteBatch(batch.id, size, (batch.metadata or {}).get("tracejudge", ""))
 
     async def batch_results(self, batch_id: str) -> dict[str, Outcome] | None:
         batch = await self.client.batches.retrieve(batch_id)

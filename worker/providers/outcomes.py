@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+_LONGEST_RETRY_AFTER = 3600
 _SPENT = re.compile(r"insufficient_quota|spend_limit|billing_(error|hard|not)|credit balance|API usage limits", re.I)
 _GONE = re.compile(r"model_not_found|model_decommissioned")
 _TOO_LONG = re.compile(
@@ -64,7 +65,7 @@ def read_error(status: int, body: Any, key: str, retry_after: float | None = Non
     said = f"answered {status}: {_message(text, key)}"
     if status == 402 or (status < 500 and _SPENT.search(text)):
         fault, detail = Fault.SHUT_OUT, f"is out of credit; add some, or raise the provider's limit. It {said}"
-    elif status in (401, 403):
+    elif status == 401:
         fault, detail = Fault.SHUT_OUT, f"refuses the key; set a valid one and restart. It {said}"
     elif status in (404, 405, 410) or _GONE.search(text):
         fault, detail = Fault.SHUT_OUT, f"is retired or not there; check `model` and `base_url`. It {said}"
@@ -74,11 +75,13 @@ def read_error(status: int, body: Any, key: str, retry_after: float | None = Non
         fault, detail = Fault.THROTTLED, said
     elif _FILTERED.search(text):
         fault, detail = Fault.UNFIT, f"refusal: the provider {said}"
-    elif status in (400, 422) or _SCHEMA.search(text):
+    # A 403 may be about the key, or be a firewall's dislike of one trace.
+    elif status in (400, 403, 422) or _SCHEMA.search(text):
         fault, detail = Fault.REJECTED, said
     else:
         fault, detail = Fault.BROKEN, said
-    return Failure(fault, detail, status, retry_after)
+    # A gateway that gives up has often passed the call on.
+    return Failure(fault, detail, status, retry_after and min(retry_after, _LONGEST_RETRY_AFTER), status in (504, 524))
 
 
 def _message(text: str, key: str) -> str:

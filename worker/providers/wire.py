@@ -1,7 +1,6 @@
 """What the providers' APIs have in common."""
 
 import asyncio
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -31,7 +30,6 @@ class Style(NamedTuple):
 class RemoteBatch(NamedTuple):
     id: str
     size: int
-    ended: bool
     # The name that we gave it, where the API keeps one.
     label: str | None = None
 
@@ -84,7 +82,19 @@ class Api(ABC):
     async def forget_batch(self, batch_id: str) -> None:
         """Deletes the provider's copy of the prompts and results."""
 
-    async def send(self, prompt: Prompt, style: Style) -> Outcome:
+    async def call(self, prompt: Prompt) -> Outcome:
+        """Steps down through plainer styles while the server finds the request invalid, and keeps one that works."""
+        styles, rejection = self.styles, None
+        for position, style in enumerate(styles):
+            outcome = await self._send(prompt, style)
+            if isinstance(outcome, Answer):
+                self.styles = min(self.styles, styles[position:], key=len)
+            if isinstance(outcome, Answer) or outcome.fault is not Fault.REJECTED or outcome.status == 403:
+                return outcome
+            rejection = rejection or outcome
+        return rejection or outcome
+
+    async def _send(self, prompt: Prompt, style: Style) -> Outcome:
         # `post` with bytes skips the SDKs' walks over typed parameters and replies, which cost more than the rest.
         content = orjson.dumps(self.request(prompt, style))
         try:
@@ -119,20 +129,3 @@ class Api(ABC):
             cause = cause.__cause__
         detail = f"gave no answer in {self.judge.timeout_seconds:g} s" if timed_out else "dropped the connection"
         return Failure(Fault.BROKEN, detail, maybe_billed=True)
-
-
-async def connect(judge: JudgeModel) -> Api:
-    """An SDK takes a second to import, so that is done only when needed, and off the event loop."""
-
-    def build() -> Api:
-        api: Api = importlib.import_module(f"worker.providers.{judge.provider}_api").ProviderApi(judge)
-        return api
-
-    return await asyncio.to_thread(build)
-
-
-def system_text(prompt: Prompt, style: Style) -> str:
-    """Other servers may accept a schema and not show it to the model, or not enforce it."""
-    if style.native:
-        return prompt.system
-    return f"{prompt.system}\n\nReply with one JSON object under this schema:\n{orjson.dumps(prompt.schema).decode()}"

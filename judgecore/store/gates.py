@@ -1,0 +1,29 @@
+"""What all workers know about each judge: whether it may be called, and when."""
+
+from typing import Any
+
+from sqlalchemy import Column, Connection, Table, Text, delete, select
+
+from judgecore.store.sql import Document, metadata, upsert
+
+gates = Table(
+    "gates",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("state", Document(dict[str, Any]), nullable=False),
+)
+_ALL = select(gates)
+
+
+def load(connection: Connection) -> dict[str, dict[str, Any]]:
+    return dict(connection.execute(_ALL).all())
+
+
+def put(connection: Connection, gate_id: str, state: dict[str, Any]) -> None:
+    insert = upsert(connection, gates)
+    statement = insert.on_conflict_do_update(index_elements=["id"], set_={"state": insert.excluded.state})
+    connection.execute(statement, {"id": gate_id, "state": state})
+
+
+def remove(connection: Connection, gate_id: str) -> None:
+    connection.execute(delete(gates).where(gates.c.id == gate_id))

@@ -1,0 +1,55 @@
+"""For `doctor`: whether a judge can be called, at the price of one very short call."""
+
+import asyncio
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from judgecore.prompt import Prompt
+from judgecore.settings.judges import JudgeModel
+from judgecore.trace import JUDGE_PROMPT_MARK
+from worker.providers.connect import connect
+from worker.providers.outcomes import Failure, Fault
+from worker.providers.prices import tariff
+
+_NOTICE = timedelta(days=30)
+_PROMPT = Prompt(
+    f'{JUDGE_PROMPT_MARK} check\nReply with the JSON object {{"verdict": "pass"}}.',
+    "This is a test of the connection.",
+    {
+        "type": "object",
+        "properties": {"verdict": {"type": "string", "enum": ["pass"]}},
+        "required": ["verdict"],
+        "additionalProperties": False,
+    },
+)
+
+
+class Health(NamedTuple):
+    ok: bool
+    detail: str
+
+
+async def check_judge(judge: JudgeModel) -> Health:
+    """A real call, since no free request shows spent credit or a setting that the model rejects."""
+    if judge.missing:
+        return Health(False, judge.missing)
+    brief = judge.changed(
+        max_output_tokens=min(judge.max_output_tokens, 256), timeout_seconds=min(judge.timeout_seconds, 30)
+    )
+    api, retires = await connect(brief), None
+    async with api.client:
+        outcome = await api.call(_PROMPT)
+        # Compatible servers mostly describe no models, and some answer with a page of their own.
+        with suppress(api.error, AttributeError, ValueError, TimeoutError):
+            retires = await asyncio.wait_for(api.retirement(), 10)
+    notes = [f"It retires on {retires}: name another model before then."] if retires else []
+    if isinstance(outcome, Failure) and outcome.fault is not Fault.THROTTLED:
+        return Health(False, " ".join([f"The judge {judge.name} {outcome.detail}", *notes]))
+    if not api.styles[0].structured:
+        notes.append("It takes no JSON schema, so its replies are only checked afterwards.")
+    if tariff(judge) is None:
+        notes.append("Its price is unknown, so `budget.unpriced_calls_per_day` bounds it; give it a `price`.")
+    soon = retires is not None and retires[:10] <= (datetime.now(UTC) + _NOTICE).date().isoformat()
+    state = "is at its rate limit" if isinstance(outcome, Failure) else "answers"
+    return Health(not soon, " ".join([f"The judge {judge.name} {state}.", *notes]))

@@ -1,0 +1,29 @@
+"""Digests by which judges and prompts are known in the database, which must hold no key or address."""
+
+import hashlib
+from typing import NamedTuple
+
+import orjson
+
+from judgecore.prompt import Prompt
+from judgecore.settings.judges import JudgeModel
+
+
+class Identity(NamedTuple):
+    """`judge` covers all that shapes a reply. `gate` covers model and key, by which providers limit and shut out."""
+
+    name: str
+    judge: str
+    gate: str
+
+    def digest(self, prompt: Prompt) -> str:
+        return _digest(self.judge, prompt)
+
+
+def identify(judge: JudgeModel) -> Identity:
+    model = (judge.provider, judge.model, judge.address)
+    return Identity(judge.name, _digest(model, judge.effort, judge.max_output_tokens), _digest(model, judge.key))
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(orjson.dumps(parts)).hexdigest()[:32]

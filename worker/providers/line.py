@@ -1,0 +1,117 @@
+"""One process's calls to one judge, and what a failed call says about the prompt, the judge or neither."""
+
+import asyncio
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from judgecore.batching import Batcher
+from judgecore.errors import DatabaseUnavailable
+from judgecore.prompt import JudgePaused, JudgeUnavailable, Reply
+from judgecore.retry import backoff_seconds
+from worker.providers.gate import PAUSE_SECONDS
+from worker.providers.identity import identify
+from worker.providers.ledger import Decision, Ending, Request, Ticket, Wait
+from worker.providers.outcomes import Answer, Failure, Fault
+from worker.providers.purse import priced_reply
+from worker.providers.reuse import is_worth_keeping
+from worker.providers.slots import Slots
+
+if TYPE_CHECKING:
+    from worker.providers.wire import Api
+
+# How long a call waits here for its turn. After that the job goes back to the queue and makes room for others.
+PATIENCE_SECONDS = 10
+FAILURES_BEFORE_SUSPICION = 3
+CONTROL_TEXT = "This is a test of the connection, and there is nothing to judge. Reply as briefly as you can."
+_MOST_REMEMBERED = 10_000
+
+
+class Line:
+    def __init__(self, api: "Api", ledger: Batcher[Request | Ending, Decision | None], concurrency: int) -> None:
+        self.api = api
+        self.identity = identify(api.judge)
+        self._ledger = ledger
+        self._slots = Slots(concurrency, api.judge.timeout_seconds)
+        self._failures: Counter[str] = Counter()
+
+    async def ask(self, request: Request) -> Reply:
+        try:
+            await self._slots.take(PATIENCE_SECONDS)
+        except TimeoutError:
+            raise JudgeUnavailable(f"The judge {self.identity.name} is busy with earlier calls.", 1) from None
+        try:
+            ticket = await self._admit(request)
+            if isinstance(ticket, Reply):
+                return ticket
+            result = await self._call(request, ticket)
+            return result if isinstance(result, Reply) else await self._diagnose(request, ticket, result)
+        finally:
+            self._slots.give_back()
+
+    async def _admit(self, request: Request) -> Ticket | Reply:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                decision = await self._ledger.submit(request)
+            except DatabaseUnavailable as error:
+                raise JudgeUnavailable(str(error), 5) from None
+            if isinstance(decision, Wait):
+                if time.monotonic() + decision.seconds > deadline:
+                    raise JudgeUnavailable(decision.reason, decision.seconds)
+                await asyncio.sleep(decision.seconds)
+            elif isinstance(decision, JudgeUnavailable):
+                raise decision
+            elif decision:
+                return decision
+
+    async def _call(self, request: Request, ticket: Ticket) -> Reply | Failure:
+        outcome = await self.api.call(request.prompt)
+        self._slots.note(outcome, ticket.issued_at, time.time())
+        if request.control and isinstance(outcome, Failure) and outcome.fault is Fault.REJECTED:
+            outcome = replace(outcome, fault=Fault.SHUT_OUT, detail=f"rejects every request. It {outcome.detail}")
+        result = priced_reply(request.judge, ticket.reservation, outcome) if isinstance(outcome, Answer) else outcome
+        keep = result if isinstance(result, Reply) and is_worth_keeping(request.prompt, result) else None
+        # Unsettled, the reservation stays spent, which errs on the safe side; the reply is too dear to drop.
+        with suppress(DatabaseUnavailable):
+            await self._ledger.submit(Ending(request, ticket, outcome, keep))
+        return result
+
+    async def _diagnose(self, request: Request, ticket: Ticket, failure: Failure) -> Reply:
+        if failure.fault is Fault.UNFIT:
+            return Reply(error=failure.detail)
+        if failure.fault is Fault.REJECTED:
+            if control := await self._control(request):
+                raise self._unavailable(control)
+            return Reply(error=f"rejected: the provider {failure.detail}")
+        if failure.fault is not Fault.BROKEN or not (failure.status or failure.maybe_billed):
+            raise self._unavailable(failure)
+        failures = self._count_failure(request)
+        doubted = failures >= FAILURES_BEFORE_SUSPICION
+        # A probe may be the very prompt that breaks the server, and must not keep the gate closed.
+        judge_answers = (doubted or ticket.probe) and not await self._control(request)
+        raise self._unavailable(failure, failures, suspect=doubted and judge_answers)
+
+    async def _control(self, request: Request) -> Failure | None:
+        """Asks the same rubric about no trace at all. If that fails too, the trace was not at fault."""
+        control = replace(
+            request, prompt=replace(request.prompt, user=CONTROL_TEXT), digest=None, batch=False, control=True
+        )
+        ticket = await self._admit(control)
+        result = await self._call(control, ticket) if isinstance(ticket, Ticket) else ticket
+        return result if isinstance(result, Failure) and result.fault is not Fault.UNFIT else None
+
+    def _count_failure(self, request: Request) -> int:
+        if len(self._failures) >= _MOST_REMEMBERED:
+            self._failures.clear()
+        digest = request.digest or self.identity.digest(request.prompt)
+        self._failures[digest] += 1
+        return self._failures[digest]
+
+    def _unavailable(self, failure: Failure, failures: int = 1, suspect: bool = False) -> JudgeUnavailable:
+        reason = f"The judge {self.identity.name} {failure.detail}"
+        if failure.fault is Fault.SHUT_OUT:
+            return JudgePaused(reason, PAUSE_SECONDS)
+        return JudgeUnavailable(reason, failure.retry_after or backoff_seconds(failures, 1, 20), suspect)
