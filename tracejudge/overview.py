@@ -7,6 +7,7 @@ from judgecore.settings import Settings
 from judgecore.store import buffer, holds, jobs, outbox, state, traffic, verdicts, workers
 from judgecore.store.database import Database
 from rubrics.loader import load_rubrics
+from worker.spending import Trouble, judges_in_trouble, spending_today
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Overview:
     late_failures: int
     set_aside: int
     workers: int
+    judges_in_trouble: list[Trouble]
+    spent_today_usd: float
 
 
 def overview(database: Database, settings: Settings, now: float) -> Overview:
@@ -57,4 +60,6 @@ def overview(database: Database, settings: Settings, now: float) -> Overview:
             late_failures=state.get(connection, state.LATE_FAILURES) or 0,
             set_aside=jobs.count_set_aside(connection),
             workers=workers.alive(connection, now),
+            judges_in_trouble=judges_in_trouble(database, now),
+            spent_today_usd=spending_today(database, now).usd,
         )

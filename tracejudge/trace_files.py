@@ -64,15 +64,19 @@ class Loader:
         return len(self.trace_ids) - known
 
 
-def inspect_files(files: Iterable[Path], settings: Settings) -> Iterator[dict[str, Any]]:
-    """How each trace is read. Uses a scratch database, so that memory stays flat and the user's is untouched."""
+def read_files(files: Iterable[Path], settings: Settings) -> Iterator[tuple[str, Summary, Trace | Skip]]:
+    """Uses a scratch database, so that memory stays flat and the user's is untouched."""
     with tempfile.TemporaryDirectory() as folder, closing(Database.scratch(Path(folder))) as database:
         loader = Loader(database, settings)
         loader.load(files)
         with database.read() as connection:
             for trace_id in loader.trace_ids:
                 summary = Summary.merged(buffer.summaries(connection, [trace_id])[trace_id])
-                yield _describe(trace_id, summary, read_bodies(buffer.bodies(connection, trace_id), settings), settings)
+                yield trace_id, summary, read_bodies(buffer.bodies(connection, trace_id), settings)
+
+
+def inspect_files(files: Iterable[Path], settings: Settings) -> Iterator[dict[str, Any]]:
+    return (_describe(*reading, settings) for reading in read_files(files, settings))
 
 
 def _describe(trace_id: str, summary: Summary, reading: Trace | Skip, settings: Settings) -> dict[str, Any]:

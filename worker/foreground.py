@@ -42,7 +42,7 @@ class _Watch:
         stalled = time.monotonic() - self._moved_at > patience and not self.awaiting_batch
         if isinstance(self._trouble, JudgePaused) or (self._trouble and stalled):
             raise UserError(
-                f"Judging stopped: {self._trouble}\nThe work is kept: run this again, or leave it to `tracejudge serve`."
+                f"Judging stopped: {self._trouble}\nThe work is kept: run this again, or leave it to `serve`."
             )
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from judgecore.chunks import chunks
 from judgecore.settings import Settings
-from judgecore.store import alerts, erasure, keys, rollups, segments, workers
+from judgecore.store import alerts, erasure, keys, pulled, regression, rollups, segments, workers
 from judgecore.store.database import Database
+from worker.spending import expire_spending
 
 _DAY = 86400
 # Small transactions leave room for the receivers in between.
@@ -22,9 +23,12 @@ def expire_old(database: Database, settings: Settings, now: float) -> None:
         while deleted == _ROWS_AT_ONCE:
             with database.write() as connection:
                 deleted = expire(connection, now - days * _DAY, _ROWS_AT_ONCE)
-    for expire_area in (workers.expire, segments.expire, rollups.expire, alerts.expire):
+    for expire_area in (workers.expire, segments.expire, rollups.expire, alerts.expire, regression.expire):
         with database.write() as connection:
             expire_area(connection, now)
+    with database.write() as connection:
+        pulled.expire(connection, now - settings.privacy.decision_days * _DAY)
+    expire_spending(database, now)
 
 
 def erase_traces(database: Database, settings: Settings, trace_ids: Iterable[str], user: str | None) -> list[str]:

@@ -42,7 +42,7 @@ class Settings(Section):
     trace_url: str | None = Field(None, pattern=r"^https?://\S*\{trace_id\}\S*$")
     console_url: str | None = Field(None, pattern=r"^https?://\S+$")
 
-    _name_sinks = field_validator("export", "alerts")(uniquely_named)
+    _name_sinks = field_validator("pull", "export", "alerts")(uniquely_named)
 
     @property
     def inline_sinks(self) -> list[OtlpSink]:

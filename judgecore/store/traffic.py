@@ -57,11 +57,11 @@ def add(connection: Connection, counts: Mapping[Cell, Count]) -> None:
     )
 
 
-def totals(connection: Connection) -> dict[tuple[str, str], Count]:
-    """All traffic so far, by reason for skipping and stratum."""
+def totals(connection: Connection, since: float = 0) -> dict[tuple[str, str], Count]:
+    """Traffic by reason for skipping and stratum."""
     sums = (func.sum(traffic.c[name]) for name in ("traces", "weight", "sampled"))
     query = select(traffic.c.skip, traffic.c.stratum, *sums).group_by(traffic.c.skip, traffic.c.stratum)
     return {
         (skip, stratum): Count(int(traces), weight, int(sampled))
-        for skip, stratum, traces, weight, sampled in connection.execute(query)
+        for skip, stratum, traces, weight, sampled in connection.execute(query.where(traffic.c.hour > since - HOUR))
     }

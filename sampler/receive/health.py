@@ -15,7 +15,7 @@ def add_health_routes(app: web.Application, database: Database) -> None:
             state.get(connection, "ready")
 
     async def alive(_request: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+        return web.Response(text="tracejudge is running\n")
 
     async def ready(_request: web.Request) -> web.Response:
         try:

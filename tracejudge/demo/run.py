@@ -95,7 +95,8 @@ def _go_through(service: Service, settings: Settings, runs: int) -> Overview:
             if (done := max(runs - status.pending, 0)) != shown:
                 advance(done - shown)
                 shown, moved_at = done, time.monotonic()
-            if status.paused or time.monotonic() - moved_at > _STALLED_SECONDS:
+            paused = any(trouble.paused for trouble in status.judges_in_trouble)
+            if (paused and status.judging.error) or time.monotonic() - moved_at > _STALLED_SECONDS:
                 raise UserError(f"Judging has stopped: {status.judging.error}")
             _pause(service)
     return status

@@ -29,10 +29,13 @@ def require_tokens(listen: Listen, names: Collection[str]) -> None:
         )
 
 
-def cannot_listen(name: str, address: HostPort, cause: str) -> UserError:
+def cannot_listen(name: str, address: HostPort, error: OSError) -> UserError:
+    # Look-ups of names fail with negative codes of their own.
+    cause = (os.strerror(error.errno) if error.errno and error.errno > 0 else str(error.strerror)).lower()
+    other = address._replace(port=address.port % 10000 + 10000)
     return UserError(
         f"Cannot listen on {address}: {cause}. If a Collector, a backend or another tracejudge has that port, "
-        f'give this one its own in tracejudge.yaml: listen: {{{name}: "{address._replace(port=address.port % 10000 + 10000)}"}}'
+        f'give this one its own in tracejudge.yaml: listen: {{{name}: "{other}"}}'
     )
 
 
@@ -55,8 +58,7 @@ async def http_listener(name: str, app: web.Application, address: HostPort, tls:
         try:
             await site.start()
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error.strerror)
-            raise cannot_listen(name, address, cause.lower()) from None
+            raise cannot_listen(name, address, error) from None
         yield f"{'https' if tls else 'http'}://{address._replace(port=runner.addresses[0][1])}"
     finally:
         await runner.cleanup()
@@ -73,7 +75,7 @@ async def grpc_listener(intake: Intake, address: HostPort, tls: Tls | None) -> A
     try:
         server = await start_grpc(intake, address, tls)
     except RuntimeError:
-        raise cannot_listen("grpc", address, "the address is in use, or not this machine's") from None
+        raise cannot_listen("grpc", address, OSError(0, "the address is in use, or not this machine's")) from None
     try:
         yield
     finally:

@@ -1,0 +1,153 @@
+"""`doctor`: tries each part of the set-up, and says what to do about any that fails."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx2
+import redis
+
+from exporters.own_port import refuse_own_port
+from exporters.queues import alert_queues, verdict_queues
+from exporters.sink import SinkDown
+from judgecore.errors import UserError
+from judgecore.settings import Settings, load_settings
+from judgecore.settings.fields import origin
+from judgecore.settings.judges import JudgeModel
+from judgecore.settings.listen import HostPort
+from judgecore.store import traffic, verdicts
+from judgecore.store.database import Database
+from judgecore.trace import Skip
+from rubrics.check_process import run_check
+from rubrics.loader import load_rubrics
+from rubrics.rubric import Rubric
+from sampler.pull import check_source
+from tracejudge.service.listeners import TOKENS, cannot_listen, require_tokens, server_context
+from worker.calibration.state import calibration_state
+from worker.providers.check import check_judge
+
+_WEEK = 7 * 86400
+_RECENT_UNSCORED = 200
+
+
+class Finding(NamedTuple):
+    check: str
+    ok: bool
+    detail: str
+
+
+def checkup(config: Path | None) -> Iterator[Finding]:
+    try:
+        settings = load_settings(config)
+        rubrics = load_rubrics(settings)
+    except UserError as error:
+        yield Finding("config", False, str(error))
+        return
+    yield _try("config", partial(_config, settings))
+    try:
+        database = Database.open(settings)
+    except UserError as error:
+        yield Finding("database", False, str(error))
+    else:
+        yield Finding("database", True, str(database))
+        yield _try("traffic", partial(_traffic, database, settings))
+        for name, rubric in rubrics.items():
+            yield _try(f"rubric.{name}", partial(_rubric, database, settings, rubric))
+    yield _try("broker", partial(_broker, settings))
+    for name in TOKENS:
+        if address := getattr(settings.listen, name):
+            yield _try(f"listen.{name}", partial(_port, settings, name, address))
+    if not settings.judges.cheap:
+        yield Finding("judges", False, settings.judges.missing or "")
+    for tier, judges in (("cheap", settings.judges.cheap), ("strong", settings.judges.strong)):
+        yield from (_judge(tier, judge) for judge in judges)
+    if not settings.export:
+        yield Finding("export", True, "None is set, so verdicts are stored but not sent to your tracing backend.")
+    for queue, sink in (verdict_queues(settings) | alert_queues(settings)).items():
+        yield _try(queue, sink.check)
+    for source in settings.pull:
+        yield _try(f"pull.{source.name}", partial(check_source, source))
+
+
+def _try(name: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, True, check())
+    except (UserError, SinkDown) as error:
+        return Finding(name, False, str(error))
+
+
+def _config(settings: Settings) -> str:
+    refuse_own_port(settings)
+    require_tokens(settings.listen, TOKENS)
+    if settings.listen.tls:
+        server_context(settings.listen.tls)
+    return "valid"
+
+
+def _traffic(database: Database, settings: Settings) -> str:
+    since = time.time() - _WEEK
+    with database.read() as connection:
+        totals = traffic.totals(connection, since)
+        unscored = list(verdicts.find(connection, verdicts.Filter(status="unscored", since=since), _RECENT_UNSCORED))
+    judgeable = sum(count.traces for (skip, _), count in totals.items() if not skip)
+    silent = sum(count.traces for (skip, _), count in totals.items() if skip == Skip.NO_CONTENT)
+    notes = [f"{judgeable:,} judgeable traces in the last week."]
+    if silent:
+        notes.append(f"{silent:,} could not be judged. For each, {Skip.NO_CONTENT.explanation}.")
+    cut = [error for verdict in unscored if (error := verdict.final.error or "").startswith("truncated")]
+    if cut:
+        notes.append(f"Some traces were unscored as {cut[0]}")
+    if judgeable:
+        seen = {stratum for _, stratum in totals}
+        notes += [f"The rule {rule.name} matched none." for rule in settings.sampling.rules if rule.name not in seen]
+    if cut or silent > judgeable / 10:
+        raise UserError(" ".join(notes))
+    return " ".join(notes)
+
+
+def _rubric(database: Database, settings: Settings, rubric: Rubric) -> str:
+    if rubric.check:
+        passed, reason = asyncio.run(run_check(rubric.check, None))
+        if passed is None:
+            raise UserError(reason)
+        return f"version {rubric.version}; an exact check"
+    return f"version {rubric.version}; {calibration_state(database, rubric, settings.judges, time.time()).summary}"
+
+
+def _broker(settings: Settings) -> str:
+    if not settings.broker:
+        return "in this process"
+    try:
+        with redis.Redis.from_url(settings.broker.get_secret_value(), socket_connect_timeout=5, retry=None) as client:
+            client.ping()
+    except (redis.RedisError, ValueError) as error:
+        raise UserError(f"Cannot use Redis at {origin(settings.broker)}: {error}") from None
+    return f"Redis at {origin(settings.broker)} answers"
+
+
+def _port(settings: Settings, name: str, address: HostPort) -> str:
+    try:
+        socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET).close()
+    except OSError as error:
+        # gRPC has no page to ask, so the HTTP listener beside it answers for both.
+        if not _is_tracejudge(settings, settings.listen.http if name == "grpc" else address):
+            raise cannot_listen(name, address, error) from None
+        return f"tracejudge is listening on {address}"
+    return f"{address} is free"
+
+
+def _is_tracejudge(settings: Settings, address: HostPort | None) -> bool:
+    try:
+        # No secret is sent, and the certificate need not name the address that we listen on.
+        url = f"{'https' if settings.listen.tls else 'http'}://{address}/healthz"
+        return httpx2.get(url, verify=False, trust_env=False, timeout=3).text.startswith("tracejudge")
+    except httpx2.HTTPError:
+        return False
+
+
+def _judge(tier: str, judge: JudgeModel) -> Finding:
+    return Finding(f"judges.{tier}", *asyncio.run(check_judge(judge)))

@@ -1,0 +1,19 @@
+import typer
+
+from tracejudge.options import AsJson, ConfigFile
+from tracejudge.terminal import print_json, print_table, progress
+
+
+def doctor(as_json: AsJson = False, config: ConfigFile = None) -> None:
+    """Check the configuration, database, broker, ports, judges and sinks. Makes one very short call to each judge."""
+    from tracejudge.checkup import checkup
+
+    with progress("Checking"):
+        findings = list(checkup(config))
+    if as_json:
+        print_json(finding._asdict() for finding in findings)
+    else:
+        print_table(("check", "", "detail"), [(name, "ok" if ok else "FAILED", text) for name, ok, text in findings])
+    if not all(finding.ok for finding in findings):
+        # A file that cannot even be read is bad input, as it is for every other command.
+        raise typer.Exit(2 if len(findings) == 1 else 1)

@@ -1,0 +1,58 @@
+"""`status`, for people and for scripts."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from judgecore.alert import timestamp
+from judgecore.settings import Settings
+from judgecore.trace import Skip
+from sampler.pull import PullState
+from tracejudge.overview import Overview
+from tracejudge.terminal import print_table, say
+
+
+def status_record(status: Overview, pulls: list[PullState], settings: Settings) -> dict[str, Any]:
+    return asdict(status) | {
+        "judging": status.judging._asdict(),
+        "delivering": {queue: left._asdict() for queue, left in status.delivering.items()},
+        "judges_in_trouble": [trouble._asdict() for trouble in status.judges_in_trouble],
+        "pull": [pull._asdict() for pull in pulls],
+        "notes": list(_notes(status, pulls, settings)),
+    }
+
+
+def print_status(status: Overview, pulls: list[PullState], settings: Settings) -> None:
+    rows = [("Traces received", f"{status.traces_received:,}", "")]
+    rows += [(f"  {name}", f"{n.traces:,}", f"{n.sampled:,} sampled") for name, n in sorted(status.strata.items())]
+    rows += [("  nothing to judge", f"{n:,}", reason) for reason, n in sorted(status.nothing_to_judge.items())]
+    rows += [("Verdicts", f"{status.verdicts:,}", f"{status.unscored:,} unscored")]
+    rows += [("Pending", f"{status.pending:,}", "")]
+    stages = {"waiting for more spans": status.undecided, "to judge": status.judging.jobs, "held": status.held_in_line}
+    stages |= {queue: left.items for queue, left in status.delivering.items()}
+    rows += [(f"  {stage}", f"{count:,}", "") for stage, count in stages.items() if count]
+    rows += [("Spent today (UTC)", f"${status.spent_today_usd:,.2f}", f"of ${settings.budget.usd_per_day:,.2f}")]
+    rows += [("Workers running", str(status.workers), "")]
+    rows += [(f"Pulled from {pull.name}", "", f"up to {timestamp(pull.cursor_at)}") for pull in pulls if pull.cursor_at]
+    print_table(("", "count", ""), rows)
+    for note in _notes(status, pulls, settings):
+        say(f"\n{note}")
+
+
+def _notes(status: Overview, pulls: list[PullState], settings: Settings) -> Iterator[str]:
+    if missing := settings.judges.missing:
+        yield missing
+    if silent := status.nothing_to_judge.get(Skip.NO_CONTENT):
+        yield f"{silent:,} traces could not be judged. For each, {Skip.NO_CONTENT.explanation}."
+    if status.pending and not status.workers:
+        yield "Work is pending and no worker is running. Start `tracejudge serve`."
+    yield from (trouble.detail for trouble in status.judges_in_trouble)
+    if status.judging.error and not status.judges_in_trouble:
+        yield f"Some verdicts are delayed: {status.judging.error}"
+    yield from (f"{queue}: {left.error}" for queue, left in status.delivering.items() if left.error)
+    yield from (f"pull.{pull.name}: {pull.error}" for pull in pulls if pull.error)
+    yield from (f"pull.{pull.name} left out {pull.skipped:,}: {pull.last_skipped}" for pull in pulls if pull.skipped)
+    if status.set_aside:
+        yield f"{status.set_aside:,} jobs were set aside after repeated failures. See `tracejudge retry --list`."
+    if status.late_failures:
+        yield f"{status.late_failures:,} failed tool calls came too late to count. Raise `sampling.grace_seconds`."
