@@ -18,7 +18,7 @@ GOLD_SET_SIZE = 200
 _WEEK = 7 * 86400
 _COUNTED = 2000
 # Bounds the weight of any one label, and keeps an outcome in the queue when the other has not been seen.
-_LEAST_PROBABILITY = 0.02
+LEAST_PROBABILITY = 0.02
 
 
 class Offer(NamedTuple):
@@ -66,4 +66,4 @@ def _offers_between(connection: Connection, rubric: str, version: str, low: int,
 def offer_probability(alike: int, unlike: int) -> float:
     """Evens out the two outcomes, unless that would leave too few traces for a gold set."""
     wanted = max(unlike, GOLD_SET_SIZE - unlike)
-    return 1.0 if alike <= wanted else max(wanted / alike, _LEAST_PROBABILITY)
+    return 1.0 if alike <= wanted else max(wanted / alike, LEAST_PROBABILITY)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 
 from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, func, select
 
+from judgecore.store import samples
 from judgecore.store.sql import AnyText, Document, metadata, upsert
 from judgecore.trace import Sample
 
@@ -69,8 +70,10 @@ def of_trace(connection: Connection, trace_id: str) -> dict[str, Label]:
     return {row.rubric: Label(*row) for row in rows}
 
 
-def kept_sample(connection: Connection, trace_id: str) -> Sample | None:
-    return connection.scalars(select(labels.c.sample).where(labels.c.trace_id == trace_id).limit(1)).first()
+def sample_of(connection: Connection, trace_id: str) -> Sample | None:
+    """The stored sample or, once that has expired, a label's copy of it."""
+    copy = select(labels.c.sample).where(labels.c.trace_id == trace_id).limit(1)
+    return samples.get(connection, [trace_id]).get(trace_id) or connection.scalars(copy).first()
 
 
 def offered(connection: Connection, rubric: str) -> list[Label]:
@@ -91,4 +94,4 @@ def gold(connection: Connection, rubric: str) -> Iterator[tuple[Label, Sample]]:
 def count(connection: Connection, rubric: str) -> dict[str | None, int]:
     """By label."""
     query = select(labels.c.label, func.count()).where(labels.c.rubric == rubric).group_by(labels.c.label)
-    return dict(connection.execute(query).all())
+    return dict(connection.execute(query.order_by(labels.c.label)).all())

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import DDL, Boolean, Column, Connection, Double, Index, Table, Text, bindparam, event, func
+from sqlalchemy import DDL, Boolean, Column, Connection, Double, Index, Table, Text, bindparam, delete, event, func
 from sqlalchemy.dialects.postgresql import TSVECTOR
 
 from judgecore.draw import draw
@@ -110,6 +110,14 @@ def _terms(verdict: Verdict) -> Iterable[str]:
     yield value_term("tier", verdict.final.tier)
     for name, value in {**verdict.segments, "stratum": verdict.stratum}.items():
         yield value_term("segment", f"{name}={value}")
+
+
+def remove(connection: Connection, gone: Sequence[Verdict]) -> None:
+    """For verdicts that have just been deleted."""
+    identity = ("trace_id", "rubric", "rubric_version")
+    if gone:
+        statement = delete(entries).where(*(entries.c[name] == bindparam(name) for name in identity))
+        connection.execute(statement, [{name: getattr(verdict, name) for name in identity} for verdict in gone])
 
 
 def purge(connection: Connection) -> None:

@@ -1,0 +1,66 @@
+"""Who may see the console: the token, and defences against other sites open in the same browser."""
+
+import hmac
+import time
+from urllib.parse import urlsplit
+
+from aiohttp import web
+from pydantic import SecretStr
+
+from judgecore.settings import Settings
+from sampler.receive.guard import is_loopback_host, token_matches
+
+COOKIE = "tracejudge_console"
+SIGNED_IN_SECONDS = 7 * 86400
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    # With no-referrer, browsers would send `Origin: null` on our own forms.
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def is_known_host(request: web.Request, settings: Settings) -> bool:
+    """Without a token, only the Host header tells our own pages from a site whose DNS points at this machine."""
+    if settings.listen.console_token:
+        return True
+    return is_loopback_host(request.host) or _is_public_host(request.host, settings)
+
+
+def is_cross_site(request: web.Request, settings: Settings) -> bool:
+    """Other sites, including other ports of this host, may link to a page and do nothing else."""
+    reads = request.method in ("GET", "HEAD")
+    if site := request.headers.get("Sec-Fetch-Site"):
+        follows_link = reads and request.headers.get("Sec-Fetch-Dest") == "document"
+        return site not in ("same-origin", "none") and not follows_link
+    # Browsers send Sec-Fetch-Site only over HTTPS and to loopback addresses.
+    origin = request.headers.get("Origin")
+    if reads or origin is None:
+        return False
+    host = origin.partition("://")[2]
+    return host != request.host and not _is_public_host(host, settings)
+
+
+def _is_public_host(host: str, settings: Settings) -> bool:
+    return settings.console_url is not None and host.lower() == urlsplit(settings.console_url).netloc.lower()
+
+
+def is_admitted(request: web.Request, token: SecretStr | None) -> bool:
+    if not token or token_matches(request.headers.get("Authorization"), token):
+        return True
+    cookie = request.cookies.get(COOKIE, "")
+    expires_at = cookie.partition(".")[0]
+    genuine = cookie.isascii() and hmac.compare_digest(cookie, session_cookie(token, expires_at))
+    return genuine and time.time() < float(expires_at)
+
+
+def session_cookie(token: SecretStr, expires_at: str) -> str:
+    """Signed with the token, so that every process accepts it and a new token signs everyone out."""
+    signature = hmac.digest(token.get_secret_value().encode(), f"console session {expires_at}".encode(), "sha256")
+    return f"{expires_at}.{signature.hex()}"

@@ -1,0 +1,55 @@
+"""The alerts, and the evidence behind one."""
+
+import time
+
+from aiohttp import web
+from sqlalchemy import Connection
+
+from judgecore.alert import Alert, Change
+from judgecore.store import alerts, verdicts
+from judgecore.tally import Instrument
+from tracejudge.console.chart import DAY, Chart, Point
+from tracejudge.console.visit import NotFound, Visit
+from worker.alerting import accept_alert
+from worker.figures import daily_trend
+
+_PAST_DAYS = 90
+_FEWEST_DAYS_SHOWN = 21
+
+
+def alert_list(visit: Visit) -> web.Response:
+    with visit.console.database.read() as connection:
+        listed = alerts.listed(connection, ended_since=time.time() - _PAST_DAYS * DAY)
+    return visit.page("alert_list.html", alerts=listed, past_days=_PAST_DAYS)
+
+
+def alert_page(visit: Visit) -> web.Response:
+    with visit.console.database.read() as connection:
+        if not (alert := alerts.get(connection, visit.request.match_info["id"])):
+            raise NotFound("There is no such alert. It may be from another database, or have ended over a year ago.")
+        chart = _chart(connection, alert, alert.change) if alert.change else None
+        traces = verdicts.Filter(trace_ids=[example.trace_id for example in alert.examples])
+        examples = {
+            verdict.trace_id: verdict
+            for verdict in verdicts.find(connection, traces)
+            if verdict.rubric == alert.rubric
+            and (not alert.change or verdict.rubric_version == alert.change.rubric_version)
+        }
+    return visit.page("alert.html", alert=alert, chart=chart, examples=examples)
+
+
+def _chart(connection: Connection, alert: Alert, change: Change) -> Chart:
+    """Of the first tier's pass rate, on which drift is tested, from before the baseline to past the alert's end."""
+    now = time.time()
+    until = min(now, (alert.ended_at or now) + 3 * DAY)
+    first_day = min(change.baseline[0], until - (_FEWEST_DAYS_SHOWN - 1) * DAY) // DAY * DAY
+    instrument = Instrument(alert.rubric or "", change.rubric_version, change.judge_version)
+    days = daily_trend(connection, instrument, first_day, until, change.segment)
+    points = [Point(day.start, *day.first_tier, day.judged) for day in days if day.first_tier]
+    return Chart(points, first_day, int((until - first_day) // DAY) + 1)
+
+
+def accept(visit: Visit) -> web.Response:
+    with visit.console.database.write() as connection:
+        alert = accept_alert(connection, visit.console.settings, visit.request.match_info["id"], time.time())
+    return visit.redirect(f"alerts/{alert.id}")

@@ -1,0 +1,112 @@
+"""The console's routes, and what every request passes through."""
+
+import time
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from judgecore.errors import DatabaseUnavailable, UserError
+from judgecore.settings import Settings
+from judgecore.store.database import Database
+from rubrics.loader import load_rubrics
+from sampler.receive.health import add_health_routes
+from tracejudge.console import access, alert_pages, labelling, sign_in
+from tracejudge.console.overview_page import overview_page
+from tracejudge.console.verdict_csv import verdict_csv
+from tracejudge.console.verdict_list import verdict_list
+from tracejudge.console.verdict_page import verdict_page
+from tracejudge.console.visit import CONSOLE, Console, NotFound, Visit, threaded
+
+_THREADS = 4
+_TRACE_ID = "{trace_id:[0-9a-fA-F]{32}}"
+_HEALTH_PATHS = ("/healthz", "/readyz")
+_OPEN_PATHS = ("/sign-in", "/static")
+
+
+def console_app(database: Database, settings: Settings) -> web.Application:
+    app = web.Application(middlewares=[_guard, _explain_problems])
+    app[CONSOLE] = Console(database, settings, load_rubrics(settings), ThreadPoolExecutor(_THREADS, "console"))
+    app.cleanup_ctx.append(_stop_threads)
+    app.on_response_prepare.append(_add_headers)
+    add_health_routes(app, database)
+    app.add_routes(
+        [
+            web.get("/", threaded(overview_page)),
+            web.get("/alerts", threaded(alert_pages.alert_list)),
+            web.get("/alerts/{id:[0-9a-f]+}", threaded(alert_pages.alert_page)),
+            web.post("/alerts/{id:[0-9a-f]+}/accept", threaded(alert_pages.accept)),
+            web.get("/verdicts", threaded(verdict_list)),
+            web.get("/verdicts.csv", verdict_csv, allow_head=False),
+            web.get(f"/verdicts/{_TRACE_ID}", threaded(verdict_page)),
+            web.get("/labelling", threaded(labelling.choose_rubric)),
+            web.get("/labelling/{rubric}", threaded(labelling.next_trace)),
+            web.get("/labelling/{rubric}/gold.jsonl", threaded(labelling.gold_file)),
+            web.get(f"/labelling/{{rubric}}/{_TRACE_ID}", threaded(labelling.chosen_trace)),
+            web.post(f"/labelling/{{rubric}}/{_TRACE_ID}", threaded(labelling.save_label)),
+            web.post("/sign-in", threaded(sign_in.sign_in)),
+            web.post("/sign-out", threaded(sign_in.sign_out)),
+            web.get("/metrics", threaded(_metrics)),
+            web.static("/static", Path(__file__).with_name("static")),
+        ]
+    )
+    return app
+
+
+def _metrics(visit: Visit) -> web.Response:
+    from worker.metrics import metrics_text
+
+    text = metrics_text(visit.console.database, visit.console.settings, time.time())
+    return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    settings = request.app[CONSOLE].settings
+    # By the route that matched, which no spelling of a path can confuse.
+    resource = request.match_info.route.resource
+    route = resource.canonical if resource else None
+    if route in _HEALTH_PATHS:
+        return await handler(request)
+    if not access.is_known_host(request, settings):
+        raise web.HTTPForbidden(
+            text="Without a token, the console answers only to localhost. To reach it by this name, "
+            "set `console_url` to this address, or set `listen.console_token`.\n"
+        )
+    if access.is_cross_site(request, settings):
+        raise web.HTTPForbidden(text="The console takes no requests from other sites. Open it in a tab of its own.\n")
+    if route in _OPEN_PATHS or access.is_admitted(request, settings.listen.console_token):
+        return await handler(request)
+    return await request.app[CONSOLE].in_thread(sign_in.ask_for_token, Visit(request, {}))
+
+
+@web.middleware
+async def _explain_problems(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except (NotFound, web.HTTPNotFound) as error:
+        message = str(error) if isinstance(error, NotFound) else "The console has no page at this address."
+        status, heading = 404, "Not found"
+    except DatabaseUnavailable as error:
+        # A download that has begun can only be broken off, which the browser then shows as failed.
+        if request.writer.output_size:
+            raise
+        status, heading, message = 503, "Try again in a moment", str(error)
+    except UserError as error:
+        status, heading, message = 400, "That did not work", str(error)
+    page = partial(Visit(request, {}).page, "problem.html", status=status, heading=heading, message=message)
+    return await request.app[CONSOLE].in_thread(page)
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(access.HEADERS)
+    # Pages hold conversations, which must not stay in a browser's cache after they expire or are erased.
+    response.headers["Cache-Control"] = "no-cache" if isinstance(response, web.FileResponse) else "no-store"
+
+
+async def _stop_threads(app: web.Application) -> AsyncIterator[None]:
+    yield
+    app[CONSOLE].threads.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,112 @@
+"""The labelling queue. Nothing that a judge said is loaded here, so none of it can sway the person."""
+
+import random
+import time
+from contextlib import suppress
+
+import orjson
+from aiohttp import web
+
+from judgecore.errors import UserError
+from judgecore.store import label_queue, labels
+from rubrics.rubric import Rubric
+from tracejudge.console.transcript import as_judged
+from tracejudge.console.visit import NotFound, Visit
+from tracejudge.gold_set import gold_records
+
+LONGEST_NOTE = 2000
+# Any of the first few may come next, so that two people at work together seldom get the same trace.
+_HEAD_OF_QUEUE = 10
+
+
+def choose_rubric(visit: Visit) -> web.Response:
+    rubrics = visit.console.rubrics
+    with visit.console.database.read() as connection:
+        counts = {name: labels.count(connection, name) for name in rubrics}
+    return visit.page("labelling_start.html", rubrics=rubrics, counts=counts, goal=label_queue.GOLD_SET_SIZE)
+
+
+def next_trace(visit: Visit) -> web.Response:
+    rubric = _rubric(visit)
+    with visit.console.database.read() as connection:
+        offers = label_queue.next_offers(connection, rubric.name, rubric.version, _HEAD_OF_QUEUE)
+    return _form(visit, rubric, *random.choice(offers)) if offers else _form(visit, rubric, None)
+
+
+def chosen_trace(visit: Visit) -> web.Response:
+    return _form(visit, _rubric(visit), visit.request.match_info["trace_id"])
+
+
+def _form(visit: Visit, rubric: Rubric, trace_id: str | None, probability: float | None = None) -> web.Response:
+    with visit.console.database.read() as connection:
+        counts = labels.count(connection, rubric.name)
+        sample = labels.sample_of(connection, trace_id) if trace_id else None
+        given = labels.of_trace(connection, trace_id).get(rubric.name) if trace_id else None
+        latest = labels.of_trace(connection, visit.fields.get("after", "")).get(rubric.name)
+    if trace_id and not sample:
+        raise _no_transcript()
+    return visit.page(
+        "labelling.html",
+        rubric=rubric,
+        trace_id=trace_id,
+        shown=sample and as_judged(sample.trace.transcript, rubric, visit.console.settings.judges),
+        probability=probability,
+        given=given,
+        latest=latest,
+        counts=counts,
+        goal=label_queue.GOLD_SET_SIZE,
+        longest_note=LONGEST_NOTE,
+    )
+
+
+def save_label(visit: Visit) -> web.Response:
+    rubric, trace_id = _rubric(visit), visit.request.match_info["trace_id"]
+    label = _posted_label(visit, rubric, trace_id)
+    with visit.console.database.write() as connection:
+        if not (sample := labels.sample_of(connection, trace_id)):
+            raise _no_transcript()
+        labels.save(connection, label, sample)
+    if visit.fields.get("back") == "verdict":
+        return visit.redirect(f"verdicts/{trace_id}", rubric=rubric.name)
+    return visit.redirect(f"labelling/{rubric.name}", after=trace_id)
+
+
+def _posted_label(visit: Visit, rubric: Rubric, trace_id: str) -> labels.Label:
+    """An empty label means that the person could not tell."""
+    name, note = visit.fields.get("label"), visit.fields.get("note", "").replace("\r\n", "\n")
+    grade = rubric.grades.get(name or "")
+    if not grade and name != "":
+        raise UserError(f"The labels of {rubric.name} are {', '.join(rubric.grades)}. Reload the page and choose one.")
+    if len(note) > LONGEST_NOTE:
+        raise UserError(f"A note can be at most {LONGEST_NOTE:,} characters long. Go back and shorten it.")
+    score, passed = (grade.score, grade.passed) if grade else (None, None)
+    probability = _probability(visit.fields["offered"]) if visit.fields.get("offered") else None
+    return labels.Label(
+        trace_id, rubric.name, rubric.version, name or None, score, passed, note, time.time(), probability
+    )
+
+
+def _probability(text: str) -> float:
+    with suppress(ValueError):
+        if label_queue.LEAST_PROBABILITY <= float(text) <= 1:
+            return float(text)
+    raise UserError("This form is damaged: `offered` is not a probability that the queue gives. Reload the page.")
+
+
+def gold_file(visit: Visit) -> web.Response:
+    rubric = _rubric(visit)
+    with visit.console.database.read() as connection:
+        lines = [orjson.dumps(record) + b"\n" for record in gold_records(connection, rubric.name)]
+    disposition = {"Content-Disposition": f'attachment; filename="{rubric.name}-gold.jsonl"'}
+    return web.Response(body=b"".join(lines), content_type="application/jsonl", headers=disposition)
+
+
+def _rubric(visit: Visit) -> Rubric:
+    rubrics = visit.console.rubrics
+    if rubric := rubrics.get(visit.request.match_info["rubric"]):
+        return rubric
+    raise NotFound(f"No rubric of that name is in use. Those under `rubrics` are {', '.join(rubrics)}.")
+
+
+def _no_transcript() -> NotFound:
+    return NotFound("This trace cannot be labelled: its transcript has expired or been erased, or was never stored.")

@@ -1,0 +1,73 @@
+"""The first page: how quality stands, or, before there is a verdict, how to get one."""
+
+import time
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from judgecore.store import alerts, browse, spend
+from judgecore.store.rollups import hour_of
+from judgecore.store.traffic import HOUR
+from judgecore.trace import Skip
+from rubrics.rubric import Rubric
+from tracejudge.console.chart import DAY, Chart, Point
+from tracejudge.console.visit import Console, Visit
+from tracejudge.overview import overview
+from worker.calibration.state import CalibrationState, calibration_state
+from worker.figures import Figure, daily_trend, window_figures
+
+_WEEK = 7 * DAY
+_DAYS_SHOWN = 28
+
+
+@dataclass(frozen=True)
+class Standing:
+    """`last_week` is None when it was judged under another version of the rubric, or by other judges."""
+
+    rubric: Rubric
+    this_week: Figure | None
+    last_week: Figure | None
+    chart: Chart
+    calibration: CalibrationState
+
+
+def overview_page(visit: Visit) -> web.Response:
+    console, now = visit.console, time.time()
+    with console.database.read() as connection:
+        open_alerts = alerts.listed(connection)
+        has_verdicts = bool(browse.page(connection, browse.Search(), 1).verdicts)
+        today = spend.day_so_far(connection, now)
+        week = spend.between(connection, now - _WEEK, now)
+    if not has_verdicts:
+        arrived = overview(console.database, console.settings, now)
+        return visit.page("first_trace.html", arrived=arrived, alerts=open_alerts, skips=list(Skip))
+    return visit.page(
+        "overview.html",
+        standings=_standings(console, now),
+        alerts=open_alerts,
+        today=today,
+        week_usd=sum(tally.usd for tally in week.values()),
+        now=now,
+    )
+
+
+def _standings(console: Console, now: float) -> list[Standing]:
+    # On the hour, since figures are kept by the hour and no hour may count in both weeks.
+    week_began = hour_of(now) + HOUR - _WEEK
+    first_day = (now // DAY - _DAYS_SHOWN + 1) * DAY
+    standings = []
+    with console.database.read() as connection:
+        this_week, last_week = (
+            {figure.instrument.rubric: figure for figure in window_figures(connection, since, since + _WEEK)}
+            for since in (week_began, week_began - _WEEK)
+        )
+        for name, rubric in console.rubrics.items():
+            current, previous = this_week.get(name), last_week.get(name)
+            if current and previous and current.instrument != previous.instrument:
+                previous = None
+            latest = current or previous
+            days = daily_trend(connection, latest.instrument, first_day, now) if latest else []
+            points = [Point(day.start, *day.pass_rate, day.judged) for day in days if day.pass_rate]
+            calibration = calibration_state(console.database, rubric, console.settings.judges, now)
+            standings.append(Standing(rubric, current, previous, Chart(points, first_day, _DAYS_SHOWN), calibration))
+    return standings

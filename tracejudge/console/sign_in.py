@@ -1,0 +1,45 @@
+"""Exchanges the console's token for a cookie."""
+
+import time
+
+from aiohttp import web
+
+from sampler.receive.guard import token_matches
+from tracejudge.console.access import COOKIE, SIGNED_IN_SECONDS, session_cookie
+from tracejudge.console.visit import Visit
+
+
+def ask_for_token(visit: Visit, *, mistaken: bool = False) -> web.Response:
+    """Shown in place of the page that was asked for, which `next` then leads back to."""
+    request = visit.request
+    wanted = visit.fields.get("next", "") if request.method == "POST" else request.raw_path.removeprefix("/")
+    response = visit.page("sign_in.html", status=401, next=wanted, mistaken=mistaken)
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def sign_in(visit: Visit) -> web.Response:
+    settings = visit.console.settings
+    token = settings.listen.console_token
+    if token and not token_matches(f"Bearer {visit.fields.get('token', '')}", token):
+        return ask_for_token(visit, mistaken=True)
+    # A relative address that begins with ./ cannot lead to another site, whatever follows.
+    wanted = visit.fields.get("next", "")
+    response = visit.redirect(wanted if wanted.isascii() and wanted.isprintable() else "")
+    if token:
+        response.set_cookie(
+            COOKIE,
+            session_cookie(token, str(int(time.time()) + SIGNED_IN_SECONDS)),
+            max_age=SIGNED_IN_SECONDS,
+            httponly=True,
+            # Strict would sign people out whenever they follow a link in an alert.
+            samesite="Lax",
+            secure=visit.request.secure or visit.request.headers.get("Origin", "").startswith("https://"),
+        )
+    return response
+
+
+def sign_out(visit: Visit) -> web.Response:
+    response = visit.redirect()
+    response.del_cookie(COOKIE)
+    return response

@@ -1,0 +1,72 @@
+"""The list of verdicts, with its filters and search."""
+
+import re
+import time
+from collections.abc import Mapping
+from datetime import UTC, date, datetime
+
+from aiohttp import web
+
+from judgecore.errors import UserError
+from judgecore.store import browse, segments
+from tracejudge.console.chart import DAY
+from tracejudge.console.visit import Visit
+
+PAGE_SIZE = 50
+LONGEST_SEARCH = 200
+_FILTERS = ("q", "rubric", "label", "tier", "segment", "from", "to")
+_TRACE_ID = re.compile("[0-9a-f]{32}")
+_DAYS_OF_SEGMENTS = 14
+
+
+def verdict_list(visit: Visit) -> web.Response:
+    filters = {name: visit.fields.get(name, "") for name in _FILTERS}
+    if _TRACE_ID.fullmatch(filters["q"].lower()):
+        return visit.redirect(f"verdicts/{filters['q'].lower()}")
+    search, before = search_from(filters), visit.fields.get("before", "")
+    if before and not re.fullmatch("[0-9]{1,19}", before):
+        raise UserError("This address is damaged: `before` is not the mark of a page. Start again from Verdicts.")
+    today = int(time.time() // DAY)
+    with visit.console.database.read() as connection:
+        page = browse.page(connection, search, PAGE_SIZE, int(before) if before else None)
+        seen = segments.sampled_on(connection, range(today - _DAYS_OF_SEGMENTS, today + 1))
+    pairs = {(name, value) for _, name, value in seen}
+    for verdict in page.verdicts:
+        pairs |= {*verdict.segments.items(), ("stratum", verdict.stratum)}
+    rubrics = visit.console.rubrics
+    labels = dict.fromkeys(label for rubric in rubrics.values() for label in reversed(rubric.grades))
+    choices = {
+        "rubric": list(rubrics),
+        "label": [*labels, "unscored"],
+        "tier": ["code", "cheap", "strong"],
+        "segment": [f"{name}={value}" for name, value in sorted(pairs)],
+    }
+    return visit.page(
+        "verdict_list.html", page=page, filters=filters, choices=choices, paged=bool(before), longest=LONGEST_SEARCH
+    )
+
+
+def search_from(fields: Mapping[str, str]) -> browse.Search:
+    text = fields.get("q", "")
+    if len(text) > LONGEST_SEARCH:
+        raise UserError(f"A search can be at most {LONGEST_SEARCH} characters long. Use fewer words.")
+    last_day = _day(fields, "to")
+    return browse.Search(
+        text=text,
+        rubric=fields.get("rubric", ""),
+        label=fields.get("label", ""),
+        tier=fields.get("tier", ""),
+        segment=fields.get("segment", ""),
+        since=_day(fields, "from"),
+        until=None if last_day is None else last_day + DAY,
+    )
+
+
+def _day(fields: Mapping[str, str], name: str) -> float | None:
+    if not (text := fields.get(name)):
+        return None
+    try:
+        day = date.fromisoformat(text)
+    except ValueError:
+        raise UserError(f"`{name}` is not a date. Write it as year, month and day, such as 2027-01-31.") from None
+    return datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp()

@@ -1,0 +1,34 @@
+"""One trace: its transcript, and what each tier said of it under each rubric."""
+
+import time
+
+from aiohttp import web
+
+from judgecore.store import labels, verdicts
+from tracejudge.console.transcript import as_judged
+from tracejudge.console.visit import NotFound, Visit
+from tracejudge.explanation import explain_trace
+
+
+def verdict_page(visit: Visit) -> web.Response:
+    console, trace_id = visit.console, visit.request.match_info["trace_id"].lower()
+    with console.database.read() as connection:
+        found = [
+            verdict
+            for status in (None, "pending")
+            for verdict in verdicts.find(connection, verdicts.Filter(trace_ids=[trace_id], status=status))
+        ]
+        sample = labels.sample_of(connection, trace_id)
+        labelled = labels.of_trace(connection, trace_id)
+    if not found:
+        why = explain_trace(console.database, console.settings, trace_id, time.time()).detail
+        raise NotFound(f"This trace has no verdict. {why}")
+    # The one that was clicked comes first, and it is that judge's view of the transcript that is shown.
+    found.sort(key=lambda verdict: (verdict.rubric != visit.fields.get("rubric"), verdict.rubric, -verdict.judged_at))
+    first = found[0]
+    shown = sample and as_judged(
+        sample.trace.transcript, console.rubrics.get(first.rubric), console.settings.judges, first.final.model
+    )
+    return visit.page(
+        "verdict.html", verdicts=found, sample=sample, shown=shown, labelled=labelled, rubrics=console.rubrics
+    )

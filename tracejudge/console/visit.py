@@ -1,0 +1,82 @@
+"""One request, as the functions that build pages see it."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from judgecore.settings import Settings
+from judgecore.store.database import Database
+from rubrics.rubric import Rubric
+from tracejudge.console.templating import templates
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Console:
+    """`threads` are the console's own, so that a slow page never holds up the receivers on the same event loop."""
+
+    database: Database
+    settings: Settings
+    rubrics: dict[str, Rubric]
+    threads: Executor
+
+    async def in_thread(self, work: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments)
+
+
+CONSOLE = web.AppKey("console", Console)
+
+
+class NotFound(Exception):
+    """The message tells the visitor what is missing and why that may be."""
+
+
+@dataclass(frozen=True)
+class Visit:
+    """`fields` are those of the query string and of a posted form."""
+
+    request: web.Request
+    fields: Mapping[str, str]
+
+    @property
+    def console(self) -> Console:
+        return self.request.app[CONSOLE]
+
+    def url(self, path: str = "", **query: object) -> str:
+        """Relative, so that the console also works behind a proxy that serves it under a path."""
+        top = "../" * (self.request.rel_url.raw_path.count("/") - 1) or "./"
+        given = {name: value for name, value in query.items() if value}
+        return top + path + (f"?{urlencode(given)}" if given else "")
+
+    def backend_url(self, trace_id: str) -> str | None:
+        template = self.console.settings.trace_url
+        return template and template.replace("{trace_id}", trace_id)
+
+    def page(self, template: str, *, status: int = 200, **values: Any) -> web.Response:
+        html = templates.get_template(template).render(
+            visit=self, url=self.url, settings=self.console.settings, **values
+        )
+        return web.Response(
+            body=html.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8"
+        )
+
+    def redirect(self, path: str = "", **query: object) -> web.Response:
+        return web.Response(status=303, headers={"Location": self.url(path, **query)})
+
+
+def threaded(view: Callable[[Visit], web.Response]) -> Handler:
+    """Makes a handler of a plain function, which is then free to query and render."""
+
+    async def handle(request: web.Request) -> web.Response:
+        given = {**request.query, **await request.post()}
+        fields = {name: value.strip() for name, value in given.items() if isinstance(value, str)}
+        return await request.app[CONSOLE].in_thread(view, Visit(request, fields))
+
+    return handle

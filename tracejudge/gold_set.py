@@ -1,0 +1,25 @@
+"""People's labels as the rows of a gold file."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import Connection
+
+from judgecore.store import labels
+
+
+def gold_records(connection: Connection, rubric: str) -> Iterator[dict[str, Any]]:
+    """`input` and `output` are for people to read. `calibrate` shows its judges the whole `transcript`."""
+    for label, sample in labels.gold(connection, rubric):
+        transcript = sample.trace.transcript
+        yield {
+            "id": label.trace_id,
+            "trace_id": label.trace_id,
+            "input": transcript.request,
+            "output": transcript.answer,
+            "human": label.label,
+            "note": label.note,
+            "sampling_probability": sample.probability,
+            "offer_probability": label.offer_probability,
+            "transcript": transcript,
+        }
