@@ -1,13 +1,14 @@
 """The keys of a rubric file."""
 
 import re
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
 from judgecore.documents import NamedPath, Section
 from judgecore.settings.fields import Share
-from judgecore.settings.sampling import Texts
+from judgecore.settings.sampling import attribute_text
 
 Kind = Literal["pass_fail", "levels", "pairwise", "code"]
 Need = Literal["answer", "system", "history", "tool_calls", "failed_tool", "retrieved", "sources", "reference"]
@@ -17,8 +18,10 @@ NO_DISQUALIFIER = "none"
 def _as_text(given: Any) -> Any:
     if isinstance(given, bool):
         raise ValueError("YAML reads a bare yes, no, on, off, true or false as a switch; put it in quotes")
-    if isinstance(given, dict):
-        raise ValueError("expected text; text that holds a colon must be in quotes or under `|`")
+    if isinstance(given, dict | list):
+        raise ValueError("expected text; text with a colon, brackets or bullets must be in quotes or under `|`")
+    if isinstance(given, int | float | date):
+        raise ValueError("YAML reads this as a number or a date, which may change its spelling; put it in quotes")
     return given
 
 
@@ -26,24 +29,37 @@ def _whole_number_as_text(given: Any) -> Any:
     return str(given) if type(given) is int else _as_text(given)
 
 
-def _plain_name(name: str) -> str:
+def plain_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
         raise ValueError(f"{name!r} cannot be a name: use up to 64 letters, digits, _ and -")
     return name
 
 
 def _compiles(pattern: str) -> str:
+    if "\b" in pattern:
+        raise ValueError(r"in double quotes YAML reads \b as a backspace; put the pattern in single quotes")
     try:
         re.compile(pattern)
     except (re.error, OverflowError) as error:
         raise ValueError(f"not a valid regular expression: {error}") from None
-    return pattern
+    return pattern.rstrip("\n")
+
+
+def _one_or_several(given: Any) -> Any:
+    return given if isinstance(given, list) else [] if given is None else [given]
+
+
+def _segment_value(given: Any) -> Any:
+    return attribute_text(given) if isinstance(given, int) else given
 
 
 Prose = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), BeforeValidator(_as_text)]
 Label = Annotated[Prose, BeforeValidator(_whole_number_as_text)]
-Name = Annotated[Label, AfterValidator(_plain_name)]
-Pattern = Annotated[Prose, AfterValidator(_compiles)]
+Name = Annotated[Label, AfterValidator(plain_name)]
+Pattern = Annotated[str, StringConstraints(min_length=1), BeforeValidator(_as_text), AfterValidator(_compiles)]
+SegmentValues = Annotated[
+    tuple[Annotated[Prose, BeforeValidator(_segment_value)], ...], Field(min_length=1), BeforeValidator(_one_or_several)
+]
 
 
 class Level(Section):
@@ -85,14 +101,9 @@ class RubricFile(Section):
     guidance: Prose | None = None
     context: Prose | None = None
     reference: Prose | None = None
-    needs: tuple[Need, ...] = ()
-    applies_to: dict[str, Annotated[Texts, Field(min_length=1)]] = {}
+    needs: Annotated[tuple[Need, ...], BeforeValidator(_one_or_several)] = ()
+    applies_to: dict[str, SegmentValues] = {}
     urgent: bool = True
-
-    @field_validator("needs", mode="before")
-    @classmethod
-    def _one_or_several(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str) else given or ()
 
     @field_validator("disqualifiers", "applies_to", mode="before")
     @classmethod

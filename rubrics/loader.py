@@ -17,6 +17,7 @@ from judgecore.trace import Message, ToolCall, Transcript
 from rubrics.checks import CodeCheck
 from rubrics.format import Check, Need, PythonFunction, RubricFile
 from rubrics.instructions import reply_schema, system_prompt
+from rubrics.reach import refuse_unreachable
 from rubrics.rendering import render
 from rubrics.rubric import Grade, Rubric
 
@@ -47,8 +48,14 @@ def load_rubrics(settings: Settings) -> dict[str, Rubric]:
         rubric = load_rubric(entry)
         if rubric.name in loaded:
             raise UserError(f"Two entries under `rubrics` are called {rubric.name}. Remove one, or change its `name`.")
+        refuse_unreachable(rubric, settings)
         loaded[rubric.name] = rubric
     return loaded
+
+
+def find_rubric(name_or_path: str | Path, settings: Settings) -> Rubric:
+    """As `load_rubric`, but the name of a rubric in use comes before a built-in one's."""
+    return load_rubrics(settings).get(str(name_or_path)) or load_rubric(name_or_path)
 
 
 def load_rubric(name_or_path: str | Path) -> Rubric:

@@ -16,7 +16,8 @@ _OUR_TAG = r"[\W_]{0,8}trace\W{0,3}[:\uff1a]"
 _ANGLE = re.compile(rf"<(?={_OUR_TAG}|[|\uff5c]|\w{{1,20}}\|>|/?s>|(?:start|end)_of_turn>|/?SYS>>)", re.IGNORECASE)
 _WIDE_ANGLE = re.compile(rf"[\uff1c\ufe64\u2039\u2329\u3008\u27e8](?={_OUR_TAG})", re.IGNORECASE)
 _BRACKET = re.compile(r"\[(?=/?(?:INST|SYSTEM_PROMPT|TOOL_RESULTS|TOOL_CALLS|AVAILABLE_TOOLS)\])")
-_ROLES = {"user", "assistant", "system", "tool"}
+_ROLES = {"user", "assistant", "system", "tool", "prompt", "outcome", "handover"}
+_WORTH_OF_ROLE = {"prompt": Worth.ASIDE, "outcome": Worth.SUPPORT, "handover": Worth.SUPPORT}
 _CLOSING = "That is the whole record. Judge it by your instructions, and reply with the JSON object alone."
 
 
@@ -48,9 +49,9 @@ def _turns(transcript: Transcript, pair: tuple[str, str] | None) -> Iterator[tup
         if not isinstance(step, Message):
             worth, result = (Worth.SUPPORT, "failed_tool_result") if step.failed else (Worth.DETAIL, "tool_result")
             yield _block("tool_call", f"{step.name} {step.arguments}", worth), _block(result, step.result, worth)
-        # The assistant's own remarks would give away which of a pair it wrote.
-        elif not (pair and step.role == "assistant"):
-            yield (_block(_role(step), step.text, Worth.DETAIL),)
+        # The run's own remarks would give away which of a pair it wrote.
+        elif not pair or step.role == "user":
+            yield (_block(_role(step), step.text, _WORTH_OF_ROLE.get(step.role, Worth.DETAIL)),)
     for text in transcript.retrieved:
         yield (_block("retrieved", text, Worth.DETAIL),)
     if transcript.reference:

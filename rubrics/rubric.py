@@ -5,15 +5,24 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from judgecore.trace import Transcript
+from judgecore.trace import Message, Transcript
 from rubrics.checks import CodeCheck
 from rubrics.emptiness import says_nothing
 from rubrics.format import Kind, Need
 
+
+def remarks(transcript: Transcript, role: str) -> list[str]:
+    """What was said in that role between the request and the answer."""
+    return [step.text for step in transcript.steps if isinstance(step, Message) and step.role == role]
+
+
 _NEEDS: dict[Need, tuple[str, Callable[[Transcript], object]]] = {
     "answer": ("an answer", lambda transcript: not says_nothing(transcript.answer)),
     "system": ("system instructions", lambda transcript: transcript.system),
-    "history": ("earlier turns of the conversation", lambda transcript: transcript.history),
+    "history": (
+        "earlier turns of the conversation",
+        lambda transcript: transcript.history or remarks(transcript, "user"),
+    ),
     "tool_calls": ("a tool call", lambda transcript: transcript.tool_calls),
     "failed_tool": ("a failed tool call", lambda transcript: any(call.failed for call in transcript.tool_calls)),
     "retrieved": ("retrieved text", lambda transcript: transcript.retrieved),
@@ -51,6 +60,19 @@ class Rubric:
     @property
     def worst_label(self) -> str:
         return next(iter(self.grades))
+
+    def record(self) -> dict[str, Any]:
+        """The public form, as `--json` prints it."""
+        return {
+            "rubric": self.name,
+            "version": self.version,
+            "kind": self.kind,
+            "description": self.description,
+            "labels": list(self.grades),
+            "needs": self.needs,
+            "applies_to": self.applies_to,
+            "urgent": self.urgent,
+        }
 
     def with_reference(self, transcript: Transcript) -> Transcript:
         """The rubric's reference answer stands in where the transcript has none of its own."""

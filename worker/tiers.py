@@ -10,12 +10,13 @@ from judgecore.trace import Transcript
 from judgecore.verdict import Escalation, Judgment
 from rubrics.check_process import run_check
 from rubrics.emptiness import says_nothing
-from rubrics.rubric import Rubric
+from rubrics.rubric import Rubric, remarks
 from worker.panel import Ask, ModelTier, consult, together, with_totals
 
 __all__ = ["Ask", "ModelTier", "PairJudgment", "judge_first", "judge_pair", "judge_strong", "judge_version"]
 
 LENGTH_RATIO = 1.5
+_LONGEST_REASONING = 500
 _AGAINST_REFERENCE = {"a": "win", "tie": "tie", "b": "loss"}
 _WINNER_A_FIRST = {"first": "a", "second": "b", "tie": "tie"}
 _WINNER_B_FIRST = {"first": "b", "second": "a", "tie": "tie"}
@@ -52,8 +53,9 @@ async def _judge(rubric: Rubric, transcript: Transcript, tier: ModelTier, judges
     answer, reference = transcript.answer, transcript.reference
     if "reference" in rubric.needs and not reference:
         return Judgment("code", error="no_reference: the rubric needs a reference answer, and there is none")
-    if says_nothing(answer) and not (answer.strip() and answer.strip() == (reference or "").strip()):
-        return _by_code(rubric, rubric.worst_label, "The answer is empty or has no content.", ("empty_answer",))
+    if _lacks_an_answer(rubric, transcript):
+        why = " ".join(["The answer is empty or has no content.", *remarks(transcript, "outcome")])
+        return _by_code(rubric, rubric.worst_label, why[:_LONGEST_REASONING], ("empty_answer",))
     if rubric.check:
         passed, reason = await run_check(rubric.check, transcript)
         return (
@@ -62,8 +64,17 @@ async def _judge(rubric: Rubric, transcript: Transcript, tier: ModelTier, judges
     if rubric.kind == "pairwise" and reference:
         blind = replace(transcript, reference=None)
         judgment = (await judge_pair(rubric, blind, answer, reference, tier, judges, ask)).judgment
-        return replace(judgment, label=_AGAINST_REFERENCE.get(judgment.label or ""))
+        reasoning = judgment.reasoning and f"The answer is a and the reference is b.\n{judgment.reasoning}"
+        return replace(judgment, label=_AGAINST_REFERENCE.get(judgment.label or ""), reasoning=reasoning)
     return await consult(rubric, transcript, None, tier, judges, ask)
+
+
+def _lacks_an_answer(rubric: Rubric, transcript: Transcript) -> bool:
+    """A run that hands over needs no words, and a lone symbol is an answer where it is the one expected."""
+    if remarks(transcript, "handover") and rubric.kind in ("pass_fail", "levels"):
+        return False
+    answer = transcript.answer.strip()
+    return says_nothing(answer) and not (answer and answer == (transcript.reference or "").strip())
 
 
 def _by_code(rubric: Rubric, label: str, reasoning: str, flags: tuple[str, ...] = ()) -> Judgment:

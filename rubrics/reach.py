@@ -1,0 +1,47 @@
+"""Refuses a rubric that is well formed but could not work, and so would give no figures or wrong ones."""
+
+import asyncio
+import re
+
+from judgecore.errors import UserError
+from judgecore.masking import Masker
+from judgecore.settings import Settings
+from rubrics.check_process import run_check
+from rubrics.rubric import Rubric
+
+# Each private value with a harmless look-alike. A pattern that matches both, such as \d+, is not about the first.
+_LOOK_ALIKES = {
+    "jane.doe@example.com": "jane.doe.example.com",
+    "4111 1111 1111 1111": "4111 1111",
+    "4111111111111111": "41111111",
+}
+
+
+def refuse_broken_check(rubric: Rubric) -> None:
+    """Runs a Python check's file, which loading does not, and so finds a missing import."""
+    if rubric.check and (outcome := asyncio.run(run_check(rubric.check, None))).passed is None:
+        raise UserError(f"The check of the rubric {rubric.name} cannot be loaded: {outcome.reason}.")
+
+
+def refuse_unreachable(rubric: Rubric, settings: Settings) -> None:
+    masker = Masker(settings.privacy, b"")
+    for text in _texts_looked_for(rubric):
+        if (masked := masker.text(text)) != text and (kind := re.search(r"\[(\w+):[0-9a-f]{8}\]", masked)):
+            if rubric.check and f"[{kind[1]}:" in rubric.check.rule:
+                continue
+            raise UserError(
+                f"The rubric {rubric.name} checks for a kind of text ({kind[1]}) that is masked before any check sees "
+                f"it. Use a `regex` or `not_regex` that matches its placeholder instead: '\\[{kind[1]}:'."
+            )
+
+
+def _texts_looked_for(rubric: Rubric) -> list[str]:
+    check = rubric.check
+    if check and check.method == "exact_match":
+        return [rubric.reference or ""]
+    if not check or check.method not in ("regex", "not_regex"):
+        return []
+    matches = re.compile(check.rule).fullmatch
+    kinds = [private for private, harmless in _LOOK_ALIKES.items() if matches(private) and not matches(harmless)]
+    literal = re.sub(r"\\(\W)", r"\1", check.rule)
+    return [*kinds, literal] if matches(literal) else kinds

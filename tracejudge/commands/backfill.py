@@ -1,0 +1,25 @@
+from typing import Annotated
+
+import typer
+
+from tracejudge.options import AsJson, ConfigFile, time_option
+
+
+def backfill(
+    name: Annotated[str, typer.Option("--rubric", metavar="RUBRIC", help="A name or a file.")],
+    since: Annotated[float | None, time_option("Only traces from this time on.")] = None,
+    until: Annotated[float | None, time_option("Only traces before this time.")] = None,
+    export: Annotated[bool, typer.Option("--export", help="Also send the verdicts to the export targets.")] = False,
+    direct: Annotated[
+        bool, typer.Option("--direct", help="Call the judges now, at full price, not through their batch APIs.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")] = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Judge stored traces again under a rubric's current version, after showing the cost."""
+    from judgecore.settings import load_settings
+    from tracejudge.backfill_run import Request, run_backfill
+
+    if not run_backfill(load_settings(config), Request(name, since, until, export, not direct, yes), as_json):
+        raise typer.Exit(1)

@@ -1,0 +1,58 @@
+"""`rubrics prompt`: the calls that judging a trace would make."""
+
+import asyncio
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from judgecore.errors import UserError
+from judgecore.settings import Settings
+from judgecore.settings.judges import JudgeModel, Judges
+from judgecore.store import buffer, keys, samples
+from judgecore.store.database import Database
+from judgecore.trace import Skip, Trace
+from rubrics.rubric import Rubric
+from sampler.fragments import read_bodies
+from tracejudge.terminal import complain
+from tracejudge.trace_files import Loader
+from worker.rehearsal import calls_for
+
+_NO_JUDGE_YET = Judges(cheap=(JudgeModel(provider="openai", model="any judge"),), strong=())
+
+
+def prompts_for(rubric: Rubric, source: str, settings: Settings, strong: bool) -> Iterator[dict[str, Any]]:
+    """A record for each call that judging would make. `source` is a trace file or the id of a stored trace."""
+    judges = settings.judges if settings.judges.cheap or strong else _NO_JUDGE_YET
+    for trace_id, trace, segments in _traces(source, settings):
+        if isinstance(trace, Skip):
+            complain(f"{trace_id} is not judged: {trace.explanation}.")
+        elif reason := trace.flaw or rubric.skips(trace.transcript, segments):
+            complain(f"{trace_id} is not put to a judge under {rubric.name}: {reason}.")
+        elif calls := asyncio.run(calls_for(rubric, trace.transcript, "strong" if strong else "cheap", judges)):
+            for judge, prompt in calls:
+                yield {"trace_id": trace_id, "model": judge.model} | asdict(prompt)
+        else:
+            complain(f"{trace_id} is settled without a model under {rubric.name}.")
+
+
+def _traces(source: str, settings: Settings) -> Iterator[tuple[str, Trace | Skip, dict[str, str] | None]]:
+    with closing(Database.open(settings)) as database:
+        if re.fullmatch(r"[0-9a-fA-F]{32}", source) and not Path(source).exists():
+            with database.read() as connection:
+                sample = samples.get(connection, [source.lower()]).get(source.lower())
+            if not sample:
+                raise UserError(f"No transcript of trace {source} is stored. `tracejudge explain {source}` says why.")
+            yield sample.trace.trace_id, sample.trace, sample.segments
+            return
+        masker = keys.masker(database, settings)
+    with tempfile.TemporaryDirectory() as folder, closing(Database.scratch(Path(folder))) as database:
+        loader = Loader(database, settings)
+        loader.load([Path(source)])
+        with database.read() as connection:
+            for trace_id in loader.trace_ids:
+                trace = read_bodies(buffer.bodies(connection, trace_id), settings)
+                yield trace_id, trace if isinstance(trace, Skip) else masker.trace(trace), None

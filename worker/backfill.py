@@ -1,0 +1,75 @@
+"""Judges stored samples again under a rubric's current version. Each keeps the probability it was drawn with."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from judgecore.chunks import chunks
+from judgecore.settings.judges import Judges
+from judgecore.store import jobs, samples
+from judgecore.store.database import Database
+from judgecore.trace import Sample
+from rubrics.rubric import Rubric
+from worker.providers.prices import estimate_cost
+from worker.rehearsal import calls_for
+from worker.tiers import ModelTier
+
+# Transcripts can take megabytes each.
+_SAMPLES_AT_ONCE = 100
+
+
+@dataclass
+class Plan:
+    """`usd` is what each tier would cost if it judged every trace, leaving out the models in `unpriced`."""
+
+    trace_ids: list[str] = field(default_factory=list)
+    skipped: int = 0
+    usd: dict[ModelTier, float] = field(default_factory=lambda: {"cheap": 0.0, "strong": 0.0})
+    unpriced: set[str] = field(default_factory=set)
+
+    def cost(self, escalated_share: float) -> float:
+        return self.usd["cheap"] + escalated_share * self.usd["strong"]
+
+
+def plan_backfill(
+    database: Database,
+    judges: Judges,
+    rubric: Rubric,
+    candidates: Sequence[str],
+    batch: bool,
+    advance: Callable[[int], None],
+) -> Plan:
+    """Keeps the candidates that the rubric applies to, and prices the very prompts that would be sent."""
+    plan = Plan()
+    tiers: list[ModelTier] = ["cheap", "strong"] if judges.strong else ["cheap"]
+
+    async def add(sample: Sample) -> None:
+        trace = sample.trace
+        if not trace.flaw and rubric.skips(trace.transcript, sample.segments):
+            plan.skipped += 1
+            return
+        plan.trace_ids.append(trace.trace_id)
+        for tier in () if trace.flaw else tiers:
+            for judge, prompt in await calls_for(rubric, trace.transcript, tier, judges):
+                # A server other than the provider's own may have no batch API, and is then called directly.
+                if (cost := estimate_cost(judge, prompt, batch=batch and not judge.is_elsewhere)) is None:
+                    plan.unpriced.add(judge.model)
+                plan.usd[tier] += cost or 0
+
+    async def add_all() -> None:
+        for chunk in chunks(candidates, _SAMPLES_AT_ONCE):
+            with database.read() as connection:
+                found = samples.get(connection, chunk)
+            for sample in found.values():
+                await add(sample)
+            advance(len(chunk))
+
+    asyncio.run(add_all())
+    return plan
+
+
+def queue_backfill(database: Database, rubric: Rubric, plan: Plan, export: bool, batch: bool) -> None:
+    for chunk in chunks(plan.trace_ids):
+        with database.write() as connection:
+            jobs.add(connection, chunk, [rubric.name], time.time(), export=export, batch=batch)
