@@ -19,7 +19,14 @@ def span_name(verdict: Verdict) -> str:
 
 def span_attributes(verdict: Verdict) -> dict[str, Any]:
     """For the verdict span: what the event says, and the same in OpenInference's terms."""
-    return event_attributes(verdict) | {"openinference.span.kind": "EVALUATOR"} | _openinference(verdict, 0)
+    return {
+        **event_attributes(verdict),
+        **_openinference(verdict, 0),
+        "openinference.span.kind": "EVALUATOR",
+        # What Phoenix, MLflow and Langfuse show first when the span is opened.
+        "output.value": summary(verdict),
+        "output.mime_type": "text/plain",
+    }
 
 
 def event_attributes(verdict: Verdict) -> dict[str, Any]:
@@ -77,6 +84,11 @@ def details(verdict: Verdict) -> dict[str, Any]:
             "cheap_error": first.error,
         }
     return {name: value for name, value in found.items() if value is not None}
+
+
+def summary(verdict: Verdict) -> str:
+    final = verdict.final
+    return f"Not scored: {final.error}" if final.error else f"{final.label}: {final.reasoning or ''}"
 
 
 def annotator_kind(verdict: Verdict) -> str:

@@ -33,7 +33,8 @@ class GrpcWire:
         target = address.netloc if address.port else f"{address.netloc}:{settings.port}"
         compression = grpc.Compression.Gzip if settings.compression == "gzip" else None
         if address.scheme == "https":
-            credentials = grpc.ssl_channel_credentials(settings.certificate and settings.certificate.read_bytes())
+            authorities = settings.certificate.read_bytes() if settings.certificate else None
+            credentials = grpc.ssl_channel_credentials(authorities)
             self._channel = grpc.secure_channel(target, credentials, _OPTIONS, compression)
         else:
             self._channel = grpc.insecure_channel(target, _OPTIONS, compression)
@@ -54,7 +55,8 @@ class GrpcWire:
 
 def _retry_after(error: grpc.RpcError) -> float | None:
     retry = RetryInfo()
-    for name, value in error.trailing_metadata() or ():
-        if name == "grpc-status-details-bin" and any(part.Unpack(retry) for part in Status.FromString(value).details):
+    for entry in error.trailing_metadata() or ():
+        details = Status.FromString(entry.value).details if entry.key == "grpc-status-details-bin" else ()
+        if any(detail.Unpack(retry) for detail in details):
             return float(retry.retry_delay.ToTimedelta().total_seconds())
     return None

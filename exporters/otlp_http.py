@@ -1,7 +1,10 @@
 """OTLP over HTTP."""
 
 import gzip
+import re
 from typing import Literal
+
+from pydantic import SecretStr
 
 from exporters.http import Endpoint
 from exporters.sink import Refused, SinkDown
@@ -17,14 +20,20 @@ class TooLarge(Refused):
 
 class HttpWire:
     def __init__(self, settings: OtlpReceiver) -> None:
-        self._settings = settings
-        self._endpoint = Endpoint(settings.endpoint, settings.headers, settings.certificate)
+        self._compress = settings.compression == "gzip"
+        # Backends' own guides give one signal's whole address as often as the base.
+        url = settings.endpoint.get_secret_value()
+        base = re.sub(r"/v1/(traces|logs)/?$", "", url)
+        self._endpoint = Endpoint(SecretStr(base), settings.headers, settings.certificate)
+        own_signal = "logs" if settings.type == "otlp_logs" else "traces"
+        self._paths = {} if settings.path is None else {own_signal: url.removeprefix(base) + settings.path}
 
     def export(self, signal: Signal, request: bytes) -> bytes:
         headers = {"content-type": _PROTOBUF}
-        if self._settings.compression == "gzip":
+        if self._compress:
             request, headers["content-encoding"] = gzip.compress(request, compresslevel=1), "gzip"
-        response = self._endpoint.request("POST", self._path(signal), content=request, headers=headers, expect=(413,))
+        path = self._paths.get(signal, f"/v1/{signal}")
+        response = self._endpoint.request("POST", path, content=request, headers=headers, expect=(413,))
         if response.status_code == 413:
             raise TooLarge(f"{self._endpoint.origin} does not take a request of {len(request):,} bytes")
         content_type = response.headers.get("content-type", "")
@@ -32,10 +41,3 @@ class HttpWire:
             raise SinkDown(f"{self._endpoint.origin} answered with a web page, so `endpoint` is not its OTLP address")
         # Langfuse acknowledges in JSON.
         return response.content if content_type.startswith(_PROTOBUF) else b""
-
-    def _path(self, signal: Signal) -> str:
-        if self._settings.path is not None:
-            return self._settings.path
-        # Backends' own guides give the whole address as often as the base.
-        standard = f"/v1/{signal}"
-        return "" if self._settings.endpoint.get_secret_value().endswith(standard) else standard

@@ -8,15 +8,16 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
 )
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
 from exporters.otlp_http import HttpWire, Signal, TooLarge
-from exporters.sink import Refused, SinkDown
+from exporters.sink import Dropped, Refused, SinkDown
 from judgecore.settings.export import OtlpReceiver
 from judgecore.settings.fields import origin
 
 log = logging.getLogger(__name__)
 # Valid for every signal. It has a resource because MLflow refuses a request that is quite empty.
-_NO_ITEMS = ExportTraceServiceRequest(resource_spans=[{}]).SerializeToString()
+_NO_ITEMS = ExportTraceServiceRequest(resource_spans=[ResourceSpans()]).SerializeToString()
 
 
 class _Wire(Protocol):
@@ -25,7 +26,7 @@ class _Wire(Protocol):
 
 
 class OtlpTransport:
-    """Each method returns once the receiver has answered for all that was sent, or raises SinkDown or Refused."""
+    """Each method returns once the receiver has taken all that was sent, or raises SinkDown, Refused or Dropped."""
 
     def __init__(self, settings: OtlpReceiver) -> None:
         self._origin = origin(settings.endpoint)
@@ -39,13 +40,24 @@ class OtlpTransport:
 
     def send_traces(self, serialized_request: bytes) -> None:
         """A request that the receiver finds too large goes again in halves, down to single spans."""
-        try:
-            self.send("traces", serialized_request)
-        except TooLarge:
-            if not (halves := _halves(serialized_request)):
-                raise
-            for half in halves:
-                self.send_traces(half)
+        losses: list[Dropped] = []
+        parts = [serialized_request]
+        while parts:
+            part = parts.pop()
+            try:
+                self.send("traces", part)
+            except Dropped as loss:
+                losses.append(loss)
+            except TooLarge as error:
+                if halves := _halves(part):
+                    parts += reversed(halves)
+                elif part is serialized_request:
+                    raise
+                else:
+                    # A refusal would have the spans beside it sent again at every retry.
+                    losses.append(Dropped(f"A span was dropped: {error}", 1))
+        if losses:
+            raise Dropped(str(losses[0]), sum(loss.items for loss in losses))
 
     def send(self, signal: Signal, serialized_request: bytes) -> None:
         response = self._wire.export(signal, serialized_request)
@@ -54,14 +66,16 @@ class OtlpTransport:
             partial = ExportTraceServiceResponse.FromString(response).partial_success
         except DecodeError:
             raise SinkDown(f"{self._origin} did not answer in OTLP") from None
-        if partial.rejected_spans or partial.error_message:
-            # OTLP forbids a retry: the receiver does not say which items it kept, and those would be doubled.
-            log.warning("%s rejected %d items: %r", self._origin, partial.rejected_spans, partial.error_message[:200])
+        message = partial.error_message[:200]
+        if rejected := partial.rejected_spans:
+            raise Dropped(f"{self._origin} rejected {rejected} of the items sent: {message!r}", rejected)
+        if message:
+            log.warning("%s took everything, but warns: %r", self._origin, message)
 
     def check(self, signal: Signal = "traces") -> str:
         try:
             self.send(signal, _NO_ITEMS)
-        except Refused as error:
+        except (Refused, Dropped) as error:
             raise SinkDown(str(error)) from None
         return f"{self._origin} takes OTLP {signal} over {self._protocol}"
 

@@ -8,7 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from exporters.attributes import EVENT_NAME, event_attributes, span_attributes, span_name
+from exporters.attributes import EVENT_NAME, event_attributes, span_attributes, span_name, summary
 from exporters.otlp_transport import OtlpTransport
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.attributes import write_attributes
@@ -50,7 +50,7 @@ class VerdictSpans:
                     end_time_unix_nano=end_ns,
                 )
                 write_attributes(span.attributes, span_attributes(verdict))
-        self._transport.send_traces(request.SerializeToString())
+        self._transport.send("traces", request.SerializeToString())
 
     def check(self) -> str:
         return self._transport.check()
@@ -79,7 +79,7 @@ class VerdictEvents:
                     time_unix_nano=judged_ns,
                     observed_time_unix_nano=judged_ns,
                     severity_number=SEVERITY_NUMBER_INFO,
-                    body={"string_value": f"{span_name(verdict)}: {verdict.final.label or verdict.status}"},
+                    body={"string_value": summary(verdict)},
                 )
                 write_attributes(record.attributes, event_attributes(verdict))
         self._transport.send("logs", request.SerializeToString())

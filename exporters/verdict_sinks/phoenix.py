@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from exporters.attributes import annotator_kind, details
+from exporters.attributes import annotator_kind, details, summary
 from exporters.http import Endpoint
 from exporters.sink import SinkDown
 from exporters.verdict_sinks.payloads import read_verdicts
@@ -44,12 +44,11 @@ class PhoenixAnnotations:
 def _annotation(verdict: Verdict) -> dict[str, Any]:
     """Phoenix keeps one annotation for each name, span and identifier."""
     final = verdict.final
-    explanation = f"Not scored: {final.error}" if final.error else final.reasoning
     return {
         "span_id": verdict.span.span_id,
         "name": verdict.rubric,
         "identifier": f"tracejudge/{verdict.rubric_version}",
         "annotator_kind": annotator_kind(verdict),
-        "result": {"label": final.label, "score": final.score, "explanation": explanation},
+        "result": {"label": final.label, "score": final.score, "explanation": final.reasoning or summary(verdict)},
         "metadata": details(verdict),
     }

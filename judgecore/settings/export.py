@@ -1,6 +1,7 @@
 """The `export` section: where verdicts go."""
 
 import os
+import re
 import ssl
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -30,12 +31,19 @@ def _authorities(file: Path) -> Path:
     return file
 
 
+def _header_names(given: Any) -> Any:
+    """Checked here because an error about one key would quote it, and a malformed one is often the secret."""
+    if isinstance(given, dict) and not all(re.fullmatch(r"[\w.-]+", str(name), re.ASCII) for name in given):
+        raise ValueError("a header name may hold only letters, digits, '-', '_' and '.'")
+    return given
+
+
 HeaderValue = Annotated[SecretStr, BeforeValidator(_one_line)]
 
 
 class _Backend(SinkSettings):
     endpoint: Url
-    headers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")], HeaderValue] = {}
+    headers: Annotated[dict[str, HeaderValue], BeforeValidator(_header_names)] = {}
     certificate: Annotated[NamedPath, AfterValidator(_authorities)] | None = None
 
     @property
