@@ -7,7 +7,9 @@ from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, func, s
 
 from judgecore.store import samples
 from judgecore.store.sql import AnyText, Document, metadata, upsert
+from judgecore.store.verdicts import verdicts
 from judgecore.trace import Sample
+from judgecore.verdict import Verdict
 
 labels = Table(
     "labels",
@@ -82,6 +84,24 @@ def offered(connection: Connection, rubric: str) -> list[Label]:
         labels.c.rubric == rubric, labels.c.label.is_not(None), labels.c.offer_probability.is_not(None)
     )
     return [Label(*row) for row in connection.execute(query)]
+
+
+def beside_verdicts(
+    connection: Connection, rubric: str, version: str, since: float, until: float
+) -> list[tuple[Verdict, bool, float]]:
+    """What can correct a figure: each verdict, whether the person passed its trace, and its `offer_probability`."""
+    # Given a join, SQLite prefers to walk all of the rubric's verdicts in time order.
+    same_verdict = (key == labels.c[key.name] for key in verdicts.primary_key)
+    verdict = select(verdicts.c.verdict).where(
+        *same_verdict, verdicts.c.traced_at >= since, verdicts.c.traced_at < until
+    )
+    query = select(verdict.scalar_subquery(), labels.c.passed, labels.c.offer_probability).where(
+        labels.c.rubric == rubric,
+        labels.c.rubric_version == version,
+        labels.c.label.is_not(None),
+        labels.c.offer_probability.is_not(None),
+    )
+    return [(found, passed, offered) for found, passed, offered in connection.execute(query) if found]
 
 
 def gold(connection: Connection, rubric: str) -> Iterator[tuple[Label, Sample]]:

@@ -14,7 +14,7 @@ from worker.alerting import accept_alert
 from worker.figures import daily_trend
 
 _PAST_DAYS = 90
-_FEWEST_DAYS_SHOWN = 21
+_DAYS_SHOWN = 28
 
 
 def alert_list(visit: Visit) -> web.Response:
@@ -42,11 +42,11 @@ def _chart(connection: Connection, alert: Alert, change: Change) -> Chart:
     """Of the first tier's pass rate, on which drift is tested, from before the baseline to past the alert's end."""
     now = time.time()
     until = min(now, (alert.ended_at or now) + 3 * DAY)
-    first_day = min(change.baseline[0], until - (_FEWEST_DAYS_SHOWN - 1) * DAY) // DAY * DAY
+    since = min(change.baseline[0], until - (_DAYS_SHOWN - 1) * DAY)
     instrument = Instrument(alert.rubric or "", change.rubric_version, change.judge_version)
-    days = daily_trend(connection, instrument, first_day, until, change.segment)
+    days = daily_trend(connection, instrument, since, until, change.segment)
     points = [Point(day.start, *day.first_tier, day.judged) for day in days if day.first_tier]
-    return Chart(points, first_day, int((until - first_day) // DAY) + 1)
+    return Chart.ending(until, points)
 
 
 def accept(visit: Visit) -> web.Response:

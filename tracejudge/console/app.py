@@ -20,6 +20,7 @@ from tracejudge.console.verdict_csv import verdict_csv
 from tracejudge.console.verdict_list import verdict_list
 from tracejudge.console.verdict_page import verdict_page
 from tracejudge.console.visit import CONSOLE, Console, NotFound, Visit, threaded
+from worker.metrics import metrics_text
 
 _THREADS = 4
 _TRACE_ID = "{trace_id:[0-9a-fA-F]{32}}"
@@ -57,8 +58,6 @@ def console_app(database: Database, settings: Settings) -> web.Application:
 
 
 def _metrics(visit: Visit) -> web.Response:
-    from worker.metrics import metrics_text
-
     text = metrics_text(visit.console.database, visit.console.settings, time.time())
     return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 

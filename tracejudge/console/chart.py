@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 DAY = 86400
 _STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.25)
 _MOST_STEPS = 5
+_FEWEST_DAYS = 14
+_MOST_DATES = 5
 
 
 class Point(NamedTuple):
@@ -27,7 +30,14 @@ class Chart:
     first_day: float
     days: int
 
-    @property
+    @classmethod
+    def ending(cls, until: float, points: Sequence[Point]) -> Self:
+        """From the first of the points, which are in order, but never so short that a day looks like a trend."""
+        last_day = until // DAY * DAY
+        first_day = min([last_day - (_FEWEST_DAYS - 1) * DAY, *(point.day for point in points[:1])])
+        return cls(points, first_day, int((last_day - first_day) // DAY) + 1)
+
+    @cached_property
     def levels(self) -> list[float]:
         """Round rates, lowest first, between which every interval lies."""
         low = min((point.low for point in self.points), default=0)
@@ -42,8 +52,9 @@ class Chart:
 
     @property
     def dates(self) -> list[float]:
-        """The days that are named on the axis: the last, and each week before it."""
-        return [self.first_day + number * DAY for number in range(self.days - 1, -1, -7)]
+        """The days that are named on the axis: the last, and others a whole number of weeks before it."""
+        apart = 7 * math.ceil(self.days / 7 / _MOST_DATES)
+        return [self.first_day + number * DAY for number in range(self.days - 1, -1, -apart)]
 
     @property
     def runs(self) -> list[list[Point]]:

@@ -4,20 +4,24 @@ import time
 from dataclasses import dataclass
 
 from aiohttp import web
+from sqlalchemy import Connection
 
 from judgecore.store import alerts, browse, spend
 from judgecore.store.rollups import hour_of
 from judgecore.store.traffic import HOUR
 from judgecore.trace import Skip
+from judgecore.verdict import Verdict
 from rubrics.rubric import Rubric
 from tracejudge.console.chart import DAY, Chart, Point
 from tracejudge.console.visit import Console, Visit
 from tracejudge.overview import overview
 from worker.calibration.state import CalibrationState, calibration_state
 from worker.figures import Figure, daily_trend, window_figures
+from worker.spending import spending
 
 _WEEK = 7 * DAY
 _DAYS_SHOWN = 28
+_FAILURES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ def overview_page(visit: Visit) -> web.Response:
         open_alerts = alerts.listed(connection)
         has_verdicts = bool(browse.page(connection, browse.Search(), 1).verdicts)
         today = spend.day_so_far(connection, now)
-        week = spend.between(connection, now - _WEEK, now)
+        failures = _latest_failures(connection, console)
     if not has_verdicts:
         arrived = overview(console.database, console.settings, now)
         return visit.page("first_trace.html", arrived=arrived, alerts=open_alerts, skips=list(Skip))
@@ -46,15 +50,23 @@ def overview_page(visit: Visit) -> web.Response:
         standings=_standings(console, now),
         alerts=open_alerts,
         today=today,
-        week_usd=sum(tally.usd for tally in week.values()),
-        now=now,
+        week=spending(console.database, now - _WEEK, now),
+        failures=failures,
     )
+
+
+def _latest_failures(connection: Connection, console: Console) -> list[Verdict]:
+    failing = {
+        label for rubric in console.rubrics.values() for label, grade in rubric.grades.items() if not grade.passed
+    }
+    pages = (browse.page(connection, browse.Search(label=label), _FAILURES_SHOWN) for label in failing)
+    found = (verdict for page in pages for verdict in page.verdicts if not verdict.final.passed)
+    return sorted(found, key=lambda verdict: -verdict.traced_at)[:_FAILURES_SHOWN]
 
 
 def _standings(console: Console, now: float) -> list[Standing]:
     # On the hour, since figures are kept by the hour and no hour may count in both weeks.
     week_began = hour_of(now) + HOUR - _WEEK
-    first_day = (now // DAY - _DAYS_SHOWN + 1) * DAY
     standings = []
     with console.database.read() as connection:
         this_week, last_week = (
@@ -66,8 +78,8 @@ def _standings(console: Console, now: float) -> list[Standing]:
             if current and previous and current.instrument != previous.instrument:
                 previous = None
             latest = current or previous
-            days = daily_trend(connection, latest.instrument, first_day, now) if latest else []
+            days = daily_trend(connection, latest.instrument, now - (_DAYS_SHOWN - 1) * DAY, now) if latest else []
             points = [Point(day.start, *day.pass_rate, day.judged) for day in days if day.pass_rate]
             calibration = calibration_state(console.database, rubric, console.settings.judges, now)
-            standings.append(Standing(rubric, current, previous, Chart(points, first_day, _DAYS_SHOWN), calibration))
+            standings.append(Standing(rubric, current, previous, Chart.ending(now, points), calibration))
     return standings
