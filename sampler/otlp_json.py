@@ -38,7 +38,7 @@ class _Field(NamedTuple):
 
 
 def parse(body: bytes) -> Any:
-    """Raises ValueError. A character that an SDK cut in two must not cost the whole request, as it would with orjson."""
+    """Raises ValueError. A character that an SDK cut in two must not cost the whole request, as in orjson."""
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError:

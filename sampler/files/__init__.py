@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from judgecore.errors import UserError
-from sampler.files.json_records import json_records
+from sampler.files.json_records import records_in_json
 from sampler.files.protobuf_records import RESOURCE_TAG, framed_records, requests_in_protobuf, resource_records
 from sampler.formats.records import at_place, requests_in
 from sampler.otlp import Request, TraceRequest
@@ -78,10 +78,14 @@ def _read_stream(stream: io.BufferedReader, report: OnBadRecord, layers: int) ->
     elif head.startswith(RESOURCE_TAG) and _CONTROL_CHARACTER.search(head):
         for place, body in resource_records(stream, report):
             yield from requests_in_protobuf(body, at_place(place, report))
+    elif (encoding := json.detect_encoding(head)) == "utf-8" and b"\0" in head:
+        report("at its start: not a trace file. If it is a zip or tar archive, unpack it first")
     else:
-        text = io.TextIOWrapper(stream, json.detect_encoding(head), errors="surrogateescape")
-        for place, record in json_records(text, report):
-            yield from requests_in(record, at_place(place, report))
+        try:
+            for place, record in records_in_json(io.TextIOWrapper(stream, encoding, "surrogateescape"), report):
+                yield from requests_in(record, at_place(place, report))
+        except UnicodeDecodeError:
+            report(f"text: not valid {encoding.upper()}; save the file as UTF-8")
 
 
 def _has_records(request: Request) -> bool:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import BufferedReader
 
-from sampler.files.json_records import MAX_RECORD_BYTES
+from sampler.files.json_text import MAX_RECORD_BYTES
+from sampler.formats.spans import span_messages
 from sampler.otlp import LogsRequest, Request, TraceRequest
 from sampler.otlp_json import OnBadRecord
 from sampler.otlp_protobuf import decode
@@ -46,8 +47,7 @@ def requests_in_protobuf(body: bytes, on_bad_record: OnBadRecord) -> Iterator[Re
     is_damaged = False
     try:
         traces = decode(TraceRequest, body)
-        spans = (span for resource in traces.resource_spans for scope in resource.scope_spans for span in scope.spans)
-        if any(len(span.trace_id) == 16 and len(span.span_id) == 8 for span in spans):
+        if any(len(span.trace_id) == 16 and len(span.span_id) == 8 for span in span_messages(traces)):
             yield traces
             return
     except ValueError:

@@ -1,10 +1,10 @@
 """An MLflow trace: `Trace.to_json()` of MLflow 2 or 3, a row of `search_traces`, or the server's reply."""
 
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 from sampler.formats.spans import Row, decoded, request_from
-from sampler.otlp import Attributes, Event, Span, TraceRequest
+from sampler.otlp import Event, Span, TraceRequest, spans_in
 from sampler.otlp_json import OnBadRecord, read_id, trace_request
 
 _STANDARD_NAMES = {"mlflow.trace.session": "session.id", "mlflow.trace.user": "user.id"}
@@ -20,9 +20,7 @@ def matches(record: Row) -> bool:
 
 
 def read(trace: Row, on_bad_record: OnBadRecord) -> TraceRequest:
-    if "trace_info" in trace:
-        return trace_request({"resourceSpans": [{"scopeSpans": [{"spans": trace["spans"]}]}]}, on_bad_record)
-    info = trace.get("info") or trace
+    info = trace.get("trace_info") or trace.get("info") or trace
     metadata = info.get("trace_metadata") or info.get("request_metadata") or {}
     # The user's own tags and metadata belong to the whole trace, and may name its segments.
     labels = {
@@ -30,7 +28,14 @@ def read(trace: Row, on_bad_record: OnBadRecord) -> TraceRequest:
         for key, value in (metadata | (info.get("tags") or {})).items()
         if key in _STANDARD_NAMES or not key.startswith("mlflow.")
     }
-    return request_from(_spans(trace), partial(_span, labels), on_bad_record)
+
+    def labelled(span: Span) -> Span:
+        return span if span.parent_id else replace(span, attributes=labels | span.attributes)
+
+    if "trace_info" in trace:
+        request = trace_request({"resourceSpans": [{"scopeSpans": [{"spans": trace["spans"]}]}]}, on_bad_record)
+        return request_from(spans_in(request), labelled, on_bad_record)
+    return request_from(_spans(trace), lambda row: labelled(_span(row)), on_bad_record)
 
 
 def _spans(trace: Row) -> Any:
@@ -38,7 +43,7 @@ def _spans(trace: Row) -> Any:
     return (data if isinstance(data, dict) else trace).get("spans")
 
 
-def _span(labels: Attributes, row: Row) -> Span:
+def _span(row: Row) -> Span:
     # MLflow 2 has hex ids under `context`, and shorter names for the rest.
     ids = row.get("context") or row
     parent_id = row.get("parent_span_id") or row.get("parent_id")
@@ -56,7 +61,7 @@ def _span(labels: Attributes, row: Row) -> Span:
         name=row["name"],
         start_ns=start_ns,
         end_ns=int(row.get("end_time_unix_nano") or row.get("end_time") or start_ns),
-        attributes=attributes if parent_id else labels | attributes,
+        attributes=attributes,
         events=[
             Event(event["name"], _event_time(event), event.get("attributes") or {}) for event in row.get("events") or ()
         ],

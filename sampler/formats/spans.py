@@ -13,8 +13,9 @@ from judgecore.attributes import write_attributes
 from sampler.otlp import Attributes, Span, TraceRequest
 from sampler.otlp_json import OnBadRecord, whole_text
 
-ORIGINAL_TRACE_ID = "tracejudge.source.trace_id"
-ORIGINAL_SPAN_ID = "tracejudge.source.span_id"
+SOURCE_PREFIX = "tracejudge.source."
+ORIGINAL_TRACE_ID = f"{SOURCE_PREFIX}trace_id"
+ORIGINAL_SPAN_ID = f"{SOURCE_PREFIX}span_id"
 # What reading a record raises when a field is missing or of another kind than its format says.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
@@ -48,6 +49,10 @@ def request_from(rows: Iterable[Any], read: Callable[[Any], Span], on_bad_record
         except MALFORMED as error:
             on_bad_record(f"span {number}: {explain(error)}")
     return request
+
+
+def span_messages(request: TraceRequest) -> Iterator[trace_pb2.Span]:
+    return (span for resource in request.resource_spans for scope in resource.scope_spans for span in scope.spans)
 
 
 def otlp_id(original: str, digits: int) -> str:

@@ -34,7 +34,9 @@ class Jaeger(Process):
         self.zipkin_url = f"http://127.0.0.1:{self._zipkin}"
 
     def is_ready(self):
-        return is_listening(self.port) and is_listening(self._zipkin)
+        # /api/v3 is a gateway to the gRPC port, and answers 503 until it has connected.
+        is_open = is_listening(self.port) and is_listening(self._zipkin)
+        return is_open and httpx2.get(f"{self.url}/api/v3/services").is_success
 
     def send(self, zipkin_spans):
         """Jaeger stores them a moment after this returns."""

@@ -1,0 +1,73 @@
+"""Which spans each pull source has shown and handed on, for as long as a search could return them again."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Column, Connection, Double, Index, Table, Text, delete, func, select
+
+from judgecore.chunks import chunks
+from judgecore.store.sql import metadata, upsert
+
+pulled = Table(
+    "pulled",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("trace_id", Text, primary_key=True),
+    Column("scope", Text, nullable=False),
+    Column("seen", Text, nullable=False),
+    Column("delivered", Text, nullable=False),
+    Column("first_seen_at", Double, nullable=False),
+    Column("changed_at", Double, nullable=False, index=True),
+    Column("check_at", Double),
+    Index(None, "source", "check_at"),
+)
+
+
+class Pulled(NamedTuple):
+    """`trace_id` is the backend's own. `seen` and `delivered` are span ids with spaces between them.
+
+    `check_at` is when to fetch the trace again, and None once all that was seen of it has been dealt with.
+    """
+
+    trace_id: str
+    scope: str
+    seen: str
+    delivered: str
+    first_seen_at: float
+    changed_at: float
+    check_at: float | None
+
+
+_PULLED = select(*(pulled.c[name] for name in Pulled._fields))
+
+
+def get(connection: Connection, source: str, trace_ids: Collection[str]) -> dict[str, Pulled]:
+    queries = (_PULLED.where(pulled.c.source == source, pulled.c.trace_id.in_(some)) for some in chunks(trace_ids))
+    return {row.trace_id: Pulled(*row) for query in queries for row in connection.execute(query)}
+
+
+def due(connection: Connection, source: str, now: float, limit: int) -> list[Pulled]:
+    query = _PULLED.where(pulled.c.source == source, pulled.c.check_at <= now).order_by(pulled.c.check_at)
+    return [Pulled(*row) for row in connection.execute(query.limit(limit))]
+
+
+def save(connection: Connection, source: str, traces: Sequence[Pulled]) -> None:
+    if traces:
+        insert = upsert(connection, pulled)
+        replaced = {name: insert.excluded[name] for name in Pulled._fields[1:]}
+        statement = insert.on_conflict_do_update(index_elements=["source", "trace_id"], set_=replaced)
+        connection.execute(statement, [trace._asdict() | {"source": source} for trace in traces])
+
+
+def waiting(connection: Connection, source: str) -> int:
+    return connection.scalar(select(func.count()).where(pulled.c.source == source, pulled.c.check_at.is_not(None))) or 0
+
+
+def forget(connection: Connection, source: str, before: float) -> None:
+    is_done = pulled.c.check_at.is_(None)
+    connection.execute(delete(pulled).where(pulled.c.source == source, pulled.c.changed_at < before, is_done))
+
+
+def expire(connection: Connection, before: float) -> None:
+    """For what a source leaves behind when it is taken out of the configuration."""
+    connection.execute(delete(pulled).where(pulled.c.changed_at < before))

@@ -1,0 +1,20 @@
+"""Times as people write them."""
+
+import re
+from datetime import UTC, datetime
+
+_AGO = re.compile(r"(\d+(?:\.\d+)?) ?([mhdw])", re.IGNORECASE)
+_UNIT_SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+def read_time(text: str, now: float) -> float:
+    """Seconds since the epoch, from an age or a date. A date that names no zone is in UTC."""
+    if ago := _AGO.fullmatch(text.strip()):
+        return now - float(ago[1]) * _UNIT_SECONDS[ago[2].lower()]
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise ValueError(
+            f"{text!r} is not a time. Give an age such as 30m, 12h, 7d or 2w, or a date such as 2027-01-02T09:00."
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,0 +1,77 @@
+"""What pulling needs of a backend: a search by time, and whole traces by id."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from judgecore.settings.pull import PullSource
+from sampler.formats.spans import span_messages
+from sampler.otlp import TraceRequest
+from sampler.otlp_json import OnBadRecord
+from sampler.pull.api import Api
+
+
+class Search(NamedTuple):
+    """Times are whole seconds since the epoch. `token` names a later page of the same search."""
+
+    scope: str
+    start: int
+    end: int
+    limit: int
+    token: str | None = None
+
+
+class Sighting(NamedTuple):
+    """One look at a trace: all that the backend has of it in `request`, or only some of its span ids."""
+
+    trace_id: str
+    span_ids: frozenset[str]
+    request: TraceRequest | None = None
+    is_running: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """A backend that has pages gives `token`. One that has none says in `used` how much of the limit was taken."""
+
+    sightings: list[Sighting] = field(default_factory=list)
+    token: str | None = None
+    used: int = 0
+
+
+class Backend(ABC):
+    # How far behind the present its search must stay.
+    delay_seconds = 0
+    traces_per_fetch = 1
+    # What `doctor` should add.
+    advice = ""
+
+    def __init__(self, source: PullSource, api: Api, on_bad_record: OnBadRecord) -> None:
+        self.source = source
+        self.api = api
+        self.on_bad_record = on_bad_record
+
+    def scopes(self) -> list[str]:
+        """The services or projects that must each be searched by themselves."""
+        return [""]
+
+    @abstractmethod
+    def search(self, search: Search) -> Page: ...
+
+    @abstractmethod
+    def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[Sighting]:
+        """Leaves out the traces that the backend does not have."""
+
+
+def listed(ids: Iterable[tuple[str, str]]) -> list[Sighting]:
+    """From pairs of trace id and span id."""
+    by_trace = defaultdict(set)
+    for trace_id, span_id in ids:
+        by_trace[trace_id].add(span_id)
+    return [Sighting(trace_id, frozenset(span_ids)) for trace_id, span_ids in by_trace.items()]
+
+
+def whole(trace_id: str, request: TraceRequest, is_running: bool = False) -> Sighting:
+    return Sighting(trace_id, frozenset(span.span_id.hex() for span in span_messages(request)), request, is_running)

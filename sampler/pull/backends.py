@@ -1,0 +1,44 @@
+"""The backends by type, and a check of one."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from judgecore.settings.fields import origin
+from judgecore.settings.pull import PullSource
+from sampler.formats.spans import MALFORMED, explain
+from sampler.pull.api import Api, SourceError
+from sampler.pull.backend import Backend, Search
+from sampler.pull.jaeger import Jaeger
+from sampler.pull.langfuse import Langfuse
+from sampler.pull.phoenix import Phoenix
+from sampler.pull.tempo import Tempo
+
+BACKENDS: dict[str, type[Backend]] = {"jaeger": Jaeger, "tempo": Tempo, "phoenix": Phoenix, "langfuse": Langfuse}
+_SCOPES_TO_TRY = 20
+
+
+@contextmanager
+def understood(source: PullSource) -> Iterator[None]:
+    """A reply of the wrong shape, such as a login page, is the source's failure like any other."""
+    try:
+        yield
+    except MALFORMED as error:
+        raise SourceError(
+            f"{origin(source.url)} did not answer as {source.type.title()} does ({explain(error)}); "
+            "check `type`, and that `url` is the base address of its query API"
+        ) from None
+
+
+def check_source(source: PullSource) -> str:
+    """Searches and fetches as pulling does, and says what it found. Raises UserError with the cause and the fix."""
+    with closing(Api(source)) as api, understood(source):
+        backend = BACKENDS[source.type](source, api, lambda cause: None)
+        end = int(time.time()) - backend.delay_seconds
+        found = "has no traces from the last hour"
+        for scope in backend.scopes()[:_SCOPES_TO_TRY]:
+            sightings = backend.search(Search(scope, end - 3600, end, limit=1)).sightings
+            if sightings and backend.fetch(scope, [sightings[0].trace_id]):
+                found = "a recent trace was read"
+                break
+    return f"{api.origin} answers, and {found}. {backend.advice}".strip()

@@ -1,0 +1,112 @@
+"""Where a source has got to, and which stretch of time to search next. No I/O and no clock.
+
+Backends find a span by its start, but have it only after its end, so one pass over time misses long and late spans.
+Three lanes search side by side:
+
+- `recent` follows the present with a small overlap, and finds nearly everything;
+- `sweep` goes over the last `lookback_seconds` again and again, and finds the rest;
+- `history` reads back to `since`, once.
+"""
+
+from dataclasses import dataclass, field
+
+from judgecore.settings.pull import PullSource
+from judgecore.times import read_time
+from sampler.pull.backend import Page, Search
+
+OVERLAP_SECONDS = 30
+# Elasticsearch, under Jaeger, returns no more.
+MAX_LIMIT = 10_000
+_MAX_STRIDE_SECONDS = 86_400
+# A sweep rests in proportion to what it read, so it is prompt on a quiet backend and cheap on a busy one.
+_SWEPT_PER_SECOND = 20
+
+
+@dataclass(slots=True)
+class Scan:
+    """A pass over `start` to `end` in each of `scopes`, of which the last is under way and has reached `position`."""
+
+    scopes: list[str]
+    start: int
+    end: int
+    position: int
+    limit: int
+    stride: int = _MAX_STRIDE_SECONDS
+    token: str | None = None
+    found: int = 0
+
+    def next_search(self) -> Search:
+        return Search(
+            self.scopes[-1], self.position, min(self.position + self.stride, self.end), self.limit, self.token
+        )
+
+    def advance(self, page: Page) -> bool:
+        """Narrows the search if its page was full, else moves on. Returns False if traces had to be left behind."""
+        search = self.next_search()
+        seconds, is_full = search.end - search.start, page.used >= self.limit
+        self.found += len(page.sightings)
+        self.token = page.token
+        if is_full and seconds > 1:
+            self.stride = max(seconds // 4, 1)
+        elif is_full and self.limit < MAX_LIMIT:
+            self.limit = min(self.limit * 4, MAX_LIMIT)
+        elif not page.token:
+            self.position = search.end
+            if page.used * 3 < self.limit:
+                self.stride = min(self.stride * 2, _MAX_STRIDE_SECONDS)
+            if self.position >= self.end:
+                self.scopes.pop()
+                self.position, self.stride = self.start, _MAX_STRIDE_SECONDS
+            return not is_full
+        return True
+
+
+@dataclass(slots=True)
+class Cursor:
+    """`earliest` to `reached` has been searched, or is in `scans`. The next sweep starts at `sweep_from`."""
+
+    earliest: int
+    reached: int
+    sweep_from: int
+    scans: dict[str, Scan] = field(default_factory=dict)
+    rest_until: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def starting(cls, source: PullSource, present: int) -> "Cursor":
+        since = _since(source, present)
+        earliest = max(since, present - source.lookback_seconds)
+        return cls(earliest, max(present, since), earliest)
+
+    def windows_due(self, source: PullSource, now: float, present: int) -> dict[str, tuple[int, int]]:
+        """The start and end for each lane that is idle and has rested. `present` is the newest searchable time."""
+        windows = {
+            "recent": (max(self.reached - OVERLAP_SECONDS, self.earliest), present),
+            "sweep": (self.sweep_from, self.reached - OVERLAP_SECONDS),
+            "history": (_since(source, present), self.earliest),
+        }
+        return {
+            lane: (start, end)
+            for lane, (start, end) in windows.items()
+            if start < end and lane not in self.scans and self.rest_until.get(lane, 0) <= now
+        }
+
+    def begin(self, lane: str, window: tuple[int, int], scopes: list[str], source: PullSource, now: float) -> None:
+        start, end = window
+        self.scans[lane] = Scan(list(scopes), start, end, start, source.limit)
+        self.rest_until[lane] = now + source.interval_seconds
+        if lane == "history":
+            self.earliest = start
+
+    def finish(self, lane: str, source: PullSource) -> None:
+        scan = self.scans.pop(lane)
+        if lane == "recent":
+            self.reached = scan.end
+        elif lane == "sweep":
+            # The sweep began after `scan.end`, so whatever is `lookback_seconds` older than that was there to be found.
+            self.sweep_from = max(scan.end - source.lookback_seconds, scan.start)
+            self.rest_until[lane] += min(scan.found / _SWEPT_PER_SECOND, source.lookback_seconds)
+
+
+def _since(source: PullSource, present: int) -> int:
+    # Tempo reads a start of 0 as "none given".
+    return max(int(read_time(source.since, present)), 1)

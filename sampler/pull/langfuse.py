@@ -1,0 +1,76 @@
+"""Langfuse, through the observations API of version 4, or the older APIs where a server has only those."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+
+from sampler import otlp_json
+from sampler.formats import langfuse
+from sampler.formats.spans import Row, otlp_id, request_from
+from sampler.pull.api import iso_time
+from sampler.pull.backend import Backend, Page, Search, Sighting, listed, whole
+
+# With `io` among the fields, metadata comes back whole too.
+_ALL_FIELDS = "core,basic,io,model,metadata,prompt,trace_context"
+_OLDER_LIMIT = 100
+
+
+class Langfuse(Backend):
+    traces_per_fetch = 25
+
+    def search(self, search: Search) -> Page:
+        window = {"fromStartTime": iso_time(search.start), "toStartTime": iso_time(search.end)}
+        if reply := self._observations(window | {"fields": "core", "limit": search.limit, "cursor": search.token}):
+            token = reply["meta"].get("cursor")
+        else:
+            page = int(search.token or 1)
+            paging = {"limit": min(search.limit, _OLDER_LIMIT), "page": page}
+            reply = self.api.json("/api/public/observations", window | paging)
+            token = str(page + 1) if page < reply["meta"]["totalPages"] else None
+        return Page(listed((row["traceId"], otlp_id(row["id"], 16)) for row in reply["data"] if row["traceId"]), token)
+
+    def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[Sighting]:
+        condition = {"type": "stringOptions", "column": "traceId", "operator": "any of", "value": trace_ids}
+        query = {"fields": _ALL_FIELDS, "limit": self.source.limit, "filter": orjson.dumps([condition]).decode()}
+        by_trace = defaultdict(list)
+        while reply := self._observations(query):
+            for row in reply["data"]:
+                by_trace[row["traceId"]].append(row)
+            if not reply["meta"].get("cursor"):
+                return [self._whole(trace_id, rows) for trace_id, rows in by_trace.items()]
+            query["cursor"] = reply["meta"]["cursor"]
+        return [sighting for trace_id in trace_ids if (sighting := self._older_trace(trace_id))]
+
+    def _observations(self, query: Row) -> Any:
+        """None from a server that lacks this API."""
+        reply = self.api.get("/api/public/v2/observations", query, expect=(404,))
+        return None if reply.status == 404 else otlp_json.parse(reply.body)
+
+    def _whole(self, trace_id: str, rows: list[Row]) -> Sighting:
+        return whole(trace_id, request_from(_with_app_root(rows), langfuse.span, self.on_bad_record), _is_running(rows))
+
+    def _older_trace(self, trace_id: str) -> Sighting | None:
+        reply = self.api.get(f"/api/public/traces/{quote(trace_id, safe='')}", expect=(404,))
+        if reply.status == 404:
+            return None
+        trace = otlp_json.parse(reply.body)
+        return whole(trace_id, langfuse.read(trace, self.on_bad_record), _is_running(trace["observations"]))
+
+
+def _is_running(rows: list[Row]) -> bool:
+    """Langfuse's older SDKs create an observation when it starts, and fill it in when it ends."""
+    return any(row["type"] != "EVENT" and not row.get("endTime") for row in rows)
+
+
+def _with_app_root(rows: list[Row]) -> list[Row]:
+    """The SDK marks a span as the root when it leaves the parent, such as an HTTP span, unexported."""
+    ids = {row["id"] for row in rows}
+    return [
+        row | {"parentObservationId": None}
+        if row.get("isRootObservation") and row["parentObservationId"] not in ids
+        else row
+        for row in rows
+    ]

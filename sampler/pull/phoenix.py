@@ -1,0 +1,66 @@
+"""Arize Phoenix, through its REST API, a project at a time."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from judgecore.settings.pull import PullSource
+from sampler.formats import phoenix
+from sampler.formats.spans import Row, otlp_id, request_from
+from sampler.otlp import Span
+from sampler.otlp_json import OnBadRecord
+from sampler.pull.api import Api, SourceError, iso_time
+from sampler.pull.backend import Backend, Page, Search, Sighting, listed, whole
+
+
+class Phoenix(Backend):
+    traces_per_fetch = 50
+
+    def __init__(self, source: PullSource, api: Api, on_bad_record: OnBadRecord) -> None:
+        super().__init__(source, api, on_bad_record)
+        self._project_ids = {project["name"]: project["id"] for project in self._rows("/v1/projects", {})}
+
+    def scopes(self) -> list[str]:
+        wanted = self.source.projects
+        # Phoenix makes a project when its first span arrives, so one that is missing does not stop the others.
+        if wanted and self._project_ids.keys().isdisjoint(wanted):
+            known = ", ".join(map(repr, sorted(self._project_ids)[:20]))
+            raise SourceError(f"{self.api.origin} has no project {wanted[0]!r} yet. It has {known}")
+        return sorted(name for name in self._project_ids if name in wanted or not wanted)
+
+    def search(self, search: Search) -> Page:
+        if search.scope not in self._project_ids:
+            return Page()
+        query = {"start_time": iso_time(search.start), "end_time": iso_time(search.end), "limit": search.limit}
+        reply = self.api.json(self._spans_path(search.scope), query | {"cursor": search.token})
+        ids = [(row["context"]["trace_id"], otlp_id(row["context"]["span_id"], 16)) for row in reply["data"]]
+        return Page(listed(ids), reply["next_cursor"])
+
+    def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[Sighting]:
+        if scope not in self._project_ids:
+            return []
+        by_trace = defaultdict(list)
+        for row in self._rows(self._spans_path(scope), {"trace_id": list(trace_ids), "limit": self.source.limit}):
+            if row["context"]["trace_id"] not in trace_ids:
+                raise SourceError(f"{self.api.origin} is too old to list spans by trace id; upgrade Phoenix")
+            by_trace[row["context"]["trace_id"]].append(row)
+        # Phoenix keeps nothing of the resource but the project.
+        resource = {"openinference.project.name": scope, "service.name": scope}
+
+        def span(row: Row) -> Span:
+            return replace(phoenix.span(row), resource=resource)
+
+        return [whole(trace_id, request_from(rows, span, self.on_bad_record)) for trace_id, rows in by_trace.items()]
+
+    def _spans_path(self, project: str) -> str:
+        """By id, since a name with a slash in it cannot stand in the path."""
+        return f"/v1/projects/{self._project_ids[project]}/spans"
+
+    def _rows(self, path: str, query: dict[str, Any]) -> Iterator[Row]:
+        cursor = None
+        while True:
+            reply = self.api.json(path, query | {"cursor": cursor})
+            yield from reply["data"]
+            if not (cursor := reply["next_cursor"]):
+                return

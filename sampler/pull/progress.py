@@ -1,0 +1,78 @@
+"""A source's stored state, and what `status` shows of it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+from sqlalchemy import Connection
+
+from judgecore.settings import Settings
+from judgecore.store import pulled, state
+from judgecore.store.sql import hold_lock
+from sampler.pull.cursor import Cursor
+
+
+@dataclass(slots=True)
+class Progress:
+    cursor: Cursor | None = None
+    # Counts commits, so that of two pullers that started from the same state only one can go on.
+    step: int = 0
+    failures: int = 0
+    retry_at: float = 0
+    error: str | None = None
+    skipped: int = 0
+    last_skipped: str | None = None
+
+
+class PullState(NamedTuple):
+    """Times are seconds since the epoch. `history_at` is None unless history is being read.
+
+    `waiting` counts traces that were found but are not yet complete or fetched, and `skipped` what could not be read.
+    """
+
+    name: str
+    cursor_at: float | None
+    history_at: float | None
+    waiting: int
+    error: str | None
+    skipped: int
+    last_skipped: str | None
+
+
+class Overtaken(Exception):
+    """Another process has pulled from the same source in the meantime."""
+
+
+_PROGRESS = TypeAdapter(Progress)
+
+
+def load(connection: Connection, source: str) -> Progress:
+    return _PROGRESS.validate_python(state.get(connection, f"pull:{source}") or {})
+
+
+def save(connection: Connection, source: str, progress: Progress) -> None:
+    hold_lock(connection, f"pull:{source}")
+    if load(connection, source).step != progress.step:
+        raise Overtaken
+    progress.step += 1
+    state.put(connection, f"pull:{source}", progress)
+
+
+def pull_states(connection: Connection, settings: Settings) -> list[PullState]:
+    states = []
+    for source in settings.pull:
+        progress = load(connection, source.name)
+        cursor = progress.cursor
+        history = cursor.scans.get("history") if cursor else None
+        states.append(
+            PullState(
+                source.name,
+                cursor.reached if cursor else None,
+                history.position if history else None,
+                pulled.waiting(connection, source.name),
+                progress.error,
+                progress.skipped,
+                progress.last_skipped,
+            )
+        )
+    return states

@@ -1,0 +1,212 @@
+"""One turn of pulling from one source. Each step commits its spans together with the cursor."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from judgecore.chunks import chunks
+from judgecore.retry import backoff_seconds
+from judgecore.settings import Settings
+from judgecore.settings.pull import PullSource
+from judgecore.store import buffer, pulled
+from judgecore.store.database import Database
+from sampler.fragments import BAD_IDS, split
+from sampler.otlp import TraceRequest
+from sampler.pull import progress
+from sampler.pull.api import Api, SourceError, iso_time
+from sampler.pull.backend import Backend, Sighting
+from sampler.pull.backends import BACKENDS, understood
+from sampler.pull.cursor import MAX_LIMIT, Cursor
+from sampler.pull.settling import Settled, postponed, settle
+
+log = logging.getLogger(__name__)
+
+_FETCHES_AT_ONCE = 8
+_TRACES_PER_STEP = 100
+_LONGEST_BACKOFF_SECONDS = 300
+_LONGEST_RETRY_AFTER_SECONDS = 3600
+# Traces are remembered this much longer than a search should return them, in case the application's clock is fast.
+_CLOCK_SKEW_SECONDS = 3600
+_PAUSED = "paused, because the buffer is over `listen.max_buffer_mb`"
+
+
+class Puller:
+    def __init__(self, database: Database, settings: Settings, source: PullSource, now: float) -> None:
+        self._database = database
+        self._settings = settings
+        self._source = source
+        self._clock_offset = now - time.monotonic()
+        self._cleanup = ExitStack()
+        self._backend: Backend | None = None
+        with database.read() as connection:
+            self._progress = progress.load(connection, source.name)
+        self._cursor = self._progress.cursor = self._progress.cursor or Cursor.starting(source, self._present())
+
+    def run(self, seconds: float) -> None:
+        """Works until nothing is due or the time is up, but for one round at least."""
+        if self._now() < self._progress.retry_at:
+            return
+        deadline = self._now() + seconds
+        with self._cleanup, suppress(progress.Overtaken):
+            try:
+                while self._round() and self._now() < deadline:
+                    pass
+            except SourceError as error:
+                self._back_off(error)
+
+    def _round(self) -> bool:
+        """Gives each lane one page, and the traces that are due one step. Returns whether there was any work."""
+        with self._database.read() as connection:
+            is_full = buffer.size(connection) > self._settings.listen.max_buffer_mb * 2**20
+        if is_full:
+            self._progress.error = _PAUSED
+            self._commit()
+            return False
+        if windows := self._cursor.windows_due(self._source, self._now(), self._present()):
+            with self._asking() as backend:
+                scopes = backend.scopes()
+            for lane, window in windows.items():
+                self._cursor.begin(lane, window, scopes, self._source, self._now())
+        lanes = list(self._cursor.scans)
+        failure = None
+        for lane in lanes:
+            try:
+                self._search(lane)
+            except SourceError as error:
+                # A stretch of time that cannot be searched must not stop the other lanes.
+                if error.is_general:
+                    raise
+                failure = error
+        worked = self._fetch_due() or bool(lanes)
+        if failure:
+            raise failure
+        if worked and self._progress.error:
+            self._progress.error, self._progress.failures = None, 0
+            self._commit()
+        return worked
+
+    def _search(self, lane: str) -> None:
+        scan = self._cursor.scans[lane]
+        settled = []
+        if scan.scopes:
+            search = scan.next_search()
+            try:
+                with self._asking() as backend:
+                    page = backend.search(search)
+            except SourceError as error:
+                # A page token may not outlive an upgrade of the backend.
+                if error.status in (400, 422):
+                    scan.token = None
+                raise
+            settled = self._settle(page.sightings, search.scope)
+            if not scan.advance(page):
+                self._skip(f"more than {MAX_LIMIT} traces match the second at {iso_time(search.start)}")
+        if not scan.scopes:
+            self._cursor.finish(lane, self._source)
+        self._commit(settled, forget=lane == "sweep" and not scan.scopes)
+
+    def _fetch_due(self) -> bool:
+        with self._database.read() as connection:
+            due = {
+                row.trace_id: row for row in pulled.due(connection, self._source.name, self._now(), _TRACES_PER_STEP)
+            }
+        if not due:
+            return False
+        sightings, failure = self._fetch(list(due.values()))
+        settled = self._settle(sightings, "")
+        for trace_id in due.keys() - {sighting.trace_id for sighting in sightings}:
+            trace = due[trace_id]
+            if not failure and self._now() - trace.changed_at > self._source.lookback_seconds:
+                self._skip(f"trace {trace_id[:40]!r} was found by a search, but is no longer there")
+                settled.append(Settled(trace._replace(check_at=None)))
+            else:
+                settled.append(Settled(postponed(trace, self._now(), self._source)))
+        self._commit(settled)
+        if failure:
+            raise failure
+        return True
+
+    def _fetch(self, traces: Sequence[pulled.Pulled]) -> tuple[list[Sighting], SourceError | None]:
+        """All that could be fetched, and the first failure."""
+        by_scope = defaultdict(list)
+        for trace in traces:
+            by_scope[trace.scope].append(trace.trace_id)
+        with self._asking() as backend:
+            batches = [
+                (scope, some) for scope, ids in by_scope.items() for some in chunks(ids, backend.traces_per_fetch)
+            ]
+        failures: list[SourceError] = []
+
+        def fetch(batch: tuple[str, list[str]]) -> list[Sighting]:
+            if not any(failure.is_general for failure in failures):
+                try:
+                    with understood(self._source):
+                        return backend.fetch(*batch)
+                except SourceError as error:
+                    failures.append(error)
+            return []
+
+        with ThreadPoolExecutor(_FETCHES_AT_ONCE) as threads:
+            sightings = [sighting for found in threads.map(fetch, batches) for sighting in found]
+        return sightings, next(iter(failures), None)
+
+    def _settle(self, sightings: Sequence[Sighting], scope: str) -> list[Settled]:
+        with self._database.read() as connection:
+            known = pulled.get(connection, self._source.name, [sighting.trace_id for sighting in sightings])
+        now, sampling = self._now(), self._settings.sampling
+        outcomes = (settle(known.get(seen.trace_id), seen, scope, now, self._source, sampling) for seen in sightings)
+        return [outcome for outcome in outcomes if outcome.trace != known.get(outcome.trace.trace_id)]
+
+    def _commit(self, settled: Sequence[Settled] = (), forget: bool = False) -> None:
+        sampling = self._settings.sampling
+        with_root = self._fragments([outcome for outcome in settled if outcome.has_root])
+        without_root = self._fragments([outcome for outcome in settled if not outcome.has_root])
+        with self._database.write() as connection:
+            now = self._now()
+            progress.save(connection, self._source.name, self._progress)
+            pulled.save(connection, self._source.name, [outcome.trace for outcome in settled])
+            buffer.add(connection, with_root, now, due_at=now + sampling.quiet_seconds)
+            # Their wait for a root was served in the backend.
+            buffer.add(connection, without_root, now - sampling.root_wait_seconds, due_at=now + sampling.quiet_seconds)
+            if forget:
+                pulled.forget(connection, self._source.name, self._cursor.sweep_from - _CLOCK_SKEW_SECONDS)
+
+    def _fragments(self, settled: Sequence[Settled]) -> list[buffer.Fragment]:
+        resources = [resource for outcome in settled if outcome.request for resource in outcome.request.resource_spans]
+        fragments, rejected = split(TraceRequest(resource_spans=resources), self._settings)
+        for _ in range(rejected):
+            self._skip(BAD_IDS)
+        return fragments
+
+    def _back_off(self, error: SourceError) -> None:
+        self._progress.failures += 1
+        wait = backoff_seconds(self._progress.failures, self._source.interval_seconds, _LONGEST_BACKOFF_SECONDS)
+        self._progress.retry_at = self._now() + max(wait, min(error.retry_after or 0, _LONGEST_RETRY_AFTER_SECONDS))
+        if self._progress.error != str(error):
+            log.warning("Cannot pull from %s: %s", self._source.name, error)
+        self._progress.error = str(error)
+        self._commit()
+
+    def _skip(self, cause: str) -> None:
+        if cause != self._progress.last_skipped:
+            log.warning("Skipped while pulling from %s: %s", self._source.name, cause)
+        self._progress.skipped += 1
+        self._progress.last_skipped = cause
+
+    @contextmanager
+    def _asking(self) -> Iterator[Backend]:
+        """Connects on first use, since many turns find nothing due."""
+        with understood(self._source):
+            if not self._backend:
+                api = self._cleanup.enter_context(closing(Api(self._source)))
+                self._backend = BACKENDS[self._source.type](self._source, api, self._skip)
+            yield self._backend
+
+    def _now(self) -> float:
+        return self._clock_offset + time.monotonic()
+
+    def _present(self) -> int:
+        return int(self._now()) - BACKENDS[self._source.type].delay_seconds

@@ -1,0 +1,50 @@
+"""Grafana Tempo: a TraceQL search for ids, then each trace by id."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from google.protobuf.unknown_fields import UnknownFieldSet
+from google.protobuf.wrappers_pb2 import BytesValue
+
+from judgecore.attributes import write_attributes
+from sampler.formats.spans import SOURCE_PREFIX
+from sampler.otlp import TraceRequest
+from sampler.otlp_protobuf import decode
+from sampler.pull.backend import Backend, Page, Search, Sighting, whole
+
+# Marks a trace that was over Tempo's size limit, of which it returns only a part.
+PARTIAL = f"{SOURCE_PREFIX}partial"
+# The most that Tempo allows by default.
+_SPAN_IDS_PER_TRACE = 100
+_STATUS_FIELD = 3
+
+
+class Tempo(Backend):
+    # Tempo silently leaves the newest 30 seconds out of a search.
+    delay_seconds = 35
+    advice = (
+        "By default Tempo cuts every attribute at 2 KB as it stores it, and a trace whose request or answer was cut is "
+        "left unscored. Set `distributor.max_attribute_bytes: 0` in Tempo's configuration to keep them whole."
+    )
+
+    def search(self, search: Search) -> Page:
+        query = {"q": self.source.query, "start": search.start, "end": search.end, "limit": search.limit}
+        hits = self.api.json("/api/search", query | {"spss": _SPAN_IDS_PER_TRACE}).get("traces") or ()
+        sightings = []
+        for hit in hits:
+            spans = (span for span_set in hit.get("spanSets") or () for span in span_set.get("spans") or ())
+            # Search drops leading zeros.
+            sightings.append(Sighting(hit["traceID"].zfill(32), frozenset(span["spanID"].zfill(16) for span in spans)))
+        return Page(sightings, used=len(hits))
+
+    def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[Sighting]:
+        path = f"/api/v2/traces/{trace_ids[0]}"
+        reply = self.api.get(path, {"span_pruning": "false"}, accept="application/protobuf")
+        # The reply has the trace in field 1, laid out as an OTLP request is.
+        wrapper = decode(BytesValue, reply.body)
+        request = decode(TraceRequest, wrapper.value)
+        others: Any = UnknownFieldSet(wrapper)
+        if any(field.field_number == _STATUS_FIELD and field.data for field in others):
+            for by_resource in request.resource_spans:
+                write_attributes(by_resource.resource.attributes, {PARTIAL: True})
+        return [whole(trace_ids[0], request)] if request.resource_spans else []

@@ -1,0 +1,86 @@
+"""Real Jaeger and real Phoenix, each with more traces than a page holds, and a restart after every round."""
+
+import time
+from dataclasses import replace
+
+import httpx2
+import pytest
+
+from sampler.pull import check_source
+from tests.support.jaeger import Jaeger
+from tests.support.phoenix import Phoenix
+from tests.support.programs import wait_for
+from tests.support.pulling import agent_trace, once_each
+from tests.support.query_apis import otlp
+
+pytestmark = pytest.mark.backends
+
+
+@pytest.fixture
+def jaeger(tmp_path):
+    def zipkin(span):
+        return {
+            "traceId": span.trace_id,
+            "id": span.span_id,
+            "name": span.name,
+            "timestamp": span.start_ns // 1000,
+            "duration": (span.end_ns - span.start_ns) // 1000,
+            "localEndpoint": {"serviceName": span.resource["service.name"]},
+            "tags": span.attributes | ({"error": "true"} if span.is_error else {}),
+        } | ({"parentId": span.parent_id} if span.parent_id else {})
+
+    def store(spans):
+        server.send(list(map(zipkin, spans)))
+        for span in spans:
+            wait_for(lambda span=span: span.span_id in str(server.spans(span.trace_id)), "Jaeger to store")
+
+    with Jaeger(tmp_path) as server:
+        yield server.url, store
+
+
+@pytest.fixture
+def phoenix(tmp_path):
+    def store(spans):
+        in_projects = [
+            replace(span, resource={"openinference.project.name": span.resource["service.name"]}) for span in spans
+        ]
+        body, headers = otlp(in_projects).SerializeToString(), {"content-type": "application/x-protobuf"}
+        httpx2.post(f"{server.url}/v1/traces", content=body, headers=headers, timeout=60).raise_for_status()
+
+        def stored():
+            rows = [row for project in server.get("/v1/projects") for row in server.spans(project["id"])]
+            return {row["context"]["span_id"] for row in rows}
+
+        wait_for(lambda: stored() >= {span.span_id for span in spans}, "Phoenix to store", seconds=120)
+
+    with Phoenix(tmp_path) as server:
+        yield server.url, store
+
+
+@pytest.mark.parametrize("kind", ["jaeger", "phoenix"])
+def test_each_trace_arrives_once(request, pulling, kind):
+    url, store = request.getfixturevalue(kind)
+    now = time.time()
+    services = ["shop", "team/billing"]
+    spans = [span for n in range(250) for span in agent_trace(n, now - 9000 + n * 35, service=services[n % 2])]
+    spans[0].is_error = True
+    long_tool, long_root = agent_trace(300, now - 1200, seconds=1200)
+    store([*spans, long_tool])
+    pull = pulling({"type": kind, "url": url, "since": "1d", "page_size": 40}, now)
+    assert "a recent trace was read" in check_source(pull.settings.pull[0])
+
+    pull.turn(rounds=1)
+    assert len(pull.spans()) < len(spans)
+    pull.turns(3)
+    assert once_each(pull.spans()) == once_each(spans)
+
+    verdict = replace(spans[0], span_id="e" * 16, name="evaluate task_success", attributes={"tracejudge.tier": "cheap"})
+    store(
+        [long_root, replace(verdict, trace_id=spans[-1].trace_id, start_ns=spans[-1].start_ns, end_ns=spans[-1].end_ns)]
+    )
+    pull.turns(4, every=60)
+    assert once_each(pull.spans()) == once_each([*spans, long_tool, long_root])
+    assert (pull.state().error, pull.state().waiting, pull.state().skipped) == (None, 0, 0)
+    transcript = pull.trace(spans[0].trace_id).transcript
+    assert (transcript.request, transcript.answer) == ("Where is order 0?", "It ships on Monday.")
+    assert [(call.name, call.failed) for call in transcript.tool_calls] == [("orders", True)]
