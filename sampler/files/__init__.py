@@ -4,23 +4,18 @@ import gzip
 import io
 import json
 import re
-import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from judgecore.errors import UserError
+from sampler.compression import zstd
 from sampler.files.json_records import records_in_json
 from sampler.files.protobuf_records import RESOURCE_TAG, framed_records, requests_in_protobuf, resource_records
 from sampler.formats.records import at_place, requests_in
 from sampler.otlp import Request, TraceRequest
 from sampler.otlp_json import OnBadRecord
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 _GZIP = b"\x1f\x8b"
 _ZSTD = b"\x28\xb5\x2f\xfd"

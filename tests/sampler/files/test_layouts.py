@@ -11,7 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from judgecore.errors import UserError
-from sampler.files import json_text, read_file, zstd
+from sampler.compression import zstd
+from sampler.files import json_text, read_file
 from sampler.otlp import LogsRequest, logs_in, spans_in
 from tests.support.query_apis import otlp_json
 from tests.support.traces import agent_traces
