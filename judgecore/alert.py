@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 Kind = Literal["drift", "unscored", "no_traffic", "audit", "operational", "test"]
 Cause = Literal["quality", "traffic_mix", "tool_failures", "judge"]
+Period = Literal["previous", "current"]
 Ending = Literal["recovered", "accepted"]
 
 RECORD_VERSION = 1
@@ -36,13 +37,16 @@ class Example:
     """A failing trace from before or after the change. `theme` is the phrase of its theme, if that grew."""
 
     trace_id: str
-    period: Literal["previous", "current"]
+    period: Period
     theme: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """A move in the first tier's weighted pass rate. `margin` is half the 95% interval of the difference."""
+    """A move in the first tier's weighted pass rate. `margin` is half the 95% interval of the difference.
+
+    The change is over when the rate is back at `normal`, its level during `baseline`, a span of the traces' time.
+    """
 
     rubric_version: str
     judge_version: str
@@ -52,8 +56,10 @@ class Change:
     current: float
     margin: float
     began_at: float
+    normal: float
     baseline: tuple[float, float]
     cause: Cause = "quality"
+    judge_checked: bool = False
     culprits: tuple[Culprit, ...] = ()
     themes: tuple[Theme, ...] = ()
 
@@ -83,7 +89,7 @@ class Alert:
 
     @property
     def id(self) -> str:
-        return hashlib.blake2b(f"{self.key}@{self.started_at!r}".encode(), digest_size=6).hexdigest()
+        return hashlib.blake2b(f"{self.key}@{self.started_at:.6f}".encode(), digest_size=6).hexdigest()
 
     @property
     def status(self) -> Literal["firing", "resolved"]:
@@ -111,6 +117,7 @@ class Alert:
             "margin": change and change.margin,
             "began_at": change and timestamp(change.began_at),
             "cause": change and change.cause,
+            "judge_checked": change and change.judge_checked,
             "culprits": change.culprits if change else (),
             "themes": change.themes if change else (),
             "examples": self.examples,

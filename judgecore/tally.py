@@ -75,6 +75,15 @@ def series_of(verdict: Verdict) -> Iterator[Series]:
     yield from {(FAILED_TOOL, name[:_LONGEST_TOOL_NAME]) for name in verdict.failed_tools}
 
 
+def series_named(segment: str | None) -> Series:
+    dimension, _, value = (segment or "").partition("=")
+    return dimension, value
+
+
+def segment_name(series: Series) -> str | None:
+    return None if series == OVERALL else "=".join(series)
+
+
 def cascade_judgment(verdict: Verdict) -> Judgment:
     """The fixed cascade's answer. The bottom share depends on the rest of the traffic, so it changes no figure."""
     if verdict.escalation in (Escalation.BOTTOM_SHARE, Escalation.AUDIT):

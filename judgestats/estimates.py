@@ -4,9 +4,17 @@ The intervals are Wilson's, at the number of independent verdicts that the weigh
 """
 
 from math import sqrt
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Number = TypeVar("Number", float, Floats)
 
 Z95 = 1.959964
+# Until the data says otherwise, the traces of a conversation are taken to agree, with the weight of this many.
+_PRIOR_CONVERSATIONS = 3
 
 
 class Interval(NamedTuple):
@@ -15,14 +23,22 @@ class Interval(NamedTuple):
     high: float
 
 
-class Sums(NamedTuple):
+class Sums(NamedTuple, Generic[Number]):
     """Of w, w², wy, w²y and w²y², for values y between 0 and 1 with weights w."""
 
-    weight: float
-    weight2: float
-    value: float
-    value_weight2: float
-    value2_weight2: float
+    weight: Number
+    weight2: Number
+    value: Number
+    value_weight2: Number
+    value2_weight2: Number
+
+
+class Pairs(NamedTuple, Generic[Number]):
+    """Of w·w', w·w'·y and w·w'·y·y', over the ordered pairs of traces that share a conversation."""
+
+    weight: Number
+    passed: Number
+    both: Number
 
 
 def wilson(share: float, size: float, z: float = Z95) -> Interval:
@@ -33,18 +49,30 @@ def wilson(share: float, size: float, z: float = Z95) -> Interval:
     return Interval(share, min(max(centre - half, 0.0), share), max(min(centre + half, 1.0), share))
 
 
-def weighted_mean(sums: Sums, design_effect: float = 1.0, shift: float = 0.0) -> Interval:
-    """`design_effect` is how many times the variance is larger than that of independent traces."""
+def spread_ratio(sums: Sums[Number]) -> Number:
+    """The variance of a weighted mean over that of passes and failures which have nothing to do with the weights."""
     weight, weight2, value, value_weight2, value2_weight2 = sums
-    mean = value / weight
-    # Two typical passes and two failures steady the spread, where a few light verdicts would otherwise decide it.
+    # Two typical passes and two failures steady it, where a few light verdicts would otherwise decide it.
     extra = 4 * weight2 / weight
-    steadied = (value + extra / 2) / (weight + extra)
-    spread = value2_weight2 - 2 * steadied * value_weight2 + steadied**2 * weight2
     extra2 = extra * weight2 / weight
-    spread += extra2 * (steadied**2 + (1 - steadied) ** 2) / 2
-    spread_ratio = spread / (weight2 + extra2) / (steadied * (1 - steadied))
-    return wilson(mean + shift, weight**2 / weight2 / spread_ratio / design_effect)
+    mean = (value + extra / 2) / (weight + extra)
+    spread = value2_weight2 - 2 * mean * value_weight2 + mean**2 * weight2 + extra2 * (mean**2 + (1 - mean) ** 2) / 2
+    return spread / (weight2 + extra2) / (mean * (1 - mean))
+
+
+def conversation_effect(sums: Sums[Number], pairs: Pairs[Number]) -> Number:
+    """How many times larger a pass rate's variance is because the traces of a conversation tend to agree."""
+    rate = sums.value / sums.weight
+    covariance = pairs.both - 2 * rate * pairs.passed + rate**2 * pairs.weight
+    conversations = sums.weight**2 / (sums.weight2 + pairs.weight)
+    prior = _PRIOR_CONVERSATIONS * pairs.weight / conversations / 4 + 1e-9
+    correlation = (covariance + prior) / (pairs.weight * rate * (1 - rate) + prior)
+    return 1 + (correlation > 0) * correlation * pairs.weight / sums.weight2
+
+
+def weighted_mean(sums: Sums[float], effect: float = 1.0, shift: float = 0.0) -> Interval:
+    """`effect` is how many times the variance is larger than that of independent traces."""
+    return wilson(sums.value / sums.weight + shift, sums.weight**2 / sums.weight2 / spread_ratio(sums) / effect)
 
 
 def corrected(plain: Interval, shift: float, differs: float, size: float, reach: float = 1.0) -> Interval:

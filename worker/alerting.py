@@ -69,14 +69,13 @@ def repeat_firing(database: Database, settings: Settings, now: float) -> None:
         waiting = outbox.backlog(connection)
         idle = [sink for sink in sinks if outbox.queue_name("alerts", sink.name) not in waiting]
         listed = alerts.listed(connection, ended_since=now - _REPEAT_RESOLVED_SECONDS)
-        whole = filter(None, (alerts.get(connection, alert.id) for alert in listed))
-        _queue(connection, settings, idle, whole, now)
+        _queue(connection, settings, idle, alerts.with_examples(connection, listed), now)
 
 
 def notice(settings: Settings, alert: Alert) -> bytes:
     """The payload that an alert sink takes."""
-    if settings.drift.console_url:
-        console = settings.drift.console_url.get_secret_value().rstrip("/")
+    if settings.console_url:
+        console = settings.console_url.rstrip("/")
     elif address := settings.listen.console:
         host = "localhost" if address.host in ("0.0.0.0", "::") else address.host
         console = f"{'https' if settings.listen.tls else 'http'}://{address._replace(host=host)}"

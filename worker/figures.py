@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from judgecore.store import labels, rollups, traffic_windows, verdicts
 from judgecore.store.rollups import Extent
 from judgecore.store.traffic import HOUR
-from judgecore.tally import OVERALL, Instrument, Series, Tally, cascade_judgment, instrument_of, series_of
+from judgecore.tally import OVERALL, Instrument, Series, Tally, cascade_judgment, instrument_of, series_named, series_of
 from judgestats.estimates import Interval
 from worker import levels
 
@@ -111,17 +111,8 @@ def daily_trend(
     ]
 
 
-def series_named(segment: str | None) -> Series:
-    dimension, _, value = (segment or "").partition("=")
-    return dimension, value
-
-
-def segment_name(series: Series) -> str | None:
-    return None if series == OVERALL else "=".join(series)
-
-
 def _usual(connection: Connection, instrument: Instrument, until: int) -> Tally:
-    return rollups.totals(connection, instrument, OVERALL[0], until - _USUAL_DAYS * DAY, until).get(OVERALL[1], Tally())
+    return rollups.overall(connection, instrument, until - _USUAL_DAYS * DAY, until)
 
 
 def _checks(connection: Connection, extent: Extent) -> dict[Series, list[levels.Check]]:

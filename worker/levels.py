@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from judgecore.tally import Tally
-from judgestats.conversations import design_effect
-from judgestats.estimates import Interval, Sums, corrected, weighted_mean
+from judgestats.estimates import Interval, Pairs, Sums, conversation_effect, corrected, weighted_mean
 
 # Sums that have had verdicts taken out again are left with rounding error, far below any weight.
 _NOTHING = 1e-3
@@ -22,8 +21,7 @@ class Check(NamedTuple):
 def first_tier(sums: Tally) -> Interval | None:
     if sums.first_w < _NOTHING:
         return None
-    passes = Sums(sums.first_w, sums.first_ww, sums.first_pass_w, sums.first_pass_ww, sums.first_pass_ww)
-    return weighted_mean(passes, _design_effect(sums))
+    return weighted_mean(_first_passes(sums), _effect(sums))
 
 
 def pass_rate(sums: Tally, usual: Tally) -> Interval | None:
@@ -31,14 +29,14 @@ def pass_rate(sums: Tally, usual: Tally) -> Interval | None:
     if sums.scored_w < _NOTHING:
         return None
     passes = Sums(sums.scored_w, sums.scored_ww, sums.pass_w, sums.pass_ww, sums.pass_ww)
-    return weighted_mean(passes, _design_effect(sums), _awaited(sums, usual, "doubt_shift_w"))
+    return weighted_mean(passes, _effect(sums), _awaited(sums, usual, "doubt_shift_w"))
 
 
 def mean_score(sums: Tally, usual: Tally) -> Interval | None:
     if sums.scored_w < _NOTHING:
         return None
     scores = Sums(sums.scored_w, sums.scored_ww, sums.score_w, sums.score_ww, sums.score_squared_ww)
-    return weighted_mean(scores, _design_effect(sums), _awaited(sums, usual, "doubt_score_shift_w"))
+    return weighted_mean(scores, _effect(sums), _awaited(sums, usual, "doubt_score_shift_w"))
 
 
 def audited(sums: Tally, plain: Interval | None) -> Interval | None:
@@ -80,6 +78,12 @@ def _awaited(sums: Tally, usual: Tally, shift: str) -> float:
     return mean_shift * sums.doubt_waiting_w / sums.scored_w
 
 
-def _design_effect(sums: Tally) -> float:
-    pairs = (sums.pair_ww, sums.pair_pass_ww, sums.pair_both_ww)
-    return float(design_effect(sums.first_w, sums.first_ww, sums.first_pass_w, *pairs))
+def _first_passes(sums: Tally) -> Sums[float]:
+    return Sums(sums.first_w, sums.first_ww, sums.first_pass_w, sums.first_pass_ww, sums.first_pass_ww)
+
+
+def _effect(sums: Tally) -> float:
+    """Measured on the first tier, and taken to hold for the cascade."""
+    if sums.first_w < _NOTHING:
+        return 1
+    return conversation_effect(_first_passes(sums), Pairs(sums.pair_ww, sums.pair_pass_ww, sums.pair_both_ww))

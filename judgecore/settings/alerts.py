@@ -55,4 +55,3 @@ class Drift(Section):
     silent_hours: int = Field(3, ge=1, le=168)
     regression_size: NonNegativeInt = Field(1000, le=1000)
     regression_sets: dict[str, NamedPath] = {}
-    console_url: Url | None = None

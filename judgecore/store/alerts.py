@@ -1,5 +1,6 @@
 """Alerts, open and past."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 
 from sqlalchemy import Column, Connection, Double, Integer, Table, Text, delete, insert, or_, select, update
@@ -50,7 +51,7 @@ def end(connection: Connection, ended: Alert) -> bool:
 
 
 def open_with_key(connection: Connection, key: str) -> Alert | None:
-    return connection.scalar(select(alerts.c.alert).where(alerts.c.open_key == key))
+    return connection.scalars(select(alerts.c.alert).where(alerts.c.open_key == key)).first()
 
 
 def listed(connection: Connection, ended_since: float | None = None) -> list[Alert]:
@@ -62,11 +63,19 @@ def listed(connection: Connection, ended_since: float | None = None) -> list[Ale
     return list(connection.scalars(query.order_by(alerts.c.started_at.desc())))
 
 
+def of_changes(connection: Connection, rubric: str, ended_since: float) -> list[Alert]:
+    return [alert for alert in listed(connection, ended_since) if alert.change and alert.rubric == rubric]
+
+
 def get(connection: Connection, alert_id: str) -> Alert | None:
     alert: Alert | None = connection.scalar(select(alerts.c.alert).where(alerts.c.id == alert_id))
     query = select(examples.c.trace_id, examples.c.period, examples.c.theme).where(examples.c.alert_id == alert_id)
     rows = connection.execute(query.order_by(examples.c.place))
     return alert and replace(alert, examples=tuple(Example(*row) for row in rows))
+
+
+def with_examples(connection: Connection, bare: Iterable[Alert]) -> list[Alert]:
+    return [get(connection, alert.id) or alert for alert in bare]
 
 
 def expire(connection: Connection, now: float) -> None:

@@ -140,14 +140,14 @@ def extents(connection: Connection, since: float | None = None, until: float | N
     columns = [rollups.c[name] for name in Instrument._fields]
     verdicts = func.sum(rollups.c.verdicts)
     query = (
-        select(*columns, verdicts, func.min(rollups.c.hour), func.max(rollups.c.hour))
+        select(verdicts, func.min(rollups.c.hour), func.max(rollups.c.hour), *columns)
         .where(rollups.c.dimension == OVERALL[0], rollups.c.verdicts > 0, *touched_hours(rollups.c.hour, since, until))
         .group_by(*columns)
         .order_by(rollups.c.rubric, func.max(rollups.c.judged_at).desc(), func.max(rollups.c.hour).desc())
     )
     found = defaultdict(list)
-    for rubric, version, judge, count, first_hour, last_hour in connection.execute(query):
-        found[rubric].append(Extent(Instrument(rubric, version, judge), round(count), first_hour, last_hour))
+    for row in connection.execute(query):
+        found[row.rubric].append(Extent(Instrument._make(row[3:]), round(row[0]), row[1], row[2]))
     return dict(found)
 
 
@@ -168,6 +168,10 @@ def totals(
         rollups.c.value
     )
     return {row[0]: Tally._make(row[1:]) for row in connection.execute(query)}
+
+
+def overall(connection: Connection, instrument: Instrument, since: float | None, until: float | None) -> Tally:
+    return totals(connection, instrument, OVERALL[0], since, until).get(OVERALL[1], Tally())
 
 
 def steps(

@@ -5,7 +5,7 @@ from collections import Counter
 import orjson
 from sqlalchemy import Connection, func, select
 
-from judgecore.store.rollups import touched_hours
+from judgecore.store.rollups import hour_of, touched_hours
 from judgecore.store.traffic import traffic
 from judgecore.tally import OVERALL, STRATUM
 
@@ -21,3 +21,13 @@ def judgeable(connection: Connection, dimension: str, since: float | None, until
         value = cell if dimension == STRATUM else orjson.loads(cell).get(dimension, "")
         counts[value] = counts.get(value, 0) + weight
     return Counter({value: round(weight) for value, weight in counts.items()})
+
+
+def any_before(connection: Connection, moment: float) -> bool:
+    query = select(traffic.c.hour).where(traffic.c.skip == "", traffic.c.hour <= hour_of(moment))
+    return connection.scalar(query.limit(1)) is not None
+
+
+def received_since(connection: Connection, since: float) -> int:
+    """Judgeable or not."""
+    return int(connection.scalar(select(func.sum(traffic.c.traces)).where(traffic.c.hour >= hour_of(since))) or 0)

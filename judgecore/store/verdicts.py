@@ -40,6 +40,7 @@ verdicts = Table(
     Column("label", Text),
     Column("passed", Boolean),
     Column("first_score", Double),
+    Column("first_passed", Boolean),
     Column("stratum", Text, nullable=False),
     Column("segments", Document(dict[str, str]), nullable=False),
     Column("verdict", Document(Verdict), nullable=False),
@@ -64,6 +65,9 @@ class Filter:
 
     def conditions(self) -> Iterator[ColumnElement[bool]]:
         yield verdicts.c.status == self.status if self.status else verdicts.c.status != "pending"
+        yield from self.conditions_at_any_status()
+
+    def conditions_at_any_status(self) -> Iterator[ColumnElement[bool]]:
         for name in ("rubric", "rubric_version", "label", "tier", "stratum"):
             if (value := getattr(self, name)) is not None:
                 yield verdicts.c[name] == value
@@ -130,6 +134,7 @@ def _replace_pending(connection: Connection, new: Mapping[tuple[str, ...], Verdi
 def withdraw(connection: Connection, wanted: Filter) -> list[Verdict]:
     """Deletes the matching verdicts, takes them out of every figure, and returns them."""
     gone = list(connection.scalars(delete(verdicts).where(*wanted.conditions()).returning(verdicts.c.verdict)))
+    search.remove(connection, gone)
     rollups.change(connection, removed=gone)
     return gone
 
@@ -145,6 +150,7 @@ def _row(verdict: Verdict) -> dict[str, Any]:
         "label": verdict.final.label,
         "passed": verdict.final.passed,
         "first_score": verdict.first.score,
+        "first_passed": verdict.first.passed,
         "verdict": verdict,
     }
 
@@ -153,6 +159,12 @@ def find(connection: Connection, wanted: Filter, limit: int | None = None) -> It
     """Newest trace first. Pending verdicts are left out unless asked for by status."""
     query = select(verdicts.c.verdict).where(*wanted.conditions()).order_by(verdicts.c.traced_at.desc()).limit(limit)
     return iter(connection.scalars(query.execution_options(yield_per=500)))
+
+
+def first_tier_failures(connection: Connection, wanted: Filter, limit: int) -> list[Verdict]:
+    """Newest first, and pending ones too."""
+    query = select(verdicts.c.verdict).where(*wanted.conditions_at_any_status(), ~verdicts.c.first_passed)
+    return list(connection.scalars(query.order_by(verdicts.c.traced_at.desc()).limit(limit)))
 
 
 def count(connection: Connection) -> dict[str, int]:

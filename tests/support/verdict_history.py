@@ -5,9 +5,9 @@ import random
 
 import orjson
 
-from judgecore.store import traffic, verdicts
+from judgecore.store import samples, traffic, verdicts
 from judgecore.store.rollups import hour_of
-from judgecore.trace import JudgedSpan
+from judgecore.trace import JudgedSpan, Sample, Trace, Transcript
 from judgecore.verdict import Judgment, Verdict
 
 DAY = 86400
@@ -59,3 +59,14 @@ def store(database, *groups):
         traffic.add(connection, counts)
         verdicts.save(connection, new)
     return new
+
+
+def store_samples(database, judged):
+    """A transcript for each verdict, with a "good answer" if it passed."""
+
+    def sample(each):
+        transcript = Transcript(f"Request {each.trace_id}", f"A {'good' if each.first.passed else 'poor'} answer")
+        return Sample(Trace(each.trace_id, 1, each.span, transcript), each.traced_at, each.stratum, 1)
+
+    with database.write() as connection:
+        samples.add(connection, [sample(each) for each in judged], NOW)

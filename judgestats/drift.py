@@ -1,0 +1,171 @@
+"""Tests of whether a pass rate has moved, on a history of days.
+
+A day is 24 hours counted back from the time of the test, so day 0 is the latest and day 7 the same weekday before.
+A history is an array of the seven `FIELDS` by any number of series by `DAYS`, and every series is tested at once.
+"""
+
+from functools import cache
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from judgestats.estimates import Floats, Pairs, Sums, conversation_effect, spread_ratio
+
+Mask = NDArray[np.bool_]
+
+FIELDS = WEIGHT, WEIGHT2, PASSED, PASSED_WEIGHT2, PAIRS, PAIRS_PASSED, PAIRS_BOTH = range(7)
+DAYS = 63
+AGE = np.arange(DAYS)
+# A window worth fewer equally weighted verdicts than this is not tested.
+FEWEST = 20
+# How far one weekday's rate may ordinarily be from another's. It counts only where two windows' weekdays differ.
+_WEEKDAY_SPREAD = 0.025
+_WEEKDAYS = (AGE[:, None] % 7 == np.arange(7)).astype(float)
+TINY = 1e-9
+
+
+class Test(NamedTuple):
+    """`budget` is its share of the false alerts."""
+
+    current: Mask
+    baseline: Mask
+    budget: float
+
+
+# In the order in which they are preferred for describing a change.
+TESTS = {
+    "week": Test(AGE < 7, (AGE >= 7) & (AGE < 14), 0.3),
+    "day": Test(AGE == 0, (AGE > 0) & (AGE % 7 == 0), 0.55),
+    "slide": Test(AGE < 7, AGE >= 21, 0.15),
+    # Stands in for `day`, and spends its share, until the same weekday has come round.
+    "early_day": Test(AGE == 0, (AGE > 0) & (AGE < 14), 0.55),
+}
+_FALLS_SHARE = 0.8
+_OVERALL_SHARE = 0.7
+
+
+class Comparison(NamedTuple):
+    """`error` is the standard error of the difference. `z` is zero where there is not `enough` to test."""
+
+    previous: Floats
+    current: Floats
+    error: Floats
+    z: Floats
+    enough: Mask
+
+
+def rate(sums: Floats) -> Floats:
+    return np.asarray(np.clip(sums[PASSED] / (sums[WEIGHT] + TINY), 0, 1))
+
+
+def size(sums: Floats) -> Floats:
+    """How many equally weighted verdicts the sums are worth."""
+    return np.asarray(sums[WEIGHT] ** 2 / (np.abs(sums[WEIGHT2]) + TINY))
+
+
+def run_tests(days: Floats, ordinary: float) -> dict[str, Comparison]:
+    variation = daily_variance(days, ordinary)
+    results = {name: compare(days, test.current, test.baseline, variation) for name, test in TESTS.items()}
+    early, needed = results["early_day"], ~results["day"].enough
+    return results | {"early_day": early._replace(z=early.z * needed, enough=early.enough & needed)}
+
+
+def compare(days: Floats, current: Mask, baseline: Mask, variation: Floats) -> Comparison:
+    now, before = days @ current.astype(float), days @ baseline.astype(float)
+    rate_now, rate_before, pooled = rate(now), rate(before), np.clip(rate(now + before), TINY, 1 - TINY)
+    effect = _design_effect(now + before)
+    size_now, size_before = size(now) / effect + TINY, size(before) / effect + TINY
+    difference = rate_now - rate_before
+    # The variance that the likelihood ratio implies. The plain one overstates the evidence of a few rare failures.
+    deviance = 2 * (size_now * _divergence(rate_now, pooled) + size_before * _divergence(rate_before, pooled))
+    plain = pooled * (1 - pooled) * (1 / size_now + 1 / size_before)
+    sampling = np.where(deviance > 0.01, difference**2 / (deviance + TINY), plain)
+    (uneven_now, weekdays_now), (uneven_before, weekdays_before) = _shares(days, current), _shares(days, baseline)
+    mismatch = ((weekdays_now - weekdays_before) ** 2).sum(axis=-1)
+    error = np.sqrt(sampling + variation * (uneven_now + uneven_before) + _weekday_variance(pooled) * mismatch + TINY)
+    enough = (size(now) >= FEWEST) & (size(before) >= FEWEST)
+    return Comparison(rate_before, rate_now, error, difference / error * enough, enough)
+
+
+def level_error(days: Floats, window: Mask, variation: Floats) -> Floats:
+    """The standard error of a window's rate as a measure of the rate over whole weeks."""
+    sums = days @ window.astype(float)
+    steadied = (rate(sums) * size(sums) + 2) / (size(sums) + 4)
+    uneven, weekdays = _shares(days, window)
+    sampling = steadied * (1 - steadied) * _design_effect(sums) / (size(sums) + TINY)
+    mismatch = ((weekdays - 1 / 7) ** 2).sum(axis=-1)
+    return np.asarray(np.sqrt(sampling + variation * uneven + _weekday_variance(steadied) * mismatch))
+
+
+def daily_variance(days: Floats, ordinary: float) -> Floats:
+    """Of a day's true rate around its weekday's: `ordinary` squared, or more where earlier weeks show more."""
+    past = days[:3, ..., 7:]
+    whole = days @ (AGE >= 0).astype(float)
+    spread = rate(whole) * (1 - rate(whole))
+    floor = ordinary**2 * _room(rate(whole)) + TINY
+    rates, sizes = rate(past), size(past)
+    sampling = (spread * _design_effect(whole))[..., None] / (sizes + TINY)
+    usable = (sizes[..., :-7] >= FEWEST) & (sizes[..., 7:] >= FEWEST)
+    # Differences between the same weekdays of neighbouring weeks, in which a change of level shows only once.
+    expected = sampling[..., :-7] + sampling[..., 7:] + 2 * floor[..., None]
+    precision = usable / expected**2
+    total = precision.sum(axis=-1) + TINY
+    excess = (precision * ((rates[..., :-7] - rates[..., 7:]) ** 2 - expected)).sum(axis=-1) / total / 2
+    noise = np.sqrt(0.75 / total)
+    pairs = usable.sum(axis=-1)
+    # An excess within its own noise is discounted. A clear one is raised, since it is measured on few days.
+    belief = np.clip(excess / noise / 2.5, 0, 1 + 16 / (pairs + 16))
+    unmeasured = 1.25 * np.clip(1 - pairs / 14, 0, 1)
+    return np.asarray(floor * (1 + unmeasured) + excess * belief)
+
+
+@cache
+def threshold(test: str, falls: bool, segments: int | None, alerts_a_year: float) -> float:
+    """The z past which an hourly check of one rubric raises its share of `alerts_a_year` on steady traffic.
+
+    `segments` is None for the overall rate, and otherwise the number of segments that share the rest.
+    """
+    allowed = alerts_a_year * TESTS[test].budget * (_FALLS_SHARE if falls else 1 - _FALLS_SHARE)
+    allowed *= _OVERALL_SHARE if segments is None else (1 - _OVERALL_SHARE) / max(segments, 1)
+    window_days = int(TESTS[test].current.sum())
+    z = 2.5
+    # Pickands' rate at which a moving sum first passes z, with Siegmund's correction for looking once an hour.
+    while 365 / window_days * z * NormalDist().pdf(z) * np.exp(-0.583 * z * np.sqrt(2 / 24 / window_days)) > allowed:
+        z += 0.01
+    return z
+
+
+def onset(hours: Floats, normal: float, falls: bool) -> int:
+    """How many hours ago a step away from `normal` most likely came. `hours` is one series, latest hour first."""
+    excess = np.cumsum(hours[PASSED] - normal * hours[WEIGHT]) * (-1 if falls else 1)
+    return int(np.argmax(excess / np.sqrt(np.cumsum(np.abs(hours[WEIGHT2])) + TINY))) + 1
+
+
+def _design_effect(sums: Floats) -> Floats:
+    weight, weight2 = np.maximum(sums[WEIGHT], 1), np.maximum(sums[WEIGHT2], 1)
+    passes = Sums(weight, weight2, sums[PASSED], sums[PASSED_WEIGHT2], sums[PASSED_WEIGHT2])
+    pairs = Pairs(sums[PAIRS], sums[PAIRS_PASSED], sums[PAIRS_BOTH])
+    return np.asarray(spread_ratio(passes) * conversation_effect(passes, pairs))
+
+
+def _divergence(share: Floats, other: Floats) -> Floats:
+    share = np.clip(share, TINY, 1 - TINY)
+    return np.asarray(share * np.log(share / other) + (1 - share) * np.log((1 - share) / (1 - other)))
+
+
+def _shares(days: Floats, window: Mask) -> tuple[Floats, Floats]:
+    """The sum of the squares of each day's share of a window's traffic, and each weekday's share."""
+    weights = days[WEIGHT][..., window]
+    shares = weights / (weights.sum(axis=-1, keepdims=True) + TINY)
+    return (shares**2).sum(axis=-1), shares @ _WEEKDAYS[window]
+
+
+def _room(share: Floats) -> Floats:
+    """A rate beyond 10 or 90% has less room to vary: one point would be ten times the failures of a 99.9% rate."""
+    return np.minimum(share * (1 - share) / 0.09, 1)
+
+
+def _weekday_variance(share: Floats) -> Floats:
+    return _WEEKDAY_SPREAD**2 * _room(share)

@@ -1,0 +1,144 @@
+import random
+from dataclasses import replace
+
+import pytest
+from pytest import approx
+
+from judgecore.store import alerts, regression
+from rubrics.loader import load_rubric
+from tests.support.service import judges, reply
+from tests.support.verdict_history import DAY, NOW, spread, store_samples
+from tracejudge.simulated_provider import Answer, SimulatedProvider
+from worker.retention import erase_traces, expire_old
+from worker.tiers import judge_version
+
+
+def segment(**segments):
+    return {"segments": segments}
+
+
+def only_change(watch):
+    [alert] = watch.check()
+    return alert.change
+
+
+def test_quality_names_the_segment_that_accounts_for_it(watch):
+    watch.store(spread(1000, 0.9, 14, 14, **segment(feature="search")))
+    watch.store(spread(300, 0.9, 14, **segment(feature="refunds")), spread(300, 0.4, 7, **segment(feature="refunds")))
+    change = only_change(watch)
+    [culprit] = change.culprits
+    assert (change.cause, culprit.name) == ("quality", "feature=refunds")
+    assert (culprit.previous, culprit.current) == approx((0.9, 0.4), abs=0.01)
+
+
+@pytest.mark.parametrize("old_goes_on", [True, False])
+def test_a_new_version_that_does_worse_is_quality_and_is_named(watch, old_goes_on):
+    watch.store(spread(600, 0.9, 14, 14 if old_goes_on else 7, **segment(version="1")))
+    watch.store(spread(400, 0.5, 7, **segment(version="2")))
+    change = only_change(watch)
+    assert (change.cause, change.culprits[0].name) == ("quality", "version=2")
+
+
+def test_steady_segments_whose_shares_moved_are_traffic_mix(watch):
+    easy, hard = segment(feature="faq"), segment(feature="refunds")
+    watch.store(spread(600, 0.95, 14, **easy), spread(100, 0.5, 14, **hard))
+    watch.store(spread(200, 0.95, 7, **easy), spread(500, 0.5, 7, **hard))
+    change = only_change(watch)
+    assert (change.cause, change.culprits[0].name) == ("traffic_mix", "feature=refunds")
+    assert watch.readings()["feature=refunds"].state != "drift"
+
+
+def test_more_failed_tools_are_tool_failures_and_the_tool_is_named(watch):
+    watch.store(spread(1000, 0.9, 14, 14), spread(60, 0.3, 14, 14, failed_tools=("weather",)))
+    watch.store(spread(300, 0.3, 7, failed_tools=("search",)))
+    change = only_change(watch)
+    assert (change.cause, [culprit.name for culprit in change.culprits]) == ("tool_failures", ["failed_tool=search"])
+
+
+def with_reasons(group, reasons):
+    pick = random.Random(1).choice
+    cities = ["Oslo", "Lima", "Perth", "Accra"]
+    return [
+        replace(each, first=replace(each.first, reasoning=pick(reasons).format(pick(cities), number)))
+        for number, each in enumerate(group)
+    ]
+
+
+def test_the_themes_that_grew_come_with_examples_that_erasure_removes(watch, database_url):
+    old = ["The reply to the customer in {} was rude.", "It booked a flight to {} on the wrong date, order {}."]
+    new = "For {}, the agent quoted a refund policy that does not exist (order {})."
+    watch.store(with_reasons(spread(500, 0.9, 14), old))
+    later = {each.trace_id: each for each in watch.store(with_reasons(spread(500, 0.6, 7), [*old, *[new] * 6]))}
+    [alert] = watch.check()
+    [theme] = alert.change.themes
+    assert "refund policy" in theme.phrase
+    assert (theme.previous, theme.current) == approx((0, 0.75), abs=0.08)
+    of_theme = [example.trace_id for example in alert.examples if example.theme == theme.phrase]
+    assert of_theme and all("refund policy" in later[trace_id].first.reasoning for trace_id in of_theme)
+    assert {example.period for example in alert.examples} == {"previous", "current"}
+    erase_traces(watch.database, watch.settings, of_theme[:1], None)
+    with watch.database.read() as connection:
+        assert alerts.get(connection, alert.id).examples == alert.examples[1:]
+
+
+@pytest.fixture
+def provider():
+    with SimulatedProvider(lambda call: reply("pass" if "good answer" in call.user else "fail")) as running:
+        yield running
+
+
+def judged_fall(watch, provider, **drift):
+    watch.configure(judges=judges(provider), drift={"regression_size": 60} | drift)
+    rubric = load_rubric("task_success")
+    versions = {"rubric_version": rubric.version, "judge_version": judge_version(rubric, watch.settings.judges)}
+    store_samples(watch.database, watch.store(spread(300, 0.9, 14, **versions), spread(300, 0.5, 7, **versions)))
+
+
+def frozen(watch):
+    with watch.database.read() as connection:
+        return regression.frozen(connection, "task_success", 1000)
+
+
+@pytest.mark.parametrize(("harsher", "cause"), [(True, "judge"), (False, "quality")])
+def test_the_regression_set_is_judged_before_an_alert(watch, database_url, provider, harsher, cause):
+    judged_fall(watch, provider)
+    if harsher:
+        provider.respond = lambda call: reply("pass" if len(provider.calls) % 2 else "fail")
+    change = only_change(watch)
+    assert (change.cause, change.judge_checked, len(provider.calls)) == (cause, True, 60)
+
+
+def test_the_frozen_set_is_judged_weekly_and_outlives_expiry_but_not_erasure(watch, provider):
+    judged_fall(watch, provider)
+    watch.check()
+    watch.check(NOW + 6 * DAY)
+    assert len(provider.calls) == 60
+    expire_old(watch.database, watch.settings, NOW + 40 * DAY)
+    watch.check(NOW + 40 * DAY)
+    assert len(provider.calls) == 120
+    erase_traces(watch.database, watch.settings, [next(iter(frozen(watch)))], None)
+    assert len(frozen(watch)) == 59
+
+
+def test_an_alert_goes_out_and_says_so_when_the_judge_cannot_be_asked(watch, provider):
+    judged_fall(watch, provider)
+    provider.respond = lambda call: Answer("bad key", status=401)
+    [alert] = [alert for alert in watch.check() if alert.change]
+    assert "a change in the judge is not ruled out" in alert.detail
+
+
+def test_the_users_own_set_is_masked_and_judged_in_place_of_a_frozen_one(watch, provider, tmp_path):
+    file = tmp_path / "set.csv"
+    file.write_text("id,input,output\n" + "".join(f"{n},Help ann@example.com {n},A good answer\n" for n in range(30)))
+    judged_fall(watch, provider, regression_sets={"task_success": file})
+    assert watch.check(NOW - 8 * DAY) == []
+    provider.respond = lambda call: reply("fail")
+    assert only_change(watch).cause == "judge"
+    assert (len(provider.calls), frozen(watch)) == (60, {})
+    assert not any("ann@example.com" in call.user for call in provider.calls)
+
+
+def test_a_set_that_cannot_be_read_is_an_alert_of_its_own(watch, provider, tmp_path):
+    judged_fall(watch, provider, regression_sets={"task_success": tmp_path / "missing.csv"})
+    trouble, drift = watch.check()
+    assert "missing.csv" in trouble.detail and drift.kind == "drift"

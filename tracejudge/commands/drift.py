@@ -1,0 +1,26 @@
+import time
+from typing import Annotated
+
+from tracejudge.options import AsJson, ConfigFile, time_option
+from tracejudge.terminal import print_json
+
+
+def drift(
+    at: Annotated[float | None, time_option("When the week ends, if not now.")] = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Compare a week with the week before. Sends nothing."""
+    from judgecore.settings import load_settings
+    from judgecore.store.database import Database
+    from rubrics.loader import load_rubrics
+    from tracejudge.drift_view import print_readings
+    from worker.drift.readout import readings
+
+    settings = load_settings(config)
+    with Database.open(settings).read() as connection:
+        found = list(readings(connection, settings.drift, load_rubrics(settings), time.time() if at is None else at))
+    if as_json:
+        print_json(reading.record() for reading in found)
+    else:
+        print_readings(found)

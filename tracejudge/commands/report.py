@@ -1,0 +1,29 @@
+import time
+from typing import Annotated
+
+import typer
+
+from tracejudge.options import AsJson, ConfigFile, time_option
+from tracejudge.terminal import print_json
+
+
+def report(
+    since: Annotated[float | None, time_option("Only traces from this time on.")] = None,
+    until: Annotated[float | None, time_option("Only traces before this time.")] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="SEGMENT", help="A line for each value of a segment, or of `stratum`.")
+    ] = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Show weighted pass rates with their intervals, and spend."""
+    from judgecore.settings import load_settings
+    from judgecore.store.database import Database
+    from tracejudge.report_view import gather_report, print_report
+
+    settings = load_settings(config)
+    found = gather_report(Database.open(settings), settings, since, until, by, time.time())
+    if as_json:
+        print_json(found.records())
+    else:
+        print_report(found)

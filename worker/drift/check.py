@@ -1,0 +1,145 @@
+"""The scheduled check. Two at once come to the same alerts, of which the store lets only one through."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from judgecore.alert import Alert, Change
+from judgecore.settings import Settings
+from judgecore.store import alerts, buffer, regression, rollups, state, traffic_windows, unjudged
+from judgecore.store.database import Database
+from judgecore.store.rollups import Extent, hour_of
+from judgecore.store.traffic import HOUR
+from judgestats.drift import DAYS
+from rubrics.loader import load_rubrics
+from rubrics.rubric import Rubric
+from worker.alerting import end_alert, start_alert
+from worker.drift import watches, wording
+from worker.drift.causes import explain
+from worker.drift.history import COVERAGE, load_history
+from worker.drift.regression import run, run_weekly
+from worker.drift.review import WEEK, new_change, recovered_at
+from worker.figures import DAY
+
+_USUAL_LAG_SECONDS = 300
+# A job made this long after its trace is history being loaded, and no part of live traffic.
+_BACK_DATED_SECONDS = 3 * HOUR
+
+
+def check(database: Database, settings: Settings, now: float) -> None:
+    _note_coverage(database, settings, now)
+    rubrics = load_rubrics(settings)
+    with database.read() as connection:
+        extents = rollups.extents(connection, now - DAYS * DAY, hour_of(now) + HOUR)
+        judged_until = {name: _judged_until(connection, found[0], now) for name, found in extents.items()}
+    _watch(database, settings, extents, judged_until, now)
+    for name, (latest, *_) in extents.items():
+        if until := judged_until[name]:
+            _check_rubric(database, settings, latest, rubrics.get(name), len(extents), until, now)
+    for name in extents.keys() & rubrics.keys():
+        run_weekly(database, settings, rubrics[name], now)
+
+
+def _note_coverage(database: Database, settings: Settings, now: float) -> None:
+    """Weights make up for any sampling rate but zero, and for an upstream sampler only as it is configured."""
+    sampling = settings.sampling
+    unseen = [
+        (rule.when, rule.rate == 0, rule.failed_tools == 0)
+        for rule in sampling.rules
+        if 0 in (rule.rate, rule.failed_tools)
+    ]
+    described = repr((sampling.successes == 0, sampling.failed_tools == 0, unseen, sampling.upstream))
+    digest = hashlib.blake2b(described.encode(), digest_size=8).hexdigest()
+    with database.read() as connection:
+        noted = state.get(connection, COVERAGE)
+    if not noted or noted["digest"] != digest:
+        with database.write() as connection:
+            state.put(connection, COVERAGE, {"digest": digest, "since": now if noted else 0})
+
+
+def _watch(
+    database: Database,
+    settings: Settings,
+    by_rubric: Mapping[str, Sequence[Extent]],
+    judged_until: Mapping[str, int | None],
+    now: float,
+) -> None:
+    with database.read() as connection:
+        last = {alert.key: alert for alert in reversed(alerts.listed(connection, now - DAYS * DAY))}
+        signs = list(watches.silence(connection, settings.drift, last, now))
+        for name, extents in by_rubric.items():
+            if until := judged_until[name]:
+                signs += watches.unscored(connection, extents, last, until, now)
+                signs += watches.audit(connection, settings.drift, extents[0].instrument, now)
+    for alert, firing in signs:
+        is_open = alert.key in last and not last[alert.key].ending
+        if firing != is_open:
+            with database.write() as connection:
+                if firing:
+                    start_alert(connection, settings, alert)
+                else:
+                    end_alert(connection, settings, last[alert.key], "recovered", now)
+
+
+def _judged_until(connection: Connection, extent: Extent, now: float) -> int | None:
+    """The hour up to which the verdicts stand for the traffic, or None while history is being loaded."""
+    instrument, too_many = extent.instrument, 10 * buffer.undecided(connection)
+    # The first comparison nearly always spares the second, which reads many rows.
+    if too_many > extent.verdicts and too_many > traffic_windows.received_since(connection, now - DAYS * DAY):
+        return None
+    stragglers = int(rollups.overall(connection, instrument, now - DAY, now).verdicts / 100)
+    traced_at, queued_at = unjudged.oldest(connection, instrument.rubric, now - DAYS * DAY, stragglers) or (now, now)
+    if queued_at - traced_at > _BACK_DATED_SECONDS:
+        return None
+    return hour_of(now) + HOUR if traced_at > now - _USUAL_LAG_SECONDS else hour_of(traced_at)
+
+
+def _check_rubric(
+    database: Database, settings: Settings, extent: Extent, rubric: Rubric | None, rubrics: int, until: int, now: float
+) -> None:
+    instrument = extent.instrument
+    name = f"drift.checked.{instrument.rubric}"
+    with database.read() as connection:
+        known = alerts.of_changes(connection, instrument.rubric, now - DAYS * DAY)
+        # The thresholds allow for a look an hour. More are taken only for back-dated verdicts, or 2% more in all.
+        in_past_hours = rollups.overall(connection, instrument, until - DAYS * DAY, until - HOUR).verdicts
+        endings = [alert.ending for alert in known]
+        seen = [*instrument, until, in_past_hours, int(50 * math.log(extent.verdicts)), endings]
+        if state.get(connection, name) == seen:
+            return
+        history = load_history(connection, instrument, until)
+        over = {
+            alert.id: at for alert in known if not alert.ending and (at := recovered_at(history, alert, settings.drift))
+        }
+        change = None if over else new_change(history, known, settings.drift, rubrics)
+    if change:
+        if rubric and not run(database, settings, rubric, now, frozen_before=change.began_at):
+            return
+        with database.read() as connection:
+            rejudged = regression.moves(connection, instrument.rubric, change, now)
+            change = explain(history, known, change, rejudged)
+            alert = _alert(connection, instrument.rubric, change, known, now)
+    with database.write() as connection:
+        for each in known:
+            if each.id in over:
+                end_alert(connection, settings, each, "recovered", now, over[each.id])
+            elif not each.ending and each.change and each.change.size > 0 and now - each.started_at > WEEK:
+                # Nobody need act on a rise that has held for a week.
+                end_alert(connection, settings, each, "accepted", now)
+        if change:
+            start_alert(connection, settings, alert)
+        state.put(connection, name, seen)
+
+
+def _alert(connection: Connection, rubric: str, change: Change, known: Sequence[Alert], now: float) -> Alert:
+    # scikit-learn takes a second to import, and is seldom needed.
+    from worker.drift.reasoning import themes_of
+
+    themes, examples = themes_of(connection, rubric, change, hour_of(now) + HOUR)
+    # Named after the alert before it, so that two schedulers which find it at once name it alike.
+    key = f"drift/{rubric}/after/{known[0].id if known else ''}"
+    title, detail = wording.title(rubric, change), wording.detail(change)
+    return Alert(key, "drift", title, detail, now, rubric, replace(change, themes=themes), examples)
