@@ -77,6 +77,11 @@ def current_thinning(database: Database, settings: Settings, now: float) -> Thin
     return thinning
 
 
+def unthinned_share(budget: Budget) -> float:
+    """How much of the cap a day's traffic can take before any of it is thinned."""
+    return open_share(budget, "cheap") - _MARGIN
+
+
 def fit_to_cap(budget: Budget, cap: float, spent: float, costs: Costs, coming: Demand, backlog: Backlog) -> Thinning:
     """`cap`, `spent` and `costs` are all in dollars, or all in calls of unknown price."""
     owed = backlog.new * costs.job + backlog.escalated * costs.escalation

@@ -126,12 +126,7 @@ class Judges(Section):
         else:
             keys = {provider: None for provider in _DEFAULT_MODELS["cheap"] if _environment_key(provider)}
         for tier in _DEFAULT_MODELS.keys() - self.model_fields_set:
-            chosen = tuple(
-                JudgeModel(provider=provider, model=model, api_key=keys[provider], effort="low")
-                for provider, model in _DEFAULT_MODELS[tier].items()
-                if provider in keys
-            )
-            object.__setattr__(self, tier, chosen)
+            object.__setattr__(self, tier, _default_models(tier, keys))
         return self
 
     @property
@@ -146,3 +141,17 @@ class Judges(Section):
         if not self.cheap:
             return "No judge is set up. Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or name a model under `judges.cheap`."
         return next((judge.missing for judge in self.cheap + self.strong if judge.missing), None)
+
+
+def default_judges(judges: Judges) -> Judges:
+    """With the models that both keys would bring."""
+    keys: dict[Provider, SecretStr | None] = dict.fromkeys(_DEFAULT_MODELS["cheap"])
+    return judges.changed(**{tier: _default_models(tier, keys) for tier in _DEFAULT_MODELS})
+
+
+def _default_models(tier: str, keys: dict[Provider, SecretStr | None]) -> tuple[JudgeModel, ...]:
+    return tuple(
+        JudgeModel(provider=provider, model=model, api_key=keys[provider], effort="low")
+        for provider, model in _DEFAULT_MODELS[tier].items()
+        if provider in keys
+    )

@@ -1,0 +1,55 @@
+import time
+
+import pytest
+
+from judgecore.settings import Settings
+from judgecore.store.database import Database
+from tests.support.batch_provider import BatchProvider
+from tests.worker.providers.asking import GOOD
+from tracejudge.simulated_provider import SimulatedProvider
+
+
+class Clock:
+    """Runs on from noon, so that no test meets midnight unless it means to."""
+
+    def __init__(self):
+        self._real = time.time
+        self._offset = 43200 - self._real() % 86400
+
+    def __call__(self):
+        return self._real() + self._offset
+
+    def skip(self, seconds):
+        self._offset += seconds
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    running = Clock()
+    monkeypatch.setattr(time, "time", running)
+    return running
+
+
+@pytest.fixture
+def provider():
+    with SimulatedProvider(lambda call: GOOD) as server:
+        yield server
+
+
+@pytest.fixture
+def batch_provider():
+    with BatchProvider(lambda call: GOOD) as server:
+        yield server
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    """For behaviour that has nothing to do with the kind of database."""
+    opened = Database.open(Settings(database=f"sqlite:///{tmp_path}/calls.db"))
+    yield opened
+    opened.close()
+
+
+@pytest.fixture(params=[("openai", "gpt-6-luna"), ("anthropic", "claude-haiku-5-5")], ids=lambda pair: pair[0])
+def model(request):
+    return request.param

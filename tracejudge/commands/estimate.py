@@ -1,0 +1,62 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tracejudge.options import AsJson, ConfigFile, parse_time, time_option
+from tracejudge.terminal import print_json, print_table, say
+
+if TYPE_CHECKING:
+    from judgecore.settings import Settings
+    from worker.estimate import Estimate
+
+
+def estimate(
+    since: Annotated[float | None, time_option("Go by the traffic from this time on; the default is 7d.")] = None,
+    traces_per_day: Annotated[
+        int | None, typer.Option(min=1, help="Scale the observed traffic to this many traces a day.")
+    ] = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Estimate the daily bill from the traffic seen so far. Calls no model."""
+    from dataclasses import asdict
+
+    from judgecore.settings import load_settings
+    from judgecore.store.database import Database
+    from worker.estimate import estimate_bill
+
+    settings = load_settings(config)
+    bill = estimate_bill(
+        Database.open(settings), settings, parse_time("7d") if since is None else since, traces_per_day
+    )
+    if as_json:
+        print_json(asdict(row) | {"usd": row.usd} for row in bill.rows)
+    else:
+        _show(bill, settings)
+
+
+def _show(bill: "Estimate", settings: "Settings") -> None:
+    from worker.thinning import unthinned_share
+
+    print_table(
+        ["Rubric", "Stratum", "Traces", "Judged", "Escalated", "Cheap", "Strong"],
+        (
+            [
+                *(row.rubric, row.stratum, f"{row.traces:,.0f}", f"{row.judged:,.0f}", f"{row.escalated_share:.0%}"),
+                *(f"${row.cheap_usd:,.2f}", f"${row.strong_usd:,.2f}"),
+            ]
+            for row in bill.rows
+        ),
+        title=f"One day, from {bill.observed_traces:,} traces seen over {bill.observed_seconds / 3600:.3g} hours",
+    )
+    budget, usd = settings.budget, sum(row.usd for row in bill.rows)
+    say(f"\nAbout ${usd:,.2f} a day, against a cap of ${budget.usd_per_day:g}.")
+    if usd > budget.usd_per_day * unthinned_share(budget):
+        say("That does not fit, so the sample would be thinned. Raise `budget.usd_per_day` to judge it all.")
+    if alone := sum(row.strong_alone_usd for row in bill.rows):
+        say(f"The strong judge alone would cost ${alone:,.2f}.")
+    if unpriced := sum(row.unpriced_calls for row in bill.rows):
+        limit = budget.unpriced_calls_per_day
+        say(f"Left out: {unpriced:,.0f} calls to models of unknown price, which are capped at {limit:,} a day.")
+    models = ", ".join(judge.model for judge in bill.judges.cheap + bill.judges.strong)
+    say(f"Judges: {models}{'' if settings.judges.cheap else ' (the defaults, since none is set up)'}.")
