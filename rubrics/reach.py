@@ -9,6 +9,7 @@ from judgecore.settings import Settings
 from rubrics.check_process import run_check
 from rubrics.rubric import Rubric
 
+_PLACEHOLDER = re.compile(r"(\[[\w.-]+:)[0-9a-f]{8}\]")
 # Each private value with a harmless look-alike. A pattern that matches both, such as \d+, is not about the first.
 _LOOK_ALIKES = {
     "jane.doe@example.com": "jane.doe.example.com",
@@ -24,14 +25,19 @@ def refuse_broken_check(rubric: Rubric) -> None:
 
 
 def refuse_unreachable(rubric: Rubric, settings: Settings) -> None:
-    masker = Masker(settings.privacy, b"")
+    """On live traffic, a rubric sees only the segments that are recorded and only masked text."""
+    known = settings.sampling.segment_names
+    if unknown := rubric.applies_to.keys() - set(known):
+        raise UserError(
+            f"The rubric {rubric.name} would never apply: `applies_to` names {min(unknown)!r}, which is not a segment. "
+            f"The segments are {', '.join(known)}; add your own under `sampling.segments`."
+        )
     for text in _texts_looked_for(rubric):
-        if (masked := masker.text(text)) != text and (kind := re.search(r"\[(\w+):[0-9a-f]{8}\]", masked)):
-            if rubric.check and f"[{kind[1]}:" in rubric.check.rule:
-                continue
+        placeholder = _PLACEHOLDER.search(Masker(settings.privacy, b"").text(text))
+        if placeholder and rubric.check and placeholder[1] not in rubric.check.rule + text:
             raise UserError(
-                f"The rubric {rubric.name} checks for a kind of text ({kind[1]}) that is masked before any check sees "
-                f"it. Use a `regex` or `not_regex` that matches its placeholder instead: '\\[{kind[1]}:'."
+                f"The rubric {rubric.name} checks for text that is masked before any check sees it. "
+                f"Use a `regex` or `not_regex` that matches its placeholder instead: '\\{placeholder[1]}'."
             )
 
 

@@ -57,10 +57,7 @@ def run_backfill(settings: Settings, request: Request, as_json: bool) -> bool:
     exported = not request.export or export_now(database, settings)
     print_verdicts(verdicts_of(database, {rubric.name: rubric}, plan.trace_ids), as_json)
     if left := set(plan.trace_ids).intersection(unjudged()):
-        complain(
-            f"{len(left):,} traces still have no verdict. If `serve` was started before the rubric was edited, restart "
-            "it and run this again. `tracejudge retry --list` shows any that were set aside."
-        )
+        complain(f"{len(left):,} traces still have no verdict. Run this again, and see `tracejudge retry --list`.")
     return exported and not left
 
 

@@ -1,8 +1,6 @@
 """`rubrics prompt`: the calls that judging a trace would make."""
 
 import asyncio
-import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict
@@ -12,13 +10,13 @@ from typing import Any
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.settings.judges import JudgeModel, Judges
-from judgecore.store import buffer, keys, samples
+from judgecore.store import keys, samples
 from judgecore.store.database import Database
 from judgecore.trace import Skip, Trace
 from rubrics.rubric import Rubric
-from sampler.fragments import read_bodies
 from tracejudge.terminal import complain
-from tracejudge.trace_files import Loader
+from tracejudge.trace_files import read_files
+from tracejudge.trace_ids import find_trace_id
 from worker.rehearsal import calls_for
 
 _NO_JUDGE_YET = Judges(cheap=(JudgeModel(provider="openai", model="any judge"),), strong=())
@@ -40,19 +38,16 @@ def prompts_for(rubric: Rubric, source: str, settings: Settings, strong: bool) -
 
 
 def _traces(source: str, settings: Settings) -> Iterator[tuple[str, Trace | Skip, dict[str, str] | None]]:
+    """A file's traces are masked with the deployment's key, as they would be, and shown whatever their segments."""
     with closing(Database.open(settings)) as database:
-        if re.fullmatch(r"[0-9a-fA-F]{32}", source) and not Path(source).exists():
-            with database.read() as connection:
-                sample = samples.get(connection, [source.lower()]).get(source.lower())
-            if not sample:
-                raise UserError(f"No transcript of trace {source} is stored. `tracejudge explain {source}` says why.")
-            yield sample.trace.trace_id, sample.trace, sample.segments
-            return
-        masker = keys.masker(database, settings)
-    with tempfile.TemporaryDirectory() as folder, closing(Database.scratch(Path(folder))) as database:
-        loader = Loader(database, settings)
-        loader.load([Path(source)])
-        with database.read() as connection:
-            for trace_id in loader.trace_ids:
-                trace = read_bodies(buffer.bodies(connection, trace_id), settings)
+        if Path(source).suffix or Path(source).exists():
+            masker = keys.masker(database, settings)
+            for trace_id, _, trace in read_files([Path(source)], settings):
                 yield trace_id, trace if isinstance(trace, Skip) else masker.trace(trace), None
+            return
+        trace_id = find_trace_id(database, source)
+        with database.read() as connection:
+            sample = samples.get(connection, [trace_id]).get(trace_id)
+        if not sample:
+            raise UserError(f"No transcript of trace {trace_id} is stored. `tracejudge explain {trace_id}` says why.")
+        yield trace_id, sample.trace, sample.segments

@@ -72,4 +72,4 @@ def plan_backfill(
 def queue_backfill(database: Database, rubric: Rubric, plan: Plan, export: bool, batch: bool) -> None:
     for chunk in chunks(plan.trace_ids):
         with database.write() as connection:
-            jobs.add(connection, chunk, [rubric.name], time.time(), export=export, batch=batch)
+            jobs.add(connection, chunk, [rubric.name], time.time(), export=export, batch=batch, version=rubric.version)

@@ -153,6 +153,14 @@ def test_a_rubric_applies_only_to_its_segments(tmp_path):
     assert rubric.skips(transcript) is None
 
 
+def test_a_rubric_for_a_segment_that_is_not_recorded_is_refused(tmp_path):
+    rubric_from(tmp_path, PASS_FAIL | {"applies_to": {"tenant": "acme"}})
+    files = [tmp_path / "mine.yaml"]
+    with pytest.raises(UserError, match="'tenant', which is not a segment"):
+        load_rubrics(Settings(rubrics=files))
+    assert "mine" in load_rubrics(Settings(rubrics=files, sampling={"segments": {"tenant": "app.tenant"}}))
+
+
 @pytest.mark.parametrize(
     "document",
     [
