@@ -32,6 +32,7 @@ def _looks_random(token: str) -> bool:
 
 # Tool results are often JSON text, in which a line break is a backslash and a letter.
 _AFTER_BREAK = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
+_PLACEHOLDER = re.compile(r"\[\w+:[0-9a-f]{8}\]")
 _MAILBOX = r"[A-Za-z0-9À-ɏ._%+-]"
 _KEY_PREFIXES = (
     *("sk-", "sk_live_", "sk_test_", "rk_live_", "whsec_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"),
@@ -70,7 +71,7 @@ _DETECTORS = (
         "credential",
         re.compile(
             rf"{_SECRET_NAMES}[\\\"']{{0,8}} ?[:=] ?"
-            r"(?:\\{0,7}(?P<quote>[\"']))?(?P<secret>(?!\[[a-z]+:[0-9a-f]{8}\])"
+            r"(?:\\{0,7}(?P<quote>[\"']))?(?P<secret>"
             r"(?(quote)[^\"'\\\n]{1,512}+|(?!null\b|true\b|false\b|None\b)[^\s\"'\\,;&{}\[\]]{4,512}+))"
         ),
         ("passw", "passphrase", "secret", "key", "token"),
@@ -139,7 +140,7 @@ class Masker:
     def _replace(self, detector: _Detector, match: re.Match[str]) -> str:
         start, end = match.span("secret" if "secret" in detector.pattern.groupindex else 0)
         secret = match.string[start:end]
-        if not detector.confirm(secret):
+        if not detector.confirm(secret) or _PLACEHOLDER.fullmatch(secret):
             return match[0]
         spelling = {"card": re.sub(r"\D", "", secret), "email": secret.lower()}.get(detector.kind, secret)
         digest = hashlib.blake2b(spelling.encode(errors="replace"), key=self._key, digest_size=4).hexdigest()

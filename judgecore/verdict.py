@@ -40,6 +40,10 @@ class Judgment:
     cost_usd: float | None = 0.0
     flags: tuple[str, ...] = ()
 
+    @property
+    def error_code(self) -> str | None:
+        return self.error and self.error.partition(":")[0]
+
 
 @dataclass(frozen=True, slots=True)
 class Verdict:

@@ -12,6 +12,7 @@ from judgecore.chunks import chunks
 from judgecore.errors import DatabaseUnavailable
 from judgecore.masking import Masker
 from judgecore.settings import Settings
+from judgecore.settings.sampling import FAILED_TOOLS
 from judgecore.store import buffer, decisions, demand, holds, jobs, keys, samples, state, traffic, verdicts
 from judgecore.store.database import Database
 from judgecore.store.decisions import Decision
@@ -21,7 +22,7 @@ from sampler.completion import complete_at
 from sampler.copy_out import copy_out
 from sampler.reading import Outlook
 from sampler.segments import SegmentBook
-from sampler.strata import FAILED_TOOLS, chance_of, is_drawn
+from sampler.strata import chance_of, is_drawn
 from sampler.summary import Summary
 
 # One round holds SQLite's write lock, so it is kept short enough for receivers to wait out.

@@ -5,11 +5,9 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from judgecore.draw import draw
-from judgecore.settings.sampling import Sampling
+from judgecore.settings.sampling import FAILED_TOOLS, SUCCESSES, Sampling
 from judgecore.thinning import Thinning
 
-FAILED_TOOLS = "failed_tools"
-SUCCESSES = "successes"
 _THRESHOLD = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?th:([0-9a-f]{1,14})(?![0-9a-f])")
 
 

@@ -98,7 +98,7 @@ def _traffic(database: Database, settings: Settings) -> str:
     notes = [f"{judgeable:,} judgeable traces in the last week."]
     if silent:
         notes.append(f"{silent:,} could not be judged. For each, {Skip.NO_CONTENT.explanation}.")
-    cut = [error for verdict in unscored if (error := verdict.final.error or "").startswith("truncated")]
+    cut = [verdict.final.error for verdict in unscored if verdict.final.error_code == "truncated"]
     if cut:
         notes.append(f"Some traces were unscored as {cut[0]}")
     if judgeable:

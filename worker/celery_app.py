@@ -12,7 +12,7 @@ RESEND_SECONDS = 10
 
 def celery_app(settings: Settings) -> Celery:
     app = Celery("tracejudge", set_as_current=False, fixups=[])
-    broker = settings.broker.get_secret_value() if settings.broker else "memory://"
+    broker = settings.broker.get_secret_value() if settings.broker else "memory://localhost"
     redis_options = {
         # kombu's default is no timeout, with which a publish can hang for ever.
         "socket_timeout": 5,

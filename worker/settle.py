@@ -7,7 +7,7 @@ import orjson
 from sqlalchemy import Connection
 
 from judgecore.settings import Settings
-from judgecore.store import holds, jobs, outbox, verdicts
+from judgecore.store import holds, jobs, outbox, verdict_totals, verdicts
 from judgecore.store.jobs import Job
 from judgecore.verdict import Verdict
 from worker.alerting import raise_alert, resolve_alert
@@ -32,6 +32,7 @@ def settle(connection: Connection, settings: Settings, owner: str, outcomes: Seq
     stopped = [job for job, _ in outcomes if job.state in ("waiting", "set_aside")]
     jobs.save(connection, stopped, "state", "due_at", "tries", "error")
     stored = verdicts.save(connection, [verdict for _, verdict in outcomes if verdict])
+    verdict_totals.add(connection, stored)
     wanted = {(job.trace_id, job.rubric) for job, _ in outcomes if job.export}
     finished = [each for each in stored if each.status != "pending" and (each.trace_id, each.rubric) in wanted]
     _export(connection, settings, finished, in_line, now)

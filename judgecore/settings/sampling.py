@@ -2,11 +2,21 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
 
 from judgecore.documents import Section
 from judgecore.settings.fields import Share
 
+FAILED_TOOLS = "failed_tools"
+SUCCESSES = "successes"
 _SEGMENT_KEYS: dict[str, tuple[str, ...]] = {
     "service": ("service.name",),
     "feature": ("feature", "app.feature", "ai.telemetry.functionId", "traceloop.workflow.name", "gen_ai.agent.name"),
@@ -58,6 +68,16 @@ class Sampling(Section):
     max_segment_values: PositiveInt = 50
     min_per_segment_per_day: NonNegativeInt = 0
     max_backlog: PositiveInt = 200_000
+
+    @field_validator("rules")
+    @classmethod
+    def _distinct_names(cls, rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+        taken = {FAILED_TOOLS, SUCCESSES}
+        for rule in rules:
+            if rule.name in taken:
+                raise ValueError(f"the name {rule.name} is taken by another stratum")
+            taken.add(rule.name)
+        return rules
 
     @property
     def segment_keys(self) -> dict[str, tuple[str, ...]]:

@@ -137,7 +137,8 @@ class Process:
             os.killpg(self.popen.pid, 9)
         self.popen.wait()
 
-    __enter__ = start
+    def __enter__(self):
+        return self.start()
 
     def __exit__(self, *_):
         self.stop()

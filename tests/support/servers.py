@@ -22,7 +22,9 @@ class Redis(Process):
 
 
 class Postgres(Process):
-    def __init__(self):
+    """Syncs to disk only when `durable`, as benchmarks need. A killed server loses nothing without it."""
+
+    def __init__(self, durable=False):
         initdb = Path(program("initdb", apt="postgresql", conda="postgresql", brew="postgresql@17"))
         self.bin = initdb.resolve().parent
         self.folder = Path(tempfile.mkdtemp(prefix="tracejudge-postgres-"))
@@ -35,6 +37,7 @@ class Postgres(Process):
         subprocess.run(setup, check=True, stdout=subprocess.DEVNULL, **options)
         port = free_port()
         command = [self.bin / "postgres", "-D", data, "-p", port, "-h", "127.0.0.1", "-k", self.folder]
+        command += [] if durable else ["-F"]
         super().__init__(command, self.folder / "postgres.log", port=port, **options)
 
     def url(self, name):
