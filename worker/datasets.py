@@ -78,12 +78,14 @@ def _item(row: Row, number: int, required: tuple[str, ...]) -> Item:
         annotators=_annotators(cells),
         note=_word(cells.get("note")) or _word(cells.get("notes")),
         weight=label_weight(origin.sampling_probability, origin.offer_probability),
+        trace_id=origin.trace_id,
     )
 
 
 class _Origin(BaseModel):
     """What `tracejudge labels` adds to a row: the trace as the judge saw it, and how it came to be labelled."""
 
+    trace_id: str | None = Field(None, pattern=r"^[0-9a-f]+$")
     transcript: Transcript | None = None
     sampling_probability: float = Field(1, ge=1e-9, le=1)
     offer_probability: float | None = Field(None, ge=1e-9, le=1)

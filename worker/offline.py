@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from itertools import product
+from typing import Literal, NamedTuple, get_args
 
 from judgecore.errors import UserError
 from judgecore.prompt import JudgeUnavailable
@@ -13,14 +14,17 @@ from judgecore.settings import Settings
 from judgecore.store import keys
 from judgecore.store.database import Database
 from judgecore.verdict import Escalation, Judgment
+from rubrics.format import Need
 from rubrics.rubric import Rubric
 from worker.datasets import Item
 from worker.escalation import doubt
+from worker.families import is_related
 from worker.patience import PatientCalls
 from worker.providers import Providers
 from worker.tiers import Ask, ModelTier, judge_first, judge_pair, judge_strong
 
 Judge = Literal["cheap", "strong", "cascade"]
+Choice = Literal[Judge, "held-out"]
 # Given a description and a total, it yields a function that is told of each item done.
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
@@ -56,12 +60,31 @@ class Bench:
     rubric: Rubric
     progress: Progress = no_progress
 
-    def applicable(self, items: Sequence[Item]) -> tuple[list[Item], dict[str, str]]:
+    def seat(self, choice: Choice) -> tuple["Bench", Judge]:
+        """The bench and judge that a user's choice comes to. The held-out judge sits as the only tier."""
+        judges = self.settings.judges
+        if choice not in get_args(Choice):
+            raise UserError(f"There is no judge called {choice!r}. Choose one of {', '.join(get_args(Choice))}.")
+        if choice != "held-out":
+            return self, choice
+        if not judges.held_out:
+            raise UserError("No held-out judge is set up. Name a model of another family under judges.held_out.")
+        for judge, usual in product(judges.held_out, judges.cheap + judges.strong):
+            if is_related(judge, usual.family or usual.model):
+                raise UserError(
+                    f"The held-out judge {judge.model} is of the same family as {usual.model}, so it would share "
+                    "that judge's blind spots. Name a model of another family under judges.held_out."
+                )
+        alone = judges.changed(cheap=judges.held_out, strong=judges.held_out, panel={})
+        return replace(self, settings=self.settings.changed(judges=alone)), "strong"
+
+    def applicable(self, items: Sequence[Item], waived: tuple[Need, ...] = ()) -> tuple[list[Item], dict[str, str]]:
         """The items that the rubric applies to, and by id the reason for each of the others."""
-        # A pair is compared with itself, and needs no reference.
-        for_pairs = replace(self.rubric, needs=tuple(set(self.rubric.needs) - {"reference", "answer"}))
-        reasons = ((self.rubric if item.output_b is None else for_pairs).skips(item.transcript) for item in items)
-        skipped = {item.id: reason for item, reason in zip(items, reasons, strict=True) if reason}
+        if items[0].output_b is not None:
+            # Each answer of a pair is the other's reference.
+            waived = ("answer", "reference")
+        rubric = replace(self.rubric, needs=tuple(need for need in self.rubric.needs if need not in waived))
+        skipped = {item.id: reason for item in items if (reason := rubric.skips(item.transcript))}
         if len(skipped) == len(items):
             raise UserError(
                 f"The rubric {self.rubric.name} applies to none of the items: {skipped[items[0].id]}. "
@@ -71,6 +94,8 @@ class Bench:
 
     def judge(self, items: Sequence[Item], wanted: Collection[Judge]) -> Rulings:
         """Raises UserError, rather than return a part of the items, when a judge stays away."""
+        if not self.rubric.check and (missing := self.settings.judges.missing):
+            raise UserError(missing)
         with self.progress(f"Judging with {self.rubric.name}", len(items)) as advance:
             work = self._judge_all(items, wanted, advance)
             if not _inside_event_loop():
@@ -82,7 +107,6 @@ class Bench:
         self, items: Sequence[Item], wanted: Collection[Judge], advance: Callable[[int], None]
     ) -> Rulings:
         masker = keys.masker(self.database, self.settings)
-        concurrency = self.settings.judges.concurrency
         waiting = iter(items)
         done: dict[str, dict[Judge, Ruling]] = {}
 
@@ -97,10 +121,10 @@ class Bench:
                 advance(1)
 
         async with Providers(self.settings, self.database) as providers:
-            calls = PatientCalls(providers, concurrency)
+            calls = PatientCalls(providers)
             try:
                 async with asyncio.TaskGroup() as group:
-                    for _ in range(min(concurrency, len(items))):
+                    for _ in range(min(self.settings.judges.concurrency, len(items))):
                         group.create_task(work(calls))
             except ExceptionGroup as errors:
                 if not isinstance(error := errors.exceptions[0], JudgeUnavailable):

@@ -67,7 +67,7 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
-def calibrate(bench: Bench, dataset: Dataset | None, now: float) -> Calibration:
+def run_calibration(bench: Bench, dataset: Dataset | None, now: float) -> Calibration:
     """Without a `dataset`, the gold set is what people labelled in the console."""
     rubric, judges = bench.rubric, bench.settings.judges
     gold = gold_from_console(bench.database, rubric) if dataset is None else gold_from_file(dataset, rubric)

@@ -36,6 +36,14 @@ def review_distilled(database: Database, settings: Settings, now: float) -> None
                 retire(connection, settings, entry, now)
 
 
+def switch_off(database: Database, settings: Settings, rubric: str, now: float) -> str | None:
+    """Returns the name of the judge that was removed, if there was one."""
+    with database.write() as connection:
+        if entry := store.entries(connection).get(rubric):
+            retire(connection, settings, entry, now)
+    return entry.name if entry else None
+
+
 def retire(connection: Connection, settings: Settings, entry: Entry, now: float) -> None:
     store.remove(connection, entry.name)
     resolve_alert(connection, settings, _alert_key(entry.rubric), now)

@@ -78,7 +78,7 @@ class Distillation:
         return vars(self) | {"accepted": not self.refusal, "answered": self.answered, "answers": labels}
 
 
-def distil(database: Database, settings: Settings, rubric: Rubric, now: float) -> Distillation:
+def run_distillation(database: Database, settings: Settings, rubric: Rubric, now: float) -> Distillation:
     """An accepted judge replaces the rubric's earlier one. A refusal changes nothing."""
     if rubric.kind not in ("pass_fail", "levels"):
         raise UserError(f"{rubric.name} is a {rubric.kind} rubric. Only pass/fail and levels can be distilled.")
@@ -112,7 +112,7 @@ def _lack(gathered: Lessons) -> str | None:
     if distinct.total() < _FEWEST_LESSONS:
         return f"It needs {_FEWEST_LESSONS} distinct traces with a strong verdict, and there are {distinct.total()}."
     if gathered.unescalated and gathered.audited < _FEWEST_AUDITED:
-        return f"It needs {_FEWEST_AUDITED} audited traces to stand for ordinary traffic, and there are {gathered.audited}."
+        return f"It needs {_FEWEST_AUDITED} audited traces, and there are {gathered.audited}."
     if sum(count >= _FEWEST_OF_A_LABEL for count in distinct.values()) < 2:
         return f"It needs {_FEWEST_OF_A_LABEL} traces each of two labels, and nearly all have the same one."
     return None

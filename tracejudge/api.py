@@ -1,0 +1,77 @@
+"""The public Python API, which the commands of the same names call."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from judgecore.errors import UserError
+from judgecore.settings import load_settings
+from judgecore.store.database import Database
+from rubrics.loader import find_rubric
+from tracejudge.junit import junit_xml
+from tracejudge.terminal import progress
+from worker.compare import Comparison, run_compare
+from worker.datasets import Dataset
+from worker.gate import GateResult, run_gate
+from worker.offline import Bench, Choice
+
+__all__ = ["Comparison", "GateResult", "UserError", "compare", "gate"]
+
+File = str | os.PathLike[str]
+
+
+def gate(
+    dataset: Dataset,
+    rubric: File,
+    *,
+    min_pass_rate: float | None = None,
+    baseline: File | None = None,
+    save_baseline: File | None = None,
+    junit: File | None = None,
+    judge: Choice = "cascade",
+    config: File | None = None,
+) -> GateResult:
+    """Judges every row of a file, or of an iterable of mappings. The result is true if the gate passed.
+
+    It fails below `min_pass_rate`, or on a significant drop from `baseline`; with neither, the bar is 0.9.
+    Raises UserError for bad input, or for a judge that cannot be reached.
+    """
+    with open_bench(rubric, config) as bench:
+        result = run_gate(bench, dataset, judge, min_pass_rate, Path(baseline) if baseline else None)
+    if junit:
+        _write(Path(junit), junit_xml(result))
+    # A drop that became the baseline would pass when the job is run again.
+    if save_baseline and not (result.change and result.change.is_drop):
+        _write(Path(save_baseline), f"{result.as_baseline.model_dump_json(indent=1)}\n".encode())
+    return result
+
+
+def compare(
+    pairs: Dataset,
+    rubric: File = "preference",
+    *,
+    min_win_rate: float | None = None,
+    judge: Choice = "cascade",
+    config: File | None = None,
+) -> Comparison:
+    """Judges `output_a` against `output_b` in both orders. The win rate is b's, and so is `min_win_rate`."""
+    with open_bench(rubric, config) as bench:
+        return run_compare(bench, pairs, judge, min_win_rate)
+
+
+@contextmanager
+def open_bench(rubric: File, config: File | None) -> Iterator[Bench]:
+    """`rubric` is the name of a configured or built-in rubric, or else a file."""
+    settings = load_settings(Path(config) if config else None)
+    chosen = find_rubric(rubric if isinstance(rubric, str) else Path(rubric), settings)
+    with closing(Database.open(settings)) as database:
+        yield Bench(settings, database, chosen, progress)
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,47 @@
+import time
+from typing import Annotated
+
+import typer
+
+from tracejudge.bench_options import RubricName
+from tracejudge.options import AsJson, ConfigFile
+from tracejudge.terminal import print_json, print_table, say
+
+
+def distill(
+    rubric: RubricName,
+    off: Annotated[bool, typer.Option("--off", help="Remove the rubric's distilled judge instead.")] = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Train a free judge from stored verdicts, and use it if it proves right."""
+    from tracejudge.api import open_bench
+    from tracejudge.calibration_text import percent
+    from worker.distilled.review import switch_off
+    from worker.distilled.training import run_distillation
+
+    with open_bench(rubric, config) as bench:
+        if off:
+            name = switch_off(bench.database, bench.settings, bench.rubric.name, time.time())
+            if as_json:
+                print_json([{"rubric": bench.rubric.name, "removed": name}])
+            else:
+                say(f"Removed {name}." if name else f"{bench.rubric.name} has no distilled judge.")
+            return
+        result = run_distillation(bench.database, bench.settings, bench.rubric, time.time())
+    if as_json:
+        print_json([result.record()])
+    else:
+        if result.answers:
+            print_table(
+                ["label", "share of traffic", "wrong (95% interval)", "may be wrong", "used"],
+                [
+                    (each.label, percent(each.share), percent(each.wrong), percent(each.tolerance), each.proven)
+                    for each in result.answers
+                ],
+                title=f"On the held-out part of {result.lessons} traces, {result.by_people} of them labelled by people",
+            )
+        accepted = f"Accepted {result.name}. It will answer about {result.answered:.0%} of judged traces, under audit."
+        say(f"Refused. {result.refusal}" if result.refusal else accepted)
+    if result.refusal:
+        raise typer.Exit(1)
