@@ -23,6 +23,7 @@ FEWEST = 20
 # How far one weekday's rate may ordinarily be from another's. It counts only where two windows' weekdays differ.
 _WEEKDAY_SPREAD = 0.025
 _WEEKDAYS = (AGE[:, None] % 7 == np.arange(7)).astype(float)
+_MEDIAN_SQUARED_NORMAL = 0.455
 TINY = 1e-9
 
 
@@ -110,9 +111,14 @@ def daily_variance(days: Floats, ordinary: float) -> Floats:
     usable = (sizes[..., :-7] >= FEWEST) & (sizes[..., 7:] >= FEWEST)
     # Differences between the same weekdays of neighbouring weeks, in which a change of level shows only once.
     expected = sampling[..., :-7] + sampling[..., 7:] + 2 * floor[..., None]
+    surprise = (rates[..., :-7] - rates[..., 7:]) ** 2 / expected
+    # Those far beyond the median's measure were events, and no part of ordinary variation.
+    middle = usable.sum(axis=-1, keepdims=True) // 2
+    median = np.take_along_axis(np.sort(np.where(usable, surprise, np.inf)), middle, axis=-1)
+    usable &= surprise < 16 * np.maximum(median / _MEDIAN_SQUARED_NORMAL, 1)
     precision = usable / expected**2
     total = precision.sum(axis=-1) + TINY
-    excess = (precision * ((rates[..., :-7] - rates[..., 7:]) ** 2 - expected)).sum(axis=-1) / total / 2
+    excess = (precision * expected * (surprise - 1)).sum(axis=-1) / total / 2
     noise = np.sqrt(0.75 / total)
     pairs = usable.sum(axis=-1)
     # An excess within its own noise is discounted. A clear one is raised, since it is measured on few days.

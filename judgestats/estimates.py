@@ -3,7 +3,7 @@
 The intervals are Wilson's, at the number of independent verdicts that the weighted sample is worth.
 """
 
-from math import sqrt
+from math import hypot, sqrt
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -81,17 +81,12 @@ def corrected(plain: Interval, shift: float, differs: float, size: float, reach:
     `shift` is the mean of the check less the judge, `differs` the share on which they differ, `size` the
     sample's effective size, and `reach` the share of traffic that it was drawn from.
     """
-    raised, lowered = (wilson((differs + sign * shift) / 2, size) for sign in (1, -1))
-    # The two shares exclude each other, which widens their difference (Newcombe's method for paired data).
-    together = 2 * sqrt(raised.value * lowered.value / max((1 - raised.value) * (1 - lowered.value), 1e-9))
-
-    def distance(of_plain: float, up: float, down: float) -> float:
-        return sqrt(of_plain**2 + reach**2 * (up**2 + down**2 + together * up * down))
-
-    value = plain.value + reach * shift
-    below = distance(plain.value - plain.low, raised.value - raised.low, lowered.high - lowered.value)
-    above = distance(plain.high - plain.value, raised.high - raised.value, lowered.value - lowered.low)
-    return Interval(_clamped(value), _clamped(value - below), _clamped(value + above))
+    # Agresti and Min's interval for paired shares, which adds half a case of each of the four kinds.
+    centre = shift * size / (size + 2)
+    half = reach * Z95 * sqrt(((differs * size + 1) / (size + 2) - centre**2) / (size + 2))
+    value, middle = plain.value + reach * shift, plain.value + reach * centre
+    low, high = middle - hypot(plain.value - plain.low, half), middle + hypot(plain.high - plain.value, half)
+    return Interval(_clamped(value), _clamped(min(low, value)), _clamped(max(high, value)))
 
 
 def _clamped(share: float) -> float:

@@ -12,6 +12,7 @@ from judgecore.settings.alerts import Drift
 from judgecore.store import alerts, regression, rollups
 from judgecore.store.traffic import HOUR
 from judgecore.tally import segment_name
+from judgestats import drift
 from judgestats.drift import DAYS, TESTS, WEIGHT
 from worker.drift.causes import explain
 from worker.drift.history import History, load_history
@@ -65,14 +66,13 @@ def _of_rubric(
     rubric, ended = history.instrument.rubric, [alert for alert in known if alert.ending]
     firing = {alert.change.segment: alert for alert in reversed(known) if alert.change and not alert.ending}
     days = like_with_like(history, ended)
-    findings, plain = (examine(history.series, each, settings, rubrics) for each in (days, history.days))
-    weeks = plain.results["week"]
-    detectable = (plain.fall_limits["week"] + _POWER_Z) * weeks.error
+    findings, week = examine(history.series, days, settings, rubrics), TESTS["week"]
+    variation = drift.daily_variance(like_with_like(history, known), settings.daily_variation)
+    weeks = drift.compare(history.days, week.current, week.baseline, variation)
+    detectable = (findings.fall_limits["week"] + _POWER_Z) * weeks.error
     whole = None
     for place, series in enumerate(history.series):
-        previous, current = (
-            history.days[WEIGHT, place] @ week > 0.5 for week in (TESTS["week"].baseline, TESTS["week"].current)
-        )
+        previous, current = (history.days[WEIGHT, place] @ window > 0.5 for window in (week.baseline, week.current))
         alert = firing.get(segment_name(series))
         if place and not alert and not (is_watched(series) and (previous or current)):
             continue

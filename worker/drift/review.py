@@ -37,8 +37,8 @@ def examine(series: Sequence[Series], days: Floats, settings: Drift, rubrics: in
     """`days` may hold many moments at once, on axes before that of the series."""
     results = drift.run_tests(days, settings.daily_variation)
     testable = np.any([result.enough.reshape(-1, len(series)).any(axis=0) for result in results.values()], axis=0)
-    watched = testable & np.array([is_watched(each) for each in series])
-    budget, segments = settings.false_alerts_per_year / rubrics, int(watched[1:].sum())
+    watched = np.array([is_watched(each) for each in series])
+    budget, segments = settings.false_alerts_per_year / rubrics, int((watched & testable)[1:].sum())
 
     def limits(test: str, falls: bool) -> Floats:
         found = np.where(watched, drift.threshold(test, falls, segments, budget), np.inf)
