@@ -8,4 +8,5 @@ from judgecore.documents import Section
 class Reading(Section):
     input_keys: tuple[str, ...] = ()
     output_keys: tuple[str, ...] = ()
+    reference_keys: tuple[str, ...] = ()
     failure_patterns: tuple[re.Pattern[str], ...] = ()

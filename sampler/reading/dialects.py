@@ -104,7 +104,7 @@ OTEL = Dialect(
         tool="execute_tool tools/call",
         agent="invoke_agent invoke_workflow invoke_swarm invoke_graph",
         retriever="retrieval",
-        other="embeddings create_agent execute_event_loop_cycle agent_handoff handoff",
+        other="embeddings embedding rerank create_agent execute_event_loop_cycle agent_handoff handoff",
     ),
     model_signs=("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.prompt", "gen_ai.request.model"),
     tool_signs=("gen_ai.tool.name",),

@@ -1,7 +1,6 @@
 """Follows a conversation through its model calls. Each repeats all that came before, so only what it adds is kept."""
 
 from collections import Counter, deque
-from collections.abc import Hashable
 
 from judgecore.settings.reading import Reading
 from sampler.reading.dialects import Kind
@@ -18,13 +17,14 @@ class Dialogue:
         self._failed_tools = failed_tools
         self._reading = reading
         # How often each item has occurred in one conversation, for a user may well say "yes" twice.
-        self._known: Counter[Hashable] = Counter()
+        self._known: Counter[tuple[str, ...]] = Counter()
         self._calls: dict[str, Call] = {}
         self._unanswered: deque[Call] = deque()
         self._is_calling = False
 
-    def begin(self, history: list[Item], request: str) -> None:
-        self._learn([*history, Turn("user", request)])
+    def recall(self, history: list[Item]) -> None:
+        """Takes in what is not a step."""
+        self._learn(history)
 
     def say(self, at: int, role: str, text: str) -> None:
         if text and self._learn([Turn(role, text)])[0][1]:
@@ -32,39 +32,50 @@ class Dialogue:
 
     def hear(self, node: Node) -> None:
         """Takes in a model call, or a run that has none beneath it."""
-        inputs = [] if node.input.content.is_cut else node.input.items
-        outputs = node.output.items
         # A graph returns its whole state, which begins with what it was given.
-        if node.kind is not Kind.MODEL and node.output.said("user"):
-            inputs = []
-        items = inputs + outputs
+        is_repeated = node.kind is not Kind.MODEL and node.output.said("user")
+        inputs = [] if is_repeated or node.input.content.is_cut else node.input.items
+        items = inputs + node.output.items
         learnt = self._learn(items)
-        failed = self._failures(node)
         # Whatever is new above a known reply is an old part of the conversation, reworded or summarised.
         start = max((i for i, item in enumerate(inputs) if not learnt[i][1] and not _is_prompt(item)), default=0)
+        self._add(node, items, learnt, start)
+
+    def hear_closing_results(self, run: Node) -> None:
+        """Results that ended a run were shown to no model, so only the run's own output has them."""
+        items = run.output.items
+        start = max((index + 1 for index, item in enumerate(items) if not isinstance(item, Result)), default=0)
+        if start < len(items):
+            self._add(run, items, self._learn(items), start)
+
+    def _add(self, node: Node, items: list[Item], learnt: list[tuple[Call | None, bool]], start: int) -> None:
+        failed = self._failures(node)
+        at = node.span.start_ns if node.kind is Kind.MODEL else node.span.end_ns
         follows_reply = False
         for index, (item, (call, is_new)) in enumerate(zip(items, learnt, strict=True)):
-            place = (node.span.start_ns if node.kind is Kind.MODEL else node.span.end_ns, len(self.steps))
-            if is_new and index >= start and isinstance(item, Result):
-                name, arguments = (call.name, tool_arguments(call.arguments)) if call else (item.name, "")
-                self.steps.append(Used(place, item.id, name, arguments, tool_result(item.value), id(item) in failed))
-            elif is_new and index >= start and isinstance(item, Turn) and item.role != "system" and not node.is_aside:
-                # A user's message that opens a new conversation inside a run was composed by the application.
-                is_composed = item.role == "user" and node.run not in (None, node) and not follows_reply
-                self.steps.append(Said(place, "prompt" if is_composed else item.role, item.text))
+            if is_new and index >= start:
+                place = (at, len(self.steps))
+                if isinstance(item, Result):
+                    name, arguments = (call.name, tool_arguments(call.arguments)) if call else (item.name, "")
+                    result = tool_result(item.value)
+                    self.steps.append(Used(place, item.id, name, arguments, result, id(item) in failed))
+                elif isinstance(item, Turn) and item.role != "system" and not node.is_aside:
+                    # A user's message that opens a new conversation inside a run was composed by the application.
+                    is_composed = item.role == "user" and node.run not in (None, node) and not follows_reply
+                    self.steps.append(Said(place, "prompt" if is_composed else item.role, item.text))
             follows_reply = follows_reply or not _is_prompt(item)
 
     def _learn(self, items: list[Item]) -> list[tuple[Call | None, bool]]:
         """For each item, the call that it is or answers, and whether it is new."""
         learnt = []
-        counts: Counter[Hashable] = Counter()
+        counts: Counter[tuple[str, ...]] = Counter()
         for item in items:
             call = self._pair(item)
-            key = (
-                (item.role, item.text.strip())
-                if isinstance(item, Turn)
-                else (type(item), item.id, call.name if call else item.name)
-            )
+            key: tuple[str, ...]
+            if isinstance(item, Turn):
+                key = (item.role, item.text.strip())
+            else:
+                key = (type(item).__name__, item.id, call.name if call else item.name)
             counts[key] += 1
             is_new = counts[key] > self._known[key]
             self._known[key] += is_new
@@ -87,11 +98,14 @@ class Dialogue:
         return self._unanswered.popleft() if self._unanswered else None
 
     def _failures(self, node: Node) -> set[int]:
-        side = node.input if node.kind is Kind.MODEL else node.output
-        if side.content.is_cut or not self._failed_tools:
-            return set()
-        failures = failed_results(reversed(side.items), self._reading)
-        return {id(result) for result, is_sure in failures if is_sure or result.name in self._failed_tools}
+        sides = [node.input, node.output] if node.kind is Kind.MODEL else [node.output]
+        return {
+            id(result)
+            for side in sides
+            if self._failed_tools and not side.content.is_cut
+            for result, is_sure in failed_results(reversed(side.items), self._reading)
+            if is_sure or result.name in ("", *self._failed_tools)
+        }
 
 
 def _is_prompt(item: Item) -> bool:

@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from sampler.reading.cuts import is_at_a_limit
 from sampler.reading.dialects import Kind
-from sampler.reading.envelopes import ANSWER_KEYS, plain_text, tool_arguments
-from sampler.reading.messages import Call, Item, Turn
+from sampler.reading.envelopes import tool_arguments
+from sampler.reading.messages import Call, Item, Turn, role_of
 from sampler.reading.payload import as_text, data_in, decode, first
-from sampler.reading.steps import Step, Used
+from sampler.reading.steps import ANSWERING_TOOLS, Said, Step, Used
 from sampler.reading.tree import Node, Side
-
-# Agents that must always call a tool deliver their answer through one of these.
-_ANSWERING_TOOLS = ("final_answer", "final_output", "final_result")
 
 
 @dataclass(slots=True)
@@ -26,27 +24,56 @@ def request_of(node: Node) -> End:
     side = node.input
     for index in reversed(range(len(side.items))):
         if isinstance(item := side.items[index], Turn) and item.role == "user":
-            return End(item.text, node, side.content.is_cut, side.items[:index])
-    return End(node=node, is_cut=side.content.is_cut)
+            is_cut = side.content.is_cut or _holds_cut_json(side, "user") or (_was_trimmed(node) and index == 0)
+            return End(item.text, node, is_cut, side.items[:index])
+    return End(_crew_tasks(node), node, side.content.is_cut or _was_trimmed(node))
 
 
 def answer_of(node: Node) -> End:
     """The words that a span's output ends with. Words followed by a tool call only announce it."""
     side = node.output
-    if node.observation.attributes.get("pydantic_ai.all_messages") and not side.items:
-        side = node.input
+    is_cut = side.content.is_cut or _holds_cut_json(side, "assistant") or (_was_trimmed(node) and not node.input.items)
     last = side.items[-1] if side.items else None
-    if isinstance(last, Call) and last.name in _ANSWERING_TOOLS:
-        return End(_delivered(tool_arguments(last.arguments)), node, side.content.is_cut)
-    text = last.text if isinstance(last, Turn) and last.role == "assistant" else ""
-    return End(text, node, side.content.is_cut)
+    if isinstance(last, Call) and last.name in ANSWERING_TOOLS:
+        return End(_delivered(tool_arguments(last.arguments)), node, is_cut)
+    if not isinstance(last, Turn):
+        return End("", node, is_cut)
+    # A worker in a graph reports to its supervisor in the role of a user.
+    is_report = len(side.items) == 1 and last not in node.input.items
+    return End(last.text if last.role == "assistant" or is_report else "", node, is_cut)
+
+
+def _was_trimmed(node: Node) -> bool:
+    """The anthropic SDK drops whole parts, oldest first, and cuts the answer only once all input is gone."""
+    return bool(node.observation.attributes.get("anthropic.content.truncated"))
+
+
+def _holds_cut_json(side: Side, role: str) -> bool:
+    """Events hold one message each, so a cut breaks that message and not the list."""
+    message = next((message for message in reversed(side.content.messages) if role_of(message) == role), None)
+    content = message.get("content") if isinstance(message, dict) else None
+    return isinstance(content, str) and is_at_a_limit(content) and decode(content)[1]
+
+
+def _crew_tasks(node: Node) -> str:
+    """CrewAI records no request, but lists a crew's tasks and repeats each in its result."""
+    for key in ("crew_tasks", "output.value") if node.kind is not Kind.MODEL else ():
+        data = decode(node.observation.attributes.get(key))[0]
+        tasks = [task for task in (data if isinstance(data, list) else [data]) if isinstance(task, dict)]
+        if described := [as_text(task.get("description")) for task in tasks if "expected_output" in task]:
+            return "\n\n".join(described)
+    return ""
 
 
 def find_request(runs: list[Node], models: list[Node]) -> End:
     """The application's own record comes first, since a prompt wraps the user's words in a template."""
     prompts = (request_of(model) for model in models)
     prompted = next((end for end in prompts if end.text or end.is_cut), End())
-    stated = next((end for end in map(request_of, runs) if end.text), End())
+    # An inner step that starts after the first prompt is given some model's words, not the user's.
+    early = (
+        run for run in runs if run.run is run or not prompted.node or run.span.start_ns <= prompted.node.span.start_ns
+    )
+    stated = next((end for end in map(request_of, early) if end.text), End())
     if not stated.text:
         return prompted if prompted.node else _last_resort(runs, models)
     if prompted.text and not prompted.is_cut and (stated.is_cut or _continues(stated, prompted, models)):
@@ -71,13 +98,6 @@ def _is_dialogue(item: Item) -> bool:
 
 
 def _last_resort(runs: list[Node], models: list[Node]) -> End:
-    for run in runs:
-        # CrewAI records the task only in its result.
-        for value in map(run.observation.attributes.get, ("output.value", "crew_tasks")):
-            task = decode(value)[0]
-            task = task[0] if isinstance(task, list) and task else task
-            if isinstance(task, dict) and "expected_output" in task and (text := task.get("description")):
-                return End(as_text(text), run)
     for node in (*runs, *models):
         text = _unrecognised(node.input) or "\n\n".join(node.input.said("system"))
         if text or node.input.content.is_cut:
@@ -94,35 +114,35 @@ def find_answer(runs: list[Node], models: list[Node], steps: list[Step]) -> End:
     stated = answer_of(run)
     if generated.text and generated.node and not generated.is_cut:
         is_later = generated.node.run is None and generated.node.span.start_ns > run.span.end_ns > 0
-        # A structured answer is shown whole, though one of its fields be called "answer".
-        is_fuller = plain_text(decode(generated.text)[0], ANSWER_KEYS) == stated.text and generated.text.startswith("{")
-        if stated.is_cut or is_later or (is_fuller and _recorded_whole(run, generated.text)):
+        if stated.is_cut or is_later or _passes_on(run, generated.text):
             return generated
     if stated.text:
         return stated
-    if run.observation.error():
+    if run.observation.has_failed():
         return End()
     if generated.text or generated.is_cut:
         return generated
     return End(_unrecognised(run.output), run, stated.is_cut)
 
 
-def _recorded_whole(run: Node, text: str) -> bool:
+def _passes_on(run: Node, text: str) -> bool:
+    """A model's structured answer is shown whole, even if one of its fields is called `answer`."""
     return bool(decode(first(run.observation.attributes, run.observation.output_keys))[0] == decode(text)[0])
 
 
 def _generated(models: list[Node], steps: list[Step]) -> End:
     """The last words of a model, unless the conversation went on after them."""
-    last = steps[-1] if steps else None
-    if isinstance(last, Used) and last.name in _ANSWERING_TOOLS and not last.failed:
+    last = next((step for step in reversed(steps) if isinstance(step, Used) or step.role != "prompt"), None)
+    if isinstance(last, Used) and last.name in ANSWERING_TOOLS and not last.failed:
         return End(_delivered(last.arguments) or last.result or "", models[-1] if models else None)
     for model in reversed(models):
         end = answer_of(model)
-        if end.text or end.is_cut:
-            has_moved_on = last is not None and last.place[0] > max(model.span.end_ns, model.span.start_ns)
-            return End() if has_moved_on and (isinstance(last, Used) or last.role == "user") else end
-        if model.kind is Kind.MODEL and model.observation.error():
+        if model is models[-1] and (end.text or end.is_cut):
+            return end
+        if model.observation.has_failed():
             break
+        if end.text:
+            return end if isinstance(last, Said) and last.text == end.text else End()
     return End()
 
 

@@ -6,12 +6,20 @@ from typing import Any
 from sampler.reading.messages import Result, is_part, items_in, role_of, text_in
 from sampler.reading.payload import as_text, data_in, decode, first
 
-REQUEST_KEYS = ("question", "query", "input", "user_input", "user_message", "user_query", "user_prompt", "prompt")
-REQUEST_KEYS += ("task", "message", "request", "query_str", "user_msg", "text", "content")
-ANSWER_KEYS = ("final_answer", "final_output", "answer", "output", "response", "result", "output_text", "generation")
-ANSWER_KEYS += ("reply", "raw", "completion", "text", "content", "message")
-_MESSAGE_KEYS = ("messages", "contents", "choices", "generations", "candidates", "new_message", "message", "input")
-_MESSAGE_KEYS += ("output", "prompt", "prompts", "content", "response", "update", "request")
+REQUEST_KEYS = (
+    *("question", "query", "input", "user_input", "user_message", "user_query", "user_prompt", "prompt", "task"),
+    *("message", "request", "query_str", "user_msg", "prompts", "text", "content"),
+)
+# A graph's state may hold its answer under one of these beside the working messages of its nodes.
+FINAL_KEYS = ("final_answer", "final_output", "answer", "final_report")
+ANSWER_KEYS = (
+    *(*FINAL_KEYS, "output", "response", "result", "output_text", "generation", "reply", "raw", "completion"),
+    *("text", "content", "message"),
+)
+_MESSAGE_KEYS = (
+    *("messages", "contents", "choices", "generations", "candidates", "new_message", "message", "input", "output"),
+    *("prompt", "prompts", "content", "response", "update", "request"),
+)
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction", "system_prompt")
 _BOOKKEEPING = {"kwargs", "tags", "metadata", "sanitize_inputs_outputs", "input_str"}
 _RESULT_KEYS = ("content", "result", "output", "value", "response")
@@ -91,6 +99,8 @@ def tool_arguments(value: Any) -> str:
 def result_layers(value: Any) -> list[Any]:
     """A tool's result from its outermost wrapper to the value itself. Any of them may say that the call failed."""
     layers = [value]
+    if isinstance(value, str) and not value.startswith(("{", "[", '"', "content=")):
+        return layers
     for _ in range(2 * _DEEPEST):
         if (inner := _inside(layers[-1])) is layers[-1] or inner is None:
             break

@@ -3,6 +3,7 @@
 from typing import Any
 
 from sampler.otlp import Attributes, Event, LogRecord
+from sampler.reading.messages import ENCODED
 from sampler.reading.payload import decode, first
 
 INPUT = "gen_ai.input.messages"
@@ -23,6 +24,13 @@ def as_event(record: LogRecord) -> Event | None:
     )
 
 
+def packed_in(value: Any) -> list[Event]:
+    """Pydantic AI's first format writes all of a call's events into one attribute."""
+    listed = decode(value)[0]
+    entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
+    return [Event(str(entry.get("event.name")), 0, entry) for entry in entries]
+
+
 def message_in(event: Event) -> dict[str, Any]:
     fields = event.attributes
     # Semantic Kernel and Azure's SDKs put the whole message in one attribute.
@@ -34,7 +42,7 @@ def message_in(event: Event) -> dict[str, Any]:
     # Google's instrumentation puts a whole message in the place of the content.
     if isinstance(content, dict) and "parts" in content:
         content = content["parts"]
-    return {**fields, "role": MESSAGE_ROLES.get(event.name, "assistant"), "content": content}
+    return {**fields, "role": MESSAGE_ROLES.get(event.name, "assistant"), "content": content, ENCODED: True}
 
 
 def attributes_in(events: list[Event]) -> Attributes:

@@ -5,75 +5,59 @@ from collections.abc import Iterator
 from typing import Any
 
 from judgecore.settings.reading import Reading
-from sampler.reading.dialects import Kind
 from sampler.reading.envelopes import result_layers
 from sampler.reading.messages import Call, Item, Result, Turn
 from sampler.reading.observation import Observation
+from sampler.reading.pauses import is_handoff, is_pause
 from sampler.reading.payload import as_text
 
-_REPORTS_AN_ERROR = re.compile(
-    r"""[\s\[(<*#"'❌⚠️🚫]{0,8}(?:
-        (?:(?:tool|api|http|mcp|sql|runtime|internal|server|unexpected|unknown|validation|execution|connection
-              |network|request|database|syntax|fatal|search|input|client|authentication|timeout)[ _]){0,2}
-        (?:error|exception|failed|failure|fatal)
-        (?:\s*$|\.?\s*\n|\.\s|\.$|\s*[:!\]>*—–](?![\s*]*(?:none|null|false|no\ errors?|0)\s*(?:$|[,\n]))|\s+-\s|\s*[(\[]
-           |\ (?:code:?\ )?-?\d{3,5}\b(?!\ (?:is|means)\b))
-      | error\ (?:while|when|during|occurred|from|in\ \S+(?:\ \S+){0,3}:
-          |(?!handling\ (?:in|is|for|and|with|best|guide)|(?:report|logg|track|monitor|correct|cod|check|bound)ing)
-           \w+ing\b)
-      | (?-i:(?:\w{1,40}\.){0,6}[A-Z]\w{0,60}(?:Error|Exception))(?::|\(|\s*$)
-      | traceback\ \(most\ recent | tool_use_error> | an?\ (?:\w+\ )?(?:error|exception)\ (?:has\ )?occurred
-      | (?:i|we)\ encountered\ an\ error | \d+\ validation\ errors?(?::|\ for\b)
-      | (?:failed|unable)\ to\ \w | could\ not\ (?:connect|fetch|open|read|parse|load|retrieve|execute|process)\b
-      | (?:tool|tool\ call|tool\ execution|execution|request|command|operation|query|search|api\ call)
-        \ (?:['"`]\S+\ )?(?:failed|timed\ out)\b
-      | (?:(?:file\ )?not\ found|permission\ denied|access\ denied|unauthorized|forbidden|connection\ refused
-          |rate\ limit\ exceeded|service\ unavailable|unknown\ tool(?:\ name)?|invalid\ (?:arguments?|input))
-        \s*(?:[:.!]|$)
-      | (?:http\ )?[45]\d\d:?\ (?:client\ error|server\ error|not\ found|bad\ |unauthorized|forbidden|internal|service\ un|too\ many)
-    )""",
-    re.IGNORECASE | re.VERBOSE,
+_SOURCES = (
+    "tool|api|http|mcp|sql|runtime|internal|server|unexpected|unknown|validation|execution|connection|network|request"
+    "|database|syntax|fatal|search|input|client|authentication|timeout"
 )
+_OPENINGS = (
+    # "Error: ...", "API error (429)", "[ERROR] ...", "Error 404", but not "Error: none" or "Error 404 means ...".
+    rf"(?:(?:{_SOURCES})[ _]){{0,2}}(?:error|exception|failed|failure|fatal)(?:\.?\s*$|\.\s|\s+-\s|\s*[(\[—]"
+    r"|\s*[:!\]>*](?![\s*]*(?:none|null|false|no errors?|0)\.?\s*(?:$|[,\n]))|\n(?!\n|[=-])"
+    r"| (?:code:? )?-?\d{3,5}\b(?! (?:is|means|indicates|occurs)\b))",
+    r"error (?:while|when|during|occurred|from|(?:in|on|at|with) \S+(?: \S+){0,3}:)",
+    # "Error fetching the page", but not an article on "Error handling in Go".
+    r"error (?!handling (?!\w+:)|(?:report|logg|track|monitor|correct|cod|budget)ing\b)\w+ing\b",
+    r"(?-i:(?:\w{1,40}\.){0,6}[A-Z]\w{0,60}(?:Error|Exception))(?::|\(|\s*$)",
+    r"traceback \(most recent|tool_use_error>|\d+ validation errors?(?::| for\b)",
+    r"an? (?:\w+ )?(?:error|exception) (?:has )?occurred|(?:i|we) encountered an error",
+    r"(?:failed|unable) to \w|could not (?:connect|fetch|open|read|parse|load|retrieve|execute|process)\b",
+    r"(?:tool|tool call|tool execution|execution|request|command|operation|query|search|api call)"
+    r" (?:['\"`]\S+ )?(?:failed|timed out)\b",
+    r"(?:(?:file )?not found|permission denied|access denied|unauthorized|forbidden|connection refused"
+    r"|rate limit exceeded|service unavailable|unknown tool(?: name)?|invalid (?:arguments?|input))\s*(?:[:.!]|$)",
+    r"(?:http )?[45]\d\d:? (?:(?:client|server) error|not found|bad (?:request|gateway)|unauthorized|forbidden"
+    r"|internal server|service unavailable|too many requests)",
+)
+_REPORTS_AN_ERROR = re.compile(rf"[\s\[(<*\"'❌⚠️🚫]{{0,8}}+(?:{'|'.join(_OPENINGS)})", re.IGNORECASE)
 # Pydantic AI closes every failed call's message with this.
 _ASKS_FOR_A_RETRY = "Fix the errors and try again."
 _NO_ERROR = ("none", "null", "false", "no", "ok", "0", "")
 _REPORT_KEYS = {"status", "message", "reason", "detail", "details", "code", "errors"}
-# Frameworks pause and hand off by raising, and instrumentations record that like any other exception.
-_PAUSE = re.compile(
-    r"\b(?:GraphInterrupt|NodeInterrupt|ApprovalRequired|CallDeferred|InterruptException)\b|Interrupt\(value="
+# How LangChain, Pydantic AI and ADK tell a model that a person said no, or has yet to say.
+_AWAITS_A_PERSON = re.compile(
+    r"User rejected the tool call|The tool call was denied|This tool call (?:is rej|requires c)"
 )
-_HANDOFF = re.compile(r"\bParentCommand\b|^Command\(|Multiple handoffs")
-_DECLINED = ("User rejected the tool call", "The tool call was denied")
 
 
-def is_pause(observation: Observation, error: str | None) -> bool:
-    """Whether the span stopped to wait for a person."""
-    if error:
-        return bool(_PAUSE.search(error, 0, 300))
-    if observation.kind is Kind.TOOL:
-        return "pydantic_ai.tool.deferral.name" in observation.attributes
-    for key in observation.output_keys:
-        if isinstance(output := observation.attributes.get(key), str) and '"__interrupt__":' in output:
-            return True
-    return False
-
-
-def is_handoff(error: str) -> bool:
-    return bool(_HANDOFF.search(error, 0, 300))
-
-
-def tool_span_failed(observation: Observation, error: str | None, reading: Reading) -> bool:
-    if is_pause(observation, error):
+def tool_span_failed(observation: Observation, reading: Reading) -> bool:
+    result = observation.result()
+    if not (observation.has_failed() or _reports_failure(result, reading)):
         return False
-    if error:
-        return not (is_handoff(error) or observation.span.name.startswith("handoff to "))
-    return _reports_failure(observation.result(), reading)
+    return not (is_pause(observation) or is_handoff(observation) or _was_up_to_a_person(result))
 
 
 def result_failed(result: Result, reading: Reading) -> bool:
-    if isinstance(result.value, str) and result.value.startswith(_DECLINED):
-        return False
-    return result.flagged or _reports_failure(result.value, reading)
+    return (result.flagged or _reports_failure(result.value, reading)) and not _was_up_to_a_person(result.value)
+
+
+def _was_up_to_a_person(result: Any) -> bool:
+    return bool(_AWAITS_A_PERSON.search(as_text(result), 0, 100))
 
 
 def failed_results(newest_first: Iterator[Item], reading: Reading) -> list[tuple[Result, bool]]:

@@ -18,6 +18,7 @@ _KINDS = {key: dialect.kinds for dialect in DIALECTS for key in dialect.kind}
 _PREFIXES = {key for keys in _FIELDS.values() for key in keys if key.endswith(".")}
 _FLATTENED = re.compile(rf"({'|'.join(map(re.escape, _PREFIXES))})(\d{{1,9}})\.(?:message\.|document\.)?(.+)")
 _NESTED = re.compile(r"(\w+)\.(\d{1,9})\.(?:.*\.)?(\w+)")
+_SDK_ATTRIBUTE_LIMIT = 128
 _MOST_KEYS_CACHED = 200
 
 # For each element of a flattened list: its own fields, and its lists, all as field name to attribute key.
@@ -27,8 +28,9 @@ _Element = tuple[dict[str, str], dict[str, list[dict[str, str]]]]
 class Layout(NamedTuple):
     keys: Dialect
     lists: dict[str, list[_Element]]
-    # Lists that lost their first elements, as happens when an SDK evicts attributes past its count limit.
-    headless: frozenset[str]
+    members: dict[str, Keys]
+    # Whether a list may have lost elements, as happens once an SDK's limit on the number of attributes is reached.
+    is_crowded: bool
 
     def kind(self, attributes: Attributes) -> Kind | None:
         stated = None
@@ -36,7 +38,10 @@ class Layout(NamedTuple):
             # MLflow encodes every value as JSON.
             if stated := _KINDS[key].get(str(attributes[key]).strip('"').lower()):
                 break
-        if stated in (None, Kind.CHAIN) and self.keys.tool_signs:
+        if self.keys.tool_signs and stated in (None, Kind.CHAIN):
+            return Kind.TOOL
+        # OpenInference calls any LangChain run an agent that has the word in its name, a tool included.
+        if stated is Kind.AGENT and "tool.name" in attributes:
             return Kind.TOOL
         if stated:
             return stated
@@ -69,7 +74,11 @@ def _find(keys: Keys) -> Layout:
     return Layout(
         Dialect(**chosen),
         {prefix: [_element(members[index]) for index in sorted(members)] for prefix, members in found.items()},
-        frozenset(prefix for prefix, members in found.items() if 0 not in members),
+        {
+            prefix: tuple(key for paths in members.values() for key in paths.values())
+            for prefix, members in found.items()
+        },
+        len(keys) >= _SDK_ATTRIBUTE_LIMIT or any(0 not in members for members in found.values()),
     )
 
 

@@ -31,12 +31,13 @@ class Result:
 
 Item = Turn | Call | Result
 
+# Marks a message from a carrier that writes content blocks as JSON text. Elsewhere, JSON that a user typed is text.
+ENCODED = "blocks_may_be_json"
 _ROLES = {
     **dict.fromkeys(("user", "human", "humanmessage"), "user"),
     **dict.fromkeys(("assistant", "ai", "model", "agent", "chatbot", "aimessage", "aimessagechunk"), "assistant"),
     **dict.fromkeys(("system", "developer", "systemmessage"), "system"),
     **dict.fromkeys(("tool", "function", "ipython", "tool-response", "toolmessage", "functionmessage"), "tool"),
-    "tool-call": "assistant",
 }
 _CALLS = {"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call", "server_tool_call"}
 _CALLS |= {"server_tool_use", "mcp_tool_use"}
@@ -64,8 +65,8 @@ def role_of(message: Any) -> str | None:
     if "lc" in message and isinstance(path := message.get("id"), list) and path:
         return _ROLES.get(str(path[-1]).lower())
     if role := message.get("role"):
-        known = _ROLES.get(str(role).lower().removeprefix("messagerole."))
-        return known or ("assistant" if "content" in message else None)
+        known = _ROLES.get(role := str(role)) or _ROLES.get(role.lower().removeprefix("messagerole."))
+        return known or ("assistant" if "content" in message or "contents" in message else None)
     kind = str(message.get("type"))
     if kind in _RESULTS:
         return "tool"
@@ -75,27 +76,29 @@ def role_of(message: Any) -> str | None:
 
 
 def items_in(message: Any, default_role: str) -> list[Item]:
-    role = role_of(message) or default_role
+    stated_role = role_of(message)
+    role = stated_role or default_role
     if not isinstance(message, dict):
-        return _read_content(message[1] if role_of(message) else message, role)
+        return _read_content(message[1] if stated_role else message, role)
     if "role" not in message:
         if isinstance(inner := message.get("kwargs") or message.get("data"), dict):
             message = inner
-        elif message.get("type") not in ("human", "ai", "system", "tool") and not isinstance(
-            part := _read_part(message), str
-        ):
-            return [part]
         elif message.get("type") == "reasoning":
             return []
+        elif str(message.get("type")) not in _ROLES and not isinstance(part := _read_part(message), str):
+            return [part]
+    elif message["role"] == "tool-call":
+        return []  # smolagents restates the calls of the reply before.
     content = first(message, _CONTENTS)
     if role == "tool" or (role == "user" and message.get("tool_call_id")):
         return _read_tool_message(message, content)
-    calls = _requested_calls(message)
-    if role == "assistant" and isinstance(content, str):
-        content = _unquoted(content)
-    items = _read_content(content, role)
+    if role == "assistant" or ENCODED in message:
+        content = _decoded_blocks(content, role)
+    if role != "assistant" or not (calls := _requested_calls(message)):
+        return _read_content(content, role)
+    spoken = [] if content in ('""', "null") else _read_content(content, role)
     # LangChain lists a call both among the content blocks and beside them.
-    return [item for item in items if not isinstance(item, Call)] + [*calls] if calls else items
+    return [*(item for item in spoken if not isinstance(item, Call)), *calls]
 
 
 def text_in(content: Any) -> str:
@@ -135,15 +138,11 @@ def _read_tool_part(part: Any) -> Result | None:
     return read if isinstance(read, Result) else None
 
 
-def _unquoted(content: str) -> Any:
-    """Some instrumentations write an assistant's blocks or calls as JSON in the place of its text."""
-    if content.startswith("[{") or content in ('""', "null"):
-        parts = decode(content)[0]
-        if content[0] != "[":
-            return ""
-        if isinstance(parts, list) and all(is_part(p) or (isinstance(p, dict) and "function" in p) for p in parts):
-            return parts
-    return content
+def _decoded_blocks(content: Any, role: str) -> Any:
+    if not (isinstance(content, str) and content.startswith('[{"') and isinstance(parts := decode(content)[0], list)):
+        return content
+    are_calls = role == "assistant" and all(isinstance(p, dict) and p.get("type") == "function" for p in parts)
+    return parts if are_calls or (all(map(is_part, parts)) and _read_content(parts, role)) else content
 
 
 def _requested_calls(message: dict[str, Any]) -> list[Call]:
@@ -155,8 +154,6 @@ def _requested_calls(message: dict[str, Any]) -> list[Call]:
 
 def _read_content(content: Any, role: str) -> list[Item]:
     if isinstance(content, str):
-        if role == "user" and content.startswith('[{"') and all(map(is_part, parts := decode(content)[0])) and parts:
-            return _read_content(parts, role)
         return [Turn(role, content)] if content.strip() else []
     items: list[Item] = []
     texts = []
@@ -167,8 +164,8 @@ def _read_content(content: Any, role: str) -> list[Item]:
         elif read.strip():
             texts.append(read)
     if texts:
-        # An assistant speaks and then calls, while a user's words follow the results that they came with.
-        items.insert(len(items) if role == "user" else 0, Turn(role, "\n".join(texts)))
+        # Words come before the calls that they announce, and after the results that they came with.
+        items.insert(len(items) if items and isinstance(items[-1], Result) else 0, Turn(role, "\n".join(texts)))
     return items
 
 

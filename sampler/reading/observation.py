@@ -1,21 +1,25 @@
 """One span, read in whichever dialects it speaks. Nothing is decoded until it is asked for."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from judgecore.settings.reading import Reading
 from sampler.otlp import Attributes, Span
-from sampler.reading.dialects import Keys, Kind
-from sampler.reading.envelopes import ANSWER_KEYS, REQUEST_KEYS, messages_in, plain_text, system_in, unwrap
-from sampler.reading.events import attributes_in
+from sampler.reading.cuts import is_at_a_limit
+from sampler.reading.dialects import GOOGLE_ADK, OPENLLMETRY, Keys, Kind
+from sampler.reading.envelopes import ANSWER_KEYS, FINAL_KEYS, REQUEST_KEYS, messages_in, plain_text, system_in, unwrap
+from sampler.reading.events import INPUT, OUTPUT, attributes_in, packed_in
 from sampler.reading.layout import Layout, layout_of
-from sampler.reading.messages import is_part, role_of
+from sampler.reading.messages import ENCODED, is_part, role_of
 from sampler.reading.payload import WITHHELD, as_text, decode, first
 
 RUNS = (Kind.AGENT, Kind.CHAIN)
 # ADK writes an empty object both when capture is off and on its tool spans.
 _EMPTY = (*WITHHELD, "{}", "[]", "null")
-_FAILED = ("error", "failure")
+_FAILED = ("error", "ERROR", "failure")
+# Python's rendering of an object, such as `Reply(text='...')` or `<generator object ...>`.
+_OBJECT_DUMP = re.compile(r"\[?[A-Z][\w.]{1,60}\(\w+=|\[?\{'\w+': |\w{1,40}=['\"\[]|<[\w.]{1,80}(?:>$| object )")
 _SPAN_NAME_PREFIXES = ("execute_tool ", "tools/call ", "running tool: ", "Tool: ")
 
 
@@ -40,6 +44,16 @@ class Observation:
     def label(self, keys: Keys) -> str:
         """A name or an id, without the quotes that MLflow puts around it."""
         return as_text(first(self.attributes, keys)).strip('"')
+
+    def raw(self, keys: Keys) -> str:
+        """Everything under the keys as one text, to search before going to the cost of decoding it."""
+        text = ""
+        for key in keys:
+            if members := self.layout.members.get(key):
+                text += "".join([*members, *map(str, map(self.attributes.__getitem__, members))])
+            else:
+                text += str(self.attributes[key])
+        return text
 
     def has_input(self) -> bool:
         return any(self.attributes.get(key, key) not in _EMPTY for key in self.input_keys)
@@ -75,48 +89,59 @@ class Observation:
         value = first(self.attributes, self.layout.keys.result)
         return self._tool_value(self.layout.keys.output) if value is None else value
 
-    def error(self) -> str | None:
-        """What the span itself says went wrong."""
-        span, keys = self.span, self.layout.keys
-        stated = first(self.attributes, keys.error)
-        if not (span.is_error or stated or (keys.status and self.label(keys.status).lower() in _FAILED)):
-            return None
-        for event in reversed(span.events):
+    def has_failed(self) -> bool:
+        """By the span's own word."""
+        keys = self.layout.keys
+        if self.span.is_error or (keys.error and first(self.attributes, keys.error)):
+            return True
+        return bool(keys.status) and any(self.attributes[key] in _FAILED for key in keys.status)
+
+    def trouble(self) -> str:
+        """What was raised or reported, whether or not the span counts it as a failure."""
+        for event in reversed(self.span.events):
             if event.name == "exception":
                 raised = (event.attributes.get(f"exception.{part}") for part in ("type", "message"))
-                return ": ".join(as_text(part) for part in raised if part) or "error"
-        message = span.status_message or as_text(self.attributes.get("langfuse.observation.status_message"))
-        return ": ".join(filter(None, (as_text(stated), message))) or "error"
+                return ": ".join(as_text(part) for part in raised if part)
+        message = self.span.status_message or as_text(self.attributes.get("langfuse.observation.status_message"))
+        if stated := self.layout.keys.error and self.label(self.layout.keys.error):
+            return f"{stated}: {message}" if message else stated
+        return message
 
     def _tool_value(self, keys: Keys) -> Any:
-        value = first(self.attributes, [key for key in keys if not key.startswith("gcp.")])
+        value = first(self.attributes, [key for key in keys if key not in GOOGLE_ADK.input + GOOGLE_ADK.output])
         if isinstance(value, list) and value and role_of(message := value[0]) and isinstance(message, dict):
             return first(message, ("content", "parts"))  # Strands records a tool's two sides as messages.
         return value
 
     def _content(self, keys: Keys, role: str, text_keys: Keys) -> Content:
-        """The first of the span's copies that is whole and understood, or else the first of any sort."""
-        fallback = None
+        """The first of the span's copies that is whole and understood, or else the best of the rest."""
+        doubtful: list[Content] = []
         for key in keys:
             if key in self.layout.lists:
-                content = Content(self.layout.unflatten(key, self.attributes), is_cut=key in self.layout.headless)
+                content = Content(self.layout.unflatten(key, self.attributes))
                 if not any(message.keys() - {"role"} for message in content.messages):
                     continue
+                if key in OPENLLMETRY.input:
+                    content.messages = [message | {ENCODED: True} for message in content.messages]
+                # OpenInference flattens only the first of a chain's messages.
+                is_whole = self.kind is Kind.MODEL and not self.layout.is_crowded
             elif (value := self.attributes[key]) in _EMPTY:
                 continue
             else:
-                content = self._read(value, role, text_keys)
-            if content.messages and not content.is_cut:
+                content = self._read(value, role, text_keys, is_json=key in (INPUT, OUTPUT))
+                is_whole = bool(content.messages) and not content.is_cut and not doubtful
+            if is_whole:
                 return content
-            fallback = fallback or content
-        return fallback or Content()
+            doubtful.append(content)
+        return max(doubtful, key=_worth, default=Content())
 
-    def _read(self, value: Any, role: str, text_keys: Keys) -> Content:
+    def _read(self, value: Any, role: str, text_keys: Keys, *, is_json: bool) -> Content:
         data, is_cut = decode(value)
         data = unwrap(data)
+        if is_cut and not (is_json or messages_in(data) or is_at_a_limit(value)):
+            data, is_cut = value, False  # Users and models write broken JSON too.
         is_reply = role == "assistant" and self.kind is Kind.MODEL
-        # A graph's state may hold both its answer and the working messages of its nodes.
-        text = plain_text(data, text_keys[:3]) if role == "assistant" and self.kind in RUNS else None
+        text = plain_text(data, FINAL_KEYS) if role == "assistant" and self.kind in RUNS else None
         if not text and (messages := messages_in(data)):
             return Content(messages, is_cut=is_cut)
         if isinstance(data, list) and data and all(map(is_part, data)):
@@ -125,10 +150,14 @@ class Observation:
         text = text or plain_text(data, ("choices", "generations", "text") if is_reply else text_keys)
         if text is None and is_reply:
             text = as_text(value)
-        if text is None:
+        if text is None or (self.kind in RUNS and _OBJECT_DUMP.match(text)):
             return Content(unrecognised=data, is_cut=is_cut)
         system = system_in(data) if role == "user" else []
         return Content([*system, {"role": role, "content": text}], is_cut=is_cut)
+
+
+def _worth(content: Content) -> tuple[bool, int]:
+    return bool(content.messages) and not content.is_cut, len(content.messages)
 
 
 def observe(span: Span, reading: Reading) -> Observation | None:
@@ -136,7 +165,8 @@ def observe(span: Span, reading: Reading) -> Observation | None:
     attributes = span.attributes
     layout = layout_of(attributes)
     kind = layout.kind(attributes)
-    if span.events and kind is not Kind.OTHER and (carried := attributes_in(span.events)):
+    events = packed_in(attributes["events"]) if kind is Kind.MODEL and "events" in attributes else span.events
+    if events and kind is not Kind.OTHER and (carried := attributes_in(events)):
         attributes = carried | attributes
         layout = layout_of(attributes)
         kind = layout.kind(attributes)

@@ -9,12 +9,14 @@ from judgecore.trace import JUDGE_PROMPT_MARK, OWN_SCOPE, Skip
 from sampler.otlp import Event, LogRecord, Span
 from sampler.reading.dialects import Kind
 from sampler.reading.events import MESSAGE_ROLES, as_event, message_in
-from sampler.reading.failure import failed_results, is_pause, result_failed, tool_span_failed
-from sampler.reading.messages import Call, Item, Result, Turn, items_in, role_of
-from sampler.reading.observation import Observation, observe
+from sampler.reading.failure import failed_results, result_failed, tool_span_failed
+from sampler.reading.messages import Call, Item, Result, Turn, items_in
+from sampler.reading.observation import Content, Observation, observe
+from sampler.reading.pauses import is_pause
 from sampler.reading.payload import encodable
 
 _LONGEST_NAME = 200
+_A_REPLY = Turn("assistant", "")
 
 
 @dataclass(slots=True)
@@ -63,7 +65,7 @@ def glance(spans: Sequence[Span], logs: Sequence[LogRecord], reading: Reading) -
                 _note_logged_message(seen, record.span_id, event, call_names, reading)
             elif observation := observe(Span("", "", start_ns=event.time_ns, events=[event]), reading):
                 seen.has_llm = True
-                _note_prompt(seen, observation, reading)
+                _note_call(seen, observation, reading)
     return seen
 
 
@@ -82,7 +84,9 @@ def combine(glances: Iterable[Glance]) -> Outlook:
             since_user.setdefault(span_id, []).append(name)
     failed.update(*since_user.values())
     latest = max(((piece.model_at, piece.model) for piece in pieces if piece.model), default=(0, None))
-    return Outlook(_skip(pieces), tuple(sorted(failed)), latest[1])
+    # A result whose call is in another span has no name of its own.
+    names = sorted(failed - {""}) or ["tool" for _ in failed]
+    return Outlook(_skip(pieces), tuple(names), latest[1])
 
 
 def _skip(pieces: list[Glance]) -> Skip | None:
@@ -105,45 +109,55 @@ def _note_span(seen: Glance, observation: Observation, reading: Reading) -> None
         _note_model(seen, observation, span.end_ns)
         seen.last_asked_at = max(seen.last_asked_at, span.start_ns)
         seen.first_reply_at = min(seen.first_reply_at or span.end_ns, span.end_ns or seen.first_reply_at)
-        _note_prompt(seen, observation, reading)
+        _note_call(seen, observation, reading)
         return
-    error = observation.error()
-    if is_pause(observation, error):
+    if is_pause(observation):
         seen.paused_at = max(seen.paused_at, span.end_ns, 1)
     if kind is Kind.TOOL:
-        if tool_span_failed(observation, error, reading):
+        if tool_span_failed(observation, reading):
             seen.failed_tools.append(_short(observation.tool_name()))
         return
     _note_model(seen, observation, 0)
     seen.has_content = seen.has_content or observation.has_input()
-    if (kind is Kind.AGENT or not span.parent_id) and _may_hold(observation, observation.output_keys, "tool"):
-        failures = failed_results(_newest_first(observation.output().messages, "assistant"), reading)
-        seen.failed_tools += [_short(result.name) for result, is_sure in failures if is_sure]
+    if (kind is Kind.AGENT or not span.parent_id) and "tool" in observation.raw(observation.output_keys):
+        _note_failures(seen, observation.output(), "assistant", 0, reading)
 
 
 def _note_model(seen: Glance, observation: Observation, at: int) -> None:
-    if at >= seen.model_at and (name := observation.label(observation.layout.keys.model)):
-        seen.model_at, seen.model = max((seen.model_at, seen.model or ""), (at, _short(name)))
+    keys = observation.layout.keys.model
+    if keys and at >= seen.model_at and (name := _short(observation.label(keys))):
+        seen.model_at, seen.model = max((seen.model_at, seen.model or ""), (at, name))
 
 
-def _note_prompt(seen: Glance, observation: Observation, reading: Reading) -> None:
+def _note_call(seen: Glance, observation: Observation, reading: Reading) -> None:
+    """Searching text is many times cheaper than decoding it, and most calls hold nothing of interest."""
     seen.has_content = seen.has_content or observation.has_input()
-    keys = observation.input_keys + observation.layout.keys.system
-    if not _may_hold(observation, keys, "tool", "function", "tracejudge"):
-        return
-    content = observation.input()
-    if content.messages and role_of(content.messages[0]) == "system":
-        seen.is_judge_call = seen.is_judge_call or _is_judge_prompt(items_in(content.messages[0], "system"))
+    prompt = observation.raw(observation.input_keys + observation.layout.keys.system)
+    has_mark = JUDGE_PROMPT_MARK in prompt
+    if has_mark or "tool" in prompt or "function" in prompt:
+        content = observation.input()
+        if has_mark and content.messages and not _is_plain_text(observation):
+            seen.is_judge_call |= _is_judge_prompt(items_in(content.messages[0], "user"))
+        _note_failures(seen, content, "user", observation.span.start_ns, reading)
+    # Tools that the provider ran itself have their results in the reply.
+    reply = observation.raw(observation.output_keys)
+    if "_tool_result" in reply or "tool_call_response" in reply:
+        _note_failures(seen, observation.output(), "assistant", 0, reading)
+
+
+def _note_failures(seen: Glance, content: Content, default_role: str, at: int, reading: Reading) -> None:
     # Where the end is cut off, there is no telling this turn from history.
-    if not content.is_cut:
-        for result, is_sure in failed_results(_newest_first(content.messages, "user"), reading):
-            name = _short(result.name)
-            if is_sure:
-                seen.failed_tools.append(name)
-            else:
-                seen.failed_if_after_reply[name] = max(
-                    seen.failed_if_after_reply.get(name, 0), observation.span.start_ns
-                )
+    if content.is_cut:
+        return
+    # A prompt's assistant messages are read only if there is a failure, to find its name.
+    if default_role == "user" and not failed_results(_newest_first(content.messages, "user", skim=True), reading):
+        return
+    for result, is_sure in failed_results(_newest_first(content.messages, default_role, skim=False), reading):
+        name = _short(result.name)
+        if is_sure:
+            seen.failed_tools.append(name)
+        else:
+            seen.failed_if_after_reply[name] = max(seen.failed_if_after_reply.get(name, 0), at)
 
 
 def _note_logged_message(
@@ -164,21 +178,17 @@ def _note_logged_message(
                 seen.logged.append([span_id, event.time_ns, None])
 
 
-def _may_hold(observation: Observation, keys: tuple[str, ...], *words: str) -> bool:
-    """Searching text is many times cheaper than decoding it, and most prompts hold nothing of interest."""
-    for key in keys:
-        value = observation.attributes.get(key)
-        if not isinstance(value, str):
-            return True
-        for word in words:
-            if word in value:
-                return True
-    return False
-
-
-def _newest_first(messages: list[Any], default_role: str) -> Iterator[Item]:
+def _newest_first(messages: list[Any], default_role: str, *, skim: bool) -> Iterator[Item]:
     for message in reversed(messages):
-        yield from reversed(items_in(message, default_role))
+        if skim and type(message) is dict and message.get("role") == "assistant":
+            yield _A_REPLY
+        else:
+            yield from reversed(items_in(message, default_role))
+
+
+def _is_plain_text(observation: Observation) -> bool:
+    """Such a prompt may be just what a user typed, however much it looks like a list of messages."""
+    return observation.input_keys == ("input.value",) and observation.attributes.get("input.mime_type") == "text/plain"
 
 
 def _is_judge_prompt(items: list[Item]) -> bool:
@@ -186,4 +196,4 @@ def _is_judge_prompt(items: list[Item]) -> bool:
 
 
 def _short(name: str) -> str:
-    return encodable(name[:_LONGEST_NAME]) or "tool"
+    return encodable(name[:_LONGEST_NAME])

@@ -1,17 +1,26 @@
 """What happened between the request and the answer: tool spans, merged with what the messages show."""
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from dataclasses import dataclass
 from math import inf
 
 from judgecore.settings.reading import Reading
 from sampler.reading.dialects import Kind
 from sampler.reading.envelopes import tool_arguments, tool_result
-from sampler.reading.failure import is_pause, tool_span_failed
+from sampler.reading.failure import tool_span_failed
 from sampler.reading.messages import Call
+from sampler.reading.pauses import HANDOFF_SPAN, is_pause
+from sampler.reading.payload import WITHHELD
 from sampler.reading.tree import Node
 
+# Agents that must always call a tool deliver their answer through one of these.
+ANSWERING_TOOLS = ("final_answer", "final_output", "final_result")
 Place = tuple[int, float]
+# What a tool span and a message may share, surest first.
+_MATCHES = (
+    *(("id", "name", "result"), ("id", "name"), ("id",), ("name", "arguments", "result"), ("name", "arguments")),
+    *(("name", "result"), ("name",), ("result",), ("arguments",)),
+)
 
 
 @dataclass(slots=True, eq=False)
@@ -36,7 +45,9 @@ class Used:
         """Takes in another record of the same call."""
         self.place = min(self.place, twin.place)
         self.id = self.id or twin.id
-        self.arguments = self.arguments or twin.arguments
+        # LangChain records a lone argument without its name.
+        if self.arguments in twin.arguments:
+            self.arguments = twin.arguments
         if not self.result or (twin.failed and not self.failed and twin.result):
             self.result = self.result if twin.result is None else twin.result
         self.failed = self.failed or twin.failed
@@ -53,44 +64,55 @@ def tool_spans(nodes: list[Node], reading: Reading) -> list[Used]:
         if node.kind is not Kind.TOOL:
             continue
         step = _read_tool_span(node, reading)
-        keys = [(step.name, step.id), (step.name, step.arguments)]
-        outer = steps.get(node.parent) if node.parent else None
-        twin = outer if outer and (outer.name.endswith(step.name) or step.name.endswith(outer.name)) else None
-        for key in keys:
-            if not twin and (other := latest.get(key)) and node.span.start_ns < other.span.end_ns:
-                ids = {step.id, steps[other].id}
-                if (len(ids) == 1 and step.id) or (
-                    "" in ids and key == keys[1] and other.span.scope != node.span.scope
-                ):
-                    twin = steps[other]
-            latest[key] = node
+        keys = ((step.name, step.id), (step.name, step.arguments))
+        others = filter(None, (node.parent, *map(latest.get, keys)))
+        twin = next(
+            (steps[other] for other in others if other in steps and _is_twin(node, step, other, steps[other])), None
+        )
         if twin:
             twin.absorb(step)
         steps[node] = twin or step
+        latest |= dict.fromkeys(keys, node)
     return list(dict.fromkeys(steps.values()))
+
+
+def _is_twin(node: Node, step: Used, earlier: Node, earlier_step: Used) -> bool:
+    if earlier is node.parent:
+        # Frameworks put the server's name before an MCP tool's.
+        return earlier_step.name.endswith(step.name) or step.name.endswith(earlier_step.name)
+    if node.span.start_ns >= earlier.span.end_ns:
+        return False
+    if step.id and earlier_step.id:
+        return step.id == earlier_step.id
+    same_arguments = step.arguments == earlier_step.arguments or not (step.arguments and earlier_step.arguments)
+    return same_arguments and earlier.span.scope != node.span.scope
 
 
 def _read_tool_span(node: Node, reading: Reading) -> Used:
     observation = node.observation
-    error, value = observation.error(), observation.result()
-    failed = tool_span_failed(observation, error, reading)
+    value, failed = observation.result(), tool_span_failed(observation, reading)
     result = None if value is None else tool_result(value)
-    if is_pause(observation, error):
+    if is_pause(observation):
         result = "[paused for a person's approval]"
-    elif failed and error and not result:
-        result = None if error == "error" else error
+    elif failed and result in (*WITHHELD, "{}"):
+        result = brief(observation.trouble()) or None
     call_id = observation.label(observation.layout.keys.call_id)
     # At equal times a tool runs after the model call that asked for it.
     place = (node.span.start_ns, inf)
     return Used(place, call_id, observation.tool_name(), tool_arguments(observation.arguments()), result, failed)
 
 
+def brief(error: str) -> str:
+    """Without a stack trace that trails the message."""
+    return error.partition("Traceback (most recent call last)")[0].strip() or error
+
+
 def merge(from_spans: list[Used], from_messages: list[Step]) -> list[Step]:
     """All steps in order, with a call that both a span and a message show appearing once."""
     unmatched = dict.fromkeys(step for step in from_messages if isinstance(step, Used))
     free = dict.fromkeys(from_spans)
-    for fields in (("id", "name"), ("id",), ("name", "arguments"), ("name",), ("result",), ("arguments",)):
-        waiting = defaultdict(deque[Used])
+    for fields in _MATCHES:
+        waiting: dict[tuple[str, ...], deque[Used]] = defaultdict(deque)
         for step in free:
             waiting[tuple(getattr(step, name) for name in fields)].append(step)
         for step in list(unmatched):
@@ -99,20 +121,29 @@ def merge(from_spans: list[Used], from_messages: list[Step]) -> list[Step]:
                 twin = waiting[key].popleft()
                 twin.absorb(step)
                 del free[twin], unmatched[step]
-    # A handoff's span is named after the agent that takes over, and its message after a made-up tool.
-    if any(step.name.startswith("handoff to ") for step in from_spans):
-        unmatched = {step: None for step in unmatched if step.failed or not step.name.startswith("transfer_to_")}
+    # A handoff's span and message have different names, and a code agent reports its tools' output without any.
+    has_handoff = any(step.name.startswith(HANDOFF_SPAN) for step in from_spans)
+    for step in list(unmatched):
+        is_echo = (has_handoff and step.name.startswith("transfer_to_")) or (from_spans and not step.name)
+        if is_echo and not step.failed:
+            del unmatched[step]
     kept = [step for step in from_messages if isinstance(step, Said) or step in unmatched]
     return sorted([*kept, *from_spans], key=lambda step: step.place)
 
 
 def left_waiting(model: Node, steps: list[Step]) -> list[Step]:
-    """The calls that the last model asked for and that nothing shows to have run."""
-    ran = Counter(step.name for step in steps if isinstance(step, Used) and step.place >= (model.span.start_ns, inf))
+    """The calls of the last model that nothing shows to have run. Those that did run learn their arguments."""
+    ran: dict[str, deque[Used]] = defaultdict(deque)
+    for step in steps:
+        if isinstance(step, Used) and step.place >= (model.span.start_ns, inf):
+            ran[step.name].append(step)
     waiting: list[Step] = []
-    for item in model.output.items:
-        if isinstance(item, Call):
-            ran[item.name] -= 1
-            if ran[item.name] < 0:
-                waiting.append(Used((model.span.end_ns, inf), item.id, item.name, tool_arguments(item.arguments), None))
+    for call in model.output.items:
+        if isinstance(call, Call) and call.name not in ANSWERING_TOOLS:
+            step = Used((model.span.end_ns, inf), call.id, call.name, tool_arguments(call.arguments), None)
+            if ran[call.name]:
+                done = ran[call.name].popleft()
+                done.arguments = done.arguments or step.arguments
+            else:
+                waiting.append(step)
     return waiting

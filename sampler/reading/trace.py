@@ -9,9 +9,10 @@ from sampler.reading import cuts, wording
 from sampler.reading.dialects import Kind
 from sampler.reading.dialogue import Dialogue
 from sampler.reading.ends import End, answer_of, find_answer, find_request, request_of
+from sampler.reading.messages import Turn
 from sampler.reading.observation import RUNS
 from sampler.reading.outlook import combine, glance
-from sampler.reading.payload import encodable, presentable
+from sampler.reading.payload import as_text, encodable, first, presentable
 from sampler.reading.steps import Said, Step, Used, left_waiting, merge, tool_spans
 from sampler.reading.tree import Node, arrange
 
@@ -36,17 +37,20 @@ def read_trace(spans: Sequence[Span], logs: Sequence[LogRecord], reading: Readin
     if not request.node:
         return Skip.NO_CONTENT
 
-    dialogue = Dialogue(outlook.failed_tools, reading)
-    _follow(dialogue, nodes, runs, request)
-    steps = merge(tool_spans(nodes, reading), dialogue.steps)
+    tool_steps = tool_spans(nodes, reading)
+    steps = merge(tool_steps, _follow(Dialogue(outlook.failed_tools, reading), nodes, request))
     answer = find_answer(runs, models, steps)
+    if models and not (answer.text or answer.is_cut) and _is_withheld(models[-1]):
+        return Skip.NO_CONTENT
     if steps and isinstance(last := steps[-1], Said) and last.text.strip() == answer.text.strip():
         steps.pop()
-    if models and not answer.text:
+    # Where tools have spans, a call that has none is a model's way to give structured output.
+    if models and not (answer.text and tool_steps):
         steps += left_waiting(models[-1], steps)
     _show_failure(steps, outlook.failed_tools)
 
-    judged = _span_to_judge(answer.node or request.node)
+    judged = _span_to_judge(answer.node or request.node, main)
+    ending = wording.ending(main, judged, steps, has_answer=bool(answer.text))
     speakers = [model for model in models if answer.text and answer_of(model).text == answer.text][-1:] or models[-1:]
     # A call recorded in log records has its model's name on the span above them.
     speakers += [model.parent for model in speakers if model.parent and model.parent.kind is Kind.MODEL]
@@ -56,14 +60,13 @@ def read_trace(spans: Sequence[Span], logs: Sequence[LogRecord], reading: Readin
         answer=presentable(answer.text),
         system=wording.system([*models[:1], *speakers[:1]]) or wording.system(runs[:1]),
         history=wording.history(request.before),
-        steps=(*wording.steps(steps, request.text, retrieved), *wording.ending(main, judged, bool(answer.text))),
+        steps=(*wording.steps(steps, request.text, retrieved), *ending),
         retrieved=retrieved,
+        reference=_reference(distinct.values(), reading),
         model=_label(speakers, "model") or outlook.model,
     )
     span = judged.span
-    # A root in another service never comes, but an agent's own span shows just as well that its work is over.
-    has_ended = judged.kind is Kind.AGENT and judged.parent is None and judged.span.is_error
-    is_whole = answer.text or has_ended or any(not span.parent_id for span in distinct.values())
+    is_whole = answer.text or any(not span.parent_id for span in distinct.values())
     return Trace(
         trace_id=span.trace_id,
         span_count=len(distinct),
@@ -75,17 +78,32 @@ def read_trace(spans: Sequence[Span], logs: Sequence[LogRecord], reading: Readin
     )
 
 
-def _follow(dialogue: Dialogue, nodes: list[Node], runs: list[Node], request: End) -> None:
-    dialogue.begin(request.before, request.text)
-    told = {node.run for node in nodes if node.kind is Kind.MODEL and node.input.items}
-    later_runs = {run for run in runs if run.run is run}
+def _follow(dialogue: Dialogue, nodes: list[Node], request: End) -> list[Step]:
+    models = [node for node in nodes if node.kind is Kind.MODEL and node.input.items]
+    dialogue.recall([*request.before, Turn("user", request.text)])
+    for model in models[:1]:
+        dialogue.recall(request_of(model).before)
+    told = {model.run for model in models}
+    first_run = next((node for node in nodes if node.run), None)
     for node in nodes:
         if node.kind is Kind.MODEL:
             dialogue.hear(node)
-        elif node in later_runs:
-            dialogue.say(node.span.start_ns, "user", request_of(node).text)
+        elif node.run is node and not node.is_aside:
+            if node is not first_run:
+                dialogue.say(node.span.start_ns, "user", request_of(node).text)
             if node not in told:
                 dialogue.hear(node)
+    if models and models[-1].run:
+        dialogue.hear_closing_results(models[-1].run)
+    return dialogue.steps
+
+
+def _is_withheld(model: Node) -> bool:
+    """Whether a model replied, but its instrumentation recorded only the prompt."""
+    attributes = model.observation.attributes
+    counted = first(attributes, ("gen_ai.usage.output_tokens", "llm.token_count.completion")) not in (None, 0, "0")
+    is_redacted = attributes.get("output.value") == "__REDACTED__"
+    return is_redacted or (counted and not model.observation.output_keys and not model.output.content.messages)
 
 
 def _show_failure(steps: list[Step], failed_tools: tuple[str, ...]) -> None:
@@ -94,21 +112,31 @@ def _show_failure(steps: list[Step], failed_tools: tuple[str, ...]) -> None:
         steps += [Used((0, 0), "", name, "", None, failed=True) for name in failed_tools]
 
 
-def _span_to_judge(node: Node) -> Node:
-    """The outermost agent around a span, else the outermost chain with content, else the model call itself."""
-    line = [node]
-    while line[-1].parent:
-        line.append(line[-1].parent)
-    outermost_first = line[::-1]
-    enclosing = (above for above in outermost_first if above.kind in (Kind.AGENT, Kind.MODEL) or above.run is above)
-    return next(enclosing, node)
+def _span_to_judge(node: Node, main: list[Node]) -> Node:
+    """The outermost agent, chain with content, or model call around a span."""
+    judged = node
+    while node.parent:
+        node = node.parent
+        if node.kind in (Kind.AGENT, Kind.MODEL) or node.run is node:
+            judged = node
+    # Where the links between spans are broken, the times still show which agent made a call.
+    span = judged.span
+    around = (n for n in main if n.kind is Kind.AGENT and n.span.start_ns < span.start_ns < span.end_ns < n.span.end_ns)
+    return next(around, judged) if judged.kind is Kind.MODEL else judged
 
 
 def _cut(request: End, answer: End, spans: list[Span]) -> str | None:
+    if any(span.resource.get(cuts.PARTIAL) for span in spans):
+        return "truncated: Tempo returned only part of the trace. Raise its `max_bytes_per_trace`"
     for name, end in (("request", request), ("answer", answer)):
         if end.is_cut or cuts.looks_cut(end.text, spans):
             return f"truncated: the {name} was cut short before it reached tracejudge. {cuts.ADVICE}"
     return None
+
+
+def _reference(spans: Iterable[Span], reading: Reading) -> str | None:
+    values = (first(span.attributes, reading.reference_keys) for span in spans)
+    return next((presentable(as_text(value)) for value in values if value is not None), None)
 
 
 def _label(nodes: Iterable[Node], field: str) -> str | None:

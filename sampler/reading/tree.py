@@ -71,7 +71,34 @@ def arrange(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading)
             pending += [(child, parent) for child in reversed(children[span.span_id])]
     nodes += [_node(observation, None) for span in logged.values() if (observation := observe(span, reading))]
     # Where times tie, the call with the longer conversation came later.
-    return sorted(nodes, key=lambda node: (node.span.start_ns, len(node.input.items) if node.kind is Kind.MODEL else 0))
+    nodes.sort(key=lambda node: (node.span.start_ns, len(node.input.items) if node.kind is Kind.MODEL else 0))
+    _set_aside_agents_run_as_tools(nodes)
+    _dismiss_chores(nodes)
+    if not any(node.input.exists or node.output.exists for node in nodes if not node.is_aside):
+        # The whole service is a tool, such as an MCP server, and what its model says is its answer.
+        for node in nodes:
+            node.is_aside = False
+    return nodes
+
+
+def _set_aside_agents_run_as_tools(nodes: list[Node]) -> None:
+    """Some instrumentations record such an agent beside its tool and not beneath it, so only the times tell."""
+    tool: Span | None = None
+    for node in nodes:
+        span = node.span
+        is_within = tool is not None and tool.start_ns < span.start_ns and span.end_ns < tool.end_ns
+        if (node.kind is Kind.AGENT and is_within) or (node.parent and node.parent.is_aside):
+            node.is_aside = True
+        if node.kind is Kind.TOOL and (tool is None or span.end_ns > tool.end_ns):
+            tool = span
+
+
+def _dismiss_chores(nodes: list[Node]) -> None:
+    """A step beside the model calls, such as saving a record, has an input and output that are no part of the talk."""
+    if with_models := {node.run for node in nodes if node.kind is Kind.MODEL and node.input.exists}:
+        for node in nodes:
+            if (run := node.run) and run.kind is Kind.CHAIN and run.span.parent_id and run not in with_models:
+                node.run = None
 
 
 def _node(observation: Observation, parent: Node | None) -> Node:

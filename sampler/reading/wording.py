@@ -6,13 +6,17 @@ from typing import Any
 from judgecore.trace import Message, ToolCall
 from sampler.reading.dialects import Kind
 from sampler.reading.envelopes import plain_text, tool_arguments, tool_result, unwrap
-from sampler.reading.failure import is_handoff, is_pause
 from sampler.reading.messages import Call, Item, Turn
+from sampler.reading.pauses import is_handoff, is_pause
 from sampler.reading.payload import as_text, decode, first, presentable
-from sampler.reading.steps import Said, Step
+from sampler.reading.steps import Said, Step, Used, brief
 from sampler.reading.tree import Node
 
 _NO_RESULT = "[no result was recorded]"
+_LEFT_WAITING = (
+    "The trace ends with the tool call above. It may be waiting for approval, or have been run outside this trace."
+)
+_ENDED_ON_A_TOOL = "The run ended with the tool call above, and no closing answer."
 _DOCUMENT_KEYS = ("page_content", "content", "text", "document.content", "kwargs", "node")
 _LONGEST_ERROR = 1000
 _SAME_OPENING = 200
@@ -43,7 +47,9 @@ def steps(happened: list[Step], request: str, documents: tuple[str, ...]) -> Ite
     for step in happened:
         if not isinstance(step, Said):
             result = _NO_RESULT if step.result is None else step.result
-            yield ToolCall(*map(presentable, (step.name or "tool", step.arguments, result)), failed=step.failed)
+            yield ToolCall(
+                presentable(step.name or "tool"), presentable(step.arguments), presentable(result), step.failed
+            )
         elif step.role != "prompt" or not _only_repeats(step.text, request, documents):
             yield Message(step.role, presentable(step.text))
 
@@ -53,18 +59,20 @@ def _only_repeats(prompt: str, request: str, documents: tuple[str, ...]) -> bool
     return request in prompt and (is_wrapper or (bool(documents) and documents[0] in prompt))
 
 
-def ending(main: list[Node], judged: Node, has_answer: bool) -> Iterator[Message]:
+def ending(main: list[Node], judged: Node, happened: list[Step], *, has_answer: bool) -> Iterator[Message]:
     """Says how the run ended, unless it simply ended with its answer."""
     suspects = [judged] if has_answer else [judged, *[node for node in main if node.kind is Kind.MODEL][-1:]]
-    for node in suspects:
-        error = node.observation.error()
-        if error and not is_pause(node.observation, error) and not is_handoff(error):
-            yield Message("outcome", presentable(f"The run ended with an error: {error[:_LONGEST_ERROR]}"))
+    for observation in (node.observation for node in suspects):
+        if observation.has_failed() and not is_pause(observation) and not is_handoff(observation):
+            error = brief(observation.trouble())[:_LONGEST_ERROR] or "no message was recorded"
+            yield Message("outcome", presentable(f"The run ended with an error: {error}"))
             return
     if has_answer:
         return
-    if judged.kind is Kind.MODEL and judged.output.items and isinstance(judged.output.items[-1], Call):
-        yield Message("outcome", "The model's reply was the tool call above. What followed is not in this trace.")
+    last = happened[-1] if happened else None
+    if isinstance(last, Used) and not last.failed:
+        # A handoff, or a tool that delivers the result itself, rightly needs no words after it.
+        yield Message("handover", _LEFT_WAITING if last.result is None else _ENDED_ON_A_TOOL)
     else:
         yield Message("outcome", "The run ended here, with no closing answer.")
 

@@ -1,0 +1,86 @@
+"""Fresh traces from the newest releases of real instrumentations, around a scripted model."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from judgecore.trace import Skip
+from tests.sampler.reading.order_desk import ANSWER, order_desk
+from tests.sampler.reading.spans import by_trace, outlook, read
+from tests.support.programs import python_environment
+
+pytestmark = [pytest.mark.backends, pytest.mark.timeout(900)]
+
+COMMON = ("opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-http", "openai")
+CURRENT = (
+    *("instrumentations", *COMMON, "anthropic", "langchain", "langchain-openai", "pydantic-ai-slim[openai]"),
+    *("strands-agents", "langfuse", "mlflow-tracing", "opentelemetry-instrumentation-genai-openai"),
+    *("opentelemetry-instrumentation-openai", "opentelemetry-instrumentation-langchain"),
+    *(f"openinference-instrumentation-{name}" for name in ("openai", "anthropic", "langchain")),
+)
+# The instrumentation that logs a record for each message needs an older util-genai than its successor.
+OLDER = (
+    *("older-instrumentations", *COMMON, "opentelemetry-instrumentation-openai-v2", "opentelemetry-util-genai<1"),
+    *("google-adk>=2.17", "openai-agents", "openinference-instrumentation-openai-agents"),
+)
+PLAIN = {
+    **dict.fromkeys(("otel_openai", "openinference_openai", "openllmetry_openai"), CURRENT),
+    **dict.fromkeys(("anthropic_sdk", "anthropic_twice"), CURRENT),
+    **dict.fromkeys(("otel_openai_v2", "openinference_openai_agents"), OLDER),
+}
+WITH_APPROVAL = {
+    **{f"{name}_langgraph": CURRENT for name in ("openinference", "openllmetry", "langfuse", "langsmith", "mlflow")},
+    **dict.fromkeys(("pydantic_ai", "strands", "strands_latest"), CURRENT),
+    **dict.fromkeys(("adk", "adk_schema_1"), OLDER),
+}
+
+
+def record(name, environment, folder):
+    """The reading of each trace in which a model took part, in order."""
+    with order_desk() as desk:
+        command = [python_environment(*environment) / "python", Path(__file__).with_name("instrumented_app.py")]
+        subprocess.run([*command, name, desk.url], check=True, cwd=folder, timeout=300)
+    readings = []
+    for trace_id, spans in by_trace(desk.spans).items():
+        logs = [record for record in desk.logs if record.trace_id == trace_id]
+        trace, seen = read(spans, logs), outlook(spans, logs)
+        assert seen.skip is (trace if isinstance(trace, Skip) else None)
+        assert bool(seen.failed_tools) == (not seen.skip and trace.transcript.tool_calls[0].failed)
+        readings += [] if trace is Skip.NOT_LLM else [trace]
+    return readings
+
+
+def check(trace, order, result, *, failed):
+    transcript = trace.transcript
+    [call] = transcript.tool_calls
+    assert (trace.flaw, transcript.request, transcript.model) == (None, f"Where is order {order}", "desk-1")
+    assert transcript.system.startswith("You work at the order desk.")
+    assert (call.name, call.failed) == ("find_order", failed)
+    assert order in call.arguments
+    assert result in call.result
+    # Some frameworks show an exception to the model, and in others it ends the run.
+    if order != "raised" or transcript.answer:
+        assert (transcript.answer.strip(), transcript.steps) == (ANSWER, (call,))
+    else:
+        assert "ended with an error" in transcript.steps[-1].text
+
+
+@pytest.mark.parametrize("name", PLAIN | WITH_APPROVAL)
+def test_a_real_instrumentation_is_read(name, tmp_path):
+    found, returned, raised, *others = record(name, (PLAIN | WITH_APPROVAL)[name], tmp_path)
+    check(found, "found", "Shipped, with no errors.", failed=False)
+    check(returned, "returned", "Error: no such order", failed=True)
+    check(raised, "raised", "error occurred" if name.endswith("agents") else "the order book is locked", failed=True)
+    if name in PLAIN:
+        assert others == []
+        return
+    paused, resumed, after_a_failure = others
+    if name == "adk":
+        # Its spans do not say that a tool asked for confirmation.
+        assert paused.transcript.steps[-1].role == "handover"
+    else:
+        assert paused is Skip.PAUSED
+    check(resumed, "approved", "Shipped", failed=False)
+    check(after_a_failure, "found", "Shipped", failed=False)
+    assert any("no such order" in message.text for message in after_a_failure.transcript.history)
