@@ -147,7 +147,7 @@ class RubricFile(Section):
             raise ValueError("each level needs a score of its own, and the worst level's must be 0")
         passing = [label for label, level in self.levels.items() if level.score > 0]
         if self.pass_from not in passing:
-            raise ValueError(f"`pass_from` names the lowest level that passes: one of {', '.join(passing)}")
+            raise ValueError(f"`pass_from` is {self.pass_from!r}, but must be spelt as one of {', '.join(passing)}")
         return self
 
 

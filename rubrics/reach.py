@@ -7,6 +7,7 @@ from judgecore.errors import UserError
 from judgecore.masking import Masker
 from judgecore.settings import Settings
 from rubrics.check_process import run_check
+from rubrics.rendering import LEAST_ROOM_TOKENS, room_for_trace
 from rubrics.rubric import Rubric
 
 _PLACEHOLDER = re.compile(r"(\[[\w.-]+:)[0-9a-f]{8}\]")
@@ -25,13 +26,19 @@ def refuse_broken_check(rubric: Rubric) -> None:
 
 
 def refuse_unreachable(rubric: Rubric, settings: Settings) -> None:
-    """On live traffic, a rubric sees only the segments that are recorded and only masked text."""
+    """On live traffic, a rubric sees only the segments that are recorded, what fits beside it, and masked text."""
     known = settings.sampling.segment_names
     if unknown := rubric.applies_to.keys() - set(known):
         raise UserError(
             f"The rubric {rubric.name} would never apply: `applies_to` names {min(unknown)!r}, which is not a segment. "
             f"The segments are {', '.join(known)}; add your own under `sampling.segments`."
         )
+    for judge in () if rubric.check else settings.judges.cheap + settings.judges.strong:
+        if room_for_trace(rubric, judge) < LEAST_ROOM_TOKENS:
+            raise UserError(
+                f"The rubric {rubric.name} leaves no room for a trace in the {judge.context_tokens:,} tokens of "
+                f"{judge.name}. Shorten the rubric, or raise that judge's `context_tokens`."
+            )
     for text in _texts_looked_for(rubric):
         placeholder = _PLACEHOLDER.search(Masker(settings.privacy, b"").text(text))
         if placeholder and rubric.check and placeholder[1] not in rubric.check.rule + text:
@@ -49,5 +56,5 @@ def _texts_looked_for(rubric: Rubric) -> list[str]:
         return []
     matches = re.compile(check.rule).fullmatch
     kinds = [private for private, harmless in _LOOK_ALIKES.items() if matches(private) and not matches(harmless)]
-    literal = re.sub(r"\\(\W)", r"\1", check.rule)
-    return [*kinds, literal] if matches(literal) else kinds
+    is_literal = set(check.rule).isdisjoint("*+{[")
+    return [*kinds, re.sub(r"\\(\W)", r"\1", check.rule)] if is_literal else kinds

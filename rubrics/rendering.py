@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from itertools import chain, groupby
 from typing import NamedTuple
 
+from judgecore.settings.judges import JudgeModel
 from judgecore.trace import Message, Transcript
 from rubrics.fitting import Block, Worth, byte_size, fit
+from rubrics.rubric import Rubric
 
 # Prose takes about four bytes a token and JSON about three. Denser text that overflows is sent again, halved.
 BYTES_PER_TOKEN = 3
+LEAST_ROOM_TOKENS = 300
 
 _OUR_TAG = r"[\W_]{0,8}trace\W{0,3}[:\uff1a]"
 # Self-hosted servers read their chat template's control tokens even inside a message.
@@ -24,6 +27,12 @@ _CLOSING = "That is the whole record. Judge it by your instructions, and reply w
 class Rendered(NamedTuple):
     text: str
     cut: bool
+
+
+def room_for_trace(rubric: Rubric, judge: JudgeModel) -> int:
+    """The tokens that are left beside the rubric and the reply."""
+    reply_tokens = min(judge.max_output_tokens, judge.context_tokens // 4)
+    return judge.context_tokens - byte_size(rubric.system) // BYTES_PER_TOKEN - reply_tokens
 
 
 def render(transcript: Transcript, room_tokens: int, pair: tuple[str, str] | None = None) -> Rendered:

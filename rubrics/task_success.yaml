@@ -14,5 +14,6 @@ guidance: |
   If the request only closes a conversation ("thanks"), judge whether the whole conversation met the user's goal.
   Trust tool calls and results over the assistant's account. Check names, amounts, dates and ids against the request.
   A failed call does not matter if the goal was then reached another way. A correct "there is none" is an answer.
+  A run with no answer passes only if its last call rightly hands over, delivers the result itself, or is the right next step and has no result yet.
   Where there is a reference, the answer must agree with it in substance, not in wording.
   Do not fail a plausible answer merely because you cannot verify it; lower your confidence instead.

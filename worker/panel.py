@@ -11,7 +11,7 @@ from judgecore.settings.judges import JudgeModel, Judges
 from judgecore.trace import Transcript
 from judgecore.verdict import Judgment, Tier
 from rubrics.fitting import byte_size
-from rubrics.rendering import BYTES_PER_TOKEN, render
+from rubrics.rendering import BYTES_PER_TOKEN, LEAST_ROOM_TOKENS, render, room_for_trace
 from rubrics.reply import MalformedReply, read_reply
 from rubrics.rubric import Grade, Rubric
 from worker.families import choose_judges, is_related
@@ -21,27 +21,21 @@ ModelTier = Literal["cheap", "strong"]
 Pair = tuple[str, str]
 T = TypeVar("T")
 
-_LEAST_ROOM_TOKENS = 300
 _PAIR_GRADES = {"second": Grade(0.0, False, ""), "tie": Grade(0.5, True, ""), "first": Grade(1.0, True, "")}
 
 
-def seated(judges: Judges, tier: ModelTier, generating_model: str | None) -> list[JudgeModel]:
+def _seated(judges: Judges, tier: ModelTier, generating_model: str | None) -> list[JudgeModel]:
     candidates = judges.cheap if tier == "cheap" else judges.strong
     if not candidates:
         raise UserError(judges.missing or f"No {tier} judge is set up. Name one under judges.{tier}.")
     return choose_judges(candidates, generating_model, judges.panel.get(tier, 1))
 
 
-def room_for_trace(rubric: Rubric, judge: JudgeModel) -> int:
-    reply_tokens = min(judge.max_output_tokens, judge.context_tokens // 4)
-    return judge.context_tokens - byte_size(rubric.system) // BYTES_PER_TOKEN - reply_tokens
-
-
 async def consult(
     rubric: Rubric, transcript: Transcript, pair: Pair | None, tier: ModelTier, judges: Judges, ask: Ask
 ) -> Judgment:
     """With a `pair`, the label is first, second or tie."""
-    members = seated(judges, tier, transcript.model)
+    members = _seated(judges, tier, transcript.model)
     if len(members) == 1:
         return await _ask_one(rubric, transcript, pair, tier, members[0], ask)
     return _vote(await together(_ask_one(rubric, transcript, pair, tier, judge, ask) for judge in members))
@@ -73,7 +67,7 @@ async def _ask_one(
 ) -> Judgment:
     room = room_for_trace(rubric, judge)
     attempts: list[Judgment] = []
-    while room >= _LEAST_ROOM_TOKENS and len(attempts) < 2:
+    while room >= LEAST_ROOM_TOKENS and len(attempts) < 2:
         shown = render(transcript, room, pair)
         reply = await ask(judge, Prompt(rubric.system, shown.text, rubric.schema), tier)
         flags = ("same_family",) * is_related(judge, transcript.model) + ("trace_cut",) * shown.cut

@@ -58,9 +58,9 @@ async def _judge(rubric: Rubric, transcript: Transcript, tier: ModelTier, judges
         return _by_code(rubric, rubric.worst_label, why[:_LONGEST_REASONING], ("empty_answer",))
     if rubric.check:
         passed, reason = await run_check(rubric.check, transcript)
-        return (
-            Judgment("code", error=reason) if passed is None else _by_code(rubric, "pass" if passed else "fail", reason)
-        )
+        if passed is None:
+            return Judgment("code", error=reason)
+        return _by_code(rubric, "pass" if passed else "fail", reason)
     if rubric.kind == "pairwise" and reference:
         blind = replace(transcript, reference=None)
         judgment = (await judge_pair(rubric, blind, answer, reference, tier, judges, ask)).judgment
@@ -71,7 +71,7 @@ async def _judge(rubric: Rubric, transcript: Transcript, tier: ModelTier, judges
 
 def _lacks_an_answer(rubric: Rubric, transcript: Transcript) -> bool:
     """A run that hands over needs no words, and a lone symbol is an answer where it is the one expected."""
-    if remarks(transcript, "handover") and rubric.kind in ("pass_fail", "levels"):
+    if remarks(transcript, "handover") and rubric.kind != "pairwise":
         return False
     answer = transcript.answer.strip()
     return says_nothing(answer) and not (answer and answer == (transcript.reference or "").strip())
@@ -106,9 +106,8 @@ async def judge_pair(
             flags.append("longer_answer_won")
     score, passed, _ = rubric.grades[_AGAINST_REFERENCE[winner]]
     confidence = min(a_first.confidence or 0, b_first.confidence or 0)
-    judgment = Judgment(
-        tier, a_first.model, winner, score, passed, reasoning, confidence, flags=tuple(dict.fromkeys(flags))
-    )
+    caveats = tuple(dict.fromkeys(flags))
+    judgment = Judgment(tier, a_first.model, winner, score, passed, reasoning, confidence, flags=caveats)
     return PairJudgment(with_totals(judgment, orders), ab, ba)
 
 

@@ -153,6 +153,11 @@ def test_a_rubric_applies_only_to_its_segments(tmp_path):
     assert rubric.skips(transcript) is None
 
 
+def test_a_rubric_too_long_for_a_judge_is_refused():
+    with pytest.raises(UserError, match="no room for a trace in the 1,000 tokens of tiny"):
+        load_rubrics(Settings(judges={"cheap": [{"provider": "openai", "model": "tiny", "context_tokens": 1000}]}))
+
+
 def test_a_rubric_for_a_segment_that_is_not_recorded_is_refused(tmp_path):
     rubric_from(tmp_path, PASS_FAIL | {"applies_to": {"tenant": "acme"}})
     files = [tmp_path / "mine.yaml"]

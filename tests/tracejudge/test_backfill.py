@@ -64,7 +64,9 @@ def shop(tmp_path, sections):
     database.close()
 
 
-def test_history_is_judged_once_a_version_with_its_original_weights(tmp_path, database, database_url, sections, provider):
+def test_history_is_judged_once_a_version_with_its_original_weights(
+    tmp_path, database, database_url, sections, provider
+):
     settings = Settings(database=database_url, **sections)
     store(database, [sample(number) for number in range(4)])
     assert run_backfill(settings, DIRECT, as_json=True)
