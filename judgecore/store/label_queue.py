@@ -55,9 +55,12 @@ def _offers_between(connection: Connection, rubric: str, version: str, low: int,
         (entries.c.first_passed, offer_probability(outcomes[True], outcomes[False])),
         else_=offer_probability(outcomes[False], outcomes[True]),
     )
-    # A trace that someone picked by hand is offered all the same: leaving those out would bias the sample.
+    # A trace labelled by hand or under another version is offered all the same, or the sample would be biased.
     answered = exists().where(
-        labels.c.trace_id == entries.c.trace_id, labels.c.rubric == rubric, labels.c.offer_probability.is_not(None)
+        labels.c.trace_id == entries.c.trace_id,
+        labels.c.rubric == rubric,
+        labels.c.rubric_version == version,
+        labels.c.offer_probability.is_not(None),
     )
     query = pool.with_only_columns(entries.c.trace_id, probability).where(entries.c.lot < probability, ~answered)
     return [Offer(*row) for row in connection.execute(query.limit(limit))]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
-from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, func, select
+from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, case, func, select
 
 from judgecore.store import samples
 from judgecore.store.sql import AnyText, Document, metadata, upsert
@@ -23,8 +23,6 @@ labels = Table(
     Column("note", AnyText, nullable=False),
     Column("labelled_at", Double, nullable=False),
     Column("offer_probability", Double),
-    # For erasing a user once the row in `samples` has expired.
-    Column("user_id", AnyText),
     Column("sample", Document(Sample), nullable=False),
 )
 
@@ -56,9 +54,10 @@ _LABEL = [labels.c[field.name] for field in fields(Label)]
 def save(connection: Connection, label: Label, sample: Sample) -> None:
     """Replaces any earlier label. A correction keeps the probability with which the trace was offered."""
     row = {column.name: getattr(label, column.name) for column in _LABEL}
-    insert = upsert(connection, labels).values(**row, user_id=sample.trace.user_id, sample=sample)
+    insert = upsert(connection, labels).values(**row, sample=sample)
     changes = {column.name: insert.excluded[column.name] for column in _LABEL if not column.primary_key}
-    probability = func.coalesce(labels.c.offer_probability, insert.excluded.offer_probability)
+    earlier = case((labels.c.rubric_version == label.rubric_version, labels.c.offer_probability))
+    probability = func.coalesce(earlier, insert.excluded.offer_probability)
     connection.execute(
         insert.on_conflict_do_update(
             index_elements=labels.primary_key, set_=changes | {"offer_probability": probability}

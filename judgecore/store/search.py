@@ -96,8 +96,8 @@ def _row(verdict: Verdict) -> dict[str, Any]:
         "rubric": verdict.rubric,
         "rubric_version": verdict.rubric_version,
         "first_passed": verdict.first.passed,
-        "place": draw("place", verdict.trace_id, verdict.rubric),
-        "lot": draw("offer", verdict.trace_id, verdict.rubric),
+        "place": draw("place", verdict.trace_id, verdict.rubric, verdict.rubric_version),
+        "lot": draw("offer", verdict.trace_id, verdict.rubric, verdict.rubric_version),
         "text": " ".join(_terms(verdict)),
     }
 

@@ -1,18 +1,22 @@
 """A running console, and judged traces to show in it."""
 
 import asyncio
+import html
+import re
 import threading
 import time
 from contextlib import contextmanager
 
 import httpx2
 
+from judgecore.alert import Alert, Change, Example
 from judgecore.settings import Settings
 from judgecore.settings.listen import HostPort
 from judgecore.store import samples
 from judgecore.trace import Sample, Trace, Transcript
 from rubrics.loader import load_rubric
 from tests.support import verdict_history
+from tests.support.verdict_history import DAY
 from tracejudge.console import console_app
 from tracejudge.service.listeners import http_listener
 
@@ -29,7 +33,7 @@ def running_console(database, **sections):
     thread.start()
     try:
         url = asyncio.run_coroutine_threadsafe(listener.__aenter__(), loop).result()
-        with httpx2.Client(base_url=url, trust_env=False, verify=False, timeout=60) as client:
+        with httpx2.Client(base_url=url, trust_env=False, timeout=60) as client:
             yield client
     finally:
         asyncio.run_coroutine_threadsafe(listener.__aexit__(None, None, None), loop).result()
@@ -52,3 +56,29 @@ def store_judged(database, verdicts, transcript=EXCHANGE):
     with database.write() as connection:
         samples.add(connection, stored, time.time())
     return verdict_history.store(database, verdicts)
+
+
+def drift_alert(examples=(), title="task_success fell from 90.0% to 70.0%", **change):
+    """`examples` are verdicts, of which those over a week old are from before the change."""
+    now = time.time()
+    defaults = {
+        "rubric_version": RUBRIC.version,
+        "judge_version": "j1",
+        "segment": None,
+        "test": "week",
+        "previous": 0.9,
+        "current": 0.7,
+        "margin": 0.03,
+        "began_at": now - 7 * DAY,
+        "normal": 0.9,
+        "baseline": (now - 14 * DAY, now - 7 * DAY),
+    }
+    linked = tuple(
+        Example(each.trace_id, "previous" if each.traced_at < now - 7 * DAY else "current") for each in examples
+    )
+    return Alert(title, "drift", title, "Week on week.", now, RUBRIC.name, Change(**defaults | change), linked)
+
+
+def words_of(response):
+    """A page's text without its tags, on one line."""
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", response.text)).split())

@@ -73,7 +73,7 @@ def save_label(visit: Visit) -> web.Response:
 
 def _posted_label(visit: Visit, rubric: Rubric, trace_id: str) -> labels.Label:
     """An empty label means that the person could not tell."""
-    name, note = visit.fields.get("label"), visit.fields.get("note", "").replace("\r\n", "\n")
+    name, note = visit.fields.get("label"), visit.fields.get("note", "")
     grade = rubric.grades.get(name or "")
     if not grade and name != "":
         raise UserError(f"The labels of {rubric.name} are {', '.join(rubric.grades)}. Reload the page and choose one.")

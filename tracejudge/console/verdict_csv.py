@@ -13,7 +13,7 @@ from judgecore.store import browse
 from judgecore.store.database import Database
 from judgecore.verdict import Verdict
 from tracejudge.console.verdict_list import search_from
-from tracejudge.console.visit import CONSOLE
+from tracejudge.console.visit import CONSOLE, fields_of
 
 _COLUMNS = (
     "traced_at",
@@ -41,7 +41,7 @@ _FORMULA = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[^\S\t\r\n]*"*[=+\-@\uff1d\uff0b\
 
 
 async def verdict_csv(request: web.Request) -> web.StreamResponse:
-    console, search = request.app[CONSOLE], search_from(request.query)
+    console, search = request.app[CONSOLE], search_from(await fields_of(request))
     rows, older = await console.in_thread(_rows, console.database, search, None)
     response = web.StreamResponse(
         headers={"Content-Type": "text/csv; charset=utf-8", "Content-Disposition": "attachment; filename=verdicts.csv"}

@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.store.database import Database
 from rubrics.rubric import Rubric
@@ -40,8 +41,6 @@ class NotFound(Exception):
 
 @dataclass(frozen=True)
 class Visit:
-    """`fields` are those of the query string and of a posted form."""
-
     request: web.Request
     fields: Mapping[str, str]
 
@@ -75,8 +74,16 @@ def threaded(view: Callable[[Visit], web.Response]) -> Handler:
     """Makes a handler of a plain function, which is then free to query and render."""
 
     async def handle(request: web.Request) -> web.Response:
-        given = {**request.query, **await request.post()}
-        fields = {name: value.strip() for name, value in given.items() if isinstance(value, str)}
-        return await request.app[CONSOLE].in_thread(view, Visit(request, fields))
+        return await request.app[CONSOLE].in_thread(view, Visit(request, await fields_of(request)))
 
     return handle
+
+
+async def fields_of(request: web.Request) -> dict[str, str]:
+    """Those of the query string and of a posted form, cleared of what no database or page can hold."""
+    try:
+        given = {**request.query, **await request.post()}
+    except (ValueError, LookupError):
+        raise UserError("The form could not be read. Send it as UTF-8.") from None
+    texts = {name: value.encode(errors="replace").decode() for name, value in given.items() if isinstance(value, str)}
+    return {name: text.replace("\0", "").replace("\r\n", "\n").strip() for name, text in texts.items()}
