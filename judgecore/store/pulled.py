@@ -6,14 +6,14 @@ from typing import NamedTuple
 from sqlalchemy import Column, Connection, Double, Index, Table, Text, delete, func, select
 
 from judgecore.chunks import chunks
-from judgecore.store.sql import metadata, upsert
+from judgecore.store.sql import AnyText, metadata, upsert
 
 pulled = Table(
     "pulled",
     metadata,
     Column("source", Text, primary_key=True),
     Column("trace_id", Text, primary_key=True),
-    Column("scope", Text, nullable=False),
+    Column("scope", AnyText, nullable=False),
     Column("seen", Text, nullable=False),
     Column("delivered", Text, nullable=False),
     Column("first_seen_at", Double, nullable=False),

@@ -99,16 +99,20 @@ class JsonText:
         return True
 
     def _extend_or_raise(self, error: json.JSONDecodeError, divisible: bool) -> None:
-        if error.pos < len(self._window) - 12 and not error.msg.startswith("Unterminated"):
-            line = self.line() + self._window.count("\n", self.position, error.pos)
-            where = f" on line {line}" if line > self.line() else ""
-            raise ValueError(f"not valid JSON: {error.msg.removesuffix(' at').lower()}{where}") from None
-        if divisible and len(self._window) - self.position > WINDOW:
-            raise TooLong
-        if len(self._window) - self.position > MAX_RECORD_BYTES:
-            raise ValueError(f"one record is longer than {MAX_RECORD_BYTES >> 20} MiB")
-        if not self._read_more():
-            raise ValueError("not valid JSON, or cut short by the end of the file") from None
+        is_open_string = error.msg.startswith("Unterminated")
+        # Near the edge of the window, the fault may be only that a word or an escape goes on beyond it.
+        if is_open_string or error.pos >= len(self._window) - 12:
+            if divisible and len(self._window) - self.position > WINDOW:
+                raise TooLong
+            if len(self._window) - self.position > MAX_RECORD_BYTES:
+                raise ValueError(f"one record is longer than {MAX_RECORD_BYTES >> 20} MiB")
+            if self._read_more():
+                return
+            if is_open_string or error.pos >= len(self._window):
+                raise ValueError("not valid JSON: cut short by the end of the file")
+        line = self.line() + self._window.count("\n", self.position, error.pos)
+        where = f" on line {line}" if line > self.line() else ""
+        raise ValueError(f"not valid JSON: {error.msg.removesuffix(' at').lower()}{where}")
 
     def _read_more(self) -> bool:
         """Doubles what is ahead, so that a long value is decoded only a few times."""

@@ -7,13 +7,11 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from judgecore.attributes import write_attributes
-from sampler.formats.spans import SOURCE_PREFIX
 from sampler.otlp import TraceRequest
 from sampler.otlp_protobuf import decode
 from sampler.pull.backend import Backend, Page, Search, Sighting, whole
+from sampler.reading.cuts import PARTIAL
 
-# Marks a trace that was over Tempo's size limit, of which it returns only a part.
-PARTIAL = f"{SOURCE_PREFIX}partial"
 # The most that Tempo allows by default.
 _SPAN_IDS_PER_TRACE = 100
 _STATUS_FIELD = 3

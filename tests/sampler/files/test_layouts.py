@@ -150,6 +150,7 @@ def test_a_damaged_frame_is_passed_over(read):
     ("content", "cause"),
     [
         (b"", "holds no spans"),
+        (b'{\n"resourceSpans": [],\n}', "line 1: not valid JSON: .* on line [23]"),
         (b"[]", "holds no spans"),
         (b'{"data": [], "total": 0}', "holds no spans"),
         (b"id,input\n1,Hello\n", "line 1: not valid JSON"),
@@ -160,7 +161,7 @@ def test_a_damaged_frame_is_passed_over(read):
         (b'[{"span_id": "1", "attributes": {}}]', "dump of span objects"),
         (b"\n\xff\xff\xff\xff\x07\x12", "more than 256 MiB"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_without_traces_is_refused_with_the_cause(read, content, cause):
     with pytest.raises(UserError, match=cause):

@@ -12,6 +12,8 @@ from tests.support.phoenix import Phoenix
 from tests.support.programs import wait_for
 from tests.support.pulling import agent_trace, once_each
 from tests.support.query_apis import otlp
+from tests.support.service import Deployment, judges, reply
+from tracejudge.simulated_provider import SimulatedProvider
 
 pytestmark = pytest.mark.backends
 
@@ -84,3 +86,22 @@ def test_each_trace_arrives_once(request, pulling, kind):
     transcript = pull.trace(spans[0].trace_id).transcript
     assert (transcript.request, transcript.answer) == ("Where is order 0?", "It ships on Monday.")
     assert [(call.name, call.failed) for call in transcript.tool_calls] == [("orders", True)]
+
+
+@pytest.mark.parametrize("kind", ["jaeger", "phoenix"])
+def test_serve_judges_each_trace_once_though_it_is_killed_midway(request, cli, kind):
+    url, store = request.getfixturevalue(kind)
+    now = time.time()
+    spans = [span for number in range(300) for span in agent_trace(number, now - 9000 + number * 29)]
+    store(spans[:400])
+    source = {"type": kind, "url": url, "since": "1d", "page_size": 20, "interval_seconds": 1}
+    with SimulatedProvider(lambda call: reply()) as provider:
+        deployment = Deployment(cli, judges=judges(provider), sampling={"successes": 1}, pull=[source])
+        with deployment.serve() as serve:
+            wait_for(lambda: deployment.status().traces_received, "the first traces")
+            serve.kill()
+        store(spans[400:])
+        with deployment.serve():
+            status = deployment.settled(300, seconds=150)
+    assert (status.traces_received, status.traces_sampled) == (300, 300)
+    assert sorted(verdict["trace_id"] for verdict in cli.json("verdicts")) == sorted({span.trace_id for span in spans})
