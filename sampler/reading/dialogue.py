@@ -35,6 +35,8 @@ class Dialogue:
         # A graph returns its whole state, which begins with what it was given.
         is_repeated = node.kind is not Kind.MODEL and node.output.said("user")
         inputs = [] if is_repeated or node.input.content.is_cut else node.input.items
+        if node.input.content.is_cut and node.kind is Kind.MODEL:
+            self._give_up_waiting(node)
         items = inputs + node.output.items
         learnt = self._learn(items)
         # Whatever is new above a known reply is an old part of the conversation, reworded or summarised.
@@ -47,6 +49,13 @@ class Dialogue:
         start = max((index + 1 for index, item in enumerate(items) if not isinstance(item, Result)), default=0)
         if start < len(items):
             self._add(run, items, self._learn(items), start)
+
+    def _give_up_waiting(self, node: Node) -> None:
+        """The results of the last calls were in the part of this prompt that was cut off."""
+        while self._is_calling and self._unanswered:
+            call = self._unanswered.popleft()
+            place = (node.span.start_ns, len(self.steps))
+            self.steps.append(Used(place, call.id, call.name, tool_arguments(call.arguments), None))
 
     def _add(self, node: Node, items: list[Item], learnt: list[tuple[Call | None, bool]], start: int) -> None:
         failed = self._failures(node)

@@ -127,7 +127,8 @@ def find_answer(runs: list[Node], models: list[Node], steps: list[Step]) -> End:
 
 def _passes_on(run: Node, text: str) -> bool:
     """A model's structured answer is shown whole, even if one of its fields is called `answer`."""
-    return bool(decode(first(run.observation.attributes, run.observation.output_keys))[0] == decode(text)[0])
+    returned = first(run.observation.attributes, run.observation.output_keys)
+    return as_text(decode(returned)[0]) == as_text(decode(text)[0])
 
 
 def _generated(models: list[Node], steps: list[Step]) -> End:

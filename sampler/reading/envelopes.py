@@ -90,7 +90,7 @@ def tool_arguments(value: Any) -> str:
     data = unwrap(data_in(value))
     if isinstance(data, dict):
         if "calling" in data and "tool_string" in data:  # CrewAI
-            data = data_in(str(data["calling"]).partition(" arguments=")[2] or data["tool_string"])
+            data = data_in(as_text(data["calling"]).partition(" arguments=")[2] or data["tool_string"])
         elif data.get("type") == "tool_call" and "args" in data:  # LangChain
             data = data["args"]
     return as_text(data)

@@ -4,7 +4,7 @@ from typing import Any
 
 from sampler.otlp import Attributes, Event, LogRecord
 from sampler.reading.messages import ENCODED
-from sampler.reading.payload import decode, first
+from sampler.reading.payload import as_text, decode, first
 
 INPUT = "gen_ai.input.messages"
 OUTPUT = "gen_ai.output.messages"
@@ -28,7 +28,7 @@ def packed_in(value: Any) -> list[Event]:
     """Pydantic AI's first format writes all of a call's events into one attribute."""
     listed = decode(value)[0]
     entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
-    return [Event(str(entry.get("event.name")), 0, entry) for entry in entries]
+    return [Event(as_text(entry.get("event.name")), 0, entry) for entry in entries]
 
 
 def message_in(event: Event) -> dict[str, Any]:

@@ -107,7 +107,7 @@ def _has_error_field(result: dict[str, Any]) -> bool:
         return True
     # A number there is a measurement, such as the error of an estimate.
     error = result.get("error") or result.get("Error") or result.get("error_message")
-    if error is True or (error and isinstance(error, str | dict | list) and str(error).lower() not in _NO_ERROR):
+    if error is True or (error and isinstance(error, str | dict | list) and as_text(error).lower() not in _NO_ERROR):
         return True
     status = result.get("status")
     status = status.lower() if isinstance(status, str) else None

@@ -63,11 +63,11 @@ def role_of(message: Any) -> str | None:
     if not isinstance(message, dict):
         return None
     if "lc" in message and isinstance(path := message.get("id"), list) and path:
-        return _ROLES.get(str(path[-1]).lower())
+        return _ROLES.get(as_text(path[-1]).lower())
     if role := message.get("role"):
-        known = _ROLES.get(role := str(role)) or _ROLES.get(role.lower().removeprefix("messagerole."))
+        known = _ROLES.get(role := as_text(role)) or _ROLES.get(role.lower().removeprefix("messagerole."))
         return known or ("assistant" if "content" in message or "contents" in message else None)
-    kind = str(message.get("type"))
+    kind = as_text(message.get("type"))
     if kind in _RESULTS:
         return "tool"
     if kind in _CALLS or kind == "reasoning" or "tool.name" in message:
@@ -85,7 +85,7 @@ def items_in(message: Any, default_role: str) -> list[Item]:
             message = inner
         elif message.get("type") == "reasoning":
             return []
-        elif str(message.get("type")) not in _ROLES and not isinstance(part := _read_part(message), str):
+        elif as_text(message.get("type")) not in _ROLES and not isinstance(part := _read_part(message), str):
             return [part]
     elif message["role"] == "tool-call":
         return []  # smolagents restates the calls of the reply before.
@@ -109,7 +109,7 @@ def is_part(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
     if "type" in value:
-        kind = str(value["type"])
+        kind = as_text(value["type"])
         has_text = kind.endswith("text") and ("text" in value or "content" in value)
         return has_text or kind in _CALLS or kind in _RESULTS or kind in _UNSPOKEN or _is_media(kind, value)
     return len(value) == 1 and next(iter(value)) in ("text", "json", "image", *_HELD_CALLS, *_HELD_RESULTS, *_UNSPOKEN)
@@ -170,7 +170,7 @@ def _read_content(content: Any, role: str) -> list[Item]:
 
 
 def _read_part(part: dict[str, Any]) -> str | Call | Result:
-    kind = str(part.get("type") or part.get("block_type") or "")
+    kind = as_text(part.get("type") or part.get("block_type"))
     if kind.endswith("text") or kind == "refusal":
         return as_text(first(part, ("text", "content", "refusal")))
     if kind in _RESULTS:
@@ -194,7 +194,7 @@ def _read_part(part: dict[str, Any]) -> str | Call | Result:
 
 def _media(kind: str, part: dict[str, Any]) -> str:
     described = first(part, ("mime_type", "mimeType", "mediaType", "media_type", "modality")) or kind
-    return f"[{str(described).removeprefix('input_').removesuffix('_url')[:60]}]"
+    return f"[{as_text(described).removeprefix('input_').removesuffix('_url')[:60]}]"
 
 
 def _call(call: dict[str, Any]) -> Call:

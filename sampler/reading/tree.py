@@ -10,6 +10,7 @@ from sampler.reading.dialects import Kind
 from sampler.reading.events import as_event
 from sampler.reading.messages import Item, Turn, items_in
 from sampler.reading.observation import RUNS, Content, Observation, observe
+from sampler.reading.payload import as_text
 
 
 @dataclass(slots=True)
@@ -121,7 +122,7 @@ def _logged_calls(spans: dict[str, Span], logs: Sequence[LogRecord]) -> dict[str
     events: dict[str, dict[tuple[int, str, str], Event]] = defaultdict(dict)
     for record in sorted(logs, key=lambda record: record.time_ns):
         if event := as_event(record):
-            events[record.span_id].setdefault((event.time_ns, event.name, repr(event.attributes)), event)
+            events[record.span_id].setdefault((event.time_ns, event.name, as_text(event.attributes)), event)
     stand_ins = {}
     for span_id, distinct in events.items():
         ordered = list(distinct.values())

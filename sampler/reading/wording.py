@@ -70,7 +70,9 @@ def ending(main: list[Node], judged: Node, happened: list[Step], *, has_answer: 
     if has_answer:
         return
     last = happened[-1] if happened else None
-    if isinstance(last, Used) and not last.failed:
+    prompted = [node for node in main if node.kind is Kind.MODEL and node.input.exists]
+    was_silent = bool(prompted) and not prompted[-1].output.items
+    if isinstance(last, Used) and not last.failed and not was_silent:
         # A handoff, or a tool that delivers the result itself, rightly needs no words after it.
         yield Message("handover", _LEFT_WAITING if last.result is None else _ENDED_ON_A_TOOL)
     else:

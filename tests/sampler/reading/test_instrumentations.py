@@ -12,7 +12,11 @@ from tests.support.programs import python_environment
 
 pytestmark = [pytest.mark.backends, pytest.mark.timeout(900)]
 
-COMMON = ("opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-http", "openai")
+# Each environment has a package that stops at this release, which pip takes many minutes to find out by itself.
+COMMON = (
+    *("opentelemetry-sdk==1.45.*", "opentelemetry-exporter-otlp-proto-http==1.45.*"),
+    *("opentelemetry-instrumentation==0.66b2", "openai"),
+)
 CURRENT = (
     *("instrumentations", *COMMON, "anthropic", "langchain", "langchain-openai", "pydantic-ai-slim[openai]"),
     *("strands-agents", "langfuse", "mlflow-tracing", "opentelemetry-instrumentation-genai-openai"),

@@ -300,6 +300,15 @@ class TestFlaws:
         trace = read(cut(spans, 2048))
         assert (trace.flaw, trace.transcript.request, trace.transcript.steps) == (None, "Go", (THE_CALL,))
 
+    def test_a_call_whose_result_was_cut_away_is_still_shown(self):
+        spans = replay([system(PROSE), *ERRAND[1:]], tool_spans=False)
+        spans[0].attributes["input.value"] = "Go"
+        assert read(cut(spans, 2048)).transcript.steps == (replace(THE_CALL, result="[no result was recorded]"),)
+
+    @pytest.mark.parametrize(("closing", "role"), [([], "handover"), ([assistant("")], "outcome")])
+    def test_ending_on_a_tool_is_told_from_an_empty_reply(self, closing, role):
+        assert read(replay([*ERRAND[:-1], *closing])).transcript.steps[-1].role == role
+
     def test_a_cut_event_is_a_flaw(self):
         events = [
             Event("gen_ai.user.message", 0, {"content": '[{"text": "Go"}]'}),
@@ -344,6 +353,11 @@ class TestOddTraces:
     def test_order_repeats_and_missing_times_change_nothing(self):
         timeless = [replace(one, start_ns=0, end_ns=0) for one in replay(ERRAND)]
         assert read(timeless[::-1] * 3).transcript == read(replay(ERRAND)).transcript
+
+    @pytest.mark.parametrize("key", ["error", "role", "type"])
+    def test_a_deeply_nested_result_is_read(self, key):
+        tool = span(2, Otel.tool("lookup", "{}", f'{{"{key}": {"[" * 1015}{"]" * 1015}}}'))
+        assert read([chain("Go", "Done"), tool]).transcript.tool_calls[0].failed == (key == "error")
 
     def test_thousands_of_nested_spans_are_read(self):
         tools = [span(n, Otel.tool(f"tool {n}.", "{}", "fine"), parent=n - 1) for n in range(2, 5001)]
