@@ -93,6 +93,8 @@ def pages(database):
     with database.read() as connection:
         (old,), deep = browse.page(connection, browse.Search(until=long_ago.timestamp()), 1)
         (alert,) = alerts.listed(connection)
+        if not label_queue.next_offers(connection, RUBRICS[0].name, RUBRICS[0].version, 1):
+            sys.exit("The labelling queue is empty, so its time would mean nothing. Use a new or larger database.")
     return {
         "overview": "/",
         "verdicts": "/verdicts",

@@ -7,7 +7,8 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple, Self
 
-DAY = 86400
+from worker.figures import DAY
+
 _STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.25)
 _MOST_STEPS = 5
 _FEWEST_DAYS = 14

@@ -12,11 +12,11 @@ from judgecore.store.traffic import HOUR
 from judgecore.trace import Skip
 from judgecore.verdict import Verdict
 from rubrics.rubric import Rubric
-from tracejudge.console.chart import DAY, Chart, Point
+from tracejudge.console.chart import Chart, Point
 from tracejudge.console.visit import Console, Visit
 from tracejudge.overview import overview
 from worker.calibration.state import CalibrationState, calibration_state
-from worker.figures import Figure, daily_trend, window_figures
+from worker.figures import DAY, Figure, daily_trend, window_figures
 from worker.spending import spending
 
 _WEEK = 7 * DAY

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from judgecore.settings.judges import JudgeModel, Judges
 from judgecore.trace import Transcript
-from rubrics.rendering import render
+from rubrics.rendering import render, room_for_trace
 from rubrics.rubric import Rubric
-from worker.panel import room_for_trace
 
 # Rendering keeps trace text from holding any of these tags.
 _BLOCK = re.compile(r'<trace:(\w+)>\n(.*?)\n</trace:\1>|<trace:cut blocks="(\d+)"/>', re.DOTALL)

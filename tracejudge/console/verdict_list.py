@@ -9,7 +9,7 @@ from aiohttp import web
 
 from judgecore.errors import UserError
 from judgecore.store import browse, segments
-from tracejudge.console.chart import DAY
+from judgecore.store.segments import DAY
 from tracejudge.console.visit import Visit
 
 PAGE_SIZE = 50

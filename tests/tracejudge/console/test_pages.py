@@ -11,13 +11,12 @@ from judgecore.store.calibrations import Calibrated
 from judgecore.store.demand import slot_of
 from judgecore.trace import ToolCall
 from judgecore.verdict import Escalation
-from rubrics.rendering import render
+from rubrics.rendering import render, room_for_trace
 from tests.support.console import EXCHANGE, RUBRIC, drift_alert, recent, running_console, store_judged, words_of
 from tests.support.verdict_history import DAY, judgment, store
 from tracejudge.console import verdict_csv
 from worker.alerting import raise_alert
 from worker.calibration.state import judges_version
-from worker.panel import room_for_trace
 
 
 def rows_of(response):
