@@ -30,11 +30,10 @@ def span_attributes(verdict: Verdict) -> dict[str, Any]:
 
 
 def event_attributes(verdict: Verdict) -> dict[str, Any]:
-    error = verdict.final.error
     return {
         **_standard(verdict),
         "gen_ai.response.id": verdict.span.response_id,
-        "error.type": error and error_code(error),
+        "error.type": verdict.final.error_code,
         **_under("tracejudge", details(verdict)),
     }
 
@@ -93,10 +92,6 @@ def summary(verdict: Verdict) -> str:
 
 def annotator_kind(verdict: Verdict) -> str:
     return "CODE" if verdict.final.tier == "code" else "LLM"
-
-
-def error_code(error: str) -> str:
-    return error.partition(":")[0]
 
 
 def _standard(verdict: Verdict) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from exporters.attributes import details, error_code
+from exporters.attributes import details
 from exporters.http import Endpoint
 from exporters.sink import Refused, SinkDown
 from exporters.verdict_sinks.payloads import read_verdicts
@@ -62,7 +62,7 @@ def _assessment(verdict: Verdict) -> dict[str, Any]:
     final = verdict.final
     feedback: dict[str, Any] = {"value": final.passed if final.label in ("pass", "fail") else final.score}
     if final.error:
-        feedback["error"] = {"error_code": error_code(final.error), "error_message": final.error}
+        feedback["error"] = {"error_code": final.error_code, "error_message": final.error}
     judged_at = datetime.fromtimestamp(verdict.judged_at, UTC).isoformat()
     return {
         "assessment_id": f"a-{verdict.trace_id[:16]}{verdict.id}",

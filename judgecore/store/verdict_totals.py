@@ -45,4 +45,4 @@ def read(connection: Connection) -> dict[Kind, int]:
 def _kind(verdict: Verdict) -> Kind:
     final = verdict.final
     result = "unscored" if final.score is None else "pass" if final.passed else "fail"
-    return Kind(verdict.rubric, result, str(verdict.escalation or ""), (final.error or "").partition(":")[0])
+    return Kind(verdict.rubric, result, str(verdict.escalation or ""), final.error_code or "")

@@ -44,7 +44,7 @@ def test_the_pass_rate_is_weighted_and_has_its_interval(database):
     store(database, spread(100, 0.0, days_ago=5, days=1, probability=0.1))
     found = scrape(database)
     low, rate, high = (found[f"pass_rate{end}", "task_success", "1d"] for end in ("_low", "", "_high"))
-    assert low < rate == pytest.approx(0.9) < high
+    assert rate == pytest.approx(0.9) and low < rate < high
     assert found["pass_rate", "task_success", "7d"] == pytest.approx(0.45)
     assert found["pass_rate_verdicts", "task_success", "1d"] == 190
     assert (found["traces_total", "sampled"], found["traces_total", "not_sampled"]) == (290, 1710)
