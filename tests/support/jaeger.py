@@ -5,6 +5,20 @@ import httpx2
 from tests.support.programs import Process, free_port, is_listening, program
 
 
+def as_zipkin(span):
+    """A sampler.otlp.Span, for `Jaeger.send`."""
+    return {
+        "traceId": span.trace_id,
+        "id": span.span_id,
+        "name": span.name,
+        "timestamp": span.start_ns // 1000,
+        "duration": (span.end_ns - span.start_ns) // 1000,
+        "localEndpoint": {"serviceName": span.resource["service.name"]},
+        "tags": {key: str(value) for key, value in span.attributes.items()}
+        | ({"error": "true"} if span.is_error else {}),
+    } | ({"parentId": span.parent_id} if span.parent_id else {})
+
+
 class Jaeger(Process):
     """`url` is the query API and UI. `zipkin_url` is the base of POST /api/v2/spans."""
 

@@ -6,8 +6,11 @@ from dataclasses import replace
 import httpx2
 import pytest
 
+from sampler.files import read_file
+from sampler.otlp import spans_in
 from sampler.pull import check_source
-from tests.support.jaeger import Jaeger
+from sampler.reading import read_trace
+from tests.support.jaeger import Jaeger, as_zipkin
 from tests.support.phoenix import Phoenix
 from tests.support.programs import wait_for
 from tests.support.pulling import agent_trace, once_each
@@ -20,19 +23,8 @@ pytestmark = pytest.mark.backends
 
 @pytest.fixture
 def jaeger(tmp_path):
-    def zipkin(span):
-        return {
-            "traceId": span.trace_id,
-            "id": span.span_id,
-            "name": span.name,
-            "timestamp": span.start_ns // 1000,
-            "duration": (span.end_ns - span.start_ns) // 1000,
-            "localEndpoint": {"serviceName": span.resource["service.name"]},
-            "tags": span.attributes | ({"error": "true"} if span.is_error else {}),
-        } | ({"parentId": span.parent_id} if span.parent_id else {})
-
     def store(spans):
-        server.send(list(map(zipkin, spans)))
+        server.send(list(map(as_zipkin, spans)))
         for span in spans:
             wait_for(lambda span=span: span.span_id in str(server.spans(span.trace_id)), "Jaeger to store")
 
@@ -105,3 +97,36 @@ def test_serve_judges_each_trace_once_though_it_is_killed_midway(request, cli, k
             status = deployment.settled(300, seconds=150)
     assert (status.traces_received, status.traces_sampled) == (300, 300)
     assert sorted(verdict["trace_id"] for verdict in cli.json("verdicts")) == sorted({span.trace_id for span in spans})
+
+
+def test_recordings_read_the_same_after_phoenix_has_rewritten_their_attributes(phoenix, pulling, shared_data):
+    url, store = phoenix
+    names = [
+        "agent-evalkit/strands.jsonl.gz",
+        "agent-prism/rag_earnings_agent.json",
+        "agentevals/helm.json.gz",
+        "as_otlp/agent-factory__read_file_errors.json",
+        "as_otlp/strands-evals__adk_live.json",
+        "as_otlp/strands-evals__openai_agents_genai_live.json",
+        "as_otlp/strands-evals__openai_agents_openinference_adot.json",
+        "as_otlp/strands-evals__pydantic_ai_live.json",
+        "as_otlp/strands-evals__smolagents_live.json",
+        "clear/mlflow_f0828.json",
+    ]
+    now, recordings = time.time(), {}
+    for name in names:
+        spans = [
+            span for request in read_file(shared_data / "traces" / name, pytest.fail) for span in spans_in(request)
+        ]
+        shift = (int(now) - 7200) * 10**9 - spans[0].start_ns
+        recordings[name] = [
+            replace(span, start_ns=span.start_ns + shift, end_ns=span.end_ns + shift, resource={"service.name": "shop"})
+            for span in spans
+        ]
+    store([span for spans in recordings.values() for span in spans])
+    pull = pulling({"type": "phoenix", "url": url, "since": "1d"}, now)
+    pull.turns(2)
+    for name, spans in recordings.items():
+        pulled, direct = pull.trace(spans[0].trace_id), read_trace(spans, [], pull.settings.reading)
+        # Phoenix adds a model name of its own, which may lack the date.
+        assert replace(pulled.transcript, model=None) == replace(direct.transcript, model=None), name
