@@ -23,7 +23,7 @@ FEWEST = 20
 # How far one weekday's rate may ordinarily be from another's. It counts only where two windows' weekdays differ.
 _WEEKDAY_SPREAD = 0.025
 _WEEKDAYS = (AGE[:, None] % 7 == np.arange(7)).astype(float)
-_MEDIAN_SQUARED_NORMAL = 0.455
+_MEDIAN_ABSOLUTE_NORMAL = 0.6745
 TINY = 1e-9
 
 
@@ -37,14 +37,14 @@ class Test(NamedTuple):
 
 # In the order in which they are preferred for describing a change.
 TESTS = {
-    "week": Test(AGE < 7, (AGE >= 7) & (AGE < 14), 0.3),
-    "day": Test(AGE == 0, (AGE > 0) & (AGE % 7 == 0), 0.55),
-    "slide": Test(AGE < 7, AGE >= 21, 0.15),
+    "week": Test(AGE < 7, (AGE >= 7) & (AGE < 14), 0.2),
+    "day": Test(AGE == 0, (AGE > 0) & (AGE % 7 == 0), 0.7),
+    "slide": Test(AGE < 7, AGE >= 21, 0.1),
     # Stands in for `day`, and spends its share, until the same weekday has come round.
-    "early_day": Test(AGE == 0, (AGE > 0) & (AGE < 14), 0.55),
+    "early_day": Test(AGE == 0, (AGE > 0) & (AGE < 14), 0.7),
 }
-_FALLS_SHARE = 0.8
-_OVERALL_SHARE = 0.7
+_FALLS_SHARE = 0.85
+_OVERALL_SHARE = 0.8
 
 
 class Comparison(NamedTuple):
@@ -66,8 +66,7 @@ def size(sums: Floats) -> Floats:
     return np.asarray(sums[WEIGHT] ** 2 / (np.abs(sums[WEIGHT2]) + TINY))
 
 
-def run_tests(days: Floats, ordinary: float) -> dict[str, Comparison]:
-    variation = daily_variance(days, ordinary)
+def run_tests(days: Floats, variation: Floats) -> dict[str, Comparison]:
     results = {name: compare(days, test.current, test.baseline, variation) for name, test in TESTS.items()}
     early, needed = results["early_day"], ~results["day"].enough
     return results | {"early_day": early._replace(z=early.z * needed, enough=early.enough & needed)}
@@ -111,18 +110,18 @@ def daily_variance(days: Floats, ordinary: float) -> Floats:
     usable = (sizes[..., :-7] >= FEWEST) & (sizes[..., 7:] >= FEWEST)
     # Differences between the same weekdays of neighbouring weeks, in which a change of level shows only once.
     expected = sampling[..., :-7] + sampling[..., 7:] + 2 * floor[..., None]
-    surprise = (rates[..., :-7] - rates[..., 7:]) ** 2 / expected
+    surprise = (rates[..., :-7] - rates[..., 7:]) / np.sqrt(expected)
     # Those far beyond the median's measure were events, and no part of ordinary variation.
     middle = usable.sum(axis=-1, keepdims=True) // 2
-    median = np.take_along_axis(np.sort(np.where(usable, surprise, np.inf)), middle, axis=-1)
-    usable &= surprise < 16 * np.maximum(median / _MEDIAN_SQUARED_NORMAL, 1)
-    precision = usable / expected**2
-    total = precision.sum(axis=-1) + TINY
-    excess = (precision * expected * (surprise - 1)).sum(axis=-1) / total / 2
-    noise = np.sqrt(0.75 / total)
+    median = np.take_along_axis(np.sort(np.where(usable, np.abs(surprise), np.inf)), middle, axis=-1)
+    usable &= np.abs(surprise) < 4 * np.maximum(median / _MEDIAN_ABSOLUTE_NORMAL, 1)
+    total = (usable / expected**2).sum(axis=-1) + TINY
+    seen = floor + (usable * (surprise**2 - 1) / expected).sum(axis=-1) / total / 2
+    # A day of ours mostly straddles two calendar days, which on average hides a third of their variance.
+    excess, noise = 1.5 * seen - floor, 1.5 * np.sqrt(0.75 / total)
     pairs = usable.sum(axis=-1)
     # An excess within its own noise is discounted. A clear one is raised, since it is measured on few days.
-    belief = np.clip(excess / noise / 2.5, 0, 1 + 16 / (pairs + 16))
+    belief = np.clip(excess / noise / 2.5, 0, 1 + 32 / (pairs + 16))
     unmeasured = 1.25 * np.clip(1 - pairs / 14, 0, 1)
     return np.asarray(floor * (1 + unmeasured) + excess * belief)
 

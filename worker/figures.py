@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from judgecore.store import labels, rollups, traffic_windows, verdicts
+from judgecore.store import labels, rollups, traffic_windows
 from judgecore.store.rollups import Extent
 from judgecore.store.traffic import HOUR
 from judgecore.tally import OVERALL, Instrument, Series, Tally, cascade_judgment, instrument_of, series_named, series_of
@@ -18,7 +18,6 @@ from worker import levels
 
 DAY = 24 * HOUR
 _USUAL_DAYS = 28
-_LABELS_AT_ONCE = 5000
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,21 +116,11 @@ def _usual(connection: Connection, instrument: Instrument, until: int) -> Tally:
 
 def _checks(connection: Connection, extent: Extent) -> dict[Series, list[levels.Check]]:
     rubric, version, _ = extent.instrument
-    offered = [label for label in labels.offered(connection, rubric) if label.rubric_version == version]
     checks = defaultdict(list)
-    for start in range(0, len(offered), _LABELS_AT_ONCE):
-        batch = {label.trace_id: label for label in offered[start : start + _LABELS_AT_ONCE]}
-        # By id alone: given the rubric too, SQLite prefers to walk all of the rubric's verdicts in time order.
-        for verdict in verdicts.find(connection, verdicts.Filter(trace_ids=batch)):
-            label, judged = batch[verdict.trace_id], cascade_judgment(verdict).passed
-            inside = extent.first_hour <= verdict.traced_at < extent.last_hour + HOUR
-            if (
-                inside
-                and instrument_of(verdict) == extent.instrument
-                and judged is not None
-                and label.offer_probability
-            ):
-                weight = 1 / (verdict.sampling_probability * label.offer_probability)
-                for series in series_of(verdict):
-                    checks[series].append(levels.Check(weight, bool(label.passed) - judged))
+    window = extent.first_hour, extent.last_hour + HOUR
+    for verdict, passed, offer_probability in labels.beside_verdicts(connection, rubric, version, *window):
+        if instrument_of(verdict) == extent.instrument and (judged := cascade_judgment(verdict).passed) is not None:
+            check = levels.Check(1 / (verdict.sampling_probability * offer_probability), passed - judged)
+            for series in series_of(verdict):
+                checks[series].append(check)
     return checks

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from urllib.parse import urlencode
 
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType
 
@@ -28,7 +29,8 @@ class Chat:
             alert, message, url = notice.alert, compose(notice), self._url
             if url.startswith("pagerduty://"):
                 # Left to itself, apprise would open a second incident to say that the first had ended.
-                url += f"{'&' if '?' in url else '?'}action=map&dedup=tracejudge-{alert.id}"
+                options = {"action": "map", "dedup": f"tracejudge-{alert.id}", "overflow": "truncate"}
+                url += ("&" if "?" in url else "?") + urlencode(options | {"click": message.link or ""})
             kind = NotifyType.SUCCESS if alert.ending else NotifyType.WARNING
             sender = Apprise(self._service(url), asset=_ASSET)
             if not sender.notify(message.body, message.title, kind, NotifyFormat.TEXT, timeout=2 * TIMEOUT_SECONDS):

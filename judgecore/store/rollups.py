@@ -7,9 +7,10 @@ from collections.abc import Collection, Sequence
 from operator import add, sub
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Column, ColumnElement, Connection, Double, Table, Text, delete, func, select, text
+from sqlalchemy import BigInteger, Column, ColumnElement, Connection, Double, Table, Text, delete, func, select
 
-from judgecore.store.sql import metadata, upsert
+from judgecore.chunks import chunks
+from judgecore.store.sql import metadata
 from judgecore.store.traffic import HOUR
 from judgecore.tally import OVERALL, Instrument, Tally, instrument_of, series_of, tally
 from judgecore.verdict import Verdict
@@ -36,13 +37,17 @@ conversations = Table(
     sqlite_with_rowid=False,
 )
 
-# Written out, since building an upsert of this many columns costs more than running it.
-_COLUMNS = [column.name for column in rollups.c]
-_ADD = text(
-    f"INSERT INTO rollups ({', '.join(_COLUMNS)}) VALUES ({', '.join(f':{name}' for name in _COLUMNS)}) "
+# Written out and given straight to the driver: SQLAlchemy takes longer over so many columns than the database does.
+_ADD = (
+    f"INSERT INTO rollups ({', '.join(rollups.c.keys())}) VALUES ({', '.join('?' * len(rollups.c))}) "
     f"ON CONFLICT ({', '.join(_KEY)}) DO UPDATE SET "
     "judged_at = CASE WHEN excluded.judged_at > rollups.judged_at THEN excluded.judged_at ELSE rollups.judged_at END, "
     + ", ".join(f"{name} = rollups.{name} + excluded.{name}" for name in Tally._fields)
+)
+_ADD_CONVERSATIONS = (
+    "INSERT INTO conversation_totals (key, judged_at, weight, passed) VALUES {rows} ON CONFLICT (key) DO UPDATE SET "
+    "weight = conversation_totals.weight + excluded.weight, passed = conversation_totals.passed + excluded.passed "
+    "RETURNING key, weight, passed"
 )
 
 
@@ -87,8 +92,12 @@ def change(
         count(old, _negated(tally(old)))
         count(new, tally(new))
     if sums:
-        rows = [dict(zip(_COLUMNS, (*key, judged_at[key], *sums[key]), strict=True)) for key in sorted(sums)]
-        connection.execute(_ADD, rows)
+        rows = [(*key, judged_at[key], *map(float, sums[key])) for key in sorted(sums)]
+        connection.exec_driver_sql(_for_driver(connection, _ADD), rows)
+
+
+def _for_driver(connection: Connection, statement: str) -> str:
+    return statement if connection.dialect.paramstyle == "qmark" else statement.replace("?", "%s")
 
 
 def _negated(amounts: Tally) -> tuple[float, ...]:
@@ -107,17 +116,15 @@ def _pairs(connection: Connection, signed: Sequence[tuple[Verdict, int]]) -> lis
             members[key].append((place, weight, weight * bool(verdict.first.passed)))
             judged_at = max(judged_at, verdict.judged_at)
     pairs: list[dict[str, float]] = [{} for _ in signed]
-    if not members:
-        return pairs
-    insert = upsert(connection, conversations)
-    totals = {name: conversations.c[name] + insert.excluded[name] for name in ("weight", "passed")}
-    statement = insert.on_conflict_do_update(index_elements=["key"], set_=totals)
     rows = [
-        {"key": key, "judged_at": judged_at, "weight": sum(m[1] for m in group), "passed": sum(m[2] for m in group)}
+        (key, judged_at, sum(member[1] for member in group), sum(member[2] for member in group))
         for key, group in sorted(members.items())
     ]
-    returning = (conversations.c[name] for name in ("key", "weight", "passed"))
-    for key, total, total_passed in connection.execute(statement.returning(*returning), rows):
+    totals: list[Any] = []
+    for chunk in chunks(rows):
+        statement = _for_driver(connection, _ADD_CONVERSATIONS.format(rows=", ".join(["(?, ?, ?, ?)"] * len(chunk))))
+        totals += connection.exec_driver_sql(statement, tuple(part for row in chunk for part in row))
+    for key, total, total_passed in totals:
         for place, weight, passed in reversed(members[key]):
             # A verdict pairs with those before it came, or with those left after it went.
             before, before_passed = total - weight, total_passed - passed

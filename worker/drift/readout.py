@@ -16,7 +16,7 @@ from judgestats import drift
 from judgestats.drift import DAYS, TESTS, WEIGHT
 from worker.drift.causes import explain
 from worker.drift.history import History, load_history
-from worker.drift.review import describe, examine, is_watched, like_with_like
+from worker.drift.review import describe, examine, is_watched, like_with_like, ordinary_variance
 from worker.figures import DAY
 
 # A change this many standard errors past the threshold is seen four times in five.
@@ -66,8 +66,8 @@ def _of_rubric(
     rubric, ended = history.instrument.rubric, [alert for alert in known if alert.ending]
     firing = {alert.change.segment: alert for alert in reversed(known) if alert.change and not alert.ending}
     days = like_with_like(history, ended)
-    findings, week = examine(history.series, days, settings, rubrics), TESTS["week"]
-    variation = drift.daily_variance(like_with_like(history, known), settings.daily_variation)
+    variation, week = ordinary_variance(history, known, settings), TESTS["week"]
+    findings = examine(history.series, days, variation, settings, rubrics)
     weeks = drift.compare(history.days, week.current, week.baseline, variation)
     detectable = (findings.fall_limits["week"] + _POWER_Z) * weeks.error
     whole = None

@@ -33,9 +33,9 @@ def is_watched(series: Series) -> bool:
     return series[0] not in (STRATUM, FAILED_TOOL)
 
 
-def examine(series: Sequence[Series], days: Floats, settings: Drift, rubrics: int) -> Findings:
+def examine(series: Sequence[Series], days: Floats, variation: Floats, settings: Drift, rubrics: int) -> Findings:
     """`days` may hold many moments at once, on axes before that of the series."""
-    results = drift.run_tests(days, settings.daily_variation)
+    results = drift.run_tests(days, variation)
     testable = np.any([result.enough.reshape(-1, len(series)).any(axis=0) for result in results.values()], axis=0)
     watched = np.array([is_watched(each) for each in series])
     budget, segments = settings.false_alerts_per_year / rubrics, int((watched & testable)[1:].sum())
@@ -69,10 +69,19 @@ def like_with_like(history: History, alerts: Sequence[Alert]) -> Floats:
     return days
 
 
+def ordinary_variance(history: History, alerts: Sequence[Alert], settings: Drift) -> Floats:
+    """By series. It is measured between neighbouring weeks, so the week after each known step is left out."""
+    steps = [history.comparable_since]
+    for alert, change, _, _ in _known(history, alerts):
+        steps += [change.began_at, alert.settled_at or 0] if alert.ending == "recovered" else [change.began_at]
+    unsettled = np.any([history.days_touching(step - DAY, step + WEEK) for step in steps], axis=0)
+    return drift.daily_variance(history.days * ~unsettled, settings.daily_variation)
+
+
 def new_change(history: History, alerts: Sequence[Alert], settings: Drift, rubrics: int) -> Change | None:
     """The change that should be announced now, given the rubric's earlier alerts. Its cause is yet to be found."""
     days = like_with_like(history, alerts)
-    results, _, excess = examine(history.series, days, settings, rubrics)
+    results, _, excess = examine(history.series, days, ordinary_variance(history, alerts, settings), settings, rubrics)
     moved = [
         (test, int(place))
         for test in TESTS
@@ -94,8 +103,7 @@ def recovered_at(history: History, alert: Alert, settings: Drift) -> float | Non
     """When the rate was back to normal, if it now is. A new rubric version can tell only if it has judged the past."""
     for _, change, place, normal in _known(history, [alert]):
         days = history.days[:, place] * history.days_within(change.began_at)
-        earlier = history.days[:, place] * ~history.days_touching(change.began_at)
-        variation = drift.daily_variance(earlier, settings.daily_variation)
+        variation = ordinary_variance(history, [alert], settings)[place]
         for length in (1, 3, 7):
             window = length > AGE
             sums = days @ window

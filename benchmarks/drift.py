@@ -1,0 +1,209 @@
+"""Measures false alerts, detection, causes and intervals on seeded simulated traffic.
+
+    python -m benchmarks.drift [false_alerts] [detection] [causes] [intervals]
+
+Exits with status 1 if a target is missed.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator, default_rng
+
+from benchmarks.drift_monitors import RUBRICS, Monitor, episodes
+from benchmarks.drift_traffic import SHARES, Outcome, Traffic, in_bulk, judged, one_by_one, steady
+from judgecore.alert import Cause
+from judgecore.store.traffic import HOUR
+from judgecore.tally import Tally
+from judgestats.estimates import Floats
+from tracejudge.terminal import print_table
+from worker import levels
+from worker.drift.causes import explain
+from worker.drift.history import COLUMNS
+
+Engine = Callable[[Generator, Traffic, Sequence[str]], Outcome]
+Event = Callable[[Traffic, int], None]
+HISTORY_DAYS = 56
+SEED = 2
+
+
+class Row(NamedTuple):
+    case: str
+    cells: list[str]
+    met: bool | None
+
+
+def fall(traffic: Traffic, at: int, points: float, segment: int | slice = slice(None)) -> None:
+    traffic.judged_rate[:, segment, at:] -= points / 100
+
+
+def more_tool_failures(traffic: Traffic, at: int) -> None:
+    traffic.tool_failures[at:] = 0.19
+
+
+def harder_mix(traffic: Traffic, at: int) -> None:
+    """Two segments always pass less often than the rest, and go from 8 to 31% of the traffic."""
+    traffic.judged_rate[0] += np.where(np.arange(len(SHARES)) >= 8, -0.21, 0.018)[:, None]
+    traffic.shares[:, at:] *= 0.75
+    traffic.shares[8:, at:] += 0.125
+
+
+def changing_sampling(traffic: Traffic, _: int) -> None:
+    """Every ten days, so on each weekday in turn."""
+    traffic.successes_sampled[:] = np.array([0.1, 0.02, 0.5])[np.arange(len(traffic.traces)) // 245 % 3]
+
+
+def strong_outages(traffic: Traffic, _: int) -> None:
+    traffic.strong_tier_out[:] = np.arange(len(traffic.traces)) // 48 % 5 == 0
+
+
+def false_alert_rates(
+    traces_a_day: int,
+    deployments: int,
+    days: int = 365,
+    history: int = HISTORY_DAYS,
+    event: Event | None = None,
+    noise: float = 0.01,
+    engine: Engine = in_bulk,
+) -> Floats:
+    """Ours, the fixed line's and the z-test's, a year for a deployment. Each case has seeds of its own."""
+    counts, hours = np.zeros(3), (history * 24, (history + days) * 24)
+    for run in range(deployments * RUBRICS):
+        random = default_rng([SEED, traces_a_day, days, deployments, run])
+        traffic = steady(random, traces_a_day, history + days, noise)
+        if event:
+            event(traffic, 0)
+        monitor = Monitor(engine(random, traffic, COLUMNS).sums)
+        counts += (
+            len(list(monitor.ours(*hours))),
+            episodes(monitor.fixed_line(*hours)),
+            episodes(monitor.z_test(*hours)),
+        )
+    return counts / deployments * 365 / days
+
+
+def _after(event: Event, run: int) -> tuple[Generator, Monitor]:
+    random = default_rng([SEED, run])
+    traffic = steady(random, 10_000, HISTORY_DAYS + 7)
+    event(traffic, HISTORY_DAYS * 24)
+    return random, Monitor(in_bulk(random, traffic, COLUMNS).sums)
+
+
+def detection_rates(event: Event, within_hours: int, runs: int) -> Floats:
+    """Ours, the fixed line's and the z-test's."""
+    caught, hours = np.zeros(3), (HISTORY_DAYS * 24, HISTORY_DAYS * 24 + within_hours)
+    for run in range(runs):
+        _, monitor = _after(event, run)
+        ours = any(alert.change and alert.change.size < 0 for alert in monitor.ours(*hours))
+        caught += ours, monitor.fixed_line(*hours).any(), monitor.z_test(*hours).any()
+    return caught / runs
+
+
+CAUSES: dict[Cause, Event] = {
+    "quality": partial(fall, points=5),
+    "traffic_mix": harder_mix,
+    "tool_failures": more_tool_failures,
+    "judge": partial(fall, points=5),
+}
+
+
+def right_cause_rate(cause: Cause, runs: int) -> float:
+    """Each cause takes about five points off. The judge tosses a coin over 15% of the 1,000 regression items."""
+    right = []
+    for run in range(runs):
+        random, monitor = _after(CAUSES[cause], run)
+        alert = next(monitor.ours(HISTORY_DAYS * 24, (HISTORY_DAYS + 7) * 24), None)
+        if alert and alert.change:
+            chances = random.choice([0, 0.5, 1], 1000, p=[0.145, 0.15, 0.705])
+            kept = 1 - 0.05 / judged(np.array(0.882)) if cause == "judge" else 1
+            moves = random.binomial(1, chances * kept) - random.binomial(4, chances) / 4
+            history = monitor.history(round(alert.started_at / HOUR))
+            right.append(explain(history, [], alert.change, moves.tolist()).cause == cause)
+    return float(np.mean(right))
+
+
+def coverage_and_bias(
+    traces: int, windows: int, level: str = "pass rate", outage: bool = False, engine: Engine = in_bulk
+) -> tuple[float, float]:
+    """Each simulated hour stands for a window. With outages, which take 2 in 14, only those count."""
+    random = default_rng([SEED, traces, windows])
+    traffic = steady(random, 0, windows // 24)
+    traffic.traces[:] = traces
+    traffic.strong_tier_out[:] = outage & (np.arange(len(traffic.traces)) % 14 >= 12)
+    sums, cascade_truth, strong_truth = engine(random, traffic, Tally._fields)
+    covered, errors = [], []
+    for window in np.flatnonzero(traffic.strong_tier_out == outage):
+        usual = Tally._make(sums[:, 0, max(window - 27, 0) : window + 1].sum(axis=-1))
+        counted = Tally._make(sums[:, 0, window])
+        interval, truth = levels.pass_rate(counted, usual), cascade_truth[window]
+        if level == "audited":
+            interval, truth = levels.audited(counted, interval), strong_truth[window]
+        if interval:
+            covered.append(interval.low <= truth <= interval.high)
+            errors.append(interval.value - truth)
+    return float(np.mean(covered)), float(np.mean(errors))
+
+
+def false_alerts() -> Iterator[Row]:
+    def row(case: str, rates: Floats, years: float, has_target: bool = True) -> Row:
+        cells = [f"{years:.0f}", f"{rates[0]:.2f}", *(f"{rate:.0f}" for rate in rates[1:])]
+        return Row(case, cells, bool(rates[0] <= 1) if has_target else None)
+
+    yield Row("False alerts a year", ["years", "ours", "fixed line", "z-test"], None)
+    for volume in (1000, 10_000, 100_000):
+        yield row(f"{volume:,} a day", false_alert_rates(volume, 20), 20)
+    for volume in (1000, 10_000, 100_000):
+        yield row(f"first month, {volume:,} a day", false_alert_rates(volume, 122, days=30, history=0), 10)
+    yield row("sampling rate keeps changing", false_alert_rates(10_000, 15, event=changing_sampling), 15)
+    yield row("strong tier out 2 days in 10", false_alert_rates(10_000, 16, event=strong_outages), 16)
+    yield row("1,000 a day, one by one", false_alert_rates(1000, 3, engine=one_by_one), 3, has_target=False)
+    yield row("two points of daily noise", false_alert_rates(100_000, 10, noise=0.02), 10, has_target=False)
+
+
+def detection() -> Iterator[Row]:
+    yield Row("Caught at 10,000 a day", ["ours", "fixed line", "z-test"], None)
+    for case, event, hours, runs, target in [
+        ("5 points, in a week", partial(fall, points=5), 168, 500, 0.99),
+        ("3 points, in a week", partial(fall, points=3), 168, 500, 0.6),
+        ("10 points, in 24 hours", partial(fall, points=10), 24, 2000, 0.95),
+        ("20 points in a 5% segment, in a week", partial(fall, points=20, segment=6), 168, 500, 0.9),
+    ]:
+        rates = detection_rates(event, hours, runs)
+        yield Row(case, [f"{rate:.1%}" for rate in rates], bool(rates[0] >= target))
+
+
+def causes() -> Iterator[Row]:
+    yield Row("Cause", ["named rightly"], None)
+    for cause in CAUSES:
+        rate = right_cause_rate(cause, 400)
+        yield Row(cause, [f"{rate:.1%}"], rate >= 0.9)
+
+
+def intervals() -> Iterator[Row]:
+    yield Row("95% intervals", ["coverage", "bias in points"], None)
+    cases = {f"{traces:,} traces": coverage_and_bias(traces, 9600) for traces in (300, 1000, 10_000, 100_000)}
+    cases["1,000 traces, one by one"] = coverage_and_bias(1000, 2400, engine=one_by_one)
+    cases["10,000 traces, strong tier out"] = coverage_and_bias(10_000, 48_000, outage=True)
+    cases["70,000 traces, corrected by audit"] = coverage_and_bias(70_000, 9600, "audited")
+    for case, (coverage, bias) in cases.items():
+        yield Row(case, [f"{coverage:.1%}", f"{bias * 100:+.2f}"], 0.93 <= coverage <= 0.97 and abs(bias) < 0.003)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (false_alerts, detection, causes, intervals)}
+    missed = False
+    for name in sys.argv[1:] or parts:
+        heading, *rows = parts[name]()
+        verdicts = {True: "met", False: "MISSED", None: ""}
+        print_table(
+            [heading.case, *heading.cells, "target"], [[row.case, *row.cells, verdicts[row.met]] for row in rows]
+        )
+        missed |= any(row.met is False for row in rows)
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""Our drift check, and two common ones, run over a rubric's simulated hours."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from benchmarks.drift_traffic import SEGMENTS, SERIES
+from judgecore.alert import Alert
+from judgecore.settings.alerts import Drift
+from judgecore.store.traffic import HOUR
+from judgecore.tally import Instrument
+from judgestats import drift
+from judgestats.drift import DAYS, FIELDS, Mask
+from judgestats.estimates import Z95, Floats
+from worker.drift.history import History
+from worker.drift.review import examine, new_change, recovered_at
+
+RUBRICS = 3
+_SETTINGS = Drift()
+_WATCHED = 1 + len(SEGMENTS)
+_HOURS_AT_ONCE = 48
+
+
+class Monitor:
+    """`sums` is the history's columns by series by hour. A time is a number of hours since the first."""
+
+    def __init__(self, sums: Floats) -> None:
+        self._hours = np.pad(sums, ((0, 0), (0, 0), (DAYS * 24, 0)))
+        total = np.cumsum(self._hours, axis=-1)
+        last_day = total[..., 24:] - total[..., :-24]
+        self._days = sliding_window_view(last_day, (DAYS - 1) * 24 + 1, axis=-1)[..., ::-24]
+
+    def history(self, time: int) -> History:
+        hours = self._hours[..., time : time + DAYS * 24][..., ::-1]
+        days = self._days[:, :, time - 1]
+        return History(
+            Instrument("r", "v", "j"), time * HOUR, SERIES, days, lambda one: hours[:, SERIES.index(one)], -np.inf
+        )
+
+    def ours(self, start: int, end: int) -> Iterator[Alert]:
+        """Checks every hour. For speed the hours are tested many at once, and reviewed only if near a threshold."""
+        known: list[Alert] = []
+        for first in range(start, end, _HOURS_AT_ONCE):
+            days = self._days[: len(FIELDS), :_WATCHED, first : min(first + _HOURS_AT_ONCE, end)]
+            days = days.swapaxes(1, 2).copy()
+            variation = drift.daily_variance(days, _SETTINGS.daily_variation)
+            excess = examine(SERIES[:_WATCHED], days, variation, _SETTINGS, RUBRICS).excess
+            for time, nearest in enumerate(np.abs(list(excess.values())).max(axis=(0, 2)), first + 1):
+                known = [alert for alert in known if (alert.settled_at or np.inf) > (time - DAYS * 24) * HOUR]
+                if time % 24 == 0:
+                    known = [self._ended_if_over(alert, time) for alert in known]
+                if nearest > (0.85 if known else 0.97) and (
+                    change := new_change(self.history(time), known, _SETTINGS, RUBRICS)
+                ):
+                    known.insert(0, Alert("", "drift", "", "", time * HOUR, change=change))
+                    yield known[0]
+
+    def fixed_line(self, start: int, end: int) -> Mask:
+        """By daily check: whether the overall rate is two points or more from the week before's."""
+        now, before = self._weeks(start, end)
+        return np.abs(drift.rate(now) - drift.rate(before)) >= 0.02
+
+    def z_test(self, start: int, end: int) -> Mask:
+        """By daily check: whether the overall rate differs from the week before's at the 5% level."""
+        now, before = self._weeks(start, end)
+        pooled = drift.rate(now + before)
+        error = np.sqrt(pooled * (1 - pooled) * (1 / drift.size(now) + 1 / drift.size(before)))
+        return np.abs(drift.rate(now) - drift.rate(before)) > Z95 * error
+
+    def _weeks(self, start: int, end: int) -> tuple[Floats, Floats]:
+        days = self._days[:, 0, max(start + 23, 14 * 24 - 1) : end : 24]
+        return days[..., :7].sum(axis=-1), days[..., 7:14].sum(axis=-1)
+
+    def _ended_if_over(self, alert: Alert, time: int) -> Alert:
+        settled_at = None if alert.ending else recovered_at(self.history(time), alert, _SETTINGS)
+        return replace(alert, ending="recovered", settled_at=settled_at) if settled_at else alert
+
+
+def episodes(firing: Mask) -> int:
+    """An alert that fires on several days running counts once."""
+    return int((np.diff(firing.astype(int), prepend=0) == 1).sum())

@@ -1,0 +1,175 @@
+"""Simulated traffic and judges, taken through the real sampler, escalation rules and tally.
+
+There are two ways to run it. `one_by_one` sends every trace through that code. `in_bulk` takes each kind of trace
+through it once and draws how many there are of each kind, which is fast enough for centuries.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from judgecore.settings.judges import Escalate
+from judgecore.settings.sampling import FAILED_TOOLS, SUCCESSES, Sampling
+from judgecore.tally import FAILED_TOOL, OVERALL, STRATUM, Series, Tally, cascade_judgment, series_of, tally
+from judgecore.trace import JudgedSpan
+from judgecore.verdict import Escalation, Judgment, Verdict
+from judgestats.drift import Mask
+from judgestats.estimates import Floats
+from sampler.strata import chance_of, is_drawn
+from worker.escalation import RecentScores, doubt, escalation_for
+
+SHARES = np.array([0.25, 0.2, 0.12, 0.1, 0.08, 0.07, 0.05, 0.05, 0.04, 0.04])
+SEGMENTS: list[Series] = [("feature", f"f{number}") for number in range(len(SHARES))]
+SERIES = [OVERALL, *SEGMENTS, (STRATUM, SUCCESSES), (STRATUM, FAILED_TOOLS), (FAILED_TOOL, "search")]
+WEEKEND_VOLUME, WEEKEND_RATE = 0.6, -0.03
+# The cheap judge passes this share of good answers, and of bad ones.
+PASSES_GOOD, PASSES_BAD = 0.96, 0.2
+UNUSABLE = 0.01
+# By the cheap verdict: how often it is unsure. Then, by verdict and sureness, how often the strong judge passes.
+UNSURE = {True: 0.08, False: 0.35, None: 1.0}
+STRONG_PASSES = {(True, True): 0.97, (True, False): 0.7, (False, True): 0.12, (False, False): 0.45, (None, False): 0.8}
+FIRSTS = (True, False, None)
+_SPAN = JudgedSpan("", 0, 0)
+_RULE = Escalate()
+
+
+@dataclass
+class Traffic:
+    """By hour, on the last axis. `judged_rate` is the cheap tier's, without and with a failed tool, by segment."""
+
+    traces: Floats
+    shares: Floats
+    tool_failures: Floats
+    judged_rate: Floats
+    successes_sampled: Floats
+    strong_tier_out: Mask
+
+
+class Outcome(NamedTuple):
+    """`sums` is columns by `SERIES` by hour. The others are what the cascade and the strong judge would say of all."""
+
+    sums: Floats
+    cascade_truth: Floats
+    strong_truth: Floats
+
+
+def judged(true_rate: Floats) -> Floats:
+    return PASSES_BAD + (PASSES_GOOD - PASSES_BAD) * true_rate
+
+
+def steady(random: Generator, traces_a_day: float, days: int, noise: float = 0.01) -> Traffic:
+    """It starts at a random hour of the week."""
+    hours = np.arange(days * 24) + random.integers(168)
+    weekend = hours // 24 % 7 >= 5
+    volume = np.where(weekend, WEEKEND_VOLUME, 1) * (1 + 0.6 * np.sin(2 * np.pi * hours / 24))
+    shift = WEEKEND_RATE * weekend + random.normal(0, noise, days + 8)[hours // 24]
+    level = np.ones(len(hours))
+    return Traffic(
+        traces=volume / (5 + 2 * WEEKEND_VOLUME) * 7 * traces_a_day / 24,
+        shares=SHARES[:, None] * level,
+        tool_failures=0.04 * level,
+        judged_rate=judged(np.array([0.9, 0.45]))[:, None, None] + np.ones((len(SHARES), 1)) * shift,
+        successes_sampled=Sampling().successes * level,
+        strong_tier_out=level < 0,
+    )
+
+
+def one_by_one(random: Generator, traffic: Traffic, columns: Sequence[str]) -> Outcome:
+    hours = len(traffic.traces)
+    sums, truths = np.zeros((len(SERIES), hours, len(Tally._fields))), np.zeros((2, hours))
+    places, recent, salt = {series: place for place, series in enumerate(SERIES)}, RecentScores(), random.random()
+    for hour, count in enumerate(random.poisson(traffic.traces)):
+        sampling = Sampling(successes=traffic.successes_sampled[hour])
+        segments = random.choice(len(SHARES), count, p=traffic.shares[:, hour]).tolist()
+        rates, passes = traffic.judged_rate[:, :, hour].tolist(), [0, 0]
+        for number, (segment, draws) in enumerate(zip(segments, random.random((count, 5)).tolist(), strict=True)):
+            failed = bool(draws[0] < traffic.tool_failures[hour])
+            passed = None if draws[1] < UNUSABLE else draws[2] < rates[failed][segment]
+            sure = draws[3] >= UNSURE[passed]
+            first, strong = _cheap(passed, sure), draws[4] < STRONG_PASSES[passed, sure]
+            passes[0] += strong if doubt(first, _RULE) else bool(passed)
+            passes[1] += strong
+            trace_id = f"{salt}/{hour}/{number}"
+            if is_drawn(sampling, trace_id, chance_of(sampling, failed).rate):
+                escalation = escalation_for(first, _RULE, recent, trace_id)
+                answer = None if traffic.strong_tier_out[hour] else strong
+                verdict = _verdict(sampling, failed, segment, first, escalation, answer)
+                sums[[places[series] for series in series_of(verdict)], hour] += tally(verdict)
+        truths[:, hour] = np.divide(passes, max(count, 1))
+    return Outcome(sums.transpose(2, 0, 1)[[Tally._fields.index(name) for name in columns]], *truths)
+
+
+def in_bulk(random: Generator, traffic: Traffic, columns: Sequence[str]) -> Outcome:
+    hours = len(traffic.traces)
+    sums, truths = np.zeros((len(columns), 2, len(SHARES), hours)), np.zeros((3, hours))
+    for sampled, out in set(zip(traffic.successes_sampled.tolist(), traffic.strong_tier_out.tolist(), strict=True)):
+        during = (traffic.successes_sampled == sampled) & (traffic.strong_tier_out == out)
+        for failed in (0, 1):
+            rate, amounts, would_say, given_first = _kinds(sampled, out, bool(failed), tuple(columns))
+            share = traffic.tool_failures if failed else 1 - traffic.tool_failures
+            passes = traffic.judged_rate[failed][:, during].clip(0, 1) * (1 - UNUSABLE)
+            firsts = np.stack([passes, 1 - UNUSABLE - passes, np.full_like(passes, UNUSABLE)])
+            expected = np.tensordot(given_first, firsts, 1) * (traffic.traces * share * traffic.shares)[:, during]
+            drawn = random.poisson(expected * rate)
+            sums[:, failed, :, during] = np.tensordot(drawn, amounts, (0, 0)).transpose(1, 2, 0)
+            truths[:, during] += would_say.T @ (drawn.sum(axis=1) + random.poisson(expected.sum(axis=1) * (1 - rate)))
+    by_stratum = sums.sum(axis=2)
+    parts = [by_stratum.sum(axis=1, keepdims=True), sums.sum(axis=1), by_stratum, by_stratum[:, 1:]]
+    return Outcome(np.concatenate(parts, axis=1), *(truths[1:] / np.maximum(truths[0], 1)))
+
+
+@cache
+def _kinds(sampled: float, out: bool, failed: bool, columns: tuple[str, ...]) -> tuple[float, Floats, Floats, Floats]:
+    """The sampling rate and, for each kind of trace, its tally, its truths, and its chance given each of `FIRSTS`."""
+    sampling = Sampling(successes=sampled)
+    chances: dict[tuple[float, ...], Floats] = {}
+    for (passed, sure), strong_passes in STRONG_PASSES.items():
+        for escalation, routed in _routes()[passed, sure].items():
+            for strong in (True, False):
+                finished = _verdict(sampling, failed, 0, _cheap(passed, sure), escalation, strong)
+                sums = tally(_verdict(sampling, failed, 0, finished.first, escalation, None if out else strong))
+                # Kinds that look alike are drawn as one. The truths tell them apart only where every column is wanted.
+                truths = (bool(cascade_judgment(finished).passed), strong) if columns == Tally._fields else (0, 0)
+                kind = chances.setdefault((*(getattr(sums, name) for name in columns), 1, *truths), np.zeros(3))
+                kind[FIRSTS.index(passed)] += (
+                    (1 - UNSURE[passed] if sure else UNSURE[passed])
+                    * routed
+                    * (strong_passes if strong else 1 - strong_passes)
+                )
+    kinds = np.array(list(chances), dtype=float)
+    return chance_of(sampling, failed).rate, kinds[:, :-3], kinds[:, -3:], np.array(list(chances.values()))
+
+
+@cache
+def _routes() -> dict[tuple[bool | None, bool], dict[Escalation | None, float]]:
+    """How often the real rules escalate each kind of cheap judgment, in a sample with about the usual pass rate."""
+    random, recent = np.random.default_rng(0), RecentScores()
+    counts: dict[tuple[bool | None, bool], Counter[Escalation | None]] = {kind: Counter() for kind in STRONG_PASSES}
+    for number, (usable, passing, sureness) in enumerate(random.random((50_000, 3)).tolist()):
+        passed = None if usable < UNUSABLE else passing < 0.78
+        sure = sureness >= UNSURE[passed]
+        counts[passed, sure][escalation_for(_cheap(passed, sure), _RULE, recent, str(number))] += 1
+    return {kind: {route: count / seen.total() for route, count in seen.items()} for kind, seen in counts.items()}
+
+
+@cache
+def _cheap(passed: bool | None, sure: bool) -> Judgment:
+    if passed is None:
+        return Judgment("cheap", error="malformed")
+    return Judgment("cheap", score=float(passed), passed=passed, confidence=0.9 if sure else 0.5)
+
+
+def _verdict(
+    sampling: Sampling, failed: bool, segment: int, first: Judgment, escalation: Escalation | None, strong: bool | None
+) -> Verdict:
+    chance = chance_of(sampling, failed)
+    second = Judgment("strong", score=float(strong), passed=strong) if escalation and strong is not None else None
+    segments, tools = dict([SEGMENTS[segment]]), ("search",) if failed else ()
+    return Verdict(
+        "", _SPAN, "r", "v", "j", 0, 0, chance.stratum, chance.probability, first, escalation, second, segments, tools
+    )

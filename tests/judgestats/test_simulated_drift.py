@@ -1,0 +1,50 @@
+"""The quick form of benchmarks/drift.py. With so few runs the bounds are looser than the targets held there."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from benchmarks import drift
+from benchmarks.drift_traffic import in_bulk, one_by_one, steady
+from judgecore.tally import Tally
+
+
+def test_the_bulk_simulation_agrees_with_sending_every_trace_through_the_real_code():
+    traffic = steady(np.random.default_rng(0), 50_000, 2)
+    traffic.strong_tier_out[:12] = True
+    slow, fast = (engine(np.random.default_rng(1), traffic, Tally._fields) for engine in (one_by_one, in_bulk))
+    slow_sums, fast_sums = (Tally._make(each.sums[:, 0].sum(axis=-1)) for each in (slow, fast))
+    for name in ("verdicts", "pending", "first_pass_w", "tool_w", "pass_w", "doubt_done_w", "bottom_w"):
+        assert getattr(slow_sums, name) == approx(getattr(fast_sums, name), rel=0.12), name
+    assert slow.strong_truth.mean() == approx(fast.strong_truth.mean(), abs=0.005)
+
+
+def test_steady_traffic_raises_few_alerts_where_a_line_or_a_z_test_raises_dozens():
+    ours, fixed_line, z_test = drift.false_alert_rates(1000, deployments=1)
+    assert ours <= 2 and fixed_line > 30 and z_test > 5
+
+
+@pytest.mark.parametrize(
+    ("event", "hours", "at_least"),
+    [
+        (partial(drift.fall, points=5), 168, 0.95),
+        (partial(drift.fall, points=3), 168, 0.6),
+        (partial(drift.fall, points=10), 24, 0.85),
+        (partial(drift.fall, points=20, segment=6), 168, 0.9),
+    ],
+)
+def test_falls_are_caught(event, hours, at_least):
+    assert drift.detection_rates(event, hours, runs=20)[0] >= at_least
+
+
+@pytest.mark.parametrize("cause", drift.CAUSES)
+def test_the_right_cause_is_named(cause):
+    assert drift.right_cause_rate(cause, runs=20) >= 0.85
+
+
+@pytest.mark.parametrize(("traces", "outage"), [(300, False), (10_000, False), (10_000, True)])
+def test_intervals_cover_the_truth_and_estimates_are_unbiased(traces, outage):
+    coverage, bias = drift.coverage_and_bias(traces, 9600, outage=outage)
+    assert 0.93 <= coverage <= 0.97 and abs(bias) < 0.003
