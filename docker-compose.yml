@@ -1,5 +1,4 @@
 # The distributed shape, with Jaeger to look at. docs/operate.md says how to make the .env that it needs.
-name: tracejudge
 
 x-tracejudge: &tracejudge
   build: .

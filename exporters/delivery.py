@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection
 
 from exporters.sink import Dropped, Refused, Sink, SinkDown
+from judgecore.logs import Occasionally
 from judgecore.retry import backoff_seconds
 from judgecore.store import deliveries, outbox
 from judgecore.store.database import Database
 
 log = logging.getLogger(__name__)
+_drops = Occasionally(log)
 
 _LEASE_SECONDS = 30
 # A sink that is down is waited for without end. This bounds only an item that a working sink keeps refusing.
@@ -54,7 +56,7 @@ def _send(sink: Sink, items: Sequence[outbox.Queued], attempt: _Attempt) -> None
     try:
         refusals = sink.send([item.payload for item in items]) or {}
     except Dropped as error:
-        log.warning("%s", error)
+        _drops.warning(str(error))
         attempt.dropped += min(error.items, len(items))
         refusals = {}
     except Refused as error:

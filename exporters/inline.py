@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from exporters.attributes import inline_attributes
 from exporters.otlp_transport import OtlpTransport
+from exporters.sink import Dropped, NotServed
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.attributes import write_attributes
 from judgecore.settings import Settings
@@ -78,7 +79,11 @@ class LogForwarder:
         self._transport = OtlpTransport(settings)
 
     def send(self, payloads: Sequence[bytes]) -> None:
-        self._transport.send("logs", b"".join(payloads))
+        # A backend for traces alone would have turned the application's logs away too, and must not make them pile up.
+        try:
+            self._transport.send("logs", b"".join(payloads))
+        except NotServed as error:
+            raise Dropped(f"{error}, so logs are not forwarded", len(payloads)) from None
 
     def check(self) -> str:
         return self._transport.check("logs")

@@ -12,6 +12,10 @@ class SinkDown(Exception):
         self.retry_after = retry_after
 
 
+class NotServed(SinkDown):
+    """The sink is up, but has no such path or method."""
+
+
 class Refused(Exception):
     """The sink refused something in this batch. The outbox splits the batch to find it, and retries that later."""
 

@@ -18,6 +18,12 @@ from pydantic_core import ErrorDetails
 
 from judgecore.errors import UserError
 
+_HINTS = {
+    b"\t": "Indent with spaces, not tabs.",
+    "\N{NO-BREAK SPACE}".encode(): "There is a non-breaking space, as web pages give; type a plain one.",
+    b"```": "Remove the ``` that was pasted along with the text.",
+}
+
 
 class Section(BaseModel):
     """A mapping in a file that people write: no unknown keys, and no values echoed, since some are secret."""
@@ -65,13 +71,16 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 def read_yaml(path: Path) -> Any:
     try:
-        return yaml.load(path.read_bytes(), _UniqueKeyLoader)
+        content = path.read_bytes()
+        return yaml.load(content, _UniqueKeyLoader)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         # The library's own message quotes the line, which may hold a secret.
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{path}{line}: not valid YAML: {error.problem}.") from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        nearby = b"".join(content.splitlines()[max(line - 2, 0) : line])
+        hints = "".join(f" {hint}" for mark, hint in _HINTS.items() if mark in nearby)
+        raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}.{hints}") from None
     except yaml.reader.ReaderError as error:
         raise UserError(f"{path}: not UTF-8 text ({error.reason} at position {error.position}).") from None
     except (ValueError, RecursionError) as error:

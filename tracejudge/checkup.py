@@ -22,8 +22,8 @@ from judgecore.settings.listen import HostPort
 from judgecore.store import traffic, verdicts
 from judgecore.store.database import Database
 from judgecore.trace import Skip
-from rubrics.check_process import run_check
 from rubrics.loader import load_rubrics
+from rubrics.reach import refuse_broken_check
 from rubrics.rubric import Rubric
 from sampler.pull import check_source
 from tracejudge.service.listeners import TOKENS, cannot_listen, require_tokens, server_context
@@ -111,9 +111,7 @@ def _traffic(database: Database, settings: Settings) -> str:
 
 def _rubric(database: Database, settings: Settings, rubric: Rubric) -> str:
     if rubric.check:
-        passed, reason = asyncio.run(run_check(rubric.check, None))
-        if passed is None:
-            raise UserError(reason)
+        refuse_broken_check(rubric)
         return f"version {rubric.version}; an exact check"
     return f"version {rubric.version}; {calibration_state(database, rubric, settings.judges, time.time()).summary}"
 

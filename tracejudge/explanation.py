@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from judgecore.draw import draw
 from judgecore.settings import Settings
-from judgecore.store import buffer, decisions, jobs, samples, verdicts
+from judgecore.store import buffer, decisions, jobs, pulled, samples, verdicts
 from judgecore.store.database import Database
 from judgecore.store.decisions import Decision
 from judgecore.store.jobs import Job
@@ -32,6 +32,9 @@ def explain_trace(database: Database, settings: Settings, trace_id: str, now: fl
         due = buffer.find(connection, trace_id)
         if due and not due.decided and (not decision or decision.skip):
             return _waiting(due, Summary.merged(buffer.summaries(connection, [trace_id])[trace_id]), settings, now)
+        for source in () if decision else settings.pull:
+            if any(seen.check_at for seen in pulled.get(connection, source.name, [trace_id]).values()):
+                return Explanation("waiting", f"Found in {source.name}, and pulled once it is complete there.")
         found = list(verdicts.find(connection, verdicts.Filter([trace_id])))
         open_jobs = jobs.of_traces(connection, [trace_id])
         sample = samples.get(connection, [trace_id]).get(trace_id)

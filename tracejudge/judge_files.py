@@ -14,6 +14,7 @@ from judgecore.settings import Settings
 from judgecore.store import decisions, jobs, outbox, samples, verdicts
 from judgecore.store.database import Database
 from judgecore.verdict import Verdict
+from rubrics.reach import refuse_broken_check
 from rubrics.rubric import Rubric
 from sampler.decider import Decider
 from tracejudge.terminal import complain, progress
@@ -27,6 +28,8 @@ def judge_files(
     """Returns the ids of the sampled traces."""
     if settings.judges.missing and not all(rubric.check for rubric in rubrics.values()):
         raise UserError(f"{settings.judges.missing} `tracejudge inspect` shows how traces are read without one.")
+    for rubric in rubrics.values():
+        refuse_broken_check(rubric)
     loader = Loader(database, settings)
     loader.load(files)
     Decider(database, settings, rubrics).decide_now(loader.trace_ids, time.time(), everything)

@@ -1,16 +1,13 @@
 """Options that several commands take."""
 
-import re
 import time
-from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-_AGO = re.compile(r"(\d+(?:\.\d+)?) ?([mhdw])", re.IGNORECASE)
-_UNIT_SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+from judgecore.times import read_time
 
 
 class Role(StrEnum):
@@ -34,12 +31,7 @@ def time_option(purpose: str) -> Any:
 
 
 def parse_time(text: str) -> float:
-    if ago := _AGO.fullmatch(text.strip()):
-        return time.time() - float(ago[1]) * _UNIT_SECONDS[ago[2].lower()]
     try:
-        moment = datetime.fromisoformat(text.strip().upper())
-    except ValueError:
-        raise typer.BadParameter(
-            f"{text!r} is not a time. Give an age such as 30m, 12h, 7d or 2w, or a date such as 2027-01-02T09:00."
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return read_time(text, time.time())
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None

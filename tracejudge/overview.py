@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from judgecore.settings import Settings
-from judgecore.store import buffer, holds, jobs, outbox, state, traffic, verdicts, workers
+from judgecore.store import buffer, holds, jobs, outbox, pulled, state, traffic, verdicts, workers
 from judgecore.store.database import Database
 from rubrics.loader import load_rubrics
 from worker.spending import Trouble, judges_in_trouble, spending_today
@@ -36,7 +36,8 @@ def overview(database: Database, settings: Settings, now: float) -> Overview:
     rubrics = load_rubrics(settings)
     sinks = {sink.name for sink in settings.export + settings.alerts}
     with database.snapshot() as connection:
-        undecided = buffer.undecided(connection)
+        in_backends = sum(pulled.waiting(connection, source.name) for source in settings.pull)
+        undecided = in_backends + buffer.undecided(connection)
         judging = jobs.backlog(connection, rubrics)
         held = holds.count(connection)
         # What was queued for a sink that is no longer configured waits for it to return, and is not pending.

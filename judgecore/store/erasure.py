@@ -8,6 +8,7 @@ from judgecore.store import search
 from judgecore.store.database import Database
 from judgecore.store.decisions import decisions
 from judgecore.store.jobs import jobs
+from judgecore.store.pulled import pulled
 from judgecore.store.samples import LONGEST_USER_ID, samples, trace_users
 from judgecore.store.schema import all_tables
 
@@ -20,10 +21,13 @@ def traces_of_user(connection: Connection, user_id: str) -> list[str]:
 def erase(connection: Connection, trace_ids: Collection[str]) -> set[str]:
     """Returns the traces of which anything was held.
 
-    The decision stays: it holds no text, and it keeps a trace that is sent or pulled again from coming back.
+    The records that it was decided and pulled stay: they hold no text, and keep the trace from coming back.
     """
     # Jobs go first. That waits for a worker that is storing a verdict, and keeps any other from doing so.
-    tables = [jobs, *(table for table in all_tables() if "trace_id" in table.c and table not in (jobs, decisions))]
+    tables = [
+        jobs,
+        *(table for table in all_tables() if "trace_id" in table.c and table not in (jobs, decisions, pulled)),
+    ]
     found: set[str] = set()
     for table in tables:
         statement = delete(table).where(table.c.trace_id.in_(trace_ids)).returning(table.c.trace_id)

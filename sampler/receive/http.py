@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import sys
 import zlib
 from collections.abc import Callable
 from functools import partial
@@ -15,14 +14,10 @@ from google.rpc.status_pb2 import Status
 
 from judgecore.store.database import Database
 from sampler import otlp_json, otlp_protobuf
+from sampler.compression import zstd
 from sampler.otlp import LogsRequest, Request, TraceRequest
 from sampler.receive.health import add_health_routes
 from sampler.receive.intake import RETRY_AFTER_SECONDS, Intake, Overloaded
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 _JSON = "application/json"
 _PROTOBUF = "application/x-protobuf"

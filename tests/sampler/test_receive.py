@@ -13,7 +13,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceS
 
 from judgecore.store import samples
 from judgecore.store.database import Database
-from sampler.receive.http import zstd
+from sampler.compression import zstd
 from tests.support.cli import Cli
 from tests.support.programs import program, wait_for
 from tests.support.servers import Postgres

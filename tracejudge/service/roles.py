@@ -20,6 +20,7 @@ from judgecore.settings import Settings
 from judgecore.store import schedule, workers
 from judgecore.store.database import Database
 from rubrics.loader import load_rubrics
+from rubrics.reach import refuse_broken_check
 from sampler.decider import Decider
 from sampler.receive.http import receiver_app
 from sampler.receive.intake import Intake
@@ -92,6 +93,8 @@ class Service:
 
     async def _start_worker(self, stack: AsyncExitStack) -> None:
         database, settings = self.database, self._settings
+        for rubric in self._rubrics.values():
+            await asyncio.to_thread(refuse_broken_check, rubric)
         await self._start_delivery(stack, queues.verdict_queues(settings) | queues.alert_queues(settings))
         runner = await stack.enter_async_context(running(database, settings, self._rubrics))
         consumer = stack.enter_context(celery_worker(self._celery, database, settings, runner))

@@ -1,0 +1,58 @@
+import time
+
+from judgecore.store.database import Database
+from judgecore.store.schema import all_tables
+from tests.support.pipeline import Pipeline
+from tests.support.service import judges, reply
+from tests.support.traces import agent_traces, trace_id
+from tracejudge.simulated_provider import SimulatedProvider
+from worker.retention import erase_traces, expire_old
+
+DAY = 86400
+
+
+def judged(database):
+    """Mia's two traces and Lee's one are judged, with verdicts still to export. Kim's is not judged yet."""
+    with SimulatedProvider(lambda call: reply(justification=f"It is about {call.user.split('about ')[1][:9]}")) as api:
+        pipeline = Pipeline(database, judges=judges(api), export=[{"type": "otlp", "endpoint": "http://127.0.0.1:9"}])
+        for key, user in enumerate(["mia", "mia", "lee", "kim"]):
+            attributes = {"user.id": f"{user}@example.com"}
+            pipeline.decide(
+                agent_traces([key], failed=True, request=f"Ask {key} about {user}secret", attributes=attributes)
+            )
+        pipeline.judge([trace_id(key) for key in range(3)])
+    return pipeline
+
+
+def everything_in(database):
+    with database.read() as connection:
+        return repr([connection.execute(table.select()).all() for table in all_tables()])
+
+
+def test_transcripts_expire_while_scores_and_unjudged_work_stay(database):
+    pipeline = judged(database)
+    expire_old(database, pipeline.settings, time.time() + 29 * DAY)
+    assert pipeline.sample(trace_id(0)) is not None
+    assert pipeline.decision(trace_id(0)) is None
+    expire_old(database, pipeline.settings, time.time() + 31 * DAY)
+    assert [pipeline.sample(trace_id(key)) is not None for key in range(4)] == [False, False, False, True]
+    assert len(pipeline.verdicts()) == 3
+
+
+def test_erasing_a_user_leaves_none_of_their_text_even_after_expiry(database):
+    pipeline = judged(database)
+    expire_old(database, pipeline.settings, time.time() + 31 * DAY)
+    assert "miasecret" in everything_in(database)
+    assert erase_traces(database, pipeline.settings, [], "Mia@example.com") == sorted([trace_id(0), trace_id(1)])
+    assert "miasecret" not in everything_in(database)
+    assert [verdict.trace_id for verdict in pipeline.verdicts()] == [trace_id(2)]
+
+
+def test_an_erased_trace_is_gone_from_the_files_and_does_not_come_back(tmp_path):
+    pipeline = judged(Database.scratch(tmp_path))
+    assert erase_traces(pipeline.database, pipeline.settings, [trace_id(2), trace_id(9)], None) == [trace_id(2)]
+    stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    assert b"leesecret" not in stored
+    assert b"miasecret" in stored
+    pipeline.decide(agent_traces([2], failed=True))
+    assert pipeline.sample(trace_id(2)) is None
