@@ -11,14 +11,16 @@ from typing import NamedTuple
 import httpx2
 import redis
 
+from exporters.alerts import alert_sink
 from exporters.own_port import refuse_own_port
-from exporters.queues import alert_queues, verdict_queues
-from exporters.sink import SinkDown
+from exporters.sink import Sink, SinkDown
+from exporters.verdict_sinks import verdict_sink
 from judgecore.errors import UserError
 from judgecore.settings import Settings, load_settings
 from judgecore.settings.fields import origin
 from judgecore.settings.judges import JudgeModel
 from judgecore.settings.listen import HostPort
+from judgecore.settings.sinks import SinkT
 from judgecore.store import traffic, verdicts
 from judgecore.store.database import Database
 from judgecore.trace import Skip
@@ -67,8 +69,10 @@ def checkup(config: Path | None) -> Iterator[Finding]:
         yield from (_judge(tier, judge) for judge in judges)
     if not settings.export:
         yield Finding("export", True, "None is set, so verdicts are stored but not sent to your tracing backend.")
-    for queue, sink in (verdict_queues(settings) | alert_queues(settings)).items():
-        yield _try(queue, sink.check)
+    for backend in settings.export:
+        yield _try(f"export.{backend.name}", partial(_sink, verdict_sink, backend))
+    for hook in settings.alerts:
+        yield _try(f"alerts.{hook.name}", partial(_sink, alert_sink, hook))
     for source in settings.pull:
         yield _try(f"pull.{source.name}", partial(check_source, source))
 
@@ -145,6 +149,10 @@ def _is_tracejudge(settings: Settings, address: HostPort | None) -> bool:
         return httpx2.get(url, verify=False, trust_env=False, timeout=3).text.startswith("tracejudge")
     except httpx2.HTTPError:
         return False
+
+
+def _sink(make: Callable[[SinkT], Sink], settings: SinkT) -> str:
+    return make(settings).check()
 
 
 def _judge(tier: str, judge: JudgeModel) -> Finding:

@@ -14,6 +14,7 @@ from pydantic import (
 
 from judgecore.documents import Section
 from judgecore.settings.fields import Share
+from judgecore.tally import FAILED_TOOL, STRATUM
 
 FAILED_TOOLS = "failed_tools"
 SUCCESSES = "successes"
@@ -78,6 +79,13 @@ class Sampling(Section):
                 raise ValueError(f"the name {rule.name} is taken by another stratum")
             taken.add(rule.name)
         return rules
+
+    @field_validator("segments")
+    @classmethod
+    def _unreserved_names(cls, segments: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        if reserved := segments.keys() & {STRATUM, FAILED_TOOL}:
+            raise ValueError(f"reports use the name {min(reserved)} for something else")
+        return segments
 
     @property
     def segment_keys(self) -> dict[str, tuple[str, ...]]:

@@ -9,6 +9,7 @@ from judgecore.settings.listen import HostPort, Tls
 from sampler import otlp_protobuf
 from sampler.otlp import LogsRequest, Request, TraceRequest
 from sampler.receive.intake import Intake, Overloaded
+from sampler.receive.limits import TooLarge
 
 _SERVICES: dict[str, type[Request]] = {
     "opentelemetry.proto.collector.trace.v1.TraceService": TraceRequest,
@@ -45,6 +46,8 @@ async def _export(intake: Intake, kind: type[Request], body: bytes, context: Any
         response = await intake.accept(lambda: otlp_protobuf.decode(kind, body), len(body))
     except ValueError as error:
         await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"Cannot read the request: {error}")
+    except TooLarge as error:
+        await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
     except Overloaded as error:
         await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
     return response.SerializeToString()

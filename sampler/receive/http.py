@@ -18,6 +18,7 @@ from sampler.compression import zstd
 from sampler.otlp import LogsRequest, Request, TraceRequest
 from sampler.receive.health import add_health_routes
 from sampler.receive.intake import RETRY_AFTER_SECONDS, Intake, Overloaded
+from sampler.receive.limits import TooLarge
 
 _JSON = "application/json"
 _PROTOBUF = "application/x-protobuf"
@@ -26,10 +27,6 @@ _DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
     "gzip": lambda body, limit: gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit),
     "zstd": lambda body, limit: zstd.ZstdFile(io.BytesIO(body)).read(limit),
 }
-
-
-class _TooLarge(Exception):
-    pass
 
 
 def receiver_app(intake: Intake, database: Database) -> web.Application:
@@ -47,6 +44,7 @@ async def _export(
 ) -> web.Response:
     encoding = request.headers.get("Content-Encoding", "").strip().lower() or "identity"
     limit = intake.max_request_bytes
+    over_the_limit = f"The body is over {limit >> 20} MiB, the limit set by `listen.max_request_mb`."
     if refusal := _refusal(intake, request, encoding):
         return refusal
 
@@ -56,19 +54,21 @@ async def _export(
         except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
             raise ValueError(f"not valid {encoding}: {error}") from None
         if len(plain) > limit:
-            raise _TooLarge
+            raise TooLarge(over_the_limit)
         if plain and request.content_type == _JSON:
             return from_json(otlp_json.parse(plain))
         return otlp_protobuf.decode(kind, plain)
 
     try:
         if (request.content_length or 0) > limit:
-            raise _TooLarge
+            raise TooLarge(over_the_limit)
         body = await request.read()
         # Until it is opened, a compressed body is taken to be ten times its size.
         return _answer(request, 200, await intake.accept(decode, len(body) * (1 if encoding == "identity" else 10)))
-    except (_TooLarge, web.HTTPRequestEntityTooLarge):
-        return _error(request, 413, f"The body is over {limit >> 20} MiB, the limit set by `listen.max_request_mb`.")
+    except web.HTTPRequestEntityTooLarge:
+        return _error(request, 413, over_the_limit)
+    except TooLarge as error:
+        return _error(request, 413, str(error))
     except (ValueError, ConnectionError, web.RequestPayloadError) as error:
         return _error(request, 400, f"Cannot read the body: {error}")
     except Overloaded as error:

@@ -20,6 +20,7 @@ from judgecore.store.database import Database
 from sampler.fragments import BAD_IDS, Split, split
 from sampler.otlp import LogsRequest, Request
 from sampler.receive.guard import token_matches
+from sampler.receive.limits import refuse_oversized
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ class Intake:
         return not token or token_matches(authorization_header, token)
 
     async def accept(self, decode: Callable[[], Request], size: int) -> TraceResponse | LogsResponse:
-        """Raises Overloaded, or whatever `decode` raises."""
+        """Raises Overloaded, TooLarge, or whatever `decode` raises."""
         if self._bytes_in_hand > _MOST_BYTES_IN_HAND:
             raise Overloaded("too many requests are waiting to be stored")
         self._bytes_in_hand += size
@@ -70,6 +71,7 @@ class Intake:
 
     def _prepare(self, decode: Callable[[], Request]) -> tuple[_Accepted, TraceResponse | LogsResponse]:
         request = decode()
+        refuse_oversized(request)
         parts = split(request, self._settings)
         if isinstance(request, LogsRequest):
             forwarded = request.SerializeToString() if self._settings.inline_sinks else None

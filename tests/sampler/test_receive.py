@@ -21,6 +21,7 @@ from tests.support.service import Deployment
 from tests.support.traces import agent_spans, agent_traces, request_of, trace_id
 
 MEBIBYTE = 2**20
+EMPTY_SPAN = {"attributes": {}}
 SAMPLE_ALL = {"successes": 1, "quiet_seconds": 0.1}
 
 
@@ -87,6 +88,8 @@ def test_grpc_takes_gzip_and_more_than_its_default_size(receiver):
         (b"", {"origin": "https://example.com"}, 403, "web pages"),
         (bytes(8 * MEBIBYTE + 1), {}, 413, "listen.max_request_mb"),
         (zstd.compress(bytes(64 * MEBIBYTE)) * 160, {"content_encoding": "zstd"}, 413, "over 8 MiB"),
+        (request_of([EMPTY_SPAN] * 100_001).SerializeToString(), {}, 413, "100,001 spans"),
+        (request_of([EMPTY_SPAN] * 300, service="x" * MEBIBYTE).SerializeToString(), {}, 413, "once for each span"),
         (gzip.compress(bytes(9 * MEBIBYTE)), {"content_encoding": "gzip"}, 413, "over 8 MiB"),
     ],
     ids=lambda value: "" if isinstance(value, bytes | dict) else value,

@@ -60,7 +60,8 @@ def test_tau_bench_goes_from_the_sdk_to_one_verdict_span_a_sampled_trace(
     assert len(verdicts) - 36 == pytest.approx(16.4, abs=8)
     for key, verdict in verdicts.items():
         assert (verdict["status"], verdict["sampling_probability"]) == ("scored", 1 if key in failed else 0.1)
-        assert verdict["tier"] != "code"
+    # One run ends on a failed tool call with no answer at all, which fails without a model.
+    assert sum(verdict["tier"] == "code" for verdict in verdicts.values()) == 1
     assert Counter(span.trace_id for span in sink.spans) == Counter(list(verdicts))
     for span in sink.spans:
         assert (span.name, span.parent_id) == ("evaluate task_success", verdicts[span.trace_id]["span_id"])
