@@ -31,12 +31,13 @@ class Report:
     def records(self) -> Iterator[dict[str, Any]]:
         for figure in self.figures:
             calibration = self.calibration.get(figure.instrument.rubric)
-            yield figure.record() | {"by": self.by, "calibration": calibration, "all_rubrics": self.spend.record()}
+            yield figure.record() | {"by": self.by, "calibration": calibration, "spend": self.spend.record()}
 
 
 def gather_report(
     database: Database, settings: Settings, since: float | None, until: float | None, by: str | None, now: float
 ) -> Report:
+    since, until = since and max(since, 0), until and max(until, 0)
     if since is not None and until is not None and since >= until:
         raise UserError("--since must be earlier than --until.")
     with database.read() as connection:

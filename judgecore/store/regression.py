@@ -1,17 +1,18 @@
 """The fixed items by which the judge itself is watched, and what it said of them each time."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, delete, func, select
 
 from judgecore.alert import Change
-from judgecore.store.samples import samples
+from judgecore.store import samples
 from judgecore.store.sql import Document, metadata, upsert
 from judgecore.store.verdicts import verdicts
 from judgecore.tally import Instrument, instrument_of
 from judgecore.trace import Transcript
+from judgecore.verdict import Verdict
 
 _KEPT_SECONDS = 10 * 7 * 86400
 
@@ -34,32 +35,40 @@ results = Table(
 )
 
 
-def freeze(connection: Connection, rubric: str, version: str, size: int, before: float) -> None:
-    """Fills the rubric's set from the earliest traces up to `before`. Their live verdicts are its first results."""
-    mine = items.c.rubric == rubric
-    room = size - connection.execute(select(func.count()).where(mine)).scalar_one()
+def candidates(connection: Connection, rubric: str, version: str, before: float, limit: int) -> list[Verdict]:
+    """The scored verdicts of the earliest traces up to `before` that have a transcript and are not in the set."""
     query = (
-        select(verdicts.c.verdict, samples.c.sample)
-        .join_from(verdicts, samples, verdicts.c.trace_id == samples.c.trace_id)
-        .where(verdicts.c.rubric == rubric, verdicts.c.rubric_version == version)
-        .where(verdicts.c.first_score.is_not(None), verdicts.c.traced_at < before)
-        .where(verdicts.c.trace_id.not_in(select(items.c.trace_id).where(mine)))
-        .order_by(verdicts.c.traced_at)
+        select(verdicts.c.verdict)
+        .join_from(verdicts, samples.samples, verdicts.c.trace_id == samples.samples.c.trace_id)
+        .where(verdicts.c.rubric == rubric, verdicts.c.rubric_version == version, verdicts.c.first_score.is_not(None))
+        .where(verdicts.c.traced_at >= select(func.min(samples.samples.c.traced_at)).correlate(None).scalar_subquery())
+        .where(verdicts.c.traced_at < before)
+        .where(verdicts.c.trace_id.not_in(select(items.c.trace_id).where(items.c.rubric == rubric)))
     )
-    found = connection.execute(query.limit(max(room, 0))).all()
-    if not found:
+    return list(connection.scalars(query.order_by(verdicts.c.traced_at).limit(limit)))
+
+
+def freeze(connection: Connection, judged: Sequence[Verdict]) -> None:
+    """Adds the traces to their rubric's set. Their live verdicts are its first results."""
+    found = samples.get(connection, [verdict.trace_id for verdict in judged])
+    if not (judged := [verdict for verdict in judged if verdict.trace_id in found]):
         return
     rows = [
-        {"rubric": rubric, "trace_id": each.trace_id, "transcript": sample.trace.transcript} for each, sample in found
+        {"rubric": each.rubric, "trace_id": each.trace_id, "transcript": found[each.trace_id].trace.transcript}
+        for each in judged
     ]
     connection.execute(upsert(connection, items).on_conflict_do_nothing(), rows)
-    live = [_result(instrument_of(each), each.trace_id, each.traced_at, bool(each.first.passed)) for each, _ in found]
+    live = [_result(instrument_of(each), each.trace_id, each.traced_at, bool(each.first.passed)) for each in judged]
     connection.execute(upsert(connection, results).on_conflict_do_nothing(), live)
 
 
-def frozen(connection: Connection, rubric: str, size: int) -> dict[str, Transcript]:
-    query = select(items.c.trace_id, items.c.transcript).where(items.c.rubric == rubric).order_by(items.c.trace_id)
-    return {row.trace_id: row.transcript for row in connection.execute(query.limit(size))}
+def frozen_ids(connection: Connection, rubric: str) -> list[str]:
+    return list(connection.scalars(select(items.c.trace_id).where(items.c.rubric == rubric).order_by(items.c.trace_id)))
+
+
+def transcript(connection: Connection, rubric: str, trace_id: str) -> Transcript | None:
+    query = select(items.c.transcript).where(items.c.rubric == rubric, items.c.trace_id == trace_id)
+    return connection.scalars(query).first()
 
 
 def record(connection: Connection, instrument: Instrument, passed: Mapping[str, bool], at: float) -> None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from judgecore.alert import Alert, Change
+from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.store import alerts, buffer, regression, rollups, state, traffic_windows, unjudged
 from judgecore.store.database import Database
@@ -31,16 +32,37 @@ _BACK_DATED_SECONDS = 3 * HOUR
 
 def check(database: Database, settings: Settings, now: float) -> None:
     _note_coverage(database, settings, now)
-    rubrics = load_rubrics(settings)
     with database.read() as connection:
-        extents = rollups.extents(connection, now - DAYS * DAY, hour_of(now) + HOUR)
-        judged_until = {name: _judged_until(connection, found[0], now) for name, found in extents.items()}
-    _watch(database, settings, extents, judged_until, now)
-    for name, (latest, *_) in extents.items():
-        if until := judged_until[name]:
-            _check_rubric(database, settings, latest, rubrics.get(name), len(extents), until, now)
-    for name in extents.keys() & rubrics.keys():
-        run_weekly(database, settings, rubrics[name], now)
+        by_rubric = rollups.extents(connection, now - DAYS * DAY, hour_of(now) + HOUR)
+        last = {alert.key: alert for alert in reversed(alerts.listed(connection, now - DAYS * DAY))}
+        signs = list(watches.silence(connection, settings.drift, last, now))
+    _follow(database, settings, signs, last, now)
+    rubrics = _rubrics_in_use(settings, by_rubric)
+    for name, extents in by_rubric.items():
+        with database.read() as connection:
+            if (until := _judged_until(connection, extents[0], now)) is None:
+                continue
+            signs = [
+                *watches.unscored(connection, extents, last, until, now),
+                *watches.audit(connection, settings.drift, extents[0].instrument, now),
+            ]
+        _follow(database, settings, signs, last, now)
+        _check_rubric(database, settings, extents[0], rubrics.get(name), len(by_rubric), until, now)
+    for rubric in rubrics.values():
+        run_weekly(database, settings, rubric, now)
+
+
+def _rubrics_in_use(settings: Settings, by_rubric: Mapping[str, Sequence[Extent]]) -> dict[str, Rubric]:
+    """For the regression set. A file that someone is editing is not the rubric that the workers have."""
+    try:
+        loaded = load_rubrics(settings)
+    except UserError:
+        return {}
+    return {
+        name: rubric
+        for name, rubric in loaded.items()
+        if name in by_rubric and by_rubric[name][0].instrument.rubric_version == rubric.version
+    }
 
 
 def _note_coverage(database: Database, settings: Settings, now: float) -> None:
@@ -60,20 +82,9 @@ def _note_coverage(database: Database, settings: Settings, now: float) -> None:
             state.put(connection, COVERAGE, {"digest": digest, "since": now if noted else 0})
 
 
-def _watch(
-    database: Database,
-    settings: Settings,
-    by_rubric: Mapping[str, Sequence[Extent]],
-    judged_until: Mapping[str, int | None],
-    now: float,
+def _follow(
+    database: Database, settings: Settings, signs: Sequence[watches.Sign], last: Mapping[str, Alert], now: float
 ) -> None:
-    with database.read() as connection:
-        last = {alert.key: alert for alert in reversed(alerts.listed(connection, now - DAYS * DAY))}
-        signs = list(watches.silence(connection, settings.drift, last, now))
-        for name, extents in by_rubric.items():
-            if until := judged_until[name]:
-                signs += watches.unscored(connection, extents, last, until, now)
-                signs += watches.audit(connection, settings.drift, extents[0].instrument, now)
     for alert, firing in signs:
         is_open = alert.key in last and not last[alert.key].ending
         if firing != is_open:

@@ -44,7 +44,7 @@ class Reading:
 
 
 def readings(connection: Connection, settings: Drift, rubrics: Collection[str], at: float) -> Iterator[Reading]:
-    until = math.ceil(at / HOUR) * HOUR
+    until = math.ceil(max(at, 0) / HOUR) * HOUR
     extents = rollups.extents(connection, until - DAYS * DAY, until)
     for rubric in sorted({*rubrics, *extents}):
         if rubric in extents:

@@ -2,10 +2,12 @@
 
 import asyncio
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
+from judgecore.chunks import chunks
 from judgecore.errors import UserError
 from judgecore.prompt import JudgePaused, JudgeUnavailable
 from judgecore.settings import Settings
@@ -25,6 +27,11 @@ from worker.tiers import judge_first, judge_version
 _LONGEST_RUN_SECONDS = 300
 _RETRY_SECONDS = 3600
 _TRIES = 3
+# Small transactions leave room for the receivers in between.
+_FROZEN_AT_ONCE = 50
+
+# By id, a way to get each transcript, so that only those being judged are in memory. It gives None once erased.
+Items = Mapping[str, Callable[[], Transcript | None]]
 
 
 def run_weekly(database: Database, settings: Settings, rubric: Rubric, now: float) -> None:
@@ -49,11 +56,19 @@ def run(database: Database, settings: Settings, rubric: Rubric, now: float, froz
         state.put(
             connection, _name(rubric), {"instrument": [*instrument], "next": busy_until, "busy_until": busy_until}
         )
-    items = _items(database, settings, rubric, now, frozen_before)
+    file = settings.drift.regression_sets.get(rubric.name)
+    items = (
+        _from_file(database, settings, rubric, file, now)
+        if file
+        else _frozen(database, settings, rubric, frozen_before)
+    )
     passed = asyncio.run(_judge(database, settings, rubric, items)) if items else {}
-    wait = WEEK if items is not None and len(passed) >= len(items) / 2 else _RETRY_SECONDS
+    readable = bool(items) or not file
+    wait = WEEK if readable and len(passed) >= len(items) / 2 else _RETRY_SECONDS
     with database.write() as connection:
         regression.record(connection, instrument, passed, now)
+        if readable:
+            resolve_alert(connection, settings, _name(rubric), now)
         state.put(connection, _name(rubric), {"instrument": [*instrument], "next": now + wait})
     return True
 
@@ -67,37 +82,49 @@ def _instrument(rubric: Rubric, settings: Settings) -> Instrument:
     return Instrument(rubric.name, rubric.version, judge_version(rubric, settings.judges))
 
 
-def _items(
-    database: Database, settings: Settings, rubric: Rubric, now: float, frozen_before: float
-) -> dict[str, Transcript] | None:
-    """None if the user's file cannot be read."""
-    size, file = settings.drift.regression_size, settings.drift.regression_sets.get(rubric.name)
+def _frozen(database: Database, settings: Settings, rubric: Rubric, before: float) -> Items:
+    size = settings.drift.regression_size
+    with database.read() as connection:
+        room = max(size - len(regression.frozen_ids(connection, rubric.name)), 0)
+        found = regression.candidates(connection, rubric.name, rubric.version, before, room)
+    for chunk in chunks(found, _FROZEN_AT_ONCE):
+        with database.write() as connection:
+            regression.freeze(connection, chunk)
+
+    def load(trace_id: str) -> Transcript | None:
+        with database.read() as connection:
+            return regression.transcript(connection, rubric.name, trace_id)
+
+    with database.read() as connection:
+        return {each: partial(load, each) for each in regression.frozen_ids(connection, rubric.name)[:size]}
+
+
+def _from_file(database: Database, settings: Settings, rubric: Rubric, file: Path, now: float) -> Items:
+    """Empty if the file cannot be read."""
     try:
-        given = read_items(file)[:size] if file else []
+        given = read_items(file)[: settings.drift.regression_size]
     except UserError as error:
         with database.write() as connection:
             title = f"The regression set of {rubric.name} cannot be read"
             raise_alert(connection, settings, _name(rubric), title, str(error), now)
-        return None
-    with database.write() as connection:
-        resolve_alert(connection, settings, _name(rubric), now)
-        if not file:
-            regression.freeze(connection, rubric.name, rubric.version, size, frozen_before)
-            return regression.frozen(connection, rubric.name, size)
-    masked = map(keys.masker(database, settings).transcript, (item.transcript for item in given))
+        return {}
+    mask = keys.masker(database, settings).transcript
     # Known by its content, so that an item which the user edits is not compared with what it was.
-    return {hashlib.blake2b(repr(each).encode(), digest_size=12).hexdigest(): each for each in masked}
+    return {
+        hashlib.blake2b(repr(item.transcript).encode(), digest_size=12).hexdigest(): partial(mask, item.transcript)
+        for item in given
+    }
 
 
-async def _judge(
-    database: Database, settings: Settings, rubric: Rubric, items: Mapping[str, Transcript]
-) -> dict[str, bool]:
+async def _judge(database: Database, settings: Settings, rubric: Rubric, items: Items) -> dict[str, bool]:
     """Returns what could be judged in the time."""
     passed: dict[str, bool] = {}
     waiting = iter(items.items())
 
     async def work(providers: Providers) -> None:
-        for item, transcript in waiting:
+        for item, load in waiting:
+            if (transcript := load()) is None:
+                continue
             for _ in range(_TRIES):
                 try:
                     ask = partial(providers.ask, trace_id=item, fresh=True)

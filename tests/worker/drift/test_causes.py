@@ -96,7 +96,7 @@ def judged_fall(watch, provider, **drift):
 
 def frozen(watch):
     with watch.database.read() as connection:
-        return regression.frozen(connection, "task_success", 1000)
+        return regression.frozen_ids(connection, "task_success")
 
 
 @pytest.mark.parametrize(("harsher", "cause"), [(True, "judge"), (False, "quality")])
@@ -116,7 +116,7 @@ def test_the_frozen_set_is_judged_weekly_and_outlives_expiry_but_not_erasure(wat
     expire_old(watch.database, watch.settings, NOW + 40 * DAY)
     watch.check(NOW + 40 * DAY)
     assert len(provider.calls) == 120
-    erase_traces(watch.database, watch.settings, [next(iter(frozen(watch)))], None)
+    erase_traces(watch.database, watch.settings, frozen(watch)[:1], None)
     assert len(frozen(watch)) == 59
 
 
@@ -134,7 +134,7 @@ def test_the_users_own_set_is_masked_and_judged_in_place_of_a_frozen_one(watch, 
     assert watch.check(NOW - 8 * DAY) == []
     provider.respond = lambda call: reply("fail")
     assert only_change(watch).cause == "judge"
-    assert (len(provider.calls), frozen(watch)) == (60, {})
+    assert (len(provider.calls), frozen(watch)) == (60, [])
     assert not any("ann@example.com" in call.user for call in provider.calls)
 
 
