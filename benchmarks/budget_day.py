@@ -1,6 +1,6 @@
 """A simulated day of agent traffic under the default rubrics, models and cap: what is judged, and the bill.
 
-    python -m benchmarks.budget_day TAU_BENCH_FILE [--traces 100000] [--failed-share 0.04] [--keys openai] [--days 2]
+    python -m benchmarks.budget_day DATA_FOLDER [--traces 100000] [--failed-share 0.04] [--cap 50] [--days 1]
 
 The traces are tau-bench's recorded runs. The clock and the provider are simulated; thinning, prompts, escalation,
 the SDKs, prices and the cap are the product's own. The provider's habits are the constants below.
@@ -8,8 +8,6 @@ the SDKs, prices and the cap are the product's own. The provider's habits are th
 
 import argparse
 import asyncio
-import gzip
-import json
 import math
 import os
 import random
@@ -22,12 +20,16 @@ from unittest import mock
 from judgecore.draw import draw
 from judgecore.prompt import JudgePaused, JudgeUnavailable
 from judgecore.settings import Settings
+from judgecore.settings.budget import Budget
+from judgecore.settings.sampling import FAILED_TOOLS
 from judgecore.store import alerts, demand, jobs, verdicts
 from judgecore.store.database import Database
 from judgecore.store.spend import DAY
-from judgecore.trace import JudgedSpan, Message, Sample, ToolCall, Trace, Transcript
+from judgecore.trace import JudgedSpan, Sample, Trace
 from rubrics.loader import load_rubrics
-from sampler.strata import FAILED_TOOLS, chance_of, is_drawn
+from sampler.strata import chance_of, is_drawn
+from tests.sampler.reading.spans import Otel, read, replay
+from tests.support.tau_bench import tau_runs
 from tracejudge.simulated_provider import KEY, Answer, SimulatedProvider
 from worker.cascade import Cascade
 from worker.providers import Providers
@@ -37,22 +39,12 @@ from worker.thinning import current_thinning
 
 UNSURE_SHARE = 0.05
 START = 1_798_848_000
-STEP = 120
+STEP = 300
 
 
 def transcript_of(run):
-    system, request, *rest = run["traj"]
-    arguments, steps = {}, []
-    for message in rest:
-        if message["role"] == "tool":
-            result = message["content"]
-            steps.append(ToolCall(message["name"], arguments[message["tool_call_id"]], result, result[:5] == "Error"))
-        elif message["content"]:
-            steps.append(Message(message["role"], message["content"]))
-        arguments |= {call["id"]: call["function"]["arguments"] for call in message.get("tool_calls") or ()}
-    last = max(place for place, step in enumerate(steps) if getattr(step, "role", "") == "assistant")
-    answer = steps.pop(last).text
-    return Transcript(request["content"], answer, system["content"], steps=tuple(steps), model="gpt-4o")
+    messages = [{key: value for key, value in message.items() if key != "tool_calls" or value} for message in run]
+    return replace(read(replay(messages, Otel)).transcript, model="gpt-4o")
 
 
 def respond(call):
@@ -151,18 +143,20 @@ async def simulate(settings, transcripts, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("runs", type=Path, help="tau-bench trajectories, as gzipped JSON")
+    parser.add_argument("data", type=Path, help="a folder with trajectories/tau_bench_airline_gpt4o.json.gz")
     parser.add_argument("--traces", type=int, default=100_000)
     parser.add_argument("--failed-share", type=float, default=0.04, help="in tau-bench itself it is 0.18")
     parser.add_argument("--keys", nargs="+", choices=["anthropic", "openai"], default=["anthropic", "openai"])
     parser.add_argument("--days", type=int, default=1)
+    parser.add_argument("--cap", type=float, default=Budget().usd_per_day)
     options = parser.parse_args()
-    transcripts = [transcript_of(run) for run in json.loads(gzip.decompress(options.runs.read_bytes()))]
+    transcripts = [transcript_of(run) for run in tau_runs(options.data)]
     with SimulatedProvider(respond, record=False) as provider, tempfile.TemporaryDirectory() as folder:
         for name in ("anthropic", "openai"):
             os.environ[f"{name.upper()}_API_KEY"] = KEY if name in options.keys else ""
             os.environ[f"{name.upper()}_BASE_URL"] = provider.judge(name, "")["base_url"]
-        asyncio.run(simulate(Settings(database=f"sqlite:///{folder}/day.db"), transcripts, options))
+        settings = Settings(database=f"sqlite:///{folder}/day.db", budget={"usd_per_day": options.cap})
+        asyncio.run(simulate(settings, transcripts, options))
 
 
 if __name__ == "__main__":

@@ -11,13 +11,13 @@ from sqlalchemy import Connection
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.settings.judges import Judges, default_judges
+from judgecore.settings.sampling import FAILED_TOOLS
 from judgecore.store import observed, verdicts
 from judgecore.store.database import Database
 from judgecore.store.spend import DAY
 from judgecore.trace import Sample
 from rubrics.loader import load_rubrics
 from rubrics.rubric import Rubric
-from sampler.strata import FAILED_TOOLS
 from worker.escalation import doubt
 from worker.providers.prices import estimate_cost
 from worker.rehearsal import calls_for

@@ -11,6 +11,8 @@ from worker.providers.gate import Gate
 
 _SPEND_DAYS = 400
 _QUEUE_DAYS = 3
+# For as long as the providers keep results, a batch that is paid for is worth collecting.
+_BATCH_RESULT_DAYS = 29
 _EXPIRED_AT_ONCE = 5000
 
 
@@ -81,7 +83,7 @@ def judges_in_trouble(database: Database, now: float) -> list[Trouble]:
 def expire_spending(database: Database, now: float) -> None:
     """Deletes old stored replies, abandoned batch prompts, and old counts of demand and spend."""
     with database.write() as connection:
-        batches.expire(connection, now - _QUEUE_DAYS * DAY)
+        batches.expire(connection, now - _QUEUE_DAYS * DAY, now - _BATCH_RESULT_DAYS * DAY)
         demand.expire(connection, now - (HISTORY_DAYS + 1) * DAY)
         spend.expire(connection, now - _SPEND_DAYS * DAY)
     deleted = _EXPIRED_AT_ONCE

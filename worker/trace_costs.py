@@ -7,9 +7,9 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from judgecore.settings.judges import Judges
+from judgecore.settings.sampling import FAILED_TOOLS
 from judgecore.store import demand, verdicts
 from judgecore.verdict import Judgment, Verdict
-from sampler.strata import FAILED_TOOLS
 from worker.providers.outcomes import Usage
 from worker.providers.prices import tariff
 

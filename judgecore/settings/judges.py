@@ -11,6 +11,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SecretStr,
+    TypeAdapter,
     model_validator,
 )
 
@@ -78,12 +79,24 @@ class JudgeModel(Section):
     @property
     def missing(self) -> str | None:
         """What must be set before this judge can be called."""
+        if self.address and not _is_usable(self.address):
+            where = "its `base_url`" if self.base_url else f"{self.provider.upper()}_BASE_URL"
+            return f"The judge {self.name} needs {where} as http(s)://HOST[:PORT][/PATH], with no user or password."
         place = "its `api_key`" if self.api_key else _key_variable(self.provider)
         if not (self.key.isascii() and self.key.isprintable()):
             return f"The judge {self.name} has a key with a character that no key holds. Copy it into {place} again."
         if self.key or self.is_elsewhere or (self.address and not self.base_url):
             return None
         return f"The judge {self.name} has no key. Set {place}."
+
+
+def _is_usable(address: str) -> bool:
+    """Credentials in an address would need the Authorization header, which the key has."""
+    try:
+        TypeAdapter(Url).validate_python(address)
+    except ValueError:
+        return False
+    return urlsplit(address).username is None
 
 
 def _key_variable(provider: Provider) -> str:

@@ -127,12 +127,12 @@ def close_batch(connection: Connection, label: str) -> bool:
     return connection.execute(delete(batches).where(batches.c.label == label)).rowcount == 1
 
 
-def expire(connection: Connection, before: float) -> None:
-    """Only prompts that are in no batch go: a job that still wants one queues it again."""
+def expire(connection: Connection, queued_before: float, sent_before: float) -> None:
+    """A job that still wants one of these prompts queues it again."""
     in_no_batch = batch_prompts.c.due_at.is_not(None) | batch_prompts.c.prompt.is_(None)
-    connection.execute(delete(batch_prompts).where(batch_prompts.c.created_at < before, in_no_batch))
+    connection.execute(delete(batch_prompts).where(batch_prompts.c.created_at < queued_before, in_no_batch))
     for label, reservations in connection.execute(
-        select(batches.c.label, batches.c.reservations).where(batches.c.due_at < before)
+        select(batches.c.label, batches.c.reservations).where(batches.c.created_at < sent_before)
     ).all():
         close_batch(connection, label)
         dequeue(connection, reservations.keys())

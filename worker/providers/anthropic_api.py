@@ -28,7 +28,7 @@ class ProviderApi(Api):
         Style(native=True, structured=False),
         Style(native=False, structured=False),
     )
-    error = anthropic.APIError
+    errors = (*Api.errors, anthropic.AnthropicError)
     client: anthropic.AsyncAnthropic
 
     def __init__(self, judge: JudgeModel) -> None:

@@ -17,7 +17,7 @@ from judgecore.store.database import Database
 from worker.providers.batch_books import SENDING_SECONDS, BatchBooks
 from worker.providers.connect import connect
 from worker.providers.identity import identify
-from worker.providers.outcomes import Fault, Outcome
+from worker.providers.outcomes import GARBLED, Fault, Outcome
 
 if TYPE_CHECKING:
     from worker.providers.wire import Api
@@ -55,7 +55,10 @@ async def _submit(api: "Api", books: BatchBooks) -> bool:
     try:
         async with asyncio.timeout(SENDING_SECONDS / 2):
             remote_id = await api.submit_batch(batch.label, requests)
-    except (api.error, TimeoutError) as error:
+    except GARBLED:
+        books.call_directly(batch)
+        return False
+    except api.errors as error:
         failure = api.failure(error)
         log.warning("A batch was not sent: the judge %s %s", api.judge.name, failure.detail)
         if failure.fault is Fault.THROTTLED or not (failure.status or failure.maybe_billed):
@@ -70,7 +73,7 @@ async def _submit(api: "Api", books: BatchBooks) -> bool:
 async def _collect(api: "Api", books: BatchBooks, batch: Batch) -> None:
     try:
         found = await (_results(api, batch, batch.remote_id) if batch.remote_id else _search(api, books, batch))
-    except api.error as error:
+    except api.errors + GARBLED as error:
         failure = api.failure(error)
         log.warning("A batch could not be read: the judge %s %s", api.judge.name, failure.detail)
         if failure.status in (404, 405):
@@ -81,7 +84,7 @@ async def _collect(api: "Api", books: BatchBooks, batch: Batch) -> None:
     if results is None:
         books.look_again(batch, remote_id)
     elif books.close(batch, results) and remote_id:
-        with suppress(api.error):
+        with suppress(*api.errors):
             await api.forget_batch(remote_id)
 
 

@@ -9,7 +9,7 @@ from judgecore.prompt import Prompt
 from judgecore.settings.judges import JudgeModel
 from judgecore.trace import JUDGE_PROMPT_MARK
 from worker.providers.connect import connect
-from worker.providers.outcomes import Failure, Fault
+from worker.providers.outcomes import GARBLED, Failure, Fault
 from worker.providers.prices import tariff
 
 _NOTICE = timedelta(days=30)
@@ -41,7 +41,7 @@ async def check_judge(judge: JudgeModel) -> Health:
     async with api.client:
         outcome = await api.call(_PROMPT)
         # Compatible servers mostly describe no models, and some answer with a page of their own.
-        with suppress(api.error, AttributeError, ValueError, TimeoutError):
+        with suppress(*api.errors, *GARBLED):
             retires = await asyncio.wait_for(api.retirement(), 10)
     notes = [f"It retires on {retires}: name another model before then."] if retires else []
     if isinstance(outcome, Failure) and outcome.fault is not Fault.THROTTLED:

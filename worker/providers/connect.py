@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import resource
 from typing import TYPE_CHECKING
 
 from judgecore.settings.judges import JudgeModel
@@ -10,12 +11,18 @@ from worker.providers.prices import tariff
 if TYPE_CHECKING:
     from worker.providers.wire import Api
 
+# Each call in flight takes a socket, and many systems start a process with room for 256 or 1,024.
+_OPEN_FILES = 10_240
+
 
 async def connect(judge: JudgeModel) -> "Api":
     return await asyncio.to_thread(_load, judge)
 
 
 def _load(judge: JudgeModel) -> "Api":
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < _OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 < hard < _OPEN_FILES else _OPEN_FILES, hard))
     tariff(judge)  # The price list, too, is slow to load the first time.
     api: Api = importlib.import_module(f"worker.providers.{judge.provider}_api").ProviderApi(judge)
     return api

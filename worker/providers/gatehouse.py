@@ -25,9 +25,10 @@ class Gatehouse:
         return self._gates[identity.gate]
 
     def forget_replaced(self, in_use: set[str]) -> None:
-        """Ends the pauses of keys and models that are no longer configured."""
+        """Ends the pauses and outages of keys, models and addresses that are no longer configured."""
         for other in self._stored.keys() - in_use - self._gates.keys():
-            if self._stored[other]["alerted"]:
+            gate = Gate(**self._stored[other])
+            if gate.alerted or gate.is_closed:
                 resolve_alert(self._connection, self._settings, _alert_key(other), self._now)
                 gates.remove(self._connection, other)
 

@@ -32,7 +32,7 @@ _FILE_SECONDS = 3 * 86400
 
 class ProviderApi(Api):
     path = "/chat/completions"
-    error = openai.APIError
+    errors = (*Api.errors, openai.OpenAIError)
     client: openai.AsyncOpenAI
 
     def __init__(self, judge: JudgeModel) -> None:
@@ -88,7 +88,7 @@ class ProviderApi(Api):
             orjson.dumps({"custom_id": key, "method": "POST", "url": "/v1/chat/completions", "body": request})
             for key, request in requests.items()
         )
-        # The files expire, in case we never get to delete them.
+        # The file expires, in case we never get to delete it.
         file = await self.client.files.create(
             file=(f"{label}.jsonl", lines),
             purpose="batch",

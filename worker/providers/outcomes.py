@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import orjson
 
+# What reading a body of some other shape raises.
+GARBLED = (ValueError, LookupError, TypeError, AttributeError)
+
 _LONGEST_RETRY_AFTER = 3600
-_SPENT = re.compile(r"insufficient_quota|spend_limit|billing_(error|hard|not)|credit balance|API usage limits", re.I)
-_GONE = re.compile(r"model_not_found|model_decommissioned")
+_SPENT = re.compile(r"insufficient_quota|spend_limit_reached")
 _TOO_LONG = re.compile(
     r"context[_ ](length|size|window)|prompt is too long|maximum (model length|number of tokens)|string_above_max", re.I
 )
@@ -60,20 +62,23 @@ Outcome = Answer | Failure
 
 
 def read_error(status: int, body: Any, key: str, retry_after: float | None = None) -> Failure:
-    """Compatible servers share no error codes, so the whole body is searched as text."""
+    """Compatible servers share no error codes, so the whole body is searched as text.
+
+    A 400 may quote the trace, so no words in one can pause a judge. A control call decides that.
+    """
     text = (body if isinstance(body, bytes) else orjson.dumps(body)).decode(errors="replace")
-    said = f"answered {status}: {_message(text, key)}"
-    if status == 402 or (status < 500 and _SPENT.search(text)):
+    said = f"answered {status}: {_message(text, key) or 'no reason given'}"
+    if status == 402 or (status == 429 and _SPENT.search(text)):
         fault, detail = Fault.SHUT_OUT, f"is out of credit; add some, or raise the provider's limit. It {said}"
     elif status == 401:
         fault, detail = Fault.SHUT_OUT, f"refuses the key; set a valid one and restart. It {said}"
-    elif status in (404, 405, 410) or _GONE.search(text):
+    elif status in (404, 405, 410):
         fault, detail = Fault.SHUT_OUT, f"is retired or not there; check `model` and `base_url`. It {said}"
-    elif status == 413 or (status != 429 and _TOO_LONG.search(text)) or "Request too large for" in text:
+    elif status == 413 or (status in (400, 422) and _TOO_LONG.search(text)) or "Request too large for" in text:
         fault, detail = Fault.UNFIT, f"overflow: the provider {said}"
     elif status in (429, 529) or retry_after is not None:
         fault, detail = Fault.THROTTLED, said
-    elif _FILTERED.search(text):
+    elif status < 500 and _FILTERED.search(text):
         fault, detail = Fault.UNFIT, f"refusal: the provider {said}"
     # A 403 may be about the key, or be a firewall's dislike of one trace.
     elif status in (400, 403, 422) or _SCHEMA.search(text):
@@ -87,7 +92,7 @@ def read_error(status: int, body: Any, key: str, retry_after: float | None = Non
 def _message(text: str, key: str) -> str:
     try:
         message = str(orjson.loads(text)["error"]["message"])
-    except (ValueError, LookupError, TypeError):
+    except GARBLED:
         message = text
     # Some servers quote the key that they refuse, whole or with its middle starred out.
     message = message.replace(key, "[key]") if key else message

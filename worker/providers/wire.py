@@ -3,6 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -12,7 +13,7 @@ import orjson
 from judgecore.prompt import Prompt
 from judgecore.retry import retry_after_seconds
 from judgecore.settings.judges import JudgeModel
-from worker.providers.outcomes import Answer, Failure, Fault, Outcome, read_error
+from worker.providers.outcomes import GARBLED, Answer, Failure, Fault, Outcome, read_error
 
 Json = dict[str, Any]
 _JSON_BODY = {"headers": {"Content-Type": "application/json"}}
@@ -35,15 +36,22 @@ class RemoteBatch(NamedTuple):
 
 
 class Api(ABC):
-    """One judge's connection. The batch methods raise `self.error`, which `failure` reads."""
+    """One judge's connection. The batch methods raise one of `errors`, which `failure` reads."""
 
     path: str
     styles: Sequence[Style]
-    error: type[Exception]
+    # The SDKs let some of their transport's errors through.
+    errors: tuple[type[Exception], ...] = (TimeoutError, aiohttp.ClientError, httpx2.HTTPError)
     client: Any
 
     def __init__(self, judge: JudgeModel) -> None:
         self.judge = judge
+
+    @cached_property
+    def _url(self) -> str:
+        """Given a path, the SDKs join it to their base again for every call."""
+        base: httpx2.URL = self.client.base_url
+        return str(base.copy_with(path=base.path.rstrip("/") + self.path))
 
     def client_options(self, http_client: type[httpx2.AsyncClient]) -> Json:
         # The SDKs insist on some key, and would take the environment's if given none.
@@ -54,7 +62,8 @@ class Api(ABC):
             "max_retries": 0,
             "timeout": httpx2.Timeout(self.judge.timeout_seconds, connect=10, pool=None),
             # Calls are bounded by `judges.concurrency`. Zero lifts aiohttp's own bound.
-            "http_client": http_client(limits=httpx2.Limits(max_connections=0)),
+            # Many servers close a connection after five idle seconds, and a call that meets that is lost.
+            "http_client": http_client(limits=httpx2.Limits(max_connections=0, keepalive_expiry=4)),
         }
 
     @abstractmethod
@@ -101,9 +110,9 @@ class Api(ABC):
             # The client's timeout is for each read, so a reply that trickles would outlast it.
             async with asyncio.timeout(self.judge.timeout_seconds):
                 response = await self.client.post(
-                    self.path, cast_to=httpx2.Response, content=content, options=_JSON_BODY
+                    self._url, cast_to=httpx2.Response, content=content, options=_JSON_BODY
                 )
-        except (self.error, TimeoutError) as error:
+        except self.errors as error:
             return self.failure(error)
         return self.outcome(200, response.content)
 
@@ -112,7 +121,7 @@ class Api(ABC):
             return read_error(status, body, self.judge.key)
         try:
             return self.read(orjson.loads(body) if isinstance(body, bytes) else body)
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except GARBLED:
             return Failure(Fault.BROKEN, "answered 200 with something that is not a model's reply", maybe_billed=True)
 
     def failure(self, error: BaseException) -> Failure:
@@ -127,5 +136,9 @@ class Api(ABC):
                 return Failure(Fault.BROKEN, f"cannot be reached ({type(cause).__name__})")
             timed_out |= isinstance(cause, TimeoutError)
             cause = cause.__cause__
-        detail = f"gave no answer in {self.judge.timeout_seconds:g} s" if timed_out else "dropped the connection"
+        detail = (
+            f"gave no answer in {self.judge.timeout_seconds:g} s"
+            if timed_out
+            else "dropped the connection, or did not speak HTTP"
+        )
         return Failure(Fault.BROKEN, detail, maybe_billed=True)

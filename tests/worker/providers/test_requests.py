@@ -109,6 +109,18 @@ def test_a_success_that_is_no_reply_keeps_the_work(sqlite, model, body):
         assert type(worker.ask()) is JudgeUnavailable
 
 
+def test_a_server_that_does_not_speak_http_keeps_the_work_and_shows_no_key(sqlite, model):
+    async def greet(request):
+        request.transport.write(b"220 mail ready\r\n\r\n")
+        return web.Response()
+
+    server = SimulatedProvider(lambda call: GOOD)
+    server.app.router.add_post("/other/{path:.*}", greet)
+    with server, Worker(sqlite, server.judge(*model, base_url=f"{server.url}/other")) as worker:
+        refusal = worker.ask()
+    assert "did not speak HTTP" in str(refusal) and KEY not in str(refusal)
+
+
 def test_a_server_that_counts_no_tokens_is_charged_by_length(sqlite):
     body = json.dumps({"choices": [{"message": {"content": json.dumps(GOOD)}}]})
     with answering(body, []) as server:

@@ -60,7 +60,7 @@ def test_workers_share_one_rate_limit(database, provider, clock, limit):
         (Answer("Pay up.", status=402), "out of credit"),
         (Answer("You exceeded your quota.", status=429, code="insufficient_quota"), "out of credit"),
         (Answer("Limit reached.", status=429, code="enforced_spend_limit_reached"), "out of credit"),
-        (Answer("Your credit balance is too low.", status=400), "out of credit"),
+        (Answer("Your credit balance is too low.", status=400), "credit balance"),
         (Answer("No such model.", status=404, code="model_not_found"), "retired"),
     ],
 )
@@ -71,7 +71,7 @@ def test_a_judge_that_is_shut_out_pauses_alerts_once_and_comes_back(sqlite, prov
         provider.calls.clear()
         clock.skip(61)
         assert all(isinstance(each, JudgePaused) for each in worker.ask_together(range(10)))
-        assert len(provider.calls) == 1
+        assert len({call.user for call in provider.calls if call.user.isdigit()}) == 1
         assert [trouble.paused for trouble in judges_in_trouble(sqlite, time.time())] == [True]
         assert [alert.status for alert in alerts_so_far(sqlite)] == ["firing"]
 
@@ -91,6 +91,15 @@ def test_a_bad_key_is_never_shown_and_a_new_one_ends_the_alert_at_once(database,
         assert isinstance(worker.ask(), Reply)
     assert [alert.status for alert in alerts_so_far(database)] == ["resolved"]
     assert judges_in_trouble(database, time.time()) == []
+
+
+def test_a_mistyped_address_is_forgotten_once_the_right_one_answers(sqlite, provider):
+    with Worker(sqlite, provider.judge(*LUNA, base_url=f"http://127.0.0.1:{free_port()}")) as worker:
+        worker.ask_together(range(OUTAGE_FAILURES))
+    assert [trouble.paused for trouble in judges_in_trouble(sqlite, time.time())] == [False]
+    with Worker(sqlite, provider.judge(*LUNA)) as worker:
+        worker.ask()
+    assert judges_in_trouble(sqlite, time.time()) == []
 
 
 def test_a_new_process_tries_a_paused_judge_at_once(sqlite, provider):
