@@ -9,7 +9,7 @@ from google.rpc.status_pb2 import Status
 
 from exporters.http import TIMEOUT_SECONDS
 from exporters.otlp_http import Signal, TooLarge
-from exporters.sink import Refused, SinkDown
+from exporters.sink import NotServed, Refused, SinkDown
 from judgecore.settings.export import OtlpReceiver
 from judgecore.settings.fields import origin
 
@@ -50,6 +50,8 @@ class GrpcWire:
                 raise TooLarge(answer) from None
             if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
                 raise Refused(answer) from None
+            if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                raise NotServed(answer) from None
             raise SinkDown(answer, _retry_after(error)) from None
 
 

@@ -60,7 +60,7 @@ def _measure(database: Database, settings: Settings, now: float) -> list[Metric]
         metrics = [
             *_pass_rates(connection, rubrics, now),
             *_verdicts(connection, rubrics),
-            *_traffic(connection, settings),
+            *_traffic(connection, settings, now),
             *_spend(connection, settings, now),
             *_queues(connection, settings, rubrics, now),
             *_health(connection, now),
@@ -104,12 +104,12 @@ def _verdicts(connection: Connection, rubrics: Collection[str]) -> Iterator[Metr
     yield Metric("unscored_total", "Verdicts without a score.", ("rubric", "cause"), causes)
 
 
-def _traffic(connection: Connection, settings: Settings) -> Iterator[Metric]:
+def _traffic(connection: Connection, settings: Settings, now: float) -> Iterator[Metric]:
     fates = _zeros(["sampled", "not_sampled", *(skip.value for skip in Skip)])
-    for (skip, _), count in traffic.totals(connection).items():
+    for (skip, _), count in traffic.totals(connection, spend.midnight_before(now)).items():
         fates["sampled",] += count.sampled
         fates[skip or "not_sampled",] += count.traces - count.sampled
-    yield Metric("traces_total", "Traces decided.", ("fate",), fates)
+    yield Metric("traces_today", "Decided traces that began since midnight UTC.", ("fate",), fates)
     yield _single("buffer_bytes", "Size of the spans that are buffered.", buffer.size(connection))
     yield _single("buffer_limit_bytes", "Size at which spans are refused.", settings.listen.max_buffer_mb * 2**20)
 

@@ -1,10 +1,12 @@
 import pytest
 
 from exporters.otlp_transport import OtlpTransport
-from exporters.sink import Dropped, Refused, SinkDown
+from exporters.sink import Dropped, NotServed, Refused, SinkDown
 from judgecore.attributes import write_attributes
 from sampler.otlp import TraceRequest, spans_in
 from tests.exporters.judged import sink_settings
+from tests.support.certificates import self_signed
+from tests.support.service import Deployment
 
 
 def request(*sizes):
@@ -46,6 +48,12 @@ def test_the_wait_that_a_receiver_asks_for_is_passed_on(receiver, protocol):
     with pytest.raises(SinkDown) as down:
         transport(receiver, protocol).send_traces(request(1).SerializeToString())
     assert down.value.retry_after == 7
+
+
+def test_a_signal_that_is_not_served_is_told_from_an_outage(receiver, protocol):
+    receiver.status = 404
+    with pytest.raises(NotServed):
+        transport(receiver, protocol).check("logs")
 
 
 def test_bad_content_is_a_refusal(receiver, protocol):
@@ -106,3 +114,14 @@ def test_the_other_protocols_port_is_not_taken_for_a_receiver(receiver, protocol
     other = receiver.url if protocol == "grpc" else receiver.grpc_url
     with pytest.raises(SinkDown):
         transport(receiver, protocol, endpoint=other).check()
+
+
+def test_a_private_authority_is_trusted_only_when_it_is_named(cli):
+    tls = self_signed(cli.folder)
+    deployment = Deployment(cli, listen={"tls": tls})
+    with deployment.serve("sampler"):
+        for protocol, url in [("http/protobuf", deployment.url), ("grpc", deployment.grpc_url)]:
+            entry = {"type": "otlp", "protocol": protocol, "endpoint": url.replace("http", "https")}
+            assert "takes" in OtlpTransport(sink_settings(entry | {"certificate": tls["certificate"]})).check()
+            with pytest.raises(SinkDown, match=r"(?i)certificate|handshake"):
+                OtlpTransport(sink_settings(entry)).check()

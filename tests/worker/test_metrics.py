@@ -39,7 +39,7 @@ def test_an_empty_deployment_has_counters_at_zero_and_no_pass_rate(database):
 
 
 def test_the_pass_rate_is_weighted_and_has_its_interval(database):
-    today = {"days_ago": 0.9, "days": 0.8}
+    today = {"days_ago": 0.3, "days": 0.2}
     store(database, spread(90, 1.0, probability=0.1, **today), spread(100, 0.0, failed_tools=("find",), **today))
     store(database, spread(100, 0.0, days_ago=5, days=1, probability=0.1))
     found = scrape(database)
@@ -47,7 +47,7 @@ def test_the_pass_rate_is_weighted_and_has_its_interval(database):
     assert rate == pytest.approx(0.9) and low < rate < high
     assert found["pass_rate", "task_success", "7d"] == pytest.approx(0.45)
     assert found["pass_rate_verdicts", "task_success", "1d"] == 190
-    assert (found["traces_total", "sampled"], found["traces_total", "not_sampled"]) == (290, 1710)
+    assert (found["traces_today", "sampled"], found["traces_today", "not_sampled"]) == (190, 810)
 
 
 def test_a_verdict_counts_once_and_when_it_is_finished(database):

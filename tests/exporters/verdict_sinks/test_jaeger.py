@@ -5,24 +5,10 @@ import pytest
 
 from tests.exporters.judged import REASONING, escalated, plain, send, send_trace_of
 from tests.support.browser import chromium
-from tests.support.jaeger import Jaeger
+from tests.support.jaeger import Jaeger, as_zipkin
 from tests.support.programs import wait_for
 
 pytestmark = pytest.mark.backends
-
-
-def as_zipkin(span):
-    """The Jaeger that runs here has no OTLP port, so what we sent as OTLP is passed on to its Zipkin one."""
-    return {
-        "traceId": span.trace_id,
-        "id": span.span_id,
-        **({"parentId": span.parent_id} if span.parent_id else {}),
-        "name": span.name,
-        "timestamp": span.start_ns // 1000,
-        "duration": (span.end_ns - span.start_ns) // 1000,
-        "localEndpoint": {"serviceName": span.resource["service.name"]},
-        "tags": {key: str(value) for key, value in span.attributes.items()},
-    }
 
 
 def test_a_search_for_failures_finds_the_verdict_span_inside_its_parent(receiver, tmp_path):
@@ -31,6 +17,7 @@ def test_a_search_for_failures_finds_the_verdict_span_inside_its_parent(receiver
         send_trace_of(receiver.export(), verdict)
         send(receiver.export(), verdict)
     with Jaeger(tmp_path) as jaeger, chromium() as browser:
+        # The Jaeger that runs here has no OTLP port, so what we sent as OTLP is passed on to its Zipkin one.
         jaeger.send([as_zipkin(span) for span in receiver.spans])
         wait_for(lambda: all(len(jaeger.spans(each.trace_id)) == 2 for each in (failing, passing)), "the spans")
         search = {"service": "support-agent", "tags": json.dumps({"gen_ai.evaluation.score.label": "fail"})}
