@@ -12,7 +12,7 @@ from tests.support.programs import python_environment
 
 pytestmark = [pytest.mark.backends, pytest.mark.timeout(900)]
 
-# Each environment has a package that stops at this release, which pip takes many minutes to find out by itself.
+# Not every package below takes the newest SDK, and without these pins pip searches for many minutes.
 COMMON = (
     *("opentelemetry-sdk==1.45.*", "opentelemetry-exporter-otlp-proto-http==1.45.*"),
     *("opentelemetry-instrumentation==0.66b2", "openai"),
@@ -25,7 +25,7 @@ CURRENT = (
 )
 # The instrumentation that logs a record for each message needs an older util-genai than its successor.
 OLDER = (
-    *("older-instrumentations", *COMMON, "opentelemetry-instrumentation-openai-v2", "opentelemetry-util-genai<1"),
+    *("older-instrumentations", *COMMON, "opentelemetry-instrumentation-openai-v2", "opentelemetry-util-genai==0.4b0"),
     *("google-adk>=2.17", "openai-agents", "openinference-instrumentation-openai-agents"),
 )
 PLAIN = {
