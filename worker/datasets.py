@@ -1,5 +1,7 @@
 """Gold, regression and pair files, as items that a judge can be shown."""
 
+import json
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -7,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import orjson
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from judgecore.errors import UserError
@@ -17,6 +18,7 @@ from worker.rows import Row, read_rows, row_of
 Dataset = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 MAX_ITEMS = 100_000
+_SYSTEM_ROLES = ("system", "developer")
 _ANNOTATOR_COLUMN = re.compile(r"(human|annotator)_?\d+")
 
 
@@ -118,9 +120,13 @@ def _transcript(cells: dict[str, Any], answer: Any, place: str) -> Transcript:
 
 
 def _text(value: Any) -> str:
-    if value is None or value != value:  # A data frame's empty cell is NaN.
+    # A data frame's empty cell is NaN.
+    if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    return orjson.dumps(value, default=str).decode() if isinstance(value, list | dict) else str(value)
+    if isinstance(value, list | dict):
+        value = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
+    # A string from Python may hold half a surrogate pair, which no request can carry.
+    return str(value).encode(errors="replace").decode()
 
 
 def _word(value: Any) -> str:
@@ -132,8 +138,8 @@ def _conversation(given: Any) -> Transcript:
     if not (isinstance(given, list) and all(isinstance(turn, dict) and "role" in turn for turn in given)):
         return Transcript(request=_text(given))
     messages = [Message(_word(turn["role"]), _text(turn.get("content"))) for turn in given]
-    system = [message for message in messages if message.role in ("system", "developer")]
-    turns = [message for message in messages if message not in system]
+    system = [message for message in messages if message.role in _SYSTEM_ROLES]
+    turns = [message for message in messages if message.role not in _SYSTEM_ROLES]
     while turns and turns[-1].role != "user":
         turns.pop()
     return Transcript(

@@ -76,7 +76,7 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
     except orjson.JSONDecodeError as error:
         raise UserError(
             f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}). "
-            "Write one whole object on each line."
+            "Write one whole object on each line, with null in place of NaN."
         ) from None
 
 

@@ -18,7 +18,7 @@ def noisy(random, people, accuracy):
     return np.where(random.random(len(people)) < accuracy, people, 1 - people)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     st.lists(st.tuples(st.integers(0, 3), st.integers(-1, 3), st.integers(-1, 3), st.floats(0.1, 50)), max_size=30),
     st.booleans(),

@@ -47,7 +47,7 @@ def test_calibrate_explains_itself_and_fails_below_the_bar(run, gold):
     said = " ".join(run("calibrate gold.csv --rubric task_success --min-kappa 0.99", status=1).split())
     assert "37 fail pass 0.95 It says sly. [red]Seen" in said
     assert "Recommended: judges.escalate.confidence_below: 0.7" in said
-    assert "reading rough signal near-human near-human" in said
+    assert "reading rework near-human near-human" in said
     assert "The cascade's kappa is 0.940, below 0.99." in said
 
 

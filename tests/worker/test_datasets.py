@@ -113,3 +113,7 @@ def test_optional_columns_reach_the_transcript():
 def test_a_pair_file_gives_both_answers(read):
     [item] = read("input,Output A,Output B\nq,one,other\n", pairs=True)
     assert (item.transcript.answer, item.output_b) == ("one", "other")
+
+
+def test_half_a_surrogate_pair_is_replaced():
+    assert read_items([{"input": "q", "output": "cut \ud83d"}])[0].transcript.answer == "cut ?"

@@ -35,7 +35,7 @@ class Scale:
     def spelled(self, given: str, place: str) -> str:
         if not given or given in self.labels:
             return given
-        word = whole[1] if (whole := _WHOLE_NUMBER.fullmatch(given)) else given.casefold()
+        word = whole[1] if (whole := _WHOLE_NUMBER.fullmatch(given)) else given.casefold().removesuffix(".")
         for label in self.labels:
             if word == label.casefold() or (not self.ordered and word in _SPELLINGS.get(label, ())):
                 return label

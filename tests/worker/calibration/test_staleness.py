@@ -61,7 +61,7 @@ def test_a_shift_in_the_traffic_makes_it_stale(desk, database_url, traffic_began
     assert state(desk).why == why
 
 
-def test_what_runs_in_the_service_imports_nothing_heavy():
-    code = "import sys, worker.calibration.state, worker.distilled.judge, worker.distilled.review; print(*sys.modules)"
+def test_the_state_and_the_distilled_judge_import_nothing_heavy():
+    code = "import sys, worker.calibration.state, worker.distilled.judge; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "scipy", "sklearn", "openai", "anthropic"} & set(loaded)

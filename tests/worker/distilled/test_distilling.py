@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 from sqlalchemy import select
+from typer.testing import CliRunner
 
 from judgecore.errors import UserError
 from judgecore.store import alerts, labels, samples, verdicts
@@ -13,6 +14,7 @@ from judgecore.verdict import Escalation
 from tests.support import bench
 from tests.support.replay import recorded
 from tests.support.verdict_history import DAY, NOW, judgment, verdict
+from tracejudge.cli import app
 from worker.cascade import Cascade
 from worker.distilled.judge import load_distilled
 from worker.distilled.lessons import gather
@@ -68,9 +70,10 @@ def opened(desk):
 
 
 @pytest.fixture
-def trained(opened):
+def trained(desk, opened):
     teach(opened, shop_traffic(1000))
-    assert distil(opened).refusal is None
+    said = CliRunner().invoke(app, ["distill", "--rubric", "task_success", "--config", str(desk.config)]).output
+    assert "Accepted distilled-" in said, said
     return in_use(opened)
 
 
