@@ -5,10 +5,14 @@ import hashlib
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+import orjson
 
 from judgecore.settings.privacy import Privacy
 from judgecore.trace import Trace, Transcript
+
+T = TypeVar("T")
 
 
 class _Detector(NamedTuple):
@@ -74,7 +78,7 @@ _DETECTORS = (
             r"(?:\\{0,7}(?P<quote>[\"']))?(?P<secret>"
             r"(?(quote)[^\"'\\\n]{1,512}+|(?!null\b|true\b|false\b|None\b)[^\s\"'\\,;&{}\[\]]{4,512}+))"
         ),
-        ("passw", "passphrase", "secret", "key", "token"),
+        (*("passw", "passphrase", "secret", "token"), *(f"{end}{gap}key" for end in "iet" for gap in ("", *"_ -"))),
     ),
     _Detector(
         "email",
@@ -106,34 +110,45 @@ class Masker:
         self._detectors = [*own, *(_DETECTORS if privacy.mask else ())]
 
     def text(self, text: str) -> str:
-        lowered = text.lower()
-        for detector in self._detectors if text else ():
-            if any(hint in lowered for hint in detector.hints):
-                text = detector.pattern.sub(partial(self._replace, detector), text)
-        return text
+        return self._in_text(text, self._hinted(text))
 
     def transcript(self, transcript: Transcript) -> Transcript:
-        masked: Transcript = self._everywhere(transcript)
-        return masked
+        return self._masked(transcript)
 
     def trace(self, trace: Trace) -> Trace:
+        texts = (trace.span.resource, trace.transcript, trace.conversation_id, trace.user_id)
+        resource, transcript, conversation_id, user_id = self._masked(texts)
         return dataclasses.replace(
             trace,
-            span=dataclasses.replace(trace.span, resource=self._everywhere(trace.span.resource)),
-            transcript=self.transcript(trace.transcript),
-            conversation_id=self._everywhere(trace.conversation_id),
-            user_id=self._everywhere(trace.user_id),
+            span=dataclasses.replace(trace.span, resource=resource),
+            transcript=transcript,
+            conversation_id=conversation_id,
+            user_id=user_id,
         )
 
-    def _everywhere(self, value: Any) -> Any:
+    def _masked(self, value: T) -> T:
+        """Looks for hints once in all the texts together, which spares most of them most searches."""
+        masked: T = self._everywhere(value, self._hinted(orjson.dumps(value, default=repr).decode()))
+        return masked
+
+    def _hinted(self, text: str) -> list[_Detector]:
+        is_in_text = text.lower().__contains__
+        return [detector for detector in self._detectors if any(map(is_in_text, detector.hints))]
+
+    def _in_text(self, text: str, detectors: list[_Detector]) -> str:
+        for detector in detectors:
+            text = detector.pattern.sub(partial(self._replace, detector), text)
+        return text
+
+    def _everywhere(self, value: Any, detectors: list[_Detector]) -> Any:
         if isinstance(value, str):
-            return self.text(value)
+            return self._in_text(value, detectors)
         if isinstance(value, list | tuple):
-            return type(value)(map(self._everywhere, value))
+            return type(value)([self._everywhere(item, detectors) for item in value])
         if isinstance(value, dict):
-            return {name: self._everywhere(item) for name, item in value.items()}
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return type(value)(*(self._everywhere(getattr(value, field.name)) for field in dataclasses.fields(value)))
+            return {name: self._everywhere(item, detectors) for name, item in value.items()}
+        if names := getattr(value, "__dataclass_fields__", None):
+            return type(value)(*[self._everywhere(getattr(value, name), detectors) for name in names])
         # Bytes cannot be searched as text or stored as JSON.
         return None if isinstance(value, bytes) else value
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from judgecore.settings import Settings
 from judgecore.store.buffer import Fragment, Signal
 from judgecore.trace import Skip, Trace
+from sampler.compression import zstd
 from sampler.otlp import (
     LogRecord,
     LogsRequest,
@@ -44,12 +45,14 @@ def split(request: Request, settings: Settings) -> Split:
     shares, rejected = _share_spans(request) if isinstance(request, TraceRequest) else (_share_logs(request), 0)
     signal: Signal = "traces" if isinstance(request, TraceRequest) else "logs"
     summarizer = Summarizer(settings)
-    fragments = [
-        Fragment(
-            trace_id.hex(), signal, summarizer.summarize(share.spans, share.logs), share.request.SerializeToString()
-        )
-        for trace_id, share in shares.items()
-    ]
+    # A conversation repeats itself in every model call, so this saves more in writing and wiping than it costs.
+    compressor = zstd.ZstdCompressor(level=-1)
+    fragments = []
+    for trace_id, share in shares.items():
+        body = share.request.SerializeToString()
+        summary = summarizer.summarize(share.spans, share.logs)
+        packed = compressor.compress(body, compressor.FLUSH_FRAME)
+        fragments.append(Fragment(trace_id.hex(), signal, summary, packed, len(body)))
     return Split(fragments, rejected)
 
 
@@ -59,9 +62,9 @@ def read_bodies(bodies: Iterable[tuple[Signal, bytes]], settings: Settings) -> T
     logs: list[LogRecord] = []
     for signal, body in bodies:
         if signal == "traces":
-            spans += spans_in(TraceRequest.FromString(body))
+            spans += spans_in(TraceRequest.FromString(zstd.decompress(body)))
         else:
-            logs += logs_in(LogsRequest.FromString(body))
+            logs += logs_in(LogsRequest.FromString(zstd.decompress(body)))
     return read_trace(spans, logs, settings.reading)
 
 

@@ -1,10 +1,32 @@
 """The `tracejudge` command."""
 
+import io
 import sys
 
 import typer
 
 from judgecore.errors import UserError
+from tracejudge.commands.alerts import alerts
+from tracejudge.commands.backfill import backfill
+from tracejudge.commands.calibrate import calibrate
+from tracejudge.commands.compare import compare
+from tracejudge.commands.demo import demo
+from tracejudge.commands.distill import distill
+from tracejudge.commands.doctor import doctor
+from tracejudge.commands.drift import drift
+from tracejudge.commands.erase import erase
+from tracejudge.commands.estimate import estimate
+from tracejudge.commands.explain import explain
+from tracejudge.commands.gate import gate
+from tracejudge.commands.inspect import inspect
+from tracejudge.commands.judge import judge
+from tracejudge.commands.labels import labels
+from tracejudge.commands.report import report
+from tracejudge.commands.retry import retry
+from tracejudge.commands.rubrics import rubrics
+from tracejudge.commands.serve import serve
+from tracejudge.commands.status import status
+from tracejudge.commands.verdicts import verdicts
 from tracejudge.terminal import complain
 
 app = typer.Typer(
@@ -14,36 +36,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-@app.callback()
-def _options() -> None:
-    pass
-
-
-def _register() -> None:
-    import importlib
-    import pkgutil
-
-    import tracejudge.commands
-
-    for found in pkgutil.iter_modules(tracejudge.commands.__path__):
-        try:
-            module = importlib.import_module(f"tracejudge.commands.{found.name}")
-        except Exception as error:
-            print(f"command {found.name} does not import: {error}", file=sys.stderr)
-            continue
-        command = getattr(module, found.name, None)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=found.name)
-        elif command:
-            app.command()(command)
-
-
-_register()
+for _command in (
+    *(demo, serve, doctor, status, explain, inspect, judge, verdicts, report, drift, estimate),
+    *(labels, calibrate, gate, compare, distill, backfill, retry, erase),
+):
+    app.command()(_command)
+app.add_typer(rubrics, name="rubrics")
+app.add_typer(alerts, name="alerts")
 
 
 def main() -> None:
+    # Traces are in any language, and a terminal may not be.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="tracejudge")
     except UserError as error:

@@ -43,7 +43,7 @@ class Loader:
                     if rejected:
                         self._report(f"{file}: {rejected} spans were left out: {BAD_IDS}")
                     batch += fragments
-                    size += sum(len(fragment.body) for fragment in fragments)
+                    size += sum(fragment.size for fragment in fragments)
                     if size > _COMMIT_BYTES:
                         advance(self._commit(batch))
                         batch, size = [], 0

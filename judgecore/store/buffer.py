@@ -53,12 +53,13 @@ fragments = Table(
 
 
 class Fragment(NamedTuple):
-    """One trace's share of one request: `body` is an OTLP request, `summary` what sampling needs of it."""
+    """One trace's share of one request. `body` is an OTLP request of `size` bytes, compressed."""
 
     trace_id: str
     signal: Signal
     summary: bytes
     body: bytes
+    size: int
 
 
 class Due(NamedTuple):
@@ -69,6 +70,7 @@ class Due(NamedTuple):
     decided: bool
 
 
+_STORED = ("trace_id", "signal", "summary", "body")
 _BODIES = (
     select(fragments.c.signal, fragments.c.body)
     .where(fragments.c.trace_id == bindparam("trace_id"))
@@ -82,7 +84,7 @@ def add(connection: Connection, new: Sequence[Fragment], now: float, due_at: flo
         return
     sizes: dict[str, int] = defaultdict(int)
     for fragment in new:
-        sizes[fragment.trace_id] += len(fragment.body)
+        sizes[fragment.trace_id] += fragment.size
     opening = upsert(connection, waiting)
     overdue = waiting.c.first_seen_at < opening.excluded.last_seen_at - LONGEST_OPEN_SECONDS
     times = {"due_at": due_at, "first_seen_at": now, "last_seen_at": now, "decided": False}
@@ -99,7 +101,7 @@ def add(connection: Connection, new: Sequence[Fragment], now: float, due_at: flo
         # In order of id, so that two receivers lock shared traces in the same order.
         [times | {"trace_id": trace_id, "bytes": size} for trace_id, size in sorted(sizes.items())],
     )
-    connection.execute(insert(fragments), [fragment._asdict() for fragment in new])
+    connection.execute(insert(fragments), [dict(zip(_STORED, fragment, strict=False)) for fragment in new])
 
 
 def take_due(connection: Connection, now: float, limit: int) -> list[Due]:

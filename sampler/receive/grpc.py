@@ -6,14 +6,14 @@ from typing import Any
 import grpc
 
 from judgecore.settings.listen import HostPort, Tls
-from sampler import otlp_protobuf
-from sampler.otlp import LogsRequest, Request, TraceRequest
+from judgecore.store.buffer import Signal
 from sampler.receive.intake import Intake, Overloaded
 from sampler.receive.limits import TooLarge
+from sampler.receive.unpack import Upload
 
-_SERVICES: dict[str, type[Request]] = {
-    "opentelemetry.proto.collector.trace.v1.TraceService": TraceRequest,
-    "opentelemetry.proto.collector.logs.v1.LogsService": LogsRequest,
+_SERVICES: dict[str, Signal] = {
+    "opentelemetry.proto.collector.trace.v1.TraceService": "traces",
+    "opentelemetry.proto.collector.logs.v1.LogsService": "logs",
 }
 
 
@@ -22,9 +22,9 @@ async def start_grpc(intake: Intake, address: HostPort, tls: Tls | None) -> grpc
     server = grpc.aio.server(
         handlers=[
             grpc.method_handlers_generic_handler(
-                service, {"Export": grpc.unary_unary_rpc_method_handler(partial(_export, intake, kind))}
+                service, {"Export": grpc.unary_unary_rpc_method_handler(partial(_export, intake, signal))}
             )
-            for service, kind in _SERVICES.items()
+            for service, signal in _SERVICES.items()
         ],
         # By default gRPC would share a taken port, and silently get part of another receiver's traffic.
         options=[("grpc.max_receive_message_length", intake.max_request_bytes), ("grpc.so_reuseport", 0)],
@@ -38,12 +38,12 @@ async def start_grpc(intake: Intake, address: HostPort, tls: Tls | None) -> grpc
     return server
 
 
-async def _export(intake: Intake, kind: type[Request], body: bytes, context: Any) -> bytes:
+async def _export(intake: Intake, signal: Signal, body: bytes, context: Any) -> bytes:
     if not intake.admits(dict(context.invocation_metadata()).get("authorization")):
         advice = "Send the metadata `authorization: Bearer TOKEN`, with `listen.ingest_token`."
         await context.abort(grpc.StatusCode.UNAUTHENTICATED, advice)
     try:
-        response = await intake.accept(lambda: otlp_protobuf.decode(kind, body), len(body))
+        response = await intake.accept(Upload(signal, body))
     except ValueError as error:
         await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"Cannot read the request: {error}")
     except TooLarge as error:

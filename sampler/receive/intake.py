@@ -1,13 +1,12 @@
 """What the HTTP and gRPC receivers share: a request is acknowledged only once it is committed."""
 
-import asyncio
 import logging
 import shutil
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from concurrent.futures.process import BrokenProcessPool
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse as LogsResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse as TraceResponse
 from sqlalchemy import Connection
 
@@ -17,10 +16,12 @@ from judgecore.logs import Occasionally
 from judgecore.settings import Settings
 from judgecore.store import buffer, holds, outbox
 from judgecore.store.database import Database
-from sampler.fragments import BAD_IDS, Split, split
-from sampler.otlp import LogsRequest, Request
+from sampler.compression import zstd
+from sampler.fragments import BAD_IDS
 from sampler.receive.guard import token_matches
-from sampler.receive.limits import refuse_oversized
+from sampler.receive.limits import body_limit
+from sampler.receive.unpack import Unpacked, Upload
+from sampler.receive.unpackers import Unpackers
 
 log = logging.getLogger(__name__)
 
@@ -34,16 +35,12 @@ class Overloaded(Exception):
     """Nothing of the request was stored, and the client should send it again."""
 
 
-class _Accepted(NamedTuple):
-    split: Split
-    logs_to_forward: bytes | None
-
-
 class Intake:
     def __init__(self, database: Database, settings: Settings) -> None:
-        self.max_request_bytes = settings.listen.max_request_mb * 2**20
+        self.max_request_bytes = body_limit(settings.listen)
         self._database = database
         self._settings = settings
+        self._unpackers = Unpackers(settings)
         self._batcher = Batcher(self._commit)
         self._complaint = Occasionally(log)
         self._bytes_in_hand = 0
@@ -54,44 +51,39 @@ class Intake:
         token = self._settings.listen.ingest_token
         return not token or token_matches(authorization_header, token)
 
-    async def accept(self, decode: Callable[[], Request], size: int) -> TraceResponse | LogsResponse:
-        """Raises Overloaded, TooLarge, or whatever `decode` raises."""
+    async def accept(self, upload: Upload) -> TraceResponse | LogsResponse:
+        """Raises Overloaded, TooLarge, or ValueError for what cannot be read."""
         if self._bytes_in_hand > _MOST_BYTES_IN_HAND:
             raise Overloaded("too many requests are waiting to be stored")
-        self._bytes_in_hand += size
+        self._bytes_in_hand += upload.likely_size
         try:
-            accepted, response = await asyncio.to_thread(self._prepare, decode)
-            await self._batcher.submit(accepted)
-        except DatabaseUnavailable as error:
+            unpacked = await self._unpackers.unpack(upload)
+            await self._batcher.submit(unpacked)
+        except (DatabaseUnavailable, BrokenProcessPool) as error:
             self._complaint.warning(f"Asking clients to send their spans again. {error}")
             raise Overloaded("tracejudge cannot store spans just now; its log says why") from None
         finally:
-            self._bytes_in_hand -= size
-        return response
+            self._bytes_in_hand -= upload.likely_size
+        if rejected := unpacked.split.rejected:
+            return TraceResponse(
+                partial_success=ExportTracePartialSuccess(rejected_spans=rejected, error_message=BAD_IDS)
+            )
+        return TraceResponse() if upload.signal == "traces" else LogsResponse()
 
-    def _prepare(self, decode: Callable[[], Request]) -> tuple[_Accepted, TraceResponse | LogsResponse]:
-        request = decode()
-        refuse_oversized(request)
-        parts = split(request, self._settings)
-        if isinstance(request, LogsRequest):
-            forwarded = request.SerializeToString() if self._settings.inline_sinks else None
-            return _Accepted(parts, forwarded), LogsResponse()
-        response = TraceResponse()
-        if parts.rejected:
-            response.partial_success.rejected_spans = parts.rejected
-            response.partial_success.error_message = BAD_IDS
-        return _Accepted(parts, None), response
-
-    def _commit(self, batch: list[_Accepted]) -> list[None]:
-        fragments = [fragment for accepted in batch for fragment in accepted.split.fragments]
+    def _commit(self, batch: list[Unpacked]) -> list[None]:
+        fragments = [fragment for unpacked in batch for fragment in unpacked.split.fragments]
         with self._database.write() as connection:
             now = time.time()
             self._refuse_when_full(connection, now)
             buffer.add(connection, fragments, now, now + self._settings.sampling.quiet_seconds)
             if sinks := self._settings.inline_sinks:
-                spans = [holds.Held(part.trace_id, "spans", part.body) for part in fragments if part.signal == "traces"]
+                spans = [
+                    holds.Held(part.trace_id, "spans", zstd.decompress(part.body))
+                    for part in fragments
+                    if part.signal == "traces"
+                ]
                 holds.add(connection, spans, now + min(sink.inline_deadline_seconds for sink in sinks))
-                logs = [outbox.Item(accepted.logs_to_forward) for accepted in batch if accepted.logs_to_forward]
+                logs = [outbox.Item(unpacked.logs_to_forward) for unpacked in batch if unpacked.logs_to_forward]
                 outbox.add(connection, [outbox.queue_name("forward_logs", sink.name) for sink in sinks], logs, now)
         return [None] * len(batch)
 

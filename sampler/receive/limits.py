@@ -1,7 +1,8 @@
-"""Refuses a request that is small enough to read, but would grow past all bounds when it is split by trace."""
+"""How large a request may be."""
 
 from typing import Any
 
+from judgecore.settings.listen import Listen
 from sampler.otlp import Request, TraceRequest
 
 MAX_ITEMS = 100_000
@@ -12,7 +13,16 @@ class TooLarge(Exception):
     """The client must not send this request again, though it may send its parts."""
 
 
+def body_limit(listen: Listen) -> int:
+    return listen.max_request_mb * 2**20
+
+
+def body_too_large(limit: int) -> str:
+    return f"The body is over {limit >> 20} MiB, the limit set by `listen.max_request_mb`."
+
+
 def refuse_oversized(request: Request) -> None:
+    """For a request that is small enough to read, but would grow past all bounds when it is split by trace."""
     is_traces = isinstance(request, TraceRequest)
     groups: Any = request.resource_spans if isinstance(request, TraceRequest) else request.resource_logs
     items = repeated = 0

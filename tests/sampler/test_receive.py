@@ -1,7 +1,7 @@
 import base64
 import gzip
 import json
-import subprocess
+from pathlib import Path
 
 import grpc
 import httpx2
@@ -14,8 +14,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceS
 from judgecore.store import samples
 from judgecore.store.database import Database
 from sampler.compression import zstd
+from tests.support.certificates import self_signed
 from tests.support.cli import Cli
-from tests.support.programs import program, wait_for
+from tests.support.programs import wait_for
 from tests.support.servers import Postgres
 from tests.support.service import Deployment
 from tests.support.traces import agent_spans, agent_traces, request_of, trace_id
@@ -127,24 +128,10 @@ def test_text_that_is_not_utf_8_costs_no_trace(receiver):
 
 
 def test_a_token_and_tls_guard_both_ports(cli):
-    key, certificate = cli.folder / "key.pem", cli.folder / "certificate.pem"
-    make = [
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-subj",
-        "/CN=test",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-    ]
-    openssl = program("openssl", apt="openssl", conda="openssl")
-    subprocess.run([openssl, *make, "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    listen = {"ingest_token": "hunter2", "tls": {"key": "key.pem", "certificate": "certificate.pem"}}
+    listen = {"ingest_token": "hunter2", "tls": self_signed(cli.folder)}
     deployment = Deployment(cli, listen=listen)
     deployment.url = deployment.url.replace("http", "https")
-    credentials = grpc.ssl_channel_credentials(certificate.read_bytes())
+    credentials = grpc.ssl_channel_credentials(Path(listen["tls"]["certificate"]).read_bytes())
     with (
         deployment.serve("sampler") as process,
         grpc.secure_channel(deployment.grpc_url.removeprefix("http://"), credentials) as channel,

@@ -7,6 +7,7 @@ from sqlalchemy import select
 from judgecore.settings import Settings
 from judgecore.store import buffer
 from judgecore.store.database import Database
+from sampler.compression import zstd
 from sampler.fragments import read_bodies
 from sampler.otlp import Span, TraceRequest, spans_in
 from sampler.pull import progress, pull_states
@@ -60,7 +61,7 @@ class Pulling:
 
     def spans(self):
         with self.database.read() as connection:
-            bodies = connection.scalars(select(buffer.fragments.c.body)).all()
+            bodies = [zstd.decompress(body) for body in connection.scalars(select(buffer.fragments.c.body))]
         return [span for body in bodies for span in spans_in(TraceRequest.FromString(body))]
 
     def trace(self, trace_id):

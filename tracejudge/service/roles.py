@@ -1,7 +1,6 @@
 """Starts the roles, and stops them from the front of the pipeline to the back, so that work in hand is finished."""
 
 import asyncio
-import gc
 import logging
 import math
 import signal
@@ -16,6 +15,7 @@ from exporters.inline import release_due
 from exporters.own_port import refuse_own_port
 from exporters.sink import Sink
 from judgecore.errors import UserError
+from judgecore.runtime import collect_garbage_rarely
 from judgecore.settings import Settings
 from judgecore.store import schedule, workers
 from judgecore.store.database import Database
@@ -72,8 +72,7 @@ class Service:
             if Role.WORKER in self._roles:
                 await self._start_worker(back)
             await self._start_dispatch(front)
-            # The libraries' own objects are many and permanent, so the collector need not walk them again.
-            gc.freeze()
+            collect_garbage_rarely()
             yield
 
     async def _start_sampler(self, front: AsyncExitStack, back: AsyncExitStack) -> None:

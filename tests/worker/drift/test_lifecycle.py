@@ -63,7 +63,7 @@ def test_no_alert_comes_from_a_half_judged_backlog(watch, database_url):
 
 def test_the_check_waits_while_much_of_the_history_is_undecided(watch):
     watch.store(spread(500, 0.9, 14), spread(500, 0.6, 7))
-    waiting = [buffer.Fragment(f"{number:032x}", "traces", b"", b"") for number in range(300)]
+    waiting = [buffer.Fragment(f"{number:032x}", "traces", b"", b"", 0) for number in range(300)]
     with watch.database.write() as connection:
         buffer.add(connection, waiting, NOW, NOW)
     assert watch.check() == []

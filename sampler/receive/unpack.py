@@ -1,0 +1,63 @@
+"""From the bytes of a request to the rows that are stored. It may run in another process, so all of it pickles."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+from judgecore.settings import Settings
+from judgecore.store.buffer import Signal
+from sampler import otlp_json, otlp_protobuf
+from sampler.compression import zstd
+from sampler.fragments import Split, split
+from sampler.otlp import LogsRequest, Request, TraceRequest
+from sampler.receive.limits import TooLarge, body_limit, body_too_large, refuse_oversized
+
+DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
+    "identity": lambda body, _limit: body,
+    "gzip": lambda body, limit: gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit),
+    "zstd": lambda body, limit: zstd.ZstdFile(io.BytesIO(body)).read(limit),
+}
+
+
+class Upload(NamedTuple):
+    signal: Signal
+    body: bytes
+    encoding: str = "identity"
+    is_json: bool = False
+
+    @property
+    def likely_size(self) -> int:
+        return len(self.body) * (1 if self.encoding == "identity" else 10)
+
+
+class Unpacked(NamedTuple):
+    split: Split
+    logs_to_forward: bytes | None
+
+
+def unpack(upload: Upload, settings: Settings) -> Unpacked:
+    """Raises TooLarge, or ValueError for what cannot be read."""
+    request = _decode(upload, settings)
+    refuse_oversized(request)
+    is_forwarded = upload.signal == "logs" and settings.inline_sinks
+    return Unpacked(split(request, settings), request.SerializeToString() if is_forwarded else None)
+
+
+def _decode(upload: Upload, settings: Settings) -> Request:
+    limit = body_limit(settings.listen)
+    try:
+        plain = DECOMPRESSORS[upload.encoding](upload.body, limit + 1)
+    except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
+        raise ValueError(f"not valid {upload.encoding}: {error}") from None
+    if len(plain) > limit:
+        raise TooLarge(body_too_large(limit))
+    if plain and upload.is_json:
+        document = otlp_json.parse(plain)
+        return otlp_json.trace_request(document) if upload.signal == "traces" else otlp_json.logs_request(document)
+    return (
+        otlp_protobuf.decode(TraceRequest, plain)
+        if upload.signal == "traces"
+        else otlp_protobuf.decode(LogsRequest, plain)
+    )
