@@ -77,14 +77,6 @@ def sample_of(connection: Connection, trace_id: str) -> Sample | None:
     return samples.get(connection, [trace_id]).get(trace_id) or connection.scalars(copy).first()
 
 
-def offered(connection: Connection, rubric: str) -> list[Label]:
-    """The labels that can correct a figure: drawn by the queue, and answered."""
-    query = select(*_LABEL).where(
-        labels.c.rubric == rubric, labels.c.label.is_not(None), labels.c.offer_probability.is_not(None)
-    )
-    return [Label(*row) for row in connection.execute(query)]
-
-
 def beside_verdicts(
     connection: Connection, rubric: str, version: str, since: float, until: float
 ) -> list[tuple[Verdict, bool, float]]:
