@@ -1,6 +1,6 @@
 """Measures false alerts, detection, causes and intervals on seeded simulated traffic.
 
-    python -m benchmarks.drift [false_alerts] [detection] [causes] [intervals]
+    python -m benchmarks.drift [false_alerts] [detection] [causes] [lifecycle] [intervals]
 
 Exits with status 1 if a target is missed.
 """
@@ -78,7 +78,7 @@ def false_alert_rates(
             event(traffic, 0)
         monitor = Monitor(engine(random, traffic, COLUMNS).sums)
         counts += (
-            len(list(monitor.ours(*hours))),
+            sum(not alert.ending for alert in monitor.ours(*hours)),
             episodes(monitor.fixed_line(*hours)),
             episodes(monitor.z_test(*hours)),
         )
@@ -123,6 +123,20 @@ def right_cause_rate(cause: Cause, runs: int) -> float:
             history = monitor.history(round(alert.started_at / HOUR))
             right.append(explain(history, [], alert.change, moves.tolist()).cause == cause)
     return float(np.mean(right))
+
+
+def lifecycle_rates(points: float, segment: int | slice, runs: int) -> Floats:
+    """Of a fall that is put right after three weeks: alerts, and whether the first ended early, or within ten days."""
+    counts, began, fixed = np.zeros(3), HISTORY_DAYS * 24, (HISTORY_DAYS + 21) * 24
+    for run in range(runs):
+        random = default_rng([SEED, run])
+        traffic = steady(random, 10_000, HISTORY_DAYS + 35)
+        fall(traffic, began, points, segment)
+        fall(traffic, fixed, -points, segment)
+        news = list(Monitor(in_bulk(random, traffic, COLUMNS).sums).ours(began, len(traffic.traces)))
+        end = next((alert.ended_at / HOUR for alert in news if alert.ended_at and alert.id == news[0].id), np.inf)
+        counts += sum(not alert.ending for alert in news), end <= fixed, fixed < end <= fixed + 240
+    return counts / runs
 
 
 def coverage_and_bias(
@@ -182,6 +196,17 @@ def causes() -> Iterator[Row]:
         yield Row(cause, [f"{rate:.1%}"], rate >= 0.9)
 
 
+def lifecycle() -> Iterator[Row]:
+    yield Row("A fall that lasts three weeks", ["alerts", "ended too early", "ended within 10 days of the fix"], None)
+    for case, points, segment in [
+        ("5 points", 5, slice(None)),
+        ("10 points", 10, slice(None)),
+        ("20 in a segment", 20, 6),
+    ]:
+        alerts, early, in_time = lifecycle_rates(points, segment, 100)
+        yield Row(case, [f"{alerts:.2f}", f"{early:.0%}", f"{in_time:.0%}"], None)
+
+
 def intervals() -> Iterator[Row]:
     yield Row("95% intervals", ["coverage", "bias in points"], None)
     cases = {f"{traces:,} traces": coverage_and_bias(traces, 9600) for traces in (300, 1000, 10_000, 100_000)}
@@ -193,7 +218,7 @@ def intervals() -> Iterator[Row]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (false_alerts, detection, causes, intervals)}
+    parts = {part.__name__: part for part in (false_alerts, detection, causes, lifecycle, intervals)}
     missed = False
     for name in sys.argv[1:] or parts:
         heading, *rows = parts[name]()

@@ -40,22 +40,27 @@ class Monitor:
         )
 
     def ours(self, start: int, end: int) -> Iterator[Alert]:
-        """Checks every hour. For speed the hours are tested many at once, and reviewed only if near a threshold."""
+        """Yields each alert as it starts and as it ends. It looks for new ones hourly, and for recoveries daily."""
         known: list[Alert] = []
+        for time, nearest in enumerate(self._nearest_to_a_threshold(start, end), start + 1):
+            known = [alert for alert in known if (alert.settled_at or np.inf) > (time - DAYS * 24) * HOUR]
+            for place, alert in enumerate(known):
+                if time % 24 == 0 and not alert.ending and (at := recovered_at(self.history(time), alert, _SETTINGS)):
+                    known[place] = replace(alert, ending="recovered", ended_at=time * HOUR, settled_at=at)
+                    yield known[place]
+            # Known changes alter what is tested, so then the screen needs more margin.
+            worth_a_look = nearest > (0.85 if known else 0.97)
+            if worth_a_look and (change := new_change(self.history(time), known, _SETTINGS, RUBRICS)):
+                known.insert(0, Alert("", "drift", "", "", time * HOUR, change=change))
+                yield known[0]
+
+    def _nearest_to_a_threshold(self, start: int, end: int) -> Iterator[float]:
+        """Tests many hours at once, for speed, so that only those near a threshold need a full review."""
         for first in range(start, end, _HOURS_AT_ONCE):
-            days = self._days[: len(FIELDS), :_WATCHED, first : min(first + _HOURS_AT_ONCE, end)]
-            days = days.swapaxes(1, 2).copy()
+            days = self._days[: len(FIELDS), :_WATCHED, first : min(first + _HOURS_AT_ONCE, end)].swapaxes(1, 2).copy()
             variation = drift.daily_variance(days, _SETTINGS.daily_variation)
             excess = examine(SERIES[:_WATCHED], days, variation, _SETTINGS, RUBRICS).excess
-            for time, nearest in enumerate(np.abs(list(excess.values())).max(axis=(0, 2)), first + 1):
-                known = [alert for alert in known if (alert.settled_at or np.inf) > (time - DAYS * 24) * HOUR]
-                if time % 24 == 0:
-                    known = [self._ended_if_over(alert, time) for alert in known]
-                if nearest > (0.85 if known else 0.97) and (
-                    change := new_change(self.history(time), known, _SETTINGS, RUBRICS)
-                ):
-                    known.insert(0, Alert("", "drift", "", "", time * HOUR, change=change))
-                    yield known[0]
+            yield from np.abs(list(excess.values())).max(axis=(0, 2))
 
     def fixed_line(self, start: int, end: int) -> Mask:
         """By daily check: whether the overall rate is two points or more from the week before's."""
@@ -72,10 +77,6 @@ class Monitor:
     def _weeks(self, start: int, end: int) -> tuple[Floats, Floats]:
         days = self._days[:, 0, max(start + 23, 14 * 24 - 1) : end : 24]
         return days[..., :7].sum(axis=-1), days[..., 7:14].sum(axis=-1)
-
-    def _ended_if_over(self, alert: Alert, time: int) -> Alert:
-        settled_at = None if alert.ending else recovered_at(self.history(time), alert, _SETTINGS)
-        return replace(alert, ending="recovered", settled_at=settled_at) if settled_at else alert
 
 
 def episodes(firing: Mask) -> int:

@@ -142,8 +142,15 @@ def threshold(test: str, falls: bool, segments: int | None, alerts_a_year: float
     return z
 
 
-def onset(hours: Floats, normal: float, falls: bool) -> int:
-    """How many hours ago a step away from `normal` most likely came. `hours` is one series, latest hour first."""
+def onset(hours: Floats, days: Floats, baseline: Mask, falls: bool) -> int:
+    """How many hours ago one series most likely stepped away from its baseline. Both start with the latest."""
+    # Without this a change on a Monday would seem to have begun with the weekend.
+    older = days * (AGE >= 14)
+    by_weekday = older @ _WEEKDAYS
+    is_known = (size(by_weekday) >= 5 * FEWEST).all()
+    offsets = (rate(by_weekday) - rate(older.sum(axis=-1)))[AGE % 7] * is_known
+    weights = days[WEIGHT] * baseline
+    normal = rate(days @ baseline) - offsets @ weights / weights.sum() + np.repeat(offsets, 24)
     excess = np.cumsum(hours[PASSED] - normal * hours[WEIGHT]) * (-1 if falls else 1)
     return int(np.argmax(excess / np.sqrt(np.cumsum(np.abs(hours[WEIGHT2])) + TINY))) + 1
 

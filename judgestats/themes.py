@@ -15,6 +15,8 @@ from judgestats.estimates import Floats
 
 _GROUPS = 10
 _SAME_GROUP_COSINE = 0.6
+# Standard errors of growth, allowing for the number of groups.
+_BEYOND_CHANCE = 2.75
 # Words that fewer traces share are neither used nor shown: they may be about one person.
 _FEWEST_TRACES = 3
 _LONGEST_TEXT = 600
@@ -58,7 +60,9 @@ def grown_groups(before: Sequence[Reason], after: Sequence[Reason]) -> list[Grou
         (earlier, earlier_size), (share, size) = (_share(inside[side], weights[side]) for side in (~later, later))
         pooled = (earlier * earlier_size + share * size) / (earlier_size + size)
         # With no failures before, every group of the later ones is new.
-        chance = 2.33 * np.sqrt(pooled * (1 - pooled) * (1 / earlier_size + 1 / size)) if before and after else 0
+        chance = (
+            _BEYOND_CHANCE * np.sqrt(pooled * (1 - pooled) * (1 / earlier_size + 1 / size)) if before and after else 0
+        )
         if share - earlier > max(chance, 0.05) and (phrase := _phrase(texts, inside)):
             members = sorted(np.flatnonzero(inside & later), key=lambda place: -typical[place])
             groups.append(Group(phrase, earlier, share, [int(place) - len(before) for place in members]))

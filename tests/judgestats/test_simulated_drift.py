@@ -16,8 +16,10 @@ def test_the_bulk_simulation_agrees_with_sending_every_trace_through_the_real_co
     traffic.strong_tier_out[:12] = True
     slow, fast = (engine(np.random.default_rng(1), traffic, Tally._fields) for engine in (one_by_one, in_bulk))
     slow_sums, fast_sums = (Tally._make(each.sums[:, 0].sum(axis=-1)) for each in (slow, fast))
-    for name in ("verdicts", "pending", "first_pass_w", "tool_w", "pass_w", "doubt_done_w", "bottom_w"):
-        assert getattr(slow_sums, name) == approx(getattr(fast_sums, name), rel=0.12), name
+    # About three standard errors each.
+    tolerances = {"verdicts": 0.04, "first_pass_w": 0.05, "pass_w": 0.05, "tool_w": 0.07}
+    for name, tolerance in (tolerances | {"pending": 0.16, "doubt_done_w": 0.15, "bottom_w": 0.22}).items():
+        assert getattr(slow_sums, name) == approx(getattr(fast_sums, name), rel=tolerance), name
     assert slow.strong_truth.mean() == approx(fast.strong_truth.mean(), abs=0.005)
 
 

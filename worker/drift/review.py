@@ -63,7 +63,7 @@ def like_with_like(history: History, alerts: Sequence[Alert]) -> Floats:
             # The rest of the traffic stays watched against its whole history.
             days[PASSED, 0] += during * (normal * days[WEIGHT, place] - days[PASSED, place])
         # A change that lasts is the baseline from then on. One that was accepted is taken as it last stood.
-        since = max(change.began_at, (alert.settled_at or 0) - WEEK)
+        since = max(_surely_begun(alert, change), (alert.settled_at or 0) - WEEK)
         kept = ~during if alert.ending == "recovered" else history.days_within(since)
         days[:, _overlapping(history, place)] *= kept
     return days
@@ -105,17 +105,34 @@ def recovered_at(history: History, alert: Alert, settings: Drift) -> float | Non
         days = history.days[:, place] * history.days_within(change.began_at)
         variation = ordinary_variance(history, [alert], settings)[place]
         for length in (1, 3, 7):
-            window = length > AGE
-            sums = days @ window
-            if history.until - length * DAY >= change.began_at and drift.size(sums) >= FEWEST:
-                left = (drift.rate(sums) - normal) * np.sign(change.size)
-                error = drift.level_error(days, window, variation)
-                if left < min(abs(change.size) / 3, 2 * error) and abs(change.size) - left > 3 * error:
-                    return history.until - length * DAY
+            if history.until - length * DAY >= change.began_at and _is_back(days, length, change, normal, variation):
+                return history.until - length * DAY
         retired = not history.days[WEIGHT, place, :7].any() and drift.size(history.days[:, 0] @ (AGE < 7)) >= FEWEST
         if retired:
             return history.until - WEEK
     return None
+
+
+def _surely_begun(alert: Alert, change: Change) -> float:
+    """The onset is an estimate. A test of one day vouches for that day only."""
+    return max(change.began_at, alert.started_at - DAY * int(TESTS[change.test].current.sum()))
+
+
+def _is_back(days: Floats, length: int, change: Change, normal: float, variation: Floats) -> bool:
+    """Whether the last `length` of the `days` since the change are near normal, and clearly unlike the change."""
+
+    def distance(window: Mask) -> tuple[float, float]:
+        away = (drift.rate(days @ window) - normal) * np.sign(change.size)
+        enough = drift.size(days @ window) >= FEWEST
+        return (float(away), float(drift.level_error(days, window, variation))) if enough else (0, np.inf)
+
+    (left, error), (lasted, lasted_error) = distance(length > AGE), distance(length <= AGE)
+    if left > min(abs(change.size) / 3, 2 * error):
+        return False
+    if length == 7:
+        return left + 3 * error < abs(change.size)
+    # Chance had a part in the announced size, and a short window has many chances to look well.
+    return left + 4 * error < max(abs(change.size) - change.margin, lasted - 2 * lasted_error)
 
 
 def _known(history: History, alerts: Sequence[Alert]) -> list[tuple[Alert, Change, int, float]]:
@@ -162,7 +179,7 @@ def describe(history: History, tested: Floats, place: int, test: str, result: Co
     previous, current = (float(drift.rate(days @ window)) for window in (baseline, TESTS[test].current & used))
     searched = np.repeat(used & ((drift.DAYS if test == "slide" else 14) > AGE), 24)
     hours = history.hours(history.series[place]) * searched
-    began_at = history.until - HOUR * drift.onset(hours, previous, current < previous)
+    began_at = history.until - HOUR * drift.onset(hours, days * used, baseline, current < previous)
     # One weekday's rate is no measure of whole weeks.
     if TESTS[test].current.sum() == 1 and (before := used & history.days_within(began_at - 4 * WEEK, began_at)).any():
         baseline = before

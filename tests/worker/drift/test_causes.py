@@ -100,7 +100,7 @@ def frozen(watch):
 
 
 @pytest.mark.parametrize(("harsher", "cause"), [(True, "judge"), (False, "quality")])
-def test_the_regression_set_is_judged_before_an_alert(watch, database_url, provider, harsher, cause):
+def test_the_regression_set_is_judged_before_an_alert(watch, provider, harsher, cause):
     judged_fall(watch, provider)
     if harsher:
         provider.respond = lambda call: reply("pass" if len(provider.calls) % 2 else "fail")
@@ -108,7 +108,7 @@ def test_the_regression_set_is_judged_before_an_alert(watch, database_url, provi
     assert (change.cause, change.judge_checked, len(provider.calls)) == (cause, True, 60)
 
 
-def test_the_frozen_set_is_judged_weekly_and_outlives_expiry_but_not_erasure(watch, provider):
+def test_the_frozen_set_is_judged_weekly_and_outlives_expiry_but_not_erasure(watch, database_url, provider):
     judged_fall(watch, provider)
     watch.check()
     watch.check(NOW + 6 * DAY)
