@@ -1,9 +1,10 @@
 """Four workers against a small cap, with far more traffic than it pays for, while workers are killed.
 
-python -m benchmarks.budget_workers [--traces 12000] [--cap 2] [--kills 3]
+python -m benchmarks.budget_workers [--traces 12000] [--cap 2] [--kills 3] [--foretold 0.5]
 
 `serve`, Redis and PostgreSQL are real. The provider is simulated, and keeps its own bill. The half hour before the
-run is written into the database as traffic that foretells half of what then comes.
+run is written into the database as traffic that foretells a share of what then comes. With --foretold 0
+it all comes as a surprise, and the workers run into the cap itself.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from tests.support.servers import Postgres, Redis
 from tests.support.service import Deployment, reply
 from tests.support.traces import agent_spans, request_of
 from tracejudge.simulated_provider import Answer, SimulatedProvider
+from worker.spending import spending_today
 
 PRICES = {"cheap": {"input": 1, "output": 5}, "strong": {"input": 4, "output": 20}}
 INPUT_TOKENS, OUTPUT_TOKENS = 900, 100
@@ -62,7 +64,7 @@ def foretell(database, traces):
             demand.add(connection, now - back * demand.SLOT, failed, others)
 
 
-def capped_run(folder, traces, cap, kills):
+def capped_run(folder, traces, cap, kills, foretold):
     judge = Judge()
     with ExitStack() as stack:
         provider = stack.enter_context(SimulatedProvider(judge, record=False))
@@ -78,7 +80,7 @@ def capped_run(folder, traces, cap, kills):
         )
         database = Database.open(deployment.settings)
         stack.callback(database.close)
-        foretell(database, traces / 2)
+        foretell(database, traces * foretold)
         stack.enter_context(deployment.serve("sampler", "scheduler"))
         workers = [stack.enter_context(deployment.serve("worker", name=f"worker-{n}")) for n in range(4)]
         seconds = list(chunks(range(traces), TRACES_A_SECOND))
@@ -100,12 +102,12 @@ def capped_run(folder, traces, cap, kills):
         (figure,), judged = deployment.cli.json("report"), deployment.cli.json("verdicts")
         with database.read() as connection:
             raised = [alert.title for alert in alerts.listed(connection, ended_since=0)]
-        status = deployment.status()
+        status, books = deployment.status(), spending_today(database, time.time())
     chances = sorted(verdict["sampling_probability"] for verdict in judged)
     return {
         "cap": cap,
         "provider's bill": round(judge.usd, 4),
-        "our books": figure["all_rubrics"],
+        "our books": books.record(),
         "verdicts": len(judged),
         "jobs kept for tomorrow": status.judging.jobs,
         "sampling probabilities": f"{chances[0]:.3g} to {chances[-1]:.3g}",
@@ -122,9 +124,10 @@ if __name__ == "__main__":
     parser.add_argument("--traces", type=int, default=12_000)
     parser.add_argument("--cap", type=float, default=2)
     parser.add_argument("--kills", type=int, default=3)
+    parser.add_argument("--foretold", type=float, default=0.5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        measured = capped_run(Path(scratch), options.traces, options.cap, options.kills)
+        measured = capped_run(Path(scratch), options.traces, options.cap, options.kills, options.foretold)
     for heading, value in measured.items():
         print(f"{heading}: {value}")
     if measured["provider's bill"] > options.cap:

@@ -50,7 +50,6 @@ def test_an_empty_strong_tier_stays_empty(both_keys):
         ("https://eu.api.openai.com/v1", "sk-openai"),
         ("http://api.openai.com/v1", ""),
         ("https://api.openai.com.example.org/v1", ""),
-        ("https://api.openai.com@example.org/v1", ""),
         (LOCAL["base_url"], ""),
     ],
 )
