@@ -2,15 +2,21 @@
 
 import importlib
 import pkgutil
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sqlalchemy import Table
+from sqlalchemy import Connection, Table, column, inspect, select, table
 
 import judgecore.store
+from judgecore.errors import UserError
 from judgecore.store.sql import hold_lock, metadata
 
 if TYPE_CHECKING:
     from judgecore.store.database import Database
+
+# Stated here so that a database that is up to date opens without importing Alembic, which is slow.
+HEAD = "0001"
+VERSION_TABLE = "tracejudge_version"
 
 
 def all_tables() -> list[Table]:
@@ -20,7 +26,31 @@ def all_tables() -> list[Table]:
 
 
 def bring_up_to_date(database: "Database") -> None:
-    all_tables()
+    with database.read() as connection:
+        if _version(connection) == HEAD:
+            return
+    from alembic import command, config
+
     with database.write() as connection:
         hold_lock(connection, "schema")
-        metadata.create_all(connection)
+        version = _version(connection)
+        if version and version > HEAD:
+            raise UserError(
+                f"The database {database} has schema {version}, from a newer tracejudge; this one knows up to {HEAD}. "
+                "Upgrade tracejudge, or restore a backup from before the newer one ran."
+            )
+        if not version and (taken := {table.name for table in all_tables()} & {*inspect(connection).get_table_names()}):
+            raise UserError(
+                f"The database {database} holds another program's tables, such as {min(taken)}. "
+                "Give tracejudge a database of its own."
+            )
+        migrations = config.Config(attributes={"connection": connection})
+        migrations.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+        command.upgrade(migrations, "head")
+
+
+def _version(connection: Connection) -> str | None:
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return None
+    version: str | None = connection.scalar(select(table(VERSION_TABLE, column("version_num"))))
+    return version

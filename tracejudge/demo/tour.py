@@ -40,7 +40,7 @@ def show_results(database: Database, status: Overview, stand_ins: StandIns) -> N
                 say(f"    {key} = {shorten(str(value), 90)}")
     heading("Drift alert, as the webhook received it")
     for alert in stand_ins.alerts:
-        say(textwrap.indent(f"{alert['title']}\n{alert['detail']}", "  "))
+        say(textwrap.indent(alert["text"], "  "))
     if not stand_ins.alerts:
         say("  None: so few traces cannot tell a fall from chance, and tracejudge does not guess.")
 
