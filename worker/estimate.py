@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.settings.judges import Judges, default_judges
-from judgecore.settings.sampling import FAILED_TOOLS
+from judgecore.settings.sampling import FAILED_TOOLS, Sampling
 from judgecore.store import observed, verdicts
 from judgecore.store.database import Database
 from judgecore.store.spend import DAY
@@ -76,8 +76,7 @@ def estimate_bill(database: Database, settings: Settings, since: float, traces_p
             calls = asyncio.run(_rehearse(rubric, judges, observed.some_samples(connection, since, _SAMPLES)))
             share = _escalated_share(connection, rubric, judges)
             for stratum, (count, sampled) in sorted(strata.items()):
-                # Rules can draw more than the stratum's rate, and thinning fewer.
-                drawn = max(count * _rate(settings, stratum), sampled) * scale
+                drawn = _unthinned(settings.sampling, stratum, count, sampled) * scale
                 seen = calls.get(stratum) or [each for some in calls.values() for each in some]
                 applies, cheap, cheap_unpriced, strong, strong_unpriced = (
                     drawn * fmean(each) for each in zip(*seen, strict=True)
@@ -89,10 +88,11 @@ def estimate_bill(database: Database, settings: Settings, since: float, traces_p
     return Estimate(rows, judges, traces, seconds)
 
 
-def _rate(settings: Settings, stratum: str) -> float:
-    sampling = settings.sampling
+def _unthinned(sampling: Sampling, stratum: str, traces: int, sampled: int) -> float:
     rates = {rule.name: rule.rate for rule in sampling.rules} | {FAILED_TOOLS: sampling.failed_tools}
-    return rates.get(stratum, sampling.successes)
+    # These can draw more than the stratum's own rate does.
+    at_least = sampled if sampling.rules or sampling.min_per_segment_per_day else 0
+    return max(traces * rates.get(stratum, sampling.successes), at_least)
 
 
 async def _rehearse(rubric: Rubric, judges: Judges, samples: Iterable[Sample]) -> dict[str, list[list[float]]]:

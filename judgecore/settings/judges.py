@@ -56,7 +56,7 @@ class JudgeModel(Section):
 
     @property
     def address(self) -> str | None:
-        """None leaves it to the SDK, which then calls the provider's own API."""
+        """None for the provider's own API."""
         if self.base_url:
             return self.base_url.get_secret_value()
         return os.environ.get(f"{self.provider.upper()}_BASE_URL") or None
@@ -107,11 +107,11 @@ def _environment_key(provider: Provider) -> str:
     return os.environ.get(_key_variable(provider), "").strip()
 
 
-def _one_or_several(given: Any) -> Any:
+def _listed(given: Any) -> Any:
     return [given] if isinstance(given, dict) else given or ()
 
 
-Models = Annotated[tuple[JudgeModel, ...], BeforeValidator(_one_or_several)]
+Models = Annotated[tuple[JudgeModel, ...], BeforeValidator(_listed)]
 
 
 class Escalate(Section):

@@ -113,8 +113,8 @@ def due(connection: Connection, judge: str, now: float) -> list[Batch]:
     return [Batch(*row) for row in connection.execute(query.order_by(batches.c.created_at))]
 
 
-def remote_ids(connection: Connection) -> set[str | None]:
-    return set(connection.scalars(select(batches.c.remote_id)))
+def remote_ids_of_others(connection: Connection, label: str) -> set[str | None]:
+    return set(connection.scalars(select(batches.c.remote_id).where(batches.c.label != label)))
 
 
 def look_again(connection: Connection, label: str, remote_id: str | None, due_at: float) -> None:

@@ -22,6 +22,7 @@ _STATUSES = {"invalid_request_error": 400, "billing_error": 402, "not_found_erro
 
 
 class ProviderApi(Api):
+    home = "https://api.anthropic.com"
     path = "/v1/messages"
     styles = (
         Style(native=True, structured=True),

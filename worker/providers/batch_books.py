@@ -49,9 +49,9 @@ class BatchBooks:
     def may_be_on_its_way(self, batch: Batch) -> bool:
         return self._now < batch.created_at + SENDING_SECONDS
 
-    def remote_ids(self) -> set[str | None]:
+    def remote_ids_of_others(self, batch: Batch) -> set[str | None]:
         with self._database.read() as connection:
-            return batches.remote_ids(connection)
+            return batches.remote_ids_of_others(connection, batch.label)
 
     def open(self) -> tuple[Batch, dict[str, Prompt]] | None:
         """Records a batch of as many queued prompts as the money allows."""

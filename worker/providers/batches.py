@@ -99,7 +99,7 @@ async def _results(api: "Api", batch: Batch, remote_id: str) -> tuple[str, dict[
 
 async def _search(api: "Api", books: BatchBooks, batch: Batch) -> tuple[str | None, dict[str, Outcome] | None]:
     """Anthropic keeps no name for a batch, so one of the right size is known as ours only once it has results."""
-    known, undecided = books.remote_ids(), books.may_be_on_its_way(batch)
+    known, undecided = books.remote_ids_of_others(batch), books.may_be_on_its_way(batch)
     async for remote in api.batches_since(batch.created_at - _CLOCK_SKEW_SECONDS):
         if remote.label == batch.label:
             return await _results(api, batch, remote.id)

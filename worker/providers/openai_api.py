@@ -31,6 +31,7 @@ _FILE_SECONDS = 3 * 86400
 
 
 class ProviderApi(Api):
+    home = "https://api.openai.com/v1"
     path = "/chat/completions"
     errors = (*Api.errors, openai.OpenAIError)
     client: openai.AsyncOpenAI

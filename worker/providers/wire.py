@@ -38,6 +38,7 @@ class RemoteBatch(NamedTuple):
 class Api(ABC):
     """One judge's connection. The batch methods raise one of `errors`, which `failure` reads."""
 
+    home: str
     path: str
     styles: Sequence[Style]
     # The SDKs let some of their transport's errors through.
@@ -58,7 +59,8 @@ class Api(ABC):
         key = self.judge.key or "none"
         return {
             "api_key": key,
-            "base_url": self.judge.address,
+            # Left to themselves the SDKs take an empty variable, as a compose file passes, for the address.
+            "base_url": self.judge.address or self.home,
             "max_retries": 0,
             "timeout": httpx2.Timeout(self.judge.timeout_seconds, connect=10, pool=None),
             # Calls are bounded by `judges.concurrency`. Zero lifts aiohttp's own bound.

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import genai_prices
@@ -8,6 +9,7 @@ from judgecore.prompt import JudgePaused, JudgeUnavailable
 from judgecore.settings.judges import JudgeModel
 from tests.worker.providers.asking import GOOD, RUBRIC, Worker, spent
 from tracejudge.simulated_provider import KEY, Answer, SimulatedProvider
+from worker.providers.connect import connect
 from worker.providers.outcomes import Usage
 from worker.providers.prices import tariff
 
@@ -139,6 +141,12 @@ def test_the_environments_key_never_goes_to_a_server_elsewhere(sqlite, model, mo
         with Worker(sqlite, judge) as worker:
             worker.ask()
     assert "sk-private" not in str(dict(seen[0]))
+
+
+def test_an_empty_address_variable_means_the_providers_own_api(model, monkeypatch):
+    monkeypatch.setenv(f"{model[0].upper()}_BASE_URL", "")
+    api = asyncio.run(connect(JudgeModel(provider=model[0], model=model[1])))
+    assert api.client.base_url.host == f"api.{model[0]}.com"
 
 
 def test_the_sdks_own_variables_name_the_server_and_its_key(sqlite, provider, model, monkeypatch):
