@@ -10,6 +10,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 WEEK = 7 * 86400
 _SECOND_NS = 10**9
@@ -27,10 +28,20 @@ class Run(NamedTuple):
     answer: str
 
 
+class _SameIds(RandomIdGenerator):
+    """So that every demo draws the same sample."""
+
+    def __init__(self) -> None:
+        self._chance = random.Random(2)
+
+    def generate_trace_id(self) -> int:
+        return self._chance.getrandbits(128)
+
+
 def send_two_weeks(url: str, runs: int, now: float) -> Iterator[None]:
     """Yields after each run, whose spans are dated evenly over the two weeks up to `now`."""
     chance = random.Random(1)
-    provider = TracerProvider(resource=Resource({"service.name": "support-agent"}))
+    provider = TracerProvider(resource=Resource({"service.name": "support-agent"}), id_generator=_SameIds())
     exporter = OTLPSpanExporter(f"{url}/v1/traces")
     provider.add_span_processor(BatchSpanProcessor(exporter, max_queue_size=3 * runs + 512))
     tracer = provider.get_tracer("demo.support_agent")
@@ -51,7 +62,7 @@ def _script(chance: random.Random, order: int, is_second_release: bool) -> Run:
         request = f"My {item} arrived broken. Please refund order {order}."
         issued = json.dumps({"refund": "issued", "amount": price})
         run = Run("refunds", request, "issue_refund", arguments, issued, f"I have refunded ${price} for your {item}.")
-        if chance.random() < (0.7 if is_second_release else 0.04):
+        if chance.random() < (0.85 if is_second_release else 0.04):
             run = run._replace(tool="find_order", result=found)
     else:
         run = Run(

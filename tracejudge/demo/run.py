@@ -22,7 +22,7 @@ from tracejudge.service.roles import Service
 from tracejudge.simulated_provider import SimulatedProvider
 from tracejudge.terminal import heading, progress, say
 
-_RUNS = 7000
+_RUNS = 4200
 _LIVE_RUNS = 400
 LIVE_CAP_USD = 1.0
 _ANY_PORT = HostPort("127.0.0.1", 0)
@@ -78,7 +78,7 @@ def _settings(folder: str, sinks: str, judges: Judges) -> Settings:
             "sampling": {"quiet_seconds": 1},
             "judges": judges,
             "budget": {"usd_per_day": LIVE_CAP_USD},
-            "drift": {"every_seconds": 1},
+            "drift": {"every_seconds": 1, "regression_size": 100},
             "export": [{"type": "otlp", "endpoint": sinks}],
             "alerts": [{"type": "webhook", "url": f"{sinks}/alerts"}],
         }
@@ -114,4 +114,4 @@ def _wait_for_alert(service: Service, stand_ins: StandIns) -> None:
 def _pause(service: Service) -> None:
     if service.stopping.is_set():
         raise UserError("The demo was stopped.")
-    time.sleep(0.2)
+    time.sleep(0.4)
