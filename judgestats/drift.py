@@ -74,9 +74,12 @@ def run_tests(days: Floats, variation: Floats) -> dict[str, Comparison]:
 
 def compare(days: Floats, current: Mask, baseline: Mask, variation: Floats) -> Comparison:
     now, before = days @ current.astype(float), days @ baseline.astype(float)
-    rate_now, rate_before, pooled = rate(now), rate(before), np.clip(rate(now + before), TINY, 1 - TINY)
-    effect = _design_effect(now + before)
+    rate_now, rate_before = rate(now), rate(before)
+    # Not of the two together: after a change of sampling rate a few heavy verdicts would decide it.
+    effect = np.maximum(_design_effect(now), _design_effect(before))
     size_now, size_before = size(now) / effect + TINY, size(before) / effect + TINY
+    # By size, not by traffic: the two windows may have been sampled at very different rates.
+    pooled = np.clip((rate_now * size_now + rate_before * size_before) / (size_now + size_before), TINY, 1 - TINY)
     difference = rate_now - rate_before
     # The variance that the likelihood ratio implies. The plain one overstates the evidence of a few rare failures.
     deviance = 2 * (size_now * _divergence(rate_now, pooled) + size_before * _divergence(rate_before, pooled))

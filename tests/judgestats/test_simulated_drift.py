@@ -28,6 +28,10 @@ def test_steady_traffic_raises_few_alerts_where_a_line_or_a_z_test_raises_dozens
     assert ours <= 2 and fixed_line > 30 and z_test > 5
 
 
+def test_a_changing_sampling_rate_raises_no_more():
+    assert drift.false_alert_rates(10_000, deployments=1, days=120, event=drift.changing_sampling)[0] < 4
+
+
 @pytest.mark.parametrize(
     ("event", "hours", "at_least"),
     [
