@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import DDL, Boolean, Column, Connection, Double, Index, Table, Text, bindparam, delete, event, func
+from sqlalchemy import Boolean, Column, Connection, Double, Index, Table, Text, bindparam, delete, func
 from sqlalchemy.dialects.postgresql import TSVECTOR
 
 from judgecore.draw import draw
@@ -25,6 +25,7 @@ _LONGEST_WORD = 64
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]{{1,{_LONGEST_WORD}}}|[{_UNSPACED}]")
 
+# The full-text index over `terms`, `verdict_terms`, is made by the migration, differently on each database.
 entries = Table(
     "verdict_search",
     metadata,
@@ -39,21 +40,6 @@ entries = Table(
     Column("terms", Text().with_variant(TSVECTOR, "postgresql"), nullable=False),
     Index(None, "rubric", "rubric_version", "place", "id"),
 )
-
-FULL_TEXT_DDL = {
-    "sqlite": (
-        "CREATE VIRTUAL TABLE verdict_terms USING fts5("
-        "terms, content=verdict_search, content_rowid=id, tokenize='porter ascii', detail=none, columnsize=0)",
-        "CREATE TRIGGER verdict_terms_add AFTER INSERT ON verdict_search BEGIN "
-        "INSERT INTO verdict_terms(rowid, terms) VALUES (new.id, new.terms); END",
-        "CREATE TRIGGER verdict_terms_remove AFTER DELETE ON verdict_search BEGIN "
-        "INSERT INTO verdict_terms(verdict_terms, rowid, terms) VALUES ('delete', old.id, old.terms); END",
-    ),
-    "postgresql": ("CREATE INDEX verdict_terms ON verdict_search USING gin (terms)",),
-}
-for _dialect, _statements in FULL_TEXT_DDL.items():
-    for _statement in _statements:
-        event.listen(entries, "after_create", DDL(_statement).execute_if(dialect=_dialect))  # type: ignore[no-untyped-call]
 
 
 def words(text: str) -> set[str]:
