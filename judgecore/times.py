@@ -1,10 +1,14 @@
-"""Times as people write them."""
+"""Lengths of time in seconds, and times as people write them."""
 
 import re
 from datetime import UTC, datetime
 
+HOUR = 3600
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+
 _AGO = re.compile(r"(\d+(?:\.\d+)?) ?([mhdw])", re.IGNORECASE)
-_UNIT_SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_UNIT_SECONDS = {"m": 60, "h": HOUR, "d": DAY, "w": WEEK}
 
 
 def read_time(text: str, now: float) -> float:

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, Select, and_, column, func, select, table
 
-from judgecore.store.search import entries, first_id_at, value_term, words
+from judgecore.store.search import day_term, entries, first_id_at, time_of, value_term, words
 from judgecore.store.verdicts import verdicts
+from judgecore.times import DAY
 from judgecore.verdict import Verdict
 
 _full_text = table("verdict_terms", column("rowid"), column("verdict_terms"))
 _PAST_EVERY_ID = (1 << 63) - 1
 _NEWEST_TRIED_FIRST = 10_000
+_FEW_MATCHES = 5000
 
 
 @dataclass(frozen=True)
@@ -51,20 +53,39 @@ def page(connection: Connection, search: Search, size: int, before: int | None =
 
 
 def _newest_ids(connection: Connection, terms: list[str], low: int, high: int, limit: int) -> list[int]:
-    def newest(query: Select[int]) -> list[int]:
-        return list(connection.scalars(query.order_by(query.selected_columns[0].desc()).limit(limit)))
-
     in_range = select(entries.c.id).where(entries.c.id >= low, entries.c.id < high)
     if not terms:
-        return newest(in_range)
+        return _newest(connection, in_range, limit)
     if connection.dialect.name == "sqlite":
         matches = _full_text.c.verdict_terms.match(" ".join(f'"{term}"' for term in terms))
-        return newest(select(_full_text.c.rowid).where(matches, _full_text.c.rowid >= low, _full_text.c.rowid < high))
-    # PostgreSQL's index gives matches in no order, and its planner takes a rare word for a fairly common one and
-    # reads the table from the top. So common terms are sought among the newest entries, and rare ones in the index.
-    wanted = func.plainto_tsquery("english", " ".join(terms))
+        found = select(_full_text.c.rowid).where(matches, _full_text.c.rowid >= low, _full_text.c.rowid < high)
+        return _newest(connection, found, limit)
+    return _newest_in_postgresql(connection, terms, in_range, limit)
+
+
+def _newest_in_postgresql(connection: Connection, terms: list[str], in_range: Select[int], limit: int) -> list[int]:
+    """Its index gives matches in no order, and its planner takes a rare word for a fairly common one and reads the
+    table from the top. So common terms are sought among the newest entries, rare ones in the index, and those that
+    were common only long ago a day at a time.
+    """
+
+    def matches(*more: str) -> Select[int]:
+        wanted = entries.c.terms.bool_op("@@")(func.plainto_tsquery("english", " ".join([*terms, *more])))
+        return select(in_range.where(wanted).cte().prefix_with("MATERIALIZED").c.id)
+
     top = in_range.add_columns(entries.c.terms).order_by(entries.c.id.desc()).limit(_NEWEST_TRIED_FIRST).subquery()
-    if len(ids := newest(select(top.c.id).where(top.c.terms.bool_op("@@")(wanted)))) == limit:
+    on_top = select(top.c.id).where(top.c.terms.bool_op("@@")(func.plainto_tsquery("english", " ".join(terms))))
+    if len(ids := _newest(connection, on_top, limit)) == limit:
         return ids
-    every_match = in_range.where(entries.c.terms.bool_op("@@")(wanted)).cte().prefix_with("MATERIALIZED")
-    return newest(select(every_match.c.id))
+    if len(ids := list(connection.scalars(matches().limit(_FEW_MATCHES)))) < _FEW_MATCHES:
+        return sorted(ids, reverse=True)[:limit]
+    ids, unread = [], in_range
+    while len(ids) < limit and (next_entry := _newest(connection, unread, 1)):
+        moment = time_of(next_entry[0])
+        ids += _newest(connection, matches(day_term(moment)), limit - len(ids))
+        unread = in_range.where(entries.c.id < first_id_at(moment // DAY * DAY))
+    return ids
+
+
+def _newest(connection: Connection, query: Select[int], limit: int) -> list[int]:
+    return list(connection.scalars(query.order_by(query.selected_columns[0].desc()).limit(limit)))

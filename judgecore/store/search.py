@@ -16,6 +16,7 @@ from sqlalchemy.dialects.postgresql import TSVECTOR
 
 from judgecore.draw import draw
 from judgecore.store.sql import RowId, metadata, upsert
+from judgecore.times import DAY
 from judgecore.verdict import Verdict
 
 _IDS_A_MILLISECOND = 1 << 20
@@ -50,6 +51,10 @@ def words(text: str) -> set[str]:
 def value_term(field: str, value: str) -> str:
     """One word, ending in digits so that no stemmer changes it, that stands for a field having a value."""
     return f"v{int.from_bytes(hashlib.blake2b(f'{field}={value}'.encode(), digest_size=8).digest())}"
+
+
+def day_term(moment: float) -> str:
+    return value_term("day", str(int(moment // DAY)))
 
 
 def first_id_at(moment: float) -> int:
@@ -91,6 +96,7 @@ def _row(verdict: Verdict) -> dict[str, Any]:
 def _terms(verdict: Verdict) -> Iterable[str]:
     judgments = [verdict.first, verdict.strong] if verdict.strong else [verdict.first]
     yield from words(" ".join(judgment.reasoning or judgment.error or "" for judgment in judgments))
+    yield day_term(verdict.traced_at)
     yield value_term("rubric", verdict.rubric)
     yield value_term("label", verdict.final.label or verdict.status)
     yield value_term("tier", verdict.final.tier)

@@ -105,3 +105,13 @@ def test_erased_words_leave_the_file(database):
     erasure.scrub(database)
     assert not any(erased_word in file.read_bytes() for file in database.file.parent.iterdir())
     assert found(database, text="request") == [kept]
+
+
+def test_many_old_matches_are_found_newest_first_across_days(database, monkeypatch):
+    monkeypatch.setattr(browse, "_NEWEST_TRIED_FIRST", 10)
+    monkeypatch.setattr(browse, "_FEW_MATCHES", 3)
+    old = [verdict(True, NOW - (3 + number / 2) * DAY, reasoning="retired") for number in range(8)]
+    store(database, old, [verdict(True, NOW - number * DAY / 10) for number in range(30)])
+    with database.read() as connection:
+        first, before = browse.page(connection, Search(text="retired"), 5)
+        assert (first, browse.page(connection, Search(text="retired"), 5, before)) == (old[:5], (old[5:], None))
