@@ -82,10 +82,7 @@ def _record(connection: Connection, queue: str, items: Sequence[outbox.Queued], 
     outbox.remove(connection, attempt.taken + abandoned)
     if unsent := {item.id for item in items}.difference(attempt.taken, attempt.refusals):
         outbox.put_back(connection, unsent, attempt.trouble)
-        deliveries.count(connection, queue, "down", 1)
-    if delivered := len(attempt.taken) - attempt.dropped:
-        deliveries.count(connection, queue, "delivered", delivered)
-    if attempt.refusals:
-        deliveries.count(connection, queue, "refused", len(attempt.refusals))
-    if dropped := attempt.dropped + len(abandoned):
-        deliveries.count(connection, queue, "dropped", dropped)
+        deliveries.count(connection, queue, "down")
+    deliveries.count(connection, queue, "delivered", len(attempt.taken) - attempt.dropped)
+    deliveries.count(connection, queue, "refused", len(attempt.refusals))
+    deliveries.count(connection, queue, "dropped", attempt.dropped + len(abandoned))

@@ -1,7 +1,7 @@
 """When a trace counts as complete. No span says so; it is inferred from the root and from silence."""
 
 from judgecore.settings.sampling import Sampling
-from judgecore.store.buffer import LONGEST_OPEN_SECONDS, Due
+from judgecore.store.buffer import Due
 from sampler.summary import Summary
 
 # How many quiet periods to allow when the root has ended but work that it started seems to be running on.
@@ -16,6 +16,6 @@ def complete_at(due: Due, summary: Summary, sampling: Sampling, listening_since:
         wait = sampling.quiet_seconds * _PATIENCE_WITH_OPEN_SPANS
     else:
         wait = sampling.quiet_seconds
-    if due.last_seen_at - due.first_seen_at > LONGEST_OPEN_SECONDS:
+    if due.is_overdue:
         return due.last_seen_at
     return max(due.last_seen_at, listening_since) + wait

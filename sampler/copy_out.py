@@ -1,38 +1,90 @@
-"""Copies a drawn trace out of the buffer: read in full, and masked."""
+"""Copies drawn traces out of the buffer: read in full, and masked."""
 
 import logging
+from collections.abc import Sequence
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from judgecore.chunks import chunks
 from judgecore.masking import Masker
 from judgecore.settings import Settings
 from judgecore.store import buffer
 from judgecore.trace import JudgedSpan, Skip, Trace, Transcript
+from sampler import side_processes
 from sampler.fragments import read_bodies
+from sampler.side_processes import SideProcesses
 from sampler.summary import Summary
 
 log = logging.getLogger(__name__)
 
 MAX_TRACE_SPANS = 50_000
 MAX_TRACE_BYTES = 256 * 2**20
+Bodies = list[tuple[buffer.Signal, bytes]]
 
 
-def copy_out(
-    connection: Connection, due: buffer.Due, summary: Summary, settings: Settings, masker: Masker
-) -> Trace | Skip:
-    """A trace that cannot be read comes back with a flaw, so that it ends as an unscored verdict, in plain sight."""
-    spans = len(set(summary.span_ids))
-    if spans > MAX_TRACE_SPANS or due.bytes > MAX_TRACE_BYTES:
-        limits = f"{MAX_TRACE_SPANS:,} spans and {MAX_TRACE_BYTES >> 20} MiB"
-        flaw = f"too_large: the trace has {spans:,} spans and {due.bytes >> 20} MiB; the limits are {limits}"
-    else:
-        bodies = buffer.bodies(connection, due.trace_id)
+class Drawn(NamedTuple):
+    due: buffer.Due
+    summary: Summary
+
+
+class Copier:
+    def __init__(self, settings: Settings, masker: Masker, processes: SideProcesses | None) -> None:
+        self._settings = settings
+        self._masker = masker
+        self._processes = processes
+
+    def copy_out(self, connection: Connection, drawn: Sequence[Drawn]) -> list[Trace | Skip]:
+        """A trace that cannot be read comes back with a flaw, so that it ends as an unscored verdict, in sight."""
+        readings: dict[str, Trace | Skip | _Flaw] = {
+            each.due.trace_id: flaw for each in drawn if (flaw := _too_large(each))
+        }
+        readable = [each.due for each in drawn if each.due.trace_id not in readings]
+        bodies = buffer.bodies(connection, [due.trace_id for due in readable])
+        readings |= zip(bodies, self._read(list(bodies.values()), sum(due.bytes for due in readable)), strict=True)
+        # A trace with no bodies was erased a moment ago, and will not be committed.
+        found = [readings.get(each.due.trace_id, Skip.NO_CONTENT) for each in drawn]
+        return [
+            _flawed(each, read) if isinstance(read, _Flaw) else read for each, read in zip(drawn, found, strict=True)
+        ]
+
+    def _read(self, traces: list[Bodies], size: int) -> list["Trace | Skip | _Flaw"]:
+        if self._processes and size > side_processes.WORTH_HANDING_OVER_BYTES:
+            shares = chunks(traces, len(traces) // side_processes.COUNT + 1)
+            with suppress(BrokenProcessPool):
+                started = [self._processes.submit(_read_masked, each, self._settings, self._masker) for each in shares]
+                return [reading for future in started for reading in future.result()]
+        return _read_masked(traces, self._settings, self._masker)
+
+
+class _Flaw(NamedTuple):
+    text: str
+
+
+def _read_masked(traces: list[Bodies], settings: Settings, masker: Masker) -> list[Trace | Skip | _Flaw]:
+    def read(bodies: Bodies) -> Trace | Skip | _Flaw:
         try:
             trace = read_bodies(bodies, settings)
             return trace if isinstance(trace, Skip) else masker.trace(trace)
         except Exception as error:
             # The error's text could quote the trace, which is not masked yet.
-            flaw = f"unreadable: reading the trace raised {type(error).__name__}"
-            log.error("Trace %s is %s", due.trace_id, flaw)
-    start_ns, end_ns, span_id = summary.earliest or (0, 0, "")
-    return Trace(due.trace_id, spans, JudgedSpan(span_id, start_ns, end_ns), Transcript(), flaw)
+            return _Flaw(f"unreadable: reading the trace raised {type(error).__name__}")
+
+    return [read(bodies) for bodies in traces]
+
+
+def _too_large(drawn: Drawn) -> _Flaw | None:
+    spans, size = drawn.summary.span_count, drawn.due.bytes
+    if spans <= MAX_TRACE_SPANS and size <= MAX_TRACE_BYTES:
+        return None
+    limits = f"{MAX_TRACE_SPANS:,} spans and {MAX_TRACE_BYTES >> 20} MiB"
+    return _Flaw(f"too_large: the trace has {spans:,} spans and {size >> 20} MiB; the limits are {limits}")
+
+
+def _flawed(drawn: Drawn, flaw: _Flaw) -> Trace:
+    log.warning("Trace %s is %s", drawn.due.trace_id, flaw.text)
+    start_ns, end_ns, span_id = drawn.summary.earliest or (0, 0, "")
+    span = JudgedSpan(span_id, start_ns, end_ns)
+    return Trace(drawn.due.trace_id, drawn.summary.span_count, span, Transcript(), flaw.text)

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from judgecore.settings.sampling import Sampling
 from judgecore.store import segments as store
-from judgecore.store.segments import DAY
+from judgecore.times import DAY
 from sampler.summary import Summary
 
 OTHER = "(other)"

@@ -58,6 +58,10 @@ class Summary:
             self.segments[name] = candidate
 
     @property
+    def span_count(self) -> int:
+        return len(set(self.span_ids))
+
+    @property
     def has_root(self) -> bool:
         return "" in self.parent_ids
 

@@ -23,6 +23,7 @@ from judgecore.settings.listen import HostPort
 from judgecore.settings.sinks import SinkT
 from judgecore.store import traffic, verdicts
 from judgecore.store.database import Database
+from judgecore.times import WEEK
 from judgecore.trace import Skip
 from rubrics.loader import load_rubrics
 from rubrics.reach import refuse_broken_check
@@ -32,7 +33,6 @@ from tracejudge.service.listeners import TOKENS, cannot_listen, require_tokens, 
 from worker.calibration.state import calibration_state
 from worker.providers.check import check_judge
 
-_WEEK = 7 * 86400
 _RECENT_UNSCORED = 200
 
 
@@ -93,7 +93,7 @@ def _config(settings: Settings) -> str:
 
 
 def _traffic(database: Database, settings: Settings) -> str:
-    since = time.time() - _WEEK
+    since = time.time() - WEEK
     with database.read() as connection:
         totals = traffic.totals(connection, since)
         unscored = list(verdicts.find(connection, verdicts.Filter(status="unscored", since=since), _RECENT_UNSCORED))

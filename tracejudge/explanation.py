@@ -67,7 +67,7 @@ def _waiting(due: buffer.Due, summary: Summary, settings: Settings, now: float) 
         if left > 0
         else "It is due now, if `serve` is running."
     )
-    return Explanation("waiting", f"Not decided yet, with {len(set(summary.span_ids))} spans: {reason}. {when}")
+    return Explanation("waiting", f"Not decided yet, with {summary.span_count} spans: {reason}. {when}")
 
 
 def _sampling(decision: Decision, settings: Settings) -> Iterator[str]:

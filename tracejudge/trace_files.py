@@ -72,7 +72,7 @@ def read_files(files: Iterable[Path], settings: Settings) -> Iterator[tuple[str,
         with database.read() as connection:
             for trace_id in loader.trace_ids:
                 summary = Summary.merged(buffer.summaries(connection, [trace_id])[trace_id])
-                yield trace_id, summary, read_bodies(buffer.bodies(connection, trace_id), settings)
+                yield trace_id, summary, read_bodies(buffer.bodies(connection, [trace_id])[trace_id], settings)
 
 
 def inspect_files(files: Iterable[Path], settings: Settings) -> Iterator[dict[str, Any]]:
@@ -86,7 +86,7 @@ def _describe(trace_id: str, summary: Summary, reading: Trace | Skip, settings: 
     chance = chance_of(settings.sampling, tool_failed, summary.conditions_met, summary.trace_state)
     return {
         "trace_id": trace_id,
-        "spans": len(set(summary.span_ids)),
+        "spans": summary.span_count,
         "judgeable": trace is not None and not trace.flaw,
         "reason": f"{reading}: {reading.explanation}" if isinstance(reading, Skip) else reading.flaw,
         "span_id": trace and trace.span.span_id,

@@ -14,7 +14,7 @@ from judgecore.settings.judges import Judges, default_judges
 from judgecore.settings.sampling import FAILED_TOOLS, Sampling
 from judgecore.store import observed, verdicts
 from judgecore.store.database import Database
-from judgecore.store.spend import DAY
+from judgecore.times import DAY
 from judgecore.trace import Sample
 from rubrics.loader import load_rubrics
 from rubrics.rubric import Rubric

@@ -11,12 +11,11 @@ from sqlalchemy import Connection
 
 from judgecore.store import labels, rollups, traffic_windows
 from judgecore.store.rollups import Extent
-from judgecore.store.traffic import HOUR
 from judgecore.tally import OVERALL, Instrument, Series, Tally, cascade_judgment, instrument_of, series_named, series_of
+from judgecore.times import DAY, HOUR
 from judgestats.estimates import Interval
 from worker import levels
 
-DAY = 24 * HOUR
 _USUAL_DAYS = 28
 
 

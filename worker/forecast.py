@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from statistics import median_low
 
 from judgecore.store.demand import SLOT, slot_of
-from judgecore.store.spend import DAY
+from judgecore.times import DAY
 
 HISTORY_DAYS = 3
 # A rise counts as lasting once it has filled this many slots. A shorter one is a burst, and predicts nothing.

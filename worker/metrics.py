@@ -20,10 +20,11 @@ from judgecore.settings import Settings
 from judgecore.store import alerts, buffer, deliveries, jobs, lags, spend, state, traffic, verdict_totals, workers
 from judgecore.store.database import Database
 from judgecore.store.outbox import queue_name
+from judgecore.times import DAY
 from judgecore.trace import Skip
 from judgecore.verdict import Escalation
 from rubrics.loader import load_rubric
-from worker.figures import DAY, window_figures
+from worker.figures import window_figures
 from worker.schedule import scheduled_jobs
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from judgecore.chunks import chunks
 from judgecore.settings import Settings
 from judgecore.store import alerts, erasure, keys, pulled, regression, rollups, segments, workers
 from judgecore.store.database import Database
+from judgecore.times import DAY
 from worker.spending import expire_spending
 
-_DAY = 86400
 # Small transactions leave room for the receivers in between.
 _ROWS_AT_ONCE = 500
 
@@ -22,12 +22,12 @@ def expire_old(database: Database, settings: Settings, now: float) -> None:
         deleted = _ROWS_AT_ONCE
         while deleted == _ROWS_AT_ONCE:
             with database.write() as connection:
-                deleted = expire(connection, now - days * _DAY, _ROWS_AT_ONCE)
+                deleted = expire(connection, now - days * DAY, _ROWS_AT_ONCE)
     for expire_area in (workers.expire, segments.expire, rollups.expire, alerts.expire, regression.expire):
         with database.write() as connection:
             expire_area(connection, now)
     with database.write() as connection:
-        pulled.expire(connection, now - settings.privacy.decision_days * _DAY)
+        pulled.expire(connection, now - settings.privacy.decision_days * DAY)
     expire_spending(database, now)
 
 

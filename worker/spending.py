@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from judgecore.store import batches, demand, gates, replies, spend
 from judgecore.store.database import Database
-from judgecore.store.spend import DAY, Tally, midnight_before
+from judgecore.store.spend import Tally, midnight_before
+from judgecore.times import DAY
 from worker.forecast import HISTORY_DAYS
 from worker.providers.gate import Gate
 

@@ -13,8 +13,9 @@ from judgecore.settings.budget import Budget
 from judgecore.store import alerts, demand, spend, state
 from judgecore.store.database import Database
 from judgecore.store.demand import Backlog, Demand
-from judgecore.store.spend import DAY, midnight_before
+from judgecore.store.spend import midnight_before
 from judgecore.thinning import Thinning
+from judgecore.times import DAY
 from worker.alerting import raise_alert, resolve_alert
 from worker.forecast import HISTORY_DAYS, expected
 from worker.providers.purse import open_share

@@ -9,6 +9,7 @@ from sqlalchemy import (
     Column,
     Connection,
     Double,
+    Index,
     LargeBinary,
     Table,
     Text,
@@ -24,21 +25,23 @@ from sqlalchemy import (
 
 from judgecore.store.decisions import decisions
 from judgecore.store.sql import RowId, metadata, upsert
+from judgecore.times import HOUR
 
 Signal = Literal["traces", "logs"]
 # A trace that never goes quiet, as when a bug reuses one id, comes due at this age all the same.
-LONGEST_OPEN_SECONDS = 6 * 3600
+LONGEST_OPEN_SECONDS = 6 * HOUR
 
 # A row per buffered trace. Once `decided`, it stays only for the grace period, and a new span reopens it.
 waiting = Table(
     "waiting",
     metadata,
     Column("trace_id", Text, primary_key=True),
-    Column("due_at", Double, nullable=False, index=True),
+    Column("due_at", Double, nullable=False),
     Column("first_seen_at", Double, nullable=False),
     Column("last_seen_at", Double, nullable=False),
     Column("bytes", RowId, nullable=False),
     Column("decided", Boolean, nullable=False),
+    Index(None, "decided", "due_at"),
     sqlite_with_rowid=False,
 )
 fragments = Table(
@@ -69,13 +72,12 @@ class Due(NamedTuple):
     bytes: int
     decided: bool
 
+    @property
+    def is_overdue(self) -> bool:
+        return self.last_seen_at - self.first_seen_at > LONGEST_OPEN_SECONDS
+
 
 _STORED = ("trace_id", "signal", "summary", "body")
-_BODIES = (
-    select(fragments.c.signal, fragments.c.body)
-    .where(fragments.c.trace_id == bindparam("trace_id"))
-    .order_by(fragments.c.id)
-)
 _WAITING = select(*(waiting.c[name] for name in Due._fields))
 
 
@@ -105,13 +107,13 @@ def add(connection: Connection, new: Sequence[Fragment], now: float, due_at: flo
 
 
 def take_due(connection: Connection, now: float, limit: int) -> list[Due]:
-    """Locks the traces that need attention against other samplers and against new spans."""
-    query = _WAITING.where(waiting.c.due_at <= now).order_by(waiting.c.due_at).limit(limit)
+    """Locks undecided traces against other samplers and against new spans."""
+    query = _WAITING.where(waiting.c.due_at <= now, ~waiting.c.decided).order_by(waiting.c.due_at).limit(limit)
     return [Due(*row) for row in connection.execute(query.with_for_update(skip_locked=True))]
 
 
 def take(connection: Connection, trace_ids: Collection[str]) -> list[Due]:
-    query = _WAITING.where(waiting.c.trace_id.in_(trace_ids)).order_by(waiting.c.trace_id)
+    query = _WAITING.where(waiting.c.trace_id.in_(trace_ids), ~waiting.c.decided).order_by(waiting.c.trace_id)
     return [Due(*row) for row in connection.execute(query.with_for_update())]
 
 
@@ -123,8 +125,13 @@ def summaries(connection: Connection, trace_ids: Collection[str]) -> dict[str, l
     return found
 
 
-def bodies(connection: Connection, trace_id: str) -> list[tuple[Signal, bytes]]:
-    return [(signal, body) for signal, body in connection.execute(_BODIES, {"trace_id": trace_id})]
+def bodies(connection: Connection, trace_ids: Collection[str]) -> dict[str, list[tuple[Signal, bytes]]]:
+    found = defaultdict(list)
+    query = select(fragments.c.id, fragments.c.trace_id, fragments.c.signal, fragments.c.body)
+    # Sorted here, since the database would copy every body to do it.
+    for _, trace_id, signal, body in sorted(connection.execute(query.where(fragments.c.trace_id.in_(trace_ids)))):
+        found[trace_id].append((signal, body))
+    return found
 
 
 def postpone(connection: Connection, due_at: Mapping[str, float]) -> None:
@@ -133,19 +140,28 @@ def postpone(connection: Connection, due_at: Mapping[str, float]) -> None:
         connection.execute(statement, [{"id": trace_id, "until": until} for trace_id, until in due_at.items()])
 
 
+def put_off(connection: Connection, trace_ids: Collection[str], until: float) -> None:
+    if trace_ids:
+        connection.execute(update(waiting).where(waiting.c.trace_id.in_(trace_ids)).values(due_at=until))
+
+
 def keep_for_grace(connection: Connection, trace_ids: Collection[str], until: float) -> None:
     if trace_ids:
         connection.execute(update(waiting).where(waiting.c.trace_id.in_(trace_ids)).values(decided=True, due_at=until))
 
 
-def remove(connection: Connection, trace_ids: Collection[str]) -> None:
-    if trace_ids:
+def remove_expired(connection: Connection, now: float, limit: int) -> int:
+    """Deletes traces whose grace period is over, and returns how many."""
+    over = select(waiting.c.trace_id).where(waiting.c.due_at <= now, waiting.c.decided).limit(limit)
+    if trace_ids := connection.scalars(over.with_for_update(skip_locked=True)).all():
         connection.execute(delete(waiting).where(waiting.c.trace_id.in_(trace_ids)))
         connection.execute(delete(fragments).where(fragments.c.trace_id.in_(trace_ids)))
+    return len(trace_ids)
 
 
 def any_due(connection: Connection, now: float) -> bool:
-    return connection.scalar(select(waiting.c.due_at).where(waiting.c.due_at <= now).limit(1)) is not None
+    due = waiting.c.decided.in_([False, True]) & (waiting.c.due_at <= now)
+    return connection.scalar(select(waiting.c.due_at).where(due).limit(1)) is not None
 
 
 def find(connection: Connection, trace_id: str) -> Due | None:

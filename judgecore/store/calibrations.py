@@ -1,15 +1,10 @@
 """The cascade's agreement with people, as last measured for each rubric version and set of judges."""
 
-from collections import Counter, defaultdict
 from typing import NamedTuple
 
-import orjson
-from sqlalchemy import Column, Connection, Double, Integer, Table, Text, func, select
+from sqlalchemy import Column, Connection, Double, Integer, Table, Text, select
 
-from judgecore.store.rollups import touched_hours
 from judgecore.store.sql import metadata, upsert
-from judgecore.store.traffic import traffic
-from judgecore.tally import STRATUM
 
 calibrations = Table(
     "calibrations",
@@ -44,15 +39,3 @@ def of_rubric(connection: Connection, rubric: str) -> list[Calibrated]:
     """Newest first."""
     query = select(calibrations).where(calibrations.c.rubric == rubric).order_by(calibrations.c.calibrated_at.desc())
     return [Calibrated(*row) for row in connection.execute(query)]
-
-
-def traffic_mix(connection: Connection, since: float, until: float) -> dict[str, Counter[str]]:
-    """Judgeable traces by the value of each segment, and of the stratum."""
-    query = select(traffic.c.stratum, traffic.c.segments, func.sum(traffic.c.weight)).where(
-        traffic.c.skip == "", *touched_hours(traffic.c.hour, since, until)
-    )
-    mix: dict[str, Counter[str]] = defaultdict(Counter)
-    for stratum, segments, weight in connection.execute(query.group_by(traffic.c.stratum, traffic.c.segments)):
-        for name, value in (orjson.loads(segments) | {STRATUM: stratum}).items():
-            mix[name][value] += round(weight)
-    return mix

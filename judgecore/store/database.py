@@ -3,26 +3,29 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import SecretStr
-from sqlalchemy import Connection, create_engine, event, exc, make_url
+from sqlalchemy import Connection, Engine, create_engine, event, exc, make_url
 
 from judgecore.errors import DatabaseUnavailable, UserError
 from judgecore.settings import Settings
 from judgecore.store.schema import bring_up_to_date
 
 _SQLITE_PRAGMAS = (
-    "page_size = 16384",
     "journal_mode = WAL",
     # An acknowledged request must outlive a power cut.
     "synchronous = FULL",
     # Deleted text must not linger in free pages.
     "secure_delete = ON",
+    # Trace ids are random, so each commit touches pages all over. Checkpointing seldom writes each of them only once.
+    "wal_autocheckpoint = 10000",
     "journal_size_limit = 67108864",
 )
+_WRITER_CACHE = "cache_size = -32768"  # In KiB.
 _WAIT_SECONDS = 8  # Under the ten seconds after which OTLP exporters give up on a request.
 
 
@@ -35,16 +38,19 @@ class Database:
         self.file = Path(self._url.database or "") if self._url.get_backend_name() == "sqlite" else None
         if self.file:
             self._engine = create_engine(self._url, connect_args={"timeout": _WAIT_SECONDS}, max_overflow=-1)
-            event.listen(self._engine, "connect", _prepare_sqlite)
+            # One connection does all the writing, since another's commit would empty its cache.
+            self._write_engine = create_engine(self._url, connect_args={"timeout": _WAIT_SECONDS}, pool_size=1)
+            event.listen(self._engine, "connect", partial(_prepare_sqlite, _SQLITE_PRAGMAS))
+            event.listen(self._write_engine, "connect", partial(_prepare_sqlite, (*_SQLITE_PRAGMAS, _WRITER_CACHE)))
         else:
-            self._engine = create_engine(
+            self._engine = self._write_engine = create_engine(
                 self._url,
                 connect_args={"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepalives_idle": 15},
                 pool_pre_ping=True,
                 pool_timeout=_WAIT_SECONDS,
                 max_overflow=15,
             )
-        self._engine.hide_parameters = True
+        self._engine.hide_parameters = self._write_engine.hide_parameters = True
         # SQLite's own wait for the write lock is a sleep-and-retry loop, which starves busy threads.
         self._writer = threading.Lock() if self.file else nullcontext()
 
@@ -67,10 +73,13 @@ class Database:
     def __str__(self) -> str:
         return str(self.file or self._url.set(drivername="postgresql", query={}))
 
+    def read(self) -> AbstractContextManager[Connection]:
+        return self._connect(self._engine)
+
     @contextmanager
-    def read(self) -> Iterator[Connection]:
+    def _connect(self, engine: Engine) -> Iterator[Connection]:
         try:
-            with self._engine.connect() as connection:
+            with engine.connect() as connection:
                 yield connection
         except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
@@ -90,7 +99,7 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """One transaction, committed at the end of the block. Do not nest them, or call out from inside one."""
-        with self._writer, self.read() as connection:
+        with self._writer, self._connect(self._write_engine) as connection:
             if self.file:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
@@ -98,9 +107,10 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+        self._write_engine.dispose()
 
 
-def _prepare_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
+def _prepare_sqlite(pragmas: tuple[str, ...], connection: sqlite3.Connection, _record: Any) -> None:
     connection.isolation_level = None
-    for pragma in _SQLITE_PRAGMAS:
+    for pragma in pragmas:
         connection.execute(f"PRAGMA {pragma}")

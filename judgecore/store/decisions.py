@@ -6,8 +6,9 @@ from typing import NamedTuple
 from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, select, union
 
 from judgecore.store.sql import metadata, upsert
-from judgecore.store.traffic import HOUR, Cell
+from judgecore.store.traffic import Cell
 from judgecore.store.verdicts import verdicts
+from judgecore.times import HOUR
 
 decisions = Table(
     "decisions",
@@ -26,7 +27,7 @@ decisions = Table(
 
 
 class Decision(NamedTuple):
-    """`skip`, `stratum` and `segments` are spelled as in the traffic table.
+    """`skip`, `stratum` and `segments` are spelled as in a traffic `Cell`.
 
     `late_failure` marks a failed tool call that arrived after the rest of its trace was deleted.
     """

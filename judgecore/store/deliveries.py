@@ -4,7 +4,7 @@ from typing import Literal
 
 from sqlalchemy import BigInteger, Column, Connection, Table, Text, select
 
-from judgecore.store.sql import metadata, upsert
+from judgecore.store.sql import increase, metadata
 
 # `down` counts attempts; the others count items.
 Outcome = Literal["delivered", "down", "refused", "dropped"]
@@ -20,9 +20,7 @@ deliveries = Table(
 
 def count(connection: Connection, queue: str, outcome: Outcome, n: int = 1) -> None:
     if n:
-        insert = upsert(connection, deliveries).values(queue=queue, outcome=outcome, total=n)
-        added = {"total": deliveries.c.total + n}
-        connection.execute(insert.on_conflict_do_update(index_elements=["queue", "outcome"], set_=added))
+        increase(connection, deliveries, {(queue, outcome): [n]})
 
 
 def totals(connection: Connection) -> dict[tuple[str, str], int]:

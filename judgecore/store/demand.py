@@ -6,7 +6,7 @@ from sqlalchemy import BigInteger, Column, Connection, Double, Table, delete, ex
 
 from judgecore.store.jobs import jobs
 from judgecore.store.samples import samples
-from judgecore.store.sql import metadata, upsert
+from judgecore.store.sql import increase, metadata
 from judgecore.store.verdicts import verdicts
 
 SLOT = 600
@@ -40,10 +40,7 @@ def slot_of(moment: float) -> int:
 
 def add(connection: Connection, now: float, failed_tools: float, others: float) -> None:
     if failed_tools or others:
-        insert = upsert(connection, demand)
-        sums = {name: demand.c[name] + insert.excluded[name] for name in Demand._fields}
-        row = {"slot": slot_of(now), "failed_tools": failed_tools, "others": others}
-        connection.execute(insert.on_conflict_do_update(index_elements=["slot"], set_=sums), row)
+        increase(connection, demand, {(slot_of(now),): [failed_tools, others]})
 
 
 def since(connection: Connection, moment: float) -> dict[int, Demand]:

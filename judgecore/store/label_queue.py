@@ -13,9 +13,9 @@ from sqlalchemy import Connection, case, exists, func, select
 from judgecore.store.labels import labels
 from judgecore.store.samples import samples
 from judgecore.store.search import entries, first_id_at, time_of
+from judgecore.times import WEEK
 
 GOLD_SET_SIZE = 200
-_WEEK = 7 * 86400
 _COUNTED = 2000
 # Bounds the weight of any one label, and keeps an outcome in the queue when the other has not been seen.
 LEAST_PROBABILITY = 0.02
@@ -32,7 +32,7 @@ def next_offers(connection: Connection, rubric: str, version: str, limit: int) -
     newest = connection.scalar(select(func.max(entries.c.id)))
     if oldest is None or newest is None:
         return []
-    week_began = first_id_at(max(time_of(newest) - _WEEK, oldest))
+    week_began = first_id_at(max(time_of(newest) - WEEK, oldest))
     for low, high in (week_began, newest), (first_id_at(oldest), week_began - 1):
         if low <= high and (offers := _offers_between(connection, rubric, version, low, high, limit)):
             return offers

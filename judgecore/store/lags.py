@@ -18,7 +18,10 @@ class Lag(NamedTuple):
 
 def deciding(connection: Connection) -> Lag:
     """A trace is not late while it may still be growing."""
-    return Lag(buffer.undecided(connection), connection.scalar(select(func.min(buffer.waiting.c.due_at))))
+    return Lag(
+        buffer.undecided(connection),
+        connection.scalar(select(func.min(buffer.waiting.c.due_at)).where(~buffer.waiting.c.decided)),
+    )
 
 
 def judging(connection: Connection, rubrics: Collection[str], urgent: Collection[str]) -> tuple[Lag, Lag]:

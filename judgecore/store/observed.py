@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from sqlalchemy import Connection, func, select
 
 from judgecore.store.samples import samples
-from judgecore.store.traffic import HOUR, traffic
+from judgecore.store.traffic import traffic
+from judgecore.times import HOUR
 from judgecore.trace import Sample
 
 

@@ -11,8 +11,8 @@ from sqlalchemy import BigInteger, Column, ColumnElement, Connection, Double, Ta
 
 from judgecore.chunks import chunks
 from judgecore.store.sql import metadata
-from judgecore.store.traffic import HOUR
 from judgecore.tally import OVERALL, Instrument, Tally, instrument_of, series_of, tally
+from judgecore.times import HOUR
 from judgecore.verdict import Verdict
 
 _KEY = ("dimension", *Instrument._fields, "hour", "value")

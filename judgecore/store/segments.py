@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 
 from sqlalchemy import BigInteger, Column, Connection, Table, Text, delete, select
 
-from judgecore.store.sql import metadata, upsert
+from judgecore.store.sql import increase, metadata
+from judgecore.times import DAY
 
-DAY = 86400
 _KEPT_DAYS = 35
 
 segment_days = Table(
@@ -28,14 +28,7 @@ def sampled_on(connection: Connection, days: Collection[int]) -> dict[Key, int]:
 
 
 def add(connection: Connection, sampled: Mapping[Key, int]) -> None:
-    if not sampled:
-        return
-    insert = upsert(connection, segment_days)
-    total = {"sampled": segment_days.c.sampled + insert.excluded.sampled}
-    connection.execute(
-        insert.on_conflict_do_update(index_elements=["day", "name", "value"], set_=total),
-        [{"day": day, "name": name, "value": value, "sampled": n} for (day, name, value), n in sorted(sampled.items())],
-    )
+    increase(connection, segment_days, {key: [count] for key, count in sampled.items()})
 
 
 def expire(connection: Connection, now: float) -> None:

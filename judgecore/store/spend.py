@@ -21,9 +21,9 @@ from sqlalchemy import (
 
 from judgecore.settings.judges import LONGEST_CALL_SECONDS
 from judgecore.store.demand import SLOT, slot_of
-from judgecore.store.sql import metadata, upsert
+from judgecore.store.sql import increase, metadata
+from judgecore.times import DAY
 
-DAY = 86400
 # Held by whoever reserves money or changes a gate.
 LOCK = "spend"
 
@@ -87,11 +87,7 @@ def midnight_before(moment: float) -> int:
 
 
 def add(connection: Connection, changes: Mapping[Cell, Tally]) -> None:
-    if changes:
-        insert = upsert(connection, spend)
-        sums = {name: spend.c[name] + insert.excluded[name] for name in _KINDS}
-        rows = [cell._asdict() | {name: getattr(tally, name) for name in _KINDS} for cell, tally in changes.items()]
-        connection.execute(insert.on_conflict_do_update(index_elements=Cell._fields, set_=sums), rows)
+    increase(connection, spend, {cell: [getattr(tally, name) for name in _KINDS] for cell, tally in changes.items()})
 
 
 def day_so_far(connection: Connection, now: float) -> Day:

@@ -1,6 +1,7 @@
 """Column types and statements that hide the differences between SQLite and PostgreSQL."""
 
 import zlib
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import orjson
@@ -48,6 +49,16 @@ class Document(TypeDecorator[T], Generic[T]):
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that takes `on_conflict_do_nothing` and `on_conflict_do_update`."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def increase(connection: Connection, table: Table, amounts: Mapping[Any, Sequence[float]]) -> None:
+    """Adds to the columns after the primary key. Rows go in order, so that two writers cannot deadlock over them."""
+    if not amounts:
+        return
+    insert = upsert(connection, table)
+    sums = {column.name: column + insert.excluded[column.name] for column in table.c if not column.primary_key}
+    rows = [dict(zip(table.c.keys(), (*key, *amounts[key]), strict=True)) for key in sorted(amounts)]
+    connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=sums), rows)
 
 
 def hold_lock(connection: Connection, name: str) -> None:

@@ -1,14 +1,15 @@
 """How many traces there were in each hour, stratum and segment, sampled or not."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import orjson
 from sqlalchemy import BigInteger, Column, Connection, Double, Table, Text, func, select
 
-from judgecore.store.sql import metadata, upsert
-
-HOUR = 3600
+from judgecore.store.sql import increase, metadata
+from judgecore.times import HOUR
 
 traffic = Table(
     "traffic",
@@ -18,17 +19,27 @@ traffic = Table(
     # Empty for judgeable traces. For the others it is the reason, and `stratum` is empty.
     Column("skip", Text, primary_key=True),
     Column("stratum", Text, primary_key=True),
-    # A JSON object with sorted keys, spelled as in `verdicts.segments`.
-    Column("segments", Text, primary_key=True),
     Column("traces", BigInteger, nullable=False),
     # What `traces` stands for before any upstream sampler.
     Column("weight", Double, nullable=False),
     Column("sampled", BigInteger, nullable=False),
     sqlite_with_rowid=False,
 )
+# Each segment is counted by itself, since their combinations multiply.
+segment_traffic = Table(
+    "segment_traffic",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("hour", BigInteger, primary_key=True),
+    Column("value", Text, primary_key=True),
+    Column("weight", Double, nullable=False),
+    sqlite_with_rowid=False,
+)
 
 
 class Cell(NamedTuple):
+    """`segments` is a JSON object."""
+
     hour: int
     skip: str
     stratum: str
@@ -43,18 +54,15 @@ class Count:
 
 
 def add(connection: Connection, counts: Mapping[Cell, Count]) -> None:
-    if not counts:
-        return
-    insert = upsert(connection, traffic)
-    sums = {name: traffic.c[name] + insert.excluded[name] for name in ("traces", "weight", "sampled")}
-    connection.execute(
-        insert.on_conflict_do_update(index_elements=Cell._fields, set_=sums),
-        # In order, so that two samplers lock shared rows in the same order.
-        [
-            cell._asdict() | {"traces": count.traces, "weight": count.weight, "sampled": count.sampled}
-            for cell, count in sorted(counts.items())
-        ],
-    )
+    by_stratum: dict[Any, list[float]] = defaultdict(lambda: [0, 0, 0])
+    by_segment: dict[Any, list[float]] = defaultdict(lambda: [0])
+    for cell, count in counts.items():
+        sums = by_stratum[cell[:3]]
+        sums[:] = sums[0] + count.traces, sums[1] + count.weight, sums[2] + count.sampled
+        for name, value in orjson.loads(cell.segments).items():
+            by_segment[name, cell.hour, value][0] += count.weight
+    increase(connection, traffic, by_stratum)
+    increase(connection, segment_traffic, by_segment)
 
 
 def totals(connection: Connection, since: float = 0) -> dict[tuple[str, str], Count]:

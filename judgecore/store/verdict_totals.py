@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Column, Connection, Table, Text, select
 
-from judgecore.store.sql import metadata, upsert
+from judgecore.store.sql import increase, metadata
 from judgecore.verdict import Verdict
 
 RESULTS = ("pass", "fail", "unscored")
@@ -30,12 +30,8 @@ verdict_totals = Table(
 
 
 def add(connection: Connection, stored: Iterable[Verdict]) -> None:
-    if counts := Counter(_kind(verdict) for verdict in stored if verdict.status != "pending"):
-        insert = upsert(connection, verdict_totals)
-        added = {"total": verdict_totals.c.total + insert.excluded.total}
-        # In order, so that two workers lock shared rows in the same order.
-        rows = [kind._asdict() | {"total": count} for kind, count in sorted(counts.items())]
-        connection.execute(insert.on_conflict_do_update(index_elements=Kind._fields, set_=added), rows)
+    counts = Counter(_kind(verdict) for verdict in stored if verdict.status != "pending")
+    increase(connection, verdict_totals, {kind: [count] for kind, count in counts.items()})
 
 
 def read(connection: Connection) -> dict[Kind, int]:

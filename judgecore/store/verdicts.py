@@ -35,7 +35,7 @@ verdicts = Table(
     *(Column(name, Text, primary_key=True) for name in _IDENTITY),
     Column("traced_at", Double, nullable=False, index=True),
     Column("judged_at", Double, nullable=False),
-    Column("status", Text, nullable=False),
+    Column("status", Text, nullable=False, index=True),
     Column("tier", Text, nullable=False),
     Column("label", Text),
     Column("passed", Boolean),
@@ -168,8 +168,11 @@ def first_tier_failures(connection: Connection, wanted: Filter, limit: int) -> l
 
 
 def count(connection: Connection) -> dict[str, int]:
-    query = select(verdicts.c.status, func.count()).group_by(verdicts.c.status)
-    return dict(connection.execute(query).all())
+    """By status. Nearly all are scored, and counting every row is many times quicker than counting those."""
+    query = select(verdicts.c.status, func.count()).where(verdicts.c.status.in_(["pending", "unscored"]))
+    others = dict(connection.execute(query.group_by(verdicts.c.status)).all())
+    total = connection.execute(select(func.count()).select_from(verdicts)).scalar_one()
+    return others | {"scored": total - sum(others.values())}
 
 
 def recent_first_scores(connection: Connection, rubric: str, version: str, limit: int) -> list[float]:

@@ -1,5 +1,6 @@
 """What the HTTP and gRPC receivers share: a request is acknowledged only once it is committed."""
 
+import asyncio
 import logging
 import shutil
 import time
@@ -20,8 +21,8 @@ from sampler.compression import zstd
 from sampler.fragments import BAD_IDS
 from sampler.receive.guard import token_matches
 from sampler.receive.limits import body_limit
-from sampler.receive.unpack import Unpacked, Upload
-from sampler.receive.unpackers import Unpackers
+from sampler.receive.unpack import Unpacked, Upload, unpack
+from sampler.side_processes import WORTH_HANDING_OVER_BYTES, SideProcesses
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +37,11 @@ class Overloaded(Exception):
 
 
 class Intake:
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, settings: Settings, processes: SideProcesses) -> None:
         self.max_request_bytes = body_limit(settings.listen)
         self._database = database
         self._settings = settings
-        self._unpackers = Unpackers(settings)
+        self._processes = processes
         self._batcher = Batcher(self._commit)
         self._complaint = Occasionally(log)
         self._bytes_in_hand = 0
@@ -57,7 +58,10 @@ class Intake:
             raise Overloaded("too many requests are waiting to be stored")
         self._bytes_in_hand += upload.likely_size
         try:
-            unpacked = await self._unpackers.unpack(upload)
+            if upload.likely_size < WORTH_HANDING_OVER_BYTES:
+                unpacked = await asyncio.to_thread(unpack, upload, self._settings)
+            else:
+                unpacked = await asyncio.wrap_future(self._processes.submit(unpack, upload, self._settings))
             await self._batcher.submit(unpacked)
         except (DatabaseUnavailable, BrokenProcessPool) as error:
             self._complaint.warning(f"Asking clients to send their spans again. {error}")

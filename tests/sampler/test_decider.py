@@ -112,7 +112,7 @@ def test_buffered_text_is_deleted_after_the_grace_period(database):
     pipeline.decide(agent_traces([DRAWN, PASSED_OVER]))
     pipeline.wait(60)
     assert pipeline.read(buffer.size) == 0
-    assert pipeline.read(buffer.bodies, trace_id(PASSED_OVER)) == []
+    assert pipeline.read(buffer.bodies, [trace_id(PASSED_OVER)]) == {}
     assert pipeline.sample(trace_id(PASSED_OVER)) is None
 
 
@@ -199,6 +199,23 @@ def test_a_trace_that_is_too_large_or_unreadable_is_kept_as_flawed(database, mon
     large, unreadable = (pipeline.sample(trace_id(key)).trace for key in (1, 2))
     assert large.flaw.startswith("too_large: the trace has 3 spans")
     assert (unreadable.flaw, unreadable.span.span_id) == ("unreadable: reading the trace raised KeyError", ROOT)
+
+
+def test_a_span_that_arrives_while_its_trace_is_being_decided_is_not_missed(database, monkeypatch):
+    pipeline = Pipeline(database, sampling=EVERYTHING)
+    root, tool, chat = agent_spans(1, failed=True)
+    read_bodies = copy_out.read_bodies
+
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        pipeline.receive(request_of([tool]))
+        return read_bodies(*arguments)
+
+    monkeypatch.setattr(copy_out, "read_bodies", interrupted)
+    pipeline.decide(request_of([root, chat]))
+    assert pipeline.counts() == {}
+    pipeline.wait(10)
+    assert (pipeline.counts(), pipeline.sample(trace_id(1)).trace.span_count) == ({"failed_tools": (1, 1)}, 3)
 
 
 def test_what_is_stored_is_masked(database):

@@ -66,7 +66,7 @@ class Pulling:
 
     def trace(self, trace_id):
         with self.database.read() as connection:
-            return read_bodies(buffer.bodies(connection, trace_id), self.settings)
+            return read_bodies(buffer.bodies(connection, [trace_id])[trace_id], self.settings)
 
     def _step(self):
         with self.database.read() as connection:

@@ -7,8 +7,8 @@ from judgecore.settings import Settings
 from judgecore.settings.budget import Budget
 from judgecore.store import alerts, demand, jobs, samples, spend, verdicts
 from judgecore.store.demand import SLOT, Backlog, Demand
-from judgecore.store.spend import DAY
 from judgecore.thinning import Thinning
+from judgecore.times import DAY
 from judgecore.trace import Sample, Trace, Transcript
 from judgecore.verdict import Escalation
 from tests.support.verdict_history import judgment, verdict

@@ -8,10 +8,11 @@ from sqlalchemy import Connection
 from judgecore.alert import Alert, Change
 from judgecore.store import alerts, verdicts
 from judgecore.tally import Instrument
+from judgecore.times import DAY
 from tracejudge.console.chart import Chart, Point
 from tracejudge.console.visit import NotFound, Visit
 from worker.alerting import accept_alert
-from worker.figures import DAY, daily_trend
+from worker.figures import daily_trend
 
 _PAST_DAYS = 90
 _DAYS_SHOWN = 28

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from judgecore.store import alerts, browse, spend
 from judgecore.store.rollups import hour_of
-from judgecore.store.traffic import HOUR
+from judgecore.times import DAY, HOUR, WEEK
 from judgecore.trace import Skip
 from judgecore.verdict import Verdict
 from rubrics.rubric import Rubric
@@ -16,10 +16,9 @@ from tracejudge.console.chart import Chart, Point
 from tracejudge.console.visit import Console, Visit
 from tracejudge.overview import overview
 from worker.calibration.state import CalibrationState, calibration_state
-from worker.figures import DAY, Figure, daily_trend, window_figures
+from worker.figures import Figure, daily_trend, window_figures
 from worker.spending import spending
 
-_WEEK = 7 * DAY
 _DAYS_SHOWN = 28
 _FAILURES_SHOWN = 5
 
@@ -50,7 +49,7 @@ def overview_page(visit: Visit) -> web.Response:
         standings=_standings(console, now),
         alerts=open_alerts,
         today=today,
-        week=spending(console.database, now - _WEEK, now),
+        week=spending(console.database, now - WEEK, now),
         failures=failures,
     )
 
@@ -66,12 +65,12 @@ def _latest_failures(connection: Connection, console: Console) -> list[Verdict]:
 
 def _standings(console: Console, now: float) -> list[Standing]:
     # On the hour, since figures are kept by the hour and no hour may count in both weeks.
-    week_began = hour_of(now) + HOUR - _WEEK
+    week_began = hour_of(now) + HOUR - WEEK
     standings = []
     with console.database.read() as connection:
         this_week, last_week = (
-            {figure.instrument.rubric: figure for figure in window_figures(connection, since, since + _WEEK)}
-            for since in (week_began, week_began - _WEEK)
+            {figure.instrument.rubric: figure for figure in window_figures(connection, since, since + WEEK)}
+            for since in (week_began, week_began - WEEK)
         )
         for name, rubric in console.rubrics.items():
             current, previous = this_week.get(name), last_week.get(name)

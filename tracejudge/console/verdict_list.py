@@ -9,7 +9,7 @@ from aiohttp import web
 
 from judgecore.errors import UserError
 from judgecore.store import browse, segments
-from judgecore.store.segments import DAY
+from judgecore.times import DAY
 from tracejudge.console.visit import Visit
 
 PAGE_SIZE = 50

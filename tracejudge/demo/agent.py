@@ -12,7 +12,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
-WEEK = 7 * 86400
+from judgecore.times import WEEK
+
 _SECOND_NS = 10**9
 _ITEMS = ("kettle", "desk lamp", "backpack", "keyboard", "rain jacket", "toaster", "yoga mat", "monitor arm")
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday")

@@ -24,6 +24,7 @@ from rubrics.reach import refuse_broken_check
 from sampler.decider import Decider
 from sampler.receive.http import receiver_app
 from sampler.receive.intake import Intake
+from sampler.side_processes import SideProcesses
 from tracejudge.console import console_app
 from tracejudge.options import Role
 from tracejudge.service.listeners import grpc_listener, http_listener, require_tokens
@@ -77,14 +78,16 @@ class Service:
 
     async def _start_sampler(self, front: AsyncExitStack, back: AsyncExitStack) -> None:
         database, settings, listen = self.database, self._settings, self._settings.listen
-        intake = Intake(database, settings)
+        processes = SideProcesses()
+        intake = Intake(database, settings, processes)
         if listen.http:
             listener = http_listener("http", receiver_app(intake, database), listen.http, listen.tls)
             self.urls["http"] = await front.enter_async_context(listener)
         if listen.grpc:
             await front.enter_async_context(grpc_listener(intake, listen.grpc, listen.tls))
         thinning_in_second = lru_cache(maxsize=1)(partial(current_thinning, database, settings))
-        decider = Decider(database, settings, self._rubrics, lambda now: thinning_in_second(math.ceil(now)))
+        decider = Decider(database, settings, self._rubrics, lambda now: thinning_in_second(math.ceil(now)), processes)
+        await front.enter_async_context(repeating("side processes", lambda _: processes.stop_if_idle(), 10))
         await front.enter_async_context(repeating("sampling", decider.decide_due, 0.1))
         if settings.inline_sinks:
             await self._start_delivery(back, queues.forward_queues(settings))

@@ -6,14 +6,14 @@ from typing import Literal
 from sqlalchemy import Connection
 
 from judgecore.settings.judges import Judges
-from judgecore.store import calibrations
+from judgecore.store import calibrations, traffic_windows
 from judgecore.store.calibrations import Calibrated
 from judgecore.store.database import Database
 from judgecore.tally import STRATUM
+from judgecore.times import WEEK
 from rubrics.rubric import Rubric
 from worker.tiers import judge_version
 
-_WEEK = 7 * 86400
 _MAX_AGE_WEEKS = 6
 _MOVED_SHARE = 0.25
 _FEWEST_TRACES = 1000
@@ -55,7 +55,7 @@ def calibration_state(database: Database, rubric: Rubric, judges: Judges, now: f
             why = "the rubric has changed"
         elif best.judges_version != version:
             why = "the judge models have changed"
-        elif now - best.calibrated_at > _MAX_AGE_WEEKS * _WEEK:
+        elif now - best.calibrated_at > _MAX_AGE_WEEKS * WEEK:
             why = f"it is over {_MAX_AGE_WEEKS} weeks old"
         else:
             why = _traffic_shift(connection, best, now)
@@ -66,10 +66,10 @@ def calibration_state(database: Database, rubric: Rubric, judges: Judges, now: f
 
 def _traffic_shift(connection: Connection, run: Calibrated, now: float) -> str | None:
     """Compares the last week with the week before the run or, if that had little traffic, the week after it."""
-    then = calibrations.traffic_mix(connection, run.calibrated_at - _WEEK, run.calibrated_at)
+    then = traffic_windows.mix(connection, run.calibrated_at - WEEK, run.calibrated_at)
     if then[STRATUM].total() < _FEWEST_TRACES:
-        then = calibrations.traffic_mix(connection, run.calibrated_at, run.calibrated_at + _WEEK)
-    lately = calibrations.traffic_mix(connection, max(now - _WEEK, run.calibrated_at), now)
+        then = traffic_windows.mix(connection, run.calibrated_at, run.calibrated_at + WEEK)
+    lately = traffic_windows.mix(connection, max(now - WEEK, run.calibrated_at), now)
     total_then, total_lately = then[STRATUM].total(), lately[STRATUM].total()
     if min(total_then, total_lately) < _FEWEST_TRACES:
         return None

@@ -13,7 +13,7 @@ from judgecore.settings import Settings
 from judgecore.store import alerts, buffer, regression, rollups, state, traffic_windows, unjudged
 from judgecore.store.database import Database
 from judgecore.store.rollups import Extent, hour_of
-from judgecore.store.traffic import HOUR
+from judgecore.times import DAY, HOUR, WEEK
 from judgestats.drift import DAYS
 from rubrics.loader import load_rubrics
 from rubrics.rubric import Rubric
@@ -22,8 +22,7 @@ from worker.drift import watches, wording
 from worker.drift.causes import explain
 from worker.drift.history import COVERAGE, load_history
 from worker.drift.regression import run, run_weekly
-from worker.drift.review import WEEK, new_change, recovered_at
-from worker.figures import DAY
+from worker.drift.review import new_change, recovered_at
 
 _USUAL_LAG_SECONDS = 300
 # A job made this long after its trace is history being loaded, and no part of live traffic.

@@ -8,11 +8,10 @@ import numpy as np
 from sqlalchemy import Connection
 
 from judgecore.store import rollups, state
-from judgecore.store.traffic import HOUR
 from judgecore.tally import OVERALL, Instrument, Series
+from judgecore.times import DAY, HOUR
 from judgestats.drift import AGE, DAYS, Mask
 from judgestats.estimates import Floats
-from worker.figures import DAY
 
 # The order of judgestats.drift.FIELDS, and then the part with a failed tool.
 COLUMNS = (

@@ -10,14 +10,13 @@ from sqlalchemy import Connection
 from judgecore.alert import Alert, Cause, Change
 from judgecore.settings.alerts import Drift
 from judgecore.store import alerts, regression, rollups
-from judgecore.store.traffic import HOUR
 from judgecore.tally import segment_name
+from judgecore.times import DAY, HOUR
 from judgestats import drift
 from judgestats.drift import DAYS, TESTS, WEIGHT
 from worker.drift.causes import explain
 from worker.drift.history import History, load_history
 from worker.drift.review import describe, examine, is_watched, like_with_like, ordinary_variance
-from worker.figures import DAY
 
 # A change this many standard errors past the threshold is seen four times in five.
 _POWER_Z = 0.84

@@ -15,11 +15,11 @@ from judgecore.store import keys, regression, state
 from judgecore.store.database import Database
 from judgecore.store.sql import hold_lock
 from judgecore.tally import Instrument
+from judgecore.times import WEEK
 from judgecore.trace import Transcript
 from rubrics.rubric import Rubric
 from worker.alerting import raise_alert, resolve_alert
 from worker.datasets import read_items
-from worker.drift.review import WEEK
 from worker.providers import Providers
 from worker.tiers import judge_first, judge_version
 

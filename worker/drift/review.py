@@ -7,15 +7,13 @@ import numpy as np
 
 from judgecore.alert import Alert, Change
 from judgecore.settings.alerts import Drift
-from judgecore.store.traffic import HOUR
 from judgecore.tally import FAILED_TOOL, OVERALL, STRATUM, Series, segment_name, series_named
+from judgecore.times import DAY, HOUR, WEEK
 from judgestats import drift
 from judgestats.drift import AGE, FEWEST, PASSED, TESTS, WEIGHT, Comparison, Mask
 from judgestats.estimates import Z95, Floats
 from worker.drift.history import History
-from worker.figures import DAY
 
-WEEK = 7 * DAY
 # A segment's change is announced as the whole rubric's when the overall rate is this far out too.
 _OVERALL_TOO = 3
 

@@ -9,12 +9,10 @@ from judgecore.alert import Alert
 from judgecore.settings.alerts import Drift
 from judgecore.store import buffer, rollups, traffic_windows, unjudged
 from judgecore.store.rollups import Extent
-from judgecore.store.traffic import HOUR
 from judgecore.tally import Instrument, Tally
+from judgecore.times import DAY, HOUR, WEEK
 from judgestats.drift import FEWEST
 from judgestats.estimates import Interval, wilson
-from worker.drift.review import WEEK
-from worker.figures import DAY
 from worker.levels import audit_size
 
 _FEWEST_EXPECTED_TRACES = 30
@@ -37,8 +35,8 @@ def silence(connection: Connection, settings: Drift, last: Mapping[str, Alert], 
     since = rollups.hour_of(now) - settings.silent_hours * HOUR
 
     def by_service(since: float, until: float) -> dict[str | None, int]:
-        counts = traffic_windows.judgeable(connection, "service", since, until)
-        return {None: counts.total()} | {name: count for name, count in counts.items() if name}
+        overall, services = (traffic_windows.judgeable(connection, name, since, until) for name in ("", "service"))
+        return {None: overall.total(), **services}
 
     heard = by_service(since, now + HOUR)
     weeks = [1, 2] if traffic_windows.any_before(connection, since - 2 * WEEK) else [1]

@@ -15,6 +15,7 @@ from judgecore.store import batches, replies, spend
 from judgecore.store.batches import Batch
 from judgecore.store.database import Database
 from judgecore.store.sql import hold_lock
+from judgecore.times import DAY
 from worker.providers.gatehouse import Gatehouse
 from worker.providers.identity import identify
 from worker.providers.outcomes import Answer, Fault, Outcome
@@ -119,7 +120,7 @@ class BatchBooks:
                 continue
             seconds = reuse_seconds(self._settings)
             if not (queued.prompt and is_worth_keeping(queued.prompt, reply)):
-                seconds = min(seconds, spend.DAY)
+                seconds = min(seconds, DAY)
             answered.append(replies.Stored(queued.digest, queued.trace_id, self._now + seconds, True, reply))
         replies.put(connection, answered)
         batches.dequeue(connection, [stored.digest for stored in answered])

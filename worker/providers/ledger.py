@@ -12,6 +12,7 @@ from judgecore.settings import Settings
 from judgecore.settings.judges import JudgeModel
 from judgecore.store import batches, replies, spend, state
 from judgecore.store.database import Database
+from judgecore.times import DAY
 from worker.alerting import raise_alert, resolve_alert
 from worker.providers.batch_books import batch_wait
 from worker.providers.gate import Gate
@@ -189,7 +190,7 @@ class _Page:
         if not (reason := self._purse.lacks(wanted, fresh)):
             return None
         self._cap_spent = reason
-        return JudgePaused(reason, min(spend.midnight_before(self._now) + spend.DAY - self._now, _LONGEST_WAIT_SECONDS))
+        return JudgePaused(reason, min(spend.midnight_before(self._now) + DAY - self._now, _LONGEST_WAIT_SECONDS))
 
     def _alert_about_the_cap(self) -> None:
         """Once a day at most: near the cap, small calls still fit while large ones are refused."""

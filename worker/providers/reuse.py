@@ -2,7 +2,7 @@
 
 from judgecore.prompt import Prompt, Reply
 from judgecore.settings import Settings
-from judgecore.store.spend import DAY
+from judgecore.times import DAY
 from rubrics.reply import MalformedReply, read_reply
 
 _REUSE_DAYS = 7

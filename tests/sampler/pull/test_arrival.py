@@ -69,7 +69,7 @@ def test_a_root_that_is_stored_before_its_children_waits_for_them(backend, pulli
     backend.add([tool])
     pull.turns()
     with pull.database.read() as connection:
-        assert len(buffer.bodies(connection, root.trace_id)) == 1
+        assert len(buffer.bodies(connection, [root.trace_id])[root.trace_id]) == 1
     assert once_each(pull.spans()) == once_each([tool, root])
 
 

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from judgecore.times import DAY
 from tracejudge.console.chart import Chart, Point
-from worker.figures import DAY
 
 
 @given(st.dictionaries(st.integers(0, 90), st.lists(st.floats(0, 1), min_size=3, max_size=3).map(sorted)))

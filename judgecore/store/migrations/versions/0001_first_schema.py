@@ -294,6 +294,14 @@ def _create_tables() -> None:
         Column("sampled", BigInteger, nullable=False),
     )
     op.create_table(
+        "segment_traffic",
+        Column("name", Text, primary_key=True),
+        Column("hour", BigInteger, primary_key=True),
+        Column("value", Text, primary_key=True),
+        Column("weight", Double, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "spend",
         Column("slot", BigInteger, primary_key=True),
         Column("tier", Text, primary_key=True),
@@ -324,7 +332,6 @@ def _create_tables() -> None:
         Column("hour", BigInteger, primary_key=True),
         Column("skip", Text, primary_key=True),
         Column("stratum", Text, primary_key=True),
-        Column("segments", Text, primary_key=True),
         Column("traces", BigInteger, nullable=False),
         Column("weight", Double, nullable=False),
         Column("sampled", BigInteger, nullable=False),
@@ -357,7 +364,7 @@ def _create_tables() -> None:
         Column("rubric_version", Text, primary_key=True),
         Column("traced_at", Double, nullable=False, index=True),
         Column("judged_at", Double, nullable=False),
-        Column("status", Text, nullable=False),
+        Column("status", Text, nullable=False, index=True),
         Column("tier", Text, nullable=False),
         Column("label", Text),
         Column("passed", Boolean),
@@ -371,11 +378,12 @@ def _create_tables() -> None:
     op.create_table(
         "waiting",
         Column("trace_id", Text, primary_key=True),
-        Column("due_at", Double, nullable=False, index=True),
+        Column("due_at", Double, nullable=False),
         Column("first_seen_at", Double, nullable=False),
         Column("last_seen_at", Double, nullable=False),
         Column("bytes", _ROW_ID, nullable=False),
         Column("decided", Boolean, nullable=False),
+        Index("ix_waiting_decided_due_at", "decided", "due_at"),
         sqlite_with_rowid=False,
     )
     op.create_table(

@@ -1,0 +1,112 @@
+"""Works out what is to become of buffered traces. It writes nothing, so receivers need not wait for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import orjson
+from sqlalchemy import Connection
+
+from judgecore.masking import Masker
+from judgecore.settings.sampling import FAILED_TOOLS, Sampling
+from judgecore.store import buffer, decisions
+from judgecore.store.decisions import Decision
+from judgecore.thinning import Thinning
+from judgecore.trace import Sample, Skip
+from sampler.completion import complete_at
+from sampler.copy_out import Copier, Drawn
+from sampler.reading import Outlook
+from sampler.segments import SegmentBook
+from sampler.strata import chance_of, is_drawn
+from sampler.summary import Summary
+
+_EARLIEST_PLAUSIBLE = 946_684_800  # The year 2000.
+_CLOCK_SKEW_SECONDS = 300
+
+
+@dataclass(slots=True)
+class Plan:
+    """With neither `wait_until` nor `decision`, the trace's new spans change nothing. `demand` is its rate unthinned."""
+
+    due: buffer.Due
+    earlier: Decision | None
+    wait_until: float | None = None
+    decision: Decision | None = None
+    sample: Sample | None = None
+    demand: float = 0
+
+
+@dataclass(frozen=True)
+class Planner:
+    """`listening_since` is None for traces to which nothing more will come. `everything` draws them all."""
+
+    sampling: Sampling
+    masker: Masker
+    copier: Copier
+    now: float
+    listening_since: float | None = None
+    thinning: Thinning | None = None
+    everything: bool = False
+
+    def plan(self, connection: Connection, due: Sequence[buffer.Due]) -> tuple[list[Plan], SegmentBook]:
+        trace_ids = [entry.trace_id for entry in due]
+        parts, remembered = buffer.summaries(connection, trace_ids), decisions.get(connection, trace_ids)
+        summaries = [Summary.merged(parts[trace_id]) for trace_id in trace_ids]
+        times = list(map(_own_time, summaries, due))
+        book = SegmentBook(connection, self.sampling, self.masker.text, times)
+        plans = [Plan(entry, remembered.get(entry.trace_id)) for entry in due]
+        drawn: list[tuple[Plan, Decision, Summary, Outlook]] = []
+        for plan, summary, traced_at in zip(plans, summaries, times, strict=True):
+            outlook = summary.outlook()
+            if self._is_ready(plan, summary, outlook):
+                plan.decision = self._decide(plan, summary, outlook, traced_at, book)
+                if plan.decision.sampled:
+                    drawn.append((plan, plan.decision, summary, outlook))
+        traces = self.copier.copy_out(connection, [Drawn(plan.due, summary) for plan, _, summary, _ in drawn])
+        for (plan, decision, _, outlook), trace in zip(drawn, traces, strict=True):
+            if isinstance(trace, Skip):
+                plan.decision = Decision(*decision[:3], skip=trace)
+            else:
+                chance = (decision.stratum, decision.rate * decision.upstream)
+                failed_tools = tuple(map(self.masker.text, outlook.failed_tools))
+                plan.sample = Sample(trace, decision.traced_at, *chance, orjson.loads(decision.segments), failed_tools)
+        return plans, book
+
+    def _is_ready(self, plan: Plan, summary: Summary, outlook: Outlook) -> bool:
+        """Late spans can only raise a trace's chance: by bringing something to judge, or a failed tool call."""
+        if earlier := plan.earlier:
+            is_whole = self.listening_since is None or plan.due.first_seen_at <= earlier.decided_at
+            if not earlier.skip:
+                newly_failed = bool(outlook.failed_tools) and earlier.stratum != FAILED_TOOLS
+                if newly_failed and not is_whole and not earlier.late_failure:
+                    plan.decision = earlier._replace(late_failure=True)
+                return is_whole and (newly_failed or (self.everything and earlier.rate < 1))
+            if outlook.skip and not is_whole:
+                return False
+        if self.listening_since is not None and outlook.skip is not Skip.OWN:
+            ready_at = complete_at(plan.due, summary, self.sampling, self.listening_since)
+            plan.wait_until = ready_at if ready_at > self.now else None
+        return plan.wait_until is None
+
+    def _decide(self, plan: Plan, summary: Summary, outlook: Outlook, traced_at: float, book: SegmentBook) -> Decision:
+        trace_id = plan.due.trace_id
+        skip = None if summary.is_unreadable else outlook.skip
+        if skip or not summary.span_ids:
+            return Decision(trace_id, self.now, traced_at, skip or Skip.NOT_LLM)
+        segments = book.segments_of(summary, outlook.model, traced_at)
+        tool_failed, under_minimum = bool(outlook.failed_tools), book.under_minimum(segments, traced_at)
+        chance = chance_of(self.sampling, tool_failed, summary.conditions_met, summary.trace_state, under_minimum)
+        if self.thinning:
+            plan.demand, chance = chance.rate, chance.thinned(self.thinning)
+        # A reopened trace keeps its draw, so its chance overall is the higher of its two rates.
+        rate = 1.0 if self.everything else max(chance.rate, plan.earlier.rate if plan.earlier else 0)
+        drawn = is_drawn(self.sampling, trace_id, rate)
+        book.count(segments, traced_at, drawn)
+        spelled = orjson.dumps(segments, option=orjson.OPT_SORT_KEYS).decode()
+        return Decision(trace_id, self.now, traced_at, "", chance.stratum, spelled, rate, chance.upstream, drawn)
+
+
+def _own_time(summary: Summary, entry: buffer.Due) -> float:
+    """The trace's start, unless its clock was plainly wrong; then its arrival."""
+    started_at = summary.earliest[0] / 1e9 if summary.earliest else 0
+    plausible = _EARLIEST_PLAUSIBLE < started_at < entry.last_seen_at + _CLOCK_SKEW_SECONDS
+    return started_at if plausible else entry.first_seen_at
