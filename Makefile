@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-backends lint
+.PHONY: demo test test-backends lint bench
 
 demo: .venv/run.stamp
 	@$(BIN)/tracejudge demo $(ARGS)
@@ -11,6 +11,9 @@ test: .venv/dev.stamp
 
 test-backends: .venv/dev.stamp
 	$(BIN)/pytest -m backends --timeout 1800 $(ARGS)
+
+bench: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -24,7 +24,7 @@ from judgecore.settings.budget import Budget
 from judgecore.settings.sampling import FAILED_TOOLS
 from judgecore.store import alerts, demand, jobs, verdicts
 from judgecore.store.database import Database
-from judgecore.store.spend import DAY
+from judgecore.times import DAY
 from judgecore.trace import JudgedSpan, Sample, Trace
 from rubrics.loader import load_rubrics
 from sampler.strata import chance_of, is_drawn

@@ -19,7 +19,7 @@ from judgecore.chunks import chunks
 from judgecore.draw import draw
 from judgecore.store import alerts, demand
 from judgecore.store.database import Database
-from judgecore.store.spend import DAY
+from judgecore.times import DAY
 from tests.support.cli import Cli
 from tests.support.programs import wait_for
 from tests.support.servers import Postgres, Redis

@@ -16,8 +16,8 @@ from numpy.random import Generator, default_rng
 from benchmarks.drift_monitors import RUBRICS, Monitor, episodes
 from benchmarks.drift_traffic import SHARES, Outcome, Traffic, in_bulk, judged, one_by_one, steady
 from judgecore.alert import Cause
-from judgecore.store.traffic import HOUR
 from judgecore.tally import Tally
+from judgecore.times import HOUR
 from judgestats.estimates import Floats
 from tracejudge.terminal import print_table
 from worker import levels

@@ -9,8 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from benchmarks.drift_traffic import SEGMENTS, SERIES
 from judgecore.alert import Alert
 from judgecore.settings.alerts import Drift
-from judgecore.store.traffic import HOUR
 from judgecore.tally import Instrument
+from judgecore.times import HOUR
 from judgestats import drift
 from judgestats.drift import DAYS, FIELDS, Mask
 from judgestats.estimates import Z95, Floats

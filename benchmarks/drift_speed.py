@@ -16,7 +16,7 @@ from pathlib import Path
 from judgecore.settings import load_settings
 from judgecore.store import rollups, traffic
 from judgecore.store.database import Database
-from judgecore.store.traffic import HOUR
+from judgecore.times import HOUR
 from judgecore.verdict import Verdict
 from tests.support.cli import Cli
 from tests.support.verdict_history import store, verdict
@@ -55,7 +55,7 @@ def one_hour(start: int) -> list[Verdict]:
 def copy_to_earlier_hours(database: Database) -> None:
     seconds = ", ".join(f"({back * HOUR})" for back in range(1, HOURS))
     with database.write() as connection:
-        for table in (rollups.rollups, traffic.traffic):
+        for table in (rollups.rollups, traffic.traffic, traffic.segment_traffic):
             columns = ", ".join("hour - back" if column.name == "hour" else column.name for column in table.c)
             connection.exec_driver_sql(
                 f"WITH earlier(back) AS (VALUES {seconds}) INSERT INTO {table} SELECT {columns} FROM earlier, {table}"

@@ -1,0 +1,51 @@
+"""Sends requests as fast as a receiver acknowledges them, and watches a process's memory."""
+
+import asyncio
+import re
+import time
+from pathlib import Path
+
+import aiohttp
+
+PROTOBUF = {"content-type": "application/x-protobuf"}
+
+
+def flood(url, bodies, seconds, headers=PROTOBUF, connections=4, per_second=None):
+    """Starts requests for `seconds` and returns how many were acknowledged. A body may be a list of (path, body)."""
+    began, started, acknowledged = time.monotonic(), 0, 0
+    bodies = iter(bodies)
+
+    async def post(session, path, body):
+        while True:
+            async with session.post(url + path, data=body, headers=headers) as response:
+                if response.status != 503:
+                    response.raise_for_status()
+                    return True
+            if time.monotonic() > began + seconds:
+                return False
+            await asyncio.sleep(0.5)
+
+    async def send(session):
+        nonlocal started, acknowledged
+        for body in bodies:
+            started += 1
+            await asyncio.sleep(began + started / per_second - time.monotonic() if per_second else 0)
+            taken = [await post(session, *part) for part in (body if isinstance(body, list) else [("", body)])]
+            acknowledged += all(taken)
+            if time.monotonic() > began + seconds:
+                return
+
+    async def send_all():
+        async with aiohttp.ClientSession() as session:
+            await asyncio.gather(*(send(session) for _ in range(connections)))
+
+    asyncio.run(send_all())
+    return acknowledged
+
+
+def megabytes(process, field="VmRSS"):
+    """Of a process and its children. VmHWM is the peak. Linux only."""
+    pid = process.popen.pid
+    children = [child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
+    statuses = [Path(f"/proc/{each}/status").read_text() for each in [pid, *children]]
+    return sum(int(re.search(rf"{field}:\s+(\d+)", status)[1]) for status in statuses) / 1024
