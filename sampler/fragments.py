@@ -78,8 +78,8 @@ def _share_spans(request: TraceRequest) -> tuple[dict[bytes, _Share], int]:
             scope = by_scope.scope.name
             by_trace = defaultdict(list)
             for span in by_scope.spans:
-                if _is_id(span.trace_id, 16) and _is_id(span.span_id, 8):
-                    by_trace[span.trace_id].append(span)
+                if _is_id(trace_id := span.trace_id, 16) and _is_id(span.span_id, 8):
+                    by_trace[trace_id].append(span)
                 else:
                     rejected += 1
             for trace_id, spans in by_trace.items():

@@ -108,7 +108,7 @@ def read_log(record: logs_pb2.LogRecord, scope: str) -> LogRecord:
 
 def read_attributes(pairs: Iterable[KeyValue]) -> Attributes:
     # Most values are strings, and asking for one directly is several times quicker than asking which kind it is.
-    return {pair.key: pair.value.string_value or _read_value(pair.value) for pair in pairs}
+    return {pair.key: (value := pair.value).string_value or _read_value(value) for pair in pairs}
 
 
 def _read_value(value: AnyValue) -> Any:

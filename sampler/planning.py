@@ -25,7 +25,7 @@ _CLOCK_SKEW_SECONDS = 300
 
 @dataclass(slots=True)
 class Plan:
-    """With neither `wait_until` nor `decision`, the trace's new spans change nothing. `demand` is its rate unthinned."""
+    """With neither `wait_until` nor `decision`, its new spans change nothing. `demand` is its rate unthinned."""
 
     due: buffer.Due
     earlier: Decision | None

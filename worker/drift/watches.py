@@ -36,7 +36,7 @@ def silence(connection: Connection, settings: Drift, last: Mapping[str, Alert], 
 
     def by_service(since: float, until: float) -> dict[str | None, int]:
         overall, services = (traffic_windows.judgeable(connection, name, since, until) for name in ("", "service"))
-        return {None: overall.total(), **services}
+        return dict([(None, overall.total()), *services.items()])
 
     heard = by_service(since, now + HOUR)
     weeks = [1, 2] if traffic_windows.any_before(connection, since - 2 * WEEK) else [1]
