@@ -29,6 +29,14 @@ def find_trace_id(database: Database, text: str) -> str:
     return matches[0] if matches else full_trace_id(text)
 
 
+def whole_trace_id(database: Database, text: str) -> str:
+    """For what cannot be undone: the start of a known id is refused, neither guessed at nor padded with zeros."""
+    found = find_trace_id(database, text)
+    if found != full_trace_id(text):
+        raise UserError(f"{text} is only the start of a trace id. Give all of it, such as {found}.")
+    return found
+
+
 def _hex_digits(text: str) -> str:
     digits = text.strip().lower().removeprefix("tr-").removeprefix("0x").replace("-", "")
     if not re.fullmatch(rf"[0-9a-f]{{1,{_DIGITS}}}", digits):

@@ -11,7 +11,7 @@ from tracejudge.terminal import complain, print_json, print_table, say, shorten
 _HEADINGS = ("trace", "time (UTC)", "rubric", "verdict", "judge", "reasoning")
 
 
-def print_verdicts(verdicts: Iterable[Verdict], as_json: bool) -> None:
+def print_verdicts(verdicts: Iterable[Verdict], as_json: bool, filtered: bool = False) -> None:
     if as_json:
         print_json(verdict.record() for verdict in verdicts)
         return
@@ -21,7 +21,9 @@ def print_verdicts(verdicts: Iterable[Verdict], as_json: bool) -> None:
         print_table(_HEADINGS, map(_row, page))
         pages += 1
     if not pages:
-        complain("No verdicts. `tracejudge status` shows what has arrived.")
+        complain(
+            f"No verdicts{' match these filters' if filtered else ''}. `tracejudge status` shows what has arrived."
+        )
 
 
 def _row(verdict: Verdict) -> tuple[str, ...]:

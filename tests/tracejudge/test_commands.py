@@ -181,3 +181,16 @@ def test_a_live_demo_uses_the_configured_judges_on_few_traces(cli):
     assert "SIMULATED" not in output
     assert "cheap-judge" in output
     assert 20 < len(provider.calls) < 150
+
+
+def test_erase_refuses_the_start_of_an_id_and_says_when_nothing_matched(judged):
+    cli, _, _ = judged
+    whole = trace_id("failed")
+    assert whole in cli.run("erase", whole[:12], status=2).stderr
+    assert "Erased nothing" in cli.run("erase", trace_id("never sent")).stdout
+    assert cli.json("verdicts", "--trace", whole)
+
+
+def test_an_empty_listing_says_that_filters_caused_it(judged):
+    cli, _, _ = judged
+    assert "match these filters" in cli.run("verdicts", "--rubric", "safety").stderr

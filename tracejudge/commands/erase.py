@@ -16,14 +16,18 @@ def erase(
     """Delete all text, verdicts and labels of some traces, or of one user."""
     from judgecore.settings import load_settings
     from judgecore.store.database import Database
-    from tracejudge.trace_ids import full_trace_id
+    from tracejudge.trace_ids import whole_trace_id
     from worker.retention import erase_traces
 
     if not trace_ids and not user:
         raise UserError("Name the traces to erase, or give --user.")
     settings = load_settings(config)
-    erased = erase_traces(Database.open(settings), settings, [full_trace_id(text) for text in trace_ids or ()], user)
+    database = Database.open(settings)
+    erased = erase_traces(database, settings, [whole_trace_id(database, text) for text in trace_ids or ()], user)
     if as_json:
         print_json({"trace_id": trace_id} for trace_id in erased)
+    elif erased:
+        count = "1 trace" if len(erased) == 1 else f"{len(erased):,} traces"
+        say(f"Erased {count}. Verdicts that were already exported are still in your tracing backend.")
     else:
-        say(f"Erased {len(erased):,} traces. Verdicts that were already exported are still in your tracing backend.")
+        say("Erased nothing: no stored trace matches. Trace ids must be whole, as `verdicts --json` gives them.")

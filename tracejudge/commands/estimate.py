@@ -47,7 +47,7 @@ def _show(bill: "Estimate", settings: "Settings") -> None:
             ]
             for row in bill.rows
         ),
-        title=f"One day, from {bill.observed_traces:,} traces seen over {bill.observed_seconds / 3600:.3g} hours",
+        title=f"One day, from {bill.observed_traces:,} traces seen over {_duration(bill.observed_seconds)}",
     )
     budget, usd = settings.budget, sum(row.usd for row in bill.rows)
     say(f"\nAbout ${usd:,.2f} a day, against a cap of ${budget.usd_per_day:g}.")
@@ -60,3 +60,9 @@ def _show(bill: "Estimate", settings: "Settings") -> None:
         say(f"Left out: {unpriced:,.0f} calls to models of unknown price, which are capped at {limit:,} a day.")
     models = ", ".join(judge.model for judge in bill.judges.cheap + bill.judges.strong)
     say(f"Judges: {models}{'' if settings.judges.cheap else ' (the defaults, since none is set up)'}.")
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return "less than 2 minutes"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"

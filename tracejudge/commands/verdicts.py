@@ -41,5 +41,6 @@ def verdicts(
         since=since,
         until=until,
     )
+    filters = (rubric, label, status, tier, stratum, segment, trace, since, until)
     with database.read() as connection:
-        print_verdicts(find(connection, wanted, limit), as_json)
+        print_verdicts(find(connection, wanted, limit), as_json, filtered=any(filters))
