@@ -3,8 +3,7 @@
 import dataclasses
 import hashlib
 import re
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
@@ -46,6 +45,7 @@ _SECRET_NAMES = (
     r"(?i:password|passwd|passphrase|secret(?:[_-]?(?:access[_-]?)?key)?|(?:api|private|account)[_ -]?key"
     r"|(?:access|auth|refresh|session|api|bot|github)[_-]?token|\btoken(?==))"
 )
+_NAMES_A_SECRET = re.compile(rf"(?:{_SECRET_NAMES}|(?i:\btoken|authorization))$")
 _DETECTORS = (
     _Detector(
         "credential",
@@ -74,9 +74,9 @@ _DETECTORS = (
     _Detector(
         "credential",
         re.compile(
-            rf"{_SECRET_NAMES}[\\\"']{{0,8}} ?[:=] ?"
-            r"(?:\\{0,7}(?P<quote>[\"']))?(?P<secret>"
-            r"(?(quote)[^\"'\\\n]{1,512}+|(?!null\b|true\b|false\b|None\b)[^\s\"'\\,;&{}\[\]]{4,512}+))"
+            rf"{_SECRET_NAMES}[\\\"']{{0,8}}[ \t]{{0,40}}[:=][ \t]{{0,40}}(?P<quote>\\{{0,7}}[\"'])?(?P<secret>"
+            r"(?(quote)(?![,}\]])(?:(?!(?P=quote))(?:\\.|.)){1,512}+"
+            r"|(?!null\b|true\b|false\b|None\b)[^\s\"'\\,;&{}\[\]]{4,512}+))"
         ),
         (*("passw", "passphrase", "secret", "token"), *(f"{end}{gap}key" for end in "iet" for gap in ("", *"_ -"))),
     ),
@@ -106,6 +106,7 @@ class Masker:
 
     def __init__(self, privacy: Privacy, key: bytes) -> None:
         self._key = key
+        self._masks_by_name = privacy.mask
         own = [_Detector(kind, pattern) for kind, pattern in privacy.patterns.items()]
         self._detectors = [*own, *(_DETECTORS if privacy.mask else ())]
 
@@ -137,7 +138,12 @@ class Masker:
 
     def _in_text(self, text: str, detectors: list[_Detector]) -> str:
         for detector in detectors:
-            text = detector.pattern.sub(partial(self._replace, detector), text)
+            pieces: list[str] = []
+            kept_from = 0
+            for start, end in _secrets(detector, text):
+                pieces += text[kept_from:start], self._placeholder(detector.kind, text[start:end])
+                kept_from = end
+            text = "".join(pieces) + text[kept_from:]
         return text
 
     def _everywhere(self, value: Any, detectors: list[_Detector]) -> Any:
@@ -146,17 +152,33 @@ class Masker:
         if isinstance(value, list | tuple):
             return type(value)([self._everywhere(item, detectors) for item in value])
         if isinstance(value, dict):
-            return {name: self._everywhere(item, detectors) for name, item in value.items()}
+            return {
+                name: self._placeholder("credential", str(item))
+                if self._masks_by_name and _NAMES_A_SECRET.search(name)
+                else self._everywhere(item, detectors)
+                for name, item in value.items()
+            }
         if names := getattr(value, "__dataclass_fields__", None):
             return type(value)(*[self._everywhere(getattr(value, name), detectors) for name in names])
         # Bytes cannot be searched as text or stored as JSON.
         return None if isinstance(value, bytes) else value
 
-    def _replace(self, detector: _Detector, match: re.Match[str]) -> str:
-        start, end = match.span("secret" if "secret" in detector.pattern.groupindex else 0)
-        secret = match.string[start:end]
-        if not detector.confirm(secret) or _PLACEHOLDER.fullmatch(secret):
-            return match[0]
-        spelling = {"card": re.sub(r"\D", "", secret), "email": secret.lower()}.get(detector.kind, secret)
-        digest = hashlib.blake2b(spelling.encode(errors="replace"), key=self._key, digest_size=4).hexdigest()
-        return f"{match.string[match.start() : start]}[{detector.kind}:{digest}]{match.string[end : match.end()]}"
+    def _placeholder(self, kind: str, secret: str) -> str:
+        if _PLACEHOLDER.fullmatch(secret):
+            return secret
+        spelling = {"card": re.sub(r"\D", "", secret), "email": secret.lower()}.get(kind, secret)
+        return (
+            f"[{kind}:{hashlib.blake2b(spelling.encode(errors='replace'), key=self._key, digest_size=4).hexdigest()}]"
+        )
+
+
+def _secrets(detector: _Detector, text: str) -> Iterator[tuple[int, int]]:
+    group = "secret" if "secret" in detector.pattern.groupindex else 0
+    position = 0
+    while position < len(text) and (match := detector.pattern.search(text, position)):
+        position = max(match.end(), position + 1)
+        if match[group] and detector.confirm(match[group]):
+            yield match.span(group)
+        elif detector.kind == "card":
+            # What failed the check may be a year or an order number, with the start of a real card after it.
+            position = match.start() + 1

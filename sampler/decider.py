@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, groupby
+from operator import attrgetter
 
 from sqlalchemy import Connection
 
@@ -24,6 +25,7 @@ _ROUND_TRACES = 1000
 _ROUND_BYTES = 16 * 2**20
 # How long other samplers leave a round's traces alone.
 _LEASE_SECONDS = 15
+_DECIDED_AT = attrgetter("decided_at")
 
 
 class Decider:
@@ -72,6 +74,8 @@ class Decider:
                 undecided = buffer.take(connection, chunk)
             for due in _within_a_round(undecided):
                 self._decide(self._planner(now, everything=everything), due)
+            with self._database.write() as connection:
+                buffer.remove_expired(connection, now, _ROUND_TRACES)
 
     def _decide(self, planner: Planner, due: Sequence[buffer.Due]) -> None:
         with self._database.read() as connection:
@@ -83,10 +87,10 @@ class Decider:
             plans = [plan for plan in plans if plan.due == current[plan.due.trace_id] or plan.due.is_overdue]
             buffer.postpone(connection, {plan.due.trace_id: plan.wait_until for plan in plans if plan.wait_until})
             book.save(connection)
-            self._commit(connection, [plan for plan in plans if not plan.wait_until], planner.now)
+            self._commit(connection, [plan for plan in plans if not plan.wait_until], planner)
 
-    def _commit(self, connection: Connection, plans: list[Plan], now: float) -> None:
-        fresh = []
+    def _commit(self, connection: Connection, plans: list[Plan], planner: Planner) -> None:
+        now, fresh = planner.now, []
         for plan in plans:
             if plan.sample and plan.earlier and plan.earlier.sampled:
                 _reweigh(connection, plan.sample, now)
@@ -94,10 +98,12 @@ class Decider:
                 fresh.append(plan.sample)
         jobs.add(connection, sorted(samples.add(connection, fresh, now)), self._rubrics, now)
         decisions.save(connection, [plan.decision for plan in plans if plan.decision])
-        decided = [plan.due.trace_id for plan in plans]
-        buffer.keep_for_grace(connection, decided, now + self._settings.sampling.grace_seconds)
+        grace = 0 if planner.is_from_file else self._settings.sampling.grace_seconds
+        for decided_at, group in groupby(sorted(plans, key=_DECIDED_AT), _DECIDED_AT):
+            buffer.keep_for_grace(connection, [plan.due.trace_id for plan in group], decided_at + grace)
         if self._settings.inline_sinks:
-            holds.release_unless_judging(connection, holds.lock(connection, decided), now)
+            held = holds.lock(connection, [plan.due.trace_id for plan in plans])
+            holds.release_unless_judging(connection, held, now)
         _count(connection, plans, now)
 
 

@@ -34,6 +34,11 @@ class Plan:
     sample: Sample | None = None
     demand: float = 0
 
+    @property
+    def decided_at(self) -> float:
+        latest = self.decision or self.earlier
+        return latest.decided_at if latest else 0
+
 
 @dataclass(frozen=True)
 class Planner:
@@ -46,6 +51,10 @@ class Planner:
     listening_since: float | None = None
     thinning: Thinning | None = None
     everything: bool = False
+
+    @property
+    def is_from_file(self) -> bool:
+        return self.listening_since is None
 
     def plan(self, connection: Connection, due: Sequence[buffer.Due]) -> tuple[list[Plan], SegmentBook]:
         trace_ids = [entry.trace_id for entry in due]
@@ -64,7 +73,7 @@ class Planner:
         traces = self.copier.copy_out(connection, [Drawn(plan.due, summary) for plan, _, summary, _ in drawn])
         for (plan, decision, _, outlook), trace in zip(drawn, traces, strict=True):
             if isinstance(trace, Skip):
-                plan.decision = Decision(*decision[:3], skip=trace)
+                plan.decision = Decision(*decision[:3], skip=trace, lasting=self.is_from_file)
             else:
                 chance = (decision.stratum, decision.rate * decision.upstream)
                 failed_tools = tuple(map(self.masker.text, outlook.failed_tools))
@@ -74,7 +83,7 @@ class Planner:
     def _is_ready(self, plan: Plan, summary: Summary, outlook: Outlook) -> bool:
         """Late spans can only raise a trace's chance: by bringing something to judge, or a failed tool call."""
         if earlier := plan.earlier:
-            is_whole = self.listening_since is None or plan.due.first_seen_at <= earlier.decided_at
+            is_whole = self.is_from_file or plan.due.first_seen_at <= earlier.decided_at
             if not earlier.skip:
                 newly_failed = bool(outlook.failed_tools) and earlier.stratum != FAILED_TOOLS
                 if newly_failed and not is_whole and not earlier.late_failure:
@@ -91,7 +100,9 @@ class Planner:
         trace_id = plan.due.trace_id
         skip = None if summary.is_unreadable else outlook.skip
         if skip or not summary.span_ids:
-            return Decision(trace_id, self.now, traced_at, skip or Skip.NOT_LLM)
+            # Keeping the first time keeps a trace that goes on sending spans from renewing its grace period.
+            decided_at = plan.earlier.decided_at if plan.earlier else self.now
+            return Decision(trace_id, decided_at, traced_at, skip or Skip.NOT_LLM, lasting=self.is_from_file)
         segments = book.segments_of(summary, outlook.model, traced_at)
         tool_failed, under_minimum = bool(outlook.failed_tools), book.under_minimum(segments, traced_at)
         chance = chance_of(self.sampling, tool_failed, summary.conditions_met, summary.trace_state, under_minimum)
@@ -102,7 +113,8 @@ class Planner:
         drawn = is_drawn(self.sampling, trace_id, rate)
         book.count(segments, traced_at, drawn)
         spelled = orjson.dumps(segments, option=orjson.OPT_SORT_KEYS).decode()
-        return Decision(trace_id, self.now, traced_at, "", chance.stratum, spelled, rate, chance.upstream, drawn)
+        outcome = (chance.stratum, spelled, rate, chance.upstream, drawn)
+        return Decision(trace_id, self.now, traced_at, "", *outcome, lasting=drawn or self.is_from_file)
 
 
 def _own_time(summary: Summary, entry: buffer.Due) -> float:

@@ -62,7 +62,10 @@ def _holds(when: Mapping[str, tuple[str, ...]], met: Collection[str]) -> bool:
 
 def _upstream_rate(sampling: Sampling, tool_failed: bool, met: Collection[str], trace_state: str) -> float:
     if trace_state and (threshold := _THRESHOLD.search(trace_state)):
-        return (2**56 - int(threshold[1].ljust(14, "0"), 16)) / 2**56
+        claimed = (2**56 - int(threshold[1].ljust(14, "0"), 16)) / 2**56
+        # An end user's request can carry a trace state, and one absurd weight would drown every figure.
+        if claimed >= sampling.least_claimed_rate:
+            return claimed
     for upstream in sampling.upstream:
         if _holds(upstream.when, met):
             return (tool_failed and upstream.failed_tools) or upstream.rate

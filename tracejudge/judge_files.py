@@ -20,6 +20,7 @@ from sampler.decider import Decider
 from tracejudge.terminal import complain, progress
 from tracejudge.trace_files import Loader
 from worker.foreground import judge_now
+from worker.retention import expire_old
 
 
 def judge_files(
@@ -40,7 +41,7 @@ def judge_files(
             decided = decisions.get(connection, chunk)
             skipped += sum(bool(decision.skip) for decision in decided.values())
             drawn = samples.present(connection, chunk)
-            sampled += [trace_id for trace_id in chunk if trace_id in drawn]
+            sampled += [trace_id for trace_id in chunk if trace_id in decided and decided[trace_id].sampled]
             # A trace that was judged by an earlier run still needs a verdict under a rubric that is new or edited.
             for name, rubric in rubrics.items():
                 judged = verdicts.find(connection, verdicts.Filter(drawn, name, rubric.version))
@@ -49,9 +50,11 @@ def judge_files(
                 work += len(wanting)
     total = len(loader.trace_ids)
     hint = "" if everything or len(sampled) + skipped == total else " Add --all to judge every trace."
-    complain(f"{total:,} traces read, {len(sampled):,} sampled, {skipped:,} with nothing to judge.{hint}")
+    complain(f"Traces read: {total:,}. Sampled: {len(sampled):,}. With nothing to judge: {skipped:,}.{hint}")
     with progress("Judging", work) as advance:
         judge_now(database, settings, rubrics, sampled, advance)
+    # Whoever only judges files runs no scheduler.
+    expire_old(database, settings, time.time())
     return sampled
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,6 +20,7 @@ from worker.schedule import run_scheduled, scheduled_jobs
 @contextmanager
 def celery_worker(app: Celery, database: Database, settings: Settings, runner: Runner) -> Iterator[threading.Thread]:
     loop = asyncio.get_running_loop()
+    under_way: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     # Both tasks may fail when the database is away: their work is still marked as due there.
     @app.task(name=JUDGE_TASK, shared=False, throws=(DatabaseUnavailable,))
@@ -27,7 +29,12 @@ def celery_worker(app: Celery, database: Database, settings: Settings, runner: R
 
     @app.task(name=SCHEDULED_TASK, shared=False, throws=(DatabaseUnavailable,))
     def scheduled(name: str) -> None:
-        run_scheduled(database, settings, name)
+        # A run that outlasts its lease is sent again, and its copies must not fill the pool.
+        if under_way[name].acquire(blocking=False):
+            try:
+                run_scheduled(database, settings, name)
+            finally:
+                under_way[name].release()
 
     app.set_default()
     worker = WorkController(

@@ -4,16 +4,22 @@ from collections.abc import Iterable
 
 from judgecore.chunks import chunks
 from judgecore.settings import Settings
-from judgecore.store import alerts, erasure, keys, pulled, regression, rollups, segments, workers
+from judgecore.store import alerts, erasure, jobs, keys, pulled, regression, rollups, segments, workers
 from judgecore.store.database import Database
 from judgecore.times import DAY
+from rubrics.loader import load_rubrics
 from worker.spending import expire_spending
 
 # Small transactions leave room for the receivers in between.
 _ROWS_AT_ONCE = 500
+# A `backfill` under a rubric that is not configured takes up its own jobs well within this.
+_ORPHANED_AFTER_SECONDS = 600
 
 
 def expire_old(database: Database, settings: Settings, now: float) -> None:
+    rubrics = load_rubrics(settings)
+    with database.write() as connection:
+        jobs.mark_orphans(connection, rubrics, now - _ORPHANED_AFTER_SECONDS)
     ages = {
         erasure.expire_transcripts: settings.privacy.transcript_days,
         erasure.expire_decisions: settings.privacy.decision_days,

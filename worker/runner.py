@@ -77,8 +77,10 @@ class Runner:
     async def keep_leases(self) -> None:
         while True:
             await asyncio.sleep(LEASE_SECONDS / 3)
-            with suppress(DatabaseUnavailable):
+            try:
                 await asyncio.to_thread(self._renew, list(self._running))
+            except Exception as error:
+                self._complaint.warning(f"Could not renew leases. {error}", not isinstance(error, DatabaseUnavailable))
 
     async def drain(self, seconds: float) -> None:
         """Lets calls that are being paid for finish, then frees whatever is left for other workers."""

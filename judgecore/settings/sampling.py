@@ -61,6 +61,7 @@ class Sampling(Section):
     successes: Share = 0.1
     rules: tuple[Rule, ...] = ()
     upstream: tuple[Upstream, ...] = ()
+    least_claimed_rate: Share = 0.005
     salt: str = "tracejudge"
     quiet_seconds: NonNegativeFloat = 10
     root_wait_seconds: PositiveFloat = 1800

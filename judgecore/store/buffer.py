@@ -153,10 +153,15 @@ def keep_for_grace(connection: Connection, trace_ids: Collection[str], until: fl
 def remove_expired(connection: Connection, now: float, limit: int) -> int:
     """Deletes traces whose grace period is over, and returns how many."""
     over = select(waiting.c.trace_id).where(waiting.c.due_at <= now, waiting.c.decided).limit(limit)
-    if trace_ids := connection.scalars(over.with_for_update(skip_locked=True)).all():
+    trace_ids = connection.scalars(over.with_for_update(skip_locked=True)).all()
+    remove(connection, trace_ids)
+    return len(trace_ids)
+
+
+def remove(connection: Connection, trace_ids: Collection[str]) -> None:
+    if trace_ids:
         connection.execute(delete(waiting).where(waiting.c.trace_id.in_(trace_ids)))
         connection.execute(delete(fragments).where(fragments.c.trace_id.in_(trace_ids)))
-    return len(trace_ids)
 
 
 def any_due(connection: Connection, now: float) -> bool:

@@ -3,18 +3,17 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, select, union
+from sqlalchemy import Boolean, Column, Connection, Double, Index, Table, Text, select
 
 from judgecore.store.sql import metadata, upsert
 from judgecore.store.traffic import Cell
-from judgecore.store.verdicts import verdicts
 from judgecore.times import HOUR
 
 decisions = Table(
     "decisions",
     metadata,
     Column("trace_id", Text, primary_key=True),
-    Column("decided_at", Double, nullable=False, index=True),
+    Column("decided_at", Double, nullable=False),
     Column("traced_at", Double, nullable=False),
     Column("skip", Text, nullable=False),
     Column("stratum", Text, nullable=False),
@@ -23,13 +22,16 @@ decisions = Table(
     Column("upstream", Double, nullable=False),
     Column("sampled", Boolean, nullable=False),
     Column("late_failure", Boolean, nullable=False),
+    Column("lasting", Boolean, nullable=False),
+    Index(None, "lasting", "decided_at"),
 )
 
 
 class Decision(NamedTuple):
     """`skip`, `stratum` and `segments` are spelled as in a traffic `Cell`.
 
-    `late_failure` marks a failed tool call that arrived after the rest of its trace was deleted.
+    `late_failure` marks a failed tool call that arrived after the rest of its trace was deleted. A `lasting`
+    decision never expires: its verdicts stay too, or it came from a file, which may be read again at any time.
     """
 
     trace_id: str
@@ -42,6 +44,7 @@ class Decision(NamedTuple):
     upstream: float = 1.0
     sampled: bool = False
     late_failure: bool = False
+    lasting: bool = False
 
     @property
     def cell(self) -> Cell:
@@ -62,6 +65,7 @@ def save(connection: Connection, new: Sequence[Decision]) -> None:
 
 
 def ids_between(connection: Connection, first: str, last: str) -> list[str]:
-    """A few of them. Verdicts outlast decisions, so their ids count too."""
-    ids = [select(table.c.trace_id).where(table.c.trace_id.between(first, last)) for table in (decisions, verdicts)]
-    return list(connection.scalars(union(*ids).limit(2)))
+    """Two at most."""
+    return list(
+        connection.scalars(select(decisions.c.trace_id).where(decisions.c.trace_id.between(first, last)).limit(2))
+    )

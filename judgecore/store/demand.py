@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Column, Connection, Double, Table, delete, exists, func, select
 
-from judgecore.store.jobs import jobs
+from judgecore.store.jobs import IS_LIVE, jobs
 from judgecore.store.samples import samples
 from judgecore.store.sql import increase, metadata
 from judgecore.store.verdicts import verdicts
@@ -49,7 +49,7 @@ def since(connection: Connection, moment: float) -> dict[int, Demand]:
 
 
 def backlog(connection: Connection) -> Backlog:
-    query = select(func.count(), func.count(jobs.c.escalated)).where(jobs.c.state != "set_aside", ~jobs.c.batch)
+    query = select(func.count(), func.count(jobs.c.escalated)).where(IS_LIVE, ~jobs.c.batch)
     total, escalated = connection.execute(query).one()
     return Backlog(total - escalated, escalated)
 

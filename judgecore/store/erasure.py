@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, exists, select
 from judgecore.store import search
 from judgecore.store.database import Database
 from judgecore.store.decisions import decisions
-from judgecore.store.jobs import jobs
+from judgecore.store.jobs import IS_LIVE, jobs
 from judgecore.store.pulled import pulled
 from judgecore.store.samples import LONGEST_USER_ID, samples, trace_users
 from judgecore.store.schema import all_tables
@@ -46,7 +46,7 @@ def scrub(database: Database) -> None:
 
 def expire_transcripts(connection: Connection, before: float, limit: int) -> int:
     """Spares those that are still to be judged, so that an outage delays verdicts and loses none."""
-    unjudged = exists().where(jobs.c.trace_id == samples.c.trace_id, jobs.c.state != "set_aside")
+    unjudged = exists().where(jobs.c.trace_id == samples.c.trace_id, IS_LIVE)
     old = list(
         connection.scalars(select(samples.c.trace_id).where(samples.c.arrived_at < before, ~unjudged).limit(limit))
     )
@@ -56,5 +56,5 @@ def expire_transcripts(connection: Connection, before: float, limit: int) -> int
 
 
 def expire_decisions(connection: Connection, before: float, limit: int) -> int:
-    old = select(decisions.c.trace_id).where(decisions.c.decided_at < before).limit(limit)
+    old = select(decisions.c.trace_id).where(~decisions.c.lasting, decisions.c.decided_at < before).limit(limit)
     return connection.execute(delete(decisions).where(decisions.c.trace_id.in_(old))).rowcount

@@ -1,4 +1,4 @@
-"""Judging still to be done. A job is waiting, sent to the broker, running under a lease, or set aside.
+"""Judging still to be done. A job is waiting, sent to the broker, running under a lease, orphaned or set aside.
 
 Whatever its state, `due_at` is when it is next sent, so a lost message or a dead worker only delays it.
 """
@@ -83,6 +83,7 @@ class Backlog(NamedTuple):
 
 _JOB = [jobs.c[name] for name in Job._fields]
 _SET_ASIDE = jobs.c.state == "set_aside"
+IS_LIVE = jobs.c.state.not_in(["set_aside", "orphaned"])
 
 
 def add(
@@ -154,6 +155,14 @@ def claim(
 
 def hand_back(connection: Connection, ids: Collection[int], now: float) -> None:
     _update_unlocked(connection, jobs.c.id.in_(ids) & (jobs.c.state == "sent"), state="waiting", due_at=now)
+
+
+def mark_orphans(connection: Connection, rubrics: Rubrics, before: float) -> None:
+    """Overdue jobs of a rubric that is gone hold neither money nor transcripts. They run if the rubric returns."""
+    orphans = (
+        select(jobs.c.id).where(jobs.c.due_at < before, IS_LIVE, ~_under(rubrics)).with_for_update(skip_locked=True)
+    )
+    connection.execute(update(jobs).where(jobs.c.id.in_(orphans)).values(state="orphaned"))
 
 
 def _held_by(owner: str) -> ColumnElement[bool]:

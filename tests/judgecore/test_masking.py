@@ -19,6 +19,10 @@ RANDOM = "a1B2c3D4" * 4
         ("请联系{}谢谢", "josé@example.es", "email"),
         ("my card is {}, thanks", "4111 1111 1111 1111", "card"),
         ("card {} 123", "5555-5555-5555-4444", "card"),
+        ("exp 12/2027 {}", "4111 1111 1111 1111", "card"),
+        ('{{"password": "{}", "n": 1}}', "it's-my-s3cret", "credential"),
+        ('{{"password": "{}", "n": 1}}', "\\u00e4Hunter22", "credential"),
+        ("password   = {}", "hunter22x", "credential"),
         ("pay with {}", "378282246310005", "card"),
         ("use {} please", f"sk-ant-api03-{RANDOM}", "credential"),
         ("{}", f"ghp_{RANDOM}", "credential"),
@@ -71,9 +75,10 @@ def test_every_text_of_a_trace_is_masked():
     secret = "mia@example.com"
     steps = (ToolCall(secret, secret, secret, False), Message("user", secret))
     transcript = Transcript(secret, secret, secret, (Message("user", secret),), steps, (secret,), secret, secret)
-    span = JudgedSpan("a1", 1, 2, {"args": [secret], "raw": b"\xff"})
+    span = JudgedSpan("a1", 1, 2, {"args": [secret], "db.password": "hunter2", "raw": b"\xff"})
     masked = Masker(Privacy(), b"key").trace(Trace("t", 1, span, transcript, None, secret, secret))
     assert secret not in repr(masked)
+    assert "hunter2" not in repr(masked)
     assert masked.transcript.tool_calls[0].result == mask(secret)
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from judgecore.settings.sampling import Sampling
 from judgecore.store import buffer, state
+from judgecore.times import DAY
 from judgecore.trace import OWN_SCOPE
 from sampler import copy_out
 from sampler.strata import is_drawn
@@ -13,6 +14,7 @@ from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply
 from tests.support.traces import CHAT, ROOT, agent_spans, agent_traces, request_of, trace_id
 from tracejudge.simulated_provider import SimulatedProvider
+from worker.retention import expire_old
 
 DRAWN = next(key for key in itertools.count() if is_drawn(Sampling(), trace_id(key), 0.1))
 PASSED_OVER = next(key for key in itertools.count() if not is_drawn(Sampling(), trace_id(key), 0.1))
@@ -114,6 +116,27 @@ def test_buffered_text_is_deleted_after_the_grace_period(database):
     assert pipeline.read(buffer.size) == 0
     assert pipeline.read(buffer.bodies, [trace_id(PASSED_OVER)]) == {}
     assert pipeline.sample(trace_id(PASSED_OVER)) is None
+
+
+@pytest.mark.parametrize("attributes", [None, {}])
+def test_further_spans_do_not_renew_the_grace_period(database, attributes):
+    pipeline = Pipeline(database)
+    root = agent_spans(1)[0] | ({} if attributes is None else {"attributes": attributes})
+    for _ in range(20):
+        pipeline.decide(request_of([root]))
+        pipeline.wait(20)
+        assert len(pipeline.read(buffer.bodies, [trace_id(1)])[trace_id(1)]) <= 3
+
+
+def test_a_file_leaves_no_unmasked_text_and_is_counted_once_however_late_it_is_read_again(database):
+    pipeline = Pipeline(database)
+    for everything in (False, True):
+        pipeline.receive(agent_traces([DRAWN, PASSED_OVER]))
+        pipeline.decider.decide_now([trace_id(DRAWN), trace_id(PASSED_OVER)], pipeline.now, everything)
+        assert pipeline.read(buffer.size) == 0
+        pipeline.now += 8 * DAY
+        expire_old(database, pipeline.settings, pipeline.now)
+    assert (pipeline.counts(), pipeline.sample(trace_id(DRAWN)).probability) == ({"successes": (2, 2)}, 1)
 
 
 def test_a_failed_tool_within_the_grace_period_gets_its_trace_judged(database):

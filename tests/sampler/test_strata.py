@@ -45,7 +45,7 @@ def test_the_first_rule_that_matches_sets_the_rate(tmp_path, attributes, failed,
 @pytest.mark.parametrize(
     ("state", "failed", "upstream"),
     [("ot=th:8", False, 0.5), ("a=b, ot=rv:0123456789abcd;th:c", True, 0.25), ("ot=th:0", False, 1)]
-    + [(state, False, 0.2) for state in ("", "ot=th:xyz", "not=th:8", "ot=th:" + "f" * 15)]
+    + [(state, False, 0.2) for state in ("", "ot=th:xyz", "not=th:8", "ot=th:" + "f" * 15, "ot=th:fff")]
     + [("", True, 1)],
 )
 def test_an_upstream_sampler_is_honoured(state, failed, upstream):

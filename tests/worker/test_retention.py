@@ -1,10 +1,11 @@
 import time
 
+from judgecore.store import demand
 from judgecore.store.database import Database
 from judgecore.store.schema import all_tables
 from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply
-from tests.support.traces import agent_traces, trace_id
+from tests.support.traces import agent_spans, agent_traces, request_of, trace_id
 from tracejudge.simulated_provider import SimulatedProvider
 from worker.retention import erase_traces, expire_old
 
@@ -31,12 +32,22 @@ def everything_in(database):
 
 def test_transcripts_expire_while_scores_and_unjudged_work_stay(database):
     pipeline = judged(database)
+    pipeline.decide(request_of([agent_spans("web")[0] | {"attributes": {}}]))
     expire_old(database, pipeline.settings, time.time() + 29 * DAY)
     assert pipeline.sample(trace_id(0)) is not None
-    assert pipeline.decision(trace_id(0)) is None
+    assert (pipeline.decision(trace_id(0)).sampled, pipeline.decision(trace_id("web"))) == (True, None)
     expire_old(database, pipeline.settings, time.time() + 31 * DAY)
     assert [pipeline.sample(trace_id(key)) is not None for key in range(4)] == [False, False, False, True]
     assert len(pipeline.verdicts()) == 3
+
+
+def test_the_jobs_of_a_rubric_that_is_gone_hold_neither_budget_nor_transcripts(database):
+    pipeline = judged(database)
+    settings = pipeline.settings.changed(rubrics=("safety",))
+    expire_old(database, settings, time.time() + DAY)
+    assert (sum(pipeline.read(demand.backlog)), pipeline.jobs()) == (0, 1)
+    expire_old(database, settings, time.time() + 31 * DAY)
+    assert (pipeline.sample(trace_id(3)), pipeline.jobs()) == (None, 0)
 
 
 def test_erasing_a_user_leaves_none_of_their_text_even_after_expiry(database):

@@ -97,9 +97,8 @@ def _go_through(service: Service, settings: Settings, runs: int) -> Overview:
                 shown, moved_at = done, time.monotonic()
             paused = any(trouble.paused for trouble in status.judges_in_trouble)
             if (paused and status.judging.error) or time.monotonic() - moved_at > _STALLED_SECONDS:
-                raise UserError(
-                    f"Judging has stopped: {status.judging.error or f'{status.pending:,} are still pending.'}"
-                )
+                stages = f"{status.undecided:,} traces undecided, {status.judging.jobs:,} to judge"
+                raise UserError(f"The demo is stuck with {stages}. {status.judging.error or 'Is the machine busy?'}")
             _pause(service)
     return status
 

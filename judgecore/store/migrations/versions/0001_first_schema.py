@@ -91,7 +91,7 @@ def _create_tables() -> None:
     op.create_table(
         "decisions",
         Column("trace_id", Text, primary_key=True),
-        Column("decided_at", Double, nullable=False, index=True),
+        Column("decided_at", Double, nullable=False),
         Column("traced_at", Double, nullable=False),
         Column("skip", Text, nullable=False),
         Column("stratum", Text, nullable=False),
@@ -100,6 +100,8 @@ def _create_tables() -> None:
         Column("upstream", Double, nullable=False),
         Column("sampled", Boolean, nullable=False),
         Column("late_failure", Boolean, nullable=False),
+        Column("lasting", Boolean, nullable=False),
+        Index("ix_decisions_lasting_decided_at", "lasting", "decided_at"),
     )
     op.create_table(
         "deliveries",
