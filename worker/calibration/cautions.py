@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from worker.calibration.gold import Gold
 from worker.calibration.measure import UNFIT, Measurement
+from worker.calibration.state import ENOUGH_LABELS
 from worker.offline import Judge, Ruling
 
-ENOUGH_LABELS = 200
 _LOPSIDED_SHARE = 0.8
 _NOTABLE_LEAN = 0.1
 _CONFIDENTLY_WRONG_SHARE = 0.3

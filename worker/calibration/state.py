@@ -14,6 +14,7 @@ from judgecore.times import WEEK
 from rubrics.rubric import Rubric
 from worker.tiers import judge_version
 
+ENOUGH_LABELS = 200
 _MAX_AGE_WEEKS = 6
 _MOVED_SHARE = 0.25
 _FEWEST_TRACES = 1000
@@ -59,9 +60,8 @@ def calibration_state(database: Database, rubric: Rubric, judges: Judges, now: f
             why = f"it is over {_MAX_AGE_WEEKS} weeks old"
         else:
             why = _traffic_shift(connection, best, now)
-    return CalibrationState(
-        "stale" if why else "current", why, best.kappa, best.reading, best.labels, best.calibrated_at
-    )
+    reading = best.reading if best.labels >= ENOUGH_LABELS else f"{best.reading}, but on too few labels to be sure"
+    return CalibrationState("stale" if why else "current", why, best.kappa, reading, best.labels, best.calibrated_at)
 
 
 def _traffic_shift(connection: Connection, run: Calibrated, now: float) -> str | None:

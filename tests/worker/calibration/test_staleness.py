@@ -34,7 +34,8 @@ def test_a_calibration_holds_until_the_rubric_or_models_change_or_six_weeks_pass
     assert state(desk).state == "never"
     desk.calibrate(GOLD, now=NOW - 100 * DAY)
     desk.calibrate(GOLD)
-    assert (state(desk).state, state(desk).summary) == ("current", "kappa 1.00 on 2 labels: near-human")
+    assert state(desk).state == "current"
+    assert state(desk).summary == "kappa 1.00 on 2 labels: near-human, but on too few labels to be sure"
     assert state(desk, NOW + 41 * DAY).state == "current"
     assert state(desk, NOW + 43 * DAY).why == "it is over 6 weeks old"
     assert state(desk, version="edited").why == "the rubric has changed"
