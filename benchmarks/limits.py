@@ -36,11 +36,12 @@ def long_trace(key, spans):
     return [request_of(part) for part in chunks([*tools, chat, root], 10_000)]
 
 
-def heavy_trace(key, requests):
+def heavy_trace(key, requests, repeats=True):
+    """Each request holds 60 MiB: four tool results of 15 MiB, all the same span unless `repeats` is off."""
     root, tool, chat = agent_spans(key)
-    tool["attributes"]["gen_ai.tool.call.result"] = prose(random.Random(1), MIB) * 60
-    parts = [request_of([tool | {"span_id": b"tool" + index.to_bytes(4)}]) for index in range(requests)]
-    return [*parts, request_of([chat, root])]
+    tool["attributes"]["gen_ai.tool.call.result"] = prose(random.Random(1), MIB) * 15
+    tools = [tool if repeats else tool | {"span_id": b"tool" + index.to_bytes(4)} for index in range(4 * requests)]
+    return [*map(request_of, chunks(tools, 4)), request_of([chat, root])]
 
 
 def nested(depth):
@@ -82,6 +83,7 @@ CASES = {
     "trace of 50,000 spans": (lambda: long_trace("long", 50_000), {}, 200, "scored"),
     "trace of 50,001 spans": (lambda: long_trace("longer", 50_001), {}, 200, "too_large"),
     "trace of 240 MiB": (lambda: heavy_trace("heavy", 4), {}, 200, "scored"),
+    "240 MiB of distinct text": (lambda: heavy_trace("wordy", 4, repeats=False), {}, 200, "too_large"),
     "trace of 300 MiB": (lambda: heavy_trace("heavier", 5), {}, 200, "too_large"),
     "2,000 values of a segment": (lambda: many_segments(2000), {}, 200, "scored"),
 }
@@ -99,7 +101,7 @@ def try_limit(folder, make, headers, expected_status, expected_outcome):
             began = time.monotonic()
             status = [deployment.post(body, **headers).status_code for body in bodies][-1]
             answered = time.monotonic() - began
-            deployment.settled(status == 200, TIME_CAP_SECONDS)
+            deployment.settled(int(status == 200), TIME_CAP_SECONDS)
             done, peak = time.monotonic() - began, megabytes(process, "VmHWM")
     verdicts = deployment.cli.json("verdicts")
     outcome = (verdicts[0]["error"] or "scored").partition(":")[0] if verdicts else None

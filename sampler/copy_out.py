@@ -6,6 +6,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from typing import NamedTuple
 
+import orjson
 from sqlalchemy import Connection
 
 from judgecore.chunks import chunks
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 
 MAX_TRACE_SPANS = 50_000
 MAX_TRACE_BYTES = 256 * 2**20
+# Without repeats and images. It is many times any judge's context, and a worker holds hundreds at once.
+MAX_TRANSCRIPT_BYTES = 16 * 2**20
 Bodies = list[tuple[buffer.Signal, bytes]]
 
 
@@ -67,7 +70,11 @@ def _read_masked(traces: list[Bodies], settings: Settings, masker: Masker) -> li
     def read(bodies: Bodies) -> Trace | Skip | _Flaw:
         try:
             trace = read_bodies(bodies, settings)
-            return trace if isinstance(trace, Skip) else masker.trace(trace)
+            if isinstance(trace, Skip):
+                return trace
+            if (size := len(orjson.dumps(trace.transcript))) > MAX_TRANSCRIPT_BYTES:
+                return _Flaw(f"too_large: its text is {size >> 20} MiB; the limit is {MAX_TRANSCRIPT_BYTES >> 20} MiB")
+            return masker.trace(trace)
         except Exception as error:
             # The error's text could quote the trace, which is not masked yet.
             return _Flaw(f"unreadable: reading the trace raised {type(error).__name__}")

@@ -1,6 +1,7 @@
 """Decides each complete trace once, and commits the decision together with the jobs that follow from it."""
 
 import dataclasses
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
@@ -20,6 +21,8 @@ from judgecore.trace import Sample
 from sampler.copy_out import Copier
 from sampler.planning import Plan, Planner
 from sampler.side_processes import SideProcesses
+
+log = logging.getLogger(__name__)
 
 _ROUND_TRACES = 1000
 _ROUND_BYTES = 16 * 2**20
@@ -60,7 +63,7 @@ class Decider:
                 buffer.put_off(connection, [entry.trace_id for entry in taken], now + _LEASE_SECONDS)
             if taken:
                 thinning = self._thinning(now) if self._thinning else None
-                self._decide(self._planner(now, self._listening_since, thinning), taken)
+                self._decide_despite_faults(self._planner(now, self._listening_since, thinning), taken)
         except DatabaseUnavailable:
             # The receivers are refusing spans too, so this silence says nothing about any trace.
             self._listening_since = None
@@ -76,6 +79,19 @@ class Decider:
                 self._decide(self._planner(now, everything=everything), due)
             with self._database.write() as connection:
                 buffer.remove_expired(connection, now, _ROUND_TRACES)
+
+    def _decide_despite_faults(self, planner: Planner, due: Sequence[buffer.Due]) -> None:
+        """Halves a round that fails, so that a trace which cannot be stored holds up no other."""
+        try:
+            self._decide(planner, due)
+        except DatabaseUnavailable:
+            raise
+        except Exception as error:
+            if len(due) == 1:
+                log.error("Trace %s will be tried again; deciding it raised %s.", due[0].trace_id, type(error).__name__)
+                return
+            for half in chunks(due, (len(due) + 1) // 2):
+                self._decide_despite_faults(planner, half)
 
     def _decide(self, planner: Planner, due: Sequence[buffer.Due]) -> None:
         with self._database.read() as connection:

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from judgecore.settings.sampling import Sampling
-from judgecore.store import buffer, state
+from judgecore.store import buffer, samples, state
 from judgecore.times import DAY
 from judgecore.trace import OWN_SCOPE
 from sampler import copy_out
@@ -239,6 +239,22 @@ def test_a_span_that_arrives_while_its_trace_is_being_decided_is_not_missed(data
     assert pipeline.counts() == {}
     pipeline.wait(10)
     assert (pipeline.counts(), pipeline.sample(trace_id(1)).trace.span_count) == ({"failed_tools": (1, 1)}, 3)
+
+
+def test_a_trace_that_cannot_be_stored_holds_up_no_other_and_is_tried_again(database, monkeypatch):
+    pipeline, add = Pipeline(database, sampling=EVERYTHING), samples.add
+
+    def choke(connection, new, now):
+        if any(sample.trace.trace_id == trace_id(3) for sample in new):
+            raise MemoryError
+        return add(connection, new, now)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(samples, "add", choke)
+        pipeline.decide(agent_traces(range(10)))
+    assert pipeline.counts() == {"successes": (9, 9)}
+    pipeline.wait(15)
+    assert pipeline.counts() == {"successes": (10, 10)}
 
 
 def test_what_is_stored_is_masked(database):
