@@ -69,6 +69,9 @@ def _newest_in_postgresql(connection: Connection, terms: list[str], in_range: Se
     were common only long ago a day at a time.
     """
 
+    # From its tenth run a statement may be planned without its values, and then reads the whole table.
+    connection.exec_driver_sql("SET LOCAL plan_cache_mode = force_custom_plan")
+
     def matches(*more: str) -> Select[int]:
         wanted = entries.c.terms.bool_op("@@")(func.plainto_tsquery("english", " ".join([*terms, *more])))
         return select(in_range.where(wanted).cte().prefix_with("MATERIALIZED").c.id)
