@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from judgecore.alert import timestamp
 from judgecore.settings import Settings
 from judgecore.trace import Skip
-from sampler.pull import PullState
 from tracejudge.overview import Overview
 from tracejudge.terminal import print_table, say
 
+if TYPE_CHECKING:
+    from sampler.pull import PullState
 
-def status_record(status: Overview, pulls: list[PullState], settings: Settings) -> dict[str, Any]:
+
+def status_record(status: Overview, pulls: "list[PullState]", settings: Settings) -> dict[str, Any]:
     return asdict(status) | {
         "judging": status.judging._asdict(),
         "delivering": {queue: left._asdict() for queue, left in status.delivering.items()},
@@ -22,7 +24,7 @@ def status_record(status: Overview, pulls: list[PullState], settings: Settings) 
     }
 
 
-def print_status(status: Overview, pulls: list[PullState], settings: Settings) -> None:
+def print_status(status: Overview, pulls: "list[PullState]", settings: Settings) -> None:
     rows = [("Traces received", f"{status.traces_received:,}", "")]
     rows += [(f"  {name}", f"{n.traces:,}", f"{n.sampled:,} sampled") for name, n in sorted(status.strata.items())]
     rows += [("  nothing to judge", f"{n:,}", reason) for reason, n in sorted(status.nothing_to_judge.items())]
@@ -39,7 +41,7 @@ def print_status(status: Overview, pulls: list[PullState], settings: Settings) -
         say(f"\n{note}")
 
 
-def _notes(status: Overview, pulls: list[PullState], settings: Settings) -> Iterator[str]:
+def _notes(status: Overview, pulls: "list[PullState]", settings: Settings) -> Iterator[str]:
     if missing := settings.judges.missing:
         yield missing
     if silent := status.nothing_to_judge.get(Skip.NO_CONTENT):
