@@ -8,6 +8,7 @@ from itertools import islice
 import orjson
 
 from benchmarks.speed.far_end import FarEnd
+from benchmarks.speed.ingest import stored_spans
 from benchmarks.speed.load import flood, megabytes
 from benchmarks.speed.ways_in import RECORDINGS
 from benchmarks.speed.workload import Requests
@@ -107,7 +108,7 @@ def pull(folder, traces=2000):
     def timed(name, source, backend=None):
         pulling = Pulling(f"sqlite:///{folder}/{name}.db", source, now, backend)
         seconds = _seconds(pulling.turns, 3)
-        assert len(pulling.spans()) == len(spans)
+        assert len(pulling.spans()) == len(spans), (len(pulling.spans()), pulling.state())
         rates[f"{name} traces/s"] = traces / seconds
 
     with Jaeger(folder) as jaeger:
@@ -121,7 +122,8 @@ def pull(folder, traces=2000):
             300,
             connections=1,
         )
-        wait_for(lambda: len(phoenix.spans(trace_id=spans[-1].trace_id)) == 2, "Phoenix", 300)
+        # Phoenix does not store requests in the order in which it took them.
+        wait_for(lambda: stored_spans(folder / "phoenix.db") == len(spans), "Phoenix", 300)
         timed("Phoenix", {"type": "phoenix", "url": phoenix.url})
     for stand_in in (query_apis.Tempo, query_apis.Langfuse):
         with stand_in() as backend:
@@ -145,7 +147,7 @@ def sinks(folder):
             assert not outbox.backlog(connection)
 
     many = [escalated() for _ in range(5000)]
-    with OtlpSink() as receiver, Langfuse() as langfuse:
+    with OtlpSink() as receiver, Langfuse(current=True) as langfuse:
         timed("OTLP/HTTP", receiver.export(), many)
         timed("OTLP/gRPC", receiver.export("grpc"), many)
         timed("log event", receiver.export(type="otlp_logs"), many)

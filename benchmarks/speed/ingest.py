@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from contextlib import closing
+from functools import partial
 
 from benchmarks.speed.load import PROTOBUF, flood, megabytes
 from benchmarks.speed.ways_in import protobuf
@@ -44,11 +45,13 @@ def mlflow(folder, seconds):
         return _stored(server, folder / "mlflow.db", seconds, PROTOBUF | server.headers)
 
 
-def _stored(server, file, seconds, headers):
-    def count():
-        with closing(sqlite3.connect(f"file:{file}?mode=ro", uri=True, timeout=60)) as connection:
-            return connection.execute("SELECT count(*) FROM spans").fetchone()[0]
+def stored_spans(file):
+    with closing(sqlite3.connect(f"file:{file}?mode=ro", uri=True, timeout=60)) as connection:
+        return connection.execute("SELECT count(*) FROM spans").fetchone()[0]
 
+
+def _stored(server, file, seconds, headers):
+    count = partial(stored_spans, file)
     url, requests = f"{server.url}/v1/traces", Requests()
     flood(url, [next(requests)], 60, headers)
     wait_for(count, "the warm-up request")
