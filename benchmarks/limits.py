@@ -7,12 +7,10 @@ import gzip
 import json
 import random
 import resource
-import tempfile
 import time
-from pathlib import Path
 
 from benchmarks.speed import judging
-from benchmarks.speed.load import megabytes
+from benchmarks.speed.load import in_new_folder, megabytes
 from benchmarks.speed.workload import Requests, prose
 from judgecore.attributes import write_attributes
 from judgecore.chunks import chunks
@@ -124,11 +122,6 @@ def seconds_a_trace(folder, spans):
             pipeline.judge(request.resource_spans[0].scope_spans[0].spans[0].trace_id.hex() for request in batch)
     assert len(pipeline.verdicts(status="scored")) == 105
     return (time.process_time() - began) / 100
-
-
-def in_new_folder(measure, *arguments):
-    with tempfile.TemporaryDirectory() as folder:
-        return measure(Path(folder), *arguments)
 
 
 if __name__ == "__main__":

@@ -2,20 +2,14 @@
 
 import argparse
 import statistics
-import tempfile
 from collections import defaultdict
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
 from benchmarks.speed import features, ingest, judging, ways_in
 from benchmarks.speed.far_end import FarEnd
+from benchmarks.speed.load import in_new_folder
 from tests.support.servers import Postgres, Redis
-
-
-def in_new_folder(measure):
-    with tempfile.TemporaryDirectory() as folder:
-        return measure(Path(folder))
 
 
 def show(name, figures):

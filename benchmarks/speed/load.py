@@ -1,13 +1,19 @@
-"""Sends requests as fast as a receiver acknowledges them, and watches a process's memory."""
+"""What measurements share: a folder of their own, a flood of requests, and a reading of memory."""
 
 import asyncio
 import re
+import tempfile
 import time
 from pathlib import Path
 
 import aiohttp
 
 PROTOBUF = {"content-type": "application/x-protobuf"}
+
+
+def in_new_folder(measure, *arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        return measure(Path(folder), *arguments)
 
 
 def flood(url, bodies, seconds, headers=PROTOBUF, connections=4, per_second=None):
