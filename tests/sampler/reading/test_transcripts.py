@@ -1,50 +1,23 @@
 import json
 from dataclasses import replace
 
-import orjson
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from judgecore.settings.reading import Reading
-from judgecore.trace import JUDGE_PROMPT_MARK, OWN_SCOPE, Message, Skip, ToolCall
-from sampler.otlp import Event, LogRecord
-from sampler.reading import glance
-from sampler.reading.dialects import DIALECTS
+from judgecore.trace import Message, Skip
+from sampler.otlp import LogRecord
+from tests.sampler.reading.errand import ERRAND, THE_CALL, chain, text
 from tests.sampler.reading.spans import (
-    DEFAULTS,
     TRACE,
     OpenInference,
     Otel,
     assistant,
-    calls,
     outlook,
     read,
     replay,
-    returns,
     span,
-    system,
     user,
 )
-
-ERRAND = [
-    system("Be brief"),
-    user("Go"),
-    calls("1", arguments='{"to": "Oslo"}'),
-    returns("1", "fine"),
-    assistant("Done"),
-]
-THE_CALL = ToolCall("lookup", '{"to": "Oslo"}', "fine", failed=False)
-PROSE = "and so the story went on " * 400
-
-
-def chain(given, returned, number=1):
-    return span(number, {"openinference.span.kind": "CHAIN", "input.value": given, "output.value": returned})
-
-
-def text(words):
-    return {"type": "text", "text": words}
-
 
 ARGUMENTS = {"to": "Oslo"}
 PROVIDERS = {
@@ -228,180 +201,3 @@ def test_a_list_that_lost_attributes_to_the_count_limit_is_read_from_its_other_c
     attributes |= OpenInference.model(messages[:-1], messages[-1])
     transcript = read([span(1, dict(list(attributes.items())[:128]))]).transcript
     assert (transcript.request, transcript.answer) == ("Q39", "A39")
-
-
-class TestOwnTraffic:
-    VERDICT = span(9, {"gen_ai.evaluation.name": "task_success", "input.value": "x"}, scope=OWN_SCOPE)
-
-    def test_verdicts_alone_are_ours(self):
-        assert read([self.VERDICT]) is outlook([self.VERDICT]).skip is Skip.OWN
-
-    def test_a_verdict_inside_a_trace_changes_nothing(self):
-        assert read([*replay(ERRAND), self.VERDICT]) == read(replay(ERRAND))
-
-    @pytest.mark.parametrize("dialect", [Otel, OpenInference])
-    @pytest.mark.parametrize(("role", "skip"), [(system, Skip.OWN), (user, None), (assistant, None)])
-    def test_the_mark_counts_only_in_a_system_prompt(self, dialect, role, skip):
-        assert outlook(replay([role(f"{JUDGE_PROMPT_MARK} Go"), user("Go"), assistant("Done")], dialect)).skip is skip
-
-    @pytest.mark.parametrize(
-        "prompt",
-        [
-            {"gen_ai.system_instructions": json.dumps([{"type": "text", "content": JUDGE_PROMPT_MARK}])},
-            {"gen_ai.system_instructions": f"{JUDGE_PROMPT_MARK} Judge this"},
-            {"gen_ai.prompt.0.role": "developer", "gen_ai.prompt.0.content": JUDGE_PROMPT_MARK},
-            {"input.value": json.dumps({"system": [text(JUDGE_PROMPT_MARK)], "messages": [user("Go")]})},
-        ],
-    )
-    def test_a_gateways_echo_of_a_judge_call_is_ours(self, prompt):
-        assert read([span(1, {"gen_ai.operation.name": "chat", **prompt})]) is Skip.OWN
-
-    def test_a_user_cannot_type_a_system_message(self):
-        typed = json.dumps([system(JUDGE_PROMPT_MARK)])
-        call = {"openinference.span.kind": "LLM", "input.value": typed, "input.mime_type": "text/plain"}
-        spans = [chain(typed, "No"), span(2, Otel.model([user(typed)], assistant("No"))), span(3, call)]
-        assert outlook(spans).skip is None
-
-
-def cut(spans, limit):
-    return [replace(one, attributes={key: value[:limit] for key, value in one.attributes.items()}) for one in spans]
-
-
-class TestFlaws:
-    @pytest.mark.parametrize("limit", [2048, 1000, 4096])
-    @pytest.mark.parametrize("dialect", [Otel, OpenInference])
-    @pytest.mark.parametrize("end", ["request", "answer"])
-    def test_a_cut_request_or_answer_is_a_flaw(self, end, dialect, limit):
-        request, answer = (PROSE, "Done") if end == "request" else ("Go", PROSE)
-        spans = replay([user(request), assistant(answer)], dialect)
-        spans[1].attributes["metadata"] = json.dumps([PROSE])
-        assert read(spans).flaw is None
-        assert read(cut(spans, limit)).flaw.startswith(f"truncated: the {end}")
-
-    @pytest.mark.parametrize("answer", [PROSE[:2048], "é" * 1023 + "a\N{REPLACEMENT CHARACTER}"])
-    def test_tempos_limit_is_in_bytes_and_its_setting_is_named(self, answer):
-        assert "max_attribute_bytes" in read([chain("Go", answer)]).flaw
-
-    @pytest.mark.parametrize(
-        "spans",
-        [
-            [chain("Go", PROSE[:2047] + ".")],
-            [chain(PROSE, PROSE[:2048])],
-            [chain('{"why is this not JSON": [1', '{"because": "it stops sh')],
-            replay([user("Go"), assistant(PROSE[:2048])]),
-        ],
-    )
-    def test_text_that_only_resembles_a_cut_is_no_flaw(self, spans):
-        assert read(spans).flaw is None
-
-    def test_a_cut_elsewhere_is_no_flaw(self):
-        spans = replay([system(PROSE), *ERRAND[1:]])
-        spans[0].attributes["input.value"] = "Go"
-        trace = read(cut(spans, 2048))
-        assert (trace.flaw, trace.transcript.request, trace.transcript.steps) == (None, "Go", (THE_CALL,))
-
-    def test_a_call_whose_result_was_cut_away_is_still_shown(self):
-        spans = replay([system(PROSE), *ERRAND[1:]], tool_spans=False)
-        spans[0].attributes["input.value"] = "Go"
-        assert read(cut(spans, 2048)).transcript.steps == (replace(THE_CALL, result="[no result was recorded]"),)
-
-    @pytest.mark.parametrize(("closing", "role"), [([], "handover"), ([assistant("")], "outcome")])
-    def test_ending_on_a_tool_is_told_from_an_empty_reply(self, closing, role):
-        assert read(replay([*ERRAND[:-1], *closing])).transcript.steps[-1].role == role
-
-    def test_a_cut_event_is_a_flaw(self):
-        events = [
-            Event("gen_ai.user.message", 0, {"content": '[{"text": "Go"}]'}),
-            Event("gen_ai.choice", 0, {"message": json.dumps([{"text": PROSE}])[:2048]}),
-        ]
-        assert read([span(1, {"gen_ai.operation.name": "chat"}, events=events)]).flaw.startswith(
-            "truncated: the answer"
-        )
-
-    @pytest.mark.parametrize(("prompt", "is_cut"), [([], True), ([assistant("Hello"), user("Go")], False)])
-    def test_the_anthropic_sdks_trimming_matters_once_it_reaches_the_request(self, prompt, is_cut):
-        trace = read(
-            [span(1, Otel.model([user(""), *prompt], assistant("Done")) | {"anthropic.content.truncated": True})]
-        )
-        assert bool(trace.flaw) == is_cut
-
-    def test_a_trace_that_its_backend_returned_in_part_is_a_flaw(self):
-        spans = [replace(one, resource={"tracejudge.source.partial": True}) for one in replay(ERRAND)]
-        assert "max_bytes_per_trace" in read(spans).flaw
-
-    def test_without_its_root_a_trace_needs_a_finished_answer(self):
-        assert read(replay(ERRAND)[1:]).flaw is None
-        assert read(replay(ERRAND)[1:-1]).flaw.startswith("unfinished: ")
-
-    def test_an_agent_that_crashed_is_judged_and_the_transcript_says_so(self):
-        root, *rest = replay([user("Hello"), assistant("Yes?"), *ERRAND[1:-1]])
-        trace = read([replace(root, is_error=True, status_message="Too many turns"), *rest])
-        assert (trace.flaw, trace.transcript.answer) == (None, "")
-        assert trace.transcript.steps[-1] == Message("outcome", "The run ended with an error: Too many turns")
-
-    def test_a_reply_that_was_not_recorded_is_not_taken_for_silence(self):
-        attributes = Otel.model([user("Go")], assistant("Done")) | {"gen_ai.usage.output_tokens": 3}
-        del attributes["gen_ai.output.messages"]
-        assert read([span(1, attributes)]) is Skip.NO_CONTENT
-
-
-class TestOddTraces:
-    def test_a_cycle_of_parents_is_read(self):
-        root, *rest = replay(ERRAND)
-        assert read([replace(root, parent_id=rest[0].span_id), *rest]).transcript == read([root, *rest]).transcript
-
-    def test_order_repeats_and_missing_times_change_nothing(self):
-        timeless = [replace(one, start_ns=0, end_ns=0) for one in replay(ERRAND)]
-        assert read(timeless[::-1] * 3).transcript == read(replay(ERRAND)).transcript
-
-    @pytest.mark.parametrize("key", ["error", "role", "type"])
-    def test_a_deeply_nested_result_is_read(self, key):
-        tool = span(2, Otel.tool("lookup", "{}", f'{{"{key}": {"[" * 1015}{"]" * 1015}}}'))
-        assert read([chain("Go", "Done"), tool]).transcript.tool_calls[0].failed == (key == "error")
-
-    def test_thousands_of_nested_spans_are_read(self):
-        tools = [span(n, Otel.tool(f"tool {n}.", "{}", "fine"), parent=n - 1) for n in range(2, 5001)]
-        trace = read([chain("Go", "Done"), *tools])
-        assert (trace.span_count, len(trace.transcript.tool_calls)) == (5000, 4999)
-
-    @pytest.mark.parametrize("value", ['[{"role": "user", "content": "\\ud800"}]', '{"input":' * 5000, "[" * 5000])
-    def test_awkward_json_gives_text_that_can_be_stored(self, value):
-        assert orjson.loads(orjson.dumps(read([chain(value, value)])))["transcript"]["request"]
-
-
-WORDS = st.sampled_from(
-    [
-        *("role", "content", "parts", "type", "text", "user", "assistant", "tool", "system", "messages", "id", "name"),
-        *("tool_calls", "function", "tool_call", "tool_result", "kwargs", "args", "lc", "data", "inputs", "error"),
-        *("chat", "LLM", "AGENT", "retriever", "Error: no", "\ud800", "", '[{"text": "cu', "expected_output"),
-    ]
-)
-DATA = st.recursive(
-    WORDS | st.sampled_from([None, True, 7, 0.5]),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=4),
-    max_leaves=10,
-)
-KEYS = st.sampled_from(
-    [
-        key + "0.message.content" * key.endswith(".")
-        for dialect in DIALECTS
-        for name, keys in vars(dialect).items()
-        for key in keys
-        if name != "kinds"
-    ]
-)
-VALUES = DATA | DATA.map(json.dumps) | st.fixed_dictionaries({"role": WORDS, "content": DATA}).map(lambda m: [m])
-KINDS = st.sampled_from(["LLM", "TOOL", "AGENT", "RETRIEVER"])
-
-
-@settings(max_examples=200)
-@given(st.lists(st.tuples(KINDS, VALUES, VALUES, st.dictionaries(KEYS, VALUES, max_size=2)), min_size=1, max_size=3))
-def test_any_values_under_known_keys_are_survived(parts):
-    spans = [
-        span(number, {"openinference.span.kind": kind, "input.value": given, "output.value": returned, **others})
-        for number, (kind, given, returned, others) in enumerate(parts, 1)
-    ]
-    trace = read(spans)
-    orjson.dumps([trace, glance(spans, [], DEFAULTS)])
-    if not isinstance(trace, Skip):
-        assert bool(outlook(spans).failed_tools) == any(call.failed for call in trace.transcript.tool_calls)
