@@ -1,6 +1,6 @@
 """How far a judge agrees with people."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple, Self
@@ -9,11 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import cohen_kappa_score
 
-from judgestats.estimates import Interval, Sums, weighted_mean
+from judgestats.estimates import Floats, Interval, Mask, Sums, weighted_mean
 
-Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
-Mask = NDArray[np.bool_]
 
 NO_VERDICT = -1
 _RESAMPLES = 2000
@@ -55,7 +53,7 @@ class Ratings:
 
 
 class PeoplePair(NamedTuple):
-    """`first` and `second` count annotators from 1."""
+    """`first` and `second` are the annotators' numbers."""
 
     first: int
     second: int
@@ -132,18 +130,18 @@ def pearson(ratings: Ratings, scores: Sequence[float]) -> float | None:
     return float(covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1]))
 
 
-def among_people(labels: Ints, classes: int, ordered: bool) -> list[PeoplePair]:
-    """Kappa for each pair of annotators. `labels` has a row for each, with NO_VERDICT where they gave none.
+def among_people(labels: Mapping[int, Ints], classes: int, ordered: bool) -> list[PeoplePair]:
+    """Kappa for each pair of annotators. `labels` is by their numbers, with NO_VERDICT where they gave none.
 
     Pairs that share under half as many items as the fullest pair are left out: someone who is called in
     only to break ties sees the hardest items, and disagrees with one of the others by construction.
     """
-    given = labels != NO_VERDICT
-    shared = {(one, other): given[one] & given[other] for one, other in combinations(range(len(labels)), 2)}
+    given = {number: row != NO_VERDICT for number, row in labels.items()}
+    shared = {(one, other): given[one] & given[other] for one, other in combinations(labels, 2)}
     fullest = max((int(both.sum()) for both in shared.values()), default=0)
     pairs = []
     for (one, other), both in shared.items():
         ratings = Ratings(labels[one], labels[other][None], np.ones(len(both)), classes, ordered).only(both)
         if both.sum() * 2 >= fullest and (value := kappa(ratings)) is not None:
-            pairs.append(PeoplePair(one + 1, other + 1, int(both.sum()), value))
+            pairs.append(PeoplePair(one, other, int(both.sum()), value))
     return pairs

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from judgestats.agreement import Floats, Ints, Mask
-from judgestats.estimates import Z95, Interval
+from judgestats.agreement import Ints
+from judgestats.estimates import Z95, Floats, Interval, Mask
 
 _FEWEST_ITEMS = 20
 

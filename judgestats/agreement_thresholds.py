@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from judgestats.agreement import NO_VERDICT, Floats, Mask, Ratings, kappa_of_tables
+from judgestats.agreement import NO_VERDICT, Ratings, kappa_of_tables
+from judgestats.estimates import Floats, Mask
 
 KEPT = 0.95
 _FOLDS = 5

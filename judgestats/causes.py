@@ -8,7 +8,7 @@ from math import sqrt
 
 import numpy as np
 
-from judgestats.drift import FEWEST, TINY, WEIGHT, rate, size
+from judgestats.drift import FEWEST, TINY, WEIGHT, rate, size, steadied_rate
 from judgestats.estimates import Floats
 
 
@@ -46,5 +46,5 @@ def judge_moved(differences: Sequence[float], live_change: float) -> bool:
 
 
 def _variance(sums: Floats) -> Floats:
-    steadied = (rate(sums) * size(sums) + 2) / (size(sums) + 4)
+    steadied = steadied_rate(sums)
     return steadied * (1 - steadied) / (size(sums) + TINY)

@@ -9,11 +9,8 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from judgestats.estimates import Floats, Pairs, Sums, conversation_effect, spread_ratio
-
-Mask = NDArray[np.bool_]
+from judgestats.estimates import Floats, Mask, Pairs, Sums, conversation_effect, spread_ratio
 
 FIELDS = WEIGHT, WEIGHT2, PASSED, PASSED_WEIGHT2, PAIRS, PAIRS_PASSED, PAIRS_BOTH = range(7)
 DAYS = 63
@@ -66,6 +63,11 @@ def size(sums: Floats) -> Floats:
     return np.asarray(sums[WEIGHT] ** 2 / (np.abs(sums[WEIGHT2]) + TINY))
 
 
+def steadied_rate(sums: Floats) -> Floats:
+    """With two passes and two failures added, so that a variance taken from it is never zero."""
+    return (rate(sums) * size(sums) + 2) / (size(sums) + 4)
+
+
 def run_tests(days: Floats, variation: Floats) -> dict[str, Comparison]:
     results = {name: compare(days, test.current, test.baseline, variation) for name, test in TESTS.items()}
     early, needed = results["early_day"], ~results["day"].enough
@@ -95,7 +97,7 @@ def compare(days: Floats, current: Mask, baseline: Mask, variation: Floats) -> C
 def level_error(days: Floats, window: Mask, variation: Floats) -> Floats:
     """The standard error of a window's rate as a measure of the rate over whole weeks."""
     sums = days @ window.astype(float)
-    steadied = (rate(sums) * size(sums) + 2) / (size(sums) + 4)
+    steadied = steadied_rate(sums)
     uneven, weekdays = _shares(days, window)
     sampling = steadied * (1 - steadied) * _design_effect(sums) / (size(sums) + TINY)
     mismatch = ((weekdays - 1 / 7) ** 2).sum(axis=-1)

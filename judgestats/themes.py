@@ -10,8 +10,7 @@ from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer, TfidfVectorizer
 from sklearn.preprocessing import normalize
 
-from judgestats.drift import Mask
-from judgestats.estimates import Floats
+from judgestats.estimates import Floats, Mask
 
 _GROUPS = 10
 _SAME_GROUP_COSINE = 0.6

@@ -5,28 +5,34 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from judgecore.errors import UserError
-from judgecore.trace import Message, ToolCall, Transcript
+from judgecore.settings.reading import Reading
+from judgecore.trace import Message, Skip, ToolCall, Transcript
+from sampler.otlp import Span
+from sampler.reading import read_trace
+from sampler.reading.events import INPUT, OUTPUT
+from sampler.reading.messages import role_of
+from sampler.reading.payload import encodable
 from worker.rows import Row, read_rows, row_of
 
 Dataset = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 MAX_ITEMS = 100_000
-_SYSTEM_ROLES = ("system", "developer")
-_ANNOTATOR_COLUMN = re.compile(r"(human|annotator)_?\d+")
+_ANNOTATOR_COLUMN = re.compile(r"(?:human|annotator)_?(\d{1,9})")
+_STAND_IN_REPLY = '[{"role": "assistant", "content": "The answer"}]'
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
     """The text is as the file has it, not yet masked. In a pair, the transcript's answer is `output_a`.
 
-    `human` and `annotators` are labels as people spelled them; an annotator who skipped the item has "".
+    `human` and `annotators` are labels as people spelled them, the latter by the number of each one who gave a label.
     `weight` is the traffic that a labelled trace stands for, and `trace_id` lets erasure find its judges' replies.
     """
 
@@ -35,7 +41,7 @@ class Item:
     transcript: Transcript
     output_b: str | None = None
     human: str = ""
-    annotators: tuple[str, ...] = ()
+    annotators: dict[int, str] = field(default_factory=dict)
     note: str = ""
     weight: float = 1.0
     trace_id: str | None = None
@@ -71,10 +77,11 @@ def _item(row: Row, number: int, required: tuple[str, ...]) -> Item:
     if missing := [name for name in required if name not in cells]:
         raise UserError(f"{place}: no {' or '.join(missing)}. Every row needs {', '.join(required)}.")
     origin = _origin(cells, place)
+    answer = _text(cells[required[1]])
     return Item(
         id=_word(cells.get("id")) or _word(cells.get("trace_id")) or str(number),
         place=place,
-        transcript=origin.transcript or _transcript(cells, cells[required[1]], place),
+        transcript=replace(origin.transcript or _transcript(cells, place), answer=answer),
         output_b=_text(cells["output_b"]) if "output_b" in required else None,
         human=_word(cells.get("human")) or _word(cells.get("human_label")),
         annotators=_annotators(cells),
@@ -103,16 +110,15 @@ def _origin(cells: dict[str, Any], place: str) -> _Origin:
         ) from None
 
 
-def _transcript(cells: dict[str, Any], answer: Any, place: str) -> Transcript:
-    conversation = _conversation(cells["input"])
+def _transcript(cells: dict[str, Any], place: str) -> Transcript:
+    conversation = _conversation(cells["input"], place)
     if not conversation.request.strip():
         raise UserError(f"{place}: the input is empty. Fill it in, or remove the row.")
     context = cells.get("context")
     passages = (_text(passage) for passage in (context if isinstance(context, list) else [context]))
     return replace(
         conversation,
-        answer=_text(answer),
-        steps=_tool_calls(cells.get("tool_calls"), place),
+        steps=_tool_calls(cells.get("tool_calls"), place) or conversation.steps,
         retrieved=tuple(passage for passage in passages if passage.strip()),
         reference=_word(cells.get("reference")) or None,
         model=_word(cells.get("model")) or None,
@@ -126,31 +132,33 @@ def _text(value: Any) -> str:
     if isinstance(value, list | dict):
         value = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
     # A string from Python may hold half a surrogate pair, which no request can carry.
-    return str(value).encode(errors="replace").decode()
+    return encodable(str(value))
 
 
 def _word(value: Any) -> str:
     return _text(value).strip()
 
 
-def _conversation(given: Any) -> Transcript:
-    """The input is the request itself, or chat messages of which the user's last is the request."""
-    if not (isinstance(given, list) and all(isinstance(turn, dict) and "role" in turn for turn in given)):
+def _conversation(given: Any, place: str) -> Transcript:
+    """The input is the request itself, or chat messages, which are read as the prompt of a traced model call is."""
+    if not (isinstance(given, list) and all(map(role_of, given))):
         return Transcript(request=_text(given))
-    messages = [Message(_word(turn["role"]), _text(turn.get("content"))) for turn in given]
-    system = [message for message in messages if message.role in _SYSTEM_ROLES]
-    turns = [message for message in messages if message.role not in _SYSTEM_ROLES]
-    while turns and turns[-1].role != "user":
-        turns.pop()
-    return Transcript(
-        request=turns[-1].text if turns else "",
-        system="\n\n".join(message.text for message in system),
-        history=tuple(turns[:-1]),
-    )
+    attributes = {"gen_ai.operation.name": "chat", INPUT: _text(given), OUTPUT: _STAND_IN_REPLY}
+    trace = read_trace([Span("", "", attributes=attributes)], [], Reading())
+    if isinstance(trace, Skip):
+        raise UserError(f'{place}: the input holds no request. Give it a message with the role "user".')
+    steps = list(trace.transcript.steps)
+    # A logged chat ends with the answer that was given then, and the row's own output takes its place.
+    while steps and isinstance(steps[-1], Message):
+        steps.pop()
+    return replace(trace.transcript, steps=tuple(steps))
 
 
-@dataclass(frozen=True)
-class _GivenCall:
+class _GivenCall(BaseModel):
+    """Another key may hold the arguments or the result, so it is not passed over."""
+
+    model_config = ConfigDict(extra="forbid")
+
     name: str
     arguments: Any = None
     result: Any = None
@@ -163,16 +171,19 @@ _GIVEN_CALLS = TypeAdapter(list[_GivenCall])
 def _tool_calls(given: Any, place: str) -> tuple[ToolCall, ...]:
     try:
         calls = _GIVEN_CALLS.validate_json(_word(given) or "[]")
-    except ValidationError:
+    except ValidationError as error:
+        unknown = (detail["loc"][-1] for detail in error.errors() if detail["type"] == "extra_forbidden")
+        advice = next((f" Rename or remove the key {key!r}." for key in unknown), "")
         raise UserError(
             f'{place}: tool_calls must be a JSON list such as [{{"name": "search", "arguments": "...", '
-            '"result": "...", "failed": false}].'
+            f'"result": "...", "failed": false}}].{advice}'
         ) from None
     return tuple(ToolCall(call.name, _text(call.arguments), _text(call.result), call.failed) for call in calls)
 
 
-def _annotators(cells: dict[str, Any]) -> tuple[str, ...]:
-    listed = cells.get("annotators")
-    if not isinstance(listed, list):
-        listed = [cells[name] for name in sorted(cells) if _ANNOTATOR_COLUMN.fullmatch(name)]
-    return tuple(_word(label) for label in listed)
+def _annotators(cells: dict[str, Any]) -> dict[int, str]:
+    if isinstance(listed := cells.get("annotators"), list):
+        given = dict(enumerate(listed, 1))
+    else:
+        given = {int(match[1]): cell for name, cell in cells.items() if (match := _ANNOTATOR_COLUMN.fullmatch(name))}
+    return {number: label for number, cell in given.items() if (label := _word(cell))}

@@ -68,7 +68,8 @@ def test_pearson_uses_the_levels_scores():
 def test_pandalms_annotators_agree_as_published(shared_data):
     rows = recorded(shared_data, "pairwise_pandalm")
     labels = np.array([[["a", "b", "tie"].index(label) for label in row["annotators"]] for row in rows]).T
-    assert [pair.kappa for pair in among_people(labels, 3, False)] == pytest.approx([0.852, 0.879, 0.862], abs=0.001)
+    pairs = among_people(dict(enumerate(labels)), 3, False)
+    assert [pair.kappa for pair in pairs] == pytest.approx([0.852, 0.879, 0.862], abs=0.001)
 
 
 def test_long_answers_that_are_really_better_are_no_length_bias():

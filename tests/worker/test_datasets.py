@@ -4,6 +4,7 @@ import pytest
 
 from judgecore.errors import UserError
 from judgecore.trace import Message, ToolCall, Transcript
+from tests.sampler.reading.spans import assistant, calls, returns, user
 from worker import datasets, rows
 from worker.datasets import read_items
 
@@ -63,6 +64,8 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, content, name):
         ('"text"', "m.jsonl", "line 1: expected an object"),
         ('{"input": "a", "output": "b", "tool_calls": "search"}', "n.jsonl", "tool_calls must be a JSON list"),
         ('{"input": "a", "output": "b", "offer_probability": 0}', "o.jsonl", "offer_probability"),
+        ('{"input": "a", "output": "b", "tool_calls": [{"name": "f", "args": 1}]}', "p.jsonl", "remove the key 'args'"),
+        ('{"input": [{"role": "assistant", "content": "a"}], "output": "b"}', "q.jsonl", "line 1: .* no request"),
     ],
     ids=lambda value: value if isinstance(value, str) and value[1:2] == "." else "",
 )
@@ -97,7 +100,7 @@ def test_optional_columns_reach_the_transcript():
         "human_2": float("nan"),
     }
     [item] = read_items([row])
-    assert (item.id, item.annotators) == ("1", ("yes", ""))
+    assert (item.id, item.annotators) == ("1", {1: "yes"})
     assert item.transcript == Transcript(
         request="Where is it?",
         answer='{"city":"Oslo"}',
@@ -108,6 +111,18 @@ def test_optional_columns_reach_the_transcript():
         reference="Oslo",
         model="gpt-6-luna",
     )
+
+
+def test_a_logged_chat_keeps_its_tool_calls_and_gives_up_its_old_answer():
+    request = user([{"type": "text", "text": "Pay"}])
+    chat = [request, calls("1", "pay", '{"sum": 5}'), returns("1", "Error: declined"), assistant("Sorry")]
+    [item] = read_items([{"input": chat, "output": "Paid"}])
+    assert item.transcript == Transcript("Pay", "Paid", steps=(ToolCall("pay", '{"sum": 5}', "Error: declined", True),))
+
+
+def test_a_new_output_in_a_row_of_exported_labels_is_the_one_judged():
+    exported = {"input": "Go", "offer_probability": 1, "transcript": {"request": "Go", "answer": "Old", "system": "S"}}
+    assert read_items([exported | {"output": "New"}])[0].transcript == Transcript("Go", "New", "S")
 
 
 def test_a_pair_file_gives_both_answers(read):

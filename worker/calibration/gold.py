@@ -33,7 +33,7 @@ class Scale:
         return self.passes is not None and len(self.labels) > 2
 
     def spelled(self, given: str, place: str) -> str:
-        if not given or given in self.labels:
+        if given in self.labels:
             return given
         word = whole[1] if (whole := _WHOLE_NUMBER.fullmatch(given)) else given.casefold().removesuffix(".")
         for label in self.labels:
@@ -68,7 +68,7 @@ def gold_from_file(dataset: Dataset, rubric: Rubric) -> Gold:
         replace(
             item,
             human=scale.spelled(item.human, item.place),
-            annotators=tuple(scale.spelled(label, item.place) for label in item.annotators),
+            annotators={number: scale.spelled(label, item.place) for number, label in item.annotators.items()},
         )
         for item in items
         if item.human

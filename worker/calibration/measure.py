@@ -91,9 +91,9 @@ def ratings_of(gold: Gold, labels: Sequence[Sequence[str | None]]) -> Ratings:
 
 
 def among_people(gold: Gold) -> list[PeoplePair]:
-    count = min(max(len(item.annotators) for item in gold.items), _MOST_ANNOTATORS)
-    labels = _indices(gold.scale, [(item.annotators + ("",) * count)[:count] for item in gold.items])
-    return agreement.among_people(labels.T, len(gold.scale.labels), gold.scale.ordered)
+    numbers = sorted({number for item in gold.items for number in item.annotators})[:_MOST_ANNOTATORS]
+    labels = _indices(gold.scale, [[item.annotators.get(number) for item in gold.items] for number in numbers])
+    return agreement.among_people(dict(zip(numbers, labels, strict=True)), len(gold.scale.labels), gold.scale.ordered)
 
 
 def measure(judge: Judge, gold: Gold, rulings: Sequence[Ruling]) -> Measurement:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from judgecore.settings.judges import Escalate
-from judgestats.agreement import Mask
 from judgestats.agreement_thresholds import Advice, Tiers, advise
+from judgestats.estimates import Mask
 from worker.calibration.gold import Gold
 from worker.calibration.measure import ratings_of
 from worker.escalation import doubt

@@ -10,8 +10,8 @@ from sqlalchemy import Connection
 from judgecore.store import rollups, state
 from judgecore.tally import OVERALL, Instrument, Series
 from judgecore.times import DAY, HOUR
-from judgestats.drift import AGE, DAYS, Mask
-from judgestats.estimates import Floats
+from judgestats.drift import AGE, DAYS
+from judgestats.estimates import Floats, Mask
 
 # The order of judgestats.drift.FIELDS, and then the part with a failed tool.
 COLUMNS = (

@@ -10,8 +10,8 @@ from judgecore.settings.alerts import Drift
 from judgecore.tally import FAILED_TOOL, OVERALL, STRATUM, Series, segment_name, series_named
 from judgecore.times import DAY, HOUR, WEEK
 from judgestats import drift
-from judgestats.drift import AGE, FEWEST, PASSED, TESTS, WEIGHT, Comparison, Mask
-from judgestats.estimates import Z95, Floats
+from judgestats.drift import AGE, FEWEST, PASSED, TESTS, WEIGHT, Comparison
+from judgestats.estimates import Z95, Floats, Mask
 from worker.drift.history import History
 
 # A segment's change is announced as the whole rubric's when the overall rate is this far out too.

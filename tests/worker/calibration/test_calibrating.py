@@ -147,3 +147,13 @@ def test_the_consoles_labels_are_weighted_back_to_the_traffic_and_so_is_their_ex
     assert {(shown(call)["system"], shown(call)["tool_result"]) for call in desk.provider.calls} == {
         ("Be brief.", "Oslo")
     }
+
+
+def test_annotators_keep_their_numbers_where_a_row_leaves_one_out(desk):
+    labels = ["pass", "fail", "pass", "fail"]
+    gold = [
+        row | {"human": label, "human_2": label, "human_10": label}
+        for row, label in zip(bench.rows_of(*labels), labels, strict=True)
+    ]
+    gold[0]["human_1"] = "fail"
+    assert desk.calibrate(gold).among_people == [(2, 10, 4, 1.0)]
