@@ -1,6 +1,7 @@
 """Reads the YAML files that people write, and explains their mistakes."""
 
 import difflib
+import re
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -18,6 +19,7 @@ from pydantic_core import ErrorDetails
 
 from judgecore.errors import UserError
 
+_DECIMAL = re.compile(r"0|-?[1-9][0-9]*(?:_[0-9]{3})*")
 _HINTS = {
     b"\t": "Indent with spaces, not tabs.",
     "\N{NO-BREAK SPACE}".encode(): "There is a non-breaking space, as web pages give; type a plain one.",
@@ -58,7 +60,18 @@ NamedPath = Annotated[Path, AfterValidator(beside_the_file)]
 SectionT = TypeVar("SectionT", bound=Section)
 
 
-class _UniqueKeyLoader(yaml.SafeLoader):
+class _Loader(yaml.SafeLoader):
+    """Refuses a key that is given twice, and keeps as text what YAML 1.1 would respell, such as NO, 010 and 12:30.
+
+    A setting that wants a switch or a number reads it from the text.
+    """
+
+    def switch_or_text(self, node: yaml.ScalarNode) -> Any:
+        return self.construct_yaml_bool(node) if node.value.lower() in ("true", "false") else node.value
+
+    def number_or_text(self, node: yaml.ScalarNode) -> Any:
+        return self.construct_yaml_int(node) if _DECIMAL.fullmatch(node.value) else node.value
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
         for key, _ in node.value:
@@ -69,10 +82,14 @@ class _UniqueKeyLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.switch_or_text)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.number_or_text)
+
+
 def read_yaml(path: Path) -> Any:
     try:
         content = path.read_bytes()
-        return yaml.load(content, _UniqueKeyLoader)
+        return yaml.load(content, _Loader)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:

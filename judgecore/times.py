@@ -7,7 +7,8 @@ HOUR = 3600
 DAY = 24 * HOUR
 WEEK = 7 * DAY
 
-_AGO = re.compile(r"(\d+(?:\.\d+)?) ?([mhdw])", re.IGNORECASE)
+# Not a capital M, which elsewhere means months.
+_AGO = re.compile(r"(\d+(?:\.\d+)?) ?([mhdwHDW])")
 _UNIT_SECONDS = {"m": 60, "h": HOUR, "d": DAY, "w": WEEK}
 
 

@@ -17,7 +17,7 @@ NO_DISQUALIFIER = "none"
 
 def _as_text(given: Any) -> Any:
     if isinstance(given, bool):
-        raise ValueError("YAML reads a bare yes, no, on, off, true or false as a switch; put it in quotes")
+        raise ValueError("YAML reads a bare true or false as a switch; put it in quotes")
     if isinstance(given, dict | list):
         raise ValueError("expected text; text with a colon, brackets or bullets must be in quotes or under `|`")
     if isinstance(given, int | float | date):

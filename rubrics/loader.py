@@ -50,6 +50,11 @@ def load_rubrics(settings: Settings) -> dict[str, Rubric]:
             raise UserError(f"Two entries under `rubrics` are called {rubric.name}. Remove one, or change its `name`.")
         refuse_unreachable(rubric, settings)
         loaded[rubric.name] = rubric
+    if unused := settings.drift.regression_sets.keys() - loaded.keys():
+        raise UserError(
+            f"`drift.regression_sets` has a set for {min(unused)!r}, which is not under `rubrics`. "
+            f"Name it after one of {', '.join(loaded)}, or remove it."
+        )
     return loaded
 
 
@@ -146,7 +151,7 @@ def _schema_text(schema: dict[str, Any], path: Path) -> str:
         text = orjson.dumps(schema, option=orjson.OPT_SORT_KEYS).decode()
         validator_for(schema).check_schema(schema)
     except orjson.JSONEncodeError as error:
-        raise UserError(f"{path}: check.json_schema: {error}. Put keys such as on, no and 200 in quotes.") from None
+        raise UserError(f"{path}: check.json_schema: {error}. Put keys such as true and 200 in quotes.") from None
     except SchemaError as error:
         raise UserError(
             f"{path}: check.json_schema: not a valid schema at {error.json_path}: {error.message}."

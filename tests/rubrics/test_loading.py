@@ -153,6 +153,18 @@ def test_a_rubric_applies_only_to_its_segments(tmp_path):
     assert rubric.skips(transcript) is None
 
 
+def test_bare_words_and_codes_keep_their_spelling(tmp_path):
+    text = "check: {json_schema: {enum: [yes, no, true]}}\napplies_to: {country: NO, shop: [010, 12:30]}\nurgent: off"
+    rubric = rubric_from(tmp_path, text)
+    assert rubric.check.rule == '{"enum":["yes","no",true]}'
+    assert (rubric.applies_to, rubric.urgent) == ({"country": ("NO",), "shop": ("010", "12:30")}, False)
+
+
+def test_a_regression_set_for_a_rubric_that_is_not_in_use_is_refused():
+    with pytest.raises(UserError, match="'task_sucess', which is not under `rubrics`"):
+        load_rubrics(Settings(drift={"regression_sets": {"task_sucess": "set.csv"}}))
+
+
 def test_a_rubric_too_long_for_a_judge_is_refused():
     with pytest.raises(UserError, match="no room for a trace in the 1,000 tokens of tiny"):
         load_rubrics(Settings(judges={"cheap": [{"provider": "openai", "model": "tiny", "context_tokens": 1000}]}))
