@@ -39,6 +39,11 @@ def refuse_unreachable(rubric: Rubric, settings: Settings) -> None:
                 f"The rubric {rubric.name} leaves no room for a trace in the {judge.context_tokens:,} tokens of "
                 f"{judge.name}. Shorten the rubric, or raise that judge's `context_tokens`."
             )
+    refuse_masked_check(rubric, settings)
+
+
+def refuse_masked_check(rubric: Rubric, settings: Settings) -> None:
+    """A check for a leaked address would pass every answer, since no answer holds one once it is masked."""
     for text in _texts_looked_for(rubric):
         placeholder = _PLACEHOLDER.search(Masker(settings.privacy, b"").text(text))
         if placeholder and rubric.check and placeholder[1] not in rubric.check.rule + text:

@@ -15,6 +15,7 @@ from judgecore.store import keys
 from judgecore.store.database import Database
 from judgecore.verdict import Escalation, Judgment
 from rubrics.format import Need
+from rubrics.reach import refuse_masked_check
 from rubrics.rubric import Rubric
 from worker.datasets import Item
 from worker.escalation import doubt
@@ -96,6 +97,7 @@ class Bench:
         """Raises UserError, rather than return a part of the items, when a judge stays away."""
         if not self.rubric.check and (missing := self.settings.judges.missing):
             raise UserError(missing)
+        refuse_masked_check(self.rubric, self.settings)
         with self.progress(f"Judging with {self.rubric.name}", len(items)) as advance:
             work = self._judge_all(items, wanted, advance)
             if not _inside_event_loop():
