@@ -3,8 +3,8 @@
 from sqlalchemy import Connection
 
 from judgecore.alert import Change, Example, Period, Theme
-from judgecore.store import verdicts
-from judgecore.tally import series_named
+from judgecore.store import rollups, verdicts
+from judgecore.tally import Instrument, Tally, series_named
 from judgecore.verdict import Verdict
 from judgestats.themes import Reason, grown_groups
 
@@ -17,14 +17,16 @@ def themes_of(
     connection: Connection, rubric: str, change: Change, until: float
 ) -> tuple[tuple[Theme, ...], tuple[Example, ...]]:
     """For a rise, the themes are those that went away."""
-    baseline_since, baseline_until = change.baseline
-    previous = _failures(connection, rubric, change, baseline_since, min(baseline_until, change.began_at))
-    current = _failures(connection, rubric, change, change.began_at, until)
+    before, after = (change.baseline[0], min(change.baseline[1], change.began_at)), (change.began_at, until)
+    previous, current = (_failures(connection, rubric, change, *window) for window in (before, after))
     falls = change.size < 0
     fewer, more = (previous, current) if falls else (current, previous)
     period: Period = "current" if falls else "previous"
+    # Failures whose reasoning has expired or was never given cannot be compared, and every theme would seem new.
+    is_comparable = bool(fewer) or _all_passed(connection, rubric, change, *(before if falls else after))
+    groups = grown_groups(_reasons(fewer), _reasons(more)) if is_comparable else []
     themes, examples = [], []
-    for phrase, small, large, members in grown_groups(_reasons(fewer), _reasons(more))[:_MOST_THEMES]:
+    for phrase, small, large, members in groups[:_MOST_THEMES]:
         themes.append(Theme(phrase, small, large) if falls else Theme(phrase, large, small))
         examples += [Example(more[place].trace_id, period, phrase) for place in members[:_EXAMPLES]]
     by_period: dict[Period, list[Verdict]] = {"current": current, "previous": previous}
@@ -41,6 +43,14 @@ def _failures(connection: Connection, rubric: str, change: Change, since: float,
         rubric=rubric, rubric_version=change.rubric_version, segments=segments, since=since, until=until
     )
     return [each for each in verdicts.first_tier_failures(connection, wanted, _FAILURES_READ) if each.first.reasoning]
+
+
+def _all_passed(connection: Connection, rubric: str, change: Change, since: float, until: float) -> bool:
+    dimension, value = series_named(change.segment)
+    instrument = Instrument(rubric, change.rubric_version, change.judge_version)
+    sums = rollups.totals(connection, instrument, dimension, since, until).get(value, Tally())
+    # No verdict weighs less than one.
+    return sums.first_w - sums.first_pass_w < 0.5
 
 
 def _reasons(failures: list[Verdict]) -> list[Reason]:

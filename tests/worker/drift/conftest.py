@@ -1,6 +1,7 @@
 import pytest
+from pydantic import TypeAdapter
 
-from exporters.alerts.message import read_notice
+from judgecore.alert import Notice
 from judgecore.settings import Settings
 from judgecore.store import alerts, outbox
 from judgecore.store.database import Database
@@ -29,7 +30,7 @@ class Watch:
         check_drift(self.database, self.settings, now)
         with self.database.write() as connection:
             queued = outbox.lease(connection, "alerts.webhook", 1e12, 1e13, 100)
-        return [read_notice(item.payload).alert for item in queued]
+        return [TypeAdapter(Notice).validate_json(item.payload).alert for item in queued]
 
     def accept(self, now=NOW):
         with self.database.write() as connection:

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from pytest import approx
 
-from judgecore.store import alerts, regression
+from judgecore.store import alerts, regression, verdicts
 from rubrics.loader import load_rubric
 from tests.support.service import judges, reply
 from tests.support.verdict_history import DAY, NOW, spread, store_samples
@@ -79,6 +79,15 @@ def test_the_themes_that_grew_come_with_examples_that_erasure_removes(watch, dat
     erase_traces(watch.database, watch.settings, of_theme[:1], None)
     with watch.database.read() as connection:
         assert alerts.get(connection, alert.id).examples == alert.examples[1:]
+
+
+@pytest.mark.parametrize(("rate_before", "themes"), [(0.9, 0), (1, 1)])
+def test_a_theme_is_new_only_if_there_were_no_failures_before_and_not_if_they_have_expired(watch, rate_before, themes):
+    watch.store(spread(500, rate_before, 14))
+    with watch.database.write() as connection:
+        connection.execute(verdicts.verdicts.delete())
+    watch.store(spread(500, 0.6, 7, reasoning="The agent quoted a refund policy that does not exist."))
+    assert len(only_change(watch).themes) == themes
 
 
 @pytest.fixture
