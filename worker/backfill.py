@@ -11,7 +11,6 @@ from judgecore.store import jobs, samples
 from judgecore.store.database import Database
 from judgecore.trace import Sample
 from rubrics.rubric import Rubric
-from worker.providers.prices import estimate_cost
 from worker.rehearsal import calls_for
 from worker.tiers import ModelTier
 
@@ -51,10 +50,9 @@ def plan_backfill(
             return
         plan.trace_ids.append(trace.trace_id)
         for tier in () if trace.flaw else tiers:
-            for judge, prompt in await calls_for(rubric, trace.transcript, tier, judges):
-                # A server other than the provider's own may have no batch API, and is then called directly.
-                if (cost := estimate_cost(judge, prompt, batch=batch and not judge.is_elsewhere)) is None:
-                    plan.unpriced.add(judge.model)
+            for call in await calls_for(rubric, trace.transcript, tier, judges):
+                if (cost := call.cost(batch)) is None:
+                    plan.unpriced.add(call.judge.model)
                 plan.usd[tier] += cost or 0
 
     async def add_all() -> None:

@@ -19,7 +19,6 @@ from judgecore.trace import Sample
 from rubrics.loader import load_rubrics
 from rubrics.rubric import Rubric
 from worker.escalation import doubt
-from worker.providers.prices import estimate_cost
 from worker.rehearsal import calls_for
 from worker.tiers import ModelTier
 
@@ -62,13 +61,16 @@ def estimate_bill(database: Database, settings: Settings, since: float, traces_p
     judges = settings.judges if settings.judges.cheap else default_judges(settings.judges)
     rows = []
     with database.read() as connection:
-        strata, seconds = observed.strata(connection, since), observed.span_seconds(connection, since)
-        traces = sum(count for count, _ in strata.values())
-        if not any(observed.some_samples(connection, since, 1)):
+        times = [sample.traced_at for sample in observed.some_samples(connection, since, _SAMPLES)]
+        if not times:
             raise UserError(
                 "No sampled trace is stored for that time. Send traffic to `tracejudge serve`, which without an API "
                 "key samples and spends nothing, or look further back with --since."
             )
+        # The counts of traffic reach further back than the transcripts, whose times give the length of the window.
+        since = min(times)
+        strata, seconds = observed.strata(connection, since), observed.span_seconds(connection, since)
+        traces = sum(count for count, _ in strata.values())
         if not traces_per_day and seconds < _SHORTEST_SECONDS:
             raise UserError("The stored traces span under a minute, which gives no daily rate. Add --traces-per-day.")
         scale = traces_per_day / traces if traces_per_day else DAY / seconds
@@ -105,7 +107,7 @@ async def _rehearse(rubric: Rubric, judges: Judges, samples: Iterable[Sample]) -
         figures = [float(applies)]
         for tier in tiers:
             calls = await calls_for(rubric, transcript, tier, judges) if applies and getattr(judges, tier) else []
-            costs = [estimate_cost(judge, prompt, batch=not rubric.urgent) for judge, prompt in calls]
+            costs = [call.cost(batch=not rubric.urgent) for call in calls]
             figures += [sum(filter(None, costs)), costs.count(None)]
         found[sample.stratum].append(figures)
     return found

@@ -4,6 +4,7 @@ import pytest
 
 from judgecore.errors import UserError
 from judgecore.settings import Settings
+from judgecore.store import traffic
 from judgecore.store.database import Database
 from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply
@@ -37,6 +38,15 @@ def test_the_estimate_comes_close_to_the_bill_that_follows(database):
         ("successes", pytest.approx(1200, rel=0.02)),
     ]
     assert sum(row.usd for row in rows) == pytest.approx(4 * spending(database, 0, time.time()).usd, rel=0.2)
+
+
+def test_traffic_whose_transcripts_have_expired_does_not_swell_the_daily_rate(database):
+    pipeline = Pipeline(database)
+    with database.write() as connection:
+        traffic.add(connection, {traffic.Cell(0, "", "successes", "{}"): traffic.Count(1000, 1000, 100)})
+    six_hours_of_traffic(pipeline, 40)
+    rows = estimate_bill(database, pipeline.settings, 0, None).rows
+    assert sum(row.traces for row in rows) == pytest.approx(160, rel=0.15)
 
 
 def test_without_a_key_the_command_prices_the_default_judges_and_says_what_does_not_fit(cli):
