@@ -20,7 +20,7 @@ from judgecore.settings import Settings
 from judgecore.store import alerts, buffer, deliveries, jobs, lags, spend, state, traffic, verdict_totals, workers
 from judgecore.store.database import Database
 from judgecore.store.outbox import queue_name
-from judgecore.times import DAY
+from judgecore.times import DAY, WEEK
 from judgecore.trace import Skip
 from judgecore.verdict import Escalation
 from rubrics.loader import load_rubric
@@ -29,7 +29,7 @@ from worker.schedule import scheduled_jobs
 
 log = logging.getLogger(__name__)
 
-_WINDOWS = {"1d": DAY, "7d": 7 * DAY}
+_WINDOWS = {"1d": DAY, "7d": WEEK}
 _FIRST_PUSH = "metrics.first_push"
 # Read once, as the workers do, so that editing a rubric's file cannot fail a scrape.
 _rubric = cache(load_rubric)

@@ -9,6 +9,7 @@ from judgecore.store import distilled as store
 from judgecore.store import verdicts
 from judgecore.store.database import Database
 from judgecore.store.distilled import Entry
+from judgecore.times import DAY
 from judgecore.verdict import Escalation
 from judgestats.estimates import wilson
 from worker.alerting import raise_alert, resolve_alert
@@ -17,7 +18,7 @@ _RECENT_STRONG_VERDICTS = 5000
 _RECENT_CHECKS = 200
 # The strong tier errs too, so one or two disagreements prove nothing.
 _FEWEST_ERRORS = 3
-_ALERT_SECONDS = 86400
+_ALERT_SECONDS = DAY
 
 
 def review_distilled(database: Database, settings: Settings, now: float) -> None:

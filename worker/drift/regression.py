@@ -15,7 +15,7 @@ from judgecore.store import keys, regression, state
 from judgecore.store.database import Database
 from judgecore.store.sql import hold_lock
 from judgecore.tally import Instrument
-from judgecore.times import WEEK
+from judgecore.times import HOUR, WEEK
 from judgecore.trace import Transcript
 from rubrics.rubric import Rubric
 from worker.alerting import raise_alert, resolve_alert
@@ -25,7 +25,7 @@ from worker.tiers import judge_first, judge_version
 
 # An alert waits no longer than this for the set, nor does another scheduler for this one.
 _LONGEST_RUN_SECONDS = 300
-_RETRY_SECONDS = 3600
+_RETRY_SECONDS = HOUR
 _TRIES = 3
 # Small transactions leave room for the receivers in between.
 _FROZEN_AT_ONCE = 50
