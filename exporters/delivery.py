@@ -2,32 +2,23 @@
 
 import logging
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
-from exporters.sink import Dropped, Refused, Sink, SinkDown
-from judgecore.logs import Occasionally
+from exporters.attempt import Attempt
+from exporters.sink import Failed, OrderedSink, Refused, Sink, SinkDown
 from judgecore.retry import backoff_seconds
 from judgecore.store import deliveries, outbox
 from judgecore.store.database import Database
+from judgecore.times import DAY
 
 log = logging.getLogger(__name__)
-_drops = Occasionally(log)
 
 _LEASE_SECONDS = 30
-# A sink that is down is waited for without end. This bounds only an item that a working sink keeps refusing.
-_GIVE_UP_AFTER_SECONDS = 3 * 86400
+# A sink that is down is waited for without end. These bound only an item that a working sink keeps turning away.
 _GIVE_UP_AFTER_REFUSALS = 50
-
-
-@dataclass
-class _Attempt:
-    taken: list[int] = field(default_factory=list)
-    refusals: dict[int, str] = field(default_factory=dict)
-    dropped: int = 0
-    trouble: str = "sending failed; the log says why"
+_REFUSED_SECONDS = 3 * DAY
+_FAILED_SECONDS = 30 * DAY
 
 
 def deliver_once(database: Database, queue: str, sink: Sink) -> int:
@@ -36,53 +27,52 @@ def deliver_once(database: Database, queue: str, sink: Sink) -> int:
         if not outbox.any_due(connection, queue, time.time()):
             return 0
     with database.write() as connection:
-        now = time.time()
-        items = outbox.lease(connection, queue, now, now + _LEASE_SECONDS, sink.batch_size)
+        items = _lease(connection, queue, sink, time.time())
     if not items:
         return 0
-    attempt = _Attempt()
+    attempt, outage = Attempt(sink, items), None
     try:
-        _send(sink, items, attempt)
+        attempt.send()
     except SinkDown as error:
-        attempt.trouble = str(error)
+        outage = error
         raise
     finally:
         with database.write() as connection:
-            _record(connection, queue, items, attempt, time.time())
+            _keep_unsent(connection, queue, attempt, outage, time.time())
+            _record(connection, queue, attempt, isinstance(sink, OrderedSink), time.time())
     return len(items)
 
 
-def _send(sink: Sink, items: Sequence[outbox.Queued], attempt: _Attempt) -> None:
-    try:
-        refusals = sink.send([item.payload for item in items]) or {}
-    except Dropped as error:
-        _drops.warning(str(error))
-        attempt.dropped += min(error.items, len(items))
-        refusals = {}
-    except Refused as error:
-        if len(items) > 1:
-            _send(sink, items[: len(items) // 2], attempt)
-            _send(sink, items[len(items) // 2 :], attempt)
-            return
-        refusals = {0: str(error)}
-    attempt.refusals |= {items[position].id: reason for position, reason in refusals.items()}
-    attempt.taken += [item.id for position, item in enumerate(items) if position not in refusals]
+def _lease(connection: Connection, queue: str, sink: Sink, now: float) -> list[outbox.Queued]:
+    items = outbox.lease(connection, queue, now, now + _LEASE_SECONDS, sink.batch_size)
+    first = min((item.created_at for item in items), default=0)
+    if items and isinstance(sink, OrderedSink) and outbox.backlog(connection)[queue].oldest_at < first:
+        # Another process is sending what came before them.
+        outbox.put_back(connection, [item.id for item in items], None)
+        return []
+    return items
 
 
-def _record(connection: Connection, queue: str, items: Sequence[outbox.Queued], attempt: _Attempt, now: float) -> None:
+def _keep_unsent(connection: Connection, queue: str, attempt: Attempt, outage: SinkDown | None, now: float) -> None:
+    if not (unsent := attempt.unsent):
+        return
+    # The whole batch may be at fault, so it makes way for the items behind it.
+    due_at = now if isinstance(outage, Failed) else None
+    outbox.put_back(connection, [item.id for item in unsent], str(outage) if outage else None, due_at)
+    deliveries.count(connection, queue, "down", int(outage is not None))
+
+
+def _record(connection: Connection, queue: str, attempt: Attempt, is_ordered: bool, now: float) -> None:
     abandoned = []
-    for item in items:
-        if (reason := attempt.refusals.get(item.id)) is None:
-            continue
-        if now - item.created_at > _GIVE_UP_AFTER_SECONDS and item.refusals >= _GIVE_UP_AFTER_REFUSALS:
-            log.error("Giving up on an item that %s has refused for days: %s", queue, reason)
+    for item, error in attempt.refusals.items():
+        patience = _REFUSED_SECONDS if isinstance(error, Refused) else _FAILED_SECONDS
+        if now - item.created_at > patience and item.refusals >= _GIVE_UP_AFTER_REFUSALS:
+            log.error("Giving up on an item that %s has refused for days: %s", queue, error)
             abandoned.append(item.id)
         else:
-            outbox.refuse(connection, item.id, reason, now + backoff_seconds(item.refusals + 1, first=2, longest=3600))
-    outbox.remove(connection, attempt.taken + abandoned)
-    if unsent := {item.id for item in items}.difference(attempt.taken, attempt.refusals):
-        outbox.put_back(connection, unsent, attempt.trouble)
-        deliveries.count(connection, queue, "down")
+            retry_at = now + backoff_seconds(item.refusals + 1, first=2, longest=3600)
+            outbox.refuse(connection, item.id, str(error), item.created_at if is_ordered else retry_at)
+    outbox.remove(connection, [*attempt.taken, *abandoned])
     deliveries.count(connection, queue, "delivered", len(attempt.taken) - attempt.dropped)
     deliveries.count(connection, queue, "refused", len(attempt.refusals))
     deliveries.count(connection, queue, "dropped", attempt.dropped + len(abandoned))

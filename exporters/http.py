@@ -8,13 +8,15 @@ from typing import Any
 import httpx2
 from pydantic import SecretStr
 
-from exporters.sink import Refused, SinkDown
+from exporters.sink import Failed, Refused, SinkDown
 from judgecore.retry import retry_after_seconds
 from judgecore.settings.fields import origin
 
 TIMEOUT_SECONDS = 10
-# These blame the request's content. Any other failure is the sink's, or the configuration's, and stops the queue.
+# These blame the request's content.
 _REFUSALS = frozenset({400, 409, 413, 422})
+# These may: a firewall answers 403 to text that looks like an attack. Any other failure stops the queue.
+_IN_DOUBT = frozenset({403, 500})
 
 
 class Endpoint:
@@ -36,13 +38,12 @@ class Endpoint:
         url = self._url.rstrip("/") + path if path else self._url
         try:
             response = self._client.request(method, url, **options)
-        except httpx2.LocalProtocolError:
-            raise SinkDown(f"a header for {self.origin} holds a character that HTTP does not allow") from None
         except httpx2.HTTPError as error:
-            raise SinkDown(f"cannot reach {self.origin}: {error or type(error).__name__}") from None
+            raise SinkDown(f"cannot reach {self.origin}: {str(error) or type(error).__name__}") from None
         if response.is_success or response.status_code in expect:
             return response
         answer = f"{self.origin} answered {response.status_code} {response.reason_phrase}"
         if response.status_code in _REFUSALS:
             raise Refused(f"{answer}: {response.text[:200]!r}")
-        raise SinkDown(answer, retry_after_seconds(response.headers.get("retry-after")))
+        wait = retry_after_seconds(response.headers.get("retry-after"))
+        raise Failed(answer) if response.status_code in _IN_DOUBT and not wait else SinkDown(answer, wait)

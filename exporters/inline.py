@@ -73,7 +73,7 @@ class SpanForwarder:
 
 class LogForwarder:
     # Each item is a whole request, as large as the application's exporter saw fit.
-    batch_size = 1
+    batch_size = 4
 
     def __init__(self, settings: OtlpSink) -> None:
         self._transport = OtlpTransport(settings)

@@ -9,7 +9,7 @@ from google.rpc.status_pb2 import Status
 
 from exporters.http import TIMEOUT_SECONDS
 from exporters.otlp_http import Signal, TooLarge
-from exporters.sink import NotServed, Refused, SinkDown
+from exporters.sink import Failed, NotServed, Refused, SinkDown
 from judgecore.settings.export import OtlpReceiver
 from judgecore.settings.fields import origin
 
@@ -21,6 +21,7 @@ _METHODS: dict[Signal, str] = {
 # Phoenix and Tempo signal overload with the code that gRPC uses for its size limit, so only the words tell them
 # apart. These are the words of gRPC's C and Go, Java, and Rust servers.
 _TOO_LARGE = re.compile("larger than max|exceeds maximum size|message length too large")
+_IN_DOUBT = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN, grpc.StatusCode.PERMISSION_DENIED)
 # The outbox paces retries; gRPC's own wait would grow to two minutes.
 _OPTIONS = [("grpc.max_reconnect_backoff_ms", 2000)]
 
@@ -52,7 +53,8 @@ class GrpcWire:
                 raise Refused(answer) from None
             if error.code() == grpc.StatusCode.UNIMPLEMENTED:
                 raise NotServed(answer) from None
-            raise SinkDown(answer, _retry_after(error)) from None
+            wait = _retry_after(error)
+            raise (Failed(answer) if error.code() in _IN_DOUBT and not wait else SinkDown(answer, wait)) from None
 
 
 def _retry_after(error: grpc.RpcError) -> float | None:

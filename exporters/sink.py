@@ -1,7 +1,7 @@
 """The one interface between the outbox and whatever it delivers to."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 
 class SinkDown(Exception):
@@ -14,6 +14,10 @@ class SinkDown(Exception):
 
 class NotServed(SinkDown):
     """The sink is up, but has no such path or method."""
+
+
+class Failed(SinkDown):
+    """The fault may be the sink's or an item's, as with HTTP 500. It is an outage unless other items get through."""
 
 
 class Refused(Exception):
@@ -36,3 +40,11 @@ class Sink(Protocol):
 
     def check(self) -> str:
         """Proves for `doctor` what can be proved without sending an item, and says what; else raises SinkDown."""
+
+
+@runtime_checkable
+class OrderedSink(Sink, Protocol):
+    """Is sent one item at a time, oldest first."""
+
+    def subject(self, payload: bytes) -> str:
+        """An item never overtakes an earlier one on the same subject."""

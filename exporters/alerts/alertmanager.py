@@ -1,10 +1,10 @@
 """Posts alerts to Prometheus Alertmanager."""
 
 import time
-from collections.abc import Sequence
 from typing import Any
 
-from exporters.alerts.message import compose, inert, read_notice
+from exporters.alerts.message import compose, inert
+from exporters.alerts.notices import NoticeSink
 from exporters.http import Endpoint
 from judgecore.alert import Notice, timestamp
 from judgecore.settings.alerts import AlertmanagerSink
@@ -13,16 +13,13 @@ from judgecore.settings.alerts import AlertmanagerSink
 _LIFE_SECONDS = 86400
 
 
-class Alertmanager:
-    batch_size = 64
-
+class Alertmanager(NoticeSink):
     def __init__(self, settings: AlertmanagerSink) -> None:
         self._endpoint = Endpoint(settings.url, settings.headers, settings.certificate)
         self._labels = settings.labels
 
-    def send(self, payloads: Sequence[bytes]) -> None:
-        latest = {notice.alert.id: notice for notice in map(read_notice, payloads)}
-        self._endpoint.request("POST", "/api/v2/alerts", json=[self._posted(notice) for notice in latest.values()])
+    def _post(self, notice: Notice) -> None:
+        self._endpoint.request("POST", "/api/v2/alerts", json=[self._posted(notice)])
 
     def check(self) -> str:
         self._endpoint.request("GET", "/api/v2/status")

@@ -1,14 +1,15 @@
 """Sends alerts through apprise, to Slack, PagerDuty, mail and whatever else it knows."""
 
 import logging
-from collections.abc import Sequence
 from urllib.parse import urlencode
 
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType
 
-from exporters.alerts.message import compose, read_notice
+from exporters.alerts.message import compose
+from exporters.alerts.notices import NoticeSink
 from exporters.http import TIMEOUT_SECONDS
-from exporters.sink import SinkDown
+from exporters.sink import Failed
+from judgecore.alert import Notice
 from judgecore.errors import UserError
 from judgecore.settings.alerts import AppriseSink
 
@@ -17,24 +18,21 @@ logging.getLogger("apprise").propagate = False
 _ASSET = AppriseAsset(app_id="tracejudge", app_desc="tracejudge", image_url_mask="", image_url_logo="")
 
 
-class Chat:
-    batch_size = 1
-
+class Chat(NoticeSink):
     def __init__(self, settings: AppriseSink) -> None:
         self._url, self._name = settings.url.get_secret_value(), settings.name
         self._service_name = self._service(self._url).service_name
 
-    def send(self, payloads: Sequence[bytes]) -> None:
-        for notice in map(read_notice, payloads):
-            alert, message, url = notice.alert, compose(notice), self._url
-            if url.startswith("pagerduty://"):
-                # Left to itself, apprise would open a second incident to say that the first had ended.
-                options = {"action": "map", "dedup": f"tracejudge-{alert.id}", "overflow": "truncate"}
-                url += ("&" if "?" in url else "?") + urlencode(options | {"click": message.link or ""})
-            kind = NotifyType.SUCCESS if alert.ending else NotifyType.WARNING
-            sender = Apprise(self._service(url), asset=_ASSET)
-            if not sender.notify(message.body, message.title, kind, NotifyFormat.TEXT, timeout=2 * TIMEOUT_SECONDS):
-                raise SinkDown(f"{self._service_name} could not be reached, or did not take the alert")
+    def _post(self, notice: Notice) -> None:
+        alert, message, url = notice.alert, compose(notice), self._url
+        if url.startswith("pagerduty://"):
+            # Left to itself, apprise would open a second incident to say that the first had ended.
+            options = {"action": "map", "dedup": f"tracejudge-{alert.id}", "overflow": "truncate"}
+            url += ("&" if "?" in url else "?") + urlencode(options | {"click": message.link or ""})
+        kind = NotifyType.SUCCESS if alert.ending else NotifyType.WARNING
+        sender = Apprise(self._service(url), asset=_ASSET)
+        if not sender.notify(message.body, message.title, kind, NotifyFormat.TEXT, timeout=2 * TIMEOUT_SECONDS):
+            raise Failed(f"{self._service_name} could not be reached, or did not take the alert")
 
     def check(self) -> str:
         return f"the address is one for {self._service_name}; `tracejudge alerts test` tries it"

@@ -4,11 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote
 
-from pydantic import TypeAdapter
-
 from judgecore.alert import Example, Notice
-
-read_notice = TypeAdapter(Notice).validate_json
 
 _LONGEST_TITLE = 150
 # Slack refuses a section of over 3,000 characters.

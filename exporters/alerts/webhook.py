@@ -3,31 +3,29 @@
 import base64
 import hmac
 import time
-from collections.abc import Sequence
 from dataclasses import asdict
 
 import orjson
 
-from exporters.alerts.message import compose, example_link, read_notice
+from exporters.alerts.message import compose, example_link
+from exporters.alerts.notices import NoticeSink
 from exporters.http import Endpoint
+from judgecore.alert import Notice
 from judgecore.settings.alerts import WebhookSink, signing_key
 
 
-class Webhook:
-    batch_size = 1
-
+class Webhook(NoticeSink):
     def __init__(self, settings: WebhookSink) -> None:
         self._endpoint = Endpoint(settings.url, settings.headers, settings.certificate)
         self._key = settings.secret and signing_key(settings.secret)
 
-    def send(self, payloads: Sequence[bytes]) -> None:
-        for notice in map(read_notice, payloads):
-            alert, message = notice.alert, compose(notice)
-            examples = [asdict(example) | {"url": example_link(notice, example)} for example in alert.examples]
-            body = orjson.dumps(
-                alert.record() | {"examples": examples, "url": message.link, "text": f"{message.title}\n{message.body}"}
-            )
-            self._endpoint.request("POST", content=body, headers=self._headers(f"{alert.id}-{alert.status}", body))
+    def _post(self, notice: Notice) -> None:
+        alert, message = notice.alert, compose(notice)
+        examples = [asdict(example) | {"url": example_link(notice, example)} for example in alert.examples]
+        body = orjson.dumps(
+            alert.record() | {"examples": examples, "url": message.link, "text": f"{message.title}\n{message.body}"}
+        )
+        self._endpoint.request("POST", content=body, headers=self._headers(f"{alert.id}-{alert.status}", body))
 
     def check(self) -> str:
         signed = "signed" if self._key else "unsigned, since there is no `secret`"

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from exporters.attributes import details
 from exporters.http import Endpoint
-from exporters.sink import Refused, SinkDown
+from exporters.sink import Failed, Refused, SinkDown
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.settings.export import LangfuseSink
 from judgecore.verdict import Verdict
@@ -40,7 +40,7 @@ class LangfuseScores:
             reply = self._ingest(scores, refusal=reply)
         if errors := self._body(reply).get("errors"):
             answer = f"{self._endpoint.origin} rejected {len(errors)} scores: {str(errors[0])[:200]!r}"
-            raise SinkDown(answer) if errors[0].get("status", 400) >= 500 else Refused(answer)
+            raise Failed(answer) if errors[0].get("status", 400) >= 500 else Refused(answer)
 
     def check(self) -> str:
         projects = self._body(self._endpoint.request("GET", "/api/public/projects")).get("data", [])

@@ -91,9 +91,10 @@ def remove(connection: Connection, ids: Collection[int]) -> None:
     connection.execute(delete(outbox).where(outbox.c.id.in_(ids)))
 
 
-def put_back(connection: Connection, ids: Collection[int], error: str) -> None:
-    """For a sink that is down: the items keep their place at the head of the queue."""
-    connection.execute(update(outbox).where(outbox.c.id.in_(ids)).values(due_at=outbox.c.created_at, error=error))
+def put_back(connection: Connection, ids: Collection[int], error: str | None, due_at: float | None = None) -> None:
+    """For items that are not at fault. Without `due_at` they keep their place at the head of the queue."""
+    values = {"due_at": outbox.c.created_at if due_at is None else due_at, "error": error or outbox.c.error}
+    connection.execute(update(outbox).where(outbox.c.id.in_(ids)).values(values))
 
 
 def refuse(connection: Connection, item_id: int, error: str, retry_at: float) -> None:

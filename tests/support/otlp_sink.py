@@ -23,6 +23,7 @@ _SIGNALS = {
 _GRPC_CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
     401: grpc.StatusCode.UNAUTHENTICATED,
+    403: grpc.StatusCode.PERMISSION_DENIED,
     404: grpc.StatusCode.UNIMPLEMENTED,
     429: grpc.StatusCode.RESOURCE_EXHAUSTED,
     500: grpc.StatusCode.INTERNAL,
@@ -36,14 +37,14 @@ class OtlpSink:
     """Use as a context manager; `stop()` and `start()` take it away and bring it back on the same ports.
 
     To make it fail, set `status` to an HTTP status (gRPC gives the matching code), with `retry_after` if wanted.
-    `refuses(span)` fails a whole request with 400, and `drops(span)` leaves spans out as a partial success.
+    `refuses(span)` fails a whole request with `refusal`, and `drops(span)` leaves spans out as a partial success.
     """
 
     def __init__(self):
         self.http_port, self.grpc_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.http_port}"
         self.grpc_url = f"http://127.0.0.1:{self.grpc_port}"
-        self.status, self.retry_after = 200, None
+        self.status, self.retry_after, self.refusal = 200, None, 400
         self.refuses = self.drops = lambda span: False
         self.attempts = 0
         self.headers = {}
@@ -83,7 +84,7 @@ class OtlpSink:
         request = _SIGNALS[signal][1].FromString(body)
         spans = list(spans_in(request)) if signal == "traces" else []
         if any(len(span.trace_id) != 32 or len(span.span_id) != 16 or self.refuses(span) for span in spans):
-            return 400, b""
+            return self.refusal, b""
         kept = [span for span in spans if not self.drops(span)]
         self.requests[signal].append(request)
         self.spans += kept
