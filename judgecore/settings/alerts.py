@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, SecretStr, field_vali
 
 from judgecore.documents import NamedPath, Section
 from judgecore.settings.fields import Share, Url
-from judgecore.settings.sinks import SinkSettings
+from judgecore.settings.sinks import HttpPeer, SinkSettings
 
 
 def signing_key(secret: SecretStr) -> bytes:
@@ -16,10 +16,8 @@ def signing_key(secret: SecretStr) -> bytes:
     return base64.b64decode(text[6:] + "==") if text.startswith("whsec_") else text.encode()
 
 
-class _HttpSink(SinkSettings):
+class _HttpSink(HttpPeer):
     url: Url
-    headers: dict[str, SecretStr] = {}
-    certificate: NamedPath | None = None
 
 
 class WebhookSink(_HttpSink):

@@ -1,50 +1,18 @@
 """The `export` section: where verdicts go."""
 
 import os
-import re
-import ssl
-from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote, urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, SecretStr, ValidationError
+from pydantic import Field, PositiveFloat, ValidationError
 
-from judgecore.documents import NamedPath
 from judgecore.errors import UserError
 from judgecore.settings.fields import Url
-from judgecore.settings.sinks import SinkSettings
+from judgecore.settings.sinks import HeaderValue, HttpPeer
 
 
-def _one_line(given: Any) -> str:
-    """YAML reads an id as a number, and a key copied from a file brings its line end along."""
-    text = given.get_secret_value() if isinstance(given, SecretStr) else given
-    if not isinstance(text, str | int) or not (line := str(text).strip()).isascii() or not line.isprintable():
-        raise ValueError("expected one line of ASCII text")
-    return line
-
-
-def _authorities(file: Path) -> Path:
-    try:
-        ssl.create_default_context(cafile=file)
-    except OSError as error:
-        raise ValueError(f"cannot read PEM certificates from {file}: {error.strerror}") from None
-    return file
-
-
-def _header_names(given: Any) -> Any:
-    """Checked here because an error about one key would quote it, and a malformed one is often the secret."""
-    if isinstance(given, dict) and not all(re.fullmatch(r"[\w.-]+", str(name), re.ASCII) for name in given):
-        raise ValueError("a header name may hold only letters, digits, '-', '_' and '.'")
-    return given
-
-
-HeaderValue = Annotated[SecretStr, BeforeValidator(_one_line)]
-
-
-class _Backend(SinkSettings):
+class _Backend(HttpPeer):
     endpoint: Url
-    headers: Annotated[dict[str, HeaderValue], BeforeValidator(_header_names)] = {}
-    certificate: Annotated[NamedPath, AfterValidator(_authorities)] | None = None
 
     @property
     def port(self) -> int:

@@ -2,12 +2,11 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from judgecore.documents import NamedPath
 from judgecore.settings.fields import Url
 from judgecore.settings.sampling import Texts
-from judgecore.settings.sinks import SinkSettings
+from judgecore.settings.sinks import HeaderValue, HttpPeer
 from judgecore.times import read_time
 
 _ONLY_FOR = {
@@ -26,7 +25,7 @@ def _age_or_date(given: Any) -> str:
     return str(given)
 
 
-class PullSource(SinkSettings):
+class PullSource(HttpPeer):
     """The cursor is kept under `name`, so it follows the source when its address is corrected."""
 
     type: Literal["jaeger", "tempo", "phoenix", "langfuse"]
@@ -35,11 +34,9 @@ class PullSource(SinkSettings):
     interval_seconds: PositiveFloat = 10
     lookback_seconds: PositiveInt = 3600
     page_size: int | None = Field(None, ge=1, le=1000)
-    headers: dict[str, SecretStr] = {}
-    certificate: NamedPath | None = None
-    api_key: SecretStr | None = None
-    public_key: SecretStr | None = None
-    secret_key: SecretStr | None = None
+    api_key: HeaderValue | None = None
+    public_key: HeaderValue | None = None
+    secret_key: HeaderValue | None = None
     services: Texts = ()
     projects: Texts = ()
     query: str = "{}"

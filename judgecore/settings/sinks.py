@@ -1,9 +1,40 @@
-"""What export and alert sinks have in common."""
+"""What export sinks, alert sinks and pull sources have in common."""
 
+import re
+import ssl
 from collections import Counter
-from typing import TypeVar
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
 
-from judgecore.documents import Section
+from pydantic import AfterValidator, BeforeValidator, SecretStr
+
+from judgecore.documents import NamedPath, Section
+
+
+def _one_line(given: Any) -> str:
+    """YAML reads an id as a number, and a key copied from a file brings its line end along."""
+    text = given.get_secret_value() if isinstance(given, SecretStr) else given
+    if not isinstance(text, str | int) or not (line := str(text).strip()).isascii() or not line.isprintable():
+        raise ValueError("expected one line of ASCII text")
+    return line
+
+
+def _authorities(file: Path) -> Path:
+    try:
+        ssl.create_default_context(cafile=file)
+    except OSError as error:
+        raise ValueError(f"cannot read PEM certificates from {file}: {error.strerror}") from None
+    return file
+
+
+def _header_names(given: Any) -> Any:
+    """Checked here because an error about one key would quote it, and a malformed one is often the secret."""
+    if isinstance(given, dict) and not all(re.fullmatch(r"[\w.-]+", str(name), re.ASCII) for name in given):
+        raise ValueError("a header name may hold only letters, digits, '-', '_' and '.'")
+    return given
+
+
+HeaderValue = Annotated[SecretStr, BeforeValidator(_one_line)]
 
 
 class SinkSettings(Section):
@@ -11,6 +42,11 @@ class SinkSettings(Section):
 
     type: str
     name: str = ""
+
+
+class HttpPeer(SinkSettings):
+    headers: Annotated[dict[str, HeaderValue], BeforeValidator(_header_names)] = {}
+    certificate: Annotated[NamedPath, AfterValidator(_authorities)] | None = None
 
 
 SinkT = TypeVar("SinkT", bound=SinkSettings)

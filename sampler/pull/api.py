@@ -46,19 +46,13 @@ class Api:
         headers = {name: value.get_secret_value() for name, value in source.headers.items()}
         if source.api_key:
             headers["authorization"] = f"Bearer {source.api_key.get_secret_value()}"
-        if not all(text.isascii() and text.isprintable() for pair in headers.items() for text in pair):
-            raise SourceError(f"a header or key for {self.origin} holds a character that HTTP does not allow")
-        try:
-            verify = _trust(source.certificate)
-        except OSError as error:
-            raise SourceError(f"cannot read the certificate {source.certificate}: {error.strerror}") from None
         keys = [key.get_secret_value() for key in (source.public_key, source.secret_key) if key]
         self._client = httpx2.Client(
             base_url=source.url.get_secret_value(),
             headers=headers,
             auth=httpx2.BasicAuth(*keys) if keys else None,
             timeout=httpx2.Timeout(_TIMEOUT_SECONDS, connect=5),
-            verify=verify,
+            verify=_trust(source.certificate),
         )
 
     def close(self) -> None:
@@ -81,8 +75,6 @@ class Api:
             with self._client.stream("GET", path, params=given, headers={"accept": accept}) as response:
                 retry_after = retry_after_seconds(response.headers.get("retry-after"))
                 reply = Reply(response.status_code, self._read(response), retry_after)
-        except httpx2.LocalProtocolError:
-            raise SourceError(f"a header for {self.origin} is not valid in HTTP; look for a stray space") from None
         except httpx2.HTTPError as error:
             raise SourceError(f"cannot reach {self.origin}: {str(error) or type(error).__name__}") from None
         if response.is_success or reply.status in expect:

@@ -73,6 +73,12 @@ def test_a_secret_that_gives_no_key_is_refused(secret):
         Settings(alerts=[{"type": "webhook", "url": "http://127.0.0.1", "secret": secret}])
 
 
+@pytest.mark.parametrize("wrong", [{"headers": {"team": "café"}}, {"certificate": __file__}])
+def test_an_unusable_header_or_certificate_is_refused_with_the_settings(wrong):
+    with pytest.raises(ValidationError, match=r"ASCII|PEM"):
+        Settings(alerts=[{"type": "webhook", "url": "http://127.0.0.1"} | wrong])
+
+
 @pytest.mark.parametrize("options", ["", "?blocks=yes"])
 def test_trace_text_cannot_mention_a_channel_or_forge_a_link_in_slack(hook, monkeypatch, options):
     monkeypatch.setattr(slack.NotifySlack, "webhook_url", hook.url)
