@@ -6,15 +6,19 @@ Three lanes search side by side:
 - `recent` follows the present with a small overlap, and finds nearly everything;
 - `sweep` goes over the last `lookback_seconds` again and again, and finds the rest;
 - `history` reads back to `since`, once.
+
+A search that fails becomes a gap, which is tried again by itself while its lane goes on.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from judgecore.retry import backoff_seconds
 from judgecore.settings.pull import PullSource
 from judgecore.times import read_time
 from sampler.pull.backend import Page, Search
 
 OVERLAP_SECONDS = 30
+LONGEST_BACKOFF_SECONDS = 300
 # Elasticsearch, under Jaeger, returns no more.
 MAX_LIMIT = 10_000
 _MAX_STRIDE_SECONDS = 86_400
@@ -47,7 +51,7 @@ class Scan:
         self.found += len(page.sightings)
         self.token = page.token
         if is_full and seconds > 1:
-            self.stride = max(seconds // 4, 1)
+            self.narrow()
         elif is_full and self.limit < MAX_LIMIT:
             self.limit = min(self.limit * 4, MAX_LIMIT)
         elif not page.token:
@@ -55,21 +59,53 @@ class Scan:
             if page.used * 3 < self.limit:
                 self.stride = min(self.stride * 2, _MAX_STRIDE_SECONDS)
             if self.position >= self.end:
-                self.scopes.pop()
-                self.position, self.stride = self.start, _MAX_STRIDE_SECONDS
+                self.leave_scope()
             return not is_full
         return True
+
+    def narrow(self) -> None:
+        self.stride = max(min(self.stride, self.end - self.position) // 4, 1)
+
+    def touches(self, other: "Scan") -> bool:
+        return self.position <= other.end and other.position <= self.end
+
+    def leave_scope(self) -> None:
+        self.scopes.pop()
+        self.position, self.stride, self.token = self.start, _MAX_STRIDE_SECONDS, None
+
+
+@dataclass(slots=True)
+class Gap:
+    """What `lane` could not search of one scope."""
+
+    lane: str
+    scan: Scan
+    error: str = ""
+    failures: int = 0
+    retry_at: float = 0
+
+    @property
+    def scope(self) -> str:
+        return self.scan.scopes[0]
+
+    def put_off(self, error: str, source: PullSource, now: float) -> None:
+        self.error, self.failures = error, self.failures + 1
+        # The search may have been too much for the backend.
+        if not self.scan.token:
+            self.scan.narrow()
+        self.retry_at = now + backoff_seconds(self.failures, source.interval_seconds, LONGEST_BACKOFF_SECONDS)
 
 
 @dataclass(slots=True)
 class Cursor:
-    """`earliest` to `reached` has been searched, or is in `scans`. The next sweep starts at `sweep_from`."""
+    """`earliest` to `reached` has been searched, or is in `scans` or `gaps`. The next sweep starts at `sweep_from`."""
 
     earliest: int
     reached: int
     sweep_from: int
     scans: dict[str, Scan] = field(default_factory=dict)
     rest_until: dict[str, float] = field(default_factory=dict)
+    gaps: list[Gap] = field(default_factory=list)
 
     @classmethod
     def starting(cls, source: PullSource, present: int) -> "Cursor":
@@ -96,6 +132,22 @@ class Cursor:
         self.rest_until[lane] = now + source.interval_seconds
         if lane == "history":
             self.earliest = start
+
+    def go_around(self, lane: str, error: str, source: PullSource, now: float) -> None:
+        """Leaves the rest of the scope under way as a gap, or adds it to the gap that it touches."""
+        scan = self.scans[lane]
+        rest = replace(scan, scopes=scan.scopes[-1:])
+        scan.leave_scope()
+        for gap in self.gaps:
+            if (gap.lane, gap.scan.scopes) == (lane, rest.scopes) and gap.scan.touches(rest):
+                position, end = min(gap.scan.position, rest.position), max(gap.scan.end, rest.end)
+                gap.scan = replace(gap.scan, position=position, end=end, token=None)
+                return
+        self.gaps.append(Gap(lane, rest))
+        self.gaps[-1].put_off(error, source, now)
+
+    def first_gap(self, *lanes: str, otherwise: int) -> int:
+        return min([otherwise, *(gap.scan.position for gap in self.gaps if gap.lane in lanes)])
 
     def finish(self, lane: str, source: PullSource) -> None:
         scan = self.scans.pop(lane)

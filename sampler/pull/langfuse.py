@@ -13,7 +13,7 @@ from sampler.formats.spans import Row, otlp_id, request_from
 from sampler.pull.api import iso_time
 from sampler.pull.backend import Backend, Page, Search, Sighting, listed, whole
 
-# With `io` among the fields, metadata comes back whole too.
+# Its API description has metadata cut at 200 characters, but its source gives it whole when `io` is asked for too.
 _ALL_FIELDS = "core,basic,io,model,metadata,prompt,trace_context"
 _OLDER_LIMIT = 100
 

@@ -67,10 +67,10 @@ def pull_states(connection: Connection, settings: Settings) -> list[PullState]:
         states.append(
             PullState(
                 source.name,
-                cursor.reached if cursor else None,
+                cursor.first_gap("recent", otherwise=cursor.reached) if cursor else None,
                 history.position if history else None,
                 pulled.waiting(connection, source.name),
-                progress.error,
+                progress.error or (cursor.gaps[0].error if cursor and cursor.gaps else None),
                 progress.skipped,
                 progress.last_skipped,
             )

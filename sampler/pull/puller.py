@@ -3,9 +3,10 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 
 from judgecore.chunks import chunks
 from judgecore.retry import backoff_seconds
@@ -19,14 +20,13 @@ from sampler.pull import progress
 from sampler.pull.api import Api, SourceError, iso_time
 from sampler.pull.backend import Backend, Sighting
 from sampler.pull.backends import BACKENDS, understood
-from sampler.pull.cursor import MAX_LIMIT, Cursor
+from sampler.pull.cursor import LONGEST_BACKOFF_SECONDS, MAX_LIMIT, Cursor, Gap, Scan
 from sampler.pull.settling import Settled, postponed, settle
 
 log = logging.getLogger(__name__)
 
 _FETCHES_AT_ONCE = 8
 _TRACES_PER_STEP = 100
-_LONGEST_BACKOFF_SECONDS = 300
 _LONGEST_RETRY_AFTER_SECONDS = 3600
 # Traces are remembered this much longer than a search should return them, in case the application's clock is fast.
 _CLOCK_SKEW_SECONDS = 3600
@@ -44,6 +44,8 @@ class Puller:
         with database.read() as connection:
             self._progress = progress.load(connection, source.name)
         self._cursor = self._progress.cursor = self._progress.cursor or Cursor.starting(source, self._present())
+        if wanted := source.services or source.projects:
+            self._cursor.gaps = [gap for gap in self._cursor.gaps if gap.scope in wanted]
 
     def run(self, seconds: float) -> None:
         """Works until nothing is due or the time is up, but for one round at least."""
@@ -58,7 +60,7 @@ class Puller:
                 self._back_off(error)
 
     def _round(self) -> bool:
-        """Gives each lane one page, and the traces that are due one step. Returns whether there was any work."""
+        """Gives each lane and one gap a page, and the traces that are due a step. Returns whether any had work."""
         with self._database.read() as connection:
             is_full = buffer.size(connection) > self._settings.listen.max_buffer_mb * 2**20
         if is_full:
@@ -71,42 +73,55 @@ class Puller:
             for lane, window in windows.items():
                 self._cursor.begin(lane, window, scopes, self._source, self._now())
         lanes = list(self._cursor.scans)
-        failure = None
+        gap = next((gap for gap in self._cursor.gaps if gap.retry_at <= self._now()), None)
         for lane in lanes:
-            try:
-                self._search(lane)
-            except SourceError as error:
-                # A stretch of time that cannot be searched must not stop the other lanes.
-                if error.is_general:
-                    raise
-                failure = error
-        worked = self._fetch_due() or bool(lanes)
-        if failure:
-            raise failure
-        if worked and self._progress.error:
-            self._progress.error, self._progress.failures = None, 0
-            self._commit()
-        return worked
+            self._follow(lane)
+        if gap:
+            self._fill(gap)
+        return self._fetch_due() or bool(lanes or gap)
 
-    def _search(self, lane: str) -> None:
-        scan = self._cursor.scans[lane]
-        settled = []
+    def _follow(self, lane: str) -> None:
+        scan, settled = self._cursor.scans[lane], []
         if scan.scopes:
-            search = scan.next_search()
-            try:
-                with self._asking() as backend:
-                    page = backend.search(search)
-            except SourceError as error:
-                # A page token may not outlive an upgrade of the backend.
-                if error.status in (400, 422):
-                    scan.token = None
-                raise
-            settled = self._settle(page.sightings, search.scope)
-            if not scan.advance(page):
-                self._skip(f"more than {MAX_LIMIT} traces match the second at {iso_time(search.start)}")
+            settled = self._search(scan, partial(self._cursor.go_around, lane))
         if not scan.scopes:
             self._cursor.finish(lane, self._source)
         self._commit(settled, forget=lane == "sweep" and not scan.scopes)
+
+    def _fill(self, gap: Gap) -> None:
+        position = gap.scan.position
+        settled = self._search(gap.scan, gap.put_off)
+        if gap.scan.position > position:
+            gap.failures = 0
+        if not gap.scan.scopes:
+            self._cursor.gaps.remove(gap)
+        self._commit(settled)
+
+    def _search(self, scan: Scan, put_off: Callable[[str, PullSource, float], None]) -> list[Settled]:
+        """Reads one page. Raises SourceError only if the whole source should be left alone for a while."""
+        search = scan.next_search()
+        try:
+            with self._asking() as backend:
+                page = backend.search(search)
+        except SourceError as error:
+            if error.status == 429:
+                raise
+            # A page token may not outlive an upgrade of the backend.
+            if error.status in (400, 422):
+                scan.token = None
+            is_known = any(gap.scope == search.scope for gap in self._cursor.gaps)
+            cause = f"{error}, in a search of {search.scope[:100]!r}" if search.scope else str(error)
+            put_off(cause, self._source, self._now())
+            # A scope that is known to fail says nothing new about a source that has worked since.
+            if error.is_general and (self._progress.failures or not is_known):
+                raise
+            if not is_known:
+                log.warning("Cannot pull from %s: %s", self._source.name, cause)
+            return []
+        self._progress.error, self._progress.failures = None, 0
+        if not scan.advance(page):
+            self._skip(f"more than {MAX_LIMIT} traces match the second at {iso_time(search.start)}")
+        return self._settle(page.sightings, search.scope)
 
     def _fetch_due(self) -> bool:
         with self._database.read() as connection:
@@ -124,13 +139,16 @@ class Puller:
                 settled.append(Settled(trace._replace(check_at=None)))
             else:
                 settled.append(Settled(postponed(trace, self._now(), self._source)))
+        if sightings:
+            self._progress.failures = 0
+        self._note(failure)
         self._commit(settled)
-        if failure:
+        if failure and failure.is_general:
             raise failure
         return True
 
     def _fetch(self, traces: Sequence[pulled.Pulled]) -> tuple[list[Sighting], SourceError | None]:
-        """All that could be fetched, and the first failure."""
+        """All that could be fetched, and the gravest failure."""
         by_scope = defaultdict(list)
         for trace in traces:
             by_scope[trace.scope].append(trace.trace_id)
@@ -141,17 +159,20 @@ class Puller:
         failures: list[SourceError] = []
 
         def fetch(batch: tuple[str, list[str]]) -> list[Sighting]:
+            scope, trace_ids = batch
             if not any(failure.is_general for failure in failures):
                 try:
                     with understood(self._source):
-                        return backend.fetch(*batch)
+                        return backend.fetch(scope, trace_ids)
                 except SourceError as error:
+                    if len(trace_ids) > 1 and not error.is_general:
+                        return [sighting for trace_id in trace_ids for sighting in fetch((scope, [trace_id]))]
                     failures.append(error)
             return []
 
         with ThreadPoolExecutor(_FETCHES_AT_ONCE) as threads:
             sightings = [sighting for found in threads.map(fetch, batches) for sighting in found]
-        return sightings, next(iter(failures), None)
+        return sightings, max(failures, key=lambda failure: failure.is_general, default=None)
 
     def _settle(self, sightings: Sequence[Sighting], scope: str) -> list[Settled]:
         with self._database.read() as connection:
@@ -172,7 +193,8 @@ class Puller:
             # Their wait for a root was served in the backend.
             buffer.add(connection, without_root, now - sampling.root_wait_seconds, due_at=now + sampling.quiet_seconds)
             if forget:
-                pulled.forget(connection, self._source.name, self._cursor.sweep_from - _CLOCK_SKEW_SECONDS)
+                oldest = self._cursor.first_gap("recent", "sweep", otherwise=self._cursor.sweep_from)
+                pulled.forget(connection, self._source.name, oldest - _CLOCK_SKEW_SECONDS)
 
     def _fragments(self, settled: Sequence[Settled]) -> list[buffer.Fragment]:
         resources = [resource for outcome in settled if outcome.request for resource in outcome.request.resource_spans]
@@ -183,12 +205,15 @@ class Puller:
 
     def _back_off(self, error: SourceError) -> None:
         self._progress.failures += 1
-        wait = backoff_seconds(self._progress.failures, self._source.interval_seconds, _LONGEST_BACKOFF_SECONDS)
+        wait = backoff_seconds(self._progress.failures, self._source.interval_seconds, LONGEST_BACKOFF_SECONDS)
         self._progress.retry_at = self._now() + max(wait, min(error.retry_after or 0, _LONGEST_RETRY_AFTER_SECONDS))
-        if self._progress.error != str(error):
-            log.warning("Cannot pull from %s: %s", self._source.name, error)
-        self._progress.error = str(error)
+        self._note(error)
         self._commit()
+
+    def _note(self, error: SourceError | None) -> None:
+        if error and self._progress.error != str(error):
+            log.warning("Cannot pull from %s: %s", self._source.name, error)
+        self._progress.error = str(error) if error else None
 
     def _skip(self, cause: str) -> None:
         if cause != self._progress.last_skipped:

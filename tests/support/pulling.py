@@ -46,9 +46,9 @@ class Pulling:
         if self.backend:
             self.backend.now = self.now
         for _ in range(rounds):
-            before = self._step()
+            before = self._progress().step
             self.puller().run(seconds=0)
-            if self._step() == before or self.state().error:
+            if self._progress().step == before or "paused" in (self._progress().error or ""):
                 return
 
     def turns(self, count=4, every=20):
@@ -68,6 +68,6 @@ class Pulling:
         with self.database.read() as connection:
             return read_bodies(buffer.bodies(connection, [trace_id])[trace_id], self.settings)
 
-    def _step(self):
+    def _progress(self):
         with self.database.read() as connection:
-            return progress.load(connection, self.settings.pull[0].name).step
+            return progress.load(connection, self.settings.pull[0].name)

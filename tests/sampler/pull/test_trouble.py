@@ -19,7 +19,7 @@ NOW = 1_800_000_000
 
 def refuse(status, body="no", where=""):
     def before(path, query):
-        if where in path:
+        if where in f"{path} {query}":
             raise Refusal(status, body)
 
     return before
@@ -43,6 +43,55 @@ def test_an_outage_is_backed_off_from_and_loses_nothing(backend, pulling):
     assert (once_each(pull.spans()), pull.state().error) == (once_each(spans), None)
 
 
+@pytest.mark.parametrize(("broken", "status"), [("billing", 400), ("shop", 500), ("shop", 502)])
+def test_a_service_that_fails_holds_up_no_other_and_loses_nothing(pulling, broken, status):
+    starts = [(service, NOW + after) for service in ("billing", "shop") for after in (-7200, -100, 50, 5000)]
+    spans = [span for n, (service, start) in enumerate(starts) for span in agent_trace(n, start, service=service)]
+
+    def before(path, query):
+        if query.get("query.service_name") == broken:
+            raise Refusal(status, "no")
+
+    with Jaeger2() as backend:
+        backend.add(spans)
+        backend.before = before
+        pull = pulling(backend.source(since="3h"), NOW, backend)
+        pull.turns(4, every=30)
+        pull.turns(3, every=2500)
+        assert once_each(pull.spans()) == once_each(s for s in spans if s.resource["service.name"] != broken)
+        assert f"in a search of {broken!r}" in pull.state().error
+        assert pull.state().cursor_at <= NOW
+        backend.before = lambda path, query: None
+        pull.turns(2, every=301)
+    assert (once_each(pull.spans()), pull.state().error) == (once_each(spans), None)
+
+
+def test_a_failing_service_that_is_taken_out_of_the_settings_is_let_go(pulling):
+    with Jaeger2() as backend:
+        backend.before = refuse(500)
+        pull = pulling(backend.source(services="gone"), NOW, backend)
+        pull.turn()
+        assert "'gone'" in pull.state().error
+        backend.before = refuse(500, where="gone")
+        pull = pulling(backend.source(services="shop"), NOW, backend)
+        pull.turn(after=20)
+    assert pull.state().error is None
+
+
+def test_a_search_that_is_too_much_for_the_backend_is_narrowed(pulling):
+    def before(path, query):
+        if path == "/api/search" and int(query["end"]) - int(query["start"]) > 4 * 3600:
+            raise Refusal(400, "range specified by start and end exceeds 4h0m0s")
+
+    spans = agent_trace(1, NOW - 7200)
+    with Tempo() as backend:
+        backend.add(spans)
+        backend.before = before
+        pull = pulling(backend.source(since="6h"), NOW, backend)
+        pull.turns(4)
+    assert (once_each(pull.spans()), pull.state().error) == (once_each(spans), None)
+
+
 def test_retry_after_is_honoured(pulling):
     with Langfuse() as backend:
         backend.before, backend.retry_after = refuse(429), 500
@@ -54,9 +103,10 @@ def test_retry_after_is_honoured(pulling):
         assert len(backend.requests) == 2
 
 
-def test_a_trace_that_cannot_be_fetched_holds_up_no_other(pulling):
+@pytest.mark.parametrize("kind", [Tempo, Langfuse])
+def test_a_trace_that_cannot_be_fetched_holds_up_no_other(pulling, kind):
     broken, *others = (agent_trace(number, NOW - 100) for number in range(20))
-    with Tempo() as backend:
+    with kind() as backend:
         backend.add(span for spans in (broken, *others) for span in spans)
         backend.before = refuse(500, where=broken[0].trace_id)
         pull = pulling(backend.source(), NOW, backend)
@@ -174,10 +224,8 @@ def test_wrong_keys_are_named_but_not_shown():
 
 def test_credentials_come_from_the_configuration():
     with Tempo() as backend:
-        check_source(source_of(backend.source(api_key="token", headers={"X-Scope-OrgID": "team"})))
+        check_source(source_of(backend.source(api_key="token\n", headers={"X-Scope-OrgID": "team"})))
         check_source(source_of(backend.source(url=backend.url.replace("//", "//user:word@"))))
-        with pytest.raises(UserError, match="character that HTTP does not allow"):
-            check_source(source_of(backend.source(api_key="token\n")))
     (_, first), (_, second) = backend.requests
     assert (first["authorization"], first["x-scope-orgid"]) == ("Bearer token", "team")
     assert second["authorization"] == "Basic dXNlcjp3b3Jk"
@@ -189,6 +237,8 @@ def test_credentials_come_from_the_configuration():
         ("since: yesterday", "'yesterday' is not a time"),
         ("projects: [shop]", "`projects` is for phoenix"),
         ("public_key: pk", "give both"),
+        ("headers: {team: café}", "one line of ASCII"),
+        ("certificate: missing.pem", "missing.pem"),
         ("page_size: 5000", "less than or equal to 1000"),
     ],
 )
