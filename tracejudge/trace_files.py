@@ -34,10 +34,10 @@ class Loader:
         self._settings = settings
 
     def load(self, files: Iterable[Path]) -> None:
+        batch: list[buffer.Fragment] = []
+        size = 0
         with progress("Reading traces") as advance:
             for file in files:
-                batch: list[buffer.Fragment] = []
-                size = 0
                 for request in read_file(file, self._report):
                     fragments, rejected = split(request, self._settings)
                     if rejected:
@@ -47,7 +47,7 @@ class Loader:
                     if size > _COMMIT_BYTES:
                         advance(self._commit(batch))
                         batch, size = [], 0
-                advance(self._commit(batch))
+            advance(self._commit(batch))
         if not self.trace_ids:
             raise UserError("The files hold no span that could be read.")
 

@@ -4,6 +4,7 @@ An observation becomes the span that Langfuse's SDK would have sent, plus the at
 original span where its metadata kept them.
 """
 
+from functools import lru_cache
 from typing import Any
 
 from pydantic.alias_generators import to_camel
@@ -12,6 +13,7 @@ from sampler.formats.spans import Row, decoded, nanoseconds, request_from
 from sampler.otlp import Attributes, Span, TraceRequest
 from sampler.otlp_json import OnBadRecord
 
+_to_camel = lru_cache(maxsize=256)(to_camel)
 _KEPT = ("attributes", "resourceAttributes", "scope")
 # Fields of the trace, which newer servers repeat on each observation.
 _TRACE_FIELDS = {
@@ -144,4 +146,5 @@ def _given(attributes: Attributes) -> Attributes:
 
 def _camel_case(row: Row) -> Row:
     """Blob storage exports use the database's own column names."""
-    return {to_camel(key): value for key, value in row.items()} if "start_time" in row or "session_id" in row else row
+    is_snake_case = "start_time" in row or "session_id" in row
+    return {_to_camel(key): value for key, value in row.items()} if is_snake_case else row
