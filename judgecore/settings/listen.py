@@ -3,7 +3,7 @@
 import ipaddress
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BeforeValidator, PositiveInt, SecretStr
+from pydantic import AfterValidator, BeforeValidator, PositiveInt, SecretStr
 
 from judgecore.documents import NamedPath, Section
 
@@ -30,7 +30,15 @@ def _host_and_port(given: Any) -> HostPort:
     return HostPort(host.strip("[]") or "127.0.0.1", int(port))
 
 
+def _not_blank(token: SecretStr) -> SecretStr:
+    """An empty variable must not leave open a port that was meant to be guarded."""
+    if not token.get_secret_value().strip():
+        raise ValueError("the token is empty; give a long random secret, or leave the setting out")
+    return token
+
+
 Address = Annotated[HostPort, BeforeValidator(_host_and_port)]
+Token = Annotated[SecretStr, AfterValidator(_not_blank)]
 
 
 class Tls(Section):
@@ -44,8 +52,8 @@ class Listen(Section):
     http: Address | None = HostPort("127.0.0.1", 4318)
     grpc: Address | None = HostPort("127.0.0.1", 4317)
     console: Address | None = HostPort("127.0.0.1", 8318)
-    ingest_token: SecretStr | None = None
-    console_token: SecretStr | None = None
+    ingest_token: Token | None = None
+    console_token: Token | None = None
     tls: Tls | None = None
     max_request_mb: PositiveInt = 64
     max_buffer_mb: PositiveInt = 8192

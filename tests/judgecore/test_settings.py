@@ -34,6 +34,8 @@ def test_an_empty_file_gives_the_defaults(load):
         ("database: mysql://x", "expected sqlite:///FILE or postgresql://"),
         ("broker: amqp://x", "expected redis://"),
         ("listen: {http: nowhere}", "listen.http: expected HOST:PORT"),
+        ("listen: {console_token: '${NO_SUCH_VARIABLE:-}'}", "listen.console_token: the token is empty"),
+        ("listen: {ingest_token: ' '}", "listen.ingest_token: the token is empty"),
         ("database: ${NO_SUCH_VARIABLE}", "uses ${NO_SUCH_VARIABLE}, which is not set"),
         ("privacy: {patterns: {id: '('}}", "privacy.patterns.id: Input should be a valid regular expression"),
         ("sampling: {rules: [{name: failed_tools, when: {a: b}, rate: 1}]}", "failed_tools is taken"),
