@@ -13,7 +13,7 @@ from rubrics.loader import find_rubric, load_rubrics
 from rubrics.reach import refuse_broken_check, refuse_unreachable
 from rubrics.rubric import Rubric
 from tracejudge.judge_files import export_now, verdicts_of
-from tracejudge.terminal import complain, progress
+from tracejudge.terminal import complain, dollars, progress
 from tracejudge.verdict_table import print_verdicts
 from worker.backfill import Plan, plan_backfill, queue_backfill
 from worker.foreground import judge_now
@@ -84,19 +84,15 @@ def _cost(plan: Plan, settings: Settings, rubric: Rubric, batch: bool) -> str:
     share = rule.bottom_share + (1 - rule.bottom_share) * rule.audit_share
     lines = []
     if plan.cost(1) or not plan.unpriced:
-        tiers = f" with {share:.0%} escalated, or {_usd(plan.cost(1))} if all are" if plan.usd["strong"] else ""
-        lines.append(f"That costs about {_usd(plan.cost(share))}{tiers}.")
+        tiers = f" with {share:.0%} escalated, or {dollars(plan.cost(1))} if all are" if plan.usd["strong"] else ""
+        lines.append(f"That costs about {dollars(plan.cost(share))}{tiers}.")
     if plan.unpriced:
         lines.append(f"The cost of {', '.join(sorted(plan.unpriced))} is not known; set the judge's `price` to see it.")
     if plan.cost(share) > cap:
-        lines.append(f"The daily budget of {_usd(cap)}, which live traffic shares, will spread it over several days.")
+        lines.append(f"The daily budget of {dollars(cap)}, which live traffic shares, spreads it over several days.")
     if batch:
         lines.append("Batch APIs halve the price and can take 24 hours a tier. It is safe to stop and run this again.")
     return "\n".join(lines)
-
-
-def _usd(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"
 
 
 def _agrees() -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from judgecore.settings.judges import Escalate
 from judgestats.agreement_thresholds import KEPT, Advice
 from judgestats.estimates import Interval
-from tracejudge.terminal import print_table, say, shorten
+from tracejudge.terminal import dollars, print_table, say, shorten
 from worker.calibration.measure import Measurement
 from worker.calibration.run import Calibration
 
@@ -54,7 +54,7 @@ def print_calibration(result: Calibration, rule: Escalate, most_disagreements: i
     for first, second, count, kappa in result.among_people:
         say(f"Annotators {first} and {second} agree with each other at kappa {kappa:.3f}, on {count} items.")
     if result.spent_usd:
-        say(f"This run cost ${result.spent_usd:.4f}.")
+        say(f"This run cost {dollars(result.spent_usd)}.")
 
 
 def _rows(lines: Sequence[Measurement]) -> Iterator[tuple[str, list[str]]]:

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
@@ -27,7 +28,7 @@ from tracejudge.commands.rubrics import rubrics
 from tracejudge.commands.serve import serve
 from tracejudge.commands.status import status
 from tracejudge.commands.verdicts import verdicts
-from tracejudge.terminal import complain
+from tracejudge.terminal import complain, say
 
 app = typer.Typer(
     help="Judges live LLM and agent traffic from OpenTelemetry traces, and alerts when quality moves.",
@@ -43,6 +44,23 @@ for _command in (
     app.command()(_command)
 app.add_typer(rubrics, name="rubrics")
 app.add_typer(alerts, name="alerts")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"tracejudge {version('tracejudge')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

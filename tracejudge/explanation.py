@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from judgecore.draw import draw
 from judgecore.settings import Settings
+from judgecore.settings.sampling import FAILED_TOOLS, SUCCESSES
 from judgecore.store import buffer, decisions, jobs, pulled, samples, verdicts
 from judgecore.store.database import Database
 from judgecore.store.decisions import Decision
@@ -15,6 +16,7 @@ from rubrics.loader import load_rubrics
 from rubrics.rubric import Rubric
 from sampler.completion import complete_at
 from sampler.summary import Summary
+from tracejudge.overview import missing_judge
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ def explain_trace(database: Database, settings: Settings, trace_id: str, now: fl
         found = list(verdicts.find(connection, verdicts.Filter([trace_id])))
         open_jobs = jobs.of_traces(connection, [trace_id])
         sample = samples.get(connection, [trace_id]).get(trace_id)
+        missing = missing_judge(connection, settings, now)
     if decision and decision.skip:
         return Explanation("nothing_to_judge", f"Not judged ({decision.skip}): {Skip(decision.skip).explanation}.")
     sentences = list(_sampling(decision, settings)) if decision else []
@@ -48,7 +51,7 @@ def explain_trace(database: Database, settings: Settings, trace_id: str, now: fl
         return Explanation(
             "unknown", f"No span of this trace has arrived, or it was passed over more than {days} days ago."
         )
-    sentences += _judging(found, open_jobs, sample, load_rubrics(settings), settings)
+    sentences += _judging(found, open_jobs, sample, load_rubrics(settings), missing)
     states = {job.state for job in open_jobs}
     fate = "set_aside" if "set_aside" in states else "queued" if states else "judged" if found else "no_verdict"
     return Explanation(fate, " ".join(sentences), found)
@@ -67,13 +70,17 @@ def _waiting(due: buffer.Due, summary: Summary, settings: Settings, now: float) 
         if left > 0
         else "It is due now, if `serve` is running."
     )
-    return Explanation("waiting", f"Not decided yet, with {summary.span_count} spans: {reason}. {when}")
+    spans = "1 span" if summary.span_count == 1 else f"{summary.span_count:,} spans"
+    return Explanation("waiting", f"Not decided yet, with {spans}: {reason}. {when}")
 
 
 def _sampling(decision: Decision, settings: Settings) -> Iterator[str]:
     drawn = draw(settings.sampling.salt, decision.trace_id)
     outcome = "Sampled" if decision.sampled else "Not sampled"
     yield f"{outcome}: in the stratum {decision.stratum} its chance was {decision.rate:.4g}, and its draw {drawn:.4f}."
+    if not decision.sampled:
+        setting = decision.stratum if decision.stratum in (FAILED_TOOLS, SUCCESSES) else "rules"
+        yield f"A trace is judged if its draw is under its chance, which starts from `sampling.{setting}`."
     if decision.upstream < 1:
         yield f"An upstream sampler keeps {decision.upstream:.4g} of such traces."
     if decision.late_failure:
@@ -81,7 +88,11 @@ def _sampling(decision: Decision, settings: Settings) -> Iterator[str]:
 
 
 def _judging(
-    found: list[Verdict], open_jobs: list[Job], sample: Sample | None, rubrics: Mapping[str, Rubric], settings: Settings
+    found: list[Verdict],
+    open_jobs: list[Job],
+    sample: Sample | None,
+    rubrics: Mapping[str, Rubric],
+    missing: str | None,
 ) -> Iterator[str]:
     for verdict in found:
         escalated = f", after escalation for {verdict.escalation}" if verdict.escalation else ""
@@ -90,7 +101,7 @@ def _judging(
         if job.state == "set_aside":
             yield f"{job.rubric}: `tracejudge retry {job.trace_id}` tries again."
         else:
-            obstacle = settings.judges.missing or job.error or ""
+            obstacle = missing or job.error or ""
             yield f"{job.rubric}: waiting for the {'strong' if job.escalated else 'cheap'} tier. {obstacle}".strip()
     if sample is None:
         yield "Its transcript has expired or been erased."

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from sqlalchemy import Connection
+
 from judgecore.settings import Settings
 from judgecore.store import buffer, holds, jobs, outbox, pulled, state, traffic, verdicts, workers
 from judgecore.store.database import Database
@@ -28,6 +30,7 @@ class Overview:
     late_failures: int
     set_aside: int
     workers: int
+    missing_judge: str | None
     judges_in_trouble: list[Trouble]
     spent_today_usd: float
 
@@ -61,6 +64,16 @@ def overview(database: Database, settings: Settings, now: float) -> Overview:
             late_failures=state.get(connection, state.LATE_FAILURES) or 0,
             set_aside=jobs.count_set_aside(connection),
             workers=workers.alive(connection, now),
+            missing_judge=missing_judge(connection, settings, now),
             judges_in_trouble=judges_in_trouble(database, now),
             spent_today_usd=spending_today(database, now).usd,
         )
+
+
+def missing_judge(connection: Connection, settings: Settings, now: float) -> str | None:
+    """Goes by the running workers where there are any, since their keys need not be those of this process."""
+    if workers.capacity(connection, now):
+        return None
+    if workers.alive(connection, now) and not settings.judges.missing:
+        return "`tracejudge serve` was started without a judge. Start it again with the key and settings that are here."
+    return settings.judges.missing

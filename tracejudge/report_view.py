@@ -12,12 +12,10 @@ from judgecore.store.database import Database
 from judgecore.tally import FAILED_TOOL, STRATUM
 from judgestats.estimates import Interval
 from rubrics.loader import load_rubrics
-from tracejudge.terminal import print_table, say
+from tracejudge.terminal import dollars, print_table, say
 from worker.calibration.state import CalibrationState, calibration_state
 from worker.figures import Figure, window_figures
 from worker.spending import Spending, spending
-
-_DEFAULT_SEGMENTS = ("service", "feature", "user_segment", "model", "version", "time_of_day")
 
 
 @dataclass(frozen=True)
@@ -41,9 +39,7 @@ def gather_report(
     if since is not None and until is not None and since >= until:
         raise UserError("--since must be earlier than --until.")
     with database.read() as connection:
-        known = {STRATUM, *_DEFAULT_SEGMENTS, *settings.sampling.segments, *rollups.dimensions(connection)} - {
-            FAILED_TOOL
-        }
+        known = {STRATUM, *settings.sampling.segment_names, *rollups.dimensions(connection)} - {FAILED_TOOL}
         if by is not None and by not in known:
             raise UserError(f"There is no segment {by!r}. --by takes one of: {', '.join(sorted(known))}.")
         figures = window_figures(connection, since, until, by)
@@ -65,9 +61,9 @@ def print_report(report: Report) -> None:
     for rubric, calibration in report.calibration.items():
         say(f"Calibration of {rubric}: {calibration.summary}")
     spend = report.spend
-    alone = f" The strong judge alone would have cost ${spend.strong_alone_usd:,.2f}." if spend.strong_alone_usd else ""
+    alone = spend.strong_alone_usd and f" The strong judge alone would have cost {dollars(spend.strong_alone_usd)}."
     unpriced = f", {spend.unpriced_calls:,} of them of unknown price" if spend.unpriced_calls else ""
-    say(f"Spend: ${spend.usd:,.2f} on {spend.calls:,} calls{unpriced}.{alone}")
+    say(f"Spend: {dollars(spend.usd)} on {spend.calls:,} calls{unpriced}.{alone or ''}")
 
 
 def _print_figures(report: Report, window: str) -> None:

@@ -6,25 +6,26 @@ from typing import TYPE_CHECKING, Any
 
 from judgecore.alert import timestamp
 from judgecore.settings import Settings
+from judgecore.store.database import Database
 from judgecore.trace import Skip
 from tracejudge.overview import Overview
-from tracejudge.terminal import print_table, say
+from tracejudge.terminal import dollars, print_table, say
 
 if TYPE_CHECKING:
     from sampler.pull import PullState
 
 
-def status_record(status: Overview, pulls: "list[PullState]", settings: Settings) -> dict[str, Any]:
+def status_record(status: Overview, pulls: "list[PullState]", database: Database) -> dict[str, Any]:
     return asdict(status) | {
         "judging": status.judging._asdict(),
         "delivering": {queue: left._asdict() for queue, left in status.delivering.items()},
         "judges_in_trouble": [trouble._asdict() for trouble in status.judges_in_trouble],
         "pull": [pull._asdict() for pull in pulls],
-        "notes": list(_notes(status, pulls, settings)),
+        "notes": list(_notes(status, pulls, database)),
     }
 
 
-def print_status(status: Overview, pulls: "list[PullState]", settings: Settings) -> None:
+def print_status(status: Overview, pulls: "list[PullState]", database: Database, settings: Settings) -> None:
     rows = [("Traces received", f"{status.traces_received:,}", "")]
     rows += [(f"  {name}", f"{n.traces:,}", f"{n.sampled:,} sampled") for name, n in sorted(status.strata.items())]
     rows += [("  nothing to judge", f"{n:,}", reason) for reason, n in sorted(status.nothing_to_judge.items())]
@@ -33,17 +34,19 @@ def print_status(status: Overview, pulls: "list[PullState]", settings: Settings)
     stages = {"waiting for more spans": status.undecided, "to judge": status.judging.jobs, "held": status.held_in_line}
     stages |= {queue: left.items for queue, left in status.delivering.items()}
     rows += [(f"  {stage}", f"{count:,}", "") for stage, count in stages.items() if count]
-    rows += [("Spent today (UTC)", f"${status.spent_today_usd:,.2f}", f"of ${settings.budget.usd_per_day:,.2f}")]
+    rows += [("Spent today (UTC)", dollars(status.spent_today_usd), f"of {dollars(settings.budget.usd_per_day)}")]
     rows += [("Workers running", str(status.workers), "")]
     rows += [(f"Pulled from {pull.name}", "", f"up to {timestamp(pull.cursor_at)}") for pull in pulls if pull.cursor_at]
     print_table(("", "count", ""), rows)
-    for note in _notes(status, pulls, settings):
+    for note in _notes(status, pulls, database):
         say(f"\n{note}")
 
 
-def _notes(status: Overview, pulls: "list[PullState]", settings: Settings) -> Iterator[str]:
-    if missing := settings.judges.missing:
-        yield missing
+def _notes(status: Overview, pulls: "list[PullState]", database: Database) -> Iterator[str]:
+    if not status.traces_received and not status.workers:
+        yield f"Nothing has arrived in {database}. Start `tracejudge serve`, or run this in the folder where it runs."
+    if status.missing_judge:
+        yield status.missing_judge
     if silent := status.nothing_to_judge.get(Skip.NO_CONTENT):
         yield f"{silent:,} traces could not be judged. For each, {Skip.NO_CONTENT.explanation}."
     if status.pending and not status.workers:

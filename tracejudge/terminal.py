@@ -74,6 +74,14 @@ def shorten(text: str | None, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def dollars(amount: float) -> str:
+    """Under ten cents it keeps two significant digits, since one judge call costs a small fraction of a cent."""
+    if amount >= 0.1:
+        return f"${amount:,.2f}"
+    rounded = float(f"{amount:.2g}")
+    return "$" + f"{rounded:z.8f}".rstrip("0").ljust(len("0.00"), "0")
+
+
 @contextmanager
 def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Shows a bar on standard error while the block runs, and yields a function that advances it."""

@@ -1,15 +1,23 @@
 import json
 import subprocess
 import sys
+import time
+import tomllib
 
 import pytest
+from typer.testing import CliRunner
 
+from judgecore.settings import Settings
+from judgecore.store import workers
 from tests.support.cli import Cli
 from tests.support.otlp_sink import OtlpSink
-from tests.support.programs import free_port
+from tests.support.programs import ROOT, free_port
 from tests.support.service import Deployment, judges, reply
 from tests.support.traces import agent_spans, agent_traces, request_of, trace_id
+from tracejudge.cli import app
+from tracejudge.overview import overview
 from tracejudge.simulated_provider import SimulatedProvider
+from tracejudge.terminal import dollars
 
 HOSTILE = "\x1b]0;title\x07[bold red]It failed.[/] \x1b[2J"
 VERDICT_KEYS = {
@@ -60,7 +68,7 @@ def test_explain_gives_each_fate(judged):
     passed_over = min({trace_id(key) for key in range(40)} - {verdict["trace_id"] for verdict in printed})
     expected = {
         trace_id("failed")[:12].upper(): ("judged", "after escalation for low_confidence"),
-        passed_over: ("not_sampled", "its chance was 0.1"),
+        passed_over: ("not_sampled", "`sampling.successes`"),
         trace_id("silent"): ("nothing_to_judge", "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"),
         trace_id("never sent"): ("unknown", "No span"),
     }
@@ -141,6 +149,7 @@ def test_doctor_names_what_is_broken_and_no_secret(cli):
         (["judge", "notes.txt"], "No judge is set up"),
         (["explain", "zz"], "not a trace id"),
         (["verdicts", "--since", "01/02/2027"], "is not a time"),
+        (["verdicts", "--limit", "9" * 20], "--limit"),
         (["status", "--config", "notes.txt"], "expected lines of the form"),
         (["status", "--config", "other.yaml"], "file is not a database"),
     ],
@@ -151,6 +160,46 @@ def test_bad_input_gets_a_message_and_status_2(cli, arguments, message):
     result = cli.run(*arguments, status=2)
     assert message in result.stderr
     assert not result.stdout
+
+
+def test_version_is_the_projects():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert CliRunner().invoke(app, ["--version"]).stdout == f"tracejudge {version}\n"
+
+
+def test_help_cuts_no_summary_short():
+    summaries = CliRunner().invoke(app, ["--help"], terminal_width=78).stdout.partition("Commands:")[2]
+    assert "doctor" in summaries
+    assert "..." not in summaries
+
+
+@pytest.mark.parametrize(
+    ("amount", "shown"),
+    [(0, "$0.00"), (-1e-17, "$0.00"), (4.24e-5, "$0.000042"), (0.0569, "$0.057"), (0.05, "$0.05"), (1234, "$1,234.00")],
+)
+def test_an_amount_under_a_cent_is_not_shown_as_nothing(amount, shown):
+    assert dollars(amount) == shown
+
+
+def test_report_shows_spend_under_a_cent(judged):
+    cli, _, _ = judged
+    assert 0 < float(cli.run("report").stdout.partition("Spend: $")[2].split()[0]) < 0.01
+
+
+def test_status_names_the_database_when_it_may_be_the_wrong_one(cli):
+    assert f"Nothing has arrived in {cli.folder}/tracejudge.db" in cli.run("status").stdout
+
+
+def test_a_missing_key_is_the_running_workers_and_not_this_shells(database):
+    now = time.time()
+    keyless, keyed = Settings(), Settings(judges={"cheap": [{"provider": "openai", "model": "m", "api_key": "key"}]})
+    assert "No judge is set up" in overview(database, keyless, now).missing_judge
+    with database.write() as connection:
+        workers.announce(connection, "without a key", 0, now + 10)
+    assert "started without a judge" in overview(database, keyed, now).missing_judge
+    with database.write() as connection:
+        workers.announce(connection, "with a key", 8, now + 10)
+    assert overview(database, keyless, now).missing_judge is None
 
 
 def test_python_m_runs_beside_a_users_own_worker_module(cli):

@@ -17,7 +17,7 @@ def backfill(
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Judge stored traces again under a rubric's current version, after showing the cost."""
+    """Judge stored traces under a rubric's current version. Shows the cost first."""
     from judgecore.settings import load_settings
     from tracejudge.backfill_run import Request, run_backfill
 

@@ -14,7 +14,7 @@ def distill(
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Train a free judge from stored verdicts, and use it if it proves right."""
+    """Train a free judge from stored verdicts. It is used if it proves right."""
     from tracejudge.api import open_bench
     from tracejudge.calibration_text import percent
     from worker.distilled.review import switch_off

@@ -5,7 +5,7 @@ from tracejudge.terminal import print_json, print_table, progress
 
 
 def doctor(as_json: AsJson = False, config: ConfigFile = None) -> None:
-    """Check the configuration, database, broker, ports, judges and sinks. Makes one very short call to each judge."""
+    """Check each part of the set-up. Makes one very short call to each judge."""
     from tracejudge.checkup import checkup
 
     with progress("Checking"):

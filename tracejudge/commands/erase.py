@@ -13,7 +13,7 @@ def erase(
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Delete all text, verdicts and labels of some traces, or of one user."""
+    """Delete some traces, or those of one user. Their verdicts and labels go too."""
     from judgecore.settings import load_settings
     from judgecore.store.database import Database
     from tracejudge.trace_ids import whole_trace_id

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tracejudge.options import AsJson, ConfigFile, parse_time, time_option
-from tracejudge.terminal import print_json, print_table, say
+from tracejudge.terminal import dollars, print_json, print_table, say
 
 if TYPE_CHECKING:
     from judgecore.settings import Settings
@@ -43,18 +43,18 @@ def _show(bill: "Estimate", settings: "Settings") -> None:
         (
             [
                 *(row.rubric, row.stratum, f"{row.traces:,.0f}", f"{row.judged:,.0f}", f"{row.escalated_share:.0%}"),
-                *(f"${row.cheap_usd:,.2f}", f"${row.strong_usd:,.2f}"),
+                *(dollars(row.cheap_usd), dollars(row.strong_usd)),
             ]
             for row in bill.rows
         ),
         title=f"One day, from {bill.observed_traces:,} traces seen over {_duration(bill.observed_seconds)}",
     )
     budget, usd = settings.budget, sum(row.usd for row in bill.rows)
-    say(f"\nAbout ${usd:,.2f} a day, against a cap of ${budget.usd_per_day:g}.")
+    say(f"\nAbout {dollars(usd)} a day, against a cap of {dollars(budget.usd_per_day)}.")
     if usd > budget.usd_per_day * unthinned_share(budget):
         say("That does not fit, so the sample would be thinned. Raise `budget.usd_per_day` to judge it all.")
     if alone := sum(row.strong_alone_usd for row in bill.rows):
-        say(f"The strong judge alone would cost ${alone:,.2f}.")
+        say(f"The strong judge alone would cost {dollars(alone)}.")
     if unpriced := sum(row.unpriced_calls for row in bill.rows):
         limit = budget.unpriced_calls_per_day
         say(f"Left out: {unpriced:,.0f} calls to models of unknown price, which are capped at {limit:,} a day.")

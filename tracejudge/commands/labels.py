@@ -12,7 +12,7 @@ def labels(
     _as_json: Annotated[bool, typer.Option("--json", help="Changes nothing: a gold set is always JSON Lines.")] = False,
     config: ConfigFile = None,
 ) -> None:
-    """Print the labels given in the console, as a gold file for `calibrate`."""
+    """Print the labels given in the console, as a gold file."""
     from judgecore.settings import load_settings
     from judgecore.store.database import Database
     from rubrics.loader import find_rubric

@@ -13,7 +13,7 @@ def retry(
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Queue again the traces that were set aside after repeated failures."""
+    """Queue again the traces that kept failing and were set aside."""
     from judgecore.settings import load_settings
     from judgecore.store import jobs
     from judgecore.store.database import Database

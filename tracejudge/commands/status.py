@@ -1,5 +1,7 @@
 import time
+from contextlib import closing
 
+from judgecore.runtime import collect_garbage_rarely
 from tracejudge.options import AsJson, ConfigFile
 from tracejudge.terminal import print_json
 
@@ -11,17 +13,19 @@ def status(as_json: AsJson = False, config: ConfigFile = None) -> None:
     from tracejudge.overview import overview
     from tracejudge.status_view import print_status, status_record
 
+    # Else the interpreter spends a sixth of this command's time collecting, at exit, all that was just imported.
+    collect_garbage_rarely()
     settings = load_settings(config)
-    database = Database.open(settings)
-    counts = overview(database, settings, time.time())
-    pulls = []
-    if settings.pull:
-        # It brings an HTTP client and every dialect with it, which would be a fifth of this command's time.
-        from sampler.pull import pull_states
+    with closing(Database.open(settings)) as database:
+        counts = overview(database, settings, time.time())
+        pulls = []
+        if settings.pull:
+            # It brings an HTTP client and every dialect with it, which is slow to import.
+            from sampler.pull import pull_states
 
-        with database.read() as connection:
-            pulls = pull_states(connection, settings)
+            with database.read() as connection:
+                pulls = pull_states(connection, settings)
     if as_json:
-        print_json([status_record(counts, pulls, settings)])
+        print_json([status_record(counts, pulls, database)])
     else:
-        print_status(counts, pulls, settings)
+        print_status(counts, pulls, database, settings)

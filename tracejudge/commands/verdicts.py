@@ -16,7 +16,7 @@ def verdicts(
     trace: Annotated[str | None, typer.Option(metavar="TRACE_ID")] = None,
     since: Annotated[float | None, time_option("Traces that began then or later.")] = None,
     until: Annotated[float | None, time_option("Traces that began before then.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="At most so many.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="At most so many.")] = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:

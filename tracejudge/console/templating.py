@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tracejudge.terminal import printable, shorten
+from tracejudge.terminal import dollars, printable, shorten
 
 
 def percent(share: float, digits: int = 1) -> str:
@@ -18,11 +18,6 @@ def points(difference: float) -> str:
 
 def chance(probability: float) -> str:
     return f"{probability * 100:.3g}%"
-
-
-def usd(amount: float) -> str:
-    """One judge call costs a small fraction of a cent."""
-    return f"${amount:,.2f}" if amount == 0 or amount >= 0.01 else f"${amount:.5f}"
 
 
 def utc(moment: float, pattern: str = "{0.day} {0:%b %Y, %H:%M} UTC") -> str:
@@ -42,7 +37,7 @@ templates.filters.update(
     percent=percent,
     points=points,
     chance=chance,
-    usd=usd,
+    usd=dollars,
     utc=utc,
     day=lambda moment: utc(moment, "{0.day} {0:%b}"),
     iso_day=lambda moment: utc(moment, "{0:%Y-%m-%d}"),

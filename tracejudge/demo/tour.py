@@ -11,15 +11,8 @@ from tracejudge.terminal import heading, say, shorten
 from tracejudge.verdict_table import print_judgments, print_verdicts
 
 _NEXT_STEPS = """\
-  export ANTHROPIC_API_KEY=...                              # or OPENAI_API_KEY
-  echo 'export: [{type: otlp, endpoint: "http://YOUR-BACKEND:4318"}]' > tracejudge.yaml
-  tracejudge serve
-
-Then add a second exporter beside the one that your application has:
-
-  provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter("http://127.0.0.1:4318/v1/traces")))
-
-`tracejudge doctor` checks the set-up. docs/connect.md covers Collectors and ports that are taken."""
+Install tracejudge, give it ANTHROPIC_API_KEY or OPENAI_API_KEY, and run `tracejudge doctor && tracejudge serve`.
+Then send a copy of your traces to http://127.0.0.1:4318/v1/traces. The README has each step, under "Use it"."""
 
 
 def show_results(database: Database, status: Overview, stand_ins: StandIns) -> None:
@@ -47,7 +40,7 @@ def show_results(database: Database, status: Overview, stand_ins: StandIns) -> N
 
 def show_next_steps() -> None:
     heading("Point your own application at it")
-    say(_NEXT_STEPS)
+    say(textwrap.indent(_NEXT_STEPS, "  "))
 
 
 def _varied(found: list[Verdict]) -> list[Verdict]:
