@@ -1,22 +1,32 @@
-"""The README and the manual say nothing that cannot be followed: links, settings, commands and the first example."""
+"""The README and the manual say nothing that cannot be followed: links, settings, commands and examples."""
 
+import gzip
 import re
 import shlex
+import time
 from itertools import takewhile
 from urllib.parse import unquote, urlsplit
 
 import pytest
 import typer
 import yaml
+from google.protobuf.json_format import MessageToJson
 from markdown_it import MarkdownIt
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
+from typer.testing import CliRunner
 
 from judgecore.settings import load_settings
+from judgecore.store import labels
+from rubrics.scaffold import write_rubric
+from tests.support.bench import Desk, rows_of
 from tests.support.certificates import self_signed
 from tests.support.otlp_sink import OtlpSink
 from tests.support.programs import ROOT
+from tests.support.service import Deployment, reply
+from tests.support.traces import agent_spans, request_of, trace_id
 from tracejudge.cli import app
+from tracejudge.simulated_provider import KEY, SimulatedProvider
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MARKDOWN = MarkdownIt().enable("table")
@@ -57,8 +67,8 @@ def anchors(page):
 
 
 def configurations(page):
-    echoed = re.findall(r"echo '(.*)' > tracejudge\.yaml", "".join(blocks(page, "sh")))
-    return echoed + [block for block in blocks(page, "yaml") if not OTHER_PROGRAMS.match(block)]
+    written = re.findall(r"cat > tracejudge\.yaml <<EOF\n(.*?)EOF", "".join(blocks(page, "sh")), re.DOTALL)
+    return written + [block for block in blocks(page, "yaml") if not OTHER_PROGRAMS.match(block)]
 
 
 def command_lines(page):
@@ -68,6 +78,16 @@ def command_lines(page):
     parts = (part.strip() for line in spans + lines for part in line.removeprefix("$ ").split("&&"))
     short = (span for span in spans if span.split()[0] in TRACEJUDGE.commands and re.search(r" \[?--", span))
     return [part for part in parts if part.startswith("tracejudge ")] + [f"tracejudge {span}" for span in short]
+
+
+def shell_examples(page):
+    """The blocks that run nothing but tracejudge."""
+    found = (re.sub(r"(?m)^\$ ", "", block) for block in blocks(page, "", "sh", "console"))
+    return [block for block in found if all(line.startswith("tracejudge ") for line in block.splitlines())]
+
+
+def arguments_of(line):
+    return list(takewhile(lambda word: word not in (">", "|"), shlex.split(line, comments=True)))[1:]
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +117,7 @@ def test_a_configuration_loads(page, example, folder, monkeypatch):
 
 @pytest.mark.parametrize(("page", "line"), each(command_lines))
 def test_a_command_line_names_real_commands_and_options(page, line):
-    words = [word.strip("[]") for word in takewhile(lambda word: word not in (">", "|"), shlex.split(line, True))][1:]
+    words = [word.strip("[]") for word in arguments_of(line)]
     command = TRACEJUDGE
     while words and hasattr(command, "commands") and not words[0].startswith("-"):
         assert words[0] in command.commands
@@ -111,17 +131,68 @@ def test_the_reference_names_every_command():
     assert TRACEJUDGE.commands.keys() <= {span.split()[0] for span in spans}
 
 
-def test_the_python_example_delivers_a_span(monkeypatch, capsys):
-    example = "".join(blocks(ROOT / "docs/connect.md", "python"))
-    assert "http://127.0.0.1:4318/" in example
+def test_the_quick_start_puts_a_verdict_in_the_trace(cli, monkeypatch, capsys):
+    """The README's settings and exporter, and the program of the page that it links."""
+    readme, connect = ROOT / "README.md", ROOT / "docs/connect.md"
+    [second_exporter], [same_exporter, whole_program] = blocks(readme, "python"), blocks(connect, "python")
+    assert second_exporter == same_exporter
     # The global provider can be set only once in a process.
     provider = TracerProvider(shutdown_on_exit=False)
     monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
-    with OtlpSink() as receiver:
-        try:
-            exec(example.replace("http://127.0.0.1:4318", receiver.url), {})
-        finally:
+    with SimulatedProvider(lambda call: reply()) as judge, OtlpSink() as backend:
+        monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", judge.url)
+        [written] = configurations(readme)
+        deployment = Deployment(cli, **yaml.safe_load(written.replace("http://your-backend:4318", backend.url)))
+        with deployment.serve():
+            for example in (second_exporter, whole_program):
+                assert "http://127.0.0.1:4318/" in example
+                exec(example.replace("http://127.0.0.1:4318", deployment.url), {})
+            attributes = {"openinference.span.kind": "AGENT", "input.value": "Hello?", "output.value": "Hello."}
+            own = provider.get_tracer("shop").start_span("agent", attributes=attributes)
+            own.end()
             provider.shutdown()
-    [span] = receiver.spans
-    assert span.trace_id == capsys.readouterr().out.strip()
-    assert "Where is order 7?" in span.attributes["gen_ai.input.messages"]
+            deployment.settled(2)
+    trace_ids = (capsys.readouterr().out.strip(), f"{own.get_span_context().trace_id:032x}")
+    assert {span.trace_id: span.name for span in backend.spans} == dict.fromkeys(trace_ids, "evaluate task_success")
+
+
+@pytest.fixture(scope="module")
+def used_desk(tmp_path_factory):
+    """Has judged and labelled traces, and the files that the shell examples name."""
+    with SimulatedProvider(judge_of_examples, record=False) as provider:
+        desk = Desk(tmp_path_factory.mktemp("used"), provider)
+        (desk.folder / "rubrics").mkdir()
+        in_use = ["task_success", str(write_rubric(str(desk.folder / "rubrics/refunds"), "pass_fail"))]
+        desk.configure(sections={"rubrics": in_use})
+        spans = agent_spans("earlier", at=time.time() - 3600) + agent_spans("later")
+        traces = MessageToJson(request_of(spans), indent=None).encode()
+        for name in ("traces.json", "monday.json", "tuesday.json"):
+            (desk.folder / name).write_bytes(traces)
+        (desk.folder / "traces.jsonl.gz").write_bytes(gzip.compress(traces))
+        for name in ("answers.jsonl", "main.jsonl", "branch.jsonl"):
+            desk.write(name, rows_of("right", "right"))
+        desk.write("pairs.jsonl", [{"input": "Which?", "output_a": "right", "output_b": "wrong"}])
+        (desk.folder / "gold.csv").write_text(*blocks(ROOT / "docs/calibrate.md", "csv"))
+        judging = ["judge", "--all", str(desk.folder / "traces.json"), "--config", str(desk.config)]
+        CliRunner().invoke(app, judging, catch_exceptions=False)
+        with desk.bench() as bench, bench.database.write() as connection:
+            for key, name in (("earlier", "fail"), ("later", "pass")):
+                grade = bench.rubric.grades[name]
+                given = (trace_id(key), "task_success", bench.rubric.version, name, grade.score, grade.passed, "", 0)
+                labels.save(connection, labels.Label(*given, None), labels.sample_of(connection, trace_id(key)))
+        yield desk
+
+
+def judge_of_examples(call):
+    return reply("first" if "first_answer" in call.user else "pass")
+
+
+@pytest.mark.parametrize(("page", "example"), each(shell_examples))
+def test_a_shell_example_runs(page, example, used_desk, monkeypatch):
+    """In this process, since starting one for each line would take most of a minute."""
+    monkeypatch.chdir(used_desk.folder)
+    for line in example.splitlines():
+        result = CliRunner().invoke(app, arguments_of(line), input="no\n", catch_exceptions=False)
+        # Two traces are too few to train on.
+        assert result.exit_code == 0 or result.stdout.startswith("Refused."), f"{line}\n{result.output}"
