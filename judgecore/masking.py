@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
+from ahocorasick_rs import BytesAhoCorasick
 
 from judgecore.settings.privacy import Privacy
 from judgecore.trace import Trace, Transcript
@@ -15,11 +16,11 @@ T = TypeVar("T")
 
 
 class _Detector(NamedTuple):
-    """Masks the group `secret`, or else the whole match. The search is skipped unless the text holds a hint."""
+    """Masks the group `secret`, or else the whole match. With `hints`, only a text that holds one is searched."""
 
     kind: str
     pattern: re.Pattern[str]
-    hints: tuple[str, ...] = ("",)
+    hints: tuple[str, ...] = ()
     confirm: Callable[[str], bool] = bool
 
 
@@ -96,6 +97,8 @@ _DETECTORS = (
         confirm=_passes_luhn,
     ),
 )
+_HINTS = [hint for detector in _DETECTORS for hint in detector.hints]
+_HINT_FINDER = BytesAhoCorasick([hint.encode() for hint in _HINTS])
 
 
 class Masker:
@@ -111,7 +114,7 @@ class Masker:
         self._detectors = [*own, *(_DETECTORS if privacy.mask else ())]
 
     def text(self, text: str) -> str:
-        return self._in_text(text, self._hinted(text))
+        return self._in_text(text, self._hinted(text.encode(errors="replace")))
 
     def transcript(self, transcript: Transcript) -> Transcript:
         return self._masked(transcript)
@@ -129,12 +132,12 @@ class Masker:
 
     def _masked(self, value: T) -> T:
         """Looks for hints once in all the texts together, which spares most of them most searches."""
-        masked: T = self._everywhere(value, self._hinted(orjson.dumps(value, default=repr).decode()))
+        masked: T = self._everywhere(value, self._hinted(orjson.dumps(value, default=repr)))
         return masked
 
-    def _hinted(self, text: str) -> list[_Detector]:
-        is_in_text = text.lower().__contains__
-        return [detector for detector in self._detectors if any(map(is_in_text, detector.hints))]
+    def _hinted(self, text: bytes) -> list[_Detector]:
+        found = {_HINTS[index] for index, _, _ in _HINT_FINDER.find_matches_as_indexes(text.lower(), overlapping=True)}
+        return [detector for detector in self._detectors if not detector.hints or not found.isdisjoint(detector.hints)]
 
     def _in_text(self, text: str, detectors: list[_Detector]) -> str:
         for detector in detectors:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Prompt:
     """`system` is the rubric, the same for every trace and so cacheable. `schema` is the JSON schema of the reply."""
 
@@ -13,7 +13,7 @@ class Prompt:
     schema: dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reply:
     """`error`, as "code: detail", marks a call that would fail the same way again, such as a refusal or overflow.
 

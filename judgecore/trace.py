@@ -1,4 +1,4 @@
-"""What a trace is, once its dialect has been read."""
+"""What a trace is, once its dialect has been read. Slots would make these slow to pass between processes."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -10,13 +10,13 @@ OWN_SCOPE = "tracejudge"
 JUDGE_PROMPT_MARK = "[tracejudge evaluation]"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Message:
     role: str
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ToolCall:
     name: str
     arguments: str
@@ -24,7 +24,7 @@ class ToolCall:
     failed: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Transcript:
     """All that a judge may be shown. `steps` is what happened between the request and the answer, in order."""
 
@@ -42,7 +42,7 @@ class Transcript:
         return [step for step in self.steps if isinstance(step, ToolCall)]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class JudgedSpan:
     """The span that a verdict hangs under, with the attributes that route it to the same project."""
 
@@ -77,7 +77,7 @@ _SKIP_EXPLANATIONS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Trace:
     """`flaw` is set, as "code: detail", when the text is cut or unfinished, so that any score would mislead."""
 
@@ -90,7 +90,7 @@ class Trace:
     user_id: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Sample:
     """A masked trace that was drawn for judging. `traced_at` is its own start, in seconds since the epoch."""
 

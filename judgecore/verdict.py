@@ -20,7 +20,7 @@ class Escalation(StrEnum):
     AUDIT = "audit"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Judgment:
     """One tier's answer: a label, a score and `passed`, or else an `error` written as "code: detail".
 
@@ -45,7 +45,7 @@ class Judgment:
         return self.error and self.error.partition(":")[0]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Verdict:
     """A trace judged under one rubric version. It is pending while an escalation awaits the strong tier.
 

@@ -16,6 +16,7 @@ from judgecore.store import buffer
 from judgecore.trace import JudgedSpan, Skip, Trace, Transcript
 from sampler import side_processes
 from sampler.fragments import read_bodies
+from sampler.reading import Outlook
 from sampler.side_processes import SideProcesses
 from sampler.summary import Summary
 
@@ -25,12 +26,13 @@ MAX_TRACE_SPANS = 50_000
 MAX_TRACE_BYTES = 256 * 2**20
 # Without repeats and images. It is many times any judge's context, and a worker holds hundreds at once.
 MAX_TRANSCRIPT_BYTES = 16 * 2**20
-Bodies = list[tuple[buffer.Signal, bytes]]
+_Unread = tuple[list[tuple[buffer.Signal, bytes]], Outlook | None]
 
 
 class Drawn(NamedTuple):
     due: buffer.Due
     summary: Summary
+    outlook: Outlook
 
 
 class Copier:
@@ -46,14 +48,16 @@ class Copier:
         }
         readable = [each.due for each in drawn if each.due.trace_id not in readings]
         bodies = buffer.bodies(connection, [due.trace_id for due in readable])
-        readings |= zip(bodies, self._read(list(bodies.values()), sum(due.bytes for due in readable)), strict=True)
+        outlooks = {each.due.trace_id: each.outlook for each in drawn if not each.summary.is_unreadable}
+        unread = [(parts, outlooks.get(trace_id)) for trace_id, parts in bodies.items()]
+        readings |= zip(bodies, self._read(unread, sum(due.bytes for due in readable)), strict=True)
         # A trace with no bodies was erased a moment ago, and will not be committed.
         found = [readings.get(each.due.trace_id, Skip.NO_CONTENT) for each in drawn]
         return [
             _flawed(each, read) if isinstance(read, _Flaw) else read for each, read in zip(drawn, found, strict=True)
         ]
 
-    def _read(self, traces: list[Bodies], size: int) -> list["Trace | Skip | _Flaw"]:
+    def _read(self, traces: list[_Unread], size: int) -> list["Trace | Skip | _Flaw"]:
         if self._processes and size > side_processes.WORTH_HANDING_OVER_BYTES:
             shares = chunks(traces, len(traces) // side_processes.COUNT + 1)
             with suppress(BrokenProcessPool):
@@ -66,10 +70,10 @@ class _Flaw(NamedTuple):
     text: str
 
 
-def _read_masked(traces: list[Bodies], settings: Settings, masker: Masker) -> list[Trace | Skip | _Flaw]:
-    def read(bodies: Bodies) -> Trace | Skip | _Flaw:
+def _read_masked(traces: list[_Unread], settings: Settings, masker: Masker) -> list[Trace | Skip | _Flaw]:
+    def read(unread: _Unread) -> Trace | Skip | _Flaw:
         try:
-            trace = read_bodies(bodies, settings)
+            trace = read_bodies(unread[0], settings, unread[1])
             if isinstance(trace, Skip):
                 return trace
             if (size := len(orjson.dumps(trace.transcript))) > MAX_TRANSCRIPT_BYTES:
@@ -79,7 +83,7 @@ def _read_masked(traces: list[Bodies], settings: Settings, masker: Masker) -> li
             # The error's text could quote the trace, which is not masked yet.
             return _Flaw(f"unreadable: reading the trace raised {type(error).__name__}")
 
-    return [read(bodies) for bodies in traces]
+    return list(map(read, traces))
 
 
 def _too_large(drawn: Drawn) -> _Flaw | None:

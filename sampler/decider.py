@@ -60,7 +60,7 @@ class Decider:
                 expired = buffer.remove_expired(connection, now, _ROUND_TRACES)
                 due = buffer.take_due(connection, now, _ROUND_TRACES)
                 taken = next(_within_a_round(due), [])
-                buffer.put_off(connection, [entry.trace_id for entry in taken], now + _LEASE_SECONDS)
+                buffer.lease(connection, [entry.trace_id for entry in taken], now + _LEASE_SECONDS)
             if taken:
                 thinning = self._thinning(now) if self._thinning else None
                 self._decide_despite_faults(self._planner(now, self._listening_since, thinning), taken)

@@ -21,7 +21,7 @@ from sampler.otlp import (
     read_span,
     spans_in,
 )
-from sampler.reading import read_trace
+from sampler.reading import Outlook, read_trace
 from sampler.summary import Summarizer
 
 BAD_IDS = "a span needs a trace id of 16 bytes and a span id of 8, neither all zeros"
@@ -56,7 +56,9 @@ def split(request: Request, settings: Settings) -> Split:
     return Split(fragments, rejected)
 
 
-def read_bodies(bodies: Iterable[tuple[Signal, bytes]], settings: Settings) -> Trace | Skip:
+def read_bodies(
+    bodies: Iterable[tuple[Signal, bytes]], settings: Settings, outlook: Outlook | None = None
+) -> Trace | Skip:
     """Reads one trace in full from its fragments."""
     spans: list[Span] = []
     logs: list[LogRecord] = []
@@ -65,7 +67,7 @@ def read_bodies(bodies: Iterable[tuple[Signal, bytes]], settings: Settings) -> T
             spans += spans_in(TraceRequest.FromString(zstd.decompress(body)))
         else:
             logs += logs_in(LogsRequest.FromString(zstd.decompress(body)))
-    return read_trace(spans, logs, settings.reading)
+    return read_trace(spans, logs, settings.reading, outlook)
 
 
 def _share_spans(request: TraceRequest) -> tuple[dict[bytes, _Share], int]:
@@ -77,12 +79,13 @@ def _share_spans(request: TraceRequest) -> tuple[dict[bytes, _Share], int]:
         for by_scope in by_resource.scope_spans:
             scope = by_scope.scope.name
             by_trace = defaultdict(list)
-            for span in by_scope.spans:
-                if _is_id(trace_id := span.trace_id, 16) and _is_id(span.span_id, 8):
-                    by_trace[trace_id].append(span)
-                else:
-                    rejected += 1
-            for trace_id, spans in by_trace.items():
+            for span in by_scope.spans[:]:
+                by_trace[span.trace_id].append(span)
+            for trace_id, sent in by_trace.items():
+                spans = [span for span in sent if _is_id(span.span_id, 8)] if _is_id(trace_id, 16) else []
+                rejected += len(sent) - len(spans)
+                if not spans:
+                    continue
                 share = shares[trace_id]
                 share.spans += [read_span(span, scope, resource) for span in spans]
                 if trace_id not in copies:

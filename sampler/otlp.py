@@ -1,9 +1,10 @@
 """Spans and log records as plain Python values, read from OTLP messages.
 
 Every source (push, pull, files) hands on OTLP requests, and this is the one place that opens them.
+Repeated fields are sliced before they are walked: walking one directly ends in an exception, which is slow.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,8 @@ __all__ = ["Event", "LogRecord", "LogsRequest", "Request", "Span", "TraceRequest
 
 Request = TraceRequest | LogsRequest
 Attributes = dict[str, Any]
+
+_ERROR = trace_pb2.Status.STATUS_CODE_ERROR
 
 
 @dataclass(slots=True)
@@ -61,7 +64,7 @@ def spans_in(request: TraceRequest) -> Iterator[Span]:
         resource = read_attributes(by_resource.resource.attributes)
         for by_scope in by_resource.scope_spans:
             scope = by_scope.scope.name
-            for span in by_scope.spans:
+            for span in by_scope.spans[:]:
                 yield read_span(span, scope, resource)
 
 
@@ -84,8 +87,8 @@ def read_span(span: trace_pb2.Span, scope: str, resource: Attributes) -> Span:
         span.start_time_unix_nano,
         span.end_time_unix_nano,
         read_attributes(span.attributes),
-        [Event(event.name, event.time_unix_nano, read_attributes(event.attributes)) for event in span.events],
-        status.code == trace_pb2.Status.STATUS_CODE_ERROR,
+        [Event(event.name, event.time_unix_nano, read_attributes(event.attributes)) for event in span.events[:]],
+        status.code == _ERROR,
         status.message,
         span.trace_state,
         scope,
@@ -106,9 +109,9 @@ def read_log(record: logs_pb2.LogRecord, scope: str) -> LogRecord:
     )
 
 
-def read_attributes(pairs: Iterable[KeyValue]) -> Attributes:
-    # Most values are strings, and asking for one directly is several times quicker than asking which kind it is.
-    return {pair.key: (value := pair.value).string_value or _read_value(value) for pair in pairs}
+def read_attributes(pairs: Sequence[KeyValue]) -> Attributes:
+    # Asking directly for the commonest kinds of value is several times quicker than asking which kind one is.
+    return {pair.key: (value := pair.value).string_value or value.int_value or _read_value(value) for pair in pairs[:]}
 
 
 def _read_value(value: AnyValue) -> Any:

@@ -70,10 +70,12 @@ class Planner:
                 plan.decision = self._decide(plan, summary, outlook, traced_at, book)
                 if plan.decision.sampled:
                     drawn.append((plan, plan.decision, summary, outlook))
-        traces = self.copier.copy_out(connection, [Drawn(plan.due, summary) for plan, _, summary, _ in drawn])
+        traces = self.copier.copy_out(
+            connection, [Drawn(plan.due, summary, outlook) for plan, _, summary, outlook in drawn]
+        )
         for (plan, decision, _, outlook), trace in zip(drawn, traces, strict=True):
             if isinstance(trace, Skip):
-                plan.decision = Decision(*decision[:3], skip=trace, lasting=self.is_from_file)
+                plan.decision = Decision(*decision[:3], skip=trace, from_file=self.is_from_file)
             else:
                 chance = (decision.stratum, decision.rate * decision.upstream)
                 failed_tools = tuple(map(self.masker.text, outlook.failed_tools))
@@ -102,7 +104,7 @@ class Planner:
         if skip or not summary.span_ids:
             # Keeping the first time keeps a trace that goes on sending spans from renewing its grace period.
             decided_at = plan.earlier.decided_at if plan.earlier else self.now
-            return Decision(trace_id, decided_at, traced_at, skip or Skip.NOT_LLM, lasting=self.is_from_file)
+            return Decision(trace_id, decided_at, traced_at, skip or Skip.NOT_LLM, from_file=self.is_from_file)
         segments = book.segments_of(summary, outlook.model, traced_at)
         tool_failed, under_minimum = bool(outlook.failed_tools), book.under_minimum(segments, traced_at)
         chance = chance_of(self.sampling, tool_failed, summary.conditions_met, summary.trace_state, under_minimum)
@@ -114,7 +116,7 @@ class Planner:
         book.count(segments, traced_at, drawn)
         spelled = orjson.dumps(segments, option=orjson.OPT_SORT_KEYS).decode()
         outcome = (chance.stratum, spelled, rate, chance.upstream, drawn)
-        return Decision(trace_id, self.now, traced_at, "", *outcome, lasting=drawn or self.is_from_file)
+        return Decision(trace_id, self.now, traced_at, "", *outcome, from_file=self.is_from_file)
 
 
 def _own_time(summary: Summary, entry: buffer.Due) -> float:

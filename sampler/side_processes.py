@@ -50,6 +50,8 @@ class SideProcesses:
 def _begin() -> None:
     """The process lives exactly as long as its parent, which needs it while draining and may die by `kill -9`."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Where cores are few, the parent goes first: all work passes through it.
+    os.nice(5)
 
     def follow_parent() -> None:
         if parent := multiprocessing.parent_process():

@@ -70,4 +70,6 @@ def plan_backfill(
 def queue_backfill(database: Database, rubric: Rubric, plan: Plan, export: bool, batch: bool) -> None:
     for chunk in chunks(plan.trace_ids):
         with database.write() as connection:
+            # They were given up under an earlier version, or they would have a verdict under this one.
+            jobs.remove_set_aside(connection, chunk, rubric.name)
             jobs.add(connection, chunk, [rubric.name], time.time(), export=export, batch=batch, version=rubric.version)

@@ -17,12 +17,13 @@ _ORPHANED_AFTER_SECONDS = 600
 
 
 def expire_old(database: Database, settings: Settings, now: float) -> None:
-    rubrics = load_rubrics(settings)
+    rubrics, privacy = load_rubrics(settings), settings.privacy
     with database.write() as connection:
         jobs.mark_orphans(connection, rubrics, now - _ORPHANED_AFTER_SECONDS)
     ages = {
-        erasure.expire_transcripts: settings.privacy.transcript_days,
-        erasure.expire_decisions: settings.privacy.decision_days,
+        erasure.expire_transcripts: privacy.transcript_days,
+        erasure.expire_decisions: privacy.decision_days,
+        erasure.expire_verdicts: max(privacy.verdict_days, privacy.decision_days, privacy.transcript_days),
     }
     for expire, days in ages.items():
         deleted = _ROWS_AT_ONCE
@@ -33,7 +34,7 @@ def expire_old(database: Database, settings: Settings, now: float) -> None:
         with database.write() as connection:
             expire_area(connection, now)
     with database.write() as connection:
-        pulled.expire(connection, now - settings.privacy.decision_days * DAY)
+        pulled.expire(connection, now - privacy.decision_days * DAY)
     expire_spending(database, now)
 
 

@@ -29,6 +29,8 @@ LEASE_SECONDS = 15
 MAX_TRIES = 5
 _DRAIN_SECONDS = 20
 _LONGEST_WAIT_SECONDS = 300
+# Jobs claimed ahead, so that the next is at hand when one ends, wherever the broker sends the next message.
+_MOST_SPARE_JOBS = 128
 
 
 class Runner:
@@ -42,6 +44,8 @@ class Runner:
         on_stop: Callable[[Job, Exception | None], None] | None,
     ) -> None:
         self.owner = uuid.uuid4().hex
+        self.capacity = settings.judges.concurrency + min(settings.judges.concurrency, _MOST_SPARE_JOBS)
+        self._turns = asyncio.Semaphore(settings.judges.concurrency)
         self._database = database
         self._settings = settings
         self._cascades = cascades
@@ -55,7 +59,7 @@ class Runner:
 
     @property
     def room(self) -> int:
-        return 0 if self._draining else self._settings.judges.concurrency - len(self._running) - self._reserved
+        return 0 if self._draining else self.capacity - len(self._running) - self._reserved
 
     async def take(self, ids: Collection[int]) -> None:
         """Starts those of the jobs that are free and that there is room for, and hands back the rest."""
@@ -113,7 +117,10 @@ class Runner:
         trouble: Exception | None = None
         try:
             try:
-                outcome = await self._judge(job, sample)
+                async with self._turns:
+                    if self._draining:
+                        return
+                    outcome = await self._judge(job, sample)
             except Exception as error:
                 trouble, outcome = error, Outcome(self._deferred(job, error))
             await self._commit(outcome)

@@ -64,7 +64,7 @@ def each_way_in(_rounds):
                 sections["export"] = [
                     {"type": "otlp", "endpoint": backend, "inline": True, "inline_deadline_seconds": 10}
                 ]
-            return ingest.tracejudge(folder, 15, send, **sections)
+            return ingest.tracejudge(folder, 10, send, quiet_seconds=2, **sections)
 
     ways = {name: partial(measure, send=send) for name, send in ways_in.SENDERS.items()}
     ways["in-line mode"] = partial(measure, send=ways_in.protobuf, inline=True)

@@ -1,7 +1,9 @@
 """Spans a second, from OTLP request to stored (the peers) or to decided (tracejudge)."""
 
+import operator
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
@@ -14,25 +16,34 @@ from tests.support.phoenix import Phoenix
 from tests.support.programs import wait_for
 from tests.support.service import Deployment
 
-QUIET_SECONDS = 10
+_GRACE_SECONDS = 5
 
 
-def tracejudge(folder, seconds, send=protobuf, **sections):
-    """The whole `serve`, with no judge. The grace period is cut so that deleting the buffer falls within the run."""
-    deployment = Deployment(Cli(folder), sampling={"quiet_seconds": QUIET_SECONDS, "grace_seconds": 5}, **sections)
-    with deployment.serve() as process:
-        traces, spans = send(deployment, seconds)
-        # A sender first takes a moment to make its requests.
-        began = time.monotonic() - seconds
+def tracejudge(folder, seconds, send=protobuf, quiet_seconds=10, **sections):
+    """The whole `serve`, with no judge. The grace period is cut so that deleting the buffer falls within the run.
 
-        def decided():
-            time.sleep(0.25)
-            return not (status := deployment.status()).undecided + status.held_in_line + len(status.delivering)
+    The `seconds` that are timed begin when every stage is at work, and the slowest stage gives the rate.
+    """
+    sampling = {"quiet_seconds": quiet_seconds, "grace_seconds": _GRACE_SECONDS}
+    deployment = Deployment(Cli(folder), sampling=sampling, **sections)
+    warm_up = quiet_seconds + _GRACE_SECONDS + 1
 
-        wait_for(decided, "the decisions", 600)
-        elapsed = time.monotonic() - began - QUIET_SECONDS
+    def progress():
+        moment, status = time.monotonic(), deployment.status()
+        on_their_way = status.held_in_line + sum(queue.items for queue in status.delivering.values())
+        return moment, status.traces_received, status.traces_received - max(status.undecided, on_their_way)
+
+    with deployment.serve() as process, ThreadPoolExecutor(1) as thread:
+        sending = thread.submit(send, deployment, warm_up + seconds + 1)
+        wait_for(lambda: deployment.status().traces_received, "the first request")
+        time.sleep(warm_up)
+        before = progress()
+        time.sleep(seconds)
+        elapsed, received, through = map(operator.sub, progress(), before)
+        traces, spans = sending.result()
+        print(received * 8 / elapsed, through * 8 / elapsed)
         assert deployment.status().traces_received >= traces * 0.999
-        return {"spans/s": spans / elapsed, "peak MB": megabytes(process, "VmHWM")}
+        return {"spans/s": min(received, through) * spans / traces / elapsed, "peak MB": megabytes(process, "VmHWM")}
 
 
 def phoenix(folder, seconds):

@@ -16,7 +16,7 @@ def in_new_folder(measure, *arguments):
         return measure(Path(folder), *arguments)
 
 
-def flood(url, bodies, seconds, headers=PROTOBUF, connections=4, per_second=None):
+def flood(url, bodies, seconds, headers=PROTOBUF, connections=8, per_second=None):
     """Starts requests for `seconds` and returns how many were acknowledged. A body may be a list of (path, body)."""
     began, started, acknowledged = time.monotonic(), 0, 0
     bodies = iter(bodies)

@@ -25,7 +25,7 @@ from tests.support.query_apis import otlp_json
 RECORDINGS = ROOT.parent / "shared/data/traces"
 
 
-def protobuf(deployment, seconds, spans_a_trace=8, traces_a_request=64, connections=4):
+def protobuf(deployment, seconds, spans_a_trace=8, traces_a_request=64, connections=8):
     requests = Requests(spans_a_trace, traces_a_request)
     traces = flood(f"{deployment.url}/v1/traces", requests, seconds, connections=connections) * traces_a_request
     return traces, traces * spans_a_trace
@@ -60,8 +60,8 @@ def over_grpc(deployment, seconds):
                 sent += 64
         return sent
 
-    with ThreadPoolExecutor(4) as threads:
-        traces = sum(threads.map(send, range(4)))
+    with ThreadPoolExecutor(8) as threads:
+        traces = sum(threads.map(send, range(8)))
     return traces, traces * 8
 
 

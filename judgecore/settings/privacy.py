@@ -12,3 +12,4 @@ class Privacy(Section):
     patterns: dict[str, re.Pattern[str]] = {}
     transcript_days: PositiveFloat = 30
     decision_days: PositiveFloat = 7
+    verdict_days: PositiveFloat = 400

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Literal, NamedTuple
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import (
     Boolean,
@@ -14,17 +15,15 @@ from sqlalchemy import (
     Table,
     Text,
     bindparam,
-    case,
     delete,
     exists,
     func,
-    insert,
     select,
     update,
 )
 
 from judgecore.store.decisions import decisions
-from judgecore.store.sql import RowId, metadata, upsert
+from judgecore.store.sql import RowId, among, insert_rows, metadata
 from judgecore.times import HOUR
 
 Signal = Literal["traces", "logs"]
@@ -32,23 +31,24 @@ Signal = Literal["traces", "logs"]
 LONGEST_OPEN_SECONDS = 6 * HOUR
 
 # A row per buffered trace. Once `decided`, it stays only for the grace period, and a new span reopens it.
+# Trace ids are random, so each write to an index of them touches a page of its own. The buffer has just one.
 waiting = Table(
     "waiting",
     metadata,
-    Column("trace_id", Text, primary_key=True),
+    Column("id", RowId, primary_key=True),
+    Column("trace_id", Text, nullable=False, index=True, unique=True),
     Column("due_at", Double, nullable=False),
     Column("first_seen_at", Double, nullable=False),
     Column("last_seen_at", Double, nullable=False),
     Column("bytes", RowId, nullable=False),
     Column("decided", Boolean, nullable=False),
     Index(None, "decided", "due_at"),
-    sqlite_with_rowid=False,
 )
 fragments = Table(
     "fragments",
     metadata,
     Column("id", RowId, primary_key=True),
-    Column("trace_id", Text, nullable=False, index=True),
+    Column("waiting_id", RowId, nullable=False, index=True),
     Column("signal", Text, nullable=False),
     Column("summary", LargeBinary, nullable=False),
     Column("body", LargeBinary, nullable=False),
@@ -77,91 +77,91 @@ class Due(NamedTuple):
         return self.last_seen_at - self.first_seen_at > LONGEST_OPEN_SECONDS
 
 
-_STORED = ("trace_id", "signal", "summary", "body")
+_REOPEN = f"""ON CONFLICT (trace_id) DO UPDATE SET
+    due_at = CASE WHEN waiting.first_seen_at < excluded.last_seen_at - {LONGEST_OPEN_SECONDS}
+        THEN waiting.due_at ELSE excluded.due_at END,
+    last_seen_at = excluded.last_seen_at, bytes = waiting.bytes + excluded.bytes, decided = excluded.decided
+    RETURNING trace_id, id"""
 _WAITING = select(*(waiting.c[name] for name in Due._fields))
 
 
 def add(connection: Connection, new: Sequence[Fragment], now: float, due_at: float) -> None:
-    if not new:
-        return
     sizes: dict[str, int] = defaultdict(int)
     for fragment in new:
         sizes[fragment.trace_id] += fragment.size
-    opening = upsert(connection, waiting)
-    overdue = waiting.c.first_seen_at < opening.excluded.last_seen_at - LONGEST_OPEN_SECONDS
-    times = {"due_at": due_at, "first_seen_at": now, "last_seen_at": now, "decided": False}
-    connection.execute(
-        opening.on_conflict_do_update(
-            index_elements=["trace_id"],
-            set_={
-                "due_at": case((overdue, waiting.c.due_at), else_=opening.excluded.due_at),
-                "last_seen_at": opening.excluded.last_seen_at,
-                "bytes": waiting.c.bytes + opening.excluded.bytes,
-                "decided": opening.excluded.decided,
-            },
-        ),
-        # In order of id, so that two receivers lock shared traces in the same order.
-        [times | {"trace_id": trace_id, "bytes": size} for trace_id, size in sorted(sizes.items())],
-    )
-    connection.execute(insert(fragments), [dict(zip(_STORED, fragment, strict=False)) for fragment in new])
+    # In order of id, so that two receivers lock shared traces in the same order.
+    opened = [(trace_id, due_at, now, now, size, False) for trace_id, size in sorted(sizes.items())]
+    ids = dict(insert_rows(connection, waiting, opened, _REOPEN, waiting.c.keys()[1:]))
+    rows = [(ids[trace_id], signal, summary, body) for trace_id, signal, summary, body, _ in new]
+    insert_rows(connection, fragments, rows, names=fragments.c.keys()[1:])
 
 
 def take_due(connection: Connection, now: float, limit: int) -> list[Due]:
     """Locks undecided traces against other samplers and against new spans."""
     query = _WAITING.where(waiting.c.due_at <= now, ~waiting.c.decided).order_by(waiting.c.due_at).limit(limit)
-    return [Due(*row) for row in connection.execute(query.with_for_update(skip_locked=True))]
+    return list(map(Due._make, connection.execute(query.with_for_update(skip_locked=True)).all()))
 
 
 def take(connection: Connection, trace_ids: Collection[str]) -> list[Due]:
-    query = _WAITING.where(waiting.c.trace_id.in_(trace_ids), ~waiting.c.decided).order_by(waiting.c.trace_id)
-    return [Due(*row) for row in connection.execute(query.with_for_update())]
+    query = _WAITING.where(among(connection, waiting.c.trace_id, trace_ids)).order_by(waiting.c.trace_id)
+    # Given `decided` as a condition, SQLite would walk its index through every undecided trace.
+    return [due for due in map(Due._make, connection.execute(query.with_for_update()).all()) if not due.decided]
 
 
 def summaries(connection: Connection, trace_ids: Collection[str]) -> dict[str, list[bytes]]:
     found = defaultdict(list)
-    query = select(fragments.c.trace_id, fragments.c.summary).where(fragments.c.trace_id.in_(trace_ids))
-    for trace_id, summary in connection.execute(query.order_by(fragments.c.id)):
+    for _, trace_id, summary in _fragments_of(connection, trace_ids, fragments.c.summary):
         found[trace_id].append(summary)
     return found
 
 
 def bodies(connection: Connection, trace_ids: Collection[str]) -> dict[str, list[tuple[Signal, bytes]]]:
     found = defaultdict(list)
-    query = select(fragments.c.id, fragments.c.trace_id, fragments.c.signal, fragments.c.body)
-    # Sorted here, since the database would copy every body to do it.
-    for _, trace_id, signal, body in sorted(connection.execute(query.where(fragments.c.trace_id.in_(trace_ids)))):
+    for _, trace_id, signal, body in _fragments_of(connection, trace_ids, fragments.c.signal, fragments.c.body):
         found[trace_id].append((signal, body))
     return found
 
 
+def _fragments_of(connection: Connection, trace_ids: Collection[str], *columns: Column[Any]) -> Sequence[Any]:
+    """In order of arrival. They are sorted here, since the database would copy every body to do it."""
+    query = select(fragments.c.id, waiting.c.trace_id, *columns).where(
+        fragments.c.waiting_id == waiting.c.id, among(connection, waiting.c.trace_id, trace_ids)
+    )
+    return sorted(connection.execute(query).all(), key=itemgetter(0))
+
+
 def postpone(connection: Connection, due_at: Mapping[str, float]) -> None:
     if due_at:
-        statement = update(waiting).where(waiting.c.trace_id == bindparam("id")).values(due_at=bindparam("until"))
-        connection.execute(statement, [{"id": trace_id, "until": until} for trace_id, until in due_at.items()])
+        statement = update(waiting).where(waiting.c.trace_id == bindparam("trace")).values(due_at=bindparam("until"))
+        connection.execute(statement, [{"trace": trace_id, "until": until} for trace_id, until in due_at.items()])
 
 
-def put_off(connection: Connection, trace_ids: Collection[str], until: float) -> None:
+def lease(connection: Connection, trace_ids: Collection[str], until: float) -> None:
     if trace_ids:
-        connection.execute(update(waiting).where(waiting.c.trace_id.in_(trace_ids)).values(due_at=until))
+        connection.execute(update(waiting).where(among(connection, waiting.c.trace_id, trace_ids)).values(due_at=until))
 
 
 def keep_for_grace(connection: Connection, trace_ids: Collection[str], until: float) -> None:
     if trace_ids:
-        connection.execute(update(waiting).where(waiting.c.trace_id.in_(trace_ids)).values(decided=True, due_at=until))
+        connection.execute(
+            update(waiting).where(among(connection, waiting.c.trace_id, trace_ids)).values(decided=True, due_at=until)
+        )
 
 
 def remove_expired(connection: Connection, now: float, limit: int) -> int:
     """Deletes traces whose grace period is over, and returns how many."""
     over = select(waiting.c.trace_id).where(waiting.c.due_at <= now, waiting.c.decided).limit(limit)
-    trace_ids = connection.scalars(over.with_for_update(skip_locked=True)).all()
-    remove(connection, trace_ids)
-    return len(trace_ids)
+    return len(remove(connection, connection.scalars(over.with_for_update(skip_locked=True)).all()))
 
 
-def remove(connection: Connection, trace_ids: Collection[str]) -> None:
-    if trace_ids:
-        connection.execute(delete(waiting).where(waiting.c.trace_id.in_(trace_ids)))
-        connection.execute(delete(fragments).where(fragments.c.trace_id.in_(trace_ids)))
+def remove(connection: Connection, trace_ids: Collection[str]) -> Collection[str]:
+    """Returns those that were there."""
+    if not trace_ids:
+        return ()
+    statement = delete(waiting).where(among(connection, waiting.c.trace_id, trace_ids))
+    gone = dict(connection.execute(statement.returning(waiting.c.id, waiting.c.trace_id)).all())
+    connection.execute(delete(fragments).where(among(connection, fragments.c.waiting_id, gone)))
+    return gone.values()
 
 
 def any_due(connection: Connection, now: float) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Boolean, Column, Connection, Double, Index, Table, Text, select
 
-from judgecore.store.sql import metadata, upsert
+from judgecore.store.sql import among, insert_rows, metadata, replacing
 from judgecore.store.traffic import Cell
 from judgecore.times import HOUR
 
@@ -22,16 +22,16 @@ decisions = Table(
     Column("upstream", Double, nullable=False),
     Column("sampled", Boolean, nullable=False),
     Column("late_failure", Boolean, nullable=False),
-    Column("lasting", Boolean, nullable=False),
-    Index(None, "lasting", "decided_at"),
+    Column("from_file", Boolean, nullable=False),
+    Index(None, "from_file", "sampled", "decided_at"),
 )
 
 
 class Decision(NamedTuple):
     """`skip`, `stratum` and `segments` are spelled as in a traffic `Cell`.
 
-    `late_failure` marks a failed tool call that arrived after the rest of its trace was deleted. A `lasting`
-    decision never expires: its verdicts stay too, or it came from a file, which may be read again at any time.
+    `late_failure` marks a failed tool call that arrived after the rest of its trace was deleted. What came
+    `from_file` never expires, since the file may be read again at any time and must not count twice.
     """
 
     trace_id: str
@@ -44,7 +44,7 @@ class Decision(NamedTuple):
     upstream: float = 1.0
     sampled: bool = False
     late_failure: bool = False
-    lasting: bool = False
+    from_file: bool = False
 
     @property
     def cell(self) -> Cell:
@@ -52,16 +52,12 @@ class Decision(NamedTuple):
 
 
 def get(connection: Connection, trace_ids: Collection[str]) -> dict[str, Decision]:
-    rows = connection.execute(select(decisions).where(decisions.c.trace_id.in_(trace_ids)))
+    rows = connection.execute(select(decisions).where(among(connection, decisions.c.trace_id, trace_ids)))
     return {row.trace_id: Decision(*row) for row in rows}
 
 
 def save(connection: Connection, new: Sequence[Decision]) -> None:
-    if new:
-        insert = upsert(connection, decisions)
-        replaced = {name: insert.excluded[name] for name in Decision._fields[1:]}
-        statement = insert.on_conflict_do_update(index_elements=["trace_id"], set_=replaced)
-        connection.execute(statement, [decision._asdict() for decision in new])
+    insert_rows(connection, decisions, new, replacing(decisions))
 
 
 def ids_between(connection: Connection, first: str, last: str) -> list[str]:

@@ -2,15 +2,18 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import Connection, delete, exists, select
+from sqlalchemy import Connection, Select, delete, exists, select
 
-from judgecore.store import search
+from judgecore.store import buffer, regression, search
 from judgecore.store.database import Database
 from judgecore.store.decisions import decisions
 from judgecore.store.jobs import IS_LIVE, jobs
+from judgecore.store.labels import labels
 from judgecore.store.pulled import pulled
 from judgecore.store.samples import LONGEST_USER_ID, samples, trace_users
 from judgecore.store.schema import all_tables
+from judgecore.store.sql import among
+from judgecore.store.verdicts import verdicts
 
 
 def traces_of_user(connection: Connection, user_id: str) -> list[str]:
@@ -23,12 +26,10 @@ def erase(connection: Connection, trace_ids: Collection[str]) -> set[str]:
 
     The records that it was decided and pulled stay: they hold no text, and keep the trace from coming back.
     """
-    # Jobs go first. That waits for a worker that is storing a verdict, and keeps any other from doing so.
-    tables = [
-        jobs,
-        *(table for table in all_tables() if "trace_id" in table.c and table not in (jobs, decisions, pulled)),
-    ]
-    found: set[str] = set()
+    apart = (jobs, decisions, pulled, buffer.waiting)
+    tables = [jobs, *(table for table in all_tables() if "trace_id" in table.c and table not in apart)]
+    # The buffer and the jobs go first. That waits for whoever is storing a sample or a verdict, and stops any other.
+    found = set(buffer.remove(connection, trace_ids))
     for table in tables:
         statement = delete(table).where(table.c.trace_id.in_(trace_ids)).returning(table.c.trace_id)
         found.update(connection.scalars(statement))
@@ -56,5 +57,23 @@ def expire_transcripts(connection: Connection, before: float, limit: int) -> int
 
 
 def expire_decisions(connection: Connection, before: float, limit: int) -> int:
-    old = select(decisions.c.trace_id).where(~decisions.c.lasting, decisions.c.decided_at < before).limit(limit)
+    """Of traces that were passed over."""
+    old = _decided_before(before, sampled=False).limit(limit)
     return connection.execute(delete(decisions).where(decisions.c.trace_id.in_(old))).rowcount
+
+
+def expire_verdicts(connection: Connection, before: float, limit: int) -> int:
+    """With their decisions, and not their share of the hourly sums. Spares traces whose text is still held."""
+    query = _decided_before(before, sampled=True).where(
+        *(~exists().where(table.c.trace_id == decisions.c.trace_id) for table in (samples, labels)),
+        decisions.c.trace_id.not_in(select(regression.items.c.trace_id)),
+    )
+    old = connection.scalars(query.limit(limit)).all()
+    for table in (verdicts, search.entries, trace_users, decisions):
+        connection.execute(delete(table).where(among(connection, table.c.trace_id, old)))
+    return len(old)
+
+
+def _decided_before(moment: float, sampled: bool) -> Select[str]:
+    kind = ~decisions.c.from_file & (decisions.c.sampled == sampled)
+    return select(decisions.c.trace_id).where(kind, decisions.c.decided_at < moment)

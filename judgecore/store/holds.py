@@ -14,13 +14,12 @@ from sqlalchemy import (
     delete,
     exists,
     func,
-    insert,
     select,
     update,
 )
 
 from judgecore.store.jobs import jobs
-from judgecore.store.sql import RowId, metadata, upsert
+from judgecore.store.sql import RowId, among, insert_rows, metadata
 
 # Whoever adds to or takes from `held` first locks the trace's row here.
 holds = Table(
@@ -49,30 +48,23 @@ class Held(NamedTuple):
 
 def add(connection: Connection, new: Sequence[Held], deadline: float) -> None:
     """A trace that is already held keeps its earlier deadline."""
-    if not new:
-        return
     sizes: dict[str, int] = defaultdict(int)
     for item in new:
         sizes[item.trace_id] += len(item.body)
-    opening = upsert(connection, holds)
-    connection.execute(
-        opening.on_conflict_do_update(
-            index_elements=["trace_id"], set_={"bytes": holds.c.bytes + opening.excluded.bytes}
-        ),
-        [{"trace_id": trace_id, "due_at": deadline, "bytes": size} for trace_id, size in sorted(sizes.items())],
-    )
-    connection.execute(insert(held), [item._asdict() for item in new])
+    rows = [(trace_id, deadline, size) for trace_id, size in sorted(sizes.items())]
+    insert_rows(connection, holds, rows, "ON CONFLICT (trace_id) DO UPDATE SET bytes = holds.bytes + excluded.bytes")
+    insert_rows(connection, held, new, names=Held._fields)
 
 
 def lock(connection: Connection, trace_ids: Collection[str]) -> set[str]:
     """Those of the traces that are held, which stay so until this transaction ends."""
-    query = select(holds.c.trace_id).where(holds.c.trace_id.in_(trace_ids)).order_by(holds.c.trace_id)
+    query = select(holds.c.trace_id).where(among(connection, holds.c.trace_id, trace_ids)).order_by(holds.c.trace_id)
     return set(connection.scalars(query.with_for_update()))
 
 
 def release_unless_judging(connection: Connection, trace_ids: Collection[str], now: float) -> None:
     judging = exists().where(jobs.c.trace_id == holds.c.trace_id, jobs.c.state != "set_aside", ~jobs.c.batch)
-    connection.execute(update(holds).where(holds.c.trace_id.in_(trace_ids), ~judging).values(due_at=now))
+    connection.execute(update(holds).where(among(connection, holds.c.trace_id, trace_ids), ~judging).values(due_at=now))
 
 
 def any_due(connection: Connection, now: float) -> bool:
@@ -86,8 +78,10 @@ def take_due(connection: Connection, now: float, most_traces: int, most_bytes: i
         if most_bytes > 0:
             taken[trace_id] = []
         most_bytes -= size
-    connection.execute(delete(holds).where(holds.c.trace_id.in_(taken)))
-    for row in sorted(connection.execute(delete(held).where(held.c.trace_id.in_(taken)).returning(held))):
+    connection.execute(delete(holds).where(among(connection, holds.c.trace_id, taken)))
+    for row in sorted(
+        connection.execute(delete(held).where(among(connection, held.c.trace_id, taken)).returning(held))
+    ):
         taken[row.trace_id].append(Held(*row[1:]))
     return taken
 

@@ -24,7 +24,7 @@ from sqlalchemy import (
     update,
 )
 
-from judgecore.store.sql import AnyText, Document, RowId, hold_lock, metadata, upsert
+from judgecore.store.sql import AnyText, Document, RowId, among, hold_lock, insert_rows, metadata
 from judgecore.verdict import Verdict
 
 jobs = Table(
@@ -95,22 +95,22 @@ def add(
     batch: bool = False,
     version: str | None = None,
 ) -> None:
-    shared = {"state": "waiting", "due_at": now, "created_at": now, "tries": 0, "export": export, "batch": batch}
-    rows = [shared | {"trace_id": key, "rubric": name, "version": version} for key in trace_ids for name in rubrics]
-    if rows:
-        insert = upsert(connection, jobs)
-        repinned = insert.on_conflict_do_update(
-            index_elements=["trace_id", "rubric"],
-            set_={"version": insert.excluded.version},
-            where=jobs.c.version.is_not(None),
-        )
-        connection.execute(repinned, rows)
+    names = ("trace_id", "rubric", "version", "state", "due_at", "created_at", "tries", "export", "batch")
+    rows = [(key, name, version, "waiting", now, now, 0, export, batch) for key in trace_ids for name in rubrics]
+    repinned = "ON CONFLICT (trace_id, rubric) DO UPDATE SET version = excluded.version WHERE jobs.version IS NOT NULL"
+    insert_rows(connection, jobs, rows, repinned, names)
+
+
+def remove_set_aside(connection: Connection, trace_ids: Collection[str], rubric: str) -> None:
+    connection.execute(
+        delete(jobs).where(among(connection, jobs.c.trace_id, trace_ids), jobs.c.rubric == rubric, _SET_ASIDE)
+    )
 
 
 def restart(connection: Connection, trace_id: str, now: float) -> None:
     """Replaces a trace's jobs with new ones, so that the results of those now running are dropped."""
-    for job in connection.execute(delete(jobs).where(jobs.c.trace_id == trace_id, ~_SET_ASIDE).returning(*_JOB)).all():
-        add(connection, [trace_id], [job.rubric], now, job.export, job.batch)
+    for job in connection.execute(delete(jobs).where(jobs.c.trace_id == trace_id, ~_SET_ASIDE).returning(jobs)).all():
+        add(connection, [trace_id], [job.rubric], now, job.export, job.batch, job.version)
 
 
 def _under(rubrics: Rubrics) -> ColumnElement[bool]:
@@ -133,14 +133,14 @@ def mark_sent(connection: Connection, rubrics: Rubrics, now: float, until: float
     room = max(most_out - connection.execute(out).scalar_one(), 0)
     due = select(jobs.c.id).where(_due(rubrics, now)).order_by(jobs.c.due_at).limit(room)
     ids = list(connection.scalars(due.with_for_update(skip_locked=True)))
-    connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(state="sent", due_at=until))
+    connection.execute(update(jobs).where(among(connection, jobs.c.id, ids)).values(state="sent", due_at=until))
     return ids
 
 
 def _update_unlocked(connection: Connection, wanted: ColumnElement[bool], **values: Any) -> list[int]:
     """Passes over rows that another transaction is settling. Waiting for them in this order could deadlock."""
     ids = list(connection.scalars(select(jobs.c.id).where(wanted).with_for_update(skip_locked=True)))
-    connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(values))
+    connection.execute(update(jobs).where(among(connection, jobs.c.id, ids)).values(values))
     return ids
 
 
@@ -148,13 +148,15 @@ def claim(
     connection: Connection, ids: Collection[int], rubrics: Rubrics, owner: str, now: float, until: float
 ) -> list[Job]:
     """Of all the workers that are sent a job, only one gets it."""
-    free = jobs.c.id.in_(ids) & _under(rubrics) & ((jobs.c.state == "sent") | (jobs.c.due_at <= now))
+    free = among(connection, jobs.c.id, ids) & _under(rubrics) & ((jobs.c.state == "sent") | (jobs.c.due_at <= now))
     claimed = _update_unlocked(connection, free, state="running", owner=owner, due_at=until, tries=jobs.c.tries + 1)
     return get(connection, claimed)
 
 
 def hand_back(connection: Connection, ids: Collection[int], now: float) -> None:
-    _update_unlocked(connection, jobs.c.id.in_(ids) & (jobs.c.state == "sent"), state="waiting", due_at=now)
+    _update_unlocked(
+        connection, among(connection, jobs.c.id, ids) & (jobs.c.state == "sent"), state="waiting", due_at=now
+    )
 
 
 def mark_orphans(connection: Connection, rubrics: Rubrics, before: float) -> None:
@@ -170,7 +172,7 @@ def _held_by(owner: str) -> ColumnElement[bool]:
 
 
 def renew(connection: Connection, ids: Collection[int], owner: str, until: float) -> None:
-    _update_unlocked(connection, jobs.c.id.in_(ids) & _held_by(owner), due_at=until)
+    _update_unlocked(connection, among(connection, jobs.c.id, ids) & _held_by(owner), due_at=until)
 
 
 def release_all(connection: Connection, owner: str, now: float) -> None:
@@ -179,7 +181,7 @@ def release_all(connection: Connection, owner: str, now: float) -> None:
 
 def lock_held(connection: Connection, ids: Collection[int], owner: str) -> set[int]:
     """The jobs that are still this worker's to settle: not erased, restarted or taken over."""
-    query = select(jobs.c.id).where(jobs.c.id.in_(ids), jobs.c.owner == owner).order_by(jobs.c.id)
+    query = select(jobs.c.id).where(among(connection, jobs.c.id, ids), jobs.c.owner == owner).order_by(jobs.c.id)
     return set(connection.scalars(query.with_for_update()))
 
 
@@ -191,15 +193,18 @@ def save(connection: Connection, changed: Sequence[Job], *fields: str) -> None:
 
 def remove(connection: Connection, ids: Collection[int]) -> None:
     if ids:
-        connection.execute(delete(jobs).where(jobs.c.id.in_(ids)))
+        connection.execute(delete(jobs).where(among(connection, jobs.c.id, ids)))
 
 
 def get(connection: Connection, ids: Collection[int]) -> list[Job]:
-    return [Job(*row) for row in connection.execute(select(*_JOB).where(jobs.c.id.in_(ids)).order_by(jobs.c.id))]
+    return [
+        Job(*row)
+        for row in connection.execute(select(*_JOB).where(among(connection, jobs.c.id, ids)).order_by(jobs.c.id))
+    ]
 
 
 def of_traces(connection: Connection, trace_ids: Collection[str]) -> list[Job]:
-    return [Job(*row) for row in connection.execute(select(*_JOB).where(jobs.c.trace_id.in_(trace_ids)))]
+    return [Job(*row) for row in connection.execute(select(*_JOB).where(among(connection, jobs.c.trace_id, trace_ids)))]
 
 
 def set_aside(connection: Connection) -> list[Job]:
@@ -218,11 +223,11 @@ def backlog(connection: Connection, rubrics: Rubrics | None = None) -> Backlog:
 
 def hasten(connection: Connection, trace_ids: Collection[str], rubrics: Rubrics, now: float) -> list[int]:
     """Ends any back-off of the traces' jobs, and returns the ids of all that are not set aside."""
-    wanted = jobs.c.trace_id.in_(trace_ids) & _under(rubrics) & ~_SET_ASIDE
+    wanted = among(connection, jobs.c.trace_id, trace_ids) & _under(rubrics) & ~_SET_ASIDE
     _update_unlocked(connection, wanted & (jobs.c.state == "waiting"), due_at=now)
     return list(connection.scalars(select(jobs.c.id).where(wanted)))
 
 
 def due_times(connection: Connection, ids: Collection[int]) -> list[tuple[int, float]]:
-    rows = connection.execute(select(jobs.c.id, jobs.c.due_at).where(jobs.c.id.in_(ids), ~_SET_ASIDE))
+    rows = connection.execute(select(jobs.c.id, jobs.c.due_at).where(among(connection, jobs.c.id, ids), ~_SET_ASIDE))
     return [(job_id, due_at) for job_id, due_at in rows]

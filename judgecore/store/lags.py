@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select
 
 from judgecore.store import buffer
-from judgecore.store.jobs import jobs
+from judgecore.store.jobs import IS_LIVE, jobs
 from judgecore.store.outbox import outbox
 from judgecore.store.schedule import schedule
 
@@ -28,7 +28,7 @@ def judging(connection: Connection, rubrics: Collection[str], urgent: Collection
     """The urgent jobs, and those that a batch API may take a day over."""
     is_urgent = (jobs.c.rubric.in_(urgent) & ~jobs.c.batch).label("is_urgent")
     query = select(is_urgent, func.count(), func.min(jobs.c.created_at))
-    query = query.where(jobs.c.state != "set_aside", jobs.c.rubric.in_(rubrics)).group_by(is_urgent)
+    query = query.where(IS_LIVE, jobs.c.rubric.in_(rubrics)).group_by(is_urgent)
     found = {bool(row[0]): Lag._make(row[1:]) for row in connection.execute(query)}
     return found.get(True, Lag(0, None)), found.get(False, Lag(0, None))
 

@@ -14,12 +14,11 @@ from sqlalchemy import (
     Text,
     delete,
     func,
-    insert,
     select,
     update,
 )
 
-from judgecore.store.sql import AnyText, RowId, metadata
+from judgecore.store.sql import AnyText, RowId, among, insert_rows, metadata
 
 outbox = Table(
     "outbox",
@@ -62,13 +61,8 @@ def queue_name(section: Literal["export", "alerts", "forward", "forward_logs"], 
 
 
 def add(connection: Connection, queues: Iterable[str], items: Sequence[Item], now: float) -> None:
-    rows = [
-        item._asdict() | {"sink": queue, "due_at": now, "created_at": now, "refusals": 0}
-        for queue in queues
-        for item in items
-    ]
-    if rows:
-        connection.execute(insert(outbox), rows)
+    rows = [(*item, queue, now, now, 0) for queue in queues for item in items]
+    insert_rows(connection, outbox, rows, names=(*Item._fields, "sink", "due_at", "created_at", "refusals"))
 
 
 def any_due(connection: Connection, queue: str, now: float) -> bool:
@@ -82,19 +76,19 @@ def lease(connection: Connection, queue: str, now: float, until: float, limit: i
     ids = connection.scalars(
         due.order_by(outbox.c.due_at, outbox.c.id).limit(limit).with_for_update(skip_locked=True)
     ).all()
-    taken = update(outbox).where(outbox.c.id.in_(ids)).values(due_at=until)
+    taken = update(outbox).where(among(connection, outbox.c.id, ids)).values(due_at=until)
     rows = connection.execute(taken.returning(*(outbox.c[name] for name in Queued._fields)))
     return sorted(Queued(*row) for row in rows)
 
 
 def remove(connection: Connection, ids: Collection[int]) -> None:
-    connection.execute(delete(outbox).where(outbox.c.id.in_(ids)))
+    connection.execute(delete(outbox).where(among(connection, outbox.c.id, ids)))
 
 
 def put_back(connection: Connection, ids: Collection[int], error: str | None, due_at: float | None = None) -> None:
     """For items that are not at fault. Without `due_at` they keep their place at the head of the queue."""
     values = {"due_at": outbox.c.created_at if due_at is None else due_at, "error": error or outbox.c.error}
-    connection.execute(update(outbox).where(outbox.c.id.in_(ids)).values(values))
+    connection.execute(update(outbox).where(among(connection, outbox.c.id, ids)).values(values))
 
 
 def refuse(connection: Connection, item_id: int, error: str, retry_at: float) -> None:

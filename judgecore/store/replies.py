@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, bindparam, delete, select, update
 
 from judgecore.prompt import Reply
-from judgecore.store.sql import Document, metadata, upsert
+from judgecore.store.sql import Document, insert_rows, metadata, replacing
 
 replies = Table(
     "replies",
@@ -37,11 +37,7 @@ def get(connection: Connection, digests: Collection[str], now: float) -> dict[st
 
 
 def put(connection: Connection, new: Sequence[Stored]) -> None:
-    if new:
-        insert = upsert(connection, replies)
-        replaced = {name: insert.excluded[name] for name in Stored._fields[1:]}
-        statement = insert.on_conflict_do_update(index_elements=["digest"], set_=replaced)
-        connection.execute(statement, [stored._asdict() for stored in new])
+    insert_rows(connection, replies, {stored.digest: stored for stored in new}.values(), replacing(replies))
 
 
 def fill(connection: Connection, answered: Sequence[tuple[str, Reply]], expires_at: float) -> None:

@@ -4,19 +4,18 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from operator import add, sub
+from operator import sub
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, Column, ColumnElement, Connection, Double, Table, Text, delete, func, select
 
-from judgecore.chunks import chunks
-from judgecore.store.sql import metadata
+from judgecore.store.sql import insert_rows, metadata
 from judgecore.tally import OVERALL, Instrument, Tally, instrument_of, series_of, tally
-from judgecore.times import HOUR
+from judgecore.times import DAY, HOUR
 from judgecore.verdict import Verdict
 
 _KEY = ("dimension", *Instrument._fields, "hour", "value")
-_CONVERSATION_SECONDS = 2 * 86400
+_CONVERSATION_SECONDS = 2 * DAY
 
 rollups = Table(
     "rollups",
@@ -37,15 +36,13 @@ conversations = Table(
     sqlite_with_rowid=False,
 )
 
-# Written out and given straight to the driver: SQLAlchemy takes longer over so many columns than the database does.
 _ADD = (
-    f"INSERT INTO rollups ({', '.join(rollups.c.keys())}) VALUES ({', '.join('?' * len(rollups.c))}) "
     f"ON CONFLICT ({', '.join(_KEY)}) DO UPDATE SET "
     "judged_at = CASE WHEN excluded.judged_at > rollups.judged_at THEN excluded.judged_at ELSE rollups.judged_at END, "
     + ", ".join(f"{name} = rollups.{name} + excluded.{name}" for name in Tally._fields)
 )
 _ADD_CONVERSATIONS = (
-    "INSERT INTO conversation_totals (key, judged_at, weight, passed) VALUES {rows} ON CONFLICT (key) DO UPDATE SET "
+    "ON CONFLICT (key) DO UPDATE SET "
     "weight = conversation_totals.weight + excluded.weight, passed = conversation_totals.passed + excluded.passed "
     "RETURNING key, weight, passed"
 )
@@ -71,14 +68,14 @@ def change(
     removed: Sequence[Verdict] = (),
 ) -> None:
     """Rows are locked in one order, so transactions that each call this once cannot deadlock over them."""
-    sums: dict[tuple[Any, ...], Sequence[float]] = {}
+    parts: dict[tuple[Any, ...], list[Sequence[float]]] = defaultdict(list)
     judged_at: dict[tuple[Any, ...], float] = defaultdict(float)
 
     def count(verdict: Verdict, amounts: Sequence[float], at: float = 0) -> None:
         instrument, hour = instrument_of(verdict), hour_of(verdict.traced_at)
         for dimension, value in series_of(verdict):
             key = (dimension, *instrument, hour, value.replace("\0", "\ufffd"))
-            sums[key] = tuple(map(add, sums[key], amounts)) if key in sums else amounts
+            parts[key].append(amounts)
             judged_at[key] = max(judged_at[key], at)
 
     signed = [*((verdict, 1) for verdict in added), *((verdict, -1) for verdict in removed)]
@@ -91,13 +88,8 @@ def change(
     for old, new in replaced:
         count(old, _negated(tally(old)))
         count(new, tally(new))
-    if sums:
-        rows = [(*key, judged_at[key], *map(float, sums[key])) for key in sorted(sums)]
-        connection.exec_driver_sql(_for_driver(connection, _ADD), rows)
-
-
-def _for_driver(connection: Connection, statement: str) -> str:
-    return statement if connection.dialect.paramstyle == "qmark" else statement.replace("?", "%s")
+    rows = [(*key, judged_at[key], *map(math.fsum, zip(*parts[key], strict=True))) for key in sorted(parts)]
+    insert_rows(connection, rollups, rows, _ADD)
 
 
 def _negated(amounts: Tally) -> tuple[float, ...]:
@@ -120,11 +112,7 @@ def _pairs(connection: Connection, signed: Sequence[tuple[Verdict, int]]) -> lis
         (key, judged_at, sum(member[1] for member in group), sum(member[2] for member in group))
         for key, group in sorted(members.items())
     ]
-    totals: list[Any] = []
-    for chunk in chunks(rows):
-        statement = _for_driver(connection, _ADD_CONVERSATIONS.format(rows=", ".join(["(?, ?, ?, ?)"] * len(chunk))))
-        totals += connection.exec_driver_sql(statement, tuple(part for row in chunk for part in row))
-    for key, total, total_passed in totals:
+    for key, total, total_passed in insert_rows(connection, conversations, rows, _ADD_CONVERSATIONS):
         for place, weight, passed in reversed(members[key]):
             # A verdict pairs with those before it came, or with those left after it went.
             before, before_passed = total - weight, total_passed - passed

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from sqlalchemy import Column, Connection, Double, Table, Text, select, update
 
-from judgecore.store.sql import AnyText, Document, metadata, upsert
+from judgecore.store.sql import AnyText, Document, among, insert_rows, metadata
 from judgecore.trace import Sample
 
 samples = Table(
@@ -28,27 +28,10 @@ LONGEST_USER_ID = 500
 
 def add(connection: Connection, new: Sequence[Sample], now: float) -> set[str]:
     """Returns the ids of the traces that were not already stored."""
-    if not new:
-        return set()
-    users = [
-        {"trace_id": sample.trace.trace_id, "user_id": user_id[:LONGEST_USER_ID]}
-        for sample in new
-        if (user_id := sample.trace.user_id)
-    ]
-    if users:
-        connection.execute(upsert(connection, trace_users).on_conflict_do_nothing(), users)
-    rows = [
-        {
-            "trace_id": sample.trace.trace_id,
-            "arrived_at": now,
-            "traced_at": sample.traced_at,
-            "sample": sample,
-        }
-        for sample in new
-    ]
-    return set(
-        connection.scalars(upsert(connection, samples).on_conflict_do_nothing().returning(samples.c.trace_id), rows)
-    )
+    users = [(each.trace.trace_id, user[:LONGEST_USER_ID]) for each in new if (user := each.trace.user_id)]
+    insert_rows(connection, trace_users, users, "ON CONFLICT DO NOTHING")
+    rows = [(sample.trace.trace_id, now, sample.traced_at, sample) for sample in new]
+    return {row.trace_id for row in insert_rows(connection, samples, rows, "ON CONFLICT DO NOTHING RETURNING trace_id")}
 
 
 def replace(connection: Connection, sample: Sample) -> None:
@@ -56,9 +39,9 @@ def replace(connection: Connection, sample: Sample) -> None:
 
 
 def get(connection: Connection, trace_ids: Collection[str]) -> dict[str, Sample]:
-    query = select(samples.c.trace_id, samples.c.sample).where(samples.c.trace_id.in_(trace_ids))
+    query = select(samples.c.trace_id, samples.c.sample).where(among(connection, samples.c.trace_id, trace_ids))
     return {row.trace_id: row.sample for row in connection.execute(query)}
 
 
 def present(connection: Connection, trace_ids: Collection[str]) -> set[str]:
-    return set(connection.scalars(select(samples.c.trace_id).where(samples.c.trace_id.in_(trace_ids))))
+    return set(connection.scalars(select(samples.c.trace_id).where(among(connection, samples.c.trace_id, trace_ids))))

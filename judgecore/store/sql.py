@@ -1,18 +1,40 @@
 """Column types and statements that hide the differences between SQLite and PostgreSQL."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import orjson
 from pydantic import TypeAdapter
-from sqlalchemy import BigInteger, Connection, Dialect, Integer, MetaData, Table, Text, TypeDecorator, func, select
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Dialect,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    any_,
+    func,
+    literal,
+    literal_column,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
+
+from judgecore.chunks import chunks
 
 metadata = MetaData(naming_convention={"ix": "ix_%(table_name)s_%(column_0_N_name)s"})
 
 # SQLite numbers rows by itself only in a column declared as INTEGER.
 RowId = BigInteger().with_variant(Integer, "sqlite")
+# At 40 columns this is still well under the 32,766 parameters that SQLite takes.
+_ROWS_A_STATEMENT = 128
+
 T = TypeVar("T")
 
 
@@ -51,14 +73,45 @@ def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.I
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
+def among(connection: Connection, column: ColumnElement[Any], values: Iterable[str | int]) -> ColumnElement[bool]:
+    """`column IN values` with one parameter. With one for each value, the statement takes longer to make than run."""
+    if connection.dialect.name == "postgresql":
+        return column == any_(literal(list(values), ARRAY(column.type)))
+    return column.in_(select(literal_column("value")).select_from(func.json_each(orjson.dumps(list(values)).decode())))
+
+
+def insert_rows(
+    connection: Connection, table: Table, rows: Iterable[Sequence[Any]], rest: str = "", names: Sequence[str] = ()
+) -> list[Any]:
+    """Each row has a value for every column, or for those in `names`. `rest` is ON CONFLICT and RETURNING, as SQL.
+
+    Many rows go to the driver in one statement: SQLAlchemy takes longer over a row than the database does.
+    """
+    columns = [table.c[name] for name in names] or list(table.c)
+    marks = f"({', '.join(['?' if connection.dialect.paramstyle == 'qmark' else '%s'] * len(columns))})"
+    opening = f"INSERT INTO {table.name} ({', '.join(column.name for column in columns)}) VALUES"
+    returned: list[Any] = []
+    for chunk in chunks(rows, _ROWS_A_STATEMENT):
+        values = list(chain.from_iterable(chunk))
+        for place, column in enumerate(columns):
+            if isinstance(kind := column.type, AnyText | Document):
+                its = slice(place, None, len(columns))
+                values[its] = [kind.process_bind_param(value, connection.dialect) for value in values[its]]
+        result = connection.exec_driver_sql(f"{opening} {', '.join([marks] * len(chunk))} {rest}", tuple(values))
+        returned += result.all() if result.returns_rows else ()
+    return returned
+
+
+def replacing(table: Table, change: str = "excluded.{name}") -> str:
+    """The ON CONFLICT clause that sets every column after the primary key."""
+    changes = (f"{name} = {change.format(name=name)}" for name, column in table.c.items() if not column.primary_key)
+    return f"ON CONFLICT ({', '.join(table.primary_key.c.keys())}) DO UPDATE SET {', '.join(changes)}"
+
+
 def increase(connection: Connection, table: Table, amounts: Mapping[Any, Sequence[float]]) -> None:
     """Adds to the columns after the primary key. Rows go in order, so that two writers cannot deadlock over them."""
-    if not amounts:
-        return
-    insert = upsert(connection, table)
-    sums = {column.name: column + insert.excluded[column.name] for column in table.c if not column.primary_key}
-    rows = [dict(zip(table.c.keys(), (*key, *amounts[key]), strict=True)) for key in sorted(amounts)]
-    connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=sums), rows)
+    rows = [(*key, *amounts[key]) for key in sorted(amounts)]
+    insert_rows(connection, table, rows, replacing(table, f"{table.name}.{{name}} + excluded.{{name}}"))
 
 
 def hold_lock(connection: Connection, name: str) -> None:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, func, select
 
-from judgecore.store.jobs import jobs
+from judgecore.store.jobs import IS_LIVE, jobs
 from judgecore.store.samples import samples
 
 
@@ -11,7 +11,7 @@ def oldest(connection: Connection, rubric: str, since: float, passing_over: int)
     query = (
         select(samples.c.traced_at, jobs.c.created_at)
         .join_from(jobs, samples, jobs.c.trace_id == samples.c.trace_id)
-        .where(jobs.c.rubric == rubric, jobs.c.state != "set_aside", jobs.c.escalated.is_(None))
+        .where(jobs.c.rubric == rubric, IS_LIVE, jobs.c.escalated.is_(None))
         # The sum keeps SQLite from walking every sample in time order to find the few with a job.
         .where(samples.c.traced_at + 0 >= since)
         .order_by(samples.c.traced_at + 0)

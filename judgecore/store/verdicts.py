@@ -23,7 +23,7 @@ from sqlalchemy import (
 )
 
 from judgecore.store import rollups, search
-from judgecore.store.sql import Document, metadata, upsert
+from judgecore.store.sql import Document, insert_rows, metadata
 from judgecore.verdict import Verdict
 
 _IDENTITY = ("trace_id", "rubric", "rubric_version")
@@ -34,11 +34,9 @@ verdicts = Table(
     metadata,
     *(Column(name, Text, primary_key=True) for name in _IDENTITY),
     Column("traced_at", Double, nullable=False, index=True),
-    Column("judged_at", Double, nullable=False),
     Column("status", Text, nullable=False, index=True),
     Column("tier", Text, nullable=False),
     Column("label", Text),
-    Column("passed", Boolean),
     Column("first_score", Double),
     Column("first_passed", Boolean),
     Column("stratum", Text, nullable=False),
@@ -96,9 +94,9 @@ def save(connection: Connection, new: Sequence[Verdict]) -> list[Verdict]:
             by_identity[_identity(verdict)] = verdict
     if not by_identity:
         return []
-    insert = upsert(connection, verdicts).on_conflict_do_nothing().returning(*verdicts.primary_key)
     rows = [_row(by_identity[identity]) for identity in sorted(by_identity)]
-    added = {tuple(row) for row in connection.execute(insert, rows)}
+    unless_there = f"ON CONFLICT DO NOTHING RETURNING {', '.join(_IDENTITY)}"
+    added = set(map(tuple, insert_rows(connection, verdicts, rows, unless_there)))
     replaced = _replace_pending(connection, {key: value for key, value in by_identity.items() if key not in added})
     stored = [verdict for identity, verdict in by_identity.items() if identity in added or identity in replaced]
     search.add(connection, stored)
@@ -123,11 +121,8 @@ def _replace_pending(connection: Connection, new: Mapping[tuple[str, ...], Verdi
     old = {_identity(verdict): verdict for verdict in pending if _identity(verdict) in new}
     if old:
         statement = update(verdicts).where(*(verdicts.c[name] == bindparam(f"its_{name}") for name in _IDENTITY))
-        rows = [
-            {f"its_{name}" if name in _IDENTITY else name: value for name, value in _row(new[identity]).items()}
-            for identity in old
-        ]
-        connection.execute(statement, rows)
+        names = [f"its_{column.name}" if column.primary_key else column.name for column in verdicts.c]
+        connection.execute(statement, [dict(zip(names, _row(new[identity]), strict=True)) for identity in old])
     return old
 
 
@@ -143,16 +138,10 @@ def _identity(verdict: Verdict) -> tuple[str, ...]:
     return verdict.trace_id, verdict.rubric, verdict.rubric_version
 
 
-def _row(verdict: Verdict) -> dict[str, Any]:
-    copied = (*_IDENTITY, "traced_at", "judged_at", "status", "stratum", "segments")
-    return {name: getattr(verdict, name) for name in copied} | {
-        "tier": verdict.final.tier,
-        "label": verdict.final.label,
-        "passed": verdict.final.passed,
-        "first_score": verdict.first.score,
-        "first_passed": verdict.first.passed,
-        "verdict": verdict,
-    }
+def _row(verdict: Verdict) -> tuple[Any, ...]:
+    final, first = verdict.final, verdict.first
+    outcome = (verdict.status, final.tier, final.label, first.score, first.passed)
+    return (*_identity(verdict), verdict.traced_at, *outcome, verdict.stratum, verdict.segments, verdict)
 
 
 def find(connection: Connection, wanted: Filter, limit: int | None = None) -> Iterator[Verdict]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from judgecore.settings.reading import Reading
 from judgecore.trace import JUDGE_PROMPT_MARK, OWN_SCOPE, Skip
@@ -40,8 +41,7 @@ class Glance:
     logged: list[list[Any]] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
-class Outlook:
+class Outlook(NamedTuple):
     skip: Skip | None
     failed_tools: tuple[str, ...]
     model: str | None
@@ -70,34 +70,47 @@ def glance(spans: Sequence[Span], logs: Sequence[LogRecord], reading: Reading) -
 
 
 def combine(glances: Iterable[Glance]) -> Outlook:
-    pieces = list(glances)
-    first_reply_at = min((piece.first_reply_at for piece in pieces if piece.first_reply_at), default=0)
-    failed = {name for piece in pieces for name in piece.failed_tools}
-    failed.update(
-        name for piece in pieces for name, at in piece.failed_if_after_reply.items() if 0 < first_reply_at <= at
-    )
+    seen = pieces[0] if len(pieces := list(glances)) == 1 else _together(pieces)
+    failed = set(seen.failed_tools)
+    if seen.failed_if_after_reply:
+        failed.update(name for name, at in seen.failed_if_after_reply.items() if 0 < seen.first_reply_at <= at)
     since_user: dict[str, list[str]] = {}
-    for span_id, _, name in sorted((entry for piece in pieces for entry in piece.logged), key=lambda entry: entry[1]):
+    for span_id, _, name in sorted(seen.logged, key=itemgetter(1)):
         if name is None:
             since_user[span_id] = []
         else:
             since_user.setdefault(span_id, []).append(name)
     failed.update(*since_user.values())
-    latest = max(((piece.model_at, piece.model) for piece in pieces if piece.model), default=(0, None))
     # A result whose call is in another span has no name of its own.
-    names = sorted(failed - {""}) or ["tool" for _ in failed]
-    return Outlook(_skip(pieces), tuple(names), latest[1])
+    names = sorted(failed - {""}) or ["tool"] * len(failed)
+    return Outlook(_skip(seen), tuple(names), seen.model)
 
 
-def _skip(pieces: list[Glance]) -> Skip | None:
-    if any(piece.is_judge_call for piece in pieces):
+def _together(pieces: list[Glance]) -> Glance:
+    whole = Glance()
+    for piece in pieces:
+        for flag in ("has_own", "has_foreign", "has_llm", "has_content", "is_judge_call"):
+            setattr(whole, flag, getattr(whole, flag) or getattr(piece, flag))
+        if piece.model:
+            whole.model_at, whole.model = max((whole.model_at, whole.model or ""), (piece.model_at, piece.model))
+        whole.first_reply_at = min(filter(None, (whole.first_reply_at, piece.first_reply_at)), default=0)
+        whole.last_asked_at = max(whole.last_asked_at, piece.last_asked_at)
+        whole.paused_at = max(whole.paused_at, piece.paused_at)
+        whole.failed_tools += piece.failed_tools
+        whole.logged += piece.logged
+        for name, at in piece.failed_if_after_reply.items():
+            whole.failed_if_after_reply[name] = max(whole.failed_if_after_reply.get(name, 0), at)
+    return whole
+
+
+def _skip(seen: Glance) -> Skip | None:
+    if seen.is_judge_call:
         return Skip.OWN
-    if not any(piece.has_llm for piece in pieces):
-        only_ours = any(piece.has_own for piece in pieces) and not any(piece.has_foreign for piece in pieces)
-        return Skip.OWN if only_ours else Skip.NOT_LLM
-    if max(piece.paused_at for piece in pieces) > max(piece.last_asked_at for piece in pieces):
+    if not seen.has_llm:
+        return Skip.OWN if seen.has_own and not seen.has_foreign else Skip.NOT_LLM
+    if seen.paused_at > seen.last_asked_at:
         return Skip.PAUSED
-    return None if any(piece.has_content for piece in pieces) else Skip.NO_CONTENT
+    return None if seen.has_content else Skip.NO_CONTENT
 
 
 def _note_span(seen: Glance, observation: Observation, reading: Reading) -> None:

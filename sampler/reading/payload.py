@@ -17,6 +17,13 @@ _LONGEST_PYTHON_LITERAL = 20_000
 _BLOB = re.compile(r"(?<=;base64,)[\w+/=-]{64,}|(?<![\w+/-])[\w+/-]{1000,}={0,2}", re.ASCII)
 
 
+def _describe(value: Any) -> str:
+    return f"[{len(value):,} bytes of binary data]" if isinstance(value, bytes) else str(value)
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=_describe, skipkeys=True)
+
+
 def decode(value: Any) -> tuple[Any, bool]:
     """The data in a value, and whether it is JSON that stops short. Other text comes back as it is."""
     if not isinstance(value, str) or value[:1] not in '[{"':
@@ -59,13 +66,13 @@ def as_text(value: Any) -> str:
     if value is None:
         return ""
     try:
-        return json.dumps(value, ensure_ascii=False, default=_describe, skipkeys=True)
+        return _ENCODER.encode(value)
     except (RecursionError, ValueError):
         return "[data too deep or large to show]"
 
 
 def encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def presentable(text: str) -> str:
@@ -80,7 +87,3 @@ def _placeholder(match: re.Match[str]) -> str:
     # A long number, a gene or a rule of dashes is text, and has far fewer distinct characters.
     is_text = len(set(run[:4000])) < 24 and not match.string.endswith(";base64,", 0, match.start())
     return run if is_text else f"[{len(run) * 3 // 4:,} bytes of binary data]"
-
-
-def _describe(value: Any) -> str:
-    return f"[{len(value):,} bytes of binary data]" if isinstance(value, bytes) else str(value)

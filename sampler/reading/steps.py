@@ -111,7 +111,7 @@ def merge(from_spans: list[Used], from_messages: list[Step]) -> list[Step]:
     """All steps in order, with a call that both a span and a message show appearing once."""
     unmatched = dict.fromkeys(step for step in from_messages if isinstance(step, Used))
     free = dict.fromkeys(from_spans)
-    for fields in _MATCHES:
+    for fields in _MATCHES if unmatched and free else ():
         waiting: dict[tuple[str, ...], deque[Used]] = defaultdict(deque)
         for step in free:
             waiting[tuple(getattr(step, name) for name in fields)].append(step)

@@ -11,19 +11,23 @@ from sampler.reading.dialogue import Dialogue
 from sampler.reading.ends import End, answer_of, find_answer, find_request, request_of
 from sampler.reading.messages import Turn
 from sampler.reading.observation import RUNS
-from sampler.reading.outlook import combine, glance
+from sampler.reading.outlook import Outlook, combine, glance
 from sampler.reading.payload import as_text, encodable, first, presentable
 from sampler.reading.steps import Said, Step, Used, left_waiting, merge, tool_spans
 from sampler.reading.tree import Node, arrange
 
+_OUTPUT_TOKENS = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion")
 _UNFINISHED = (
     "unfinished: the trace's root span never arrived and no span holds a finished answer. Check that the "
     "application flushes its spans before it exits, and that every service exports to tracejudge"
 )
 
 
-def read_trace(spans: Sequence[Span], logs: Sequence[LogRecord], reading: Reading) -> Trace | Skip:
-    outlook = combine([glance(spans, logs, reading)])
+def read_trace(
+    spans: Sequence[Span], logs: Sequence[LogRecord], reading: Reading, outlook: Outlook | None = None
+) -> Trace | Skip:
+    """`outlook` spares a second glance at spans that have had one."""
+    outlook = outlook or combine([glance(spans, logs, reading)])
     if outlook.skip:
         return outlook.skip
     # Of a span that was sent twice, the fuller copy is kept.
@@ -101,7 +105,7 @@ def _follow(dialogue: Dialogue, nodes: list[Node], request: End) -> list[Step]:
 def _is_withheld(model: Node) -> bool:
     """Whether a model replied, but its instrumentation recorded only the prompt."""
     attributes = model.observation.attributes
-    counted = first(attributes, ("gen_ai.usage.output_tokens", "llm.token_count.completion")) not in (None, 0, "0")
+    counted = first(attributes, _OUTPUT_TOKENS) not in (None, 0, "0")
     is_redacted = attributes.get("output.value") == "__REDACTED__"
     return is_redacted or (counted and not model.observation.output_keys and not model.output.content.messages)
 

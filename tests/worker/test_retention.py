@@ -1,6 +1,6 @@
 import time
 
-from judgecore.store import demand
+from judgecore.store import demand, labels, outbox, rollups
 from judgecore.store.database import Database
 from judgecore.store.schema import all_tables
 from tests.support.pipeline import Pipeline
@@ -39,6 +39,21 @@ def test_transcripts_expire_while_scores_and_unjudged_work_stay(database):
     expire_old(database, pipeline.settings, time.time() + 31 * DAY)
     assert [pipeline.sample(trace_id(key)) is not None for key in range(4)] == [False, False, False, True]
     assert len(pipeline.verdicts()) == 3
+
+
+def test_verdicts_expire_and_leave_their_figures_and_what_people_labelled(database):
+    pipeline = judged(database)
+    pipeline.wait(60)
+    with database.write() as connection:
+        connection.execute(outbox.outbox.delete())
+        label = labels.Label(trace_id(2), "task_success", "", "pass", 1, True, "", time.time())
+        labels.save(connection, label, pipeline.sample(trace_id(2)))
+    expire_old(database, pipeline.settings, time.time() + 399 * DAY)
+    assert len(pipeline.verdicts()) == 3
+    expire_old(database, pipeline.settings, time.time() + 401 * DAY)
+    assert [verdict.trace_id for verdict in pipeline.verdicts()] == [trace_id(2)]
+    assert [trace_id(key) in everything_in(database) for key in range(4)] == [False, False, True, True]
+    assert pipeline.read(rollups.extents)["task_success"][0].verdicts == 3
 
 
 def test_the_jobs_of_a_rubric_that_is_gone_hold_neither_budget_nor_transcripts(database):

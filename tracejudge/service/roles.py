@@ -88,7 +88,9 @@ class Service:
         thinning_in_second = lru_cache(maxsize=1)(partial(current_thinning, database, settings))
         decider = Decider(database, settings, self._rubrics, lambda now: thinning_in_second(math.ceil(now)), processes)
         await front.enter_async_context(repeating("side processes", lambda _: processes.stop_if_idle(), 10))
-        await front.enter_async_context(repeating("sampling", decider.decide_due, 0.1))
+        # The second joins in when there is a backlog, and plans or commits while the first waits for its reading.
+        for idle_seconds in (0.15, 2):
+            await front.enter_async_context(repeating("sampling", decider.decide_due, idle_seconds))
         if settings.inline_sinks:
             await self._start_delivery(back, queues.forward_queues(settings))
             await back.enter_async_context(repeating("in-line", partial(release_due, database, settings), finish=True))
@@ -100,7 +102,7 @@ class Service:
         await self._start_delivery(stack, queues.verdict_queues(settings) | queues.alert_queues(settings))
         runner = await stack.enter_async_context(running(database, settings, self._rubrics))
         consumer = stack.enter_context(celery_worker(self._celery, database, settings, runner))
-        capacity = 0 if settings.judges.missing else settings.judges.concurrency
+        capacity = 0 if settings.judges.missing else runner.capacity
         loop = asyncio.get_running_loop()
 
         def announce(now: float) -> None:

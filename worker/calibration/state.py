@@ -36,7 +36,7 @@ class CalibrationState:
     @property
     def summary(self) -> str:
         if self.state == "never":
-            return "never calibrated; run `tracejudge calibrate`"
+            return "never calibrated; run `tracejudge calibrate --rubric NAME`"
         figures = f"kappa {self.kappa:.2f} on {self.labels} labels: {self.reading}"
         return f"stale, since {self.why}; was {figures}" if self.why else figures
 
@@ -54,7 +54,7 @@ def calibration_state(database: Database, rubric: Rubric, judges: Judges, now: f
         why: str | None
         if best.rubric_version != rubric.version:
             why = "the rubric has changed"
-        elif best.judges_version != version:
+        elif judges.cheap and best.judges_version != version:
             why = "the judge models have changed"
         elif now - best.calibrated_at > _MAX_AGE_WEEKS * WEEK:
             why = f"it is over {_MAX_AGE_WEEKS} weeks old"

@@ -28,7 +28,7 @@ class Usage(NamedTuple):
     cache_write: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Answer:
     """`usage` is None when the server does not count. `error` is as in Reply."""
 
@@ -49,7 +49,7 @@ class Fault(Enum):
     UNFIT = auto()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Failure:
     fault: Fault
     detail: str

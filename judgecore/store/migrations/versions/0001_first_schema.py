@@ -100,8 +100,8 @@ def _create_tables() -> None:
         Column("upstream", Double, nullable=False),
         Column("sampled", Boolean, nullable=False),
         Column("late_failure", Boolean, nullable=False),
-        Column("lasting", Boolean, nullable=False),
-        Index("ix_decisions_lasting_decided_at", "lasting", "decided_at"),
+        Column("from_file", Boolean, nullable=False),
+        Index("ix_decisions_from_file_sampled_decided_at", "from_file", "sampled", "decided_at"),
     )
     op.create_table(
         "deliveries",
@@ -127,7 +127,7 @@ def _create_tables() -> None:
     op.create_table(
         "fragments",
         Column("id", _ROW_ID, primary_key=True),
-        Column("trace_id", Text, nullable=False, index=True),
+        Column("waiting_id", _ROW_ID, nullable=False, index=True),
         Column("signal", Text, nullable=False),
         Column("summary", LargeBinary, nullable=False),
         Column("body", LargeBinary, nullable=False),
@@ -365,11 +365,9 @@ def _create_tables() -> None:
         Column("rubric", Text, primary_key=True),
         Column("rubric_version", Text, primary_key=True),
         Column("traced_at", Double, nullable=False, index=True),
-        Column("judged_at", Double, nullable=False),
         Column("status", Text, nullable=False, index=True),
         Column("tier", Text, nullable=False),
         Column("label", Text),
-        Column("passed", Boolean),
         Column("first_score", Double),
         Column("first_passed", Boolean),
         Column("stratum", Text, nullable=False),
@@ -379,14 +377,14 @@ def _create_tables() -> None:
     )
     op.create_table(
         "waiting",
-        Column("trace_id", Text, primary_key=True),
+        Column("id", _ROW_ID, primary_key=True),
+        Column("trace_id", Text, nullable=False, index=True, unique=True),
         Column("due_at", Double, nullable=False),
         Column("first_seen_at", Double, nullable=False),
         Column("last_seen_at", Double, nullable=False),
         Column("bytes", _ROW_ID, nullable=False),
         Column("decided", Boolean, nullable=False),
         Index("ix_waiting_decided_due_at", "decided", "due_at"),
-        sqlite_with_rowid=False,
     )
     op.create_table(
         "workers",

@@ -1,0 +1,157 @@
+"""A second process for model calls. The SDKs are half of a busy worker's work, and Python gives one process one core.
+
+It reads numbered prompts from a socket and writes numbered outcomes back. It ends when the socket closes.
+"""
+
+import asyncio
+import itertools
+import logging
+import os
+import pickle
+import signal
+import socket
+import sys
+import time
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from judgecore.prompt import Prompt
+from judgecore.runtime import collect_garbage_rarely
+from judgecore.settings.judges import JudgeModel
+from worker.providers.connect import connect
+from worker.providers.outcomes import Failure, Fault, Outcome
+
+if TYPE_CHECKING:
+    from worker.providers.wire import Api
+
+log = logging.getLogger(__name__)
+
+# Up to this rate the worker makes its calls itself, so a quiet deployment never starts the process.
+BUSY_CALLS_A_SECOND = 100 if (os.cpu_count() or 1) > 1 else sys.maxsize
+_RATE_SECONDS = 3
+_IDLE_SECONDS = 60
+_RESTART_SECONDS = 10
+_LOST = Failure(Fault.BROKEN, "was being called by a process of ours, which stopped", maybe_billed=True)
+
+
+class SideCaller:
+    """Hands calls to `judges` over while they come fast and the process is ready, and makes all others here."""
+
+    def __init__(self, judges: Iterable[JudgeModel]) -> None:
+        self._judges = [judge for judge in judges if not judge.missing]
+        self._places = {judge: place for place, judge in enumerate(self._judges)}
+        self._called_at: deque[float] = deque()
+        self._numbers = itertools.count()
+        self._awaited: dict[int, asyncio.Future[Outcome]] = {}
+        self._session: asyncio.Task[None] | None = None
+        self._writer: asyncio.StreamWriter | None = None
+
+    async def call(self, api: "Api", prompt: Prompt) -> Outcome:
+        if self._is_busy() and (place := self._places.get(api.judge)) is not None:
+            if self._writer:
+                _send(self._writer, (number := next(self._numbers), place, prompt))
+                self._awaited[number] = asyncio.get_running_loop().create_future()
+                return await self._awaited[number]
+            if not self._session or self._session.done():
+                self._session = asyncio.create_task(self._run_process())
+        return await api.call(prompt)
+
+    async def close(self) -> None:
+        if self._session:
+            self._session.cancel()
+            await asyncio.wait([self._session])
+
+    def _is_busy(self) -> bool:
+        self._called_at.append(now := time.monotonic())
+        while self._called_at[0] < now - _RATE_SECONDS:
+            self._called_at.popleft()
+        return len(self._called_at) > BUSY_CALLS_A_SECOND * _RATE_SECONDS
+
+    async def _run_process(self) -> None:
+        ours, theirs = socket.socketpair()
+        reader, writer = await asyncio.open_unix_connection(sock=ours)
+        try:
+            with theirs:
+                # -P keeps a user's own worker.py from hiding this package.
+                process = await asyncio.create_subprocess_exec(
+                    sys.executable, "-P", "-m", __name__, stdin=theirs, start_new_session=True
+                )
+            try:
+                await self._exchange(reader, writer)
+                return
+            finally:
+                self._writer = None
+                while self._awaited:
+                    _settle(self._awaited.popitem()[1], _LOST)
+                with suppress(ProcessLookupError):
+                    process.kill()
+                await process.wait()
+        except (OSError, EOFError):
+            log.warning("The second process for model calls stopped. The worker makes them itself for now.")
+        finally:
+            writer.close()
+        await asyncio.sleep(_RESTART_SECONDS)
+
+    async def _exchange(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Returns once the process has been idle for a while, so that its memory can be given back."""
+        _send(writer, self._judges)
+        await _receive(reader)
+        self._writer = writer
+        while True:
+            try:
+                async with asyncio.timeout(_IDLE_SECONDS):
+                    size = await reader.readexactly(8)
+            except TimeoutError:
+                if not self._awaited:
+                    return
+            else:
+                number, outcome = await _receive(reader, size)
+                _settle(self._awaited.pop(number), outcome)
+
+
+def _settle(future: asyncio.Future[Outcome], outcome: Outcome | Exception) -> None:
+    if future.cancelled():
+        return
+    if isinstance(outcome, Exception):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)
+
+
+def _send(writer: asyncio.StreamWriter, message: object) -> None:
+    body = pickle.dumps(message)
+    writer.write(len(body).to_bytes(8) + body)
+
+
+async def _receive(reader: asyncio.StreamReader, size: bytes | None = None) -> Any:
+    return pickle.loads(await reader.readexactly(int.from_bytes(size or await reader.readexactly(8))))
+
+
+async def _serve() -> None:
+    reader, writer = await asyncio.open_unix_connection(sock=socket.socket(fileno=0))
+    apis = [await connect(judge) for judge in await _receive(reader)]
+    collect_garbage_rarely()
+    _send(writer, "ready")
+
+    async def answer(number: int, place: int, prompt: Prompt) -> None:
+        try:
+            _send(writer, (number, await apis[place].call(prompt)))
+        except Exception as error:
+            # One odd prompt must not end the calls beside it. The error's text could quote the trace.
+            _send(writer, (number, RuntimeError(f"the call raised {type(error).__name__}")))
+
+    async with asyncio.TaskGroup() as calls:
+        while True:
+            calls.create_task(answer(*await _receive(reader)))
+
+
+if __name__ == "__main__":
+    # A service manager sends this to every process, and the worker needs this one while it finishes its calls.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        asyncio.run(_serve())
+    finally:
+        # The worker is gone or will say that this process stopped. A traceback could quote a trace.
+        os._exit(1)
