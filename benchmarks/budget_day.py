@@ -32,7 +32,7 @@ from tests.sampler.reading.spans import Otel, read, replay
 from tests.support.tau_bench import tau_runs
 from tracejudge.simulated_provider import KEY, Answer, SimulatedProvider
 from worker.cascade import Cascade
-from worker.providers import Providers
+from worker.providers.desk import Providers
 from worker.providers.prices import BYTES_PER_TOKEN, TYPICAL_OUTPUT_TOKENS
 from worker.spending import spending
 from worker.thinning import current_thinning

@@ -12,10 +12,16 @@ ResultT = TypeVar("ResultT")
 
 
 class Batcher(Generic[ItemT, ResultT]):
-    """Runs `function` in a thread on whatever gathered during its last run. It returns a result per item, in order."""
+    """Runs `function` in a thread on whatever gathered during its last run. It returns a result per item, in order.
 
-    def __init__(self, function: Callable[[list[ItemT]], Sequence[ResultT]], limit: int = 500) -> None:
+    When items come faster than it runs, `pause` lets more gather, since a transaction costs as much as many items.
+    """
+
+    def __init__(
+        self, function: Callable[[list[ItemT]], Sequence[ResultT]], pause: float = 0, limit: int = 500
+    ) -> None:
         self._function = function
+        self._pause = pause
         self._limit = limit
         self._thread = ThreadPoolExecutor(1)
         self._waiting: list[tuple[ItemT, asyncio.Future[ResultT]]] = []
@@ -32,6 +38,8 @@ class Batcher(Generic[ItemT, ResultT]):
         while batch := self._waiting[: self._limit]:
             del self._waiting[: self._limit]
             await self._run(batch)
+            if self._pause and 0 < len(self._waiting) < self._limit // 10:
+                await asyncio.sleep(self._pause)
 
     async def _run(self, batch: list[tuple[ItemT, asyncio.Future[ResultT]]]) -> None:
         items = [item for item, _ in batch]

@@ -6,7 +6,6 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from typing import NamedTuple
 
-import orjson
 from sqlalchemy import Connection
 
 from judgecore.chunks import chunks
@@ -15,7 +14,7 @@ from judgecore.settings import Settings
 from judgecore.store import buffer
 from judgecore.trace import JudgedSpan, Skip, Trace, Transcript
 from sampler import side_processes
-from sampler.fragments import read_bodies
+from sampler.masked_reading import Flaw, Unread, read_masked
 from sampler.reading import Outlook
 from sampler.side_processes import SideProcesses
 from sampler.summary import Summary
@@ -24,9 +23,6 @@ log = logging.getLogger(__name__)
 
 MAX_TRACE_SPANS = 50_000
 MAX_TRACE_BYTES = 256 * 2**20
-# Without repeats and images. It is many times any judge's context, and a worker holds hundreds at once.
-MAX_TRANSCRIPT_BYTES = 16 * 2**20
-_Unread = tuple[list[tuple[buffer.Signal, bytes]], Outlook | None]
 
 
 class Drawn(NamedTuple):
@@ -43,58 +39,38 @@ class Copier:
 
     def copy_out(self, connection: Connection, drawn: Sequence[Drawn]) -> list[Trace | Skip]:
         """A trace that cannot be read comes back with a flaw, so that it ends as an unscored verdict, in sight."""
-        readings: dict[str, Trace | Skip | _Flaw] = {
+        readings: dict[str, Trace | Skip | Flaw] = {
             each.due.trace_id: flaw for each in drawn if (flaw := _too_large(each))
         }
         readable = [each.due for each in drawn if each.due.trace_id not in readings]
         bodies = buffer.bodies(connection, [due.trace_id for due in readable])
         outlooks = {each.due.trace_id: each.outlook for each in drawn if not each.summary.is_unreadable}
-        unread = [(parts, outlooks.get(trace_id)) for trace_id, parts in bodies.items()]
+        unread = [Unread(parts, outlooks.get(trace_id)) for trace_id, parts in bodies.items()]
         readings |= zip(bodies, self._read(unread, sum(due.bytes for due in readable)), strict=True)
         # A trace with no bodies was erased a moment ago, and will not be committed.
         found = [readings.get(each.due.trace_id, Skip.NO_CONTENT) for each in drawn]
         return [
-            _flawed(each, read) if isinstance(read, _Flaw) else read for each, read in zip(drawn, found, strict=True)
+            _flawed(each, read) if isinstance(read, Flaw) else read for each, read in zip(drawn, found, strict=True)
         ]
 
-    def _read(self, traces: list[_Unread], size: int) -> list["Trace | Skip | _Flaw"]:
+    def _read(self, traces: list[Unread], size: int) -> list[Trace | Skip | Flaw]:
         if self._processes and size > side_processes.WORTH_HANDING_OVER_BYTES:
             shares = chunks(traces, len(traces) // side_processes.COUNT + 1)
             with suppress(BrokenProcessPool):
-                started = [self._processes.submit(_read_masked, each, self._settings, self._masker) for each in shares]
+                started = [self._processes.submit(read_masked, each, self._settings, self._masker) for each in shares]
                 return [reading for future in started for reading in future.result()]
-        return _read_masked(traces, self._settings, self._masker)
+        return read_masked(traces, self._settings, self._masker)
 
 
-class _Flaw(NamedTuple):
-    text: str
-
-
-def _read_masked(traces: list[_Unread], settings: Settings, masker: Masker) -> list[Trace | Skip | _Flaw]:
-    def read(unread: _Unread) -> Trace | Skip | _Flaw:
-        try:
-            trace = read_bodies(unread[0], settings, unread[1])
-            if isinstance(trace, Skip):
-                return trace
-            if (size := len(orjson.dumps(trace.transcript))) > MAX_TRANSCRIPT_BYTES:
-                return _Flaw(f"too_large: its text is {size >> 20} MiB; the limit is {MAX_TRANSCRIPT_BYTES >> 20} MiB")
-            return masker.trace(trace)
-        except Exception as error:
-            # The error's text could quote the trace, which is not masked yet.
-            return _Flaw(f"unreadable: reading the trace raised {type(error).__name__}")
-
-    return list(map(read, traces))
-
-
-def _too_large(drawn: Drawn) -> _Flaw | None:
+def _too_large(drawn: Drawn) -> Flaw | None:
     spans, size = drawn.summary.span_count, drawn.due.bytes
     if spans <= MAX_TRACE_SPANS and size <= MAX_TRACE_BYTES:
         return None
     limits = f"{MAX_TRACE_SPANS:,} spans and {MAX_TRACE_BYTES >> 20} MiB"
-    return _Flaw(f"too_large: the trace has {spans:,} spans and {size >> 20} MiB; the limits are {limits}")
+    return Flaw(f"too_large: the trace has {spans:,} spans and {size >> 20} MiB; the limits are {limits}")
 
 
-def _flawed(drawn: Drawn, flaw: _Flaw) -> Trace:
+def _flawed(drawn: Drawn, flaw: Flaw) -> Trace:
     log.warning("Trace %s is %s", drawn.due.trace_id, flaw.text)
     start_ns, end_ns, span_id = drawn.summary.earliest or (0, 0, "")
     span = JudgedSpan(span_id, start_ns, end_ns)

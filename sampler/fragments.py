@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from judgecore.fragment import Fragment, Signal
 from judgecore.settings import Settings
-from judgecore.store.buffer import Fragment, Signal
 from judgecore.trace import Skip, Trace
 from sampler.compression import zstd
 from sampler.otlp import (

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from judgecore.errors import UserError
+from judgecore.fragment import Fragment
 from judgecore.settings import Settings
 from judgecore.store import buffer
 from judgecore.store.database import Database
@@ -34,7 +35,7 @@ class Loader:
         self._settings = settings
 
     def load(self, files: Iterable[Path]) -> None:
-        batch: list[buffer.Fragment] = []
+        batch: list[Fragment] = []
         size = 0
         with progress("Reading traces") as advance:
             for file in files:
@@ -55,7 +56,7 @@ class Loader:
         self.bad_records += 1
         complain(problem)
 
-    def _commit(self, fragments: list[buffer.Fragment]) -> int:
+    def _commit(self, fragments: list[Fragment]) -> int:
         known = len(self.trace_ids)
         with self._database.write() as connection:
             now = time.time()

@@ -12,7 +12,7 @@ from judgecore.verdict import Judgment, Verdict
 from rubrics.rubric import Rubric
 from worker.distilled.judge import Distilled, load_distilled
 from worker.escalation import WINDOW, RecentScores, escalation_for
-from worker.providers import Providers
+from worker.providers.desk import Providers
 from worker.tiers import Ask, judge_first, judge_strong, judge_version
 
 

@@ -19,9 +19,13 @@ def send_due_jobs(app: Celery, database: Database, rubrics: jobs.Rubrics, now: f
     with database.read() as connection:
         if not jobs.any_due(connection, rubrics, now) or not (capacity := workers.capacity(connection, now)):
             return
+        # Workers hold spare jobs, so topping them up can wait until there is room for a task that is worth its cost.
+        per_task = min(_JOBS_PER_TASK, capacity // 16 + 1)
+        if capacity - jobs.count_out(connection, now) < per_task:
+            return
     with database.write() as connection:
         ids = jobs.mark_sent(connection, rubrics, now, now + RESEND_SECONDS, capacity)
-    for batch in chunks(ids, min(_JOBS_PER_TASK, capacity // 16 + 1)):
+    for batch in chunks(ids, per_task):
         _send(app, JUDGE_TASK, batch)
 
 

@@ -21,7 +21,7 @@ from worker.datasets import Item
 from worker.escalation import doubt
 from worker.families import is_related
 from worker.patience import PatientCalls
-from worker.providers import Providers
+from worker.providers.desk import Providers
 from worker.tiers import Ask, ModelTier, judge_first, judge_pair, judge_strong
 
 Judge = Literal["cheap", "strong", "cascade"]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from judgecore.prompt import JudgePaused, JudgeUnavailable, Prompt, Reply
 from judgecore.settings.judges import JudgeModel
 from judgecore.verdict import Tier
-from worker.providers import Providers
+from worker.providers.desk import Providers
 from worker.tiers import Ask
 
 # A judge that has never answered is more likely set up wrongly than busy.

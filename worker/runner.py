@@ -19,7 +19,7 @@ from judgecore.store.jobs import Job
 from judgecore.trace import Sample
 from rubrics.rubric import Rubric
 from worker.cascade import Cascade
-from worker.providers import Providers
+from worker.providers.desk import Providers
 from worker.settle import Outcome, settle
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ MAX_TRIES = 5
 _DRAIN_SECONDS = 20
 _LONGEST_WAIT_SECONDS = 300
 # Jobs claimed ahead, so that the next is at hand when one ends, wherever the broker sends the next message.
-_MOST_SPARE_JOBS = 128
+_MOST_SPARE_JOBS = 512
 
 
 class Runner:
@@ -54,7 +54,7 @@ class Runner:
         self._running: dict[int, asyncio.Task[None]] = {}
         self._reserved = 0
         self._draining = False
-        self._settler = Batcher(self._settle)
+        self._settler = Batcher(self._settle, pause=0.05)
         self._complaint = Occasionally(log)
 
     @property

@@ -9,7 +9,7 @@ from functools import partial
 from benchmarks.speed import features, ingest, judging, ways_in
 from benchmarks.speed.far_end import FarEnd
 from benchmarks.speed.load import in_new_folder
-from tests.support.servers import Postgres, Redis
+from tests.support.servers import Postgres
 
 
 def show(name, figures):
@@ -36,22 +36,25 @@ def ingest_against_peers(rounds):
 
 
 def judging_against_peers(rounds):
-    ours = {f"tracejudge on {sdk}": partial(judging.tracejudge, cheap=sdk) for sdk in ("openai", "anthropic")}
-    peers = {name: partial(judging.peer, name) for name in ("phoenix-evals", "deepeval", "openai SDK")}
-    medians = interleaved({name: partial(measure, verdicts=12_000) for name, measure in (ours | peers).items()}, rounds)
+    ours = {
+        # More than the peers get, since at our rate the number of calls in flight is still growing after 3,000.
+        f"tracejudge on {sdk}": partial(judging.tracejudge, verdicts=32_000, cheap=sdk)
+        for sdk in ("openai", "anthropic")
+    }
+    peers = {name: partial(judging.peer, name, verdicts=12_000) for name in ("phoenix-evals", "deepeval", "openai SDK")}
+    medians = interleaved(ours | peers, rounds)
     show("ratio to phoenix-evals", {name: medians[name] / medians["phoenix-evals"] for name in ours})
-    half = statistics.mean(medians[name] for name in ours) / 2
-    show("own delay", in_new_folder(partial(judging.own_delay, seconds=45, traces_a_second=half)))
+
+
+def delay(_rounds):
+    """A short flood of traces that are all judged takes as long to work off as a long one at the default rates."""
+    for successes, flood_seconds in ((0.1, 45), (1, 10)):
+        show(f"peak, sampling {successes:.0%}", peak := in_new_folder(judging.whole_pipeline, flood_seconds, successes))
+        show("at half of that", in_new_folder(judging.whole_pipeline, 45, successes, peak["traces/s"] / 2))
 
 
 def scaling(rounds):
-    def distributed(folder, workers):
-        with Postgres(durable=True) as postgres, Redis(folder) as redis:
-            roles = [["sampler"], *[["worker"]] * workers, ["scheduler"]]
-            servers = {"database": postgres.new_database(), "broker": redis.url}
-            return judging.tracejudge(folder, 960 * workers, roles=roles, concurrency=32, **servers)
-
-    medians = interleaved({f"{count} workers": partial(distributed, workers=count) for count in (1, 4)}, rounds)
+    medians = interleaved({f"{count} workers": partial(judging.distributed, workers=count) for count in (1, 4)}, rounds)
     show("ratio", {"x": medians["4 workers"] / medians["1 workers"]})
 
 
@@ -80,6 +83,7 @@ def once(measure):
 PARTS = {
     "ingest": ingest_against_peers,
     "judging": judging_against_peers,
+    "delay": delay,
     "scaling": scaling,
     "start": once(features.start_up),
     "ways": each_way_in,
@@ -92,9 +96,9 @@ PARTS = {
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default the first four")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default the first five")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    for part in options.parts or list(PARTS)[:4]:
+    for part in options.parts or list(PARTS)[:5]:
         print(part, flush=True)
         PARTS[part](options.rounds)

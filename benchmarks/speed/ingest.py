@@ -20,7 +20,7 @@ _GRACE_SECONDS = 5
 
 
 def tracejudge(folder, seconds, send=protobuf, quiet_seconds=10, **sections):
-    """The whole `serve`, with no judge. The grace period is cut so that deleting the buffer falls within the run.
+    """The whole `serve`, with no judge. The grace period is cut so that deleting falls within the run.
 
     The `seconds` that are timed begin when every stage is at work, and the slowest stage gives the rate.
     """
@@ -39,11 +39,11 @@ def tracejudge(folder, seconds, send=protobuf, quiet_seconds=10, **sections):
         time.sleep(warm_up)
         before = progress()
         time.sleep(seconds)
-        elapsed, received, through = map(operator.sub, progress(), before)
+        elapsed, *through = map(operator.sub, progress(), before)
         traces, spans = sending.result()
-        print(received * 8 / elapsed, through * 8 / elapsed)
         assert deployment.status().traces_received >= traces * 0.999
-        return {"spans/s": min(received, through) * spans / traces / elapsed, "peak MB": megabytes(process, "VmHWM")}
+        assert " ERROR " not in process.output() and " WARNING Trace " not in process.output(), process.output()
+        return {"spans/s": min(through) * spans / traces / elapsed, "peak MB": megabytes(process, "VmHWM")}
 
 
 def phoenix(folder, seconds):

@@ -6,23 +6,23 @@ import random
 import statistics
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 
 from benchmarks.speed.far_end import MODEL_SECONDS, FarEnd
-from benchmarks.speed.load import flood, megabytes
+from benchmarks.speed.load import cpu_seconds, flood, megabytes
 from benchmarks.speed.workload import Requests, prose
 from judgecore.store.database import Database
 from sampler.otlp import TraceRequest
 from tests.support.cli import Cli
 from tests.support.pipeline import Pipeline
 from tests.support.programs import python_environment, wait_for
+from tests.support.servers import Postgres, Redis
 from tests.support.service import Deployment
 from tracejudge.simulated_provider import KEY
 
-# A minute of this traffic would pass the default cap, and the sample would be thinned.
-_SECTIONS = {"budget": {"usd_per_day": 1e6}}
 _PEER_IN_FLIGHT = 1000
 _RUBRIC_CHARACTERS, _TRACE_CHARACTERS = 3000, 6800
 
@@ -33,24 +33,45 @@ def steady_rate(times):
     return (last - first) / (times[last] - times[first])
 
 
-def tracejudge(folder, verdicts, cheap="openai", roles=((),), concurrency=None, **sections):
+def tracejudge(folder, verdicts, cheap="openai"):
     """`serve` works off a backlog. A verdict counts when the backend has it, and about one in eight is escalated."""
-    with FarEnd(folder) as far_end, ExitStack() as stack:
-        judges = far_end.judges(cheap) | ({"concurrency": concurrency} if concurrency else {})
-        export = [{"type": "otlp", "endpoint": far_end.url}]
-        deployment = Deployment(Cli(folder), judges=judges, export=export, **_SECTIONS, **sections)
+    with FarEnd(folder) as far_end:
+        deployment = Deployment(Cli(folder), **_sections(far_end, cheap))
         pipeline = Pipeline(Database.open(deployment.settings), sampling={"successes": 1, "grace_seconds": 0})
         pipeline.now -= 86400
         pipeline.restart()
         for body in islice(Requests(), verdicts // 64):
             pipeline.decide(TraceRequest.FromString(body))
-        processes = [stack.enter_context(deployment.serve(*role, name=str(n))) for n, role in enumerate(roles)]
-        wait_for(lambda: time.sleep(1) or far_end.get("count") >= verdicts // 64 * 64, "the verdicts", 900)
-        exports = far_end.get("exports")
-        assert len(exports) == len({trace_id for _, trace_id, _ in exports})
-        assert len(far_end.get("calls")) == sum(calls for _, _, calls in exports)
-        assert not any(" WARNING " in process.output() or " ERROR " in process.output() for process in processes)
-        return {"verdicts/s": steady_rate([at for at, _, _ in exports]), "peak MB": megabytes(processes[0], "VmHWM")}
+        with deployment.serve() as process:
+            rate = _rate_of_single_verdicts(far_end, verdicts // 64 * 64, [process])
+            cpu = cpu_seconds(process) / verdicts
+            return {"verdicts/s": rate, "CPU ms each": cpu * 1000, "peak MB": megabytes(process, "VmHWM")}
+
+
+def distributed(folder, workers, concurrency=32):
+    """Two samplers are each sent every request, as after a retry, and the workers share what they draw."""
+    with Postgres(durable=True) as postgres, Redis(folder) as redis, FarEnd(folder) as far_end, ExitStack() as stack:
+        sections = _sections(far_end, concurrency=concurrency) | {"sampling": {"successes": 1, "quiet_seconds": 2}}
+        sections |= {"database": postgres.new_database(), "broker": redis.url}
+        (folder / "second").mkdir()
+        first, second = (Deployment(Cli(each), **sections) for each in (folder, folder / "second"))
+        roles = [(first, "sampler"), (second, "sampler"), (first, "scheduler"), *[(first, "worker")] * workers]
+        processes = [stack.enter_context(each.serve(role, name=str(n))) for n, (each, role) in enumerate(roles)]
+        bodies = list(islice(Requests(), 20 * workers))
+        with ThreadPoolExecutor(2) as threads:
+            list(threads.map(lambda each: flood(f"{each.url}/v1/traces", bodies, 60), (first, second)))
+        return {"verdicts/s": _rate_of_single_verdicts(far_end, 64 * len(bodies), processes)}
+
+
+def _rate_of_single_verdicts(far_end, verdicts, processes):
+    """Fails if a verdict or a call was doubled, or if any process complained."""
+    wait_for(lambda: time.sleep(1) or far_end.get("count") >= verdicts, "the verdicts", 900)
+    exports = far_end.get("exports")
+    assert len(exports) == len({trace_id for _, trace_id, _ in exports}) == verdicts
+    assert len(far_end.get("calls")) == sum(calls for _, _, calls in exports)
+    for process in processes:
+        assert " WARNING " not in process.output() and " ERROR " not in process.output(), process.output()
+    return steady_rate([at for at, _, _ in exports])
 
 
 def peer(name, folder, verdicts):
@@ -63,38 +84,48 @@ def peer(name, folder, verdicts):
     with FarEnd(folder) as far_end:
         script = Path(__file__).with_name("peer_judges.py")
         command = [programs / "python", "-P", script, name, f"{far_end.url}/v1", KEY, "prompts.json", _PEER_IN_FLIGHT]
+        before = sum(os.times()[2:4])
         subprocess.run(list(map(str, command)), cwd=folder, env=os.environ | quiet, check=True)
+        cpu = (sum(os.times()[2:4]) - before) / verdicts
         calls = far_end.get("calls")
     assert len(calls) == verdicts
-    return {"verdicts/s": steady_rate(calls)}
+    return {"verdicts/s": steady_rate(calls), "CPU ms each": cpu * 1000}
 
 
-def own_delay(folder, seconds, traces_a_second):
-    """From a trace's acknowledgment to its verdict at the backend, less the quiet period and the model's time."""
+def whole_pipeline(folder, seconds, successes, traces_a_second=None):
+    """Traffic at a set rate, or as much as `serve` will take, that is sampled, judged and exported.
+
+    The delay is from a trace's acknowledgment to its verdict at the backend, less the quiet period and model time.
+    """
     with FarEnd(folder) as far_end:
-        export = [{"type": "otlp", "endpoint": far_end.url}]
-        sampling = {"successes": 1, "quiet_seconds": 2}
-        deployment = Deployment(
-            Cli(folder), judges=far_end.judges("openai"), export=export, sampling=sampling, **_SECTIONS
-        )
-        requests, sent_at = Requests(traces_a_request=8), {}
+        sampling = {"successes": successes, "quiet_seconds": 2}
+        deployment = Deployment(Cli(folder), sampling=sampling, **_sections(far_end))
+        requests, sent_at = Requests(), {}
 
-        def noted():
-            for body in requests:
-                # The generator is resumed as soon as its last body has been acknowledged.
-                yield body
-                for span in TraceRequest.FromString(body).resource_spans[0].scope_spans[0].spans:
-                    sent_at[span.trace_id.hex()] = time.time()
+        def note(body):
+            sent_at.update(dict.fromkeys(requests.trace_ids(body), time.time()))
 
-        with deployment.serve():
+        with deployment.serve() as process:
             began = time.time()
-            flood(f"{deployment.url}/v1/traces", noted(), seconds, connections=1, per_second=traces_a_second / 8)
+            url, rate = f"{deployment.url}/v1/traces", traces_a_second and traces_a_second / requests.traces_a_request
+            flood(url, requests, seconds, per_second=rate, on_acknowledged=note)
             deployment.settled(len(sent_at), 300)
+            elapsed = time.time() - began - sampling["quiet_seconds"] - 2 * MODEL_SECONDS
+            peak = megabytes(process, "VmHWM")
         delays = [
             at - sent_at[trace_id] - sampling["quiet_seconds"] - calls * MODEL_SECONDS
             for at, trace_id, calls in far_end.get("exports")
             # The first third is when the SDKs are imported and the number of calls in flight is still growing.
-            if sent_at.get(trace_id, 0) > began + seconds / 3
+            if sent_at[trace_id] > began + seconds / 3
         ]
-    percentiles = statistics.quantiles(delays, n=20)
-    return {"traces/s": len(sent_at) / seconds, "median s": percentiles[9], "p95 s": percentiles[18]}
+    median, p95 = statistics.quantiles(delays, n=20)[9::9]
+    return {"traces/s": len(sent_at) / elapsed, "median s": median, "p95 s": p95, "peak MB": peak}
+
+
+def _sections(far_end, cheap="openai", **judges):
+    return {
+        "judges": far_end.judges(cheap) | judges,
+        "export": [{"type": "otlp", "endpoint": far_end.url}],
+        # A minute of this traffic would pass the default cap, and the sample would be thinned.
+        "budget": {"usd_per_day": 1e6},
+    }

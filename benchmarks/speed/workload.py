@@ -6,46 +6,14 @@ import random
 import re
 import time
 
+from sampler.otlp import TraceRequest
 from tests.support.traces import request_of
 
-_WORDS = [
-    "the",
-    "order",
-    "was",
-    "shipped",
-    "from",
-    "our",
-    "warehouse",
-    "on",
-    "12",
-    "March",
-    "and",
-    "should",
-    "reach",
-    "you",
-    "within",
-    "3",
-    "days",
-    "unless",
-    "customs",
-    "hold",
-    "it",
-    "please",
-    "confirm",
-    "your",
-    "booking",
-    "reference",
-    "seat",
-    "baggage",
-    "allowance",
-    "refund",
-    "policy",
-    "invoice",
-    "total",
-    "payment",
-    "method",
-    "address",
-]
+_TEXT = (
+    "the order was shipped from our warehouse on 12 March and should reach you within 3 days unless customs hold it "
+    "please confirm your booking reference seat baggage allowance refund policy invoice total payment method address"
+)
+_WORDS = _TEXT.split()
 _MARK = re.compile(rb"~~(\d{5})")
 FAILED_SHARE = 0.04
 
@@ -109,6 +77,10 @@ class Requests:
             ]
             body = request_of([span for trace in traces for span in trace]).SerializeToString()
             self._templates.append((body, [(found.start(), int(found[1])) for found in _MARK.finditer(body)]))
+
+    def trace_ids(self, body):
+        spans = TraceRequest.FromString(body).resource_spans[0].scope_spans[0].spans
+        return [span.trace_id.hex() for span in spans[:: self.spans_a_trace]]
 
     def __iter__(self):
         return self

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from operator import itemgetter
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     Boolean,
@@ -22,11 +22,11 @@ from sqlalchemy import (
     update,
 )
 
+from judgecore.fragment import Fragment, Signal
 from judgecore.store.decisions import decisions
 from judgecore.store.sql import RowId, among, insert_rows, metadata
 from judgecore.times import HOUR
 
-Signal = Literal["traces", "logs"]
 # A trace that never goes quiet, as when a bug reuses one id, comes due at this age all the same.
 LONGEST_OPEN_SECONDS = 6 * HOUR
 
@@ -53,16 +53,6 @@ fragments = Table(
     Column("summary", LargeBinary, nullable=False),
     Column("body", LargeBinary, nullable=False),
 )
-
-
-class Fragment(NamedTuple):
-    """One trace's share of one request. `body` is an OTLP request of `size` bytes, compressed."""
-
-    trace_id: str
-    signal: Signal
-    summary: bytes
-    body: bytes
-    size: int
 
 
 class Due(NamedTuple):

@@ -14,6 +14,7 @@ from sqlalchemy import (
     Double,
     Index,
     Integer,
+    Select,
     Table,
     Text,
     UniqueConstraint,
@@ -82,7 +83,11 @@ class Backlog(NamedTuple):
 
 
 _JOB = [jobs.c[name] for name in Job._fields]
+_IDS = select(jobs.c.id)
 _SET_ASIDE = jobs.c.state == "set_aside"
+_OUT = select(func.count()).where(
+    (jobs.c.state == "sent") | (jobs.c.state == "running"), jobs.c.due_at > bindparam("now")
+)
 IS_LIVE = jobs.c.state.not_in(["set_aside", "orphaned"])
 
 
@@ -123,24 +128,27 @@ def _due(rubrics: Rubrics, now: float) -> ColumnElement[bool]:
 
 
 def any_due(connection: Connection, rubrics: Rubrics, now: float) -> bool:
-    return connection.scalar(select(jobs.c.id).where(_due(rubrics, now)).limit(1)) is not None
+    return connection.scalar(_IDS.where(_due(rubrics, now)).limit(1)) is not None
+
+
+def count_out(connection: Connection, now: float) -> int:
+    """Those that are with the broker or the workers."""
+    return connection.execute(_OUT, {"now": now}).scalar_one()
 
 
 def mark_sent(connection: Connection, rubrics: Rubrics, now: float, until: float, most_out: int) -> list[int]:
     """Picks the jobs longest due, so that at most `most_out` are with the broker or the workers."""
     hold_lock(connection, "dispatch")
-    out = select(func.count()).where(jobs.c.state.in_(["sent", "running"]), jobs.c.due_at > now)
-    room = max(most_out - connection.execute(out).scalar_one(), 0)
-    due = select(jobs.c.id).where(_due(rubrics, now)).order_by(jobs.c.due_at).limit(room)
-    ids = list(connection.scalars(due.with_for_update(skip_locked=True)))
-    connection.execute(update(jobs).where(among(connection, jobs.c.id, ids)).values(state="sent", due_at=until))
-    return ids
+    room = max(most_out - count_out(connection, now), 0)
+    due = _IDS.where(_due(rubrics, now)).order_by(jobs.c.due_at).limit(room)
+    return _update_unlocked(connection, due, state="sent", due_at=until)
 
 
-def _update_unlocked(connection: Connection, wanted: ColumnElement[bool], **values: Any) -> list[int]:
+def _update_unlocked(connection: Connection, wanted: Select[int], **values: Any) -> list[int]:
     """Passes over rows that another transaction is settling. Waiting for them in this order could deadlock."""
-    ids = list(connection.scalars(select(jobs.c.id).where(wanted).with_for_update(skip_locked=True)))
-    connection.execute(update(jobs).where(among(connection, jobs.c.id, ids)).values(values))
+    ids = list(connection.scalars(wanted.with_for_update(skip_locked=True)).all())
+    if ids:
+        connection.execute(update(jobs).where(among(connection, jobs.c.id, ids)).values(values))
     return ids
 
 
@@ -149,21 +157,21 @@ def claim(
 ) -> list[Job]:
     """Of all the workers that are sent a job, only one gets it."""
     free = among(connection, jobs.c.id, ids) & _under(rubrics) & ((jobs.c.state == "sent") | (jobs.c.due_at <= now))
-    claimed = _update_unlocked(connection, free, state="running", owner=owner, due_at=until, tries=jobs.c.tries + 1)
-    return get(connection, claimed)
+    claimed = _update_unlocked(
+        connection, _IDS.where(free), state="running", owner=owner, due_at=until, tries=jobs.c.tries + 1
+    )
+    return get(connection, claimed) if claimed else []
 
 
 def hand_back(connection: Connection, ids: Collection[int], now: float) -> None:
     _update_unlocked(
-        connection, among(connection, jobs.c.id, ids) & (jobs.c.state == "sent"), state="waiting", due_at=now
+        connection, _IDS.where(among(connection, jobs.c.id, ids), jobs.c.state == "sent"), state="waiting", due_at=now
     )
 
 
 def mark_orphans(connection: Connection, rubrics: Rubrics, before: float) -> None:
     """Overdue jobs of a rubric that is gone hold neither money nor transcripts. They run if the rubric returns."""
-    orphans = (
-        select(jobs.c.id).where(jobs.c.due_at < before, IS_LIVE, ~_under(rubrics)).with_for_update(skip_locked=True)
-    )
+    orphans = _IDS.where(jobs.c.due_at < before, IS_LIVE, ~_under(rubrics)).with_for_update(skip_locked=True)
     connection.execute(update(jobs).where(jobs.c.id.in_(orphans)).values(state="orphaned"))
 
 
@@ -172,16 +180,16 @@ def _held_by(owner: str) -> ColumnElement[bool]:
 
 
 def renew(connection: Connection, ids: Collection[int], owner: str, until: float) -> None:
-    _update_unlocked(connection, among(connection, jobs.c.id, ids) & _held_by(owner), due_at=until)
+    _update_unlocked(connection, _IDS.where(among(connection, jobs.c.id, ids), _held_by(owner)), due_at=until)
 
 
 def release_all(connection: Connection, owner: str, now: float) -> None:
-    _update_unlocked(connection, _held_by(owner), state="waiting", due_at=now, tries=jobs.c.tries - 1)
+    _update_unlocked(connection, _IDS.where(_held_by(owner)), state="waiting", due_at=now, tries=jobs.c.tries - 1)
 
 
 def lock_held(connection: Connection, ids: Collection[int], owner: str) -> set[int]:
     """The jobs that are still this worker's to settle: not erased, restarted or taken over."""
-    query = select(jobs.c.id).where(among(connection, jobs.c.id, ids), jobs.c.owner == owner).order_by(jobs.c.id)
+    query = _IDS.where(among(connection, jobs.c.id, ids), jobs.c.owner == owner).order_by(jobs.c.id)
     return set(connection.scalars(query.with_for_update()))
 
 
@@ -224,8 +232,8 @@ def backlog(connection: Connection, rubrics: Rubrics | None = None) -> Backlog:
 def hasten(connection: Connection, trace_ids: Collection[str], rubrics: Rubrics, now: float) -> list[int]:
     """Ends any back-off of the traces' jobs, and returns the ids of all that are not set aside."""
     wanted = among(connection, jobs.c.trace_id, trace_ids) & _under(rubrics) & ~_SET_ASIDE
-    _update_unlocked(connection, wanted & (jobs.c.state == "waiting"), due_at=now)
-    return list(connection.scalars(select(jobs.c.id).where(wanted)))
+    _update_unlocked(connection, _IDS.where(wanted, jobs.c.state == "waiting"), due_at=now)
+    return list(connection.scalars(_IDS.where(wanted)))
 
 
 def due_times(connection: Connection, ids: Collection[int]) -> list[tuple[int, float]]:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 from judgecore.chunks import chunks
+from judgecore.fragment import Fragment
 from judgecore.retry import backoff_seconds
 from judgecore.settings import Settings
 from judgecore.settings.pull import PullSource
@@ -196,7 +197,7 @@ class Puller:
                 oldest = self._cursor.first_gap("recent", "sweep", otherwise=self._cursor.sweep_from)
                 pulled.forget(connection, self._source.name, oldest - _CLOCK_SKEW_SECONDS)
 
-    def _fragments(self, settled: Sequence[Settled]) -> list[buffer.Fragment]:
+    def _fragments(self, settled: Sequence[Settled]) -> list[Fragment]:
         resources = [resource for outcome in settled if outcome.request for resource in outcome.request.resource_spans]
         fragments, rejected = split(TraceRequest(resource_spans=resources), self._settings)
         for _ in range(rejected):

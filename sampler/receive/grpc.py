@@ -5,8 +5,8 @@ from typing import Any
 
 import grpc
 
+from judgecore.fragment import Signal
 from judgecore.settings.listen import HostPort, Tls
-from judgecore.store.buffer import Signal
 from sampler.receive.intake import Intake, Overloaded
 from sampler.receive.limits import TooLarge
 from sampler.receive.unpack import Upload

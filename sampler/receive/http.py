@@ -7,7 +7,7 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
 
-from judgecore.store.buffer import Signal
+from judgecore.fragment import Signal
 from judgecore.store.database import Database
 from sampler.receive.health import add_health_routes
 from sampler.receive.intake import RETRY_AFTER_SECONDS, Intake, Overloaded

@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
+from judgecore.fragment import Signal
 from judgecore.settings import Settings
-from judgecore.store.buffer import Signal
 from sampler import otlp_json, otlp_protobuf
 from sampler.compression import zstd
 from sampler.fragments import Split, split

@@ -8,7 +8,7 @@ from judgecore.settings.sampling import Sampling
 from judgecore.store import buffer, samples, state
 from judgecore.times import DAY
 from judgecore.trace import OWN_SCOPE
-from sampler import copy_out
+from sampler import copy_out, masked_reading
 from sampler.strata import is_drawn
 from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply
@@ -217,7 +217,7 @@ def test_odd_traces_harm_no_other(database):
 def test_a_trace_that_is_too_large_or_unreadable_is_kept_as_flawed(database, monkeypatch):
     pipeline = Pipeline(database, sampling=EVERYTHING)
     monkeypatch.setattr(copy_out, "MAX_TRACE_SPANS", 2)
-    monkeypatch.setattr(copy_out, "read_bodies", lambda *_: {}["mia@example.com"])
+    monkeypatch.setattr(masked_reading, "read_bodies", lambda *_: {}["mia@example.com"])
     pipeline.decide(request_of(agent_spans(1) + agent_spans(2)[:2]))
     large, unreadable = (pipeline.sample(trace_id(key)).trace for key in (1, 2))
     assert large.flaw.startswith("too_large: the trace has 3 spans")
@@ -227,14 +227,14 @@ def test_a_trace_that_is_too_large_or_unreadable_is_kept_as_flawed(database, mon
 def test_a_span_that_arrives_while_its_trace_is_being_decided_is_not_missed(database, monkeypatch):
     pipeline = Pipeline(database, sampling=EVERYTHING)
     root, tool, chat = agent_spans(1, failed=True)
-    read_bodies = copy_out.read_bodies
+    read_bodies = masked_reading.read_bodies
 
     def interrupted(*arguments):
         monkeypatch.undo()
         pipeline.receive(request_of([tool]))
         return read_bodies(*arguments)
 
-    monkeypatch.setattr(copy_out, "read_bodies", interrupted)
+    monkeypatch.setattr(masked_reading, "read_bodies", interrupted)
     pipeline.decide(request_of([root, chat]))
     assert pipeline.counts() == {}
     pipeline.wait(10)

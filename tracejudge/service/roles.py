@@ -125,7 +125,7 @@ class Service:
         reaches_workers = Role.WORKER in self._roles or self._settings.broker
         if reaches_workers and set(self._roles) != {Role.CONSOLE}:
             send_jobs = partial(send_due_jobs, self._celery, self.database, self._rubrics)
-            await stack.enter_async_context(repeating("dispatch", send_jobs))
+            await stack.enter_async_context(repeating("dispatch", send_jobs, 0.1))
         if Role.SCHEDULER in self._roles:
             names = scheduled_jobs(self._settings)
             with self.database.write() as connection:

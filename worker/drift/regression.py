@@ -20,7 +20,7 @@ from judgecore.trace import Transcript
 from rubrics.rubric import Rubric
 from worker.alerting import raise_alert, resolve_alert
 from worker.datasets import read_items
-from worker.providers import Providers
+from worker.providers.desk import Providers
 from worker.tiers import judge_first, judge_version
 
 # An alert waits no longer than this for the set, nor does another scheduler for this one.

@@ -76,7 +76,7 @@ class SideCaller:
             with theirs:
                 # -P keeps a user's own worker.py from hiding this package.
                 process = await asyncio.create_subprocess_exec(
-                    sys.executable, "-P", "-m", __name__, stdin=theirs, start_new_session=True
+                    sys.executable, "-P", "-m", __name__, stdin=theirs.fileno(), start_new_session=True
                 )
             try:
                 await self._exchange(reader, writer)

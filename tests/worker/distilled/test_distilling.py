@@ -20,7 +20,7 @@ from worker.distilled.judge import load_distilled
 from worker.distilled.lessons import gather
 from worker.distilled.review import review_distilled, switch_off
 from worker.distilled.training import run_distillation
-from worker.providers import Providers
+from worker.providers.desk import Providers
 
 desk = bench.desk
 SHIPPED = Transcript("Where is my lamp?", "Your lamp has shipped and arrives on day 3.")

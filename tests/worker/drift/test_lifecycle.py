@@ -3,6 +3,7 @@ from dataclasses import replace
 
 from pytest import approx
 
+from judgecore.fragment import Fragment
 from judgecore.store import buffer, jobs
 from judgecore.verdict import Escalation
 from tests.support.verdict_history import DAY, NOW, spread, store_samples
@@ -63,7 +64,7 @@ def test_no_alert_comes_from_a_half_judged_backlog(watch, database_url):
 
 def test_the_check_waits_while_much_of_the_history_is_undecided(watch):
     watch.store(spread(500, 0.9, 14), spread(500, 0.6, 7))
-    waiting = [buffer.Fragment(f"{number:032x}", "traces", b"", b"", 0) for number in range(300)]
+    waiting = [Fragment(f"{number:032x}", "traces", b"", b"", 0) for number in range(300)]
     with watch.database.write() as connection:
         buffer.add(connection, waiting, NOW, NOW)
     assert watch.check() == []

@@ -7,7 +7,7 @@ from judgecore.prompt import JudgeUnavailable, Prompt
 from judgecore.settings import Settings
 from judgecore.store import alerts
 from rubrics.loader import load_rubric
-from worker.providers import Providers
+from worker.providers.desk import Providers
 from worker.spending import spending_today
 
 RUBRIC = load_rubric("task_success")
