@@ -10,7 +10,7 @@ from exporters.sink import Failed, OrderedSink, Refused, Sink, SinkDown
 from judgecore.retry import backoff_seconds
 from judgecore.store import deliveries, outbox
 from judgecore.store.database import Database
-from judgecore.times import DAY
+from judgecore.times import DAY, HOUR
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def _record(connection: Connection, queue: str, attempt: Attempt, is_ordered: bo
             log.error("Giving up on an item that %s has refused for days: %s", queue, error)
             abandoned.append(item.id)
         else:
-            retry_at = now + backoff_seconds(item.refusals + 1, first=2, longest=3600)
+            retry_at = now + backoff_seconds(item.refusals + 1, first=2, longest=HOUR)
             outbox.refuse(connection, item.id, str(error), item.created_at if is_ordered else retry_at)
     outbox.remove(connection, [*attempt.taken, *abandoned])
     deliveries.count(connection, queue, "delivered", len(attempt.taken) - attempt.dropped)

@@ -13,6 +13,7 @@ from judgecore.fragment import Fragment
 from judgecore.settings import Settings
 from judgecore.store import buffer
 from judgecore.store.database import Database
+from judgecore.times import HOUR
 from judgecore.trace import Skip, Trace, Transcript
 from sampler.files import read_file
 from sampler.fragments import BAD_IDS, read_bodies, split
@@ -21,7 +22,7 @@ from sampler.summary import Summary
 from tracejudge.terminal import complain, progress
 
 # Keeps a `serve` on the same database from deciding a trace whose other spans are further down the file.
-_READING_SECONDS = 3600
+_READING_SECONDS = HOUR
 _COMMIT_BYTES = 8 * 2**20
 
 

@@ -12,6 +12,7 @@ from judgecore.settings import Settings
 from judgecore.settings.sinks import SinkSettings
 from judgecore.store import alerts, outbox
 from judgecore.store.database import Database
+from judgecore.times import HOUR
 
 # Alertmanager asks clients to go on sending a resolved alert for this long.
 _REPEAT_RESOLVED_SECONDS = 300
@@ -65,9 +66,9 @@ def repeat_firing(database: Database, settings: Settings, now: float) -> None:
     if not sinks:
         return
     with database.write() as connection:
-        # While a sink is away its queue must not grow by a copy a minute.
-        waiting = outbox.backlog(connection)
-        idle = [sink for sink in sinks if outbox.queue_name("alerts", sink.name) not in waiting]
+        # While a sink is away its queue must not grow by a copy a minute, yet a stuck notice must not end the repeats.
+        busy = outbox.added_to_since(connection, now - HOUR)
+        idle = [sink for sink in sinks if outbox.queue_name("alerts", sink.name) not in busy]
         listed = alerts.listed(connection, ended_since=now - _REPEAT_RESOLVED_SECONDS)
         _queue(connection, settings, idle, alerts.with_examples(connection, listed), now)
 

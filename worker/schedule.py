@@ -26,7 +26,7 @@ class Scheduled(NamedTuple):
 
 def scheduled_jobs(settings: Settings) -> dict[str, Scheduled]:
     timed = {
-        "drift": Scheduled("worker.drift:check_drift", settings.drift.every_seconds),
+        "drift": Scheduled("worker.drift.check:check", settings.drift.every_seconds),
         "repeat_alerts": Scheduled("worker.alerting:repeat_firing", 60),
         "batches": Scheduled("worker.providers.batches:advance_batches", 30),
         "distilled": Scheduled("worker.distilled.review:review_distilled", 600),

@@ -8,9 +8,10 @@ from exporters.alerts.notices import NoticeSink
 from exporters.http import Endpoint
 from judgecore.alert import Notice, timestamp
 from judgecore.settings.alerts import AlertmanagerSink
+from judgecore.times import DAY
 
 # A firing alert resolves by itself this long after it was last sent: long enough to outlast our own outages.
-_LIFE_SECONDS = 86400
+_LIFE_SECONDS = DAY
 
 
 class Alertmanager(NoticeSink):

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_v
 from judgecore.settings.fields import Url
 from judgecore.settings.sampling import Texts
 from judgecore.settings.sinks import HeaderValue, HttpPeer
-from judgecore.times import read_time
+from judgecore.times import HOUR, read_time
 
 _ONLY_FOR = {
     "services": ("jaeger",),
@@ -32,7 +32,7 @@ class PullSource(HttpPeer):
     url: Url
     since: Annotated[str, BeforeValidator(_age_or_date)] = "1h"
     interval_seconds: PositiveFloat = 10
-    lookback_seconds: PositiveInt = 3600
+    lookback_seconds: PositiveInt = HOUR
     page_size: int | None = Field(None, ge=1, le=1000)
     api_key: HeaderValue | None = None
     public_key: HeaderValue | None = None

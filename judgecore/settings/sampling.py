@@ -1,5 +1,6 @@
 """The `sampling` section: when a trace is complete, and its chance of being judged."""
 
+from datetime import date
 from typing import Annotated, Any
 
 from pydantic import (
@@ -32,7 +33,10 @@ def attribute_text(value: Any) -> str:
 
 
 def _one_or_several(given: Any) -> list[str]:
-    return [attribute_text(item) for item in (given if isinstance(given, list | tuple) else [given])]
+    items = given if isinstance(given, list | tuple) else [given]
+    if any(isinstance(item, float | date) for item in items):
+        raise ValueError("YAML reads this as a number or a date, so that 1.10 would become 1.1; put it in quotes")
+    return list(map(attribute_text, items))
 
 
 Name = Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")]

@@ -7,8 +7,9 @@ from sqlalchemy import Column, Connection, Double, Integer, Table, Text, delete,
 
 from judgecore.alert import Alert, Example
 from judgecore.store.sql import AnyText, Document, metadata, upsert
+from judgecore.times import DAY
 
-_KEPT_SECONDS = 400 * 86400
+_KEPT_SECONDS = 400 * DAY
 
 alerts = Table(
     "alerts",

@@ -96,6 +96,11 @@ def refuse(connection: Connection, item_id: int, error: str, retry_at: float) ->
     connection.execute(update(outbox).where(outbox.c.id == item_id).values(values))
 
 
+def added_to_since(connection: Connection, moment: float) -> set[str]:
+    """The queues that still hold something added after `moment`."""
+    return set(connection.scalars(select(outbox.c.sink).where(outbox.c.created_at > moment).distinct()))
+
+
 def backlog(connection: Connection) -> dict[str, Backlog]:
     query = select(outbox.c.sink, func.count(), func.min(outbox.c.created_at), func.max(outbox.c.error))
     return {row.sink: Backlog._make(row[1:]) for row in connection.execute(query.group_by(outbox.c.sink))}

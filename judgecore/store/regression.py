@@ -11,10 +11,11 @@ from judgecore.store import samples
 from judgecore.store.sql import Document, metadata, upsert
 from judgecore.store.verdicts import verdicts
 from judgecore.tally import Instrument, instrument_of
+from judgecore.times import WEEK
 from judgecore.trace import Transcript
 from judgecore.verdict import Verdict
 
-_KEPT_SECONDS = 10 * 7 * 86400
+_KEPT_SECONDS = 10 * WEEK
 
 # Copies, since these outlive the expiry of transcripts.
 items = Table(

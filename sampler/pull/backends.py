@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 
 from judgecore.settings.fields import origin
 from judgecore.settings.pull import PullSource
+from judgecore.times import HOUR
 from sampler.formats.spans import MALFORMED, explain
 from sampler.pull.api import Api, SourceError
 from sampler.pull.backend import Backend, Search
@@ -37,7 +38,7 @@ def check_source(source: PullSource) -> str:
         end = int(time.time()) - backend.delay_seconds
         found = "has no traces from the last hour"
         for scope in backend.scopes()[:_SCOPES_TO_TRY]:
-            sightings = backend.search(Search(scope, end - 3600, end, limit=1)).sightings
+            sightings = backend.search(Search(scope, end - HOUR, end, limit=1)).sightings
             if sightings and backend.fetch(scope, [sightings[0].trace_id]):
                 found = "a recent trace was read"
                 break

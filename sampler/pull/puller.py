@@ -15,6 +15,7 @@ from judgecore.settings import Settings
 from judgecore.settings.pull import PullSource
 from judgecore.store import buffer, pulled
 from judgecore.store.database import Database
+from judgecore.times import HOUR
 from sampler.fragments import BAD_IDS, split
 from sampler.otlp import TraceRequest
 from sampler.pull import progress
@@ -28,9 +29,9 @@ log = logging.getLogger(__name__)
 
 _FETCHES_AT_ONCE = 8
 _TRACES_PER_STEP = 100
-_LONGEST_RETRY_AFTER_SECONDS = 3600
+_LONGEST_RETRY_AFTER_SECONDS = HOUR
 # Traces are remembered this much longer than a search should return them, in case the application's clock is fast.
-_CLOCK_SKEW_SECONDS = 3600
+_CLOCK_SKEW_SECONDS = HOUR
 _PAUSED = "paused, because the buffer is over `listen.max_buffer_mb`"
 
 

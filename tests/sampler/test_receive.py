@@ -1,6 +1,8 @@
+import asyncio
 import base64
 import gzip
 import json
+import shutil
 from pathlib import Path
 
 import grpc
@@ -11,9 +13,13 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
-from judgecore.store import samples
+from judgecore.settings import Settings
+from judgecore.store import buffer, samples
 from judgecore.store.database import Database
 from sampler.compression import zstd
+from sampler.receive import intake
+from sampler.receive.unpack import Upload
+from sampler.side_processes import SideProcesses
 from tests.support.certificates import self_signed
 from tests.support.cli import Cli
 from tests.support.programs import wait_for
@@ -154,6 +160,16 @@ def test_a_full_buffer_asks_for_a_retry_until_it_has_drained(cli):
         refusal = wait_for(lambda: (reply := deployment.post(b"")).is_error and reply, "a refusal")
         assert (refusal.status_code, refusal.headers["retry-after"]) == (503, "2")
         wait_for(lambda: deployment.post(agent_traces([2])).is_success, "room")
+
+
+def test_a_nearly_full_disk_asks_for_a_retry_and_stores_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(intake, "_DISK_RESERVE_BYTES", shutil.disk_usage(tmp_path).total)
+    database = Database.scratch(tmp_path)
+    upload = Upload("traces", agent_traces([1]).SerializeToString())
+    with pytest.raises(intake.Overloaded):
+        asyncio.run(intake.Intake(database, Settings(), SideProcesses()).accept(upload))
+    with database.read() as connection:
+        assert buffer.undecided(connection) == 0
 
 
 def test_with_the_database_away_clients_are_asked_to_retry(cli):

@@ -95,6 +95,15 @@ def test_without_a_key_it_samples_and_later_judges_the_backlog(cli, provider):
         assert deployment.settled(5).verdicts == 5
 
 
+def test_code_checks_alone_need_no_key(cli):
+    (cli.folder / "polite.yaml").write_text("description: Is it polite?\ncheck: {not_regex: idiot}")
+    deployment = Deployment(cli, rubrics=["./polite.yaml"])
+    with deployment.serve() as process:
+        deployment.post(agent_traces([1], failed=True))
+        assert deployment.settled(1).verdicts == 1
+    assert "No judge" not in process.output()
+
+
 def test_sigterm_finishes_and_exports_the_calls_in_flight(cli, provider, sink):
     provider.respond = lambda call: Answer(reply(), delay=2)
     deployment = Deployment(cli, judges=judges(provider, **NO_ESCALATION), export=[sink.export()])

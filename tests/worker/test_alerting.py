@@ -10,7 +10,7 @@ from tests.support.hooks import Alertmanager, Hook
 from tests.support.programs import wait_for
 from tests.support.verdict_history import DAY, NOW, spread, store
 from worker.alerting import raise_alert, repeat_firing, resolve_alert
-from worker.drift import check_drift
+from worker.drift.check import check
 from worker.trial_alert import send_trial
 
 
@@ -46,6 +46,9 @@ def test_only_alertmanager_is_told_again_and_nothing_piles_up_while_it_is_away(d
         assert {queue: waiting.items for queue, waiting in outbox.backlog(connection).items()} == {
             "alerts.alertmanager": 1
         }
+    repeat_firing(database, settings, 160 + 3600)
+    with database.read() as connection:
+        assert outbox.backlog(connection)["alerts.alertmanager"].items == 2
 
 
 @pytest.mark.backends
@@ -56,7 +59,7 @@ def test_a_drift_alert_fires_stays_firing_and_resolves_in_a_real_alertmanager(da
         settings = Settings(alerts=[{"type": "alertmanager", "url": manager.url, "labels": {"team": "agents"}}])
         assert "answers" in alert_sink(settings.alerts[0]).check()
         store(database, spread(500, 0.9, ago + 17), spread(500, 0.6, ago + 10))
-        check_drift(database, settings, time.time() - 3 * DAY)
+        check(database, settings, time.time() - 3 * DAY)
         deliver(database, settings)
         [fired] = wait_for(lambda: pager.posts, "the page")[0].json["alerts"]
         assert fired["labels"].items() >= {"alertname": "TracejudgeDrift", "cause": "quality", "team": "agents"}.items()
@@ -72,7 +75,7 @@ def test_a_drift_alert_fires_stays_firing_and_resolves_in_a_real_alertmanager(da
         assert [alert["fingerprint"] for alert in manager.firing()] == [fired["fingerprint"]]
 
         store(database, spread(600, 0.9, ago + 3, 3))
-        check_drift(database, settings, time.time())
+        check(database, settings, time.time())
         deliver(database, settings)
         assert manager.firing() == []
         wait_for(lambda: pager.posts[-1].json["status"] == "resolved", "the all-clear")

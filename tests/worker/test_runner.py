@@ -4,7 +4,7 @@ import time
 import pytest
 
 from judgecore.errors import UserError
-from judgecore.store import jobs
+from judgecore.store import jobs, unjudged
 from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply
 from tests.support.traces import agent_traces, trace_id
@@ -79,6 +79,29 @@ def test_a_slow_call_holds_up_no_other_and_is_freed_at_the_end_of_a_drain(pipeli
     asyncio.run(run())
     assert [verdict.trace_id for verdict in pipeline.verdicts()] == [trace_id(2)]
     assert [(job.state, job.tries) for job in pipeline.read(jobs.of_traces, BOTH)] == [("waiting", 0)]
+
+
+def test_a_spare_job_waits_for_its_turn_and_is_freed_by_a_drain(pipeline, provider):
+    provider.respond = lambda call: Answer(reply(), delay=0.3)
+    settings = pipeline.settings.changed(judges=pipeline.settings.judges.changed(concurrency=1))
+
+    async def run():
+        async with running(pipeline.database, settings, pipeline.rubrics) as runner:
+            await runner.take([job.id for job in pipeline.read(jobs.of_traces, BOTH)])
+            assert [job.state for job in pipeline.read(jobs.of_traces, BOTH)] == ["running", "running"]
+            while not provider.calls:
+                await asyncio.sleep(0.01)
+
+    asyncio.run(run())
+    assert (len(provider.calls), len(pipeline.verdicts())) == (1, 1)
+    assert [(job.state, job.tries) for job in pipeline.read(jobs.of_traces, BOTH)] == [("waiting", 0)]
+
+
+def test_jobs_of_an_abandoned_backfill_do_not_hold_up_the_drift_test(pipeline):
+    assert pipeline.read(unjudged.oldest, "task_success", 0, 0)
+    with pipeline.database.write() as connection:
+        jobs.mark_orphans(connection, {}, time.time())
+    assert pipeline.read(unjudged.oldest, "task_success", 0, 0) is None
 
 
 def test_a_job_is_claimed_once_until_its_lease_runs_out(pipeline):

@@ -8,10 +8,11 @@ from aiohttp import web
 from pydantic import SecretStr
 
 from judgecore.settings import Settings
+from judgecore.times import WEEK
 from sampler.receive.guard import is_loopback_host, token_matches
 
 COOKIE = "tracejudge_console"
-SIGNED_IN_SECONDS = 7 * 86400
+SIGNED_IN_SECONDS = WEEK
 
 HEADERS = {
     "Content-Security-Policy": (

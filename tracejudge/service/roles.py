@@ -55,6 +55,8 @@ class Service:
         self._settings = settings
         self._roles = roles
         self._rubrics = load_rubrics(settings)
+        needs_a_model = not all(rubric.check for rubric in self._rubrics.values())
+        self.missing_judge = settings.judges.missing if needs_a_model else None
         self._celery = celery_app(settings)
         self.database = Database.open(settings)
 
@@ -102,7 +104,7 @@ class Service:
         await self._start_delivery(stack, queues.verdict_queues(settings) | queues.alert_queues(settings))
         runner = await stack.enter_async_context(running(database, settings, self._rubrics))
         consumer = stack.enter_context(celery_worker(self._celery, database, settings, runner))
-        capacity = 0 if settings.judges.missing else runner.capacity
+        capacity = 0 if self.missing_judge else runner.capacity
         loop = asyncio.get_running_loop()
 
         def announce(now: float) -> None:

@@ -30,7 +30,7 @@ def _introduce(service: Service, settings: Settings, roles: Collection[Role]) ->
     if "console" in service.urls:
         log.info("Console: %s", service.urls["console"])
     if Role.WORKER in roles:
-        if missing := settings.judges.missing:
+        if missing := service.missing_judge:
             log.warning("%s Until then traces are sampled and kept; a restart with a key judges them.", missing)
         else:
             for tier, judges in (("Cheap", settings.judges.cheap), ("Strong", settings.judges.strong)):

@@ -39,6 +39,7 @@ class ProviderApi(Api):
             # Its spans would come back to us as traffic.
             open_telemetry={"traces": False, "propagation": False},
         )
+        self.keep_environment_at_home()
 
     def request(self, prompt: Prompt, style: Style) -> Json:
         system: Json = {"type": "text", "text": prompt.system}

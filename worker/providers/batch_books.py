@@ -15,7 +15,7 @@ from judgecore.store import batches, replies, spend
 from judgecore.store.batches import Batch
 from judgecore.store.database import Database
 from judgecore.store.sql import hold_lock
-from judgecore.times import DAY
+from judgecore.times import DAY, HOUR
 from worker.providers.gatehouse import Gatehouse
 from worker.providers.identity import identify
 from worker.providers.outcomes import Answer, Fault, Outcome
@@ -29,7 +29,7 @@ TRIES = 4
 _MOST_PROMPTS = 2000
 _MOST_BYTES = 4 << 20
 _FIRST_RETRY_SECONDS = 600
-_DIRECT_SECONDS = 3600
+_DIRECT_SECONDS = HOUR
 
 
 def batch_wait(age: float) -> float:

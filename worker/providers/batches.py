@@ -14,6 +14,7 @@ from judgecore.settings.judges import JudgeModel
 from judgecore.store import batches
 from judgecore.store.batches import Batch
 from judgecore.store.database import Database
+from judgecore.times import HOUR
 from worker.providers.batch_books import SENDING_SECONDS, BatchBooks
 from worker.providers.connect import connect
 from worker.providers.identity import identify
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_CLOCK_SKEW_SECONDS = 3600
+_CLOCK_SKEW_SECONDS = HOUR
 
 
 def advance_batches(database: Database, settings: Settings, now: float) -> None:

@@ -9,6 +9,7 @@ import orjson
 
 from judgecore.prompt import Prompt
 from judgecore.settings.judges import JudgeModel
+from judgecore.times import DAY
 from worker.providers.outcomes import Answer, Outcome, Usage
 from worker.providers.wire import Api, Json, RemoteBatch, Style
 
@@ -27,7 +28,8 @@ _STOPS = {
     "length": "truncated: the reply reached the judge's `max_output_tokens` or the end of the model's context",
 }
 _ENDED = ("completed", "failed", "expired", "cancelled")
-_FILE_SECONDS = 3 * 86400
+_FILE_SECONDS = 3 * DAY
+_RESULT_SECONDS = 30 * DAY
 
 
 class ProviderApi(Api):
@@ -39,6 +41,9 @@ class ProviderApi(Api):
     def __init__(self, judge: JudgeModel) -> None:
         super().__init__(judge)
         self.client = openai.AsyncOpenAI(**self.client_options(openai.DefaultAioHttpClient))
+        if judge.is_elsewhere:
+            self.client.organization = self.client.project = None
+        self.keep_environment_at_home()
         own = _OWN_MODEL.match(judge.model)
         self.styles = _OWN_STYLES if own else _OTHER_STYLES
         self._marks_cache = own is not None and tuple(map(int, own.groups("0"))) >= _FIRST_WITH_CACHE_MARKS
@@ -89,7 +94,7 @@ class ProviderApi(Api):
             orjson.dumps({"custom_id": key, "method": "POST", "url": "/v1/chat/completions", "body": request})
             for key, request in requests.items()
         )
-        # The file expires, in case we never get to delete it.
+        # The files expire, in case we never get to delete them.
         file = await self.client.files.create(
             file=(f"{label}.jsonl", lines),
             purpose="batch",
@@ -100,6 +105,7 @@ class ProviderApi(Api):
             endpoint="/v1/chat/completions",
             completion_window="24h",
             metadata={"tracejudge": label},
+            output_expires_after={"anchor": "created_at", "seconds": _RESULT_SECONDS},
         )
         return batch.id
 

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from judgecore.times import HOUR
+
 # What reading a body of some other shape raises.
 GARBLED = (ValueError, LookupError, TypeError, AttributeError)
 
-_LONGEST_RETRY_AFTER = 3600
+_LONGEST_RETRY_AFTER = HOUR
 _SPENT = re.compile(r"insufficient_quota|spend_limit_reached")
 _TOO_LONG = re.compile(
     r"context[_ ](length|size|window)|prompt is too long|maximum (model length|number of tokens)|string_above_max", re.I

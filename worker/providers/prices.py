@@ -8,6 +8,7 @@ import orjson
 
 from judgecore.prompt import Prompt
 from judgecore.settings.judges import JudgeModel
+from judgecore.times import HOUR
 from worker.providers.outcomes import Usage
 
 BATCH_DISCOUNT = 0.5
@@ -52,7 +53,7 @@ def tariff(judge: JudgeModel) -> Tariff | None:
         cached = price.input if price.cached is None else price.cached
         return Tariff(Rates(-1, price.input, price.output, cached, price.input))
     # Published prices change by date, and some by the hour of the day.
-    return _published(judge.provider, judge.model, judge.address, int(time.time() // 3600))
+    return _published(judge.provider, judge.model, judge.address, int(time.time() // HOUR))
 
 
 @lru_cache(maxsize=64)

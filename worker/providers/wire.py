@@ -68,6 +68,11 @@ class Api(ABC):
             "http_client": http_client(limits=httpx2.Limits(max_connections=0, keepalive_expiry=4)),
         }
 
+    def keep_environment_at_home(self) -> None:
+        """The SDKs take headers from *_CUSTOM_HEADERS, which may hold a gateway's key, and have no switch for it."""
+        if self.judge.is_elsewhere:
+            self.client._custom_headers = {}
+
     @abstractmethod
     def request(self, prompt: Prompt, style: Style) -> Json: ...
 

@@ -7,7 +7,7 @@ from judgecore.store import alerts, outbox
 from judgecore.store.database import Database
 from tests.support.verdict_history import NOW, store
 from worker.alerting import accept_alert
-from worker.drift import check_drift
+from worker.drift.check import check
 from worker.drift.readout import readings
 
 
@@ -27,7 +27,7 @@ class Watch:
 
     def check(self, now=NOW):
         """Returns the alerts whose start or end is newly queued."""
-        check_drift(self.database, self.settings, now)
+        check(self.database, self.settings, now)
         with self.database.write() as connection:
             queued = outbox.lease(connection, "alerts.webhook", 1e12, 1e13, 100)
         return [TypeAdapter(Notice).validate_json(item.payload).alert for item in queued]

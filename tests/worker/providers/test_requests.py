@@ -133,8 +133,10 @@ def test_a_server_that_counts_no_tokens_is_charged_by_length(sqlite):
     assert spent(sqlite).usd == pytest.approx(reply.input_tokens / 1e6)
 
 
-def test_the_environments_key_never_goes_to_a_server_elsewhere(sqlite, model, monkeypatch):
-    monkeypatch.setenv(f"{model[0].upper()}_API_KEY", "sk-private")
+def test_the_environments_keys_never_go_to_a_server_elsewhere(sqlite, model, monkeypatch):
+    for name in ("API_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"{model[0].upper()}_{name}", "sk-private")
+    monkeypatch.setenv(f"{model[0].upper()}_CUSTOM_HEADERS", "X-Gateway-Key: sk-private")
     seen = []
     with answering(b"", seen) as server:
         judge = server.judge(*model, base_url=f"{server.url}/other", api_key=None)
