@@ -14,8 +14,8 @@ from benchmarks.speed.load import in_new_folder, megabytes
 from benchmarks.speed.workload import Requests, prose
 from judgecore.attributes import write_attributes
 from judgecore.chunks import chunks
+from judgecore.compression import zstd
 from judgecore.store.database import Database
-from sampler.compression import zstd
 from sampler.otlp import TraceRequest
 from tests.support.cli import Cli
 from tests.support.pipeline import Pipeline

@@ -10,6 +10,7 @@ from exporters.otlp_transport import OtlpTransport
 from exporters.sink import Dropped, NotServed
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.attributes import write_attributes
+from judgecore.compression import zstd
 from judgecore.settings import Settings
 from judgecore.settings.export import OtlpSink
 from judgecore.store import holds, outbox
@@ -33,7 +34,7 @@ def release_due(database: Database, settings: Settings, now: float) -> int:
 def _queue(connection: Connection, sinks: list[OtlpSink], due: dict[str, list[holds.Held]], now: float) -> None:
     traces, homeless = [], []
     for trace_id, held in due.items():
-        # Serialized protobuf messages merge by concatenation.
+        # Both Zstandard frames and serialized protobuf messages merge by concatenation.
         body = b"".join(item.body for item in held if item.kind == "spans")
         if payloads := [item.body for item in held if item.kind == "verdict"]:
             body, left = _with_verdicts(body, payloads)
@@ -45,7 +46,7 @@ def _queue(connection: Connection, sinks: list[OtlpSink], due: dict[str, list[ho
 
 def _with_verdicts(body: bytes, payloads: list[bytes]) -> tuple[bytes, list[bytes]]:
     """Also returns the verdicts whose span went on at an earlier deadline. They follow as child spans."""
-    request = ExportTraceServiceRequest.FromString(body)
+    request = ExportTraceServiceRequest.FromString(zstd.decompress(body))
     spans = [span for group in request.resource_spans for scope in group.scope_spans for span in scope.spans]
     left = []
     for payload, verdict in zip(payloads, read_verdicts(payloads), strict=True):
@@ -55,7 +56,7 @@ def _with_verdicts(body: bytes, payloads: list[bytes]) -> tuple[bytes, list[byte
             write_attributes(span.attributes, inline_attributes(verdict, {pair.key for pair in span.attributes}))
         if not copies:
             left.append(payload)
-    return request.SerializeToString(), left
+    return zstd.compress(request.SerializeToString(), level=-1), left
 
 
 class SpanForwarder:
@@ -65,7 +66,7 @@ class SpanForwarder:
         self._transport = OtlpTransport(settings)
 
     def send(self, payloads: Sequence[bytes]) -> None:
-        self._transport.send_traces(b"".join(payloads))
+        self._transport.send_traces(b"".join(map(zstd.decompress, payloads)))
 
     def check(self) -> str:
         return self._transport.check()

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from judgecore.compression import zstd
 from judgecore.fragment import Fragment, Signal
 from judgecore.settings import Settings
 from judgecore.trace import Skip, Trace
-from sampler.compression import zstd
 from sampler.otlp import (
     LogRecord,
     LogsRequest,

@@ -53,7 +53,7 @@ def _export(connection: Connection, settings: Settings, finished: list[Verdict],
     outbox.add(connection, others, items, now)
     outbox.add(connection, inline, [item for item in items if item.trace_id not in in_line], now)
     waiting = [holds.Held(trace_id, "verdict", payload) for payload, trace_id in items if trace_id in in_line]
-    holds.add(connection, waiting, now)
+    holds.add(connection, waiting)
 
 
 def requeue(connection: Connection, settings: Settings, set_aside: Sequence[Job], now: float) -> None:

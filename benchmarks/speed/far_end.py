@@ -39,7 +39,9 @@ def _serve(port):
     def respond(call):
         calls.append(time.time())
         fields = call.schema["properties"] if call.schema else {"score": {}, "reason": {}}
-        known = {"verdict": "pass", "label": "pass", "confidence": 0.9, "score": 9}
+        known = {"verdict": "pass", "label": "pass", "confidence": 0.9, "score": 9, "disqualifier": "none"}
+        if "enum" in (verdict := fields.get("verdict", {})) and "pass" not in verdict["enum"]:
+            known["verdict"] = verdict["enum"][-1]
         return Answer({name: known.get(name, _REASON) for name in fields}, delay=MODEL_SECONDS)
 
     async def take_spans(request):

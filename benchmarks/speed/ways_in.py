@@ -15,8 +15,8 @@ import grpc
 from benchmarks.speed.load import PROTOBUF, flood
 from benchmarks.speed.workload import Requests
 from judgecore.attributes import write_attributes
+from judgecore.compression import zstd
 from judgecore.errors import UserError
-from sampler.compression import zstd
 from sampler.files import read_file
 from sampler.otlp import LogsRequest, TraceRequest, spans_in
 from tests.support.programs import ROOT

@@ -6,6 +6,8 @@ import random
 import re
 import time
 
+import numpy as np
+
 from sampler.otlp import TraceRequest
 from tests.support.traces import request_of
 
@@ -76,7 +78,8 @@ class Requests:
                 for number in range(traces_a_request)
             ]
             body = request_of([span for trace in traces for span in trace]).SerializeToString()
-            self._templates.append((body, [(found.start(), int(found[1])) for found in _MARK.finditer(body)]))
+            starts, numbers = np.array([(found.start(), int(found[1])) for found in _MARK.finditer(body)]).T
+            self._templates.append((np.frombuffer(body, np.uint8), starts[:, None] + np.arange(7), numbers))
 
     def trace_ids(self, body):
         spans = TraceRequest.FromString(body).resource_spans[0].scope_spans[0].spans
@@ -86,9 +89,8 @@ class Requests:
         return self
 
     def __next__(self):
-        template, places = random.choice(self._templates)
-        marks = [base64.b64encode(random.randbytes(6))[:7] for _ in range(self.traces_a_request)]
-        body = bytearray(template)
-        for start, number in places:
-            body[start : start + 7] = marks[number]
-        return bytes(body)
+        template, places, numbers = random.choice(self._templates)
+        marks = np.frombuffer(base64.b64encode(random.randbytes(6 * self.traces_a_request)), np.uint8).reshape(-1, 8)
+        body = template.copy()
+        body[places] = marks[numbers, :7]
+        return body.tobytes()

@@ -18,6 +18,7 @@ from sqlalchemy import (
     update,
 )
 
+from judgecore.fragment import Fragment
 from judgecore.store.jobs import jobs
 from judgecore.store.sql import RowId, among, insert_rows, metadata
 
@@ -46,13 +47,18 @@ class Held(NamedTuple):
     body: bytes
 
 
-def add(connection: Connection, new: Sequence[Held], deadline: float) -> None:
-    """A trace that is already held keeps its earlier deadline."""
+def add_spans(connection: Connection, new: Sequence[Fragment], deadline: float) -> None:
+    """They stay compressed. A trace that is already held keeps its earlier deadline."""
     sizes: dict[str, int] = defaultdict(int)
-    for item in new:
-        sizes[item.trace_id] += len(item.body)
+    for fragment in new:
+        sizes[fragment.trace_id] += fragment.size
     rows = [(trace_id, deadline, size) for trace_id, size in sorted(sizes.items())]
     insert_rows(connection, holds, rows, "ON CONFLICT (trace_id) DO UPDATE SET bytes = holds.bytes + excluded.bytes")
+    add(connection, [Held(fragment.trace_id, "spans", fragment.body) for fragment in new])
+
+
+def add(connection: Connection, new: Sequence[Held]) -> None:
+    """To traces that are held and locked."""
     insert_rows(connection, held, new, names=Held._fields)
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from judgecore.compression import zstd
 from judgecore.errors import UserError
-from sampler.compression import zstd
 from sampler.files.json_records import records_in_json
 from sampler.files.protobuf_records import RESOURCE_TAG, framed_records, requests_in_protobuf, resource_records
 from sampler.formats.records import at_place, requests_in

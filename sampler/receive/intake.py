@@ -17,7 +17,6 @@ from judgecore.logs import Occasionally
 from judgecore.settings import Settings
 from judgecore.store import buffer, holds, outbox
 from judgecore.store.database import Database
-from sampler.compression import zstd
 from sampler.fragments import BAD_IDS
 from sampler.receive.guard import token_matches
 from sampler.receive.limits import body_limit
@@ -27,6 +26,8 @@ from sampler.side_processes import WORTH_HANDING_OVER_BYTES, SideProcesses
 log = logging.getLogger(__name__)
 
 RETRY_AFTER_SECONDS = 2
+# Under this, reading a request takes less time than handing it to a thread.
+_WORTH_A_THREAD_BYTES = 16 * 2**10
 _MOST_BYTES_IN_HAND = 128 * 2**20
 # Deleting from SQLite needs room too, so a disk must never be filled to the last byte.
 _DISK_RESERVE_BYTES = 256 * 2**20
@@ -58,7 +59,9 @@ class Intake:
             raise Overloaded("too many requests are waiting to be stored")
         self._bytes_in_hand += upload.likely_size
         try:
-            if upload.likely_size < WORTH_HANDING_OVER_BYTES:
+            if upload.encoding == "identity" and upload.likely_size < _WORTH_A_THREAD_BYTES:
+                unpacked = unpack(upload, self._settings)
+            elif upload.likely_size < WORTH_HANDING_OVER_BYTES:
                 unpacked = await asyncio.to_thread(unpack, upload, self._settings)
             else:
                 unpacked = await asyncio.wrap_future(self._processes.submit(unpack, upload, self._settings))
@@ -81,12 +84,8 @@ class Intake:
             self._refuse_when_full(connection, now)
             buffer.add(connection, fragments, now, now + self._settings.sampling.quiet_seconds)
             if sinks := self._settings.inline_sinks:
-                spans = [
-                    holds.Held(part.trace_id, "spans", zstd.decompress(part.body))
-                    for part in fragments
-                    if part.signal == "traces"
-                ]
-                holds.add(connection, spans, now + min(sink.inline_deadline_seconds for sink in sinks))
+                spans = [part for part in fragments if part.signal == "traces"]
+                holds.add_spans(connection, spans, now + min(sink.inline_deadline_seconds for sink in sinks))
                 logs = [outbox.Item(unpacked.logs_to_forward) for unpacked in batch if unpacked.logs_to_forward]
                 outbox.add(connection, [outbox.queue_name("forward_logs", sink.name) for sink in sinks], logs, now)
         return [None] * len(batch)

@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
+from judgecore.compression import zstd
 from judgecore.fragment import Signal
 from judgecore.settings import Settings
 from sampler import otlp_json, otlp_protobuf
-from sampler.compression import zstd
 from sampler.fragments import Split, split
 from sampler.otlp import LogsRequest, Request, TraceRequest
 from sampler.receive.limits import TooLarge, body_limit, body_too_large, refuse_oversized

@@ -12,6 +12,7 @@ from exporters.inline import SpanForwarder
 from exporters.sink import SinkDown
 from exporters.verdict_sinks import verdict_sink
 from judgecore.alert import Alert
+from judgecore.compression import zstd
 from judgecore.settings import Settings
 from judgecore.store import outbox
 from tests.exporters.judged import plain, sink_settings
@@ -24,7 +25,7 @@ from worker.alerting import notice
 @pytest.fixture
 def queued(database):
     with database.write() as connection:
-        items = [outbox.Item(agent_traces([key]).SerializeToString()) for key in range(10)]
+        items = [outbox.Item(zstd.compress(agent_traces([key]).SerializeToString())) for key in range(10)]
         outbox.add(connection, ["one", "other"], items, time.time())
     with OtlpSink() as backend:
         yield backend, SpanForwarder(Settings(export=[backend.export()]).export[0])

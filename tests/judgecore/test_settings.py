@@ -39,6 +39,7 @@ def test_an_empty_file_gives_the_defaults(load):
         ("database: ${NO_SUCH_VARIABLE}", "uses ${NO_SUCH_VARIABLE}, which is not set"),
         ("privacy: {patterns: {id: '('}}", "privacy.patterns.id: Input should be a valid regular expression"),
         ("sampling: {rules: [{name: failed_tools, when: {a: b}, rate: 1}]}", "failed_tools is taken"),
+        ("sampling: {rules: [{name: new, when: {service.version: 1.10}, rate: 1}]}", "put it in quotes"),
         (b"salt: caf\xe9\n", "not UTF-8 text"),
     ],
 )

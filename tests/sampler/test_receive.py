@@ -13,10 +13,10 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
+from judgecore.compression import zstd
 from judgecore.settings import Settings
 from judgecore.store import buffer, samples
 from judgecore.store.database import Database
-from sampler.compression import zstd
 from sampler.receive import intake
 from sampler.receive.unpack import Upload
 from sampler.side_processes import SideProcesses

@@ -4,10 +4,10 @@ from collections import Counter
 
 from sqlalchemy import select
 
+from judgecore.compression import zstd
 from judgecore.settings import Settings
 from judgecore.store import buffer
 from judgecore.store.database import Database
-from sampler.compression import zstd
 from sampler.fragments import read_bodies
 from sampler.otlp import Span, TraceRequest, spans_in
 from sampler.pull import progress, pull_states

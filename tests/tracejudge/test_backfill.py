@@ -7,7 +7,7 @@ import pytest
 
 from judgecore.errors import UserError
 from judgecore.settings import Settings
-from judgecore.store import samples, verdicts
+from judgecore.store import jobs, samples, verdicts
 from judgecore.store.database import Database
 from judgecore.trace import JudgedSpan, Sample, Trace, Transcript
 from tests.rubrics.written import PASS_FAIL, rubric_from
@@ -131,6 +131,16 @@ def test_a_draft_cannot_take_the_work_of_the_rubric_in_use(tmp_path, shop):
     rubric_from(tmp_path, PASS_FAIL | {"name": "mine", "guidance": "Be strict."}, "draft")
     with pytest.raises(UserError, match="Another rubric called mine"):
         run_backfill(settings(), DIRECT._replace(rubric=str(tmp_path / "draft.yaml")), as_json=True)
+
+
+def test_a_trace_that_was_set_aside_under_an_earlier_version_is_judged(shop):
+    settings, database = shop
+    with database.write() as connection:
+        jobs.add(connection, [trace_id(0)], ["mine"], NOW)
+        [job] = jobs.of_traces(connection, [trace_id(0)])
+        jobs.save(connection, [job._replace(state="set_aside", due_at=None)], "state", "due_at")
+    assert run_backfill(settings(), DIRECT, as_json=True)
+    assert len(stored_verdicts(database)) == 4
 
 
 def test_a_code_check_needs_no_judge(tmp_path, shop):

@@ -94,7 +94,9 @@ class Service:
         for idle_seconds in (0.15, 2):
             await front.enter_async_context(repeating("sampling", decider.decide_due, idle_seconds))
         if settings.inline_sinks:
-            await self._start_delivery(back, queues.forward_queues(settings))
+            # Two, since every span goes this way and one would wait in turn for the database and the backend.
+            for _ in range(2):
+                await self._start_delivery(back, queues.forward_queues(settings))
             await back.enter_async_context(repeating("in-line", partial(release_due, database, settings), finish=True))
 
     async def _start_worker(self, stack: AsyncExitStack) -> None:

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from judgecore.compression import zstd
 from judgecore.errors import UserError
-from sampler.compression import zstd
 from sampler.files import json_text, read_file
 from sampler.otlp import LogsRequest, logs_in, spans_in
 from tests.support.query_apis import otlp_json

@@ -102,7 +102,8 @@ def test_an_agent_that_crashed_is_judged_and_the_transcript_says_so():
     assert trace.transcript.steps[-1] == Message("outcome", "The run ended with an error: Too many turns")
 
 
-def test_a_reply_that_was_not_recorded_is_not_taken_for_silence():
-    attributes = Otel.model([user("Go")], assistant("Done")) | {"gen_ai.usage.output_tokens": 3}
+@pytest.mark.parametrize("count", ["gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"])
+def test_a_reply_that_was_not_recorded_is_not_taken_for_silence(count):
+    attributes = Otel.model([user("Go")], assistant("Done")) | {count: 3}
     del attributes["gen_ai.output.messages"]
     assert read([span(1, attributes)]) is Skip.NO_CONTENT
