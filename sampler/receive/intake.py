@@ -43,7 +43,7 @@ class Intake:
         self._database = database
         self._settings = settings
         self._processes = processes
-        self._batcher = Batcher(self._commit)
+        self._batcher = Batcher(self._commit, pause=0.01)
         self._complaint = Occasionally(log)
         self._bytes_in_hand = 0
         self._full: str | None = None

@@ -91,7 +91,7 @@ class Service:
         decider = Decider(database, settings, self._rubrics, lambda now: thinning_in_second(math.ceil(now)), processes)
         await front.enter_async_context(repeating("side processes", lambda _: processes.stop_if_idle(), 10))
         # The second joins in when there is a backlog, and plans or commits while the first waits for its reading.
-        for idle_seconds in (0.15, 2):
+        for idle_seconds in (0.25, 2):
             await front.enter_async_context(repeating("sampling", decider.decide_due, idle_seconds))
         if settings.inline_sinks:
             # Two, since every span goes this way and one would wait in turn for the database and the backend.
