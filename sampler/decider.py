@@ -49,9 +49,9 @@ class Decider:
         self._listening_since: float | None = None
 
     def decide_due(self, now: float) -> bool:
-        """Returns whether more may be due. Call it only while the receivers are listening."""
-        if self._listening_since is None:
-            self._listening_since = now
+        """Returns whether more may be due. Any number of threads may call it, while the receivers are listening."""
+        if (listening_since := self._listening_since) is None:
+            listening_since = self._listening_since = now
         try:
             with self._database.read() as connection:
                 if not buffer.any_due(connection, now):
@@ -63,7 +63,7 @@ class Decider:
                 buffer.lease(connection, [entry.trace_id for entry in taken], now + _LEASE_SECONDS)
             if taken:
                 thinning = self._thinning(now) if self._thinning else None
-                self._decide_despite_faults(self._planner(now, self._listening_since, thinning), taken)
+                self._decide_despite_faults(self._planner(now, listening_since, thinning), taken)
         except DatabaseUnavailable:
             # The receivers are refusing spans too, so this silence says nothing about any trace.
             self._listening_since = None
