@@ -38,7 +38,7 @@ def ingest_against_peers(rounds):
 def judging_against_peers(rounds):
     ours = {
         # More than the peers get, since at our rate the number of calls in flight is still growing after 3,000.
-        f"tracejudge on {sdk}": partial(judging.tracejudge, verdicts=32_000, cheap=sdk)
+        f"tracejudge on {sdk}": partial(judging.tracejudge, verdicts=28_000, cheap=sdk)
         for sdk in ("openai", "anthropic")
     }
     peers = {name: partial(judging.peer, name, verdicts=12_000) for name in ("phoenix-evals", "deepeval", "openai SDK")}

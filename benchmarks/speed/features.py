@@ -70,7 +70,7 @@ def soak(folder, minutes, spans_a_second):
             export=[{"type": "otlp", "endpoint": far_end.url}],
             sampling={"quiet_seconds": 10},
             budget={"usd_per_day": 1e6},
-            privacy={"transcript_days": 0.001, "decision_days": 0.001},
+            privacy={"transcript_days": 0.001, "decision_days": 0.001, "verdict_days": 0.001},
         )
         with deployment.serve() as process:
             time.sleep(10)

@@ -22,7 +22,7 @@ class Providers:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._concurrency = settings.judges.concurrency
         self._ledger = Batcher(Ledger(settings, database).enter, pause=0.02)
-        self._caller = SideCaller(settings.judges.cheap)
+        self._caller = SideCaller()
         self._lines: dict[JudgeModel, Line] = {}
         self._connecting = asyncio.Lock()
         self._in_flight: dict[str, asyncio.Future[Reply | None]] = {}

@@ -1,6 +1,6 @@
 """A second process for model calls. The SDKs are half of a busy worker's work, and Python gives one process one core.
 
-It reads numbered prompts from a socket and writes numbered outcomes back. It ends when the socket closes.
+It reads numbered judges and prompts from a socket and writes numbered answers back. It ends when the socket closes.
 """
 
 import asyncio
@@ -12,8 +12,7 @@ import signal
 import socket
 import sys
 import time
-from collections import deque
-from collections.abc import Iterable
+from collections import defaultdict, deque
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -28,34 +27,35 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Up to this rate the worker makes its calls itself, so a quiet deployment never starts the process.
-BUSY_CALLS_A_SECOND = 100 if (os.cpu_count() or 1) > 1 else sys.maxsize
-_RATE_SECONDS = 3
+# Up to this rate the worker calls a judge itself, so a quiet deployment never starts the process.
+BUSY_CALLS_A_SECOND = 60 if (os.cpu_count() or 1) > 1 else sys.maxsize
+_RATE_SECONDS = 4
 _IDLE_SECONDS = 60
 _RESTART_SECONDS = 10
 _LOST = Failure(Fault.BROKEN, "was being called by a process of ours, which stopped", maybe_billed=True)
 
 
 class SideCaller:
-    """Hands calls to `judges` over while they come fast and the process is ready, and makes all others here."""
+    """Hands a judge's calls over while they come fast and the process is ready for them, and makes all others here."""
 
-    def __init__(self, judges: Iterable[JudgeModel]) -> None:
-        self._judges = [judge for judge in judges if not judge.missing]
-        self._places = {judge: place for place, judge in enumerate(self._judges)}
-        self._called_at: deque[float] = deque()
+    def __init__(self) -> None:
+        self._called_at: dict[Api, deque[float]] = defaultdict(deque)
+        # The judges that the process was told of, by the number of that message, which is awaited until it is ready.
+        self._introduced: dict[Api, int] = {}
         self._numbers = itertools.count()
         self._awaited: dict[int, asyncio.Future[Outcome]] = {}
         self._session: asyncio.Task[None] | None = None
         self._writer: asyncio.StreamWriter | None = None
 
     async def call(self, api: "Api", prompt: Prompt) -> Outcome:
-        if self._is_busy() and (place := self._places.get(api.judge)) is not None:
-            if self._writer:
-                _send(self._writer, (number := next(self._numbers), place, prompt))
-                self._awaited[number] = asyncio.get_running_loop().create_future()
-                return await self._awaited[number]
-            if not self._session or self._session.done():
-                self._session = asyncio.create_task(self._run_process())
+        if self._is_busy(api):
+            if not self._writer:
+                if not self._session or self._session.done():
+                    self._session = asyncio.create_task(self._run_process())
+            elif (judge := self._introduced.get(api)) is None:
+                self._introduced[api] = self._ask(self._writer, api.judge)
+            elif judge not in self._awaited:
+                return await self._awaited[self._ask(self._writer, (judge, prompt))]
         return await api.call(prompt)
 
     async def close(self) -> None:
@@ -63,11 +63,17 @@ class SideCaller:
             self._session.cancel()
             await asyncio.wait([self._session])
 
-    def _is_busy(self) -> bool:
-        self._called_at.append(now := time.monotonic())
-        while self._called_at[0] < now - _RATE_SECONDS:
-            self._called_at.popleft()
-        return len(self._called_at) > BUSY_CALLS_A_SECOND * _RATE_SECONDS
+    def _is_busy(self, api: "Api") -> bool:
+        times = self._called_at[api]
+        times.append(now := time.monotonic())
+        while times[0] < now - _RATE_SECONDS:
+            times.popleft()
+        return len(times) > BUSY_CALLS_A_SECOND * _RATE_SECONDS
+
+    def _ask(self, writer: asyncio.StreamWriter, question: JudgeModel | tuple[int, Prompt]) -> int:
+        _send(writer, (number := next(self._numbers), question))
+        self._awaited[number] = asyncio.get_running_loop().create_future()
+        return number
 
     async def _run_process(self) -> None:
         ours, theirs = socket.socketpair()
@@ -79,10 +85,12 @@ class SideCaller:
                     sys.executable, "-P", "-m", __name__, stdin=theirs.fileno(), start_new_session=True
                 )
             try:
-                await self._exchange(reader, writer)
+                self._writer = writer
+                await self._take_answers(reader)
                 return
             finally:
                 self._writer = None
+                self._introduced.clear()
                 while self._awaited:
                     _settle(self._awaited.popitem()[1], _LOST)
                 with suppress(ProcessLookupError):
@@ -94,11 +102,8 @@ class SideCaller:
             writer.close()
         await asyncio.sleep(_RESTART_SECONDS)
 
-    async def _exchange(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _take_answers(self, reader: asyncio.StreamReader) -> None:
         """Returns once the process has been idle for a while, so that its memory can be given back."""
-        _send(writer, self._judges)
-        await _receive(reader)
-        self._writer = writer
         while True:
             try:
                 async with asyncio.timeout(_IDLE_SECONDS):
@@ -131,20 +136,24 @@ async def _receive(reader: asyncio.StreamReader, size: bytes | None = None) -> A
 
 async def _serve() -> None:
     reader, writer = await asyncio.open_unix_connection(sock=socket.socket(fileno=0))
-    apis = [await connect(judge) for judge in await _receive(reader)]
-    collect_garbage_rarely()
-    _send(writer, "ready")
+    apis: dict[int, Api] = {}
 
-    async def answer(number: int, place: int, prompt: Prompt) -> None:
+    async def meet(number: int, judge: JudgeModel) -> None:
+        apis[number] = await connect(judge)
+        collect_garbage_rarely()
+        _send(writer, (number, None))
+
+    async def answer(number: int, judge: int, prompt: Prompt) -> None:
         try:
-            _send(writer, (number, await apis[place].call(prompt)))
+            _send(writer, (number, await apis[judge].call(prompt)))
         except Exception as error:
             # One odd prompt must not end the calls beside it. The error's text could quote the trace.
             _send(writer, (number, RuntimeError(f"the call raised {type(error).__name__}")))
 
-    async with asyncio.TaskGroup() as calls:
+    async with asyncio.TaskGroup() as tasks:
         while True:
-            calls.create_task(answer(*await _receive(reader)))
+            number, question = await _receive(reader)
+            tasks.create_task(meet(number, question) if isinstance(question, JudgeModel) else answer(number, *question))
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def test_busy_calls_go_through_a_second_process_whose_death_fails_only_its_own(p
     monkeypatch.setattr(asyncio, "create_subprocess_exec", note_start)
 
     async def run():
-        api, caller = await connect(judge), side_caller.SideCaller([judge])
+        api, caller = await connect(judge), side_caller.SideCaller()
         call_here = api.call
         api.call = lambda asked: made_here.append(asked.user) or call_here(asked)
         while await caller.call(api, prompt("warming")) and len(made_here) == len(provider.calls):
