@@ -94,6 +94,10 @@ class Decider:
                 self._decide_despite_faults(planner, half)
 
     def _decide(self, planner: Planner, due: Sequence[buffer.Due]) -> None:
+        while not self._plan_and_commit(planner, due):
+            pass
+
+    def _plan_and_commit(self, planner: Planner, due: Sequence[buffer.Due]) -> bool:
         with self._database.read() as connection:
             plans, book = planner.plan(connection, due)
         with self._database.write() as connection:
@@ -101,9 +105,11 @@ class Decider:
             current = {entry.trace_id: entry for entry in buffer.take(connection, [entry.trace_id for entry in due])}
             plans = [plan for plan in plans if plan.due.trace_id in current]
             plans = [plan for plan in plans if plan.due == current[plan.due.trace_id] or plan.due.is_overdue]
+            if not book.save(connection):
+                return False
             buffer.postpone(connection, {plan.due.trace_id: plan.wait_until for plan in plans if plan.wait_until})
-            book.save(connection)
             self._commit(connection, [plan for plan in plans if not plan.wait_until], planner)
+        return True
 
     def _commit(self, connection: Connection, plans: list[Plan], planner: Planner) -> None:
         now, fresh = planner.now, []

@@ -16,7 +16,7 @@ _TIMES_OF_DAY = ("night", "morning", "afternoon", "evening")
 
 
 class SegmentBook:
-    """Lives for one transaction. `times` are the own times of the traces that it will be asked about."""
+    """Lives for one round. `times` are the own times of the traces that it will be asked about."""
 
     def __init__(
         self, connection: Connection, sampling: Sampling, mask: Callable[[str], str], times: Collection[float]
@@ -24,8 +24,8 @@ class SegmentBook:
         self._sampling = sampling
         self._mask = mask
         self._spellings: dict[str, str] = {}
-        days = {int(time // DAY) - back for time in times for back in (0, 1)}
-        self._stored = store.sampled_on(connection, days)
+        self._days = {int(time // DAY) - back for time in times for back in (0, 1)}
+        self._stored = store.sampled_on(connection, self._days)
         self._added: Counter[store.Key] = Counter()
         # Yesterday's values keep their places, so a burst of new ones cannot push steady segments into OTHER.
         self._admitted: dict[tuple[int, str], set[str]] = defaultdict(set)
@@ -55,8 +55,14 @@ class SegmentBook:
             if sampled or key not in self._stored:
                 self._added[key] += sampled
 
-    def save(self, connection: Connection) -> None:
+    def save(self, connection: Connection) -> bool:
+        """False, with nothing saved, if another round has admitted values too: together they could pass the bound."""
+        if not self._added.keys() <= self._stored.keys():
+            store.lock(connection)
+            if not store.sampled_on(connection, self._days).keys() <= self._stored.keys():
+                return False
         store.add(connection, self._added)
+        return True
 
     def _spell(self, raw: str) -> str:
         if raw not in self._spellings:

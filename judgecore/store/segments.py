@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from sqlalchemy import BigInteger, Column, Connection, Table, Text, delete, select
 
-from judgecore.store.sql import increase, metadata
+from judgecore.store.sql import hold_lock, increase, metadata
 from judgecore.times import DAY
 
 _KEPT_DAYS = 35
@@ -25,6 +25,11 @@ Key = tuple[int, str, str]
 def sampled_on(connection: Connection, days: Collection[int]) -> dict[Key, int]:
     rows = connection.execute(select(segment_days).where(segment_days.c.day.in_(days)))
     return {(day, name, value): sampled for day, name, value, sampled in rows}
+
+
+def lock(connection: Connection) -> None:
+    """Held by whoever admits a new value."""
+    hold_lock(connection, "segments")
 
 
 def add(connection: Connection, sampled: Mapping[Key, int]) -> None:

@@ -263,3 +263,18 @@ def test_what_is_stored_is_masked(database):
     stored = repr(pipeline.sample(trace_id(1))) + repr(pipeline.decision(trace_id(1)))
     assert "mia@" not in stored
     assert "I am [email:" in stored
+
+
+def test_two_rounds_at_once_keep_to_the_bound_on_segment_values(database, monkeypatch):
+    sampling = EVERYTHING | {"max_segment_values": 1, "segments": {"shelf": "shelf"}}
+    one, other = Pipeline(database, sampling=sampling), Pipeline(database, sampling=sampling)
+    read_bodies = masked_reading.read_bodies
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        other.decide(agent_traces([2], attributes={"shelf": "second"}))
+        return read_bodies(*arguments)
+
+    monkeypatch.setattr(masked_reading, "read_bodies", overtaken)
+    one.decide(agent_traces([1], attributes={"shelf": "first"}))
+    assert [one.sample(trace_id(key)).segments["shelf"] for key in (1, 2)] == ["(other)", "second"]
