@@ -1,5 +1,7 @@
 """What the buffer holds. It is apart from the store, so that the processes that make and read it load no SQL."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 Signal = Literal["traces", "logs"]
@@ -13,3 +15,11 @@ class Fragment(NamedTuple):
     summary: bytes
     body: bytes
     size: int
+
+
+def sizes_by_trace(fragments: Iterable[Fragment]) -> list[tuple[str, int]]:
+    """In order of id, so that two receivers lock shared traces in the same order."""
+    sizes: dict[str, int] = defaultdict(int)
+    for fragment in fragments:
+        sizes[fragment.trace_id] += fragment.size
+    return sorted(sizes.items())

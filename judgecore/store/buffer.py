@@ -22,7 +22,7 @@ from sqlalchemy import (
     update,
 )
 
-from judgecore.fragment import Fragment, Signal
+from judgecore.fragment import Fragment, Signal, sizes_by_trace
 from judgecore.store.decisions import decisions
 from judgecore.store.sql import RowId, among, insert_rows, metadata
 from judgecore.times import HOUR
@@ -76,11 +76,7 @@ _WAITING = select(*(waiting.c[name] for name in Due._fields))
 
 
 def add(connection: Connection, new: Sequence[Fragment], now: float, due_at: float) -> None:
-    sizes: dict[str, int] = defaultdict(int)
-    for fragment in new:
-        sizes[fragment.trace_id] += fragment.size
-    # In order of id, so that two receivers lock shared traces in the same order.
-    opened = [(trace_id, due_at, now, now, size, False) for trace_id, size in sorted(sizes.items())]
+    opened = [(trace_id, due_at, now, now, size, False) for trace_id, size in sizes_by_trace(new)]
     ids = dict(insert_rows(connection, waiting, opened, _REOPEN, waiting.c.keys()[1:]))
     rows = [(ids[trace_id], signal, summary, body) for trace_id, signal, summary, body, _ in new]
     insert_rows(connection, fragments, rows, names=fragments.c.keys()[1:])

@@ -1,6 +1,5 @@
 """In-line mode: spans on their way to the backend, and the verdicts waiting to be written onto them."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
@@ -18,7 +17,7 @@ from sqlalchemy import (
     update,
 )
 
-from judgecore.fragment import Fragment
+from judgecore.fragment import Fragment, sizes_by_trace
 from judgecore.store.jobs import jobs
 from judgecore.store.sql import RowId, among, insert_rows, metadata
 
@@ -49,10 +48,7 @@ class Held(NamedTuple):
 
 def add_spans(connection: Connection, new: Sequence[Fragment], deadline: float) -> None:
     """They stay compressed. A trace that is already held keeps its earlier deadline."""
-    sizes: dict[str, int] = defaultdict(int)
-    for fragment in new:
-        sizes[fragment.trace_id] += fragment.size
-    rows = [(trace_id, deadline, size) for trace_id, size in sorted(sizes.items())]
+    rows = [(trace_id, deadline, size) for trace_id, size in sizes_by_trace(new)]
     insert_rows(connection, holds, rows, "ON CONFLICT (trace_id) DO UPDATE SET bytes = holds.bytes + excluded.bytes")
     add(connection, [Held(fragment.trace_id, "spans", fragment.body) for fragment in new])
 
