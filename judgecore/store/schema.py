@@ -14,8 +14,9 @@ from judgecore.store.sql import hold_lock, metadata
 if TYPE_CHECKING:
     from judgecore.store.database import Database
 
-# Stated here so that a database that is up to date opens without importing Alembic, which is slow.
-HEAD = "0001"
+_MIGRATIONS = Path(__file__).with_name("migrations")
+# The newest revision is read from the file names, so that a current database opens without importing Alembic.
+HEAD = max(path.name.partition("_")[0] for path in _MIGRATIONS.glob("versions/[0-9]*.py"))
 VERSION_TABLE = "tracejudge_version"
 
 
@@ -45,7 +46,7 @@ def bring_up_to_date(database: "Database") -> None:
                 "Give tracejudge a database of its own."
             )
         migrations = config.Config(attributes={"connection": connection})
-        migrations.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+        migrations.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
         command.upgrade(migrations, "head")
 
 
