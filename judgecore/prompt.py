@@ -3,6 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+# Anthropic states this ratio for its current tokenizer. For one with longer tokens, estimates err on the high side.
+BYTES_PER_TOKEN = 2.5
+
+
+def estimate_tokens(text_bytes: int) -> int:
+    return round(text_bytes / BYTES_PER_TOKEN)
+
 
 @dataclass(frozen=True)
 class Prompt:

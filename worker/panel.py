@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Literal, TypeVar
 
 from judgecore.errors import UserError
-from judgecore.prompt import Prompt, Reply
+from judgecore.prompt import Prompt, Reply, estimate_tokens
 from judgecore.settings.judges import JudgeModel, Judges
 from judgecore.trace import Transcript
 from judgecore.verdict import Judgment, Tier
 from rubrics.fitting import byte_size
-from rubrics.rendering import BYTES_PER_TOKEN, LEAST_ROOM_TOKENS, render, room_for_trace
+from rubrics.rendering import LEAST_ROOM_TOKENS, render, room_for_trace
 from rubrics.reply import MalformedReply, read_reply
 from rubrics.rubric import Grade, Rubric
 from worker.families import choose_judges, is_related
@@ -74,7 +74,7 @@ async def _ask_one(
         attempts.append(_read(rubric, reply, tier, judge.model, flags))
         if not (reply.error or "").startswith("overflow"):
             break
-        room = byte_size(shown.text) // BYTES_PER_TOKEN // 2
+        room = estimate_tokens(byte_size(shown.text)) // 2
     if not attempts:
         return Judgment(tier, judge.model, error="overflow: the rubric leaves no room for a trace in context_tokens")
     return with_totals(attempts[-1], attempts) if len(attempts) > 1 else attempts[0]
