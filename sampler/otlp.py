@@ -20,6 +20,9 @@ Request = TraceRequest | LogsRequest
 Attributes = dict[str, Any]
 
 _ERROR = trace_pb2.Status.STATUS_CODE_ERROR
+_REMOTENESS_IS_KNOWN = trace_pb2.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
+_PARENT_IS_REMOTE = trace_pb2.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
+_ENTRY_KINDS = (trace_pb2.Span.SPAN_KIND_SERVER, trace_pb2.Span.SPAN_KIND_CONSUMER)
 
 
 @dataclass(slots=True)
@@ -27,11 +30,12 @@ class Event:
     name: str
     time_ns: int
     attributes: Attributes
+    dropped_attributes: int = 0
 
 
 @dataclass(slots=True)
 class Span:
-    """Ids are lower-case hex, and `parent_id` is empty on a root."""
+    """Ids are lower-case hex, and `parent_id` is empty on a root. `kind` and `flags` are OTLP's numbers."""
 
     trace_id: str
     span_id: str
@@ -46,6 +50,21 @@ class Span:
     trace_state: str = ""
     scope: str = ""
     resource: Attributes = field(default_factory=dict)
+    kind: int = 0
+    flags: int = 0
+    # How many the SDK left out to stay within its limits.
+    dropped_attributes: int = 0
+    dropped_events: int = 0
+
+    @property
+    def is_local_root(self) -> bool:
+        """Whether it is the outermost span of its process: it has no parent, or its parent is in another process."""
+        return not self.parent_id or has_remote_parent(self.flags, self.kind)
+
+
+def has_remote_parent(flags: int, kind: int) -> bool:
+    """Older SDKs and most backends give no flags. A server or consumer span then stands for a call from outside."""
+    return bool(flags & _PARENT_IS_REMOTE) if flags & _REMOTENESS_IS_KNOWN else kind in _ENTRY_KINDS
 
 
 @dataclass(slots=True)
@@ -57,6 +76,7 @@ class LogRecord:
     body: Any = None
     attributes: Attributes = field(default_factory=dict)
     scope: str = ""
+    dropped_attributes: int = 0
 
 
 def spans_in(request: TraceRequest) -> Iterator[Span]:
@@ -87,12 +107,19 @@ def read_span(span: trace_pb2.Span, scope: str, resource: Attributes) -> Span:
         span.start_time_unix_nano,
         span.end_time_unix_nano,
         read_attributes(span.attributes),
-        [Event(event.name, event.time_unix_nano, read_attributes(event.attributes)) for event in span.events[:]],
+        [
+            Event(event.name, event.time_unix_nano, read_attributes(event.attributes), event.dropped_attributes_count)
+            for event in span.events[:]
+        ],
         status.code == _ERROR,
         status.message,
         span.trace_state,
         scope,
         resource,
+        span.kind,
+        span.flags,
+        span.dropped_attributes_count,
+        span.dropped_events_count,
     )
 
 
@@ -106,6 +133,7 @@ def read_log(record: logs_pb2.LogRecord, scope: str) -> LogRecord:
         _read_value(record.body),
         attributes,
         scope,
+        record.dropped_attributes_count,
     )
 
 
