@@ -19,6 +19,8 @@ from tests.support.verdict_history import DAY, judgment
 SCRIPT = (
     """"'></textarea></title></svg><script>window.ran = 1</script><img id=injected src=x onerror="window.ran = 1">"""
 )
+# Stands for any font that a machine may have: every letter becomes about half as wide again.
+WIDEN_LETTERS = "document.querySelectorAll('*').forEach(element => element.style.letterSpacing = '0.25em')"
 
 
 @pytest.fixture(scope="module")
@@ -170,6 +172,8 @@ def test_script_stays_text_and_long_words_fit_on_every_page(database, console, p
         assert SCRIPT in page.locator("main").text_content(), path
         assert page.evaluate("[window.ran, document.querySelector('#injected')]") == [None, None], path
         assert page.evaluate("document.documentElement.scrollWidth") <= width, path
+        page.evaluate(WIDEN_LETTERS)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, f"{path} in a wide font"
     red = page.evaluate(r"+getComputedStyle(document.body).backgroundColor.match(/\d+/)[0]")
     assert (red < 128) == (scheme == "dark")
 
