@@ -9,12 +9,17 @@ from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
+from judgecore.chunks import chunks
+from judgecore.errors import UserError
 from judgecore.times import WEEK
 
 _SECOND_NS = 10**9
+_RUNS_PER_REQUEST = 100
+_REQUEST_SECONDS = 120
 _ITEMS = ("kettle", "desk lamp", "backpack", "keyboard", "rain jacket", "toaster", "yoga mat", "monitor arm")
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday")
 _SYSTEM = "You are the support agent of an online shop. Use the tools, and never promise what you have not done."
@@ -39,20 +44,30 @@ class _SameIds(RandomIdGenerator):
         return self._chance.getrandbits(128)
 
 
-def send_two_weeks(url: str, runs: int, now: float) -> Iterator[None]:
-    """Yields after each run, whose spans are dated evenly over the two weeks up to `now`."""
+def send_two_weeks(url: str, runs: int, now: float) -> Iterator[int]:
+    """Sends runs dated evenly over the two weeks up to `now`, and yields how many each acknowledged request held.
+
+    The SDK's batch processor is not used, because it drops spans without an error when a busy machine falls behind.
+    """
     chance = random.Random(1)
     provider = TracerProvider(resource=Resource({"service.name": "support-agent"}), id_generator=_SameIds())
-    exporter = OTLPSpanExporter(f"{url}/v1/traces")
-    provider.add_span_processor(BatchSpanProcessor(exporter, max_queue_size=3 * runs + 512))
+    finished = InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(finished))
     tracer = provider.get_tracer("demo.support_agent")
-    for number in range(runs):
-        age = 2 * WEEK * (1 - (number + 1) / runs) + 60
-        is_second_release = age < WEEK
-        run = _script(chance, 10_000 + number, is_second_release)
-        _trace(tracer, run, "2.0" if is_second_release else "1.0", int((now - age) * _SECOND_NS))
-        yield
-    provider.shutdown()
+    exporter = OTLPSpanExporter(f"{url}/v1/traces", timeout=_REQUEST_SECONDS)
+    for numbers in chunks(range(runs), _RUNS_PER_REQUEST):
+        for number in numbers:
+            age = 2 * WEEK * (1 - (number + 1) / runs) + 60
+            is_second_release = age < WEEK
+            run = _script(chance, 10_000 + number, is_second_release)
+            _trace(tracer, run, "2.0" if is_second_release else "1.0", int((now - age) * _SECOND_NS))
+        if exporter.export(finished.get_finished_spans()) is not SpanExportResult.SUCCESS:
+            raise UserError(
+                f"The demo stopped after {numbers[0]:,} of {runs:,} traces, because its receiver took no more. "
+                "Check that the temporary folder has room, and run it again."
+            )
+        finished.clear()
+        yield len(numbers)
 
 
 def _script(chance: random.Random, order: int, is_second_release: bool) -> Run:

@@ -26,8 +26,7 @@ _RUNS = 4200
 _LIVE_RUNS = 400
 LIVE_CAP_USD = 1.0
 _ANY_PORT = HostPort("127.0.0.1", 0)
-_STALLED_SECONDS = 90
-_ALERT_SECONDS = 60
+_STALLED_SECONDS = 180
 
 
 async def run_demo(live_judges: Judges | None, keep_serving: bool) -> None:
@@ -87,8 +86,8 @@ def _settings(folder: str, sinks: str, judges: Judges) -> Settings:
 
 def _go_through(service: Service, settings: Settings, runs: int) -> Overview:
     with progress("Sending two weeks of traffic", runs) as advance:
-        for _ in send_two_weeks(service.urls["http"], runs, time.time()):
-            advance(1)
+        for sent in send_two_weeks(service.urls["http"], runs, time.time()):
+            advance(sent)
     shown, moved_at = 0, time.monotonic()
     with progress("Sampling, judging and exporting", runs) as advance:
         while (status := overview(service.database, settings, time.time())).pending:
@@ -100,13 +99,17 @@ def _go_through(service: Service, settings: Settings, runs: int) -> Overview:
                 stages = f"{status.undecided:,} traces undecided, {status.judging.jobs:,} to judge"
                 raise UserError(f"The demo is stuck with {stages}. {status.judging.error or 'Is the machine busy?'}")
             _pause(service)
+    if status.traces_received != runs:
+        raise UserError(f"The demo sent {runs:,} traces, but {status.traces_received:,} arrived. Please report this.")
     return status
 
 
 def _wait_for_alert(service: Service, stand_ins: StandIns) -> None:
-    deadline = time.monotonic() + _ALERT_SECONDS
+    deadline = time.monotonic() + _STALLED_SECONDS
     with progress("Waiting for the drift job"):
-        while not stand_ins.alerts and time.monotonic() < deadline:
+        while not stand_ins.alerts:
+            if time.monotonic() > deadline:
+                raise UserError(f"The demo's drift alert did not arrive in {_STALLED_SECONDS} s. Run the demo again.")
             _pause(service)
 
 
