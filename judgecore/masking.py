@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
-from ahocorasick_rs import BytesAhoCorasick
+import re2
 
 from judgecore.settings.privacy import Privacy
 from judgecore.trace import Trace, Transcript
@@ -98,7 +98,10 @@ _DETECTORS = (
     ),
 )
 _HINTS = [hint for detector in _DETECTORS for hint in detector.hints]
-_HINT_FINDER = BytesAhoCorasick([hint.encode() for hint in _HINTS])
+_HINT_FINDER = re2.Set.SearchSet()
+for _hint in _HINTS:
+    _HINT_FINDER.Add(re2.escape(_hint))
+_HINT_FINDER.Compile()
 
 
 class Masker:
@@ -136,7 +139,7 @@ class Masker:
         return masked
 
     def _hinted(self, text: bytes) -> list[_Detector]:
-        found = {_HINTS[index] for index, _, _ in _HINT_FINDER.find_matches_as_indexes(text.lower(), overlapping=True)}
+        found = {_HINTS[index] for index in _HINT_FINDER.Match(text.lower()) or ()}
         return [detector for detector in self._detectors if not detector.hints or not found.isdisjoint(detector.hints)]
 
     def _in_text(self, text: str, detectors: list[_Detector]) -> str:
