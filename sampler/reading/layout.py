@@ -15,7 +15,8 @@ _FIELDS = {
     if field.name != "kinds"
 }
 _KINDS = {key: dialect.kinds for dialect in DIALECTS for key in dialect.kind}
-_PREFIXES = {key for keys in _FIELDS.values() for key in keys if key.endswith(".")}
+_KNOWN = {key for keys in _FIELDS.values() for key in keys}
+_PREFIXES = {key for key in _KNOWN if key.endswith(".")}
 _FLATTENED = re.compile(rf"({'|'.join(map(re.escape, _PREFIXES))})(\d{{1,9}})\.(?:message\.|document\.)?(.+)")
 _NESTED = re.compile(r"(\w+)\.(\d{1,9})\.(?:.*\.)?(\w+)")
 _SDK_ATTRIBUTE_LIMIT = 128
@@ -57,6 +58,10 @@ class Layout(NamedTuple):
                 element[list_name] = [{name: attributes[key] for name, key in member.items()} for member in members]
             elements.append(element)
         return elements
+
+
+def is_known_key(key: str) -> bool:
+    return key in _KNOWN or bool(_FLATTENED.fullmatch(key))
 
 
 def layout_of(attributes: Attributes) -> Layout:

@@ -15,6 +15,7 @@ from sampler.reading.messages import Call, Item, Result, Turn, items_in
 from sampler.reading.observation import Content, Observation, observe
 from sampler.reading.pauses import is_pause
 from sampler.reading.payload import encodable
+from sampler.reading.unread import MOST_UNREAD_KEYS, unread_keys
 
 _LONGEST_NAME = 200
 _A_REPLY = Turn("assistant", "")
@@ -39,12 +40,16 @@ class Glance:
     failed_if_after_reply: dict[str, int] = field(default_factory=dict)
     # Messages logged one to a record, as [span id, time, failed tool's name, or None for a user's message].
     logged: list[list[Any]] = field(default_factory=list)
+    unread_keys: list[str] = field(default_factory=list)
 
 
 class Outlook(NamedTuple):
+    """`unread_keys` is set only where the trace has no content: the unknown keys under which its spans hold text."""
+
     skip: Skip | None
     failed_tools: tuple[str, ...]
     model: str | None
+    unread_keys: tuple[str, ...] = ()
 
 
 def glance(spans: Sequence[Span], logs: Sequence[LogRecord], reading: Reading) -> Glance:
@@ -66,6 +71,8 @@ def glance(spans: Sequence[Span], logs: Sequence[LogRecord], reading: Reading) -
             elif observation := observe(Span("", "", start_ns=event.time_ns, events=[event]), reading):
                 seen.has_llm = True
                 _note_call(seen, observation, reading)
+    if seen.has_llm and not seen.has_content:
+        seen.unread_keys = sorted({key for span in spans for key in unread_keys(span.attributes)})[:MOST_UNREAD_KEYS]
     return seen
 
 
@@ -83,7 +90,9 @@ def combine(glances: Iterable[Glance]) -> Outlook:
     failed.update(*since_user.values())
     # A result whose call is in another span has no name of its own.
     names = sorted(failed - {""}) or ["tool"] * len(failed)
-    return Outlook(_skip(seen), tuple(names), seen.model)
+    skip = _skip(seen)
+    unread = tuple(sorted(set(seen.unread_keys))[:MOST_UNREAD_KEYS]) if skip is Skip.NO_CONTENT else ()
+    return Outlook(skip, tuple(names), seen.model, unread)
 
 
 def _together(pieces: list[Glance]) -> Glance:
@@ -98,6 +107,7 @@ def _together(pieces: list[Glance]) -> Glance:
         whole.paused_at = max(whole.paused_at, piece.paused_at)
         whole.failed_tools += piece.failed_tools
         whole.logged += piece.logged
+        whole.unread_keys += piece.unread_keys
         for name, at in piece.failed_if_after_reply.items():
             whole.failed_if_after_reply[name] = max(whole.failed_if_after_reply.get(name, 0), at)
     return whole
