@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from judgecore.settings import Settings
 from judgecore.store import batches, demand, gates, replies, spend
 from judgecore.store.database import Database
 from judgecore.store.spend import Tally, midnight_before
 from judgecore.times import DAY
 from worker.forecast import HISTORY_DAYS
 from worker.providers.gate import Gate
+from worker.providers.prices import tariff
 
 _SPEND_DAYS = 400
 _QUEUE_DAYS = 3
@@ -19,7 +21,7 @@ _EXPIRED_AT_ONCE = 5000
 
 @dataclass(frozen=True, slots=True)
 class Spending:
-    """`usd` is what answered calls cost. `held_usd` is the most that calls in flight, or cut off, can add.
+    """`usd` is what answered calls cost. `held_usd` is set aside for calls in flight, and for those cut off.
 
     `strong_alone_usd` is None when there is no strong judge, no price for it, or no call to compare.
     """
@@ -61,6 +63,19 @@ def spending(database: Database, since: float, until: float) -> Spending:
 
 def spending_today(database: Database, now: float) -> Spending:
     return spending(database, midnight_before(now), now)
+
+
+def unpriced_notice(settings: Settings) -> str | None:
+    """Says that the dollar cap does not hold, if the price of any judge is unknown."""
+    names = dict.fromkeys(judge.name for judge in settings.judges.models if tariff(judge) is None)
+    if not names:
+        return None
+    budget = settings.budget
+    return (
+        f"The dollar cap of ${budget.usd_per_day:g} a day does not hold for {', '.join(names)}: the price is unknown, "
+        f"so these calls are left out of the spend, and are limited only to {budget.unpriced_calls_per_day:,} a day. "
+        "Give each such judge a `price`."
+    )
 
 
 class Trouble(NamedTuple):
