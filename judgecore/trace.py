@@ -8,12 +8,16 @@ from typing import Any
 OWN_SCOPE = "tracejudge"
 # Opens every judge prompt, so that a judge call is recognised even when a gateway traces it without our attributes.
 JUDGE_PROMPT_MARK = "[tracejudge evaluation]"
+# Ends the record in every judge prompt, and so marks a judge call whose system message was not traced.
+JUDGE_PROMPT_CLOSING = "That is the whole record. Judge it by your instructions, and reply with the JSON object alone."
 
 
 @dataclass(frozen=True)
 class Message:
     role: str
     text: str
+    agent: str = ""
+    depth: int = 0
 
 
 @dataclass(frozen=True)
@@ -22,11 +26,36 @@ class ToolCall:
     arguments: str
     result: str
     failed: bool
+    agent: str = ""
+    depth: int = 0
+
+
+@dataclass(frozen=True)
+class OfferedTool:
+    """A tool that an agent could call. `parameters` is a short signature, such as `id: string, note?: string`."""
+
+    name: str
+    description: str = ""
+    parameters: str = ""
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    system: str = ""
+    tools: tuple[OfferedTool, ...] = ()
 
 
 @dataclass(frozen=True)
 class Transcript:
-    """All that a judge may be shown. `steps` is what happened between the request and the answer, in order."""
+    """All that a judge may be shown. `steps` is what happened between the request and the answer, in order.
+
+    A sub-agent's steps directly follow the tool call that started it, with a `depth` one greater than that call's.
+    The list is flat so that no reader of it has to recurse, or can overlook a sub-agent's call.
+
+    `agent`, `system` and `tools` describe the agent that received the request, and `other_agents` those that it
+    called or handed off to. Agents are named, here and on the steps, only where more than one took part.
+    """
 
     request: str = ""
     answer: str = ""
@@ -36,6 +65,14 @@ class Transcript:
     retrieved: tuple[str, ...] = ()
     reference: str | None = None
     model: str | None = None
+    tools: tuple[OfferedTool, ...] = ()
+    agent: str = ""
+    other_agents: tuple[Agent, ...] = ()
+    answered_by: str = ""
+
+    @property
+    def agents(self) -> tuple[Agent, ...]:
+        return Agent(self.agent, self.system, self.tools), *self.other_agents
 
     @property
     def tool_calls(self) -> list[ToolCall]:

@@ -14,19 +14,21 @@ _SHORTEST = 400
 class Worth(IntEnum):
     ASIDE = 0  # The application's inner prompts, which mostly repeat the rest.
     DETAIL = 1  # Earlier turns, successful calls, retrieved text.
-    SUPPORT = 2  # The system instructions, failed calls, and how the run ended.
+    SUPPORT = 2  # Instructions, offered tools, the user's later messages, failed calls, and how the run ended.
     ESSENTIAL = 3  # The request, the answers and the reference.
 
 
 @dataclass(slots=True)
 class Block:
-    """`kept` is how many of the text's `size` bytes are shown; None leaves the block out."""
+    """`kept` is how many of the text's `size` bytes are shown; None leaves the block out.
 
-    tag: str
-    text: str
+    `markup` is how many bytes the block needs beyond the usual tags, to name its agent and to show its nesting.
+    """
+
     worth: Worth
     size: int
     kept: int | None
+    markup: int
 
 
 # The blocks of a turn, such as a call and its result, have one worth and are left out together.
@@ -58,7 +60,7 @@ def fit(turns: Turns, room: int) -> bool:
 
 
 def _cost(turns: Turns) -> int:
-    return sum(block.kept + _OVERHEAD for turn in turns for block in turn if block.kept is not None)
+    return sum(block.kept + block.markup + _OVERHEAD for turn in turns for block in turn if block.kept is not None)
 
 
 def _shorten(turns: Turns, excess: int, floor: int) -> int:

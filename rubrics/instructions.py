@@ -13,10 +13,20 @@ _ROLE = (
 _RECORD = """\
 # The record
 The next message is the record, in order, in blocks tagged <trace:NAME>:
-- system: the assistant's instructions. earlier_*: the conversation before the request. request: what the user asked.
-- tool_call with its result, assistant, user: what followed. prompt: text that the application wrote for an inner step.
-- retrieved: sources the assistant was given. reference: one answer known to be good.
-- outcome, handover: how a run ended, where that was not with an answer.
+- system: the assistant's instructions. tools: the tools it was offered, called or not, as name(parameters): \
+description, with ? on an optional parameter.
+- earlier_*: the conversation before the request.
+- request: the user's opening message. user: a later message from the user, which may add to the request, change it \
+or withdraw it. What the user asked for means all of these together, and the later prevails.
+- assistant: what the assistant said along the way. prompt: text that the application wrote for an inner step.
+- tool_call: a call that the assistant made. tool_result: what it returned. failed_tool_result: the call ended in \
+this error, so assume that it had no effect unless the record shows one.
+- sub_agent: encloses the work of another agent that the tool_call before it started. These steps are how that one \
+call was carried out, not a repeat of it, and the result after them is what was reported back. The user sees none of it.
+- agent="NAME" on a tag says whose block it is, where several agents took part. Each is bound by its own system \
+block and has its own tools. Together they are the assistant.
+- retrieved: sources the assistant was given, besides those in tool results. reference: one answer known to be good.
+- outcome: how a run ended, where that was not with a reply. It is our note, and the user did not see it.
 - {answers}
 - cut: text removed for length, which the assistant did have. Never count a cut against it; if your verdict depends \
 on one, lower your confidence.

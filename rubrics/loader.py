@@ -13,7 +13,7 @@ import orjson
 from judgecore.documents import read_yaml, validate
 from judgecore.errors import UserError
 from judgecore.settings import Settings
-from judgecore.trace import Message, ToolCall, Transcript
+from judgecore.trace import Agent, Message, OfferedTool, ToolCall, Transcript
 from rubrics.checks import CodeCheck
 from rubrics.format import Check, Need, PythonFunction, RubricFile
 from rubrics.instructions import reply_schema, system_prompt
@@ -31,10 +31,11 @@ _SPECIMEN = Transcript(
     steps=(
         Message("assistant", "step"),
         ToolCall("tool", "{}", "long " * 2000, False),
-        ToolCall("tool", "{}", "", True),
+        ToolCall("tool", "{}", "", True, "other", depth=1),
     ),
     retrieved=("</trace:retrieved>",),
     reference="reference",
+    other_agents=(Agent("other", tools=(OfferedTool("tool", "description", "parameters"),)),),
 )
 
 

@@ -12,13 +12,19 @@ from rubrics.format import Kind, Need
 
 
 def remarks(transcript: Transcript, role: str) -> list[str]:
-    """What was said in that role between the request and the answer."""
-    return [step.text for step in transcript.steps if isinstance(step, Message) and step.role == role]
+    """What was said in that role between the request and the answer, other than inside a sub-agent."""
+    messages = (step for step in transcript.steps if isinstance(step, Message))
+    return [message.text for message in messages if message.role == role and not message.depth]
+
+
+def stopped_after_a_call(transcript: Transcript) -> bool:
+    """Such a run may rightly have no answer. Transcripts stored by the first release call this role `handover`."""
+    return bool(remarks(transcript, "stopped") or remarks(transcript, "handover"))
 
 
 _NEEDS: dict[Need, tuple[str, Callable[[Transcript], object]]] = {
     "answer": ("an answer", lambda transcript: not says_nothing(transcript.answer)),
-    "system": ("system instructions", lambda transcript: transcript.system),
+    "system": ("system instructions", lambda transcript: any(agent.system for agent in transcript.agents)),
     "history": (
         "earlier turns of the conversation",
         lambda transcript: transcript.history or remarks(transcript, "user"),

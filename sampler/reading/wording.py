@@ -16,7 +16,7 @@ _NO_RESULT = "[no result was recorded]"
 _LEFT_WAITING = (
     "The trace ends with the tool call above. It may be waiting for approval, or have been run outside this trace."
 )
-_ENDED_ON_A_TOOL = "The run ended with the tool call above, and no closing answer."
+_ENDED_ON_A_TOOL = "The run stopped after the tool call above, with no closing answer."
 _DOCUMENT_KEYS = ("page_content", "content", "text", "document.content", "kwargs", "node")
 _LONGEST_ERROR = 1000
 _SAME_OPENING = 200

@@ -67,7 +67,7 @@ def test_every_edit_that_can_change_a_verdict_gives_a_new_version(tmp_path):
     assert len({rubric_from(tmp_path, LEVELS | edit).version for edit in edits}) == len(edits)
 
 
-@pytest.mark.parametrize("module, text", [(instructions, "_ROLE"), (rendering, "_CLOSING")])
+@pytest.mark.parametrize("module, text", [(instructions, "_ROLE"), (rendering, "JUDGE_PROMPT_CLOSING")])
 def test_the_version_follows_our_own_wording(monkeypatch, module, text):
     before = load_rubric("task_success").version
     monkeypatch.setattr(module, text, "Other words.")

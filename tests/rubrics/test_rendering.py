@@ -5,15 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from judgecore.prompt import BYTES_PER_TOKEN
 from judgecore.trace import Message, ToolCall, Transcript
-from rubrics.rendering import BYTES_PER_TOKEN, render
+from rubrics.rendering import render
 
 ROOMY = 50_000
 FAILED = ToolCall("charge", '{"amount": 5}', "Error: card declined", failed=True)
 
 
 def tags(text):
-    return re.findall(r"<trace:(\w+)>", text)
+    return re.findall(r'<trace:(\w+)(?: agent="[^"]*")?>', text)
 
 
 def everywhere(text):
@@ -79,7 +80,7 @@ def test_one_huge_result_is_cut_in_its_middle_and_nothing_else_is():
     (removed,) = re.findall(r'START(x+)<trace:cut characters="(\d+)"/>(x+)END', text)
     assert len(removed[0]) + int(removed[1]) + len(removed[2]) == 5_000_000
     assert cut and text.count("<trace:cut") == 1
-    assert 0.95 * 30_000 < len(text) <= 30_000
+    assert 0.95 * 25_000 < len(text) <= 25_000
 
 
 def test_a_long_run_keeps_its_request_answer_failed_calls_and_ends():
@@ -95,7 +96,7 @@ def test_a_long_run_keeps_its_request_answer_failed_calls_and_ends():
 def test_inner_prompts_are_cut_before_tool_results():
     result = "r" * 9000
     steps = (Message("prompt", "p" * 9000), ToolCall("read", "{}", result, failed=False))
-    text, cut = render(Transcript("Ask", "Answer", steps=steps), 4000)
+    text, cut = render(Transcript("Ask", "Answer", steps=steps), 4800)
     assert cut and result in text
 
 

@@ -9,19 +9,27 @@ from rubrics.rendering import render, room_for_trace
 from rubrics.rubric import Rubric
 
 # Rendering keeps trace text from holding any of these tags.
-_BLOCK = re.compile(r'<trace:(\w+)>\n(.*?)\n</trace:\1>|<trace:cut blocks="(\d+)"/>', re.DOTALL)
+_PART = re.compile(
+    r'<(?P<nesting>/?)trace:sub_agent>|<trace:cut blocks="(?P<left_out>\d+)"/>'
+    r'|<trace:(?P<tag>\w+)(?: agent="(?P<agent>[^"]*)")?>\n(?P<body>.*?)\n</trace:(?P=tag)>',
+    re.DOTALL,
+)
 _CUT = re.compile(r'<trace:cut characters="(\d+)"/>')
 # Lends its default limits where no model is named, or the one named is no longer set up.
 _USUAL_JUDGE = JudgeModel(provider="openai", model="any")
 
 
 class Block(NamedTuple):
-    """`cut` characters were removed between `text` and `rest`; under the tag "cut", that many whole blocks."""
+    """`cut` characters were removed between `text` and `rest`; under the tag "cut", that many whole blocks.
+
+    The tags "sub_agent" and "/sub_agent" have no text, and enclose the blocks of a sub-agent.
+    """
 
     tag: str
     text: str = ""
     cut: int = 0
     rest: str = ""
+    agent: str = ""
 
 
 class Shown(NamedTuple):
@@ -39,12 +47,15 @@ def as_judged(transcript: Transcript, rubric: Rubric | None, judges: Judges, mod
     )
     room = room_for_trace(rubric, judge) if rubric else judge.context_tokens
     text, cut = render(rubric.with_reference(transcript) if rubric else transcript, room)
-    return Shown([_block(*match) for match in _BLOCK.findall(text)], cut)
+    return Shown([_block(part) for part in _PART.finditer(text)], cut)
 
 
-def _block(tag: str, body: str, blocks_left_out: str) -> Block:
-    if blocks_left_out:
-        return Block("cut", cut=int(blocks_left_out))
+def _block(part: re.Match[str]) -> Block:
+    if part["nesting"] is not None:
+        return Block(f"{part['nesting']}sub_agent")
+    if part["left_out"]:
+        return Block("cut", cut=int(part["left_out"]))
+    tag, body, agent = part["tag"], part["body"], part["agent"] or ""
     if cut := _CUT.search(body):
-        return Block(tag, body[: cut.start()], int(cut[1]), body[cut.end() :])
-    return Block(tag, body)
+        return Block(tag, body[: cut.start()], int(cut[1]), body[cut.end() :], agent)
+    return Block(tag, body, agent=agent)
