@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
-
 from judgecore.prompt import BYTES_PER_TOKEN, estimate_tokens
 from judgecore.settings.judges import JudgeModel
 from judgecore.trace import JUDGE_PROMPT_CLOSING, Message, OfferedTool, ToolCall, Transcript
@@ -28,6 +26,8 @@ _NESTING_BYTES = sum(len(tag) + 1 for tag in _NESTING)
 _DEEPEST = 6
 _NOT_IN_A_NAME = re.compile(r"[^\w .:()\[\]-]")
 _LONGEST_NAME = 64
+# Each comparison reads all the results, so without a bound the time would grow with the square of the size.
+_MOST_TEXTS_COMPARED = 200
 
 
 class Rendered(NamedTuple):
@@ -114,16 +114,9 @@ def _not_in_a_result(transcript: Transcript) -> Sequence[str]:
     """The retrieved texts that no tool returned, whether as they are or quoted inside JSON or a Python object."""
     if not transcript.retrieved or not (results := "\0".join(call.result for call in transcript.tool_calls)):
         return transcript.retrieved
-    texts = {
-        spelling.encode(errors="replace"): text.strip()
-        for text in transcript.retrieved
-        for spelling in _spellings(text.strip())
-        if 0 < len(spelling) <= len(results)
-    }
-    finder = BytesAhoCorasick(list(texts), MatchKind.LeftmostLongest, Implementation.NoncontiguousNFA)
-    by_index = list(texts.values())
-    returned = {by_index[index] for index, _, _ in finder.find_matches_as_indexes(results.encode(errors="replace"))}
-    return [text for text in transcript.retrieved if text.strip() not in returned]
+    compared = transcript.retrieved[:_MOST_TEXTS_COMPARED]
+    returned = {text for text in compared if any(spelling in results for spelling in _spellings(text.strip()))}
+    return [text for text in transcript.retrieved if text not in returned]
 
 
 def _spellings(text: str) -> set[str]:
