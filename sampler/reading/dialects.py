@@ -21,6 +21,9 @@ def _kinds(**names: str) -> dict[str, Kind]:
 
 Keys = tuple[str, ...]
 
+# The tools through which frameworks have a model deliver its answer.
+ANSWERING_TOOLS = ("final_answer", "final_output", "final_result", "set_model_response")
+
 
 @dataclass(frozen=True)
 class Dialect:

@@ -3,20 +3,23 @@
 from dataclasses import dataclass, field
 
 from sampler.reading.cuts import is_at_a_limit
-from sampler.reading.dialects import Kind
+from sampler.reading.dialects import ANSWERING_TOOLS, Kind
 from sampler.reading.envelopes import tool_arguments
 from sampler.reading.messages import Call, Item, Turn, role_of
 from sampler.reading.payload import as_text, data_in, decode, first
-from sampler.reading.steps import ANSWERING_TOOLS, Said, Step, Used
+from sampler.reading.steps import Said, Step, Used
 from sampler.reading.tree import Node, Side
 
 
 @dataclass(slots=True)
 class End:
+    """`tool` names the framework's output tool, if the answer came through one."""
+
     text: str = ""
     node: Node | None = None
     is_cut: bool = False
     before: list[Item] = field(default_factory=list)
+    tool: str = ""
 
 
 def request_of(node: Node) -> End:

@@ -1,5 +1,6 @@
 """Reads one chat message of any provider or framework. Dialects pass these on as they find them, so shape decides."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +47,7 @@ _RESULTS |= {"custom_tool_call_output", "server_tool_call_response", "mcp_tool_r
 _UNSPOKEN = {"reasoning", "thinking", "redacted_thinking", "reasoningContent", "cachePoint", "compaction"}
 _MEDIA = {"image", "image_url", "input_image", "image-url", "audio", "input_audio", "video", "document", "file"}
 _MEDIA |= {"input_file", "blob", "uri", "binary", "media", "inline_data", "inlineData", "file_data", "fileData"}
+_ONLY_MEDIA = re.compile(rf"(?:\[(?:{'|'.join(sorted(_MEDIA))}|application)(?:/[^\]\s]+)?\]\s*)+")
 # Gemini and Bedrock give a part no type, but one key that holds it.
 _HELD_CALLS = ("function_call", "functionCall", "toolUse")
 _HELD_RESULTS = ("function_response", "functionResponse", "toolResult")
@@ -103,6 +105,11 @@ def items_in(message: Any, default_role: str) -> list[Item]:
 
 def text_in(content: Any) -> str:
     return "\n".join(item.text for item in _read_content(content, "") if isinstance(item, Turn))
+
+
+def is_only_media(text: str) -> bool:
+    """Whether a message that was read holds only the placeholders of images, sounds or files."""
+    return bool(_ONLY_MEDIA.fullmatch(text))
 
 
 def is_part(value: Any) -> bool:

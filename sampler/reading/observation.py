@@ -30,6 +30,8 @@ class Content:
     messages: list[Any] = field(default_factory=list)
     unrecognised: Any = None
     is_cut: bool = False
+    # The span recorded a stream. Its messages are the pieces put together, and there are none if pieces are missing.
+    is_stream: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -75,6 +77,11 @@ class Observation:
             return Content([{"role": "assistant", "content": as_text(answer), "tool_calls": calls}])
         return self._content(self.output_keys, "assistant", ANSWER_KEYS)
 
+    def has_empty_output(self) -> bool:
+        """Whether the span recorded a reply with nothing in it, as against recording no reply."""
+        keys = self.output_keys + self.layout.keys.answer
+        return any(key in self.layout.lists or self.attributes[key] == "" for key in keys)
+
     def tool_name(self) -> str:
         name = self.label(self.layout.keys.tool_name) or self.span.name
         for prefix in _SPAN_NAME_PREFIXES:
@@ -106,6 +113,10 @@ class Observation:
         if stated := self.layout.keys.error and self.label(self.layout.keys.error):
             return f"{stated}: {message}" if message else stated
         return message
+
+    def has_bare_error(self) -> bool:
+        """Whether `trouble` gives at most the name of a kind of error, such as `tool_error`."""
+        return " " not in self.trouble()
 
     def _tool_value(self, keys: Keys) -> Any:
         value = first(self.attributes, [key for key in keys if key not in GOOGLE_ADK.input + GOOGLE_ADK.output])

@@ -29,6 +29,7 @@ class Glance:
     has_foreign: bool = False
     has_llm: bool = False
     has_content: bool = False
+    has_retrieval: bool = False
     is_judge_call: bool = False
     model: str | None = None
     model_at: int = 0
@@ -126,6 +127,7 @@ def _skip(seen: Glance) -> Skip | None:
 def _note_span(seen: Glance, observation: Observation, reading: Reading) -> None:
     span, kind = observation.span, observation.kind
     if kind is Kind.RETRIEVER or kind is Kind.CHECK:
+        seen.has_retrieval = True
         return
     seen.has_llm = True
     if kind is Kind.MODEL:

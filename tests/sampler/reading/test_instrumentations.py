@@ -82,7 +82,7 @@ def test_a_real_instrumentation_is_read(name, tmp_path):
     paused, resumed, after_a_failure = others
     if name == "adk":
         # Its spans do not say that a tool asked for confirmation.
-        assert paused.transcript.steps[-1].role == "handover"
+        assert paused.transcript.steps[-1].role == "stopped"
     else:
         assert paused is Skip.PAUSED
     check(resumed, "approved", "Shipped", failed=False)

@@ -1,0 +1,112 @@
+"""Whether a trace holds enough to be scored. An answer counts as empty only where the trace shows that it was."""
+
+import re
+
+from judgecore.trace import Skip
+from sampler.otlp import Span
+from sampler.reading import cuts
+from sampler.reading.dialects import Kind
+from sampler.reading.ends import End
+from sampler.reading.messages import is_only_media
+from sampler.reading.payload import as_text, first
+from sampler.reading.tree import Node
+from sampler.reading.unread import no_content_explanation, unread_keys
+
+_OUTPUT_TOKENS = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion")
+_MEDIA_TOKENS = (
+    *("gen_ai.usage.audio.output_tokens", "gen_ai.usage.output_audio_tokens", "gen_ai.usage.image.output_tokens"),
+    "llm.token_count.completion_details.audio",
+)
+_ASKS_FOR_MEDIA = re.compile(r'modalities": ?\[[^\]]{0,40}"(?:audio|image)"', re.IGNORECASE)
+
+_PARTIAL = "truncated: Tempo returned only part of the trace. Raise its `max_bytes_per_trace`"
+_UNFINISHED = (
+    "unfinished: the trace's root span never arrived and no span holds a finished answer. Check that the "
+    "application flushes its spans before it exits, and that every service exports to tracejudge"
+)
+_DROPPED = (
+    "truncated: the application's SDK dropped some of a span's attributes or events, and the {} with them. Raise "
+    "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and OTEL_SPAN_EVENT_COUNT_LIMIT in the application; both are 128 by default"
+)
+_RECORD_IT = "on the span, and name that attribute in `reading.output_keys`"
+_MEDIA = (
+    "not_recorded: the reply was speech, an image or a file, and the trace holds no text of it. Record a transcript "
+    f"or a description {_RECORD_IT}"
+)
+_STREAM = (
+    "not_recorded: the reply was streamed, and the trace does not hold the whole stream. Instrument the model's "
+    f"client, or record the joined text {_RECORD_IT}"
+)
+_NO_REPLY = (
+    "not_recorded: the trace holds the request, but no span records a reply. Switch on the capture of outputs in "
+    f"the application, or record the reply {_RECORD_IT}"
+)
+
+
+def missing_evidence(request: End, answer: End, main: list[Node], spans: list[Span]) -> Skip | str | None:
+    """Why any score would mislead, as "code: cause and fix". `main` is the spans that are not inside a tool."""
+    if any(span.resource.get(cuts.PARTIAL) for span in spans):
+        return _PARTIAL
+    for name, end in (("request", request), ("answer", answer)):
+        if end.is_cut and end.node and _lost_some(end.node.span):
+            return _DROPPED.format(name)
+        if end.is_cut or cuts.looks_cut(end.text, spans):
+            return f"truncated: the {name} was cut short before it reached tracejudge. {cuts.ADVICE}"
+    if answer.text:
+        return _MEDIA if is_only_media(answer.text) else None
+    models = [node for node in main if node.kind is Kind.MODEL and (node.input.exists or node.output.exists)]
+    runs = sorted((node for node in main if node.run is node), key=lambda node: node.span.end_ns)
+    # The last model call, and the outermost run that ended last, are where an answer would be.
+    holders = [*models[-1:], *runs[-1:]]
+    ended_badly = any(node.observation.has_failed() for node in main if node in holders or not node.parent)
+    cause = None if ended_badly else _why_unanswered(holders)
+    if cause in (None, _NO_REPLY) and not _has_ended(request, spans):
+        return _UNFINISHED
+    return cause
+
+
+def _why_unanswered(holders: list[Node]) -> Skip | str | None:
+    """None where the trace shows how the run ended: with a tool call, or with a reply that was empty."""
+    if any(_lost_some(node.span) and not node.output.items for node in holders[:1]):
+        return _DROPPED.format("answer")
+    if any(node.output.content.is_stream and not node.output.content.messages for node in holders):
+        return None if holders[0].output.items else _STREAM
+    if any(node.output.items for node in holders):
+        return None
+    if any(map(_made_media, holders)):
+        return _MEDIA
+    if any(node.output.content.messages or node.observation.has_empty_output() for node in holders):
+        return None
+    if keys := [key for node in holders for key in unread_keys(node.observation.attributes)]:
+        return f"not_recorded: no reply was found, but {no_content_explanation(dict.fromkeys(keys))}"
+    return Skip.NO_CONTENT if any(map(_is_withheld, holders)) else _NO_REPLY
+
+
+def _lost_some(span: Span) -> bool:
+    return bool(span.dropped_attributes or span.dropped_events or any(e.dropped_attributes for e in span.events))
+
+
+def _made_media(node: Node) -> bool:
+    attributes = node.observation.attributes
+    if attributes.get("gen_ai.output.type") in ("speech", "image") or _counted(node, _MEDIA_TOKENS):
+        return True
+    return any(_ASKS_FOR_MEDIA.search(as_text(value)) for value in attributes.values())
+
+
+def _is_withheld(node: Node) -> bool:
+    """Whether a model replied, but its instrumentation was told to record only the prompt."""
+    is_redacted = node.observation.attributes.get("output.value") == "__REDACTED__"
+    return is_redacted or (_counted(node, _OUTPUT_TOKENS) and not node.observation.output_keys)
+
+
+def _counted(node: Node, keys: tuple[str, ...]) -> bool:
+    return first(node.observation.attributes, keys) not in (None, 0, "0")
+
+
+def _has_ended(request: End, spans: list[Span]) -> bool:
+    """A span is sent when it ends, so the work is over once the root, or this service's own top span, has come."""
+    by_id = {span.span_id: span for span in spans}
+    above = by_id.pop(request.node.span.span_id, None) if request.node else None
+    while above and not above.is_local_root:
+        above = by_id.pop(above.parent_id, None)
+    return above is not None or any(not span.parent_id for span in spans)
