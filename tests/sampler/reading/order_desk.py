@@ -70,7 +70,7 @@ def anthropic_message(order):
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
+        body = self.body()
         path = self.path.partition("?")[0]
         if path == "/v1/traces":
             self.server.spans += spans_in(TraceRequest.FromString(body))
@@ -78,10 +78,22 @@ class Handler(BaseHTTPRequestHandler):
         elif path == "/v1/logs":
             self.server.logs += logs_in(LogsRequest.FromString(body))
             self.reply(200, "application/x-protobuf", "")
+        elif self.server.script and (reply := self.server.script(path, json.loads(body))):
+            self.reply(200, *reply)
         elif path in ("/v1/chat/completions", "/v1/messages", GEMINI):
             self.generate(path, json.loads(body))
         else:
             self.reply(404, "text/plain", "not found")
+
+    def body(self):
+        if length := self.headers["Content-Length"]:
+            return self.rfile.read(int(length))
+        # Node's exporter sends its body in chunks.
+        body = b""
+        while size := int(self.rfile.readline(), 16):
+            body += self.rfile.read(size + 2)[:-2]
+        self.rfile.readline()
+        return body
 
     def generate(self, path, request):
         try:
@@ -110,9 +122,11 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def order_desk():
+def order_desk(script=None):
+    """`script` takes the path and the request, and gives replies in place of the order desk's own."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.spans, server.logs, server.url = [], [], f"http://127.0.0.1:{server.server_port}"
+        server.script = script
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield server

@@ -7,7 +7,9 @@ Each case is one trace, and its name ends the question.
 import json
 import os
 import sys
+from importlib import import_module
 
+from google import genai
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
@@ -37,7 +39,7 @@ def mlflow():
     import mlflow
 
     for name in ("openai", "anthropic", "gemini", "langchain") if SCOPE != "handler" else ():
-        __import__(f"mlflow.{name}", fromlist=["autolog"]).autolog()
+        import_module(f"mlflow.{name}").autolog()
     return mlflow.trace
 
 
@@ -46,7 +48,7 @@ def openinference():
 
     instrumentors = {"openai": "OpenAI", "anthropic": "Anthropic", "google_genai": "GoogleGenAI"}
     for module, name in instrumentors.items() if SCOPE != "handler" else ():
-        getattr(__import__(f"openinference.instrumentation.{module}", fromlist=["_"]), f"{name}Instrumentor")().instrument()
+        getattr(import_module(f"openinference.instrumentation.{module}"), f"{name}Instrumentor")().instrument()
     return OITracer(trace.get_tracer("desk"), TraceConfig()).agent
 
 
@@ -174,7 +176,7 @@ def main():
 
 
 os.environ.update(OPENAI_BASE_URL=f"{URL}/v1", OPENAI_API_KEY="key", ANTHROPIC_BASE_URL=URL, ANTHROPIC_API_KEY="key")
-GEMINI = __import__("google.genai").genai.Client(api_key="key", http_options={"base_url": URL})
+GEMINI = genai.Client(api_key="key", http_options={"base_url": URL})
 spans = TracerProvider()
 spans.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{URL}/v1/traces")))
 trace.set_tracer_provider(spans)

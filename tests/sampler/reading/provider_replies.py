@@ -166,7 +166,7 @@ def server_sent(chunks):
 def reply_to(path, request):
     """The content type and the body. None for a path that no provider serves."""
     model, is_streamed = request.get("model"), request.get("stream")
-    if path.startswith("/v1beta/models/"):
+    if path.startswith(("/v1/models/", "/v1beta/models/")):
         model, _, method = path.rpartition("/")[2].partition(":")
         whole, streamed, is_streamed = gemini, gemini_stream, method == "streamGenerateContent"
     elif path in _ROUTES:

@@ -66,7 +66,7 @@ async def pipecat(orders):
         question = {"role": "user", "content": f"Where is order {order}"}
         await task.queue_frame(LLMMessagesAppendFrame([question], run_llm=True))
         # A turn adds the question, the call, its result and the answer.
-        while len(context.messages) < 1 + 4 * turn:  # noqa: ASYNC110
+        while len(context.messages) < 1 + 4 * turn:
             await asyncio.sleep(0.05)
     await task.queue_frame(EndFrame())
     await running
