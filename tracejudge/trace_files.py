@@ -4,7 +4,6 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,12 @@ from judgecore.times import HOUR
 from judgecore.trace import Skip, Trace, Transcript
 from sampler.files import read_file
 from sampler.fragments import BAD_IDS, read_bodies, split
+from sampler.reading import Outlook
+from sampler.reading.unread import no_content_explanation
 from sampler.strata import chance_of
 from sampler.summary import Summary
 from tracejudge.terminal import complain, progress
+from tracejudge.transcript_record import transcript_record
 
 # Keeps a `serve` on the same database from deciding a trace whose other spans are further down the file.
 _READING_SECONDS = HOUR
@@ -84,23 +86,28 @@ def inspect_files(files: Iterable[Path], settings: Settings) -> Iterator[dict[st
 def _describe(trace_id: str, summary: Summary, reading: Trace | Skip, settings: Settings) -> dict[str, Any]:
     trace = reading if isinstance(reading, Trace) else None
     transcript = trace.transcript if trace else Transcript()
-    tool_failed = bool(summary.outlook().failed_tools)
+    outlook = summary.outlook()
+    tool_failed = bool(outlook.failed_tools)
     chance = chance_of(settings.sampling, tool_failed, summary.conditions_met, summary.trace_state)
     return {
         "trace_id": trace_id,
         "spans": summary.span_count,
         "judgeable": trace is not None and not trace.flaw,
-        "reason": f"{reading}: {reading.explanation}" if isinstance(reading, Skip) else reading.flaw,
+        "reason": _reason(reading, outlook),
         "span_id": trace and trace.span.span_id,
         "model": transcript.model,
-        "system": transcript.system,
-        "history": transcript.history,
         "input": transcript.request if trace else None,
         "output": transcript.answer if trace else None,
-        "tool_calls": [asdict(call) for call in transcript.tool_calls],
-        "retrieved": transcript.retrieved,
+        **transcript_record(transcript),
         "tool_failed": tool_failed,
         "stratum": chance.stratum if trace else None,
         "sampling_probability": chance.probability if trace else None,
         "segments": {name: value for name, (_, _, value) in summary.segments.items()},
     }
+
+
+def _reason(reading: Trace | Skip, outlook: Outlook) -> str | None:
+    if isinstance(reading, Trace):
+        return reading.flaw
+    explanation = no_content_explanation(outlook.unread_keys) if reading is Skip.NO_CONTENT else reading.explanation
+    return f"{reading}: {explanation}"
