@@ -6,7 +6,8 @@ import time
 from sqlalchemy import Connection
 
 from exporters.attempt import Attempt
-from exporters.sink import Failed, OrderedSink, Refused, Sink, SinkDown
+from exporters.batch_limit import MOST_BATCH_BYTES
+from exporters.sink import Failed, OrderedSink, Refused, Sink, SinkDown, Unfinished
 from judgecore.retry import backoff_seconds
 from judgecore.store import deliveries, outbox
 from judgecore.store.database import Database
@@ -21,11 +22,16 @@ _REFUSED_SECONDS = 3 * DAY
 _FAILED_SECONDS = 30 * DAY
 
 
+def deliver_gathered(database: Database, queue: str, sink: Sink, now: float) -> bool:
+    """Returns whether to go on at once. After a batch that was not full, a wait lets the next one gather."""
+    with database.read() as connection:
+        if not outbox.any_due(connection, queue, now - sink.gather_seconds):
+            return False
+    return deliver_once(database, queue, sink) == sink.batch_size or sink.limit.was_reached
+
+
 def deliver_once(database: Database, queue: str, sink: Sink) -> int:
     """Tries one batch and returns its size. Raises SinkDown, having kept the items that did not go."""
-    with database.read() as connection:
-        if not outbox.any_due(connection, queue, time.time()):
-            return 0
     with database.write() as connection:
         items = _lease(connection, queue, sink, time.time())
     if not items:
@@ -38,26 +44,35 @@ def deliver_once(database: Database, queue: str, sink: Sink) -> int:
         raise
     finally:
         with database.write() as connection:
-            _keep_unsent(connection, queue, attempt, outage, time.time())
+            _keep_unsent(connection, queue, sink, attempt, outage, time.time())
             _record(connection, queue, attempt, isinstance(sink, OrderedSink), time.time())
     return len(items)
 
 
 def _lease(connection: Connection, queue: str, sink: Sink, now: float) -> list[outbox.Queued]:
-    items = outbox.lease(connection, queue, now, now + _LEASE_SECONDS, sink.batch_size)
+    # An ordered sink gets one item a request whatever the batch, and must see past the items that it holds back.
+    most_bytes = MOST_BATCH_BYTES if isinstance(sink, OrderedSink) else sink.limit.bytes
+    items = outbox.lease(connection, queue, now, now + _LEASE_SECONDS, sink.batch_size, most_bytes, sink.size)
+    is_oversized = len(items) == 1 and sink.size(items[0].payload) > most_bytes
+    has_room = 0 < len(items) < sink.batch_size
+    sink.limit.was_reached = is_oversized or (has_room and outbox.any_due(connection, queue, now))
     first = min((item.created_at for item in items), default=0)
     if items and isinstance(sink, OrderedSink) and outbox.backlog(connection)[queue].oldest_at < first:
         # Another process is sending what came before them.
         outbox.put_back(connection, [item.id for item in items], None)
+        sink.limit.was_reached = False
         return []
     return items
 
 
-def _keep_unsent(connection: Connection, queue: str, attempt: Attempt, outage: SinkDown | None, now: float) -> None:
+def _keep_unsent(
+    connection: Connection, queue: str, sink: Sink, attempt: Attempt, outage: SinkDown | None, now: float
+) -> None:
     if not (unsent := attempt.unsent):
         return
+    is_too_slow_alone = isinstance(outage, Unfinished) and len(unsent) == 1 and not isinstance(sink, OrderedSink)
     # The whole batch may be at fault, so it makes way for the items behind it.
-    due_at = now if isinstance(outage, Failed) else None
+    due_at = now if isinstance(outage, Failed) or is_too_slow_alone else None
     outbox.put_back(connection, [item.id for item in unsent], str(outage) if outage else None, due_at)
     deliveries.count(connection, queue, "down", int(outage is not None))
 
@@ -72,6 +87,8 @@ def _record(connection: Connection, queue: str, attempt: Attempt, is_ordered: bo
         else:
             retry_at = now + backoff_seconds(item.refusals + 1, first=2, longest=HOUR)
             outbox.refuse(connection, item.id, str(error), item.created_at if is_ordered else retry_at)
+    for item, payloads in attempt.replacements.items():
+        outbox.replace(connection, item.id, payloads)
     outbox.remove(connection, [*attempt.taken, *abandoned])
     deliveries.count(connection, queue, "delivered", len(attempt.taken) - attempt.dropped)
     deliveries.count(connection, queue, "refused", len(attempt.refusals))

@@ -8,15 +8,20 @@ from typing import Any
 import httpx2
 from pydantic import SecretStr
 
-from exporters.sink import Failed, Refused, SinkDown
+from exporters.batch_limit import TIMEOUT_SECONDS
+from exporters.sink import Failed, Refused, RequestTooLarge, SinkDown, Unfinished
 from judgecore.retry import retry_after_seconds
 from judgecore.settings.fields import origin
 
-TIMEOUT_SECONDS = 10
 # These blame the request's content.
-_REFUSALS = frozenset({400, 409, 413, 422})
+_REFUSALS = frozenset({400, 409, 422})
 # These may: a firewall answers 403 to text that looks like an attack. Any other failure stops the queue.
 _IN_DOUBT = frozenset({403, 500})
+_TIMED_OUT = frozenset({408, 504})
+# The Collector and Jaeger 2 answer 400 to a body over their limit, with these words from Go's HTTP server.
+_BODY_TOO_LARGE = b"request body too large"
+# Some servers close the connection in the middle of a body that is too large, without an answer.
+_BROKEN_OFF = (httpx2.ReadTimeout, httpx2.WriteTimeout, httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError)
 
 
 class Endpoint:
@@ -38,12 +43,18 @@ class Endpoint:
         url = self._url.rstrip("/") + path if path else self._url
         try:
             response = self._client.request(method, url, **options)
+        except _BROKEN_OFF as error:
+            raise Unfinished(f"{self.origin} did not answer: {str(error) or type(error).__name__}") from None
         except httpx2.HTTPError as error:
             raise SinkDown(f"cannot reach {self.origin}: {str(error) or type(error).__name__}") from None
         if response.is_success or response.status_code in expect:
             return response
         answer = f"{self.origin} answered {response.status_code} {response.reason_phrase}"
+        if response.status_code == 413 or (response.status_code == 400 and _BODY_TOO_LARGE in response.content):
+            raise RequestTooLarge(f"{answer}: it does not take a request of {len(response.request.content):,} bytes")
         if response.status_code in _REFUSALS:
             raise Refused(f"{answer}: {response.text[:200]!r}")
         wait = retry_after_seconds(response.headers.get("retry-after"))
+        if response.status_code in _TIMED_OUT:
+            raise Unfinished(answer, wait)
         raise Failed(answer) if response.status_code in _IN_DOUBT and not wait else SinkDown(answer, wait)

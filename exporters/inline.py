@@ -1,13 +1,17 @@
 """In-line mode: forwards the application's spans, with verdicts written onto the span that was judged."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from sqlalchemy import Connection
 
+from exporters import otlp_parts
 from exporters.attributes import inline_attributes
+from exporters.batch_limit import MOST_BATCH_BYTES
 from exporters.otlp_transport import OtlpTransport
-from exporters.sink import Dropped, NotServed
+from exporters.sink import Dropped, NotServed, Sink
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.attributes import write_attributes
 from judgecore.compression import zstd
@@ -22,59 +26,105 @@ _ROUND_BYTES = 16 * 2**20
 
 def release_due(database: Database, settings: Settings, now: float) -> int:
     """Moves the traces that are decided, judged or past their deadline to the outbox, and returns how many."""
+    return release_round(database, [sink.name for sink in settings.inline_sinks], now, due_by=now)
+
+
+def release_round(database: Database, sink_names: Sequence[str], now: float, due_by: float) -> int:
     with database.read() as connection:
-        if not holds.any_due(connection, now):
+        if not holds.any_due(connection, due_by):
             return 0
     with database.write() as connection:
-        due = holds.take_due(connection, now, _ROUND_TRACES, _ROUND_BYTES)
-        _queue(connection, settings.inline_sinks, due, now)
+        due = holds.take_due(connection, due_by, _ROUND_TRACES, _ROUND_BYTES)
+        _queue(connection, sink_names, due, now)
     return len(due)
 
 
-def _queue(connection: Connection, sinks: list[OtlpSink], due: dict[str, list[holds.Held]], now: float) -> None:
+def _queue(connection: Connection, sink_names: Sequence[str], due: dict[str, list[holds.Held]], now: float) -> None:
     traces, homeless = [], []
     for trace_id, held in due.items():
-        # Both Zstandard frames and serialized protobuf messages merge by concatenation.
-        body = b"".join(item.body for item in held if item.kind == "spans")
-        if payloads := [item.body for item in held if item.kind == "verdict"]:
-            body, left = _with_verdicts(body, payloads)
-            homeless += [outbox.Item(payload, trace_id) for payload in left]
-        traces.append(outbox.Item(body, trace_id))
-    outbox.add(connection, [outbox.queue_name("forward", sink.name) for sink in sinks], traces, now)
-    outbox.add(connection, [outbox.queue_name("export", sink.name) for sink in sinks], homeless, now)
+        payloads, placed = [item.body for item in held if item.kind == "verdict"], set()
+        for body in _joined([item.body for item in held if item.kind == "spans"]):
+            if payloads:
+                body, written = _with_verdicts(body, payloads)
+                placed.update(written)
+            traces.append(outbox.Item(body, trace_id))
+        # Their span went on at an earlier deadline, so they follow as child spans.
+        homeless += [outbox.Item(payload, trace_id) for payload in payloads if payload not in placed]
+    outbox.add(connection, [outbox.queue_name("forward", name) for name in sink_names], traces, now)
+    outbox.add(connection, [outbox.queue_name("export", name) for name in sink_names], homeless, now)
+
+
+def _joined(fragments: list[bytes]) -> list[bytes]:
+    """Joins a trace's fragments up to the size of a batch. Zstandard frames and protobuf messages both concatenate."""
+    if len(fragments) == 1:
+        return fragments
+    groups: list[list[bytes]] = []
+    room = -1
+    for fragment in fragments:
+        if (size := _unpacked_size(fragment)) > room:
+            groups.append([])
+            room = MOST_BATCH_BYTES
+        groups[-1].append(fragment)
+        room -= size
+    return [b"".join(group) for group in groups]
+
+
+def _unpacked_size(frames: bytes) -> int:
+    """Reads the sizes from the frames' headers. A damaged frame fails later, when it is sent, and holds up no other."""
+    size, rest = 0, memoryview(frames)
+    with suppress(zstd.ZstdError):
+        while rest:
+            size += zstd.get_frame_info(rest).decompressed_size or 0
+            rest = rest[zstd.get_frame_size(rest) :]
+    return size
 
 
 def _with_verdicts(body: bytes, payloads: list[bytes]) -> tuple[bytes, list[bytes]]:
-    """Also returns the verdicts whose span went on at an earlier deadline. They follow as child spans."""
-    request = ExportTraceServiceRequest.FromString(zstd.decompress(body))
+    """Also returns the verdicts whose span was there."""
+    request = _read_spans(body)
     spans = [span for group in request.resource_spans for scope in group.scope_spans for span in scope.spans]
-    left = []
+    written = []
     for payload, verdict in zip(payloads, read_verdicts(payloads), strict=True):
         span_id = bytes.fromhex(verdict.span.span_id)
-        copies = [span for span in spans if span.span_id == span_id]
-        for span in copies:
+        for span in (span for span in spans if span.span_id == span_id):
             write_attributes(span.attributes, inline_attributes(verdict, {pair.key for pair in span.attributes}))
-        if not copies:
-            left.append(payload)
-    return zstd.compress(request.SerializeToString(), level=-1), left
+            written.append(payload)
+    return _compress(request.SerializeToString()), written
 
 
-class SpanForwarder:
+def _read_spans(payload: bytes) -> ExportTraceServiceRequest:
+    return ExportTraceServiceRequest.FromString(zstd.decompress(payload))
+
+
+def _compress(request: bytes) -> bytes:
+    return zstd.compress(request, level=-1)
+
+
+class SpanForwarder(Sink):
     batch_size = 200
 
     def __init__(self, settings: OtlpSink) -> None:
         self._transport = OtlpTransport(settings)
 
     def send(self, payloads: Sequence[bytes]) -> None:
-        self._transport.send_traces(b"".join(map(zstd.decompress, payloads)))
+        self._transport.send("traces", b"".join(map(zstd.decompress, payloads)))
 
     def check(self) -> str:
         return self._transport.check()
 
+    def size(self, payload: bytes) -> int:
+        return _unpacked_size(payload)
 
-class LogForwarder:
-    # Each item is a whole request, as large as the application's exporter saw fit.
-    batch_size = 4
+    def split(self, payload: bytes) -> list[bytes]:
+        return [_compress(part) for part in otlp_parts.split(_read_spans(payload), self.limit.bytes)]
+
+    def cut(self, payload: bytes) -> bytes | None:
+        shorter = otlp_parts.cut(_read_spans(payload))
+        return shorter and _compress(shorter)
+
+
+class LogForwarder(Sink):
+    batch_size = 200
 
     def __init__(self, settings: OtlpSink) -> None:
         self._transport = OtlpTransport(settings)
@@ -88,3 +138,9 @@ class LogForwarder:
 
     def check(self) -> str:
         return self._transport.check("logs")
+
+    def split(self, payload: bytes) -> list[bytes]:
+        return otlp_parts.split(ExportLogsServiceRequest.FromString(payload), self.limit.bytes)
+
+    def cut(self, payload: bytes) -> bytes | None:
+        return otlp_parts.cut(ExportLogsServiceRequest.FromString(payload))

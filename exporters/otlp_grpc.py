@@ -7,9 +7,9 @@ import grpc
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from exporters.http import TIMEOUT_SECONDS
-from exporters.otlp_http import Signal, TooLarge
-from exporters.sink import Failed, NotServed, Refused, SinkDown
+from exporters.batch_limit import TIMEOUT_SECONDS
+from exporters.otlp_http import Signal
+from exporters.sink import Failed, NotServed, Refused, RequestTooLarge, SinkDown, Unfinished
 from judgecore.settings.export import OtlpReceiver
 from judgecore.settings.fields import origin
 
@@ -21,6 +21,7 @@ _METHODS: dict[Signal, str] = {
 # Phoenix and Tempo signal overload with the code that gRPC uses for its size limit, so only the words tell them
 # apart. These are the words of gRPC's C and Go, Java, and Rust servers.
 _TOO_LARGE = re.compile("larger than max|exceeds maximum size|message length too large")
+_SMALLER_MAY_PASS = (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.RESOURCE_EXHAUSTED)
 _IN_DOUBT = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN, grpc.StatusCode.PERMISSION_DENIED)
 # The outbox paces retries; gRPC's own wait would grow to two minutes.
 _OPTIONS = [("grpc.max_reconnect_backoff_ms", 2000)]
@@ -48,12 +49,14 @@ class GrpcWire:
             details = error.details() or ""
             answer = f"{self._origin} gave {error.code().name}: {details[:200]!r}"
             if _TOO_LARGE.search(details):
-                raise TooLarge(answer) from None
+                raise RequestTooLarge(answer) from None
             if error.code() == grpc.StatusCode.INVALID_ARGUMENT:
                 raise Refused(answer) from None
             if error.code() == grpc.StatusCode.UNIMPLEMENTED:
                 raise NotServed(answer) from None
             wait = _retry_after(error)
+            if error.code() in _SMALLER_MAY_PASS and not wait:
+                raise Unfinished(answer) from None
             raise (Failed(answer) if error.code() in _IN_DOUBT and not wait else SinkDown(answer, wait)) from None
 
 

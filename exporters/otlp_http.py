@@ -7,15 +7,11 @@ from typing import Literal
 from pydantic import SecretStr
 
 from exporters.http import Endpoint
-from exporters.sink import NotServed, Refused, SinkDown
+from exporters.sink import NotServed, SinkDown
 from judgecore.settings.export import OtlpReceiver
 
 Signal = Literal["traces", "logs", "metrics"]
 _PROTOBUF = "application/x-protobuf"
-
-
-class TooLarge(Refused):
-    """The receiver may take the same items in smaller requests."""
 
 
 class HttpWire:
@@ -33,11 +29,9 @@ class HttpWire:
         if self._compress:
             request, headers["content-encoding"] = gzip.compress(request, compresslevel=1), "gzip"
         path = self._paths.get(signal, f"/v1/{signal}")
-        response = self._endpoint.request("POST", path, content=request, headers=headers, expect=(404, 405, 413))
+        response = self._endpoint.request("POST", path, content=request, headers=headers, expect=(404, 405))
         if response.status_code in (404, 405):
             raise NotServed(f"{self._endpoint.origin} takes no OTLP {signal} there: it answered {response.status_code}")
-        if response.status_code == 413:
-            raise TooLarge(f"{self._endpoint.origin} does not take a request of {len(request):,} bytes")
         content_type = response.headers.get("content-type", "")
         if content_type.startswith("text/html") and response.content:
             raise SinkDown(f"{self._endpoint.origin} answered with a web page, so `endpoint` is not its OTLP address")

@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
-from exporters.otlp_http import HttpWire, Signal, TooLarge
+from exporters.otlp_http import HttpWire, Signal
 from exporters.sink import Dropped, Refused, SinkDown
 from judgecore.settings.export import OtlpReceiver
 from judgecore.settings.fields import origin
@@ -38,27 +38,6 @@ class OtlpTransport:
         else:
             self._wire = HttpWire(settings)
 
-    def send_traces(self, serialized_request: bytes) -> None:
-        """A request that the receiver finds too large goes again in halves, down to single spans."""
-        losses: list[Dropped] = []
-        parts = [serialized_request]
-        while parts:
-            part = parts.pop()
-            try:
-                self.send("traces", part)
-            except Dropped as loss:
-                losses.append(loss)
-            except TooLarge as error:
-                if halves := _halves(part):
-                    parts += reversed(halves)
-                elif part is serialized_request:
-                    raise
-                else:
-                    # A refusal would have the spans beside it sent again at every retry.
-                    losses.append(Dropped(f"A span was dropped: {error}", 1))
-        if losses:
-            raise Dropped(str(losses[0]), sum(loss.items for loss in losses))
-
     def send(self, signal: Signal, serialized_request: bytes) -> None:
         response = self._wire.export(signal, serialized_request)
         try:
@@ -78,27 +57,3 @@ class OtlpTransport:
         except (Refused, Dropped) as error:
             raise SinkDown(str(error)) from None
         return f"{self._origin} takes OTLP {signal} over {self._protocol}"
-
-
-def _halves(serialized_request: bytes) -> list[bytes]:
-    """Empty if the request holds a single span."""
-    whole = ExportTraceServiceRequest.FromString(serialized_request)
-    total = sum(len(scope.spans) for resource in whole.resource_spans for scope in resource.scope_spans)
-    if total < 2:
-        return []
-    return [_slice(serialized_request, 0, total // 2), _slice(serialized_request, total // 2, total)]
-
-
-def _slice(serialized_request: bytes, start: int, stop: int) -> bytes:
-    request = ExportTraceServiceRequest.FromString(serialized_request)
-    part = ExportTraceServiceRequest()
-    seen = 0
-    for resource in request.resource_spans:
-        for scope in resource.scope_spans:
-            first, last = max(start - seen, 0), max(stop - seen, 0)
-            seen += len(scope.spans)
-            del scope.spans[last:]
-            del scope.spans[:first]
-        if any(scope.spans for scope in resource.scope_spans):
-            part.resource_spans.append(resource)
-    return part.SerializeToString()

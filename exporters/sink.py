@@ -1,7 +1,10 @@
 """The one interface between the outbox and whatever it delivers to."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Protocol, runtime_checkable
+from functools import cached_property
+
+from exporters.batch_limit import BatchLimit
 
 
 class SinkDown(Exception):
@@ -20,8 +23,16 @@ class Failed(SinkDown):
     """The fault may be the sink's or an item's, as with HTTP 500. It is an outage unless other items get through."""
 
 
+class Unfinished(SinkDown):
+    """The sink did not get through the request, as when it timed out. It may get through a smaller one."""
+
+
 class Refused(Exception):
     """The sink refused something in this batch. The outbox splits the batch to find it, and retries that later."""
+
+
+class RequestTooLarge(Refused):
+    """The sink may take the same items in smaller requests."""
 
 
 class Dropped(Exception):
@@ -32,19 +43,41 @@ class Dropped(Exception):
         self.items = items
 
 
-class Sink(Protocol):
-    batch_size: int
+class Sink(ABC):
+    """A batch holds at most `batch_size` items and `limit.bytes` bytes, but at least one item."""
 
+    batch_size: int
+    # How long an item waits for others to join it, for a sink that limits the number of requests.
+    gather_seconds: float = 0
+
+    @cached_property
+    def limit(self) -> BatchLimit:
+        return BatchLimit()
+
+    @abstractmethod
     def send(self, payloads: Sequence[bytes]) -> Mapping[int, str] | None:
         """Delivers or raises. A sink that knows which items it refused returns the reasons by position."""
 
+    @abstractmethod
     def check(self) -> str:
         """Proves for `doctor` what can be proved without sending an item, and says what; else raises SinkDown."""
 
+    def size(self, payload: bytes) -> int:
+        """Returns the payload's size in bytes without any compression."""
+        return len(payload)
 
-@runtime_checkable
-class OrderedSink(Sink, Protocol):
+    def split(self, payload: bytes) -> list[bytes]:
+        """Returns payloads that together hold all of this one, each within the limit where that is possible."""
+        return [payload]
+
+    def cut(self, payload: bytes) -> bytes | None:
+        """Returns a shortened form of a payload that cannot be split, if it has one."""
+        return None
+
+
+class OrderedSink(Sink):
     """Is sent one item at a time, oldest first."""
 
+    @abstractmethod
     def subject(self, payload: bytes) -> str:
         """An item never overtakes an earlier one on the same subject."""

@@ -1,17 +1,18 @@
 """What the alert sinks share: their payloads, and the order in which those go."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 
 from pydantic import TypeAdapter
 
+from exporters.sink import OrderedSink
 from judgecore.alert import Notice
 
 _read_notice = TypeAdapter(Notice).validate_json
 
 
-class NoticeSink(ABC):
-    """An `OrderedSink`: a start that came after its alert's end would leave the alert firing for good."""
+class NoticeSink(OrderedSink):
+    """A start that came after its alert's end would leave the alert firing for good."""
 
     batch_size = 200
 

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from exporters.attributes import details
 from exporters.http import Endpoint
-from exporters.sink import Failed, Refused, SinkDown
+from exporters.sink import Failed, Refused, Sink, SinkDown
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.settings.export import LangfuseSink
 from judgecore.verdict import Verdict
@@ -19,11 +19,12 @@ from judgecore.verdict import Verdict
 _ENVIRONMENTS = ("langfuse.environment", "deployment.environment.name", "deployment.environment")
 
 
-class LangfuseScores:
+class LangfuseScores(Sink):
     """A score sent again with the same id and timestamp replaces itself, and may arrive before its trace."""
 
-    # Well under the 1 MiB that Langfuse takes in a request.
     batch_size = 100
+    # Langfuse Cloud allows an organization as few as 30 requests a minute, for scores and pulling together.
+    gather_seconds = 10
 
     def __init__(self, settings: LangfuseSink) -> None:
         keys = f"{settings.public_key.get_secret_value()}:{settings.secret_key.get_secret_value()}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from exporters.attributes import details
 from exporters.http import Endpoint
-from exporters.sink import Refused, SinkDown
+from exporters.sink import Refused, Sink, SinkDown
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.settings.export import MlflowSink
 from judgecore.verdict import Verdict
@@ -16,7 +16,7 @@ _TRACES = "/api/3.0/mlflow/traces"
 _UNKNOWN = "RESOURCE_DOES_NOT_EXIST"
 
 
-class MlflowAssessments:
+class MlflowAssessments(Sink):
     # MLflow takes one assessment a request.
     batch_size = 20
 

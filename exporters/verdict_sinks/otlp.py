@@ -10,6 +10,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from exporters.attributes import EVENT_NAME, event_attributes, span_attributes, span_name, summary
 from exporters.otlp_transport import OtlpTransport
+from exporters.sink import Sink
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.attributes import write_attributes
 from judgecore.settings.export import OtlpReceiver
@@ -20,7 +21,7 @@ _MICROSECOND = 1000
 _SAMPLED = 1
 
 
-class VerdictSpans:
+class VerdictSpans(Sink):
     """The span has the judged span's resource, so that whatever routed the trace routes its verdict.
 
     It is internal and never has an error status, so the application's request and error rates leave it out.
@@ -56,7 +57,7 @@ class VerdictSpans:
         return self._transport.check()
 
 
-class VerdictEvents:
+class VerdictEvents(Sink):
     batch_size = 256
 
     def __init__(self, settings: OtlpReceiver) -> None:

@@ -7,13 +7,13 @@ from pydantic import SecretStr
 
 from exporters.attributes import annotator_kind, details, summary
 from exporters.http import Endpoint
-from exporters.sink import SinkDown
+from exporters.sink import Sink, SinkDown
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.settings.export import PhoenixSink
 from judgecore.verdict import Verdict
 
 
-class PhoenixAnnotations:
+class PhoenixAnnotations(Sink):
     batch_size = 100
 
     def __init__(self, settings: PhoenixSink) -> None:

@@ -1,6 +1,8 @@
 """What is still to be delivered, a row per item and sink."""
 
-from collections.abc import Collection, Iterable, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from sqlalchemy import (
@@ -12,6 +14,7 @@ from sqlalchemy import (
     LargeBinary,
     Table,
     Text,
+    case,
     delete,
     func,
     select,
@@ -70,15 +73,41 @@ def any_due(connection: Connection, queue: str, now: float) -> bool:
     return connection.scalar(query) is not None
 
 
-def lease(connection: Connection, queue: str, now: float, until: float, limit: int) -> list[Queued]:
-    """Hides due items from other processes until `until`, and returns them oldest first."""
-    due = select(outbox.c.id).where(outbox.c.sink == queue, outbox.c.due_at <= now)
-    ids = connection.scalars(
-        due.order_by(outbox.c.due_at, outbox.c.id).limit(limit).with_for_update(skip_locked=True)
-    ).all()
-    taken = update(outbox).where(among(connection, outbox.c.id, ids)).values(due_at=until)
-    rows = connection.execute(taken.returning(*(outbox.c[name] for name in Queued._fields)))
-    return sorted(Queued(*row) for row in rows)
+def lease(
+    connection: Connection,
+    queue: str,
+    now: float,
+    until: float,
+    limit: int,
+    most_bytes: float = math.inf,
+    size: Callable[[bytes], int] = len,
+) -> list[Queued]:
+    """Hides due items from other processes until `until`, and returns them oldest first.
+
+    Their payloads' `size` adds up to `most_bytes` at most, but the first is taken however large it is.
+    """
+    due = select(outbox.c.id, func.length(outbox.c.payload)).where(outbox.c.sink == queue, outbox.c.due_at <= now)
+    due = due.order_by(outbox.c.due_at, outbox.c.id).limit(limit).with_for_update(skip_locked=True)
+    # The stored sizes bound what is read. A compressed payload's full size is known only once it has been read.
+    ids = _within(most_bytes, dict(connection.execute(due).all()))
+    rows = select(*(outbox.c[name] for name in Queued._fields)).where(among(connection, outbox.c.id, ids))
+    found = {row.id: Queued(*row) for row in connection.execute(rows)}
+    ids = _within(most_bytes, {item_id: size(found[item_id].payload) for item_id in ids})
+    connection.execute(update(outbox).where(among(connection, outbox.c.id, ids)).values(due_at=until))
+    return [found[item_id] for item_id in sorted(ids)]
+
+
+def _within(most_bytes: float, sizes: Mapping[int, int]) -> list[int]:
+    fitting = sum(total <= most_bytes for total in accumulate(sizes.values()))
+    return list(sizes)[: max(fitting, 1)]
+
+
+def replace(connection: Connection, item_id: int, payloads: Sequence[bytes]) -> None:
+    """Puts the payloads at the head of the item's queue in its place, unless it has been erased meanwhile."""
+    removal = delete(outbox).where(outbox.c.id == item_id)
+    if old := connection.execute(removal.returning(outbox.c.trace_id, outbox.c.sink, outbox.c.created_at)).first():
+        # A millisecond puts them before the items that were queued together with the old one.
+        add(connection, [old.sink], [Item(payload, old.trace_id) for payload in payloads], old.created_at - 0.001)
 
 
 def remove(connection: Connection, ids: Collection[int]) -> None:
@@ -94,6 +123,22 @@ def put_back(connection: Connection, ids: Collection[int], error: str | None, du
 def refuse(connection: Connection, item_id: int, error: str, retry_at: float) -> None:
     values = {"due_at": retry_at, "error": error, "refusals": outbox.c.refusals + 1}
     connection.execute(update(outbox).where(outbox.c.id == item_id).values(values))
+
+
+def queues(connection: Connection) -> set[str]:
+    """Returns the queues that hold anything."""
+    return set(connection.scalars(select(outbox.c.sink).distinct()))
+
+
+def move(connection: Connection, new_names: Mapping[str, str]) -> None:
+    """Renames the queues all at once, so that two can swap names."""
+    if new_names:
+        renamed = case(dict(new_names), value=outbox.c.sink)
+        connection.execute(update(outbox).where(outbox.c.sink.in_(new_names)).values(sink=renamed))
+
+
+def clear(connection: Connection, queue: str) -> int:
+    return connection.execute(delete(outbox).where(outbox.c.sink == queue)).rowcount
 
 
 def added_to_since(connection: Connection, moment: float) -> set[str]:

@@ -63,4 +63,4 @@ def send_trace_of(entry, verdict):
         "output.value": "Done: your refund is on its way.",
     }
     write_attributes(span.attributes, attributes)
-    OtlpTransport(sink_settings(entry)).send_traces(request.SerializeToString())
+    OtlpTransport(sink_settings(entry)).send("traces", request.SerializeToString())

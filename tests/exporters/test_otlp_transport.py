@@ -1,9 +1,9 @@
 import pytest
 
 from exporters.otlp_transport import OtlpTransport
-from exporters.sink import Dropped, NotServed, Refused, SinkDown
+from exporters.sink import Dropped, NotServed, Refused, RequestTooLarge, SinkDown
 from judgecore.attributes import write_attributes
-from sampler.otlp import TraceRequest, spans_in
+from sampler.otlp import TraceRequest
 from tests.exporters.judged import sink_settings
 from tests.support.certificates import self_signed
 from tests.support.service import Deployment
@@ -30,7 +30,7 @@ def transport(receiver, protocol="http/protobuf", **settings):
 def test_a_request_arrives_unchanged_with_the_configured_headers(receiver, protocol, compression):
     sent = request(10, 20, 30)
     headers = {"X-Scope-OrgID": 7, "Authorization": "Bearer key\n"}
-    transport(receiver, protocol, compression=compression, headers=headers).send_traces(sent.SerializeToString())
+    transport(receiver, protocol, compression=compression, headers=headers).send("traces", sent.SerializeToString())
     assert receiver.requests["traces"] == [sent]
     assert (receiver.headers["x-scope-orgid"], receiver.headers["authorization"]) == ("7", "Bearer key")
 
@@ -39,14 +39,14 @@ def test_a_request_arrives_unchanged_with_the_configured_headers(receiver, proto
 def test_a_receivers_own_trouble_stops_the_queue_without_a_retry_of_ours(receiver, protocol, status):
     receiver.status = status
     with pytest.raises(SinkDown):
-        transport(receiver, protocol).send_traces(request(1, 1).SerializeToString())
+        transport(receiver, protocol).send("traces", request(1, 1).SerializeToString())
     assert receiver.attempts == 1
 
 
 def test_the_wait_that_a_receiver_asks_for_is_passed_on(receiver, protocol):
     receiver.status, receiver.retry_after = 429, 7
     with pytest.raises(SinkDown) as down:
-        transport(receiver, protocol).send_traces(request(1).SerializeToString())
+        transport(receiver, protocol).send("traces", request(1).SerializeToString())
     assert down.value.retry_after == 7
 
 
@@ -59,32 +59,19 @@ def test_a_signal_that_is_not_served_is_told_from_an_outage(receiver, protocol):
 def test_bad_content_is_a_refusal(receiver, protocol):
     receiver.refuses = lambda span: span.name == "span 1"
     with pytest.raises(Refused):
-        transport(receiver, protocol).send_traces(request(1, 1).SerializeToString())
+        transport(receiver, protocol).send("traces", request(1, 1).SerializeToString())
 
 
 def test_a_partial_success_is_reported_and_not_sent_again(receiver, protocol):
     receiver.drops = lambda span: span.name != "span 1"
     with pytest.raises(Dropped, match="'dropped'") as loss:
-        transport(receiver, protocol).send_traces(request(1, 1, 1).SerializeToString())
+        transport(receiver, protocol).send("traces", request(1, 1, 1).SerializeToString())
     assert (loss.value.items, receiver.attempts) == (2, 1)
 
 
-def test_a_request_over_four_mebibytes_arrives_in_parts_with_each_span_once(receiver, protocol):
-    sent = request(3_000_000, 3_000_000, 10, 3_000_000, 10)
-    transport(receiver, protocol).send_traces(sent.SerializeToString())
-    assert receiver.spans == list(spans_in(sent))
-
-
-def test_a_single_span_over_the_limit_is_a_refusal(receiver, protocol):
-    with pytest.raises(Refused):
-        transport(receiver, protocol).send_traces(request(5_000_000).SerializeToString())
-
-
-def test_a_span_over_the_limit_does_not_hold_up_those_beside_it(receiver, protocol):
-    with pytest.raises(Dropped) as loss:
-        transport(receiver, protocol).send_traces(request(1, 5_000_000, 1, 1).SerializeToString())
-    assert loss.value.items == 1
-    assert [span.name for span in receiver.spans] == ["span 0", "span 2", "span 3"]
+def test_a_request_over_the_receivers_limit_is_told_from_bad_content(receiver, protocol):
+    with pytest.raises(RequestTooLarge):
+        transport(receiver, protocol).send("traces", request(5_000_000).SerializeToString())
 
 
 @pytest.mark.parametrize(("ending", "path"), [("/v1/traces", ""), ("", "/v1/traces")])
@@ -96,7 +83,7 @@ def test_a_path_is_for_the_sinks_own_signal_alone(receiver, ending, path):
 
 @pytest.mark.parametrize("ending", ["", "/", "/v1/traces", "/v1/traces/"])
 def test_the_endpoint_may_be_the_base_or_the_whole_address(receiver, ending):
-    transport(receiver, endpoint=receiver.url + ending).send_traces(request(1).SerializeToString())
+    transport(receiver, endpoint=receiver.url + ending).send("traces", request(1).SerializeToString())
     assert len(receiver.spans) == 1
 
 

@@ -2,7 +2,9 @@
 
 import gzip
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
@@ -38,6 +40,8 @@ class OtlpSink:
 
     To make it fail, set `status` to an HTTP status (gRPC gives the matching code), with `retry_after` if wanted.
     `refuses(span)` fails a whole request with `refusal`, and `drops(span)` leaves spans out as a partial success.
+    With `spans_per_second` it is slow, and still stores a request whose sender has given up. As `collector` it answers
+    an HTTP body over `max_bytes` as the Collector does, with 400 in place of 413.
     """
 
     def __init__(self):
@@ -46,6 +50,8 @@ class OtlpSink:
         self.grpc_url = f"http://127.0.0.1:{self.grpc_port}"
         self.status, self.retry_after, self.refusal = 200, None, 400
         self.refuses = self.drops = lambda span: False
+        self.spans_per_second, self.max_bytes, self.collector = None, MAX_BYTES, False
+        self._storing = threading.Lock()
         self.attempts = 0
         self.headers = {}
         self.requests = {signal: [] for signal in _SIGNALS}
@@ -85,6 +91,9 @@ class OtlpSink:
         spans = list(spans_in(request)) if signal == "traces" else []
         if any(len(span.trace_id) != 32 or len(span.span_id) != 16 or self.refuses(span) for span in spans):
             return self.refusal, b""
+        if speed := self.spans_per_second:
+            with self._storing:
+                time.sleep(len(spans) / speed)
         kept = [span for span in spans if not self.drops(span)]
         self.requests[signal].append(request)
         self.spans += kept
@@ -117,7 +126,9 @@ class _Handler(BaseHTTPRequestHandler):
             status, response = 404, b""
         elif self.headers["content-type"] != "application/x-protobuf":
             status, response = 415, b""
-        elif len(body) > MAX_BYTES:
+        elif len(body) > sink.max_bytes and sink.collector:
+            status, response = 400, Status(code=3, message="http: request body too large").SerializeToString()
+        elif len(body) > sink.max_bytes:
             status, response = 413, b""
         else:
             status, response = sink.receive(signal, body, self.headers.items())
@@ -126,8 +137,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("content-length", str(len(response)))
         if status != 200 and sink.retry_after:
             self.send_header("retry-after", str(sink.retry_after))
-        self.end_headers()
-        self.wfile.write(response)
+        with suppress(ConnectionError):
+            self.end_headers()
+            self.wfile.write(response)
 
     def log_message(self, *_):
         pass

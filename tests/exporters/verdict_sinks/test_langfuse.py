@@ -41,7 +41,9 @@ def test_neither_a_rejected_score_nor_an_oversized_batch_holds_up_the_rest(langf
     database = Database.open(Settings(database=f"sqlite:///{tmp_path}/tracejudge.db"))
     with database.write() as connection:
         outbox.add(connection, ["langfuse"], [outbox.Item(orjson.dumps(verdict)) for verdict in verdicts], 0)
-    deliver_once(database, "langfuse", verdict_sink(sink_settings(langfuse.entry)))
+    sink = verdict_sink(sink_settings(langfuse.entry))
+    sink.limit.bytes = 2 * 2**20
+    deliver_once(database, "langfuse", sink)
     assert sorted(score["name"] for score in langfuse.scores.values()) == ["a", "b", "c"]
     with database.read() as connection:
         left = outbox.backlog(connection)["langfuse"]

@@ -1,0 +1,31 @@
+"""How many bytes to send to a sink at once. The limit follows what the sink has shown that it can take."""
+
+import math
+from dataclasses import dataclass
+
+TIMEOUT_SECONDS = 10
+# This is under gRPC's default limit of 4 MiB, and bounds the memory that a batch takes.
+MOST_BATCH_BYTES = 3 * 2**20
+# A backend may store a request that timed out, and then gets it twice. So batches start small, and stop growing well
+# before they could time out, even if two are sent at once.
+_FIRST_BYTES = 64 * 2**10
+_TARGET_SECONDS = 0.4 * TIMEOUT_SECONDS
+
+
+@dataclass
+class BatchLimit:
+    """`was_reached` says whether the last batch left items behind because of the limit."""
+
+    bytes: int = _FIRST_BYTES
+    was_reached: bool = False
+    _growth: float = 2
+
+    def grow(self, sent_bytes: int, seconds: float) -> None:
+        """Follows a batch that was delivered in `seconds`. One that was not full says nothing about a larger one."""
+        if self.was_reached:
+            in_time = sent_bytes * _TARGET_SECONDS / max(seconds, 0.001)
+            self.bytes = max(self.bytes, math.ceil(min(self.bytes * self._growth, in_time, MOST_BATCH_BYTES)))
+
+    def shrink(self, failed_bytes: int) -> None:
+        """From now on the limit grows slowly, so that few requests are spent on finding the sink's limit again."""
+        self.bytes, self._growth = min(self.bytes, failed_bytes // 2 + 1), 1.1
