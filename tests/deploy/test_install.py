@@ -5,18 +5,19 @@ import sys
 import httpx2
 import pytest
 
-from tests.support.programs import ROOT
+from tests.support.programs import ROOT, program
 from tests.support.service import Deployment, judges, reply
 from tests.support.traces import agent_traces
 from tracejudge.simulated_provider import SimulatedProvider
 
 
 @pytest.mark.backends
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_outside_the_checkout_runs_demo_and_serve(source, cli, tmp_path_factory):
+@pytest.mark.parametrize(("source", "version"), [("wheel", "3.11"), ("wheel", "3.15"), ("git", "3.11")])
+def test_an_install_outside_the_checkout_runs_demo_and_serve(source, version, cli, tmp_path_factory):
     """The wheel gets the pinned libraries, and the install from git the newest that it allows."""
     folder = tmp_path_factory.mktemp("install")
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    python = program(f"python{version}", conda=f"python={version}", brew=f"python@{version}")
+    subprocess.run([python, "-m", "venv", folder], check=True)
     if source == "wheel":
         subprocess.run([sys.executable, "-m", "build", "--outdir", folder, ROOT], check=True, capture_output=True)
         requirement = [*folder.glob("*.whl"), "--constraint", ROOT / "constraints.txt"]
