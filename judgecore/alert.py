@@ -46,6 +46,7 @@ class Change:
     """A move in the first tier's weighted pass rate. `margin` is half the 95% interval of the difference.
 
     The change is over when the rate is back at `normal`, its level during `baseline`, a span of the traces' time.
+    `waiting` counts the sampled traces that had no verdict yet when the change was found.
     """
 
     rubric_version: str
@@ -62,6 +63,7 @@ class Change:
     judge_checked: bool = False
     culprits: tuple[Culprit, ...] = ()
     themes: tuple[Theme, ...] = ()
+    waiting: int = 0
 
     @property
     def size(self) -> float:
@@ -118,6 +120,7 @@ class Alert:
             "began_at": change and timestamp(change.began_at),
             "cause": change and change.cause,
             "judge_checked": change and change.judge_checked,
+            "waiting": change and change.waiting,
             "culprits": change.culprits if change else (),
             "themes": change.themes if change else (),
             "examples": self.examples,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from judgecore.verdict import Escalation, Judgment, Verdict
+from judgecore.verdict import STRONG_JUDGE_CHANGED, Escalation, Judgment, Verdict
 
 # A series is a (dimension, value) pair, such as ("feature", "search"). Three dimensions are not segments.
 Series = tuple[str, str]
@@ -19,6 +19,11 @@ class Instrument(NamedTuple):
     rubric: str
     rubric_version: str
     judge_version: str
+
+    @property
+    def first_tier(self) -> "Instrument":
+        """The same for all cascades that differ only in the strong tier or in when it is asked."""
+        return self._replace(judge_version=self.judge_version.partition("/")[0])
 
 
 class Tally(NamedTuple):
@@ -88,7 +93,12 @@ def cascade_judgment(verdict: Verdict) -> Judgment:
     """The fixed cascade's answer. The bottom share depends on the rest of the traffic, so it changes no figure."""
     if verdict.escalation in (Escalation.BOTTOM_SHARE, Escalation.AUDIT):
         return verdict.first
-    return verdict.final
+    return _own_strong(verdict) or verdict.first
+
+
+def _own_strong(verdict: Verdict) -> Judgment | None:
+    """A later strong judge's answer is the trace's verdict, but counts in no figure of the judge before it."""
+    return None if verdict.strong and STRONG_JUDGE_CHANGED in verdict.strong.flags else verdict.strong
 
 
 def tally(verdict: Verdict) -> Tally:
@@ -114,7 +124,7 @@ def tally(verdict: Verdict) -> Tally:
 
 
 def _second_opinion(verdict: Verdict, first_score: float, w: float) -> dict[str, float]:
-    strong = verdict.strong
+    strong = _own_strong(verdict)
     if strong is None or strong.score is None:
         if verdict.escalation == Escalation.BOTTOM_SHARE:
             return {"bottom_w": w}

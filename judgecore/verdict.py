@@ -10,6 +10,8 @@ from judgecore.trace import JudgedSpan
 
 Tier = Literal["code", "cheap", "strong"]
 Status = Literal["pending", "scored", "unscored"]
+# Flags a strong judgment made by another judge than the one that was set up when the verdict was escalated.
+STRONG_JUDGE_CHANGED = "strong_judge_changed"
 
 
 class Escalation(StrEnum):
@@ -49,8 +51,8 @@ class Judgment:
 class Verdict:
     """A trace judged under one rubric version. It is pending while an escalation awaits the strong tier.
 
-    `judge_version` changes with the first tier's configured models, so that figures can tell a new judge
-    from a change in quality.
+    `judge_version` changes with the models of either tier and with the rule that escalates doubts, so that figures
+    can tell a new judge from a change in quality.
     """
 
     trace_id: str

@@ -90,5 +90,16 @@ def corrected(plain: Interval, shift: float, differs: float, size: float, reach:
     return Interval(_clamped(value), _clamped(min(low, value)), _clamped(max(high, value)))
 
 
+def with_unknown_share(known: Interval, share: float) -> Interval:
+    """Manski's bounds: the interval holds however the `share` of the whole that was not measured turns out."""
+    return Interval(known.value, known.low * (1 - share), _clamped(known.high * (1 - share) + share))
+
+
+def widened(interval: Interval, margin: float) -> Interval:
+    """Allows for an independent error of up to `margin`."""
+    value, low, high = interval
+    return Interval(value, _clamped(value - hypot(value - low, margin)), _clamped(value + hypot(high - value, margin)))
+
+
 def _clamped(share: float) -> float:
     return min(max(share, 0.0), 1.0)

@@ -23,6 +23,12 @@ def print_readings(readings: Sequence[Reading]) -> None:
     ]
     print_table(("rubric", "segment", "state", "week before", "this week", "can see a fall of", "cause"), rows)
     say("\nRates are the first tier's, weighted to stand for all traffic; `report` shows the cascade's.")
+    for each in readings:
+        if each.waiting and not each.segment:
+            say(
+                f"{each.rubric}: sampled traces of these weeks that are waiting for a verdict: {each.waiting:,}. "
+                "A day on which many wait is left out."
+            )
     if hidden := len(readings) - len(shown):
         say(f"Segments with too little data to tell: {hidden}. `--json` lists them.")
     if any(each.state == "insufficient_data" and not each.detectable for each in shown):

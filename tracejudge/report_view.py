@@ -14,8 +14,18 @@ from judgestats.estimates import Interval
 from rubrics.loader import load_rubrics
 from tracejudge.terminal import dollars, print_table, say
 from worker.calibration.state import CalibrationState, calibration_state
-from worker.figures import Figure, window_figures
+from worker.figures import ENOUGH_VERDICTS, Figure, window_figures
 from worker.spending import Spending, spending
+
+_MEANINGS = {
+    "before the change": f"the earlier rubric version's or judge's rate, until the new has {ENOUGH_VERDICTS} verdicts",
+    "audited": "the pass rate, corrected by the strong tier's random audit",
+    "labelled": "the pass rate, corrected by people's labels",
+    "waiting": (
+        "sampled traces with no verdict yet, and their share of the traffic. The rate leaves them out, and its "
+        "interval allows for any outcome of theirs. `tracejudge status` says why they wait"
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -63,7 +73,8 @@ def print_report(report: Report) -> None:
     spend = report.spend
     alone = spend.strong_alone_usd and f" The strong judge alone would have cost {dollars(spend.strong_alone_usd)}."
     unpriced = f", {spend.unpriced_calls:,} of them of unknown price" if spend.unpriced_calls else ""
-    say(f"Spend: {dollars(spend.usd)} on {spend.calls:,} calls{unpriced}.{alone or ''}")
+    held = f" Another {dollars(spend.held_usd)} is held for calls in flight or cut off." if spend.held_usd else ""
+    say(f"Spend: {dollars(spend.usd)} on {spend.calls:,} calls{unpriced}.{held}{alone or ''}")
 
 
 def _print_figures(report: Report, window: str) -> None:
@@ -76,12 +87,14 @@ def _print_figures(report: Report, window: str) -> None:
         "rubric": [each.instrument.rubric for each in figures],
         "segment": [each.segment for each in figures],
         "pass rate": [_percent(each.pass_rate) or "no score" for each in figures],
+        "before the change": [each.previous and _percent(each.previous.pass_rate) for each in figures],
         "mean score": [_percent(each.mean_score) if graded else None for each in figures],
         "audited": [_percent(each.audited) for each in figures],
         "labelled": [_percent(each.labelled) for each in figures],
         "judged": [f"{each.judged:,}" for each in figures],
         "unscored": [f"{each.unscored:,}" for each in figures],
         "pending": [each.pending and f"{each.pending:,}" for each in figures],
+        "waiting": [each.waiting and f"{each.waiting:,} ({each.waiting_share:.0%})" for each in figures],
         "traffic": [f"{each.traffic:,}" for each in figures],
     }
     shown = {heading: cells for heading, cells in columns.items() if any(cells)}
@@ -89,9 +102,9 @@ def _print_figures(report: Report, window: str) -> None:
     print_table(headings, zip(*shown.values(), strict=True), title=window)
     say("\nRates are weighted to stand for all traffic, with 95% intervals.")
     say("pass rate: the cheap tier's verdict, or the strong tier's where the cheap one was in doubt.")
-    for heading, meaning in (("audited", "the strong tier's random audit"), ("labelled", "people's labels")):
+    for heading, meaning in _MEANINGS.items():
         if heading in shown:
-            say(f"{heading}: the pass rate, corrected by {meaning}.")
+            say(f"{heading}: {meaning}.")
 
 
 def _percent(interval: Interval | None) -> str | None:

@@ -2,27 +2,29 @@
 
 import dataclasses
 import time
-from functools import partial
+from functools import cache, partial
 
 from judgecore.settings import Settings
-from judgecore.store import verdicts
+from judgecore.store import keys, verdicts
 from judgecore.store.database import Database
 from judgecore.trace import Sample
-from judgecore.verdict import Judgment, Verdict
+from judgecore.verdict import STRONG_JUDGE_CHANGED, Judgment, Verdict
+from rubrics.masking import masked_rubric
 from rubrics.rubric import Rubric
 from worker.distilled.judge import Distilled, load_distilled
 from worker.escalation import WINDOW, RecentScores, escalation_for
 from worker.providers.desk import Providers
-from worker.tiers import Ask, judge_first, judge_strong, judge_version
+from worker.tiers import Ask, judge_first, judge_strong, judge_version, judges_version
 
 
 class Cascade:
     def __init__(self, database: Database, settings: Settings, rubric: Rubric, providers: Providers) -> None:
-        self.rubric = rubric
+        self.rubric = masked_rubric(rubric, keys.masker(database, settings))
         self._database = database
         self._judges = settings.judges
         self._providers = providers
-        self._judge_version = judge_version(rubric, settings.judges)
+        self._version = cache(partial(judges_version, rubric, settings.judges))
+        self._strong_version = judge_version(rubric, settings.judges, "strong")
         self._distilled: Distilled | None = None
         with database.read() as connection:
             scores = verdicts.recent_first_scores(connection, rubric.name, rubric.version, WINDOW)
@@ -51,6 +53,8 @@ class Cascade:
             # The user has taken the strong tier away since this was escalated.
             return dataclasses.replace(pending, escalation=None)
         strong = await judge_strong(self.rubric, sample.trace.transcript, self._judges, self._ask(sample, batch))
+        if self._strong_version not in pending.judge_version:
+            strong = dataclasses.replace(strong, flags=(*strong.flags, STRONG_JUDGE_CHANGED))
         return dataclasses.replace(pending, strong=strong, judged_at=time.time())
 
     def unscored(self, sample: Sample, cause: str, pending: Verdict | None = None) -> Verdict:
@@ -67,7 +71,7 @@ class Cascade:
             span=sample.trace.span,
             rubric=self.rubric.name,
             rubric_version=self.rubric.version,
-            judge_version=distilled.judge_version(self._judge_version) if distilled else self._judge_version,
+            judge_version=self._version(distilled.name if distilled else None),
             traced_at=sample.traced_at,
             judged_at=time.time(),
             stratum=sample.stratum,

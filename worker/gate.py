@@ -8,10 +8,9 @@ from judgecore.errors import UserError
 from judgecore.verdict import Judgment
 from judgestats.estimates import wilson
 from worker.baseline import Baseline, Change, change_from, read_baseline
-from worker.calibration.state import judges_version
 from worker.datasets import Dataset, read_items
 from worker.offline import Bench, Choice, Judge
-from worker.tiers import judge_version
+from worker.tiers import judge_version, judges_version
 
 DEFAULT_BAR = 0.9
 
@@ -125,6 +124,4 @@ def run_gate(
 
 def _version(bench: Bench, judge: Judge) -> str:
     judges = bench.settings.judges
-    if judge != "cascade" or bench.rubric.check:
-        return judge_version(bench.rubric, judges, "strong" if judge == "strong" else "cheap")
-    return f"{judges_version(bench.rubric, judges)}/{judges.escalate.confidence_below}"
+    return judges_version(bench.rubric, judges) if judge == "cascade" else judge_version(bench.rubric, judges, judge)

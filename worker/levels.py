@@ -1,10 +1,11 @@
 """The levels that a tally gives, each from one fixed instrument."""
 
 from collections.abc import Sequence
+from math import sqrt
 from typing import NamedTuple
 
 from judgecore.tally import Tally
-from judgestats.estimates import Interval, Pairs, Sums, conversation_effect, corrected, weighted_mean
+from judgestats.estimates import Interval, Pairs, Sums, conversation_effect, corrected, weighted_mean, widened
 
 # Sums that have had verdicts taken out again are left with rounding error, far below any weight.
 _NOTHING = 1e-3
@@ -29,14 +30,14 @@ def pass_rate(sums: Tally, usual: Tally) -> Interval | None:
     if sums.scored_w < _NOTHING:
         return None
     passes = Sums(sums.scored_w, sums.scored_ww, sums.pass_w, sums.pass_ww, sums.pass_ww)
-    return weighted_mean(passes, _effect(sums), _awaited(sums, usual, "doubt_shift_w"))
+    return _with_awaited(passes, sums, usual, "doubt_shift_w")
 
 
 def mean_score(sums: Tally, usual: Tally) -> Interval | None:
     if sums.scored_w < _NOTHING:
         return None
     scores = Sums(sums.scored_w, sums.scored_ww, sums.score_w, sums.score_ww, sums.score_squared_ww)
-    return weighted_mean(scores, _effect(sums), _awaited(sums, usual, "doubt_score_shift_w"))
+    return _with_awaited(scores, sums, usual, "doubt_score_shift_w")
 
 
 def audited(sums: Tally, plain: Interval | None) -> Interval | None:
@@ -71,11 +72,17 @@ def labelled(checks: Sequence[Check], plain: Interval | None) -> Interval | None
     return corrected(plain, shift, differs, total**2 / sum(check.weight**2 for check in checks))
 
 
-def _awaited(sums: Tally, usual: Tally, shift: str) -> float:
+def _with_awaited(values: Sums[float], sums: Tally, usual: Tally, shift: str) -> Interval:
     """A doubted verdict that awaits the strong tier counts as its first judgment, moved as such verdicts are moved."""
     source = sums if sums.doubt_done_w > sums.doubt_waiting_w else usual
     mean_shift: float = getattr(source, shift) / source.doubt_done_w if source.doubt_done_w > _NOTHING else 0.0
-    return mean_shift * sums.doubt_waiting_w / sums.scored_w
+    share = sums.doubt_waiting_w / sums.scored_w
+    mean = weighted_mean(values, _effect(sums), mean_shift * share)
+    if sums.doubt_waiting_w < _NOTHING:
+        return mean
+    # The mean shift is itself measured on a sample. With no strong verdict at all, every doubt may go either way.
+    settled = source.doubt_done_w * sums.scored_w / sums.scored_ww
+    return widened(mean, share / sqrt(1 + settled))
 
 
 def _first_passes(sums: Tally) -> Sums[float]:

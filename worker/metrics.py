@@ -91,6 +91,10 @@ def _pass_rates(connection: Connection, rubrics: Collection[str], now: float) ->
     yield Metric("pass_rate_low", "Low end of its 95% interval.", labels, {key: r.low for key, r in rates.items()})
     yield Metric("pass_rate_high", "High end of its 95% interval.", labels, {key: r.high for key, r in rates.items()})
     yield Metric("pass_rate_verdicts", "Scored verdicts behind it.", labels, {k: f.judged for k, f in figures.items()})
+    waiting = {key: figure.waiting for key, figure in figures.items()}
+    yield Metric("pass_rate_waiting", "Sampled traces that have no verdict yet.", labels, waiting)
+    shares = {key: figure.waiting_share for key, figure in figures.items()}
+    yield Metric("pass_rate_waiting_share", "Share of the traffic that those stand for.", labels, shares)
 
 
 def _verdicts(connection: Connection, rubrics: Collection[str]) -> Iterator[Metric]:
@@ -119,6 +123,8 @@ def _spend(connection: Connection, settings: Settings, now: float) -> Iterator[M
     today = spend.between(connection, spend.midnight_before(now), now)
     labels = ("tier", "model")
     yield Metric("spend_today_usd", "Billed since midnight UTC.", labels, {key: t.usd for key, t in today.items()})
+    held = {key: abs(round(tally.held_usd, 9)) for key, tally in today.items()}
+    yield Metric("held_today_usd", "Held against today's cap for calls in flight or cut off.", labels, held)
     yield Metric("judge_calls_today", "Calls since midnight UTC.", labels, {key: t.calls for key, t in today.items()})
     yield _single("budget_usd", "The daily cap.", settings.budget.usd_per_day)
 

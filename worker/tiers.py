@@ -10,10 +10,19 @@ from judgecore.trace import Transcript
 from judgecore.verdict import Escalation, Judgment
 from rubrics.check_process import run_check
 from rubrics.emptiness import says_nothing
-from rubrics.rubric import Rubric, remarks
+from rubrics.rubric import Rubric, remarks, stopped_after_a_call
 from worker.panel import Ask, ModelTier, consult, together, with_totals
 
-__all__ = ["Ask", "ModelTier", "PairJudgment", "judge_first", "judge_pair", "judge_strong", "judge_version"]
+__all__ = [
+    "Ask",
+    "ModelTier",
+    "PairJudgment",
+    "judge_first",
+    "judge_pair",
+    "judge_strong",
+    "judge_version",
+    "judges_version",
+]
 
 LENGTH_RATIO = 1.5
 _LONGEST_REASONING = 500
@@ -34,10 +43,32 @@ def judge_version(rubric: Rubric, judges: Judges, tier: ModelTier = "cheap") -> 
     """Changes when the tier would be another instrument, and not with its keys, prices or addresses."""
     if rubric.check:
         return "code"
+    # The context size decides how much of a long trace the judge is shown.
     models = [
-        (judge.model, judge.family, judge.effort) for judge in (judges.cheap if tier == "cheap" else judges.strong)
+        (
+            judge.model,
+            judge.family,
+            judge.effort,
+            *judge.model_dump(include={"context_tokens"}, exclude_defaults=True).values(),
+        )
+        for judge in (judges.cheap if tier == "cheap" else judges.strong)
     ]
     return hashlib.blake2b(repr((models, judges.panel.get(tier, 1))).encode(), digest_size=6).hexdigest()
+
+
+def judges_version(rubric: Rubric, judges: Judges, distilled: str | None = None) -> str:
+    """Identifies the whole cascade, for verdicts, calibrations and baselines alike.
+
+    The part before the first slash identifies the first tier, which includes the named `distilled` judge. The bottom
+    and audit shares are no part of it, since the strong verdicts that they bring do not change the cascade's answer.
+    """
+    first = judge_version(rubric, judges)
+    if rubric.check:
+        return first
+    first = f"{first}+{distilled}" if distilled else first
+    if not judges.strong:
+        return first
+    return f"{first}/{judge_version(rubric, judges, 'strong')}/{judges.escalate.confidence_below}"
 
 
 async def judge_first(rubric: Rubric, transcript: Transcript, judges: Judges, ask: Ask) -> Judgment:
@@ -70,8 +101,8 @@ async def _judge(rubric: Rubric, transcript: Transcript, tier: ModelTier, judges
 
 
 def _lacks_an_answer(rubric: Rubric, transcript: Transcript) -> bool:
-    """A run that hands over needs no words, and a lone symbol is an answer where it is the one expected."""
-    if remarks(transcript, "handover") and rubric.kind != "pairwise":
+    """A run that stops after a tool call may need no words, and a lone symbol is an answer where it is expected."""
+    if stopped_after_a_call(transcript) and rubric.kind != "pairwise":
         return False
     answer = transcript.answer.strip()
     return says_nothing(answer) and not (answer and answer == (transcript.reference or "").strip())

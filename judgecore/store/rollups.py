@@ -154,12 +154,19 @@ def dimensions(connection: Connection) -> list[str]:
     return found[1:]
 
 
+def sharing_first_tier(connection: Connection, instrument: Instrument) -> list[Instrument]:
+    """The instruments whose first-tier sums may be added to this one's, itself included."""
+    query = select(rollups.c.judge_version).distinct().where(*_of_rubric_version(instrument, [OVERALL[0]]))
+    found = {instrument, *(instrument._replace(judge_version=version) for version in connection.scalars(query))}
+    return [each for each in found if each.first_tier == instrument.first_tier]
+
+
 def totals(
     connection: Connection, instrument: Instrument, dimension: str, since: float | None, until: float | None
 ) -> dict[str, Tally]:
     """By value."""
     query = select(rollups.c.value, *(func.sum(rollups.c[name]) for name in Tally._fields))
-    query = query.where(*_of(instrument, [dimension]), *touched_hours(rollups.c.hour, since, until)).group_by(
+    query = query.where(*_of([instrument], [dimension]), *touched_hours(rollups.c.hour, since, until)).group_by(
         rollups.c.value
     )
     return {row[0]: Tally._make(row[1:]) for row in connection.execute(query)}
@@ -171,7 +178,7 @@ def overall(connection: Connection, instrument: Instrument, since: float | None,
 
 def steps(
     connection: Connection,
-    instrument: Instrument,
+    instruments: Sequence[Instrument],
     wanted: Collection[str],
     since: int,
     until: int,
@@ -182,14 +189,21 @@ def steps(
     """Rows of dimension, value, number of the step after `since`, and then the sum of each field."""
     place = ((rollups.c.hour - since) // step).label("step")
     query = select(rollups.c.dimension, rollups.c.value, place, *(func.sum(rollups.c[name]) for name in fields))
-    query = query.where(*_of(instrument, wanted), *touched_hours(rollups.c.hour, since, until))
+    query = query.where(*_of(instruments, wanted), *touched_hours(rollups.c.hour, since, until))
     if value is not None:
         query = query.where(rollups.c.value == value)
     return connection.execute(query.group_by(rollups.c.dimension, rollups.c.value, place)).all()
 
 
-def _of(instrument: Instrument, wanted: Collection[str]) -> list[ColumnElement[bool]]:
-    return [rollups.c.dimension.in_(wanted), *(rollups.c[name] == part for name, part in instrument._asdict().items())]
+def _of(instruments: Sequence[Instrument], wanted: Collection[str]) -> list[ColumnElement[bool]]:
+    """The instruments are of one rubric version."""
+    judges = [each.judge_version for each in instruments]
+    return [*_of_rubric_version(instruments[0], wanted), rollups.c.judge_version.in_(judges)]
+
+
+def _of_rubric_version(instrument: Instrument, wanted: Collection[str]) -> list[ColumnElement[bool]]:
+    rubric, version, _ = instrument
+    return [rollups.c.dimension.in_(wanted), rollups.c.rubric == rubric, rollups.c.rubric_version == version]
 
 
 def touched_hours(hour: ColumnElement[int], since: float | None, until: float | None) -> list[ColumnElement[bool]]:

@@ -45,8 +45,8 @@ def _chart(connection: Connection, alert: Alert, change: Change) -> Chart:
     until = min(now, (alert.ended_at or now) + 3 * DAY)
     since = min(change.baseline[0], until - (_DAYS_SHOWN - 1) * DAY)
     instrument = Instrument(alert.rubric or "", change.rubric_version, change.judge_version)
-    days = daily_trend(connection, instrument, since, until, change.segment)
-    points = [Point(day.start, *day.first_tier, day.judged) for day in days if day.first_tier]
+    days = daily_trend(connection, instrument, since, until, change.segment, first_tier=True)
+    points = [Point(day.start, *day.pass_rate, day.judged, day.waiting) for day in days if day.pass_rate]
     return Chart.ending(until, points)
 
 

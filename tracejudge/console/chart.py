@@ -23,6 +23,7 @@ class Point(NamedTuple):
     low: float
     high: float
     judged: int
+    waiting: int = 0
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from aiohttp import web
 from sqlalchemy import Connection
 
-from judgecore.store import alerts, browse, spend
+from judgecore.store import alerts, browse
 from judgecore.store.rollups import hour_of
 from judgecore.times import DAY, HOUR, WEEK
 from judgecore.trace import Skip
@@ -17,7 +17,7 @@ from tracejudge.console.visit import Console, Visit
 from tracejudge.overview import overview
 from worker.calibration.state import CalibrationState, calibration_state
 from worker.figures import Figure, daily_trend, window_figures
-from worker.spending import spending
+from worker.spending import spending, spending_today
 
 _DAYS_SHOWN = 28
 _FAILURES_SHOWN = 5
@@ -39,7 +39,6 @@ def overview_page(visit: Visit) -> web.Response:
     with console.database.read() as connection:
         open_alerts = alerts.listed(connection)
         has_verdicts = bool(browse.page(connection, browse.Search(), 1).verdicts)
-        today = spend.day_so_far(connection, now)
         failures = _latest_failures(connection, console)
     if not has_verdicts:
         arrived = overview(console.database, console.settings, now)
@@ -48,7 +47,7 @@ def overview_page(visit: Visit) -> web.Response:
         "overview.html",
         standings=_standings(console, now),
         alerts=open_alerts,
-        today=today,
+        today=spending_today(console.database, now),
         week=spending(console.database, now - WEEK, now),
         failures=failures,
     )
@@ -74,11 +73,12 @@ def _standings(console: Console, now: float) -> list[Standing]:
         )
         for name, rubric in console.rubrics.items():
             current, previous = this_week.get(name), last_week.get(name)
-            if current and previous and current.instrument != previous.instrument:
+            # While all of this week's traces wait, its figure has no instrument.
+            latest = current if current and current.instrument.rubric_version else previous
+            if latest and previous and latest.instrument != previous.instrument:
                 previous = None
-            latest = current or previous
             days = daily_trend(connection, latest.instrument, now - (_DAYS_SHOWN - 1) * DAY, now) if latest else []
-            points = [Point(day.start, *day.pass_rate, day.judged) for day in days if day.pass_rate]
+            points = [Point(day.start, *day.pass_rate, day.judged, day.waiting) for day in days if day.pass_rate]
             calibration = calibration_state(console.database, rubric, console.settings.judges, now)
             standings.append(Standing(rubric, current, previous, Chart.ending(now, points), calibration))
     return standings

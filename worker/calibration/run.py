@@ -11,10 +11,10 @@ from rubrics.rubric import Rubric
 from worker.calibration import cautions
 from worker.calibration.gold import gold_from_console, gold_from_file
 from worker.calibration.measure import UNFIT, Measurement, among_people, measure, reading_of
-from worker.calibration.state import judges_version
 from worker.calibration.thresholds import threshold_advice
 from worker.datasets import Dataset
 from worker.offline import Bench, Judge
+from worker.tiers import judges_version
 
 
 @dataclass(frozen=True)

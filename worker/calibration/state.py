@@ -12,7 +12,7 @@ from judgecore.store.database import Database
 from judgecore.tally import STRATUM
 from judgecore.times import WEEK
 from rubrics.rubric import Rubric
-from worker.tiers import judge_version
+from worker.tiers import judges_version
 
 ENOUGH_LABELS = 200
 _MAX_AGE_WEEKS = 6
@@ -41,10 +41,6 @@ class CalibrationState:
         return f"stale, since {self.why}; was {figures}" if self.why else figures
 
 
-def judges_version(rubric: Rubric, judges: Judges) -> str:
-    return f"{judge_version(rubric, judges, 'cheap')}/{judge_version(rubric, judges, 'strong')}"
-
-
 def calibration_state(database: Database, rubric: Rubric, judges: Judges, now: float) -> CalibrationState:
     version = judges_version(rubric, judges)
     with database.read() as connection:
@@ -54,8 +50,9 @@ def calibration_state(database: Database, rubric: Rubric, judges: Judges, now: f
         why: str | None
         if best.rubric_version != rubric.version:
             why = "the rubric has changed"
-        elif judges.cheap and best.judges_version != version:
-            why = "the judge models have changed"
+        elif judges.cheap and not rubric.check and best.judges_version != version:
+            same_models = best.judges_version.split("/")[:2] == version.split("/")[:2]
+            why = "`confidence_below` has changed" if same_models else "the judge models have changed"
         elif now - best.calibrated_at > _MAX_AGE_WEEKS * WEEK:
             why = f"it is over {_MAX_AGE_WEEKS} weeks old"
         else:

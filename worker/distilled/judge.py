@@ -67,10 +67,6 @@ class Distilled(NamedTuple):
             "cheap", self.name, guess.label, score, passed, confidence=guess.probability, flags=("distilled",)
         )
 
-    def judge_version(self, without: str) -> str:
-        """With this judge in front, the first tier is another instrument for every trace."""
-        return f"{without}+{self.name}"
-
 
 def is_audited(judges: Judges) -> bool:
     return bool(judges.strong and judges.escalate.audit_share)

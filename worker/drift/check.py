@@ -13,6 +13,7 @@ from judgecore.settings import Settings
 from judgecore.store import alerts, buffer, regression, rollups, state, traffic_windows, unjudged
 from judgecore.store.database import Database
 from judgecore.store.rollups import Extent, hour_of
+from judgecore.tally import series_named
 from judgecore.times import DAY, HOUR, WEEK
 from judgestats.drift import DAYS
 from rubrics.loader import load_rubrics
@@ -131,6 +132,11 @@ def _check_rubric(
         with database.read() as connection:
             rejudged = regression.moves(connection, instrument.rubric, change, now)
             change = explain(history, known, change, rejudged)
+            # The history ends where the backlog begins, so most of what waits comes after it.
+            backlog = unjudged.by_hour(connection, until, None, instrument.rubric)
+            series = series_named(change.segment)
+            later = sum(more.traces for name, _, more in unjudged.for_instrument(backlog, instrument) if name == series)
+            change = replace(change, waiting=change.waiting + later)
             alert = _alert(connection, instrument.rubric, change, known, now)
     with database.write() as connection:
         for each in known:

@@ -9,9 +9,9 @@ from sqlalchemy import Connection
 
 from judgecore.alert import Alert, Cause, Change
 from judgecore.settings.alerts import Drift
-from judgecore.store import alerts, regression, rollups
+from judgecore.store import alerts, regression, rollups, unjudged
 from judgecore.tally import segment_name
-from judgecore.times import DAY, HOUR
+from judgecore.times import DAY, HOUR, WEEK
 from judgestats import drift
 from judgestats.drift import DAYS, TESTS, WEIGHT
 from worker.drift.causes import explain
@@ -36,6 +36,7 @@ class Reading:
     detectable: float | None = None
     alert: str | None = None
     change: Change | None = None
+    waiting: int = 0
 
     def record(self) -> dict[str, Any]:
         """The public form, as `--json` prints it."""
@@ -52,7 +53,8 @@ def readings(connection: Connection, settings: Drift, rubrics: Collection[str], 
             begun = [alert for alert in known if alert.change and alert.change.began_at < at]
             yield from _of_rubric(connection, history, begun, settings, len(extents))
         else:
-            yield Reading(rubric)
+            backlog = unjudged.by_hour(connection, until - 2 * WEEK, until, rubric)
+            yield Reading(rubric, waiting=sum(each.waiting.traces for each in backlog))
 
 
 def _as_it_stood(alert: Alert, at: float) -> Alert:
@@ -73,7 +75,7 @@ def _of_rubric(
     for place, series in enumerate(history.series):
         previous, current = (history.days[WEIGHT, place] @ window > 0.5 for window in (week.baseline, week.current))
         alert = firing.get(segment_name(series))
-        if place and not alert and not (is_watched(series) and (previous or current)):
+        if place and not alert and not (is_watched(series) and (previous or current or history.waiting[series])):
             continue
         change = alert.change if alert else None
         if not change and (test := next((test for test in TESTS if abs(findings.excess[test][place]) > 1), None)):
@@ -95,4 +97,5 @@ def _of_rubric(
             reach and min(reach, 1),
             alert.id if alert else None,
             change,
+            history.waiting[series],
         )

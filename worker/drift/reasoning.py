@@ -48,9 +48,12 @@ def _failures(connection: Connection, rubric: str, change: Change, since: float,
 def _all_passed(connection: Connection, rubric: str, change: Change, since: float, until: float) -> bool:
     dimension, value = series_named(change.segment)
     instrument = Instrument(rubric, change.rubric_version, change.judge_version)
-    sums = rollups.totals(connection, instrument, dimension, since, until).get(value, Tally())
+    parts = (
+        rollups.totals(connection, each, dimension, since, until).get(value, Tally())
+        for each in rollups.sharing_first_tier(connection, instrument)
+    )
     # No verdict weighs less than one.
-    return sums.first_w - sums.first_pass_w < 0.5
+    return sum(sums.first_w - sums.first_pass_w for sums in parts) < 0.5
 
 
 def _reasons(failures: list[Verdict]) -> list[Reason]:

@@ -17,6 +17,7 @@ from judgecore.store.sql import hold_lock
 from judgecore.tally import Instrument
 from judgecore.times import HOUR, WEEK
 from judgecore.trace import Transcript
+from rubrics.masking import masked_rubric
 from rubrics.rubric import Rubric
 from worker.alerting import raise_alert, resolve_alert
 from worker.datasets import read_items
@@ -118,6 +119,7 @@ def _from_file(database: Database, settings: Settings, rubric: Rubric, file: Pat
 
 async def _judge(database: Database, settings: Settings, rubric: Rubric, items: Items) -> dict[str, bool]:
     """Returns what could be judged in the time."""
+    rubric = masked_rubric(rubric, keys.masker(database, settings))
     passed: dict[str, bool] = {}
     waiting = iter(items.items())
 

@@ -191,4 +191,5 @@ def describe(history: History, tested: Floats, place: int, test: str, result: Co
         began_at=began_at,
         normal=float(drift.rate(days @ baseline)),
         baseline=history.span_of(baseline),
+        waiting=history.waiting[history.series[place]],
     )

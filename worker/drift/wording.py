@@ -32,6 +32,8 @@ def detail(change: Change) -> str:
         f"Cause: {_CAUSES[change.cause]}.",
         *map(_culprit, change.culprits),
     ]
+    if change.waiting:
+        lines.append(f"Sampled traces that were still waiting for a verdict, and are left out: {change.waiting:,}.")
     if not change.judge_checked:
         lines.append("The regression set has not been judged since, so a change in the judge is not ruled out.")
     return "\n".join(lines)
