@@ -23,7 +23,8 @@ from tests.support.servers import Postgres, Redis
 from tests.support.service import Deployment
 from tracejudge.simulated_provider import KEY
 
-_PEER_IN_FLIGHT = 1000
+# For each process, ours and the peers' alike.
+_IN_FLIGHT = 1000
 _RUBRIC_CHARACTERS, _TRACE_CHARACTERS = 3000, 6800
 
 
@@ -34,18 +35,25 @@ def steady_rate(times):
 
 
 def tracejudge(folder, verdicts, cheap="openai"):
-    """`serve` works off a backlog. A verdict counts when the backend has it, and about one in eight is escalated."""
-    with FarEnd(folder) as far_end:
-        deployment = Deployment(Cli(folder), **_sections(far_end, cheap))
+    """Two worker processes, one for each core, work off a backlog on SQLite and Redis.
+
+    A verdict counts when the backend has it, and about one in eight is escalated.
+    """
+    with Redis(folder) as redis, FarEnd(folder) as far_end:
+        sections = _sections(far_end, cheap, concurrency=_IN_FLIGHT)
+        deployment = Deployment(Cli(folder), broker=redis.url, **sections)
         pipeline = Pipeline(Database.open(deployment.settings), sampling={"successes": 1, "grace_seconds": 0})
         pipeline.now -= 86400
         pipeline.restart()
         for body in islice(Requests(), verdicts // 64):
             pipeline.decide(TraceRequest.FromString(body))
-        with deployment.serve() as process:
-            rate = _rate_of_single_verdicts(far_end, verdicts // 64 * 64, [process])
-            cpu = cpu_seconds(process) / verdicts
-            return {"verdicts/s": rate, "CPU ms each": cpu * 1000, "peak MB": megabytes(process, "VmHWM")}
+        with deployment.serve("worker") as second, deployment.serve() as first:
+            processes = [first, second]
+            return {
+                "verdicts/s": _rate_of_single_verdicts(far_end, verdicts // 64 * 64, processes),
+                "CPU ms each": sum(map(cpu_seconds, processes)) / verdicts * 1000,
+                "peak MB": sum(megabytes(process, "VmHWM") for process in processes),
+            }
 
 
 def distributed(folder, workers, concurrency=32):
@@ -83,7 +91,7 @@ def peer(name, folder, verdicts):
     quiet = {"DEEPEVAL_TELEMETRY_OPT_OUT": "1", "ERROR_REPORTING": "0", "PHOENIX_TELEMETRY_ENABLED": "false"}
     with FarEnd(folder) as far_end:
         script = Path(__file__).with_name("peer_judges.py")
-        command = [programs / "python", "-P", script, name, f"{far_end.url}/v1", KEY, "prompts.json", _PEER_IN_FLIGHT]
+        command = [programs / "python", "-P", script, name, f"{far_end.url}/v1", KEY, "prompts.json", _IN_FLIGHT]
         before = sum(os.times()[2:4])
         subprocess.run(list(map(str, command)), cwd=folder, env=os.environ | quiet, check=True)
         cpu = (sum(os.times()[2:4]) - before) / verdicts
@@ -99,7 +107,7 @@ def whole_pipeline(folder, seconds, successes, traces_a_second=None):
     """
     with FarEnd(folder) as far_end:
         sampling = {"successes": successes, "quiet_seconds": 2}
-        deployment = Deployment(Cli(folder), sampling=sampling, **_sections(far_end))
+        deployment = Deployment(Cli(folder), sampling=sampling, **_sections(far_end, concurrency=_IN_FLIGHT))
         requests, sent_at = Requests(), {}
 
         def note(body):

@@ -127,7 +127,7 @@ class Judges(Section):
     strong: Models = ()
     held_out: Models = ()
     escalate: Escalate = Escalate()
-    concurrency: PositiveInt = 1536
+    concurrency: PositiveInt = 256
     panel: dict[Literal["cheap", "strong"], Literal[1, 2, 3]] = {}
 
     @model_validator(mode="after")

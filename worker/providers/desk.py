@@ -13,7 +13,6 @@ from worker.providers.connect import connect
 from worker.providers.gate import PAUSE_SECONDS
 from worker.providers.ledger import Ledger, Request
 from worker.providers.line import Line
-from worker.providers.side_caller import SideCaller
 
 
 class Providers:
@@ -22,7 +21,6 @@ class Providers:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._concurrency = settings.judges.concurrency
         self._ledger = Batcher(Ledger(settings, database).enter, pause=0.02)
-        self._caller = SideCaller()
         self._lines: dict[JudgeModel, Line] = {}
         self._connecting = asyncio.Lock()
         self._in_flight: dict[str, asyncio.Future[Reply | None]] = {}
@@ -31,7 +29,6 @@ class Providers:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._caller.close()
         for line in self._lines.values():
             await line.api.client.close()
 
@@ -71,5 +68,5 @@ class Providers:
             raise JudgePaused(judge.missing, PAUSE_SECONDS)
         async with self._connecting:
             if judge not in self._lines:
-                self._lines[judge] = Line(await connect(judge), self._caller, self._ledger, self._concurrency)
+                self._lines[judge] = Line(await connect(judge), self._ledger, self._concurrency)
         return self._lines[judge]

@@ -17,7 +17,6 @@ from worker.providers.ledger import Decision, Ending, Request, Ticket, Wait
 from worker.providers.outcomes import Answer, Failure, Fault
 from worker.providers.purse import priced_reply
 from worker.providers.reuse import is_worth_keeping
-from worker.providers.side_caller import SideCaller
 from worker.providers.slots import Slots
 
 if TYPE_CHECKING:
@@ -31,11 +30,8 @@ _MOST_REMEMBERED = 10_000
 
 
 class Line:
-    def __init__(
-        self, api: "Api", caller: SideCaller, ledger: Batcher[Request | Ending, Decision | None], concurrency: int
-    ) -> None:
+    def __init__(self, api: "Api", ledger: Batcher[Request | Ending, Decision | None], concurrency: int) -> None:
         self.api = api
-        self._caller = caller
         self.identity = identify(api.judge)
         self._ledger = ledger
         self._slots = Slots(concurrency, api.judge.timeout_seconds)
@@ -72,7 +68,7 @@ class Line:
                 return decision
 
     async def _call(self, request: Request, ticket: Ticket) -> Reply | Failure:
-        outcome = await self._caller.call(self.api, request.prompt)
+        outcome = await self.api.call(request.prompt)
         self._slots.note(outcome, ticket.issued_at, time.time())
         if request.control and isinstance(outcome, Failure) and outcome.fault is Fault.REJECTED:
             outcome = replace(outcome, fault=Fault.SHUT_OUT, detail=f"rejects every request. It {outcome.detail}")
