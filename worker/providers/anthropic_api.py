@@ -9,7 +9,7 @@ import orjson
 from judgecore.prompt import Prompt
 from judgecore.settings.judges import JudgeModel
 from worker.providers.outcomes import Answer, Outcome, Usage
-from worker.providers.wire import Api, Json, RemoteBatch, Style
+from worker.providers.wire import Api, ApiWithBatches, Json, RemoteBatch, Style
 
 _STOPS = {
     "refusal": "refusal: the model declined to judge this content",
@@ -21,7 +21,7 @@ _STOPS = {
 _STATUSES = {"invalid_request_error": 400, "billing_error": 402, "not_found_error": 404}
 
 
-class ProviderApi(Api):
+class ProviderApi(ApiWithBatches):
     home = "https://api.anthropic.com"
     path = "/v1/messages"
     styles = (
@@ -35,11 +35,10 @@ class ProviderApi(Api):
     def __init__(self, judge: JudgeModel) -> None:
         super().__init__(judge)
         self.client = anthropic.AsyncAnthropic(
-            **self.client_options(anthropic.DefaultAioHttpClient),
+            **self.client_options(anthropic.DefaultAioHttpClient, anthropic.omit),
             # Its spans would come back to us as traffic.
             open_telemetry={"traces": False, "propagation": False},
         )
-        self.keep_environment_at_home()
 
     def request(self, prompt: Prompt, style: Style) -> Json:
         system: Json = {"type": "text", "text": prompt.system}

@@ -7,7 +7,7 @@ and its prompts are sent again only when it is certainly not there.
 import asyncio
 import logging
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from judgecore.settings import Settings
 from judgecore.settings.judges import JudgeModel
@@ -21,7 +21,7 @@ from worker.providers.identity import identify
 from worker.providers.outcomes import GARBLED, Fault, Outcome
 
 if TYPE_CHECKING:
-    from worker.providers.wire import Api
+    from worker.providers.wire import ApiWithBatches
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,8 @@ def advance_batches(database: Database, settings: Settings, now: float) -> None:
 
 
 async def _advance(judge: JudgeModel, books: BatchBooks) -> None:
-    api = await connect(judge)
+    # Only a judge whose provider has a batch API ever has prompts queued for one.
+    api = cast("ApiWithBatches", await connect(judge))
     async with api.client:
         for batch in books.due():
             await _collect(api, books, batch)
@@ -46,7 +47,7 @@ async def _advance(judge: JudgeModel, books: BatchBooks) -> None:
             pass
 
 
-async def _submit(api: "Api", books: BatchBooks) -> bool:
+async def _submit(api: "ApiWithBatches", books: BatchBooks) -> bool:
     """Returns whether a batch went out."""
     opened = books.open()
     if opened is None:
@@ -71,7 +72,7 @@ async def _submit(api: "Api", books: BatchBooks) -> bool:
     return True
 
 
-async def _collect(api: "Api", books: BatchBooks, batch: Batch) -> None:
+async def _collect(api: "ApiWithBatches", books: BatchBooks, batch: Batch) -> None:
     try:
         found = await (_results(api, batch, batch.remote_id) if batch.remote_id else _search(api, books, batch))
     except api.errors + GARBLED as error:
@@ -89,7 +90,7 @@ async def _collect(api: "Api", books: BatchBooks, batch: Batch) -> None:
             await api.forget_batch(remote_id)
 
 
-async def _results(api: "Api", batch: Batch, remote_id: str) -> tuple[str, dict[str, Outcome] | None]:
+async def _results(api: "ApiWithBatches", batch: Batch, remote_id: str) -> tuple[str, dict[str, Outcome] | None]:
     """By digest, and only for this batch's own prompts."""
     results = await api.batch_results(remote_id)
     prefix = f"{batch.label}-"
@@ -98,7 +99,9 @@ async def _results(api: "Api", batch: Batch, remote_id: str) -> tuple[str, dict[
     }
 
 
-async def _search(api: "Api", books: BatchBooks, batch: Batch) -> tuple[str | None, dict[str, Outcome] | None]:
+async def _search(
+    api: "ApiWithBatches", books: BatchBooks, batch: Batch
+) -> tuple[str | None, dict[str, Outcome] | None]:
     """Anthropic keeps no name for a batch, so one of the right size is known as ours only once it has results."""
     known, undecided = books.remote_ids_of_others(batch), books.may_be_on_its_way(batch)
     async for remote in api.batches_since(batch.created_at - _CLOCK_SKEW_SECONDS):

@@ -45,11 +45,12 @@ class Providers:
         """Returns the judge's reply, or raises JudgeUnavailable to be asked again later.
 
         `fresh` is for the regression set: it always calls the judge, and may use the money set aside for that.
-        `batch` leaves the prompt to `advance_batches`. `trace_id` lets erasure find what is stored.
+        `batch` leaves the prompt to `advance_batches`, if the provider has a batch API.
+        `trace_id` lets erasure find what is stored.
         """
         line = self._lines.get(judge) or await self._connect(judge)
         digest = None if fresh else line.identity.digest(prompt)
-        request = Request(judge, line.identity, prompt, tier, digest, trace_id, fresh, batch)
+        request = Request(judge, line.identity, prompt, tier, digest, trace_id, fresh, batch and line.api.has_batches)
         if digest is None:
             return await line.ask(request)
         while earlier := self._in_flight.get(digest):

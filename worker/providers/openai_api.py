@@ -11,7 +11,7 @@ from judgecore.prompt import Prompt
 from judgecore.settings.judges import JudgeModel
 from judgecore.times import DAY
 from worker.providers.outcomes import Answer, Outcome, Usage
-from worker.providers.wire import Api, Json, RemoteBatch, Style
+from worker.providers.wire import Api, ApiWithBatches, Json, RemoteBatch, Style
 
 _OWN_MODEL = re.compile(r"gpt-(\d+)(?:\.(\d+))?|o\d")
 _FIRST_WITH_CACHE_MARKS = (5, 6)
@@ -32,7 +32,7 @@ _FILE_SECONDS = 3 * DAY
 _RESULT_SECONDS = 30 * DAY
 
 
-class ProviderApi(Api):
+class ProviderApi(ApiWithBatches):
     home = "https://api.openai.com/v1"
     path = "/chat/completions"
     errors = (*Api.errors, openai.OpenAIError)
@@ -40,10 +40,9 @@ class ProviderApi(Api):
 
     def __init__(self, judge: JudgeModel) -> None:
         super().__init__(judge)
-        self.client = openai.AsyncOpenAI(**self.client_options(openai.DefaultAioHttpClient))
+        self.client = openai.AsyncOpenAI(**self.client_options(openai.DefaultAioHttpClient, openai.omit))
         if judge.is_elsewhere:
             self.client.organization = self.client.project = None
-        self.keep_environment_at_home()
         own = _OWN_MODEL.match(judge.model)
         self.styles = _OWN_STYLES if own else _OTHER_STYLES
         self._marks_cache = own is not None and tuple(map(int, own.groups("0"))) >= _FIRST_WITH_CACHE_MARKS

@@ -1,9 +1,9 @@
 """What the providers' APIs have in common."""
 
 import asyncio
+import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -16,7 +16,6 @@ from judgecore.settings.judges import JudgeModel
 from worker.providers.outcomes import GARBLED, Answer, Failure, Fault, Outcome, read_error
 
 Json = dict[str, Any]
-_JSON_BODY = {"headers": {"Content-Type": "application/json"}}
 
 
 class Style(NamedTuple):
@@ -36,7 +35,7 @@ class RemoteBatch(NamedTuple):
 
 
 class Api(ABC):
-    """One judge's connection. The batch methods raise one of `errors`, which `failure` reads."""
+    """One judge's connection."""
 
     home: str
     path: str
@@ -44,23 +43,20 @@ class Api(ABC):
     # The SDKs let some of their transport's errors through.
     errors: tuple[type[Exception], ...] = (TimeoutError, aiohttp.ClientError, httpx2.HTTPError)
     client: Any
+    has_batches = False
 
     def __init__(self, judge: JudgeModel) -> None:
         self.judge = judge
 
-    @cached_property
-    def _url(self) -> str:
-        """Given a path, the SDKs join it to their base again for every call."""
-        base: httpx2.URL = self.client.base_url
-        return str(base.copy_with(path=base.path.rstrip("/") + self.path))
-
-    def client_options(self, http_client: type[httpx2.AsyncClient]) -> Json:
+    def client_options(self, http_client: type[httpx2.AsyncClient], omit: object) -> Json:
+        """`omit` is the SDK's value for a header that must not be sent."""
         # The SDKs insist on some key, and would take the environment's if given none.
         key = self.judge.key or "none"
         return {
             "api_key": key,
             # Left to themselves the SDKs take an empty variable, as a compose file passes, for the address.
             "base_url": self.judge.address or self.home,
+            "default_headers": self._headers(key, omit),
             "max_retries": 0,
             "timeout": httpx2.Timeout(self.judge.timeout_seconds, connect=10, pool=None),
             # Calls are bounded by `judges.concurrency`. Zero lifts aiohttp's own bound.
@@ -68,10 +64,11 @@ class Api(ABC):
             "http_client": http_client(limits=httpx2.Limits(max_connections=0, keepalive_expiry=4)),
         }
 
-    def keep_environment_at_home(self) -> None:
-        """The SDKs take headers from *_CUSTOM_HEADERS, which may hold a gateway's key, and have no switch for it."""
-        if self.judge.is_elsewhere:
-            self.client._custom_headers = {}
+    def _headers(self, key: str, omit: object) -> Json:
+        """The SDKs add the headers in *_CUSTOM_HEADERS, which may hold a key that a server elsewhere must not get."""
+        lines = os.environ.get(f"{self.judge.provider.upper()}_CUSTOM_HEADERS", "").splitlines()
+        names = [line.partition(":")[0].strip() for line in lines if ":" in line and self.judge.is_elsewhere]
+        return {name: f"Bearer {key}" if name.lower() == "authorization" else omit for name in names}
 
     @abstractmethod
     def request(self, prompt: Prompt, style: Style) -> Json: ...
@@ -82,21 +79,6 @@ class Api(ABC):
     @abstractmethod
     async def retirement(self) -> str | None:
         """The date on which the model stops answering, if one is announced."""
-
-    @abstractmethod
-    async def submit_batch(self, label: str, requests: Mapping[str, Json]) -> str:
-        """Returns the provider's id for it."""
-
-    @abstractmethod
-    def batches_since(self, moment: float) -> AsyncIterator[RemoteBatch]: ...
-
-    @abstractmethod
-    async def batch_results(self, batch_id: str) -> dict[str, Outcome] | None:
-        """None until the batch has ended. A request that was never run has no result."""
-
-    @abstractmethod
-    async def forget_batch(self, batch_id: str) -> None:
-        """Deletes the provider's copy of the prompts and results."""
 
     async def call(self, prompt: Prompt) -> Outcome:
         """Steps down through plainer styles while the server finds the request invalid, and keeps one that works."""
@@ -111,14 +93,12 @@ class Api(ABC):
         return rejection or outcome
 
     async def _send(self, prompt: Prompt, style: Style) -> Outcome:
-        # `post` with bytes skips the SDKs' walks over typed parameters and replies, which cost more than the rest.
-        content = orjson.dumps(self.request(prompt, style))
+        body = self.request(prompt, style)
         try:
             # The client's timeout is for each read, so a reply that trickles would outlast it.
             async with asyncio.timeout(self.judge.timeout_seconds):
-                response = await self.client.post(
-                    self._url, cast_to=httpx2.Response, content=content, options=_JSON_BODY
-                )
+                # `post` skips the SDKs' walks over typed parameters and replies, which cost more than the rest.
+                response = await self.client.post(self.path, cast_to=httpx2.Response, body=body)
         except self.errors as error:
             return self.failure(error)
         return self.outcome(200, response.content)
@@ -149,3 +129,24 @@ class Api(ABC):
             else "dropped the connection, or did not speak HTTP"
         )
         return Failure(Fault.BROKEN, detail, maybe_billed=True)
+
+
+class ApiWithBatches(Api):
+    """A provider that also has a batch API. These methods raise one of `errors`, which `failure` reads."""
+
+    has_batches = True
+
+    @abstractmethod
+    async def submit_batch(self, label: str, requests: Mapping[str, Json]) -> str:
+        """Returns the provider's id for it."""
+
+    @abstractmethod
+    def batches_since(self, moment: float) -> AsyncIterator[RemoteBatch]: ...
+
+    @abstractmethod
+    async def batch_results(self, batch_id: str) -> dict[str, Outcome] | None:
+        """None until the batch has ended. A request that was never run has no result."""
+
+    @abstractmethod
+    async def forget_batch(self, batch_id: str) -> None:
+        """Deletes the provider's copy of the prompts and results."""

@@ -91,6 +91,12 @@ def test_a_server_without_a_batch_api_is_called_directly(sqlite, provider, model
     assert spent(sqlite).held_usd == 0
 
 
+def test_a_provider_that_declares_no_batch_api_is_called_at_once(sqlite, provider, model, monkeypatch):
+    monkeypatch.setattr("worker.providers.wire.ApiWithBatches.has_batches", False)
+    with Worker(sqlite, provider.judge(*model)) as worker:
+        assert all(isinstance(each, Reply) for each in ask(worker))
+
+
 def test_a_server_that_is_away_keeps_its_prompts_queued_and_holds_no_money(sqlite, provider, model, advance):
     with Worker(sqlite, provider.judge(*model, base_url=f"http://127.0.0.1:{free_port()}")) as worker:
         ask(worker)

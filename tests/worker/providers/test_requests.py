@@ -136,13 +136,14 @@ def test_a_server_that_counts_no_tokens_is_charged_by_length(sqlite):
 def test_the_environments_keys_never_go_to_a_server_elsewhere(sqlite, model, monkeypatch):
     for name in ("API_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"{model[0].upper()}_{name}", "sk-private")
-    monkeypatch.setenv(f"{model[0].upper()}_CUSTOM_HEADERS", "X-Gateway-Key: sk-private")
+    monkeypatch.setenv(f"{model[0].upper()}_CUSTOM_HEADERS", "X-Gateway-Key: sk-private\nauthorization: sk-private")
     seen = []
     with answering(b"", seen) as server:
         judge = server.judge(*model, base_url=f"{server.url}/other", api_key=None)
         with Worker(sqlite, judge) as worker:
             worker.ask()
-    assert "sk-private" not in str(dict(seen[0]))
+    assert "sk-private" not in str(list(seen[0].items()))
+    assert seen[0].getall("authorization") == ["Bearer none"]
 
 
 def test_an_empty_address_variable_means_the_providers_own_api(model, monkeypatch):
