@@ -14,6 +14,7 @@ x-tracejudge: &tracejudge
     INGEST_TOKEN: ${INGEST_TOKEN:?set it in .env, see docs/operate.md}
     CONSOLE_TOKEN: ${CONSOLE_TOKEN:?set it in .env, see docs/operate.md}
     ANTHROPIC_API_KEY: ${ANTHROPIC_API_KEY:-}
+    ANTHROPIC_WORKSPACE_ID: ${ANTHROPIC_WORKSPACE_ID:-}
     OPENAI_API_KEY: ${OPENAI_API_KEY:-}
   depends_on:
     postgres: {condition: service_healthy}

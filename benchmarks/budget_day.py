@@ -33,7 +33,7 @@ from tests.support.tau_bench import tau_runs
 from tracejudge.simulated_provider import KEY, Answer, SimulatedProvider
 from worker.cascade import Cascade
 from worker.providers.desk import Providers
-from worker.providers.prices import BYTES_PER_TOKEN, TYPICAL_OUTPUT_TOKENS
+from worker.providers.prices import TYPICAL_OUTPUT_TOKENS
 from worker.spending import spending
 from worker.thinning import current_thinning
 
@@ -52,7 +52,6 @@ def respond(call):
     verdict = "pass" if draw("verdict", call.user) < 0.42 else "fail"
     return Answer(
         {"justification": "Simulated.", "verdict": verdict, "confidence": 0.6 if unsure else 0.9},
-        input_tokens=round(len((call.system + call.user).encode()) / BYTES_PER_TOKEN),
         output_tokens=TYPICAL_OUTPUT_TOKENS,
     )
 

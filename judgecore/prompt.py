@@ -6,6 +6,13 @@ from typing import Any
 # Anthropic states this ratio for its current tokenizer. For one with longer tokens, estimates err on the high side.
 BYTES_PER_TOKEN = 2.5
 
+# How an error begins when the provider's safety filter stopped the call. Repeated hits can suspend the account.
+FLAGGED = "refusal: flagged by the provider's safety filter"
+
+
+def is_flagged(error: str | None) -> bool:
+    return error is not None and error.startswith(FLAGGED)
+
 
 def estimate_tokens(text_bytes: int) -> int:
     return round(text_bytes / BYTES_PER_TOKEN)

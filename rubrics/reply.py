@@ -53,6 +53,10 @@ def _choice(fields: dict[str, Any], schema: dict[str, Any], key: str) -> str:
     given = fields.get(key)
     # Where a server does not enforce the schema, a level called "4" comes back as the number.
     choice = str(given) if type(given) is int else given
-    if choice not in allowed:
+    if choice in allowed:
+        return str(choice)
+    # Even under a schema, a provider may change a value's capitals.
+    alike = [each for each in allowed if isinstance(choice, str) and each.casefold() == choice.casefold()]
+    if len(alike) != 1:
         raise MalformedReply(f"`{key}` is not one of {', '.join(allowed)}")
-    return str(choice)
+    return alike[0]

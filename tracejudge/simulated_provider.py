@@ -11,6 +11,8 @@ from typing import Any, Literal, Self
 import orjson
 from aiohttp import web
 
+from judgecore.prompt import estimate_tokens
+
 Json = dict[str, Any]
 KEY = "simulated-key"
 
@@ -18,12 +20,12 @@ _FIELDS = {
     "anthropic": {"model", "max_tokens", "system", "messages", "output_config"},
     "openai": {
         *("model", "max_tokens", "max_completion_tokens", "messages", "response_format", "reasoning_effort"),
-        *("store", "prompt_cache_options"),
+        *("store", "safety_identifier", "prompt_cache_options", "temperature"),
     },
 }
 _STOP_REASONS = {
-    "anthropic": {"done": "end_turn", "refusal": "refusal", "truncated": "max_tokens"},
-    "openai": {"done": "stop", "refusal": "stop", "truncated": "length"},
+    "anthropic": {"done": "end_turn", "refusal": "refusal", "flagged": "refusal", "truncated": "max_tokens"},
+    "openai": {"done": "stop", "refusal": "stop", "flagged": "content_filter", "truncated": "length"},
 }
 
 
@@ -43,14 +45,14 @@ class Call:
 class Answer:
     """With a `status` other than 200, `content` is the error's message and `code` its code.
 
-    Tokens that are not given are counted at four characters each. `input_tokens` includes `cached_tokens`.
+    Tokens that are not given are estimated from the text's length. `input_tokens` includes `cached_tokens`.
     """
 
     content: Json | str = ""
     status: int = 200
     code: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
-    stop: Literal["done", "refusal", "truncated"] = "done"
+    stop: Literal["done", "refusal", "flagged", "truncated"] = "done"
     delay: float = 0
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -144,6 +146,8 @@ def _read(provider: str, body: Json) -> Call:
     else:
         if "max_tokens" in body and re.match(r"gpt-[5-9]", body["model"]):
             raise ValueError("'max_tokens' is not supported with this model; use 'max_completion_tokens'")
+        if "temperature" in body and re.search(r"gpt-[5-9]|claude-[a-z]+-5", body["model"]):
+            raise ValueError("'temperature' is not supported with this model")
         system = texts.get("system", "")
         schema = body["response_format"]["json_schema"]["schema"] if "response_format" in body else None
     for part in _parts(schema) if schema else ():
@@ -168,8 +172,10 @@ def _parts(schema: Json) -> Iterator[Json]:
 
 def _success(call: Call, answer: Answer) -> Json:
     text = answer.content if isinstance(answer.content, str) else orjson.dumps(answer.content).decode()
-    read = (len(call.system) + len(call.user)) // 4 if answer.input_tokens is None else answer.input_tokens
-    written = len(text) // 4 if answer.output_tokens is None else answer.output_tokens
+    read = (
+        estimate_tokens(len((call.system + call.user).encode())) if answer.input_tokens is None else answer.input_tokens
+    )
+    written = estimate_tokens(len(text.encode())) if answer.output_tokens is None else answer.output_tokens
     cached, stop = answer.cached_tokens, _STOP_REASONS[call.provider][answer.stop]
     if call.provider == "anthropic":
         return {
@@ -178,13 +184,17 @@ def _success(call: Call, answer: Answer) -> Json:
             "model": call.model,
             "content": [{"type": "thinking", "thinking": "", "signature": ""}, {"type": "text", "text": text}],
             "stop_reason": stop,
+            "stop_details": {"type": "refusal", "category": "cyber"} if answer.stop == "flagged" else None,
             "usage": {"input_tokens": read - cached, "cache_read_input_tokens": cached, "output_tokens": written},
         }
     message = {"content": None, "refusal": text or "Refused."} if answer.stop == "refusal" else {"content": text}
+    choice = {"index": 0, "message": {"role": "assistant"} | message, "finish_reason": stop}
+    if answer.stop == "flagged" and "gemini" in call.model:
+        choice = {"index": 0, "finish_reason": "content_filter: PROHIBITED_CONTENT"}
     return {
         "object": "chat.completion",
         "model": call.model,
-        "choices": [{"index": 0, "message": {"role": "assistant"} | message, "finish_reason": stop}],
+        "choices": [choice],
         "usage": {
             "prompt_tokens": read,
             "prompt_tokens_details": {"cached_tokens": cached},

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 
 from judgecore.draw import draw
+from judgecore.prompt import is_flagged
 from judgecore.settings.judges import Escalate
 from judgecore.verdict import Escalation, Judgment
 
@@ -32,7 +33,8 @@ class RecentScores:
 
 def doubt(first: Judgment, rule: Escalate) -> Escalation | None:
     """The reasons that depend on this judgment alone, and so make the same instrument whatever the traffic."""
-    if first.tier == "code":
+    # A trace that a provider has flagged is not sent again, since repeated hits can suspend the account.
+    if first.tier == "code" or is_flagged(first.error):
         return None
     if first.score is None:
         return Escalation.UNUSABLE_REPLY

@@ -1,12 +1,13 @@
 """Puts one question to a tier: to its one judge, or to its panel for a vote."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Literal, TypeVar
 
 from judgecore.errors import UserError
-from judgecore.prompt import Prompt, Reply, estimate_tokens
+from judgecore.prompt import Prompt, Reply, estimate_tokens, is_flagged
 from judgecore.settings.judges import JudgeModel, Judges
 from judgecore.trace import Transcript
 from judgecore.verdict import Judgment, Tier
@@ -15,6 +16,7 @@ from rubrics.rendering import LEAST_ROOM_TOKENS, render, room_for_trace
 from rubrics.reply import MalformedReply, read_reply
 from rubrics.rubric import Grade, Rubric
 from worker.families import choose_judges, is_related
+from worker.providers.prices import with_known_context
 
 Ask = Callable[[JudgeModel, Prompt, Tier], Awaitable[Reply]]
 ModelTier = Literal["cheap", "strong"]
@@ -22,6 +24,7 @@ Pair = tuple[str, str]
 T = TypeVar("T")
 
 _PAIR_GRADES = {"second": Grade(0.0, False, ""), "tie": Grade(0.5, True, ""), "first": Grade(1.0, True, "")}
+_STATED_CONTEXT = re.compile(r"(?:maximum context length is |max_model_len=(?:max_total_tokens=)?)(\d+)")
 
 
 def _seated(judges: Judges, tier: ModelTier, generating_model: str | None) -> list[JudgeModel]:
@@ -65,6 +68,7 @@ def with_totals(judgment: Judgment, parts: Sequence[Judgment]) -> Judgment:
 async def _ask_one(
     rubric: Rubric, transcript: Transcript, pair: Pair | None, tier: ModelTier, judge: JudgeModel, ask: Ask
 ) -> Judgment:
+    judge = with_known_context(judge)
     room = room_for_trace(rubric, judge)
     attempts: list[Judgment] = []
     while room >= LEAST_ROOM_TOKENS and len(attempts) < 2:
@@ -74,7 +78,13 @@ async def _ask_one(
         attempts.append(_read(rubric, reply, tier, judge.model, flags))
         if not (reply.error or "").startswith("overflow"):
             break
-        room = estimate_tokens(byte_size(shown.text)) // 2
+        stated = _STATED_CONTEXT.search(reply.error or "")
+        if stated and 0 < int(stated[1]) < judge.context_tokens:
+            # The server was started with less context than `context_tokens` says, and has named its own.
+            judge = judge.changed(context_tokens=int(stated[1]))
+            room = room_for_trace(rubric, judge)
+        else:
+            room = estimate_tokens(byte_size(shown.text)) // 2
     if not attempts:
         return Judgment(tier, judge.model, error="overflow: the rubric leaves no room for a trace in context_tokens")
     return with_totals(attempts[-1], attempts) if len(attempts) > 1 else attempts[0]
@@ -109,7 +119,9 @@ def _vote(members: Sequence[Judgment]) -> Judgment:
     model = "+".join(member.model or "" for member in members)
     votes = sorted((member for member in members if member.score is not None), key=lambda vote: vote.score or 0)
     if len(votes) * 2 <= len(members):
-        return with_totals(replace(next(member for member in members if member.error), model=model), members)
+        # A flagged prompt's error is the one to keep, since it stops the trace from being escalated.
+        failed = max((member for member in members if member.error), key=lambda member: is_flagged(member.error))
+        return with_totals(replace(failed, model=model), members)
     chosen = votes[1] if len(votes) == 3 else max(votes, key=lambda vote: vote.confidence or 0)
     agreeing = [vote for vote in votes if vote.label == chosen.label]
     caveats = [flag for vote in votes for flag in vote.flags if not flag.startswith("disqualified:")]

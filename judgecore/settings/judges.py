@@ -1,6 +1,7 @@
 """The `judges` section: which models judge, and when the strong tier is asked."""
 
 import os
+import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -20,6 +21,7 @@ from judgecore.settings.fields import Share, Url, origin
 
 Provider = Literal["anthropic", "openai"]
 LONGEST_CALL_SECONDS = 600
+_WORKSPACE_ID = r"^[A-Za-z0-9_-]+$"
 
 _DEFAULT_MODELS: dict[str, dict[Provider, str]] = {
     "cheap": {"openai": "gpt-6-luna", "anthropic": "claude-haiku-5-5"},
@@ -40,6 +42,7 @@ class JudgeModel(Section):
     model: str = Field(min_length=1)
     base_url: Url | None = None
     api_key: SecretStr | None = None
+    workspace_id: str | None = Field(None, pattern=_WORKSPACE_ID)
     family: str | None = None
     price: Price | None = None
     context_tokens: PositiveInt = 90_000
@@ -62,12 +65,15 @@ class JudgeModel(Section):
         return os.environ.get(f"{self.provider.upper()}_BASE_URL") or None
 
     @property
+    def is_direct(self) -> bool:
+        """Whether calls go to the provider's own API, with no gateway or other server in its place."""
+        parts = urlsplit(self.address or f"https://api.{self.provider}.com")
+        return parts.scheme == "https" and f".{parts.hostname}".endswith(f".api.{self.provider}.com")
+
+    @property
     def is_elsewhere(self) -> bool:
         """Whether the file sends this judge's calls to a server that is not the provider's own."""
-        if not self.base_url:
-            return False
-        parts = urlsplit(self.base_url.get_secret_value())
-        return parts.scheme != "https" or not f".{parts.hostname}".endswith(f".api.{self.provider}.com")
+        return bool(self.base_url) and not self.is_direct
 
     @property
     def key(self) -> str:
@@ -75,6 +81,13 @@ class JudgeModel(Section):
         if self.api_key:
             return self.api_key.get_secret_value().strip()
         return "" if self.is_elsewhere else _environment_key(self.provider)
+
+    @property
+    def workspace(self) -> str:
+        """The Anthropic workspace, which a key that covers several must name. Empty when there is none."""
+        if self.workspace_id or self.is_elsewhere or self.provider != "anthropic":
+            return self.workspace_id or ""
+        return os.environ.get("ANTHROPIC_WORKSPACE_ID", "").strip()
 
     @property
     def missing(self) -> str | None:
@@ -85,6 +98,8 @@ class JudgeModel(Section):
         place = "its `api_key`" if self.api_key else _key_variable(self.provider)
         if not (self.key.isascii() and self.key.isprintable()):
             return f"The judge {self.name} has a key with a character that no key holds. Copy it into {place} again."
+        if self.workspace and not re.match(_WORKSPACE_ID, self.workspace):
+            return "ANTHROPIC_WORKSPACE_ID must hold a workspace's id, such as wrkspc_01AbC, and nothing else."
         if self.key or self.is_elsewhere or (self.address and not self.base_url):
             return None
         return f"The judge {self.name} has no key. Set {place}."
@@ -112,6 +127,8 @@ def _listed(given: Any) -> Any:
 
 
 Models = Annotated[tuple[JudgeModel, ...], BeforeValidator(_listed)]
+# For each provider, the settings that a default model takes over from a judge that the user named.
+_Accounts = dict[Provider, dict[str, Any]]
 
 
 class Escalate(Section):
@@ -133,13 +150,17 @@ class Judges(Section):
     @model_validator(mode="after")
     def _choose_the_tiers_left_out(self) -> Self:
         """Where one tier is named, the other keeps to its providers, so that traces go to nobody new."""
-        keys: dict[Provider, SecretStr | None]
+        accounts: _Accounts
         if named := self.cheap + self.strong:
-            keys = {judge.provider: judge.api_key for judge in named if not judge.base_url}
+            accounts = {
+                judge.provider: {"api_key": judge.api_key, "workspace_id": judge.workspace_id}
+                for judge in named
+                if not judge.base_url
+            }
         else:
-            keys = {provider: None for provider in _DEFAULT_MODELS["cheap"] if _environment_key(provider)}
+            accounts = {provider: {} for provider in _DEFAULT_MODELS["cheap"] if _environment_key(provider)}
         for tier in _DEFAULT_MODELS.keys() - self.model_fields_set:
-            object.__setattr__(self, tier, _default_models(tier, keys))
+            object.__setattr__(self, tier, _default_models(tier, accounts))
         return self
 
     @property
@@ -158,13 +179,13 @@ class Judges(Section):
 
 def default_judges(judges: Judges) -> Judges:
     """With the models that both keys would bring."""
-    keys: dict[Provider, SecretStr | None] = dict.fromkeys(_DEFAULT_MODELS["cheap"])
-    return judges.changed(**{tier: _default_models(tier, keys) for tier in _DEFAULT_MODELS})
+    accounts: _Accounts = {provider: {} for provider in _DEFAULT_MODELS["cheap"]}
+    return judges.changed(**{tier: _default_models(tier, accounts) for tier in _DEFAULT_MODELS})
 
 
-def _default_models(tier: str, keys: dict[Provider, SecretStr | None]) -> tuple[JudgeModel, ...]:
+def _default_models(tier: str, accounts: _Accounts) -> tuple[JudgeModel, ...]:
     return tuple(
-        JudgeModel(provider=provider, model=model, api_key=keys[provider], effort="low")
+        JudgeModel(provider=provider, model=model, effort="low", **accounts[provider])
         for provider, model in _DEFAULT_MODELS[tier].items()
-        if provider in keys
+        if provider in accounts
     )

@@ -39,7 +39,7 @@ class Cell(NamedTuple):
 
 @dataclass(slots=True)
 class Tally:
-    """`held_usd` is the most that unfinished calls can cost; it stays if nobody learns how they ended.
+    """`held_usd` is the most that unfinished calls can cost, and the likely price of those that were cut off.
 
     `reused_calls` were answered from stored replies. `strong_usd` prices the cheap tier's tokens at the strong one's.
     """

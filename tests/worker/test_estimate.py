@@ -11,7 +11,7 @@ from tests.support.service import judges, reply
 from tests.support.traces import agent_spans, request_of, trace_id
 from tracejudge.simulated_provider import Answer, SimulatedProvider
 from worker.estimate import estimate_bill
-from worker.providers.prices import BYTES_PER_TOKEN, TYPICAL_OUTPUT_TOKENS
+from worker.providers.prices import TYPICAL_OUTPUT_TOKENS
 from worker.spending import spending
 
 
@@ -24,8 +24,7 @@ def six_hours_of_traffic(pipeline, traces=400):
 
 def test_the_estimate_comes_close_to_the_bill_that_follows(database):
     def respond(call):
-        tokens = round(len(call.system + call.user) / BYTES_PER_TOKEN)
-        return Answer(reply(), input_tokens=tokens, output_tokens=TYPICAL_OUTPUT_TOKENS)
+        return Answer(reply(), output_tokens=TYPICAL_OUTPUT_TOKENS)
 
     with SimulatedProvider(respond) as provider:
         pipeline = Pipeline(database, judges=judges(provider))

@@ -6,7 +6,7 @@ from functools import lru_cache
 import anthropic
 import orjson
 
-from judgecore.prompt import Prompt
+from judgecore.prompt import FLAGGED, Prompt
 from judgecore.settings.judges import JudgeModel
 from worker.providers.outcomes import Answer, Outcome, Usage
 from worker.providers.wire import Api, ApiWithBatches, Json, RemoteBatch, Style
@@ -24,11 +24,7 @@ _STATUSES = {"invalid_request_error": 400, "billing_error": 402, "not_found_erro
 class ProviderApi(ApiWithBatches):
     home = "https://api.anthropic.com"
     path = "/v1/messages"
-    styles = (
-        Style(native=True, structured=True),
-        Style(native=True, structured=False),
-        Style(native=False, structured=False),
-    )
+    styles = tuple(Style(structured, marks) for structured in (True, False) for marks in (True, False))
     errors = (*Api.errors, anthropic.AnthropicError)
     client: anthropic.AsyncAnthropic
 
@@ -42,14 +38,14 @@ class ProviderApi(ApiWithBatches):
 
     def request(self, prompt: Prompt, style: Style) -> Json:
         system: Json = {"type": "text", "text": prompt.system}
-        if style.native:
+        if style.cache_marks:
             system["cache_control"] = {"type": "ephemeral"}
         output: Json = {"effort": self.judge.effort} if self.judge.effort else {}
         if style.structured:
             output["format"] = {"type": "json_schema", "schema": _supported(orjson.dumps(prompt.schema))}
         return {
             "model": self.judge.model,
-            style.limit_field: self.judge.max_output_tokens,
+            style.limit_field: self.reply_tokens(prompt),
             "system": [system],
             "messages": [{"role": "user", "content": prompt.user}],
         } | ({"output_config": output} if output else {})
@@ -60,6 +56,8 @@ class ProviderApi(ApiWithBatches):
         if counts := body.get("usage"):
             read, written = (int(counts.get(f"cache_{use}_input_tokens") or 0) for use in ("read", "creation"))
             usage = Usage(int(counts["input_tokens"]) + read + written, int(counts["output_tokens"]), read, written)
+        if body["stop_reason"] == "refusal" and (category := (body.get("stop_details") or {}).get("category")):
+            return Answer("", usage, f"{FLAGGED}, as {category}")
         return Answer(text, usage, _STOPS.get(body["stop_reason"]))
 
     async def retirement(self) -> str | None:

@@ -18,8 +18,8 @@ from judgecore.store.sql import hold_lock
 from judgecore.times import DAY, HOUR
 from worker.providers.gatehouse import Gatehouse
 from worker.providers.identity import identify
-from worker.providers.outcomes import Answer, Fault, Outcome
-from worker.providers.purse import Purse, Reservation, priced_reply
+from worker.providers.outcomes import Failure, Fault, Outcome
+from worker.providers.purse import Purse, Reservation, reply_or_failure
 from worker.providers.reuse import is_worth_keeping, reuse_seconds
 
 # After this long, whoever was sending a batch has finished or died.
@@ -88,8 +88,9 @@ class BatchBooks:
             for digest, reserved in batch.reservations.items():
                 if digest in results:
                     purse.settle(self._judge, Reservation(*reserved), results[digest])
-                elif not maybe_billed:
-                    purse.release(self._judge, Reservation(*reserved))
+                else:
+                    no_result = Failure(Fault.BROKEN, "gave no result", maybe_billed=maybe_billed)
+                    purse.settle(self._judge, Reservation(*reserved), no_result)
             purse.save()
             self._pass_on(connection, batch, results)
         return True
@@ -111,11 +112,8 @@ class BatchBooks:
         again: dict[int, list[str]] = defaultdict(list)
         for queued in batches.queued(connection, batch.reservations.keys()).values():
             outcome = results.get(queued.digest)
-            if isinstance(outcome, Answer):
-                reply = priced_reply(self._judge, Reservation(*batch.reservations[queued.digest]), outcome)
-            elif outcome and outcome.fault is Fault.UNFIT:
-                reply = Reply(error=outcome.detail)
-            else:
+            reply = outcome and reply_or_failure(self._judge, Reservation(*batch.reservations[queued.digest]), outcome)
+            if not isinstance(reply, Reply):
                 (given_up if outcome or queued.tries >= TRIES else again[queued.tries]).append(queued.digest)
                 continue
             seconds = reuse_seconds(self._settings)

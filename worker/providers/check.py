@@ -39,17 +39,22 @@ async def check_judge(judge: JudgeModel) -> Health:
     )
     api, retires = await connect(brief), None
     async with api.client:
-        outcome = await api.call(_PROMPT)
+        outcome = await api.find_style(_PROMPT)
         # Compatible servers mostly describe no models, and some answer with a page of their own.
         with suppress(*api.errors, *GARBLED):
             retires = await asyncio.wait_for(api.retirement(), 10)
     notes = [f"It retires on {retires}: name another model before then."] if retires else []
     if isinstance(outcome, Failure) and outcome.fault is not Fault.THROTTLED:
         return Health(False, " ".join([f"The judge {judge.name} {outcome.detail}", *notes]))
-    if not api.styles[0].structured:
+    if not api.style(_PROMPT).structured:
         notes.append("It takes no JSON schema, so its replies are only checked afterwards.")
-    if tariff(judge) is None:
-        notes.append("Its price is unknown, so `budget.unpriced_calls_per_day` bounds it; give it a `price`.")
+    prices = tariff(judge)
+    if prices is None:
+        notes.append("Its price is unknown, so the dollar cap does not hold for it; give it a `price`.")
+    elif (step := prices.first_step) and api.judge.context_tokens > step:
+        notes.append(
+            f"A prompt of over {step:,} tokens costs more for each token; lower `context_tokens` to avoid that."
+        )
     soon = retires is not None and retires[:10] <= (datetime.now(UTC) + _NOTICE).date().isoformat()
     state = "is at its rate limit" if isinstance(outcome, Failure) else "answers"
     return Health(not soon, " ".join([f"The judge {judge.name} {state}.", *notes]))

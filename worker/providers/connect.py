@@ -6,7 +6,7 @@ import resource
 from typing import TYPE_CHECKING
 
 from judgecore.settings.judges import JudgeModel
-from worker.providers.prices import tariff
+from worker.providers.prices import with_known_context
 
 if TYPE_CHECKING:
     from worker.providers.wire import Api
@@ -23,6 +23,7 @@ def _load(judge: JudgeModel) -> "Api":
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 < soft < _OPEN_FILES:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 < hard < _OPEN_FILES else _OPEN_FILES, hard))
-    tariff(judge)  # The price list, too, is slow to load the first time.
+    # This loads the price list, which is also slow the first time.
+    judge = with_known_context(judge)
     api: Api = importlib.import_module(f"worker.providers.{judge.provider}_api").ProviderApi(judge)
     return api

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from judgecore.prompt import AwaitingBatch, JudgePaused, JudgeUnavailable, Prompt, Reply
+from judgecore.prompt import AwaitingBatch, JudgePaused, JudgeUnavailable, Prompt, Reply, estimate_tokens
 from judgecore.settings import Settings
 from judgecore.settings.judges import JudgeModel
 from judgecore.store import batches, replies, spend, state
@@ -15,17 +15,18 @@ from judgecore.store.database import Database
 from judgecore.times import DAY
 from worker.alerting import raise_alert, resolve_alert
 from worker.providers.batch_books import batch_wait
+from worker.providers.exposure import MOST_AT_RISK, Exposures
 from worker.providers.gate import Gate
 from worker.providers.gatehouse import Gatehouse
 from worker.providers.identity import Identity, identify
 from worker.providers.outcomes import Answer, Outcome
-from worker.providers.prices import BYTES_PER_TOKEN
 from worker.providers.purse import Purse, Reservation
 from worker.providers.reuse import reuse_seconds
 
 _CAP_SPENT = "budget_spent"
 # Not until midnight, so that a raised cap takes effect.
 _LONGEST_WAIT_SECONDS = 900
+_POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,11 +45,12 @@ class Request:
 
 
 class Ticket(NamedTuple):
-    """Leave to make one call. A `probe` is the call that finds out whether a judge is back."""
+    """Allows one call. A `probe` finds out whether a judge is back. An `extra` call is past its bound on exposure."""
 
     reservation: Reservation
     issued_at: float
     probe: bool
+    extra: bool
 
 
 class Wait(NamedTuple):
@@ -94,6 +96,7 @@ class _Page:
         self._ledger, self._connection, self._now = ledger, connection, now
         self._purse = Purse(connection, ledger.settings, now)
         self._gates = Gatehouse(connection, ledger.settings, now)
+        self._exposures = Exposures(connection, now)
         self._claims: list[replies.Stored] = []
         self._queue: list[batches.Queued] = []
         self._line_seconds: dict[str, float] = {}
@@ -101,7 +104,7 @@ class _Page:
 
     def end(self, endings: Sequence[Ending]) -> None:
         for request, ticket, outcome, _ in endings:
-            self._purse.settle(request.judge, ticket.reservation, outcome)
+            self._settle(request, ticket, outcome)
             self._gate(request).note(outcome, ticket.issued_at, self._now)
             if isinstance(outcome, Answer) and request.identity.gate not in self._ledger.answered:
                 self._ledger.answered.add(request.identity.gate)
@@ -126,7 +129,19 @@ class _Page:
         batches.queue(self._connection, self._queue)
         self._purse.save()
         self._gates.save()
+        self._exposures.save()
         self._alert_about_the_cap()
+
+    def _settle(self, request: Request, ticket: Ticket, outcome: Outcome) -> None:
+        reserved = ticket.reservation
+        share = self._purse.share_of_cap(reserved, self._purse.settle(request.judge, reserved, outcome))
+        if request.control:
+            return
+        paid, cut_off = (share, 0.0) if isinstance(outcome, Answer) else (0.0, share * outcome.maybe_billed)
+        exposure, deadline = self._exposures[request.identity.gate], _deadline(request.judge, ticket.issued_at)
+        exposure.end_call(self._purse.share_of_cap(reserved, reserved.usd), deadline, paid, cut_off)
+        if ticket.extra:
+            exposure.end_extra_call(paid, cut_off, self._now)
 
     def _gate(self, request: Request) -> Gate:
         return self._gates.gate(request.identity)
@@ -177,13 +192,23 @@ class _Page:
             ahead = self._line_seconds.get(request.identity.gate, 0.0)
             self._line_seconds[request.identity.gate] = ahead + share
             return Wait(f"The judge {gate.name} is at its rate limit.", wait + ahead)
+        exposure = self._exposures[request.identity.gate]
+        # A control call only follows a failed call, and must be able to tell why that one failed.
+        at_risk = 0.0 if request.control else self._purse.share_of_cap(wanted, wanted.usd)
+        if at_risk and (wait := exposure.wait(now)):
+            reason = (
+                f"The judge {gate.name} is called one at a time, because calls that it has not answered hold "
+                f"{MOST_AT_RISK:.0%} of the daily cap."
+            )
+            return Wait(reason, _POLL_SECONDS if exposure.in_flight else wait)
         if not self._purse.reserve(judge, wanted, request.fresh):
-            return Wait("The rest of today's cap is reserved for calls in flight.", 0.25)
+            return Wait("The rest of today's cap is reserved for calls in flight.", _POLL_SECONDS)
 
-        ticket = Ticket(wanted, now, probe=gate.is_closed)
+        extra = at_risk > 0 and exposure.start_call(at_risk, _deadline(judge, now), now)
+        ticket = Ticket(wanted, now, gate.is_closed, extra)
         gate.let_through(now, share)
         if request.digest:
-            self._claims.append(replies.Stored(request.digest, request.trace_id, now + judge.timeout_seconds + 10))
+            self._claims.append(replies.Stored(request.digest, request.trace_id, _deadline(judge, now)))
         return ticket
 
     def _past_the_cap(self, wanted: Reservation, fresh: bool = False) -> JudgePaused | None:
@@ -204,8 +229,13 @@ class _Page:
             raise_alert(self._connection, settings, _CAP_SPENT, "The daily cap is spent", self._cap_spent, self._now)
 
 
+def _deadline(judge: JudgeModel, issued_at: float) -> float:
+    """By when a call's end is recorded, unless its worker has died."""
+    return issued_at + judge.timeout_seconds + 10
+
+
 def _share_of_the_limit(judge: JudgeModel, wanted: Reservation) -> float:
     """In seconds."""
-    tokens = wanted.prompt_bytes / BYTES_PER_TOKEN
+    tokens = estimate_tokens(wanted.prompt_bytes)
     by_requests = 60 / judge.requests_per_minute if judge.requests_per_minute else 0
     return max(by_requests, 60 * tokens / judge.tokens_per_minute if judge.tokens_per_minute else 0)

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from judgecore.batching import Batcher
@@ -14,8 +14,8 @@ from judgecore.retry import backoff_seconds
 from worker.providers.gate import PAUSE_SECONDS
 from worker.providers.identity import identify
 from worker.providers.ledger import Decision, Ending, Request, Ticket, Wait
-from worker.providers.outcomes import Answer, Failure, Fault
-from worker.providers.purse import priced_reply
+from worker.providers.outcomes import Failure, Fault
+from worker.providers.purse import reply_or_failure
 from worker.providers.reuse import is_worth_keeping
 from worker.providers.slots import Slots
 
@@ -29,6 +29,13 @@ CONTROL_TEXT = "This is a test of the connection, and there is nothing to judge.
 _MOST_REMEMBERED = 10_000
 
 
+@dataclass
+class _LatestControl:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    ended_at: float = 0.0
+    failure: Failure | None = None
+
+
 class Line:
     def __init__(self, api: "Api", ledger: Batcher[Request | Ending, Decision | None], concurrency: int) -> None:
         self.api = api
@@ -36,6 +43,7 @@ class Line:
         self._ledger = ledger
         self._slots = Slots(concurrency, api.judge.timeout_seconds)
         self._failures: Counter[str] = Counter()
+        self._controls: dict[str, _LatestControl] = defaultdict(_LatestControl)
 
     async def ask(self, request: Request) -> Reply:
         try:
@@ -43,13 +51,26 @@ class Line:
         except TimeoutError:
             raise JudgeUnavailable(f"The judge {self.identity.name} is busy with earlier calls.", 1) from None
         try:
-            ticket = await self._admit(request)
-            if isinstance(ticket, Reply):
-                return ticket
-            result = await self._call(request, ticket)
-            return result if isinstance(result, Reply) else await self._diagnose(request, ticket, result)
+            return await self._ask(request)
         finally:
             self._slots.give_back()
+
+    async def _ask(self, request: Request, was_rejected: bool = False) -> Reply:
+        ticket = await self._admit(request)
+        if isinstance(ticket, Reply):
+            return ticket
+        result = await self._call(request, ticket)
+        if isinstance(result, Reply):
+            return result
+        if result.fault is not Fault.REJECTED:
+            raise await self._diagnose(request, ticket, result)
+        if not was_rejected:
+            if control := await self._control(request):
+                raise self._unavailable(control)
+            # The error may have passed, or the control call may have found a style that the server takes.
+            if result.status != 403:
+                return await self._ask(request, was_rejected=True)
+        return Reply(error=f"rejected: the provider {result.detail}")
 
     async def _admit(self, request: Request) -> Ticket | Reply:
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -68,40 +89,41 @@ class Line:
                 return decision
 
     async def _call(self, request: Request, ticket: Ticket) -> Reply | Failure:
-        outcome = await self.api.call(request.prompt)
+        outcome = await (self.api.find_style if request.control else self.api.call)(request.prompt)
         self._slots.note(outcome, ticket.issued_at, time.time())
         if request.control and isinstance(outcome, Failure) and outcome.fault is Fault.REJECTED:
             outcome = replace(outcome, fault=Fault.SHUT_OUT, detail=f"rejects every request. It {outcome.detail}")
-        result = priced_reply(request.judge, ticket.reservation, outcome) if isinstance(outcome, Answer) else outcome
+        result = reply_or_failure(request.judge, ticket.reservation, outcome)
         keep = result if isinstance(result, Reply) and is_worth_keeping(request.prompt, result) else None
-        # Unsettled, the reservation stays spent, which errs on the safe side; the reply is too dear to drop.
+        # If it cannot be settled, the reservation stays held. That is better than dropping a reply that is paid for.
         with suppress(DatabaseUnavailable):
             await self._ledger.submit(Ending(request, ticket, outcome, keep))
         return result
 
-    async def _diagnose(self, request: Request, ticket: Ticket, failure: Failure) -> Reply:
-        if failure.fault is Fault.UNFIT:
-            return Reply(error=failure.detail)
-        if failure.fault is Fault.REJECTED:
-            if control := await self._control(request):
-                raise self._unavailable(control)
-            return Reply(error=f"rejected: the provider {failure.detail}")
+    async def _diagnose(self, request: Request, ticket: Ticket, failure: Failure) -> JudgeUnavailable:
         if failure.fault is not Fault.BROKEN or not (failure.status or failure.maybe_billed):
-            raise self._unavailable(failure)
+            return self._unavailable(failure)
         failures = self._count_failure(request)
         doubted = failures >= FAILURES_BEFORE_SUSPICION
         # A probe may be the very prompt that breaks the server, and must not keep the gate closed.
         judge_answers = (doubted or ticket.probe) and not await self._control(request)
-        raise self._unavailable(failure, failures, suspect=doubted and judge_answers)
+        return self._unavailable(failure, failures, suspect=doubted and judge_answers)
 
     async def _control(self, request: Request) -> Failure | None:
-        """Asks the same rubric about no trace at all. If that fails too, the trace was not at fault."""
-        control = replace(
-            request, prompt=replace(request.prompt, user=CONTROL_TEXT), digest=None, batch=False, control=True
-        )
-        ticket = await self._admit(control)
-        result = await self._call(control, ticket) if isinstance(ticket, Ticket) else ticket
-        return result if isinstance(result, Failure) and result.fault is not Fault.UNFIT else None
+        """Asks the same rubric about no trace at all. If that fails too, the trace was not at fault.
+
+        Calls that fail together share one control call.
+        """
+        control, asked_at = self._controls[request.prompt.system], time.monotonic()
+        async with control.lock:
+            if control.ended_at < asked_at:
+                prompt = replace(request.prompt, user=CONTROL_TEXT)
+                request = replace(request, prompt=prompt, digest=None, batch=False, control=True)
+                ticket = await self._admit(request)
+                result = await self._call(request, ticket) if isinstance(ticket, Ticket) else ticket
+                control.failure = result if isinstance(result, Failure) else None
+                control.ended_at = time.monotonic()
+            return control.failure
 
     def _count_failure(self, request: Request) -> int:
         if len(self._failures) >= _MOST_REMEMBERED:

@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions and Batch APIs, and the servers that copy them."""
 
+import hashlib
 import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
@@ -7,26 +8,17 @@ from contextlib import suppress
 import openai
 import orjson
 
-from judgecore.prompt import Prompt
+from judgecore.prompt import FLAGGED, Prompt
 from judgecore.settings.judges import JudgeModel
 from judgecore.times import DAY
+from worker.providers.model_names import hosted_model
 from worker.providers.outcomes import Answer, Outcome, Usage
 from worker.providers.wire import Api, ApiWithBatches, Json, RemoteBatch, Style
 
 _OWN_MODEL = re.compile(r"gpt-(\d+)(?:\.(\d+))?|o\d")
 _FIRST_WITH_CACHE_MARKS = (5, 6)
-_OWN_STYLES = (
-    Style(native=True, structured=True, limit_field="max_completion_tokens"),
-    Style(native=False, structured=True, limit_field="max_completion_tokens"),
-    Style(native=False, structured=False, limit_field="max_completion_tokens"),
-    Style(native=False, structured=False),
-)
-# Ollama ignores `max_completion_tokens`, while OpenAI's models behind another name refuse `max_tokens`.
-_OTHER_STYLES = (Style(native=False, structured=True), Style(native=False, structured=False), *_OWN_STYLES[1:3])
-_STOPS = {
-    "content_filter": "refusal: the provider's content filter stopped the reply",
-    "length": "truncated: the reply reached the judge's `max_output_tokens` or the end of the model's context",
-}
+_TRUNCATED = "truncated: the reply reached the judge's `max_output_tokens` or the end of the model's context"
+_NEVER_RUN = ("batch_expired", "batch_cancelled")
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _FILE_SECONDS = 3 * DAY
 _RESULT_SECONDS = 30 * DAY
@@ -43,15 +35,13 @@ class ProviderApi(ApiWithBatches):
         self.client = openai.AsyncOpenAI(**self.client_options(openai.DefaultAioHttpClient, openai.omit))
         if judge.is_elsewhere:
             self.client.organization = self.client.project = None
-        own = _OWN_MODEL.match(judge.model)
-        self.styles = _OWN_STYLES if own else _OTHER_STYLES
-        self._marks_cache = own is not None and tuple(map(int, own.groups("0"))) >= _FIRST_WITH_CACHE_MARKS
+        self.styles = _styles(judge)
 
     def request(self, prompt: Prompt, style: Style) -> Json:
         system: Json = {"role": "system", "content": prompt.system}
         body: Json = {
             "model": self.judge.model,
-            style.limit_field: self.judge.max_output_tokens,
+            style.limit_field: self.reply_tokens(prompt),
             "messages": [system, {"role": "user", "content": prompt.user}],
         }
         if self.judge.effort:
@@ -59,9 +49,14 @@ class ProviderApi(ApiWithBatches):
         if style.structured:
             schema = {"name": "judgment", "schema": prompt.schema, "strict": True}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        if style.native:
+        if style.temperature:
+            # Given none, Ollama samples at 1.0 whatever the model's own setting is.
+            body["temperature"] = 0
+        if style.private:
             body["store"] = False
-        if style.native and self._marks_cache:
+            # OpenAI then blocks this identifier for a flagged trace, in place of the whole organization.
+            body["safety_identifier"] = hashlib.sha256(prompt.user.encode()).hexdigest()[:32]
+        if style.cache_marks:
             # Left to itself the API writes the whole prompt to its cache, at a premium, and no trace comes twice.
             body["prompt_cache_options"] = {"mode": "explicit"}
             mark = {"prompt_cache_breakpoint": {"mode": "explicit"}}
@@ -79,11 +74,16 @@ class ProviderApi(ApiWithBatches):
             usage = Usage(
                 read, written, int(cache.get("cached_tokens") or 0), int(cache.get("cache_write_tokens") or 0)
             )
-        if choice["message"].get("refusal"):
+        # Gemini adds its reason, as in "content_filter: PROHIBITED_CONTENT", and sends no message.
+        stop = choice.get("finish_reason") or ""
+        if stop.startswith("content_filter"):
+            return Answer("", usage, FLAGGED)
+        message = choice.get("message", {}) if stop else choice["message"]
+        if message.get("refusal"):
             return Answer("", usage, "refusal: the model declined to judge this content")
-        content = choice["message"].get("content") or ""
+        content = message.get("content") or ""
         text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-        return Answer(text, usage, _STOPS.get(choice.get("finish_reason")))
+        return Answer(text, usage, _TRUNCATED if stop == "length" else None)
 
     async def retirement(self) -> str | None:
         return (await self.client.models.retrieve(self.judge.model)).shutdown_date
@@ -124,6 +124,8 @@ class ProviderApi(ApiWithBatches):
             for line in map(orjson.loads, (await self.client.files.content(file_id)).content.splitlines()):
                 if response := line.get("response"):
                     results[line["custom_id"]] = self.outcome(response["status_code"], response["body"])
+                elif (error := line.get("error")) and error.get("code") not in _NEVER_RUN:
+                    results[line["custom_id"]] = self.outcome(400, {"error": error})
         return results
 
     async def forget_batch(self, batch_id: str) -> None:
@@ -131,3 +133,26 @@ class ProviderApi(ApiWithBatches):
         for file_id in filter(None, (batch.input_file_id, batch.output_file_id, batch.error_file_id)):
             with suppress(openai.NotFoundError):
                 await self.client.files.delete(file_id)
+
+
+def _styles(judge: JudgeModel) -> list[Style]:
+    hosted = hosted_model(judge.model)
+    own = _OWN_MODEL.match(hosted or "")
+    has_marks = own is not None and tuple(map(int, own.groups("0"))) >= _FIRST_WITH_CACHE_MARKS
+    own_styles = [
+        Style(structured, marks, private, limit_field="max_completion_tokens")
+        # OpenAI itself is never sent a trace that it may store.
+        for private in ((True,) if judge.is_direct else (True, False))
+        for structured in (True, False)
+        for marks in ((True, False) if has_marks else (False,))
+    ]
+    if judge.is_direct:
+        return own_styles
+    other_styles = [
+        Style(structured, temperature=temperature)
+        for structured in (True, False)
+        # Hosted models reject a temperature, or are tuned for their own.
+        for temperature in ((False,) if hosted else (True, False))
+    ]
+    # Ollama ignores `max_completion_tokens`, while OpenAI's models behind another name refuse `max_tokens`.
+    return own_styles + other_styles if own else other_styles + own_styles

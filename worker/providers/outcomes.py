@@ -7,17 +7,25 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from judgecore.prompt import FLAGGED
 from judgecore.times import HOUR
 
 # What reading a body of some other shape raises.
 GARBLED = (ValueError, LookupError, TypeError, AttributeError)
 
 _LONGEST_RETRY_AFTER = HOUR
-_SPENT = re.compile(r"insufficient_quota|spend_limit_reached")
+_SPENT = re.compile(r"insufficient_quota|spend_limit_(reached|exceeded)|credit_balance_exhausted")
 _TOO_LONG = re.compile(
-    r"context[_ ](length|size|window)|prompt is too long|maximum (model length|number of tokens)|string_above_max", re.I
+    r"context[_ ](length|size|window)|prompt is too long|maximum (model length|number of tokens)|string_above_max"
+    r"|max_model_len",
+    re.I,
 )
-_FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
+# Azure's `content_filter_error` means that its filter is down, and says nothing about the prompt.
+_FLAGGED = re.compile(
+    r"content_filter(?!_error)|content filtering policy|content_?policy|invalid_prompt"
+    r"|(cyber|bio)_policy|misalignment_policy|identifier_blocked",
+    re.I,
+)
 _SCHEMA = re.compile(r"json_schema|response_format|grammar", re.I)
 
 
@@ -58,6 +66,7 @@ class Failure:
     status: int | None = None
     retry_after: float | None = None
     maybe_billed: bool = False
+    timed_out: bool = False
 
 
 Outcome = Answer | Failure
@@ -76,14 +85,19 @@ def read_error(status: int, body: Any, key: str, retry_after: float | None = Non
         fault, detail = Fault.SHUT_OUT, f"refuses the key; set a valid one and restart. It {said}"
     elif status in (404, 405, 410):
         fault, detail = Fault.SHUT_OUT, f"is retired or not there; check `model` and `base_url`. It {said}"
+    # A gateway may pass a flagged prompt's error on under a status of its own.
+    elif _FLAGGED.search(text):
+        fault, detail = Fault.UNFIT, f"{FLAGGED}. It {said}"
     elif status == 413 or (status in (400, 422) and _TOO_LONG.search(text)) or "Request too large for" in text:
         fault, detail = Fault.UNFIT, f"overflow: the provider {said}"
     elif status in (429, 529) or retry_after is not None:
         fault, detail = Fault.THROTTLED, said
-    elif status < 500 and _FILTERED.search(text):
-        fault, detail = Fault.UNFIT, f"refusal: the provider {said}"
+    elif status == 400 and "anthropic-workspace-id" in text:
+        advice = "Set ANTHROPIC_WORKSPACE_ID or the judge's `workspace_id`, and restart."
+        fault, detail = Fault.REJECTED, f"{said} {advice}"
     # A 403 may be about the key, or be a firewall's dislike of one trace.
-    elif status in (400, 403, 422) or _SCHEMA.search(text):
+    # Some servers answer a schema that they cannot compile with 500. A 503 about one is an outage, and passes.
+    elif status in (400, 403, 422) or (status in (500, 501) and _SCHEMA.search(text)):
         fault, detail = Fault.REJECTED, said
     else:
         fault, detail = Fault.BROKEN, said

@@ -1,22 +1,31 @@
 """What calls cost. Rates come from the judge's `price`, else from the genai-prices package."""
 
+import re
 import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 
-from judgecore.prompt import Prompt
+from judgecore.prompt import Prompt, estimate_tokens
 from judgecore.settings.judges import JudgeModel
 from judgecore.times import HOUR
+from worker.providers.model_names import hosted_model
 from worker.providers.outcomes import Usage
 
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
 BATCH_DISCOUNT = 0.5
-# Assumed where nothing has been counted: agent transcripts are dense with JSON, and replies include some thinking.
-BYTES_PER_TOKEN = 3.5
+# Assumed where nothing has been counted. Replies include some thinking.
 TYPICAL_OUTPUT_TOKENS = 300
 # What a provider may add to a prompt: role marks, and its own instructions for structured output.
 _OVERHEAD_TOKENS = 500
+_EU_FACTOR = 1.1
+_BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|amazon|openai|meta|mistral|cohere|deepseek|qwen)\.[a-z]")
 
 
 class Rates(NamedTuple):
@@ -34,6 +43,8 @@ class Tariff:
 
     def __init__(self, *rates: Rates) -> None:
         self._highest_first = sorted(rates, reverse=True)
+        # The number of input tokens above which every token of a call costs more, if there is one.
+        self.first_step = min((each.above for each in rates if each.above > 0), default=None)
 
     def cost(self, usage: Usage, batch: bool = False) -> float:
         rates = next(rates for rates in self._highest_first if usage.input > rates.above)
@@ -56,30 +67,62 @@ def tariff(judge: JudgeModel) -> Tariff | None:
     return _published(judge.provider, judge.model, judge.address, int(time.time() // HOUR))
 
 
+def with_known_context(judge: JudgeModel) -> JudgeModel:
+    """Lowers a `context_tokens` that the user did not set to the model's context, and to below its first price step."""
+    if "context_tokens" in judge.model_fields_set:
+        return judge
+    listed, prices = _listed(judge.provider, judge.model, judge.address), tariff(judge)
+    most = judge.context_tokens
+    if listed and listed.context_window:
+        most = min(most, listed.context_window)
+    if prices and prices.first_step:
+        # The margin is for text whose tokens are shorter than estimated.
+        most = min(most, prices.first_step * 9 // 10)
+    return judge if most == judge.context_tokens else judge.changed(context_tokens=most)
+
+
 @lru_cache(maxsize=64)
 def _published(provider: str, model: str, address: str | None, _hour: int) -> Tariff | None:
+    listed = _listed(provider, model, address)
+    prices = listed and listed.get_prices(datetime.now(UTC))
+    if not prices or prices.input_mtok is None or prices.output_mtok is None:
+        return None
+    cache = (prices.input_mtok if rate is None else rate for rate in (prices.cache_read_mtok, prices.cache_write_mtok))
+    columns = [_steps(rate) for rate in (prices.input_mtok, prices.output_mtok, *cache)]
+    factor = _EU_FACTOR if (address or "").lower().startswith("https://eu.api.openai.com") else 1
+    return Tariff(
+        *(
+            Rates(above, *(factor * steps[max(start for start in steps if start <= above)] for steps in columns))
+            for above in set().union(*columns)
+        )
+    )
+
+
+@lru_cache(maxsize=64)
+def _listed(provider: str, model: str, address: str | None) -> "ModelInfo | None":
     import genai_prices
 
-    # An address that is not a known seller's is taken for a gateway to the provider.
-    sellers: list[dict[str, Any]] = [{"provider_api_url": address}] if address else []
-    for seller in [*sellers, {"provider_id": provider}]:
-        try:
-            prices = genai_prices.calc_price(genai_prices.Usage(), model, **seller).model_price
-        except LookupError:
-            continue
-        if prices.input_mtok is None or prices.output_mtok is None:
-            return None
-        cache = (
-            prices.input_mtok if rate is None else rate for rate in (prices.cache_read_mtok, prices.cache_write_mtok)
-        )
-        columns = [_steps(rate) for rate in (prices.input_mtok, prices.output_mtok, *cache)]
-        return Tariff(
-            *(
-                Rates(above, *(steps[max(start for start in steps if start <= above)] for steps in columns))
-                for above in set().union(*columns)
-            )
-        )
+    for name, seller in _places_to_look(provider, model, address):
+        with suppress(LookupError):
+            return genai_prices.calc_price(genai_prices.Usage(), name, **seller).model
     return None
+
+
+def _places_to_look(provider: str, model: str, address: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Names and sellers, the most specific first. A gateway is taken to charge what the seller behind it does."""
+    if address:
+        yield model, {"provider_api_url": address}
+    *route, name = model.lower().split("/")
+    for position, part in enumerate(route, 1):
+        # LiteLLM's routes are the seller's name, some with an ending, as in azure_ai.
+        seller = {"provider_id": part.removesuffix("_ai")}
+        yield "/".join([*route[position:], name]), seller
+        yield name, seller
+    if _BEDROCK_ID.match(name):
+        yield name, {"provider_id": "aws"}
+    yield model, {"provider_id": provider}
+    if hosted := hosted_model(model):
+        yield hosted, {}
 
 
 def _steps(rate: Any) -> dict[int, float]:
@@ -92,7 +135,7 @@ def prompt_bytes(prompt: Prompt) -> int:
 
 
 def typical_usage(prompt: Prompt) -> Usage:
-    return Usage(round(prompt_bytes(prompt) / BYTES_PER_TOKEN), TYPICAL_OUTPUT_TOKENS)
+    return Usage(estimate_tokens(prompt_bytes(prompt)), TYPICAL_OUTPUT_TOKENS)
 
 
 def estimate_cost(judge: JudgeModel, prompt: Prompt, *, batch: bool = False) -> float | None:

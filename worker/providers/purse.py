@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from judgecore.prompt import Prompt, Reply
+from judgecore.prompt import Prompt, Reply, estimate_tokens
 from judgecore.settings import Settings
 from judgecore.settings.budget import Budget
 from judgecore.settings.judges import JudgeModel
@@ -13,8 +13,8 @@ from judgecore.store import spend
 from judgecore.store.demand import slot_of
 from judgecore.store.spend import Cell, Tally
 from judgecore.store.sql import hold_lock
-from worker.providers.outcomes import Answer, Outcome, Usage
-from worker.providers.prices import BYTES_PER_TOKEN, Tariff, prompt_bytes, tariff
+from worker.providers.outcomes import Answer, Failure, Fault, Outcome, Usage
+from worker.providers.prices import TYPICAL_OUTPUT_TOKENS, Tariff, prompt_bytes, tariff
 
 # A batch holds its reservation for hours, so batches leave the rest of the day's money to urgent calls.
 _BATCH_SHARE = 0.5
@@ -83,14 +83,10 @@ class Purse:
         self._book(judge, wanted, held=wanted.usd or 0, unpriced=wanted.usd is None)
         return True
 
-    def release(self, judge: JudgeModel, reserved: Reservation) -> None:
-        self._book(judge, reserved, held=-(reserved.usd or 0), unpriced=-(reserved.usd is None))
-
-    def settle(self, judge: JudgeModel, reserved: Reservation, outcome: Outcome) -> None:
-        if not isinstance(outcome, Answer):
-            if not outcome.maybe_billed:
-                self.release(judge, reserved)
-            return
+    def settle(self, judge: JudgeModel, reserved: Reservation, outcome: Outcome) -> float:
+        """Returns the dollars that the call cost, or that stay held because it may have been billed."""
+        if isinstance(outcome, Failure):
+            return self._settle_failure(judge, reserved, outcome)
         usage, prices = _usage(outcome, reserved), self._tariff(judge)
         cost = prices.cost(usage, reserved.batch) if prices else 0
         tally = self._book(judge, reserved, held=-(reserved.usd or 0), usd=cost)
@@ -100,12 +96,29 @@ class Purse:
         judges = self._settings.judges
         if reserved.tier == "cheap" and judges.strong and (strong := self._tariff(judges.strong[0])):
             tally.strong_usd += strong.cost(usage) / judges.panel.get("cheap", 1)
+        return cost
+
+    def share_of_cap(self, reserved: Reservation, usd: float | None) -> float:
+        """A call of unknown price counts as one of the day's unpriced calls, whatever `usd` is."""
+        budget = self._settings.budget
+        return 1 / budget.unpriced_calls_per_day if reserved.usd is None else (usd or 0) / budget.usd_per_day
 
     def note_reuse(self, judge: JudgeModel, tier: str) -> None:
         self._changes[Cell(slot_of(self._now), tier, judge.model, False)].reused_calls += 1
 
     def save(self) -> None:
         spend.add(self._connection, self._changes)
+
+    def _settle_failure(self, judge: JudgeModel, reserved: Reservation, failure: Failure) -> float:
+        if not failure.maybe_billed:
+            self._book(judge, reserved, held=-(reserved.usd or 0), unpriced=-(reserved.usd is None))
+            return 0
+        # A call that outlasts the timeout has probably been writing all that time.
+        output = judge.max_output_tokens if failure.timed_out else min(judge.max_output_tokens, TYPICAL_OUTPUT_TOKENS)
+        prices = self._tariff(judge)
+        likely = prices.cost(Usage(estimate_tokens(reserved.prompt_bytes), output), reserved.batch) if prices else 0
+        self._book(judge, reserved, held=likely - (reserved.usd or 0))
+        return likely
 
     def _book(self, judge: JudgeModel, reserved: Reservation, held: float, usd: float = 0, unpriced: int = 0) -> Tally:
         tally = self._changes[Cell(reserved.slot, reserved.tier, judge.model, reserved.batch)]
@@ -124,13 +137,16 @@ class Purse:
         return self._tariffs[id(judge)]
 
 
-def priced_reply(judge: JudgeModel, reserved: Reservation, answer: Answer) -> Reply:
-    usage, prices = _usage(answer, reserved), tariff(judge)
+def reply_or_failure(judge: JudgeModel, reserved: Reservation, outcome: Outcome) -> Reply | Failure:
+    """The priced reply, which for a prompt that will never be taken is an error. Any other failure may pass."""
+    if isinstance(outcome, Failure):
+        return Reply(error=outcome.detail) if outcome.fault is Fault.UNFIT else outcome
+    usage, prices = _usage(outcome, reserved), tariff(judge)
     cost = prices.cost(usage, reserved.batch) if prices else None
-    return Reply(answer.text, answer.error, usage.input, usage.output, cost)
+    return Reply(outcome.text, outcome.error, usage.input, usage.output, cost)
 
 
 def _usage(answer: Answer, reserved: Reservation) -> Usage:
     """A server that counts no tokens is charged by the length of the text."""
     sizes = (reserved.prompt_bytes, len(answer.text.encode()))
-    return answer.usage or Usage(*(round(size / BYTES_PER_TOKEN) for size in sizes))
+    return answer.usage or Usage(*map(estimate_tokens, sizes))

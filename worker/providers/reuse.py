@@ -1,6 +1,6 @@
 """Which replies are kept for whoever sends the same prompt again, and for how long."""
 
-from judgecore.prompt import Prompt, Reply
+from judgecore.prompt import Prompt, Reply, is_flagged
 from judgecore.settings import Settings
 from judgecore.times import DAY
 from rubrics.reply import MalformedReply, read_reply
@@ -14,7 +14,12 @@ def reuse_seconds(settings: Settings) -> float:
 
 
 def is_worth_keeping(prompt: Prompt, reply: Reply) -> bool:
-    """A reply that misses its schema may be a passing fault, which must not become this prompt's answer for a week."""
+    """A reply that misses its schema may be a passing fault, which must not become this prompt's answer for a week.
+
+    A flagged prompt's refusal is kept, so that the prompt is never sent twice.
+    """
+    if is_flagged(reply.error):
+        return True
     try:
         read_reply(reply.text, prompt.schema)
     except MalformedReply:

@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -11,20 +13,29 @@ import httpx2
 import orjson
 
 from judgecore.prompt import Prompt
-from judgecore.retry import retry_after_seconds
+from judgecore.retry import backoff_seconds, retry_after_seconds
 from judgecore.settings.judges import JudgeModel
-from worker.providers.outcomes import GARBLED, Answer, Failure, Fault, Outcome, read_error
+from judgecore.times import HOUR
+from worker.providers.outcomes import GARBLED, Answer, Failure, Fault, Outcome, Usage, read_error
 
 Json = dict[str, Any]
 
 
 class Style(NamedTuple):
-    """How much a request asks of a server. One that rejects a style is tried with the next plainer one."""
+    """The optional parts of a request. Not every server takes all of them."""
 
-    # Fields that only the provider's own API is sure to know, such as marks for prompt caching.
-    native: bool
     structured: bool
+    cache_marks: bool = False
+    # OpenAI's `store: false` and `safety_identifier`.
+    private: bool = False
+    temperature: bool = False
     limit_field: str = "max_tokens"
+
+
+class _Fallback(NamedTuple):
+    style: Style
+    until: float
+    times: int
 
 
 class RemoteBatch(NamedTuple):
@@ -39,6 +50,7 @@ class Api(ABC):
 
     home: str
     path: str
+    # The fullest comes first.
     styles: Sequence[Style]
     # The SDKs let some of their transport's errors through.
     errors: tuple[type[Exception], ...] = (TimeoutError, aiohttp.ClientError, httpx2.HTTPError)
@@ -47,6 +59,8 @@ class Api(ABC):
 
     def __init__(self, judge: JudgeModel) -> None:
         self.judge = judge
+        # By the rubric's prompt, since a server may take one rubric's schema and not another's.
+        self._fallbacks: dict[str, _Fallback] = {}
 
     def client_options(self, http_client: type[httpx2.AsyncClient], omit: object) -> Json:
         """`omit` is the SDK's value for a header that must not be sent."""
@@ -68,7 +82,8 @@ class Api(ABC):
         """The SDKs add the headers in *_CUSTOM_HEADERS, which may hold a key that a server elsewhere must not get."""
         lines = os.environ.get(f"{self.judge.provider.upper()}_CUSTOM_HEADERS", "").splitlines()
         names = [line.partition(":")[0].strip() for line in lines if ":" in line and self.judge.is_elsewhere]
-        return {name: f"Bearer {key}" if name.lower() == "authorization" else omit for name in names}
+        headers = {name: f"Bearer {key}" if name.lower() == "authorization" else omit for name in names}
+        return headers | ({"anthropic-workspace-id": self.judge.workspace} if self.judge.workspace else {})
 
     @abstractmethod
     def request(self, prompt: Prompt, style: Style) -> Json: ...
@@ -80,17 +95,43 @@ class Api(ABC):
     async def retirement(self) -> str | None:
         """The date on which the model stops answering, if one is announced."""
 
+    def style(self, prompt: Prompt) -> Style:
+        fallback = self._fallbacks.get(prompt.system)
+        return fallback.style if fallback and time.time() < fallback.until else self.styles[0]
+
+    def reply_tokens(self, prompt: Prompt) -> int:
+        """vLLM rejects a request whose prompt and limit together pass the context, however short the reply would be."""
+        context = self.judge.context_tokens
+        # No token is shorter than a byte, and a prompt is cut to leave a quarter of the context.
+        certainly_free = context - len(prompt.system.encode()) - len(prompt.user.encode())
+        return min(self.judge.max_output_tokens, max(certainly_free, context // 4))
+
     async def call(self, prompt: Prompt) -> Outcome:
-        """Steps down through plainer styles while the server finds the request invalid, and keeps one that works."""
-        styles, rejection = self.styles, None
-        for position, style in enumerate(styles):
+        return await self._send(prompt, self.style(prompt))
+
+    async def find_style(self, prompt: Prompt) -> Outcome:
+        """Sends a prompt that holds no trace in each style, fullest first, until the server takes one.
+
+        A plainer style is adopted only if the fullest one fails again after it, only for this rubric, and only for
+        a while. So an error that passes costs nothing, and neither does one that a trace provokes.
+        """
+        fullest, *plainer_styles = self.styles
+        first = await self._send(prompt, fullest)
+        if isinstance(first, Answer):
+            self._fallbacks.pop(prompt.system, None)
+        if not _may_be_about_style(first):
+            return first
+        for style in plainer_styles:
             outcome = await self._send(prompt, style)
             if isinstance(outcome, Answer):
-                self.styles = min(self.styles, styles[position:], key=len)
-            if isinstance(outcome, Answer) or outcome.fault is not Fault.REJECTED or outcome.status == 403:
+                again = await self._send(prompt, fullest)
+                if isinstance(again, Answer):
+                    return replace(again, usage=_both(outcome.usage, again.usage))
+                times = self._fallbacks[prompt.system].times + 1 if prompt.system in self._fallbacks else 1
+                self._fallbacks[prompt.system] = _Fallback(style, time.time() + backoff_seconds(times, 60, HOUR), times)
+            if not _may_be_about_style(outcome):
                 return outcome
-            rejection = rejection or outcome
-        return rejection or outcome
+        return first
 
     async def _send(self, prompt: Prompt, style: Style) -> Outcome:
         body = self.request(prompt, style)
@@ -128,7 +169,7 @@ class Api(ABC):
             if timed_out
             else "dropped the connection, or did not speak HTTP"
         )
-        return Failure(Fault.BROKEN, detail, maybe_billed=True)
+        return Failure(Fault.BROKEN, detail, maybe_billed=True, timed_out=timed_out)
 
 
 class ApiWithBatches(Api):
@@ -150,3 +191,11 @@ class ApiWithBatches(Api):
     @abstractmethod
     async def forget_batch(self, batch_id: str) -> None:
         """Deletes the provider's copy of the prompts and results."""
+
+
+def _may_be_about_style(outcome: Outcome) -> bool:
+    return isinstance(outcome, Failure) and outcome.fault is Fault.REJECTED and outcome.status != 403
+
+
+def _both(one: Usage | None, other: Usage | None) -> Usage | None:
+    return Usage(*map(sum, zip(one, other, strict=True))) if one and other else None

@@ -45,7 +45,7 @@ def test_the_rubric_alone_is_marked_for_caching_and_nothing_is_sent_that_a_model
     assert own["store"] is False
     assert anthropic["system"] == [{"type": "text", "text": RUBRIC.system, "cache_control": {"type": "ephemeral"}}]
     assert anthropic["output_config"]["effort"] == "low"
-    assert compatible.keys() == {"model", "max_tokens", "messages", "response_format"}
+    assert compatible.keys() == {"model", "max_tokens", "messages", "response_format", "temperature"}
     assert all(list(call.schema["properties"]) == list(GOOD) for call in provider.calls)
 
 
@@ -68,7 +68,7 @@ def test_a_prompt_that_will_never_work_gets_an_error_and_no_second_call(sqlite, 
     assert len(provider.calls) == 1
 
 
-def test_a_server_that_rejects_schemas_is_asked_without_one_from_then_on(sqlite, provider, model):
+def test_a_server_that_rejects_schemas_is_asked_without_one(sqlite, provider, model):
     provider.respond = lambda call: Answer("unknown field", status=400) if call.schema else GOOD
     with Worker(sqlite, provider.judge(*model)) as worker:
         assert json.loads(worker.ask("first").text) == GOOD
@@ -129,7 +129,7 @@ def test_a_server_that_counts_no_tokens_is_charged_by_length(sqlite):
         judge = server.judge("openai", "local", base_url=f"{server.url}/other", price={"input": 1, "output": 0})
         with Worker(sqlite, judge) as worker:
             reply = worker.ask("word " * 7000)
-    assert 10_000 < reply.input_tokens < 12_000
+    assert reply.input_tokens == pytest.approx((35_000 + len(RUBRIC.system)) / 2.5, rel=0.02)
     assert spent(sqlite).usd == pytest.approx(reply.input_tokens / 1e6)
 
 

@@ -6,7 +6,7 @@ import pytest
 from judgecore.prompt import JudgePaused, JudgeUnavailable, Reply
 from judgecore.settings.judges import JudgeModel
 from tests.support.programs import free_port
-from tests.worker.providers.asking import GOOD, Worker, alerts_so_far, spent
+from tests.worker.providers.asking import GOOD, RUBRIC, Worker, alerts_so_far, spent
 from tracejudge.simulated_provider import Answer
 from worker.providers.check import check_judge
 from worker.providers.gate import OUTAGE_FAILURES, Gate
@@ -42,7 +42,7 @@ def test_refusals_in_flight_together_are_one_step_of_backoff():
     assert 6 <= gate.busy_for(30) <= 8
 
 
-@pytest.mark.parametrize("limit", [{"requests_per_minute": 1}, {"tokens_per_minute": 1000}])
+@pytest.mark.parametrize("limit", [{"requests_per_minute": 1}, {"tokens_per_minute": len(RUBRIC.system) / 2.5}])
 def test_workers_share_one_rate_limit(database, provider, clock, limit):
     judge = provider.judge(*LUNA, **limit)
     with Worker(database, judge) as first, Worker(database, judge) as second:
@@ -60,6 +60,9 @@ def test_workers_share_one_rate_limit(database, provider, clock, limit):
         (Answer("Pay up.", status=402), "out of credit"),
         (Answer("You exceeded your quota.", status=429, code="insufficient_quota"), "out of credit"),
         (Answer("Limit reached.", status=429, code="enforced_spend_limit_reached"), "out of credit"),
+        (Answer("Limit reached.", status=429, code="project_spend_limit_exceeded"), "out of credit"),
+        (Answer("No credit.", status=429, code="credit_balance_exhausted"), "out of credit"),
+        (Answer("anthropic-workspace-id is required for this key", status=400), "Set ANTHROPIC_WORKSPACE_ID"),
         (Answer("Your credit balance is too low.", status=400), "credit balance"),
         (Answer("No such model.", status=404, code="model_not_found"), "retired"),
     ],
@@ -176,6 +179,7 @@ def test_the_check_names_what_is_wrong(provider, model, monkeypatch):
 
     assert check() == (True, f"The judge {model[1]} at {provider.url} answers.")
     assert "price is unknown" in check(model="mystery").detail
+    assert "tokens costs more for each token" in check(context_tokens=300_000).detail
     wrong = check(api_key="sk-wrong")
     assert not wrong.ok and "refuses the key" in wrong.detail and "sk-wrong" not in wrong.detail
     assert check(base_url=None, api_key=None) == (
