@@ -21,7 +21,7 @@ from judgecore.settings.fields import origin
 from judgecore.settings.judges import JudgeModel
 from judgecore.settings.listen import HostPort
 from judgecore.settings.sinks import SinkT
-from judgecore.store import traffic, verdicts
+from judgecore.store import traffic, unread_keys, verdicts
 from judgecore.store.database import Database
 from judgecore.times import WEEK
 from judgecore.trace import Skip
@@ -29,6 +29,7 @@ from rubrics.loader import load_rubrics
 from rubrics.reach import refuse_broken_check
 from rubrics.rubric import Rubric
 from sampler.pull import check_source
+from sampler.reading.unread import no_content_explanation
 from tracejudge.service.listeners import TOKENS, cannot_listen, require_tokens, server_context
 from worker.calibration.state import calibration_state
 from worker.providers.check import check_judge
@@ -96,13 +97,14 @@ def _traffic(database: Database, settings: Settings) -> str:
     since = time.time() - WEEK
     with database.read() as connection:
         totals = traffic.totals(connection, since)
+        unread = unread_keys.seen_since(connection, since)
         unscored = list(verdicts.find(connection, verdicts.Filter(status="unscored", since=since), _RECENT_UNSCORED))
     judgeable = sum(count.traces for (skip, _), count in totals.items() if not skip)
     silent = sum(count.traces for (skip, _), count in totals.items() if skip == Skip.NO_CONTENT)
     notes = [f"{judgeable:,} judgeable traces in the last week."]
     if silent:
-        notes.append(f"{silent:,} could not be judged. For each, {Skip.NO_CONTENT.explanation}.")
-    cut = [verdict.final.error for verdict in unscored if verdict.final.error_code == "truncated"]
+        notes.append(f"{silent:,} could not be judged. For each, {no_content_explanation(unread)}.")
+    cut = [verdict.final.error for verdict in unscored if verdict.final.error_code in ("truncated", "not_recorded")]
     if cut:
         notes.append(f"Some traces were unscored as {cut[0]}")
     if judgeable:

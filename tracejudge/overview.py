@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from exporters.left_behind import queues_without_sink
 from judgecore.settings import Settings
-from judgecore.store import buffer, holds, jobs, outbox, pulled, state, traffic, verdicts, workers
+from judgecore.store import buffer, holds, jobs, outbox, pulled, state, traffic, unread_keys, verdicts, workers
 from judgecore.store.database import Database
+from judgecore.times import WEEK
+from judgecore.trace import Skip
 from rubrics.loader import load_rubrics
-from worker.spending import Trouble, judges_in_trouble, spending_today
+from worker.spending import Trouble, judges_in_trouble, spending_today, unpriced_notice
 
 
 @dataclass(frozen=True)
@@ -25,28 +28,30 @@ class Overview:
     judging: jobs.Backlog
     held_in_line: int
     delivering: dict[str, outbox.Backlog]
+    queues_without_sink: dict[str, outbox.Backlog]
     strata: dict[str, traffic.Count]
     nothing_to_judge: dict[str, int]
+    no_content_explanation: str | None
     late_failures: int
     set_aside: int
     workers: int
     missing_judge: str | None
     judges_in_trouble: list[Trouble]
     spent_today_usd: float
+    held_today_usd: float
+    unpriced_notice: str | None
 
 
 def overview(database: Database, settings: Settings, now: float) -> Overview:
     rubrics = load_rubrics(settings)
-    sinks = {sink.name for sink in settings.export + settings.alerts}
+    today = spending_today(database, now)
     with database.snapshot() as connection:
         in_backends = sum(pulled.waiting(connection, source.name) for source in settings.pull)
         undecided = in_backends + buffer.undecided(connection)
         judging = jobs.backlog(connection, rubrics)
         held = holds.count(connection)
-        # What was queued for a sink that is no longer configured waits for it to return, and is not pending.
-        delivering = {
-            name: left for name, left in outbox.backlog(connection).items() if name.partition(".")[2] in sinks
-        }
+        without_sink = queues_without_sink(connection, settings)
+        delivering = {name: left for name, left in outbox.backlog(connection).items() if name not in without_sink}
         totals = {key: count for key, count in traffic.totals(connection).items() if count.traces}
         by_status = Counter(verdicts.count(connection))
         return Overview(
@@ -59,15 +64,26 @@ def overview(database: Database, settings: Settings, now: float) -> Overview:
             judging=judging,
             held_in_line=held,
             delivering=delivering,
+            queues_without_sink=without_sink,
             strata={stratum: count for (skip, stratum), count in totals.items() if not skip},
             nothing_to_judge={skip: count.traces for (skip, _), count in totals.items() if skip},
+            no_content_explanation=_no_content(connection, now) if (Skip.NO_CONTENT, "") in totals else None,
             late_failures=state.get(connection, state.LATE_FAILURES) or 0,
             set_aside=jobs.count_set_aside(connection),
             workers=workers.alive(connection, now),
             missing_judge=missing_judge(connection, settings, now),
             judges_in_trouble=judges_in_trouble(database, now),
-            spent_today_usd=spending_today(database, now).usd,
+            spent_today_usd=today.usd,
+            held_today_usd=today.held_usd,
+            unpriced_notice=unpriced_notice(settings),
         )
+
+
+def _no_content(connection: Connection, now: float) -> str:
+    # It brings every dialect with it, which is slow to import.
+    from sampler.reading.unread import no_content_explanation
+
+    return no_content_explanation(unread_keys.seen_since(connection, now - WEEK))
 
 
 def missing_judge(connection: Connection, settings: Settings, now: float) -> str | None:

@@ -19,6 +19,7 @@ def status_record(status: Overview, pulls: "list[PullState]", database: Database
     return asdict(status) | {
         "judging": status.judging._asdict(),
         "delivering": {queue: left._asdict() for queue, left in status.delivering.items()},
+        "queues_without_sink": {queue: left._asdict() for queue, left in status.queues_without_sink.items()},
         "judges_in_trouble": [trouble._asdict() for trouble in status.judges_in_trouble],
         "pull": [pull._asdict() for pull in pulls],
         "notes": list(_notes(status, pulls, database)),
@@ -35,6 +36,10 @@ def print_status(status: Overview, pulls: "list[PullState]", database: Database,
     stages |= {queue: left.items for queue, left in status.delivering.items()}
     rows += [(f"  {stage}", f"{count:,}", "") for stage, count in stages.items() if count]
     rows += [("Spent today (UTC)", dollars(status.spent_today_usd), f"of {dollars(settings.budget.usd_per_day)}")]
+    if status.held_today_usd:
+        rows += [
+            ("Held today", dollars(status.held_today_usd), "for calls in flight or cut off; counts towards the cap")
+        ]
     rows += [("Workers running", str(status.workers), "")]
     rows += [(f"Pulled from {pull.name}", "", f"up to {timestamp(pull.cursor_at)}") for pull in pulls if pull.cursor_at]
     print_table(("", "count", ""), rows)
@@ -47,14 +52,17 @@ def _notes(status: Overview, pulls: "list[PullState]", database: Database) -> It
         yield f"Nothing has arrived in {database}. Start `tracejudge serve`, or run this in the folder where it runs."
     if status.missing_judge:
         yield status.missing_judge
+    if status.unpriced_notice:
+        yield status.unpriced_notice
     if silent := status.nothing_to_judge.get(Skip.NO_CONTENT):
-        yield f"{silent:,} traces could not be judged. For each, {Skip.NO_CONTENT.explanation}."
+        yield f"{silent:,} traces could not be judged. For each, {status.no_content_explanation}."
     if status.pending and not status.workers:
         yield "Work is pending and no worker is running. Start `tracejudge serve`."
     yield from (trouble.detail for trouble in status.judges_in_trouble)
     if status.judging.error and not status.judges_in_trouble:
         yield f"Some verdicts are delayed: {status.judging.error}"
     yield from (f"{queue}: {left.error}" for queue, left in status.delivering.items() if left.error)
+    yield from (f"{queue}: {left.items:,} items. {left.error}" for queue, left in status.queues_without_sink.items())
     yield from (f"pull.{pull.name}: {pull.error}" for pull in pulls if pull.error)
     yield from (f"pull.{pull.name} left out {pull.skipped:,}: {pull.last_skipped}" for pull in pulls if pull.skipped)
     if status.set_aside:

@@ -5,15 +5,12 @@ import logging
 import math
 import signal
 import time
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import lru_cache, partial
 
 from exporters import queues
-from exporters.delivery import deliver_once
-from exporters.inline import release_due
 from exporters.own_port import refuse_own_port
-from exporters.sink import Sink
 from judgecore.errors import UserError
 from judgecore.runtime import collect_garbage_rarely
 from judgecore.settings import Settings
@@ -89,21 +86,16 @@ class Service:
             await front.enter_async_context(grpc_listener(intake, listen.grpc, listen.tls))
         thinning_in_second = lru_cache(maxsize=1)(partial(current_thinning, database, settings))
         decider = Decider(database, settings, self._rubrics, lambda now: thinning_in_second(math.ceil(now)), processes)
-        await front.enter_async_context(repeating("side processes", lambda _: processes.stop_if_idle(), 10))
         # The second joins in when there is a backlog, and plans or commits while the first waits for its reading.
         for idle_seconds in (0.25, 2):
             await front.enter_async_context(repeating("sampling", decider.decide_due, idle_seconds))
-        if settings.inline_sinks:
-            # Two, since every span goes this way and one would wait in turn for the database and the backend.
-            for _ in range(2):
-                await self._start_delivery(back, queues.forward_queues(settings))
-            await back.enter_async_context(repeating("in-line", partial(release_due, database, settings), finish=True))
+        await _start_delivery(back, queues.sampler_loops(database, settings))
 
     async def _start_worker(self, stack: AsyncExitStack) -> None:
         database, settings = self.database, self._settings
         for rubric in self._rubrics.values():
             await asyncio.to_thread(refuse_broken_check, rubric)
-        await self._start_delivery(stack, queues.verdict_queues(settings) | queues.alert_queues(settings))
+        await _start_delivery(stack, queues.worker_loops(database, settings))
         runner = await stack.enter_async_context(running(database, settings, self._rubrics))
         consumer = stack.enter_context(celery_worker(self._celery, database, settings, runner))
         capacity = 0 if self.missing_judge else runner.capacity
@@ -119,12 +111,6 @@ class Service:
 
         await stack.enter_async_context(repeating("heartbeat", announce, LEASE_SECONDS / 3))
 
-    async def _start_delivery(self, stack: AsyncExitStack, sinks: Mapping[str, Sink]) -> None:
-        """A thread for each sink, so that one that is down holds up no other."""
-        for queue, sink in sinks.items():
-            step = partial(_deliver, self.database, queue, sink)
-            await stack.enter_async_context(repeating(queue, step, 0.1, finish=True))
-
     async def _start_dispatch(self, stack: AsyncExitStack) -> None:
         reaches_workers = Role.WORKER in self._roles or self._settings.broker
         if reaches_workers and set(self._roles) != {Role.CONSOLE}:
@@ -138,6 +124,7 @@ class Service:
             await stack.enter_async_context(repeating("schedule", send_scheduled, 0.25))
 
 
-def _deliver(database: Database, queue: str, sink: Sink, _now: float) -> bool:
-    """After a batch that was not full, the wait lets the next one gather."""
-    return deliver_once(database, queue, sink) == sink.batch_size
+async def _start_delivery(stack: AsyncExitStack, loops: list[queues.DeliveryLoop]) -> None:
+    """A thread for each sink, so that one that is down holds up no other."""
+    for loop in loops:
+        await stack.enter_async_context(repeating(loop.name, loop.step, loop.idle_seconds, finish=True))

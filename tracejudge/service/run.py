@@ -6,6 +6,7 @@ from collections.abc import Collection
 from judgecore.settings import Settings
 from tracejudge.options import Role
 from tracejudge.service.roles import Service
+from worker.spending import unpriced_notice
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,8 @@ def _introduce(service: Service, settings: Settings, roles: Collection[Role]) ->
         else:
             for tier, judges in (("Cheap", settings.judges.cheap), ("Strong", settings.judges.strong)):
                 log.info("%s tier: %s.", tier, ", ".join(judge.model for judge in judges) or "none")
+        if notice := unpriced_notice(settings):
+            log.warning("%s", notice)
         if not settings.export:
             log.warning("No `export` is set, so verdicts are stored here but not sent to your tracing backend.")
     log.info("Ready: %s.", ", ".join(roles))
