@@ -38,10 +38,15 @@ class Reply(NamedTuple):
 
 
 class Api:
-    """Error messages show only the origin of the address, since the rest may be a secret."""
+    """Error messages show only the origin of the address, since the rest may be a secret.
+
+    `requests` counts those made, and `rate_limit` is the number that a 429 answer said were allowed.
+    """
 
     def __init__(self, source: PullSource) -> None:
         self.origin = origin(source.url)
+        self.requests = 0
+        self.rate_limit: int | None = None
         self._source = source
         headers = {name: value.get_secret_value() for name, value in source.headers.items()}
         if source.api_key:
@@ -71,6 +76,7 @@ class Api:
     ) -> Reply:
         """Returns a success or a status in `expect`. Query values that are None are left out."""
         given = {name: value for name, value in (query or {}).items() if value is not None}
+        self.requests += 1
         try:
             with self._client.stream("GET", path, params=given, headers={"accept": accept}) as response:
                 retry_after = retry_after_seconds(response.headers.get("retry-after"))
@@ -79,6 +85,8 @@ class Api:
             raise SourceError(f"cannot reach {self.origin}: {str(error) or type(error).__name__}") from None
         if response.is_success or reply.status in expect:
             return reply
+        if reply.status == 429 and (allowed := response.headers.get("x-ratelimit-limit", "")).isdecimal():
+            self.rate_limit = int(allowed)
         raise self.refusal(reply)
 
     def refusal(self, reply: Reply) -> SourceError:

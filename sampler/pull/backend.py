@@ -24,12 +24,16 @@ class Search(NamedTuple):
 
 
 class Sighting(NamedTuple):
-    """One look at a trace: all that the backend has of it in `request`, or only some of its span ids."""
+    """One look at a trace: all that the backend has of it in `request`, or only some of its span ids.
+
+    `scope` is what `fetch` needs to find the trace, where that is not the scope that was searched.
+    """
 
     trace_id: str
     span_ids: frozenset[str]
     request: TraceRequest | None = None
     is_running: bool = False
+    scope: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +60,10 @@ class Backend(ABC):
     def scopes(self) -> list[str]:
         """The services or projects that must each be searched by themselves."""
         return [""]
+
+    def seconds_per_request(self) -> float | None:
+        """Returns the pace that leaves room for other clients, once the backend has named a limit that they share."""
+        return None
 
     @abstractmethod
     def search(self, search: Search) -> Page: ...

@@ -39,7 +39,7 @@ def check_source(source: PullSource) -> str:
         found = "has no traces from the last hour"
         for scope in backend.scopes()[:_SCOPES_TO_TRY]:
             sightings = backend.search(Search(scope, end - HOUR, end, limit=1)).sightings
-            if sightings and backend.fetch(scope, [sightings[0].trace_id]):
+            if sightings and backend.fetch(sightings[0].scope or scope, [sightings[0].trace_id]):
                 found = "a recent trace was read"
                 break
     return f"{api.origin} answers, and {found}. {backend.advice}".strip()

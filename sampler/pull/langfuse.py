@@ -21,6 +21,10 @@ _OLDER_LIMIT = 100
 class Langfuse(Backend):
     traces_per_fetch = 25
 
+    def seconds_per_request(self) -> float | None:
+        """Langfuse Cloud has one limit a minute for a whole organization, our scores included. Pulling takes half."""
+        return 2 * 60 / self.api.rate_limit if self.api.rate_limit else None
+
     def search(self, search: Search) -> Page:
         window = {"fromStartTime": iso_time(search.start), "toStartTime": iso_time(search.end)}
         if reply := self._observations(window | {"fields": "core", "limit": search.limit, "cursor": search.token}):

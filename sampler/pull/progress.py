@@ -19,6 +19,9 @@ class Progress:
     step: int = 0
     failures: int = 0
     retry_at: float = 0
+    # The pace that keeps within a rate limit, and until when it applies.
+    seconds_per_request: float = 0
+    paced_until: float = 0
     error: str | None = None
     skipped: int = 0
     last_skipped: str | None = None

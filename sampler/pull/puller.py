@@ -15,7 +15,7 @@ from judgecore.settings import Settings
 from judgecore.settings.pull import PullSource
 from judgecore.store import buffer, pulled
 from judgecore.store.database import Database
-from judgecore.times import HOUR
+from judgecore.times import DAY, HOUR
 from sampler.fragments import BAD_IDS, split
 from sampler.otlp import TraceRequest
 from sampler.pull import progress
@@ -56,7 +56,7 @@ class Puller:
         deadline = self._now() + seconds
         with self._cleanup, suppress(progress.Overtaken):
             try:
-                while self._round() and self._now() < deadline:
+                while self._round() and not self._rest() and self._now() < deadline:
                     pass
             except SourceError as error:
                 self._back_off(error)
@@ -81,6 +81,14 @@ class Puller:
         if gap:
             self._fill(gap)
         return self._fetch_due() or bool(lanes or gap)
+
+    def _rest(self) -> bool:
+        """Under a rate limit, ends the turn and puts off the next for as long as this one's requests call for."""
+        if not self._backend or self._now() > self._progress.paced_until:
+            return False
+        self._progress.retry_at = self._now() + self._backend.api.requests * self._progress.seconds_per_request
+        self._commit()
+        return True
 
     def _follow(self, lane: str) -> None:
         scan, settled = self._cursor.scans[lane], []
@@ -209,6 +217,9 @@ class Puller:
         self._progress.failures += 1
         wait = backoff_seconds(self._progress.failures, self._source.interval_seconds, LONGEST_BACKOFF_SECONDS)
         self._progress.retry_at = self._now() + max(wait, min(error.retry_after or 0, _LONGEST_RETRY_AFTER_SECONDS))
+        if pace := self._backend and self._backend.seconds_per_request():
+            # The pace is given up after a day, since the limit may have been raised.
+            self._progress.seconds_per_request, self._progress.paced_until = pace, self._now() + DAY
         self._note(error)
         self._commit()
 

@@ -37,7 +37,10 @@ def settle(
     seen, delivered = set(trace.seen.split()), set(trace.delivered.split())
     if not sighting.span_ids <= seen:
         trace = trace._replace(
-            seen=" ".join(seen | sighting.span_ids), changed_at=now, check_at=now + sampling.quiet_seconds
+            scope=sighting.scope or trace.scope,
+            seen=" ".join(seen | sighting.span_ids),
+            changed_at=now,
+            check_at=now + sampling.quiet_seconds,
         )
     if sighting.request is None or trace.check_at is None:
         return Settled(trace)

@@ -7,6 +7,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from judgecore.attributes import write_attributes
+from judgecore.store.buffer import LONGEST_OPEN_SECONDS
 from sampler.otlp import TraceRequest
 from sampler.otlp_protobuf import decode
 from sampler.pull.backend import Backend, Page, Search, Sighting, whole
@@ -28,16 +29,20 @@ class Tempo(Backend):
     def search(self, search: Search) -> Page:
         query = {"q": self.source.query, "start": search.start, "end": search.end, "limit": search.limit}
         hits = self.api.json("/api/search", query | {"spss": _SPAN_IDS_PER_TRACE}).get("traces") or ()
-        sightings = []
+        sightings, margin = [], LONGEST_OPEN_SECONDS + self.source.lookback_seconds
+        # A fetch without times has Tempo search every block, and one with too short a time returns part of a trace.
+        times = f"{max(search.start - margin, 1)} {search.end + margin}"
         for hit in hits:
             spans = (span for span_set in hit.get("spanSets") or () for span in span_set.get("spans") or ())
             # Search drops leading zeros.
-            sightings.append(Sighting(hit["traceID"].zfill(32), frozenset(span["spanID"].zfill(16) for span in spans)))
+            span_ids = frozenset(span["spanID"].zfill(16) for span in spans)
+            sightings.append(Sighting(hit["traceID"].zfill(32), span_ids, scope=times))
         return Page(sightings, used=len(hits))
 
     def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[Sighting]:
         path = f"/api/v2/traces/{trace_ids[0]}"
-        reply = self.api.get(path, {"span_pruning": "false"}, accept="application/protobuf")
+        times = dict(zip(("start", "end"), scope.split(), strict=False))
+        reply = self.api.get(path, times | {"span_pruning": "false"}, accept="application/protobuf")
         # The reply has the trace in field 1, laid out as an OTLP request is.
         wrapper = decode(BytesValue, reply.body)
         request = decode(TraceRequest, wrapper.value)

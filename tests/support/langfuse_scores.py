@@ -16,11 +16,15 @@ _MAX_BYTES = {"/api/public/scores": 2**20, "/api/public/ingestion": 4.5 * 2**20}
 
 
 class Langfuse(ThreadingHTTPServer):
-    """`scores` is keyed as Langfuse's table is, by id and timestamp. Scores named in `rejected` are invalid."""
+    """`scores` is keyed as Langfuse's table is, by id and timestamp. Scores named in `rejected` are invalid.
+
+    A request for scores gets 429 unless `admits()`.
+    """
 
     def __init__(self, current):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.current, self.scores, self.rejected = current, {}, set()
+        self.admits = lambda: True
         self.entry = {"type": "langfuse", "endpoint": f"http://127.0.0.1:{self.server_port}"} | KEYS
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -44,6 +48,8 @@ class Langfuse(ThreadingHTTPServer):
     def post(self, path, body):
         invalid = {"message": "Invalid request data"}
         if path == "/api/public/scores":
+            if not self.admits():
+                return 429, {"message": "Rate limit exceeded"}
             if not (self.current and isinstance(body, list)):
                 return 400, invalid
             errors = [invalid for score in body if not self.store(score, score["timestamp"])]

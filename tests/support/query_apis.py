@@ -5,6 +5,7 @@ Each follows its project's handlers as of August 2026, and refuses what they ref
 
 import base64
 import json
+import math
 import random
 import threading
 from collections import defaultdict
@@ -53,7 +54,7 @@ class QueryApi:
         self.traces = defaultdict(list)
         self.requests = []
         self.before = lambda path, query: None
-        self.retry_after = None
+        self.retry_after = self.rate_limit = None
         self.now = float("inf")
 
     def add(self, spans):
@@ -121,7 +122,12 @@ class Tempo(QueryApi):
         if not path.startswith("/api/v2/traces/"):
             raise Refusal(404, "404 page not found")
         trace_id = path.rpartition("/")[2].zfill(32)
-        request = otlp(self.traces.get(trace_id, ()))
+        start, end = int(query.get("start", 0)), int(query.get("end", 2**32))
+        if end <= start:
+            raise Refusal(400, "http parameter start must be before end")
+        # Here each span has a block of its own, so that a time that is too short shows.
+        spans = self.traces.get(trace_id, ())
+        request = otlp([span for span in spans if span.start_ns <= end * 1e9 and span.end_ns >= start * 1e9])
         if headers["accept"] != "application/protobuf":
             return {"trace": MessageToDict(request)}
         status = b"\x18\x01" if trace_id in self.partial else b""
@@ -169,9 +175,21 @@ _LANGFUSE_FIELDS = {
 
 
 class Langfuse(QueryApi):
-    """Version 4. A span with `end_ns` 0 is still running, and one with the attribute `app_root` is marked a root."""
+    """Version 4. A span with `end_ns` 0 is still running, and one with the attribute `app_root` is marked a root.
+
+    With `rate_limit` it is Langfuse Cloud: so many requests pass in the minute that the first of them starts.
+    """
 
     type = "langfuse"
+    _minute_ends_at = _used = 0
+
+    def admits(self):
+        """Uses up a request, as one for scores does too."""
+        if self.now >= self._minute_ends_at:
+            self._minute_ends_at, self._used = self.now + 60, 0
+        self._used += 1
+        self.retry_after = math.ceil(self._minute_ends_at - self.now)
+        return self._used <= self.rate_limit
 
     def source(self, **settings):
         return super().source(public_key="pk-lf-public", secret_key="sk-lf-secret") | settings
@@ -179,6 +197,8 @@ class Langfuse(QueryApi):
     def answer(self, path, query, headers):
         if headers["authorization"] != "Basic " + base64.b64encode(b"pk-lf-public:sk-lf-secret").decode():
             raise Refusal(401, {"message": "Invalid credentials"})
+        if self.rate_limit and not self.admits():
+            raise Refusal(429, "429 - rate limit exceeded")
         return self._route(path, query)
 
     def _route(self, path, query):
@@ -290,6 +310,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("content-length", str(len(body)))
         if status == 429 and api.retry_after:
             self.send_header("retry-after", str(api.retry_after))
+        if status == 429 and api.rate_limit:
+            self.send_header("x-ratelimit-limit", str(api.rate_limit))
         self.end_headers()
         self.wfile.write(body)
 
