@@ -8,13 +8,18 @@ Signal = Literal["traces", "logs"]
 
 
 class Fragment(NamedTuple):
-    """One trace's share of one request. `body` is an OTLP request of `size` bytes, compressed."""
+    """One trace's share of one request. `body` is an OTLP request of `size` bytes, compressed.
+
+    `has_llm` is false if it holds nothing that a judge could be shown, such as only HTTP and database spans.
+    """
 
     trace_id: str
     signal: Signal
     summary: bytes
     body: bytes
     size: int
+    service: str = ""
+    has_llm: bool = True
 
 
 def sizes_by_trace(fragments: Iterable[Fragment]) -> list[tuple[str, int]]:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from judgecore.trace import JudgedSpan, Skip, Trace, Transcript
 from sampler import side_processes
 from sampler.masked_reading import Flaw, Unread, read_masked
 from sampler.reading import Outlook
-from sampler.side_processes import SideProcesses
+from sampler.side_processes import DeadlineMissed, SideProcesses, SideProcessFailed
 from sampler.summary import Summary
 
 log = logging.getLogger(__name__)
@@ -42,24 +41,37 @@ class Copier:
         readings: dict[str, Trace | Skip | Flaw] = {
             each.due.trace_id: flaw for each in drawn if (flaw := _too_large(each))
         }
-        readable = [each.due for each in drawn if each.due.trace_id not in readings]
-        bodies = buffer.bodies(connection, [due.trace_id for due in readable])
+        sizes = {each.due.trace_id: each.due.bytes for each in drawn if each.due.trace_id not in readings}
+        bodies = buffer.bodies(connection, sizes)
         outlooks = {each.due.trace_id: each.outlook for each in drawn if not each.summary.is_unreadable}
         unread = [Unread(parts, outlooks.get(trace_id)) for trace_id, parts in bodies.items()]
-        readings |= zip(bodies, self._read(unread, sum(due.bytes for due in readable)), strict=True)
+        readings |= zip(bodies, self._read(unread, [sizes[trace_id] for trace_id in bodies]), strict=True)
         # A trace with no bodies was erased a moment ago, and will not be committed.
         found = [readings.get(each.due.trace_id, Skip.NO_CONTENT) for each in drawn]
         return [
             _flawed(each, read) if isinstance(read, Flaw) else read for each, read in zip(drawn, found, strict=True)
         ]
 
-    def _read(self, traces: list[Unread], size: int) -> list[Trace | Skip | Flaw]:
-        if self._processes and size > side_processes.WORTH_HANDING_OVER_BYTES:
-            shares = chunks(traces, len(traces) // side_processes.COUNT + 1)
-            with suppress(BrokenProcessPool):
-                started = [self._processes.submit(read_masked, each, self._settings, self._masker) for each in shares]
-                return [reading for future in started for reading in future.result()]
-        return read_masked(traces, self._settings, self._masker)
+    def _read(self, traces: list[Unread], sizes: list[int]) -> list[Trace | Skip | Flaw]:
+        if not self._processes or sum(sizes) <= side_processes.WORTH_HANDING_OVER_BYTES:
+            return read_masked(traces, self._settings, self._masker)
+        each = len(traces) // side_processes.COUNT + 1
+        started = [
+            self._processes.submit(sum(share_sizes), read_masked, share, self._settings, self._masker)
+            for share, share_sizes in zip(chunks(traces, each), chunks(sizes, each), strict=True)
+        ]
+        with suppress(SideProcessFailed):
+            return [reading for future in started for reading in future.result()]
+        return [self._read_again(self._processes, trace, size) for trace, size in zip(traces, sizes, strict=True)]
+
+    def _read_again(self, processes: SideProcesses, trace: Unread, size: int) -> Trace | Skip | Flaw:
+        """By itself, so that a trace on which reading hangs costs no other trace its verdict."""
+        try:
+            return processes.submit(size, read_masked, [trace], self._settings, self._masker).result()[0]
+        except DeadlineMissed:
+            return Flaw("unreadable: reading the trace did not finish in time")
+        except SideProcessFailed:
+            return read_masked([trace], self._settings, self._masker)[0]
 
 
 def _too_large(drawn: Drawn) -> Flaw | None:

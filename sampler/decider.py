@@ -2,8 +2,9 @@
 
 import dataclasses
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from itertools import accumulate, groupby
 from operator import attrgetter
@@ -12,10 +13,25 @@ from sqlalchemy import Connection
 
 from judgecore.chunks import chunks
 from judgecore.errors import DatabaseUnavailable
+from judgecore.logs import Occasionally
 from judgecore.settings import Settings
 from judgecore.settings.sampling import FAILED_TOOLS
-from judgecore.store import buffer, decisions, demand, holds, jobs, keys, samples, state, traffic, verdicts
+from judgecore.store import (
+    buffer,
+    callers,
+    decisions,
+    demand,
+    holds,
+    jobs,
+    keys,
+    samples,
+    state,
+    traffic,
+    unread_keys,
+    verdicts,
+)
 from judgecore.store.database import Database
+from judgecore.store.room import RoomMeter
 from judgecore.thinning import Thinning
 from judgecore.trace import Sample
 from sampler.copy_out import Copier
@@ -25,7 +41,7 @@ from sampler.side_processes import SideProcesses
 log = logging.getLogger(__name__)
 
 _ROUND_TRACES = 1000
-_ROUND_BYTES = 16 * 2**20
+_MOST_CLEARED_AT_ONCE = 50_000
 # How long other samplers leave a round's traces alone.
 _LEASE_SECONDS = 15
 _DECIDED_AT = attrgetter("decided_at")
@@ -44,41 +60,86 @@ class Decider:
         self._settings = settings
         self._rubrics = rubrics
         self._thinning = thinning
-        masker = keys.masker(database, settings)
+        self._masker = masker = keys.masker(database, settings)
         self._planner = partial(Planner, settings.sampling, masker, Copier(settings, masker, processes))
         self._listening_since: float | None = None
+        self._meter = RoomMeter(database, settings)
+        self._making_room = threading.Lock()
+        self._complaint = Occasionally(log)
 
     def decide_due(self, now: float) -> bool:
         """Returns whether more may be due. Any number of threads may call it, while the receivers are listening."""
         if (listening_since := self._listening_since) is None:
             listening_since = self._listening_since = now
         try:
-            with self._database.read() as connection:
-                if not buffer.any_due(connection, now):
-                    return False
-            with self._database.write() as connection:
-                expired = buffer.remove_expired(connection, now, _ROUND_TRACES)
-                due = buffer.take_due(connection, now, _ROUND_TRACES)
-                taken = next(_within_a_round(due), [])
-                buffer.lease(connection, [entry.trace_id for entry in taken], now + _LEASE_SECONDS)
-            if taken:
-                thinning = self._thinning(now) if self._thinning else None
-                self._decide_despite_faults(self._planner(now, listening_since, thinning), taken)
+            is_more_due = self._decide_round(now, listening_since)
+            return self._make_room(now, listening_since) or is_more_due
         except DatabaseUnavailable:
             # The receivers are refusing spans too, so this silence says nothing about any trace.
             self._listening_since = None
             raise
-        return _ROUND_TRACES in (expired, len(due)) or len(taken) < len(due)
+
+    def _decide_round(self, now: float, listening_since: float) -> bool:
+        with self._database.read() as connection:
+            if not buffer.any_due(connection, now):
+                return False
+        with self._database.write() as connection:
+            is_more_expired = buffer.remove_expired(connection, now, _ROUND_TRACES)
+            due = buffer.take_due(connection, now, _ROUND_TRACES)
+            taken = next(buffer.in_rounds(due), [])
+            buffer.lease(connection, [entry.trace_id for entry in taken], now + _LEASE_SECONDS)
+        if taken:
+            self._decide_despite_faults(self._live_planner(now, listening_since), taken)
+        return is_more_expired or len(due) == _ROUND_TRACES or len(taken) < len(due)
+
+    def _live_planner(self, now: float, listening_since: float, making_room: bool = False) -> Planner:
+        thinning = self._thinning(now) if self._thinning else None
+        return self._planner(now, listening_since, thinning, making_room=making_room)
+
+    def _make_room(self, now: float, listening_since: float) -> bool:
+        """Decides and deletes traces ahead of time while the buffer is nearly full. Returns whether it freed any.
+
+        To refuse the service that fills it would not do, since a Collector sends all services in one request.
+        """
+        if not self._meter.room(now).excess or not self._making_room.acquire(blocking=False):
+            return False
+        try:
+            expendable = self._expendable(now)
+            for chunk in chunks(expendable, _ROUND_TRACES):
+                for group in buffer.in_rounds(chunk):
+                    self._clear_out(self._live_planner(now, listening_since, making_room=True), group)
+        finally:
+            self._making_room.release()
+        return bool(expendable)
+
+    def _expendable(self, now: float) -> list[buffer.Due]:
+        room = self._meter.measure_again(now)
+        if not room.excess:
+            return []
+        without_llm, with_llm = room.large_services or room.by_service, room.largest_services or room.by_service
+        begun_by = now - self._settings.sampling.quiet_seconds
+        with self._database.read() as connection:
+            traces = buffer.most_expendable(connection, without_llm, with_llm, begun_by, _MOST_CLEARED_AT_ONCE)
+        largest = self._masker.text(max(with_llm, key=with_llm.__getitem__))
+        self._complaint.warning(f"Making room in the buffer, of which the service {largest!r} holds the most.")
+        freed_before = accumulate((entry.bytes for entry in traces), initial=0)
+        return [entry for entry, freed in zip(traces, freed_before, strict=False) if freed < room.excess]
+
+    def _clear_out(self, planner: Planner, traces: Sequence[buffer.Due]) -> None:
+        if undecided := [entry for entry in traces if not entry.decided]:
+            self._decide_despite_faults(planner, undecided)
+        with self._database.write() as connection:
+            buffer.remove_decided(connection, [entry.trace_id for entry in traces])
 
     def decide_now(self, trace_ids: Iterable[str], now: float, everything: bool = False) -> None:
         """For traces from files, to which nothing more will come. `everything` draws them all."""
         for chunk in chunks(trace_ids):
             with self._database.write() as connection:
                 undecided = buffer.take(connection, chunk)
-            for due in _within_a_round(undecided):
+            for due in buffer.in_rounds(undecided):
                 self._decide(self._planner(now, everything=everything), due)
-            with self._database.write() as connection:
-                buffer.remove_expired(connection, now, _ROUND_TRACES)
+                with self._database.write() as connection:
+                    buffer.remove_decided(connection, [entry.trace_id for entry in due])
 
     def _decide_despite_faults(self, planner: Planner, due: Sequence[buffer.Due]) -> None:
         """Halves a round that fails, so that a trace which cannot be stored holds up no other."""
@@ -101,10 +162,10 @@ class Decider:
         with self._database.read() as connection:
             plans, book = planner.plan(connection, due)
         with self._database.write() as connection:
-            # A trace that has grown in the meantime is due again later, and one that is decided is no longer here.
+            # A trace that was decided in the meantime is no longer among these.
             current = {entry.trace_id: entry for entry in buffer.take(connection, [entry.trace_id for entry in due])}
             plans = [plan for plan in plans if plan.due.trace_id in current]
-            plans = [plan for plan in plans if plan.due == current[plan.due.trace_id] or plan.due.is_overdue]
+            plans = [plan for plan in plans if _still_holds(plan, current[plan.due.trace_id], planner)]
             if not book.save(connection):
                 return False
             buffer.postpone(connection, {plan.due.trace_id: plan.wait_until for plan in plans if plan.wait_until})
@@ -127,13 +188,14 @@ class Decider:
             held = holds.lock(connection, [plan.due.trace_id for plan in plans])
             holds.release_unless_judging(connection, held, now)
         _count(connection, plans, now)
+        callers.note(connection, (seen for plan in plans for seen in plan.callers_seen), now)
+        unread_keys.note(connection, {key for plan in plans for key in plan.unread_keys}, now)
 
 
-def _within_a_round(due: Sequence[buffer.Due]) -> Iterator[list[buffer.Due]]:
-    """Groups of about _ROUND_BYTES, which bounds the memory that reading them takes."""
-    before = accumulate((entry.bytes for entry in due), initial=0)
-    for _, group in groupby(zip(due, before, strict=False), key=lambda pair: pair[1] // _ROUND_BYTES):
-        yield [entry for entry, _ in group]
+def _still_holds(plan: Plan, current: buffer.Due, planner: Planner) -> bool:
+    """A trace that has grown since it was planned is due again later, unless it may never stop growing."""
+    is_forced = plan.due.is_overdue or planner.making_room
+    return plan.due == current or (is_forced and plan.due.has_llm == current.has_llm)
 
 
 def _reweigh(connection: Connection, sample: Sample, now: float) -> None:
@@ -150,19 +212,22 @@ def _reweigh(connection: Connection, sample: Sample, now: float) -> None:
 def _count(connection: Connection, plans: list[Plan], now: float) -> None:
     counts: dict[traffic.Cell, traffic.Count] = defaultdict(traffic.Count)
     wanted = {True: 0.0, False: 0.0}
-    late_failures = 0
+    totals: Counter[str] = Counter()
     for plan in plans:
         if not plan.decision:
             continue
         wanted[plan.decision.stratum == FAILED_TOOLS] += plan.demand
-        late_failures += plan.decision.late_failure
+        totals[state.DECIDED_EARLY] += plan.is_early and plan.due.has_llm
         for decision, sign in ((plan.decision, 1), (plan.earlier, -1)):
             if decision:
                 count = counts[decision.cell]
                 count.traces += sign
                 count.weight += sign / decision.upstream
                 count.sampled += sign * decision.sampled
-    if late_failures:
-        state.increase(connection, state.LATE_FAILURES, late_failures)
+                totals[state.LATE_FAILURES] += sign * decision.late_failure
+                totals[state.LATE_SPANS] += sign * decision.late_spans
+    for name, amount in sorted(totals.items()):
+        if amount:
+            state.increase(connection, name, amount)
     traffic.add(connection, counts)
     demand.add(connection, now, failed_tools=wanted[True], others=wanted[False])

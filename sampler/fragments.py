@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import orjson
+
 from judgecore.compression import zstd
 from judgecore.fragment import Fragment, Signal
 from judgecore.settings import Settings
@@ -25,6 +27,7 @@ from sampler.reading import Outlook, read_trace
 from sampler.summary import Summarizer
 
 BAD_IDS = "a span needs a trace id of 16 bytes and a span id of 8, neither all zeros"
+_LONGEST_SERVICE_NAME = 100
 
 
 class Split(NamedTuple):
@@ -37,6 +40,7 @@ class Split(NamedTuple):
 @dataclass(slots=True)
 class _Share:
     request: Any
+    service: str = ""
     spans: list[Span] = field(default_factory=list)
     logs: list[LogRecord] = field(default_factory=list)
 
@@ -52,7 +56,8 @@ def split(request: Request, settings: Settings) -> Split:
         body = share.request.SerializeToString()
         summary = summarizer.summarize(share.spans, share.logs)
         packed = compressor.compress(body, compressor.FLUSH_FRAME)
-        fragments.append(Fragment(trace_id.hex(), signal, summary, packed, len(body)))
+        stored = orjson.dumps(summary)
+        fragments.append(Fragment(trace_id.hex(), signal, stored, packed, len(body), share.service, summary.has_llm))
     return Split(fragments, rejected)
 
 
@@ -75,7 +80,7 @@ def _share_spans(request: TraceRequest) -> tuple[dict[bytes, _Share], int]:
     rejected = 0
     for by_resource in request.resource_spans:
         resource = read_attributes(by_resource.resource.attributes)
-        copies = {}
+        service, copies = _service_name(resource), {}
         for by_scope in by_resource.scope_spans:
             scope = by_scope.scope.name
             by_trace = defaultdict(list)
@@ -87,6 +92,7 @@ def _share_spans(request: TraceRequest) -> tuple[dict[bytes, _Share], int]:
                 if not spans:
                     continue
                 share = shares[trace_id]
+                share.service = share.service or service
                 share.spans += [read_span(span, scope, resource) for span in spans]
                 if trace_id not in copies:
                     copies[trace_id] = share.request.resource_spans.add(
@@ -100,6 +106,7 @@ def _share_logs(request: LogsRequest) -> dict[bytes, _Share]:
     """Keeps the records that are events of some trace. An application's ordinary log lines hold no transcript."""
     shares: dict[bytes, _Share] = defaultdict(lambda: _Share(LogsRequest()))
     for by_resource in request.resource_logs:
+        service = _service_name(read_attributes(by_resource.resource.attributes))
         for by_scope in by_resource.scope_logs:
             for message in by_scope.log_records:
                 if not _is_id(message.trace_id, 16):
@@ -107,9 +114,15 @@ def _share_logs(request: LogsRequest) -> dict[bytes, _Share]:
                 record = read_log(message, by_scope.scope.name)
                 if record.event_name or isinstance(record.body, dict):
                     share = shares[message.trace_id]
+                    share.service = share.service or service
                     share.logs.append(record)
                     share.request.resource_logs.add().scope_logs.add(scope=by_scope.scope, log_records=[message])
     return shares
+
+
+def _service_name(resource: dict[str, Any]) -> str:
+    """PostgreSQL refuses text with a NUL in it."""
+    return str(resource.get("service.name", ""))[:_LONGEST_SERVICE_NAME].replace("\0", "")
 
 
 def _is_id(value: bytes, length: int) -> bool:

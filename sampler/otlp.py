@@ -23,6 +23,9 @@ _ERROR = trace_pb2.Status.STATUS_CODE_ERROR
 _REMOTENESS_IS_KNOWN = trace_pb2.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
 _PARENT_IS_REMOTE = trace_pb2.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
 _ENTRY_KINDS = (trace_pb2.Span.SPAN_KIND_SERVER, trace_pb2.Span.SPAN_KIND_CONSUMER)
+# Given a trace id to use, Langfuse's SDK makes up a parent that is never sent, and marks the span with this.
+_LANGFUSE_ROOT = "langfuse.internal.as_root"
+_TRUE = (True, "true")
 
 
 @dataclass(slots=True)
@@ -59,12 +62,10 @@ class Span:
     @property
     def is_local_root(self) -> bool:
         """Whether it is the outermost span of its process: it has no parent, or its parent is in another process."""
-        return not self.parent_id or has_remote_parent(self.flags, self.kind)
-
-
-def has_remote_parent(flags: int, kind: int) -> bool:
-    """Older SDKs and most backends give no flags. A server or consumer span then stands for a call from outside."""
-    return bool(flags & _PARENT_IS_REMOTE) if flags & _REMOTENESS_IS_KNOWN else kind in _ENTRY_KINDS
+        if not self.parent_id or (_LANGFUSE_ROOT in self.attributes and self.attributes[_LANGFUSE_ROOT] in _TRUE):
+            return True
+        # Older SDKs and most backends give no flags. A server or consumer span then stands for a call from outside.
+        return bool(self.flags & _PARENT_IS_REMOTE) if self.flags & _REMOTENESS_IS_KNOWN else self.kind in _ENTRY_KINDS
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 """Works out what is to become of buffered traces. It writes nothing, so receivers need not wait for it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import orjson
@@ -8,12 +8,14 @@ from sqlalchemy import Connection
 
 from judgecore.masking import Masker
 from judgecore.settings.sampling import FAILED_TOOLS, Sampling
-from judgecore.store import buffer, decisions
+from judgecore.store import buffer, callers, decisions
+from judgecore.store.callers import Callers
 from judgecore.store.decisions import Decision
 from judgecore.thinning import Thinning
 from judgecore.trace import Sample, Skip
 from sampler.completion import complete_at
 from sampler.copy_out import Copier, Drawn
+from sampler.late_spans import id_ends, with_late_spans
 from sampler.reading import Outlook
 from sampler.segments import SegmentBook
 from sampler.strata import chance_of, is_drawn
@@ -33,6 +35,9 @@ class Plan:
     decision: Decision | None = None
     sample: Sample | None = None
     demand: float = 0
+    is_early: bool = False
+    callers_seen: tuple[tuple[str, Callers], ...] = ()
+    unread_keys: tuple[str, ...] = ()
 
     @property
     def decided_at(self) -> float:
@@ -42,7 +47,10 @@ class Plan:
 
 @dataclass(frozen=True)
 class Planner:
-    """`listening_since` is None for traces to which nothing more will come. `everything` draws them all."""
+    """`listening_since` is None for traces to which nothing more will come. `everything` draws them all.
+
+    With `making_room`, the buffer is nearly full, so traces that may still be growing are decided all the same.
+    """
 
     sampling: Sampling
     masker: Masker
@@ -51,6 +59,7 @@ class Planner:
     listening_since: float | None = None
     thinning: Thinning | None = None
     everything: bool = False
+    making_room: bool = False
 
     @property
     def is_from_file(self) -> bool:
@@ -63,11 +72,17 @@ class Planner:
         times = list(map(_own_time, summaries, due))
         book = SegmentBook(connection, self.sampling, self.masker.text, times)
         plans = [Plan(entry, remembered.get(entry.trace_id)) for entry in due]
+        known_callers = callers.known(connection, self.now)
         drawn: list[tuple[Plan, Decision, Summary, Outlook]] = []
         for plan, summary, traced_at in zip(plans, summaries, times, strict=True):
             outlook = summary.outlook()
-            if self._is_ready(plan, summary, outlook):
+            if not self.is_from_file:
+                plan.callers_seen = _callers_seen(plan.earlier, summary)
+            if plan.earlier and not self._reopens(plan, plan.earlier, outlook):
+                plan.decision = self._amended(plan.earlier, summary, outlook)
+            elif self._is_ready(plan, summary, outlook, known_callers):
                 plan.decision = self._decide(plan, summary, outlook, traced_at, book)
+                plan.unread_keys = outlook.unread_keys
                 if plan.decision.sampled:
                     drawn.append((plan, plan.decision, summary, outlook))
         traces = self.copier.copy_out(
@@ -75,36 +90,54 @@ class Planner:
         )
         for (plan, decision, _, outlook), trace in zip(drawn, traces, strict=True):
             if isinstance(trace, Skip):
-                plan.decision = Decision(*decision[:3], skip=trace, from_file=self.is_from_file)
+                plan.decision = Decision(
+                    *decision[:3], skip=trace, from_file=self.is_from_file, called_service=decision.called_service
+                )
             else:
                 chance = (decision.stratum, decision.rate * decision.upstream)
                 failed_tools = tuple(map(self.masker.text, outlook.failed_tools))
                 plan.sample = Sample(trace, decision.traced_at, *chance, orjson.loads(decision.segments), failed_tools)
         return plans, book
 
-    def _is_ready(self, plan: Plan, summary: Summary, outlook: Outlook) -> bool:
+    def _is_whole(self, due: buffer.Due, earlier: Decision) -> bool:
+        """Whether the spans on which the earlier decision was based are still in the buffer."""
+        return self.is_from_file or due.first_seen_at <= earlier.decided_at
+
+    def _reopens(self, plan: Plan, earlier: Decision, outlook: Outlook) -> bool:
         """Late spans can only raise a trace's chance: by bringing something to judge, or a failed tool call."""
-        if earlier := plan.earlier:
-            is_whole = self.is_from_file or plan.due.first_seen_at <= earlier.decided_at
-            if not earlier.skip:
-                newly_failed = bool(outlook.failed_tools) and earlier.stratum != FAILED_TOOLS
-                if newly_failed and not is_whole and not earlier.late_failure:
-                    plan.decision = earlier._replace(late_failure=True)
-                return is_whole and (newly_failed or (self.everything and earlier.rate < 1))
-            if outlook.skip and not is_whole:
-                return False
-        if self.listening_since is not None and outlook.skip is not Skip.OWN:
-            ready_at = complete_at(plan.due, summary, self.sampling, self.listening_since)
-            plan.wait_until = ready_at if ready_at > self.now else None
+        if earlier.skip:
+            return self._is_whole(plan.due, earlier) or plan.due.has_llm
+        is_raised = _has_new_failure(earlier, outlook) or (self.everything and earlier.rate < 1)
+        return is_raised and self._is_whole(plan.due, earlier)
+
+    def _amended(self, earlier: Decision, summary: Summary, outlook: Outlook) -> Decision | None:
+        """The earlier decision with a note of what came too late for it, or None if nothing did."""
+        if earlier.skip:
+            return None
+        amended = with_late_spans(earlier, summary.span_ids)
+        if _has_new_failure(earlier, outlook):
+            amended = amended._replace(late_failure=True)
+        return None if amended == earlier else amended
+
+    def _is_ready(self, plan: Plan, summary: Summary, outlook: Outlook, known_callers: Mapping[str, Callers]) -> bool:
+        if self.listening_since is None or outlook.skip is Skip.OWN:
+            return True
+        ready_at = complete_at(plan.due, summary, self.sampling, self.listening_since, known_callers)
+        if ready_at > self.now and self.making_room:
+            plan.is_early = True
+        elif ready_at > self.now:
+            plan.wait_until = ready_at
         return plan.wait_until is None
 
     def _decide(self, plan: Plan, summary: Summary, outlook: Outlook, traced_at: float, book: SegmentBook) -> Decision:
         trace_id = plan.due.trace_id
         skip = None if summary.is_unreadable else outlook.skip
+        called = summary.called_services[0] if summary.has_local_root else ""
         if skip or not summary.span_ids:
             # Keeping the first time keeps a trace that goes on sending spans from renewing its grace period.
             decided_at = plan.earlier.decided_at if plan.earlier else self.now
-            return Decision(trace_id, decided_at, traced_at, skip or Skip.NOT_LLM, from_file=self.is_from_file)
+            skip = skip or Skip.NOT_LLM
+            return Decision(trace_id, decided_at, traced_at, skip, from_file=self.is_from_file, called_service=called)
         segments = book.segments_of(summary, outlook.model, traced_at)
         tool_failed, under_minimum = bool(outlook.failed_tools), book.under_minimum(segments, traced_at)
         chance = chance_of(self.sampling, tool_failed, summary.conditions_met, summary.trace_state, under_minimum)
@@ -116,7 +149,25 @@ class Planner:
         book.count(segments, traced_at, drawn)
         spelled = orjson.dumps(segments, option=orjson.OPT_SORT_KEYS).decode()
         outcome = (chance.stratum, spelled, rate, chance.upstream, drawn)
-        return Decision(trace_id, self.now, traced_at, "", *outcome, from_file=self.is_from_file)
+        return Decision(
+            *(trace_id, self.now, traced_at, "", *outcome),
+            from_file=self.is_from_file,
+            span_ids=id_ends(summary.span_ids),
+            called_service=called,
+        )
+
+
+def _has_new_failure(earlier: Decision, outlook: Outlook) -> bool:
+    return bool(outlook.failed_tools) and earlier.stratum != FAILED_TOOLS
+
+
+def _callers_seen(earlier: Decision | None, summary: Summary) -> tuple[tuple[str, Callers], ...]:
+    """What this trace shows about the callers of its services, so that their later traces wait long enough."""
+    seen = [(service, Callers.EXPORT) for service in summary.services_with_callers]
+    # A caller begins before the service that it calls, whereas the next turn of a session begins after it.
+    if earlier and earlier.called_service and summary.earliest and summary.earliest[0] / 1e9 < earlier.traced_at:
+        seen.append((earlier.called_service, Callers.EXPORT_LATE))
+    return tuple(seen)
 
 
 def _own_time(summary: Summary, entry: buffer.Due) -> float:

@@ -1,55 +1,124 @@
 """Processes for the heavy reading. It is two thirds of a sampler's work, and Python gives one process one core."""
 
+import logging
 import multiprocessing
 import os
-import signal
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
-from typing import ParamSpec, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from pebble import ProcessExpired, ProcessPool
 
 from judgecore.runtime import collect_garbage_rarely
+
+log = logging.getLogger(__name__)
 
 # Under this, handing work over costs more than it saves, and a quiet deployment never starts a process.
 WORTH_HANDING_OVER_BYTES = 128 * 2**10
 # The process that commits cannot keep up with more.
 COUNT = min(os.cpu_count() or 1, 2)
+# Work gets this long, and a second more for each MiB of it and of the work ahead of it.
+DEADLINE_SECONDS = 20
 _IDLE_SECONDS = 60
+_CHECK_SECONDS = 0.25
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
+class SideProcessFailed(Exception):
+    """A process died or got stuck. The work was not done, and later work gets new processes."""
+
+
+class DeadlineMissed(SideProcessFailed):
+    """This very piece of work was not done in time."""
+
+
+class _Handover(NamedTuple):
+    size: int
+    deadline: float
+
+
 class SideProcesses:
-    """They start when first needed. A result raises BrokenProcessPool if one was killed; later work gets new ones."""
+    """They start when first needed, and stop when idle, which gives their memory back.
+
+    A pool's processes share one pipe for their results, so one that dies or stops while writing leaves the pipe
+    unusable for all. After any failure the whole pool is therefore replaced, which pebble can do in that state.
+    """
 
     def __init__(self) -> None:
-        self._pool: ProcessPoolExecutor | None = None
+        self._pool: ProcessPool | None = None
+        self._unfinished: dict[Future[Any], _Handover] = {}
         self._used_at = 0.0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
-    def submit(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+    def submit(self, size: int, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """`size` is the bytes to be read. The result always comes, if only as SideProcessFailed."""
+        result: Future[T] = Future()
+        # A running future cannot be cancelled, so the deadline holds even if nobody waits any longer.
+        result.set_running_or_notify_cancel()
         with self._lock:
             self._used_at = time.monotonic()
-            if self._pool:
-                with suppress(BrokenProcessPool):
-                    return self._pool.submit(function, *args, **kwargs)
-            self._pool = ProcessPoolExecutor(COUNT, multiprocessing.get_context("spawn"), _begin)
-            return self._pool.submit(function, *args, **kwargs)
+            in_hand = size + sum(handover.size for handover in self._unfinished.values())
+            self._unfinished[result] = _Handover(size, self._used_at + DEADLINE_SECONDS + in_hand / 2**20)
+            try:
+                pool = self._pool or self._start()
+                pool.schedule(function, args, kwargs).add_done_callback(partial(self._finish, result))
+            except (OSError, RuntimeError) as error:
+                self._give_up(f"The side processes cannot take work: {error}.")
+        return result
 
-    def stop_if_idle(self) -> None:
-        """Gives their memory back."""
+    def _start(self) -> ProcessPool:
+        self._pool = ProcessPool(COUNT, initializer=_begin, context=multiprocessing.get_context("spawn"))
+        threading.Thread(target=self._supervise, args=[self._pool], name="side processes", daemon=True).start()
+        return self._pool
+
+    def _finish(self, result: Future[T], done: Future[T]) -> None:
         with self._lock:
-            if self._pool and time.monotonic() - self._used_at > _IDLE_SECONDS:
-                self._pool.shutdown(wait=False)
-                self._pool = None
+            if result not in self._unfinished:
+                return
+            if isinstance(error := done.exception(), ProcessExpired | BrokenProcessPool):
+                self._give_up("A side process was killed, perhaps for lack of memory.")
+                return
+            del self._unfinished[result]
+        if error:
+            result.set_exception(error)
+        else:
+            result.set_result(done.result())
+
+    def _supervise(self, pool: ProcessPool) -> None:
+        """pebble's own timeout starts only once a process has taken the work, and spares one that is writing."""
+        while self._pool is pool:
+            time.sleep(_CHECK_SECONDS)
+            with self._lock:
+                if self._pool is pool:
+                    self._check(pool, time.monotonic())
+        pool.stop()
+        pool.join()
+
+    def _check(self, pool: ProcessPool, now: float) -> None:
+        if late := [result for result, handover in self._unfinished.items() if handover.deadline < now]:
+            cause = "A side process did not finish its work in time."
+            del self._unfinished[late[0]]
+            self._give_up(cause)
+            late[0].set_exception(DeadlineMissed(cause))
+        elif not pool.active:
+            self._give_up("A side process was killed, perhaps for lack of memory.")
+        elif not self._unfinished and now - self._used_at > _IDLE_SECONDS:
+            self._pool = None
+
+    def _give_up(self, cause: str) -> None:
+        log.warning("%s New ones will be started.", cause)
+        abandoned, self._unfinished, self._pool = self._unfinished, {}, None
+        for result in abandoned:
+            result.set_exception(SideProcessFailed(cause))
 
 
 def _begin() -> None:
     """The process lives exactly as long as its parent, which needs it while draining and may die by `kill -9`."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Where cores are few, the parent goes first: all work passes through it.
     os.nice(5)
 

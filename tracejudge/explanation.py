@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from judgecore.draw import draw
 from judgecore.settings import Settings
 from judgecore.settings.sampling import FAILED_TOOLS, SUCCESSES
-from judgecore.store import buffer, decisions, jobs, pulled, samples, verdicts
+from judgecore.store import buffer, callers, decisions, jobs, pulled, samples, unread_keys, verdicts
+from judgecore.store.callers import Callers
 from judgecore.store.database import Database
 from judgecore.store.decisions import Decision
 from judgecore.store.jobs import Job
@@ -15,6 +16,7 @@ from judgecore.verdict import Verdict
 from rubrics.loader import load_rubrics
 from rubrics.rubric import Rubric
 from sampler.completion import complete_at
+from sampler.reading.unread import no_content_explanation
 from sampler.summary import Summary
 from tracejudge.overview import missing_judge
 
@@ -33,7 +35,13 @@ def explain_trace(database: Database, settings: Settings, trace_id: str, now: fl
         decision = decisions.get(connection, [trace_id]).get(trace_id)
         due = buffer.find(connection, trace_id)
         if due and not due.decided and (not decision or decision.skip):
-            return _waiting(due, Summary.merged(buffer.summaries(connection, [trace_id])[trace_id]), settings, now)
+            summary = Summary.merged(buffer.summaries(connection, [trace_id])[trace_id])
+            return _waiting(due, summary, callers.known(connection, now), settings, now)
+        if decision and decision.skip:
+            reason = Skip(decision.skip).explanation
+            if decision.skip == Skip.NO_CONTENT:
+                reason = no_content_explanation(unread_keys.seen_since(connection, decision.decided_at))
+            return Explanation("nothing_to_judge", f"Not judged ({decision.skip}): {reason}.")
         for source in () if decision else settings.pull:
             if any(seen.check_at for seen in pulled.get(connection, source.name, [trace_id]).values()):
                 return Explanation("waiting", f"Found in {source.name}, and pulled once it is complete there.")
@@ -41,8 +49,6 @@ def explain_trace(database: Database, settings: Settings, trace_id: str, now: fl
         open_jobs = jobs.of_traces(connection, [trace_id])
         sample = samples.get(connection, [trace_id]).get(trace_id)
         missing = missing_judge(connection, settings, now)
-    if decision and decision.skip:
-        return Explanation("nothing_to_judge", f"Not judged ({decision.skip}): {Skip(decision.skip).explanation}.")
     sentences = list(_sampling(decision, settings)) if decision else []
     if decision and not decision.sampled:
         return Explanation("not_sampled", " ".join(sentences))
@@ -57,14 +63,18 @@ def explain_trace(database: Database, settings: Settings, trace_id: str, now: fl
     return Explanation(fate, " ".join(sentences), found)
 
 
-def _waiting(due: buffer.Due, summary: Summary, settings: Settings, now: float) -> Explanation:
-    if not summary.has_root:
+def _waiting(
+    due: buffer.Due, summary: Summary, known_callers: Mapping[str, Callers], settings: Settings, now: float
+) -> Explanation:
+    if summary.has_local_root:
+        reason = "it was called from another process, whose spans may still come"
+    elif not summary.has_root:
         reason = "its root span has not arrived"
     elif summary.has_open_spans:
         reason = "some spans name a parent that has not arrived"
     else:
         reason = "more spans may still come"
-    left = complete_at(due, summary, settings.sampling, 0) - now
+    left = complete_at(due, summary, settings.sampling, 0, known_callers) - now
     when = (
         f"If nothing more arrives, it is decided in {left:.0f} s."
         if left > 0
@@ -83,6 +93,12 @@ def _sampling(decision: Decision, settings: Settings) -> Iterator[str]:
         yield f"A trace is judged if its draw is under its chance, which starts from `sampling.{setting}`."
     if decision.upstream < 1:
         yield f"An upstream sampler keeps {decision.upstream:.4g} of such traces."
+    if decision.late_spans:
+        spans = "1 span" if decision.late_spans == 1 else f"{decision.late_spans:,} spans"
+        yield (
+            f"{spans} arrived late, after the trace was decided, and no judge saw them. Start a new trace for each "
+            "request, or raise `sampling.quiet_seconds` if your exporter is slow."
+        )
     if decision.late_failure:
         yield "A failed tool call arrived late, after the grace period, when the rest of the trace had been deleted."
 

@@ -1,7 +1,8 @@
 """Spans as they were received, until their trace is decided. This is the only unmasked store."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import accumulate, groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from sqlalchemy import (
     exists,
     func,
     select,
+    true,
     update,
 )
 
@@ -29,6 +31,7 @@ from judgecore.times import HOUR
 
 # A trace that never goes quiet, as when a bug reuses one id, comes due at this age all the same.
 LONGEST_OPEN_SECONDS = 6 * HOUR
+_ROUND_BYTES = 16 * 2**20
 
 # A row per buffered trace. Once `decided`, it stays only for the grace period, and a new span reopens it.
 # Trace ids are random, so each write to an index of them touches a page of its own. The buffer has just one.
@@ -42,6 +45,9 @@ waiting = Table(
     Column("last_seen_at", Double, nullable=False),
     Column("bytes", RowId, nullable=False),
     Column("decided", Boolean, nullable=False),
+    # The service that sent the trace's first spans, and whether any fragment holds something for a judge.
+    Column("service", Text, nullable=False, server_default=""),
+    Column("has_llm", Boolean, nullable=False, server_default=true()),
     Index(None, "decided", "due_at"),
 )
 fragments = Table(
@@ -61,6 +67,7 @@ class Due(NamedTuple):
     last_seen_at: float
     bytes: int
     decided: bool
+    has_llm: bool = True
 
     @property
     def is_overdue(self) -> bool:
@@ -70,15 +77,21 @@ class Due(NamedTuple):
 _REOPEN = f"""ON CONFLICT (trace_id) DO UPDATE SET
     due_at = CASE WHEN waiting.first_seen_at < excluded.last_seen_at - {LONGEST_OPEN_SECONDS}
         THEN waiting.due_at ELSE excluded.due_at END,
-    last_seen_at = excluded.last_seen_at, bytes = waiting.bytes + excluded.bytes, decided = excluded.decided
+    last_seen_at = excluded.last_seen_at, bytes = waiting.bytes + excluded.bytes, decided = excluded.decided,
+    has_llm = waiting.has_llm OR excluded.has_llm
     RETURNING trace_id, id"""
 _WAITING = select(*(waiting.c[name] for name in Due._fields))
 
 
 def add(connection: Connection, new: Sequence[Fragment], now: float, due_at: float) -> None:
-    opened = [(trace_id, due_at, now, now, size, False) for trace_id, size in sizes_by_trace(new)]
+    services = {part.trace_id: part.service for part in reversed(new)}
+    with_llm = {part.trace_id for part in new if part.has_llm}
+    opened = [
+        (trace_id, due_at, now, now, size, False, services[trace_id], trace_id in with_llm)
+        for trace_id, size in sizes_by_trace(new)
+    ]
     ids = dict(insert_rows(connection, waiting, opened, _REOPEN, waiting.c.keys()[1:]))
-    rows = [(ids[trace_id], signal, summary, body) for trace_id, signal, summary, body, _ in new]
+    rows = [(ids[part.trace_id], part.signal, part.summary, part.body) for part in new]
     insert_rows(connection, fragments, rows, names=fragments.c.keys()[1:])
 
 
@@ -89,9 +102,20 @@ def take_due(connection: Connection, now: float, limit: int) -> list[Due]:
 
 
 def take(connection: Connection, trace_ids: Collection[str]) -> list[Due]:
-    query = _WAITING.where(among(connection, waiting.c.trace_id, trace_ids)).order_by(waiting.c.trace_id)
     # Given `decided` as a condition, SQLite would walk its index through every undecided trace.
-    return [due for due in map(Due._make, connection.execute(query.with_for_update()).all()) if not due.decided]
+    return [due for due in _lock(connection, trace_ids) if not due.decided]
+
+
+def _lock(connection: Connection, trace_ids: Collection[str]) -> Iterator[Due]:
+    query = _WAITING.where(among(connection, waiting.c.trace_id, trace_ids)).order_by(waiting.c.trace_id)
+    return map(Due._make, connection.execute(query.with_for_update()).all())
+
+
+def in_rounds(traces: Sequence[Due]) -> Iterator[list[Due]]:
+    """Groups of about _ROUND_BYTES. That bounds the memory that reading takes, and the log that deleting writes."""
+    before = accumulate((entry.bytes for entry in traces), initial=0)
+    for _, group in groupby(zip(traces, before, strict=False), key=lambda pair: pair[1] // _ROUND_BYTES):
+        yield [entry for entry, _ in group]
 
 
 def summaries(connection: Connection, trace_ids: Collection[str]) -> dict[str, list[bytes]]:
@@ -134,10 +158,33 @@ def keep_for_grace(connection: Connection, trace_ids: Collection[str], until: fl
         )
 
 
-def remove_expired(connection: Connection, now: float, limit: int) -> int:
-    """Deletes traces whose grace period is over, and returns how many."""
-    over = select(waiting.c.trace_id).where(waiting.c.due_at <= now, waiting.c.decided).limit(limit)
-    return len(remove(connection, connection.scalars(over.with_for_update(skip_locked=True)).all()))
+def remove_expired(connection: Connection, now: float, limit: int) -> bool:
+    """Deletes some of the traces whose grace period is over, and returns whether more may be left."""
+    query = _WAITING.where(waiting.c.due_at <= now, waiting.c.decided).limit(limit)
+    over = list(map(Due._make, connection.execute(query.with_for_update(skip_locked=True)).all()))
+    removed = remove(connection, [entry.trace_id for entry in next(in_rounds(over), [])])
+    return len(over) == limit or len(removed) < len(over)
+
+
+def remove_decided(connection: Connection, trace_ids: Collection[str]) -> None:
+    """Ends the grace period of those among the traces that are decided."""
+    remove(connection, [due.trace_id for due in _lock(connection, trace_ids) if due.decided])
+
+
+def most_expendable(
+    connection: Connection, without_llm: Collection[str], with_llm: Collection[str], begun_by: float, limit: int
+) -> list[Due]:
+    """Traces to clear out early, of the services named for each kind: first those that hold nothing for a judge.
+
+    Within a kind the decided go first, then the longest silent. One begun after `begun_by` is still arriving.
+    """
+    has_llm, service = waiting.c.has_llm, waiting.c.service
+    query = _WAITING.where(
+        (~has_llm & among(connection, service, without_llm))
+        | (among(connection, service, with_llm) & (waiting.c.decided | (waiting.c.first_seen_at <= begun_by)))
+    )
+    query = query.order_by(has_llm, waiting.c.decided.desc(), waiting.c.last_seen_at).limit(limit)
+    return list(map(Due._make, connection.execute(query).all()))
 
 
 def remove(connection: Connection, trace_ids: Collection[str]) -> Collection[str]:
@@ -172,3 +219,8 @@ def never_decided(connection: Connection) -> int:
 
 def size(connection: Connection) -> int:
     return int(connection.scalar(select(func.sum(waiting.c.bytes))) or 0)
+
+
+def size_by_service(connection: Connection) -> dict[str, int]:
+    query = select(waiting.c.service, func.sum(waiting.c.bytes)).group_by(waiting.c.service)
+    return {service: int(size) for service, size in connection.execute(query)}

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +15,7 @@ from judgecore.errors import DatabaseUnavailable, UserError
 from judgecore.settings import Settings
 from judgecore.store.schema import bring_up_to_date
 
+WAL_SIZE_LIMIT = 64 * 2**20
 _SQLITE_PRAGMAS = (
     "journal_mode = WAL",
     # An acknowledged request must outlive a power cut.
@@ -23,10 +24,14 @@ _SQLITE_PRAGMAS = (
     "secure_delete = ON",
     # Trace ids are random, so each commit touches pages all over. Checkpointing seldom writes each of them only once.
     "wal_autocheckpoint = 10000",
-    "journal_size_limit = 67108864",
+    f"journal_size_limit = {WAL_SIZE_LIMIT}",
 )
 _WRITER_CACHE = "cache_size = -32768"  # In KiB.
 _WAIT_SECONDS = 8  # Under the ten seconds after which OTLP exporters give up on a request.
+# SQLite reports a full disk as the first, and a quota or a limit on file size as the second.
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
+# PostgreSQL's code for a write to a read-only server. Hosted servers turn read-only when their disk is nearly full.
+_READ_ONLY = "25006"
 
 
 class Database:
@@ -87,6 +92,8 @@ class Database:
         except exc.DatabaseError as error:
             if type(error.orig) is sqlite3.DatabaseError:
                 raise DatabaseUnavailable(f"The database {self} cannot be read: {error.orig}") from None
+            if getattr(error.orig, "sqlstate", None) == _READ_ONLY:
+                raise DatabaseUnavailable(f"The database {self} is read-only: a standby, or short of disk.") from None
             raise
 
     @contextmanager
@@ -100,14 +107,26 @@ class Database:
     def write(self) -> Iterator[Connection]:
         """One transaction, committed at the end of the block. Do not nest them, or call out from inside one."""
         with self._writer, self._connect(self._write_engine) as connection:
-            if self.file:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
-            connection.commit()
+            try:
+                if self.file:
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+                connection.commit()
+            except exc.OperationalError as error:
+                if getattr(error.orig, "sqlite_errorcode", None) in _NO_ROOM:
+                    _reuse_log(connection)
+                raise
 
     def close(self) -> None:
         self._engine.dispose()
         self._write_engine.dispose()
+
+
+def _reuse_log(connection: Connection) -> None:
+    """A log that cannot grow never reaches the size at which SQLite checkpoints it and writes from its start again."""
+    with suppress(exc.OperationalError):
+        connection.rollback()
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
 
 
 def _prepare_sqlite(pragmas: tuple[str, ...], connection: sqlite3.Connection, _record: Any) -> None:

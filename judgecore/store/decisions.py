@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Boolean, Column, Connection, Double, Index, Table, Text, select
+from sqlalchemy import Boolean, Column, Connection, Double, Index, Integer, LargeBinary, Table, Text, select
 
 from judgecore.store.sql import among, insert_rows, metadata, replacing
 from judgecore.store.traffic import Cell
@@ -23,6 +23,9 @@ decisions = Table(
     Column("sampled", Boolean, nullable=False),
     Column("late_failure", Boolean, nullable=False),
     Column("from_file", Boolean, nullable=False),
+    Column("span_ids", LargeBinary),
+    Column("late_spans", Integer, nullable=False, server_default="0"),
+    Column("called_service", Text, nullable=False, server_default=""),
     Index(None, "from_file", "sampled", "decided_at"),
 )
 
@@ -32,6 +35,10 @@ class Decision(NamedTuple):
 
     `late_failure` marks a failed tool call that arrived after the rest of its trace was deleted. What came
     `from_file` never expires, since the file may be read again at any time and must not count twice.
+
+    `span_ids` holds the ends of the ids that have been seen, and is None where they were not kept. `late_spans`
+    counts those that came after the decision. `called_service` is the key of the service whose local root stood in
+    for the root.
     """
 
     trace_id: str
@@ -45,6 +52,9 @@ class Decision(NamedTuple):
     sampled: bool = False
     late_failure: bool = False
     from_file: bool = False
+    span_ids: bytes | None = None
+    late_spans: int = 0
+    called_service: str = ""
 
     @property
     def cell(self) -> Cell:

@@ -7,6 +7,8 @@ from sqlalchemy import Column, Connection, Table, Text, select
 from judgecore.store.sql import Document, hold_lock, metadata, upsert
 
 LATE_FAILURES = "late_failures"
+LATE_SPANS = "late_spans"
+DECIDED_EARLY = "decided_early"
 
 state = Table(
     "state",

@@ -1,6 +1,6 @@
 """A row of the `otel_traces` table that the Collector's ClickHouse exporter fills."""
 
-from sampler.formats.spans import Row, nanoseconds, request_from
+from sampler.formats.spans import Row, nanoseconds, request_from, span_kind
 from sampler.otlp import Event, Span, TraceRequest
 from sampler.otlp_json import OnBadRecord
 
@@ -27,6 +27,7 @@ def _span(row: Row) -> Span:
         is_error=str(row.get("StatusCode")).upper().endswith("ERROR"),
         status_message=row.get("StatusMessage") or "",
         trace_state=row.get("TraceState") or "",
+        kind=span_kind(row.get("SpanKind")),
         scope=row.get("ScopeName") or "",
         resource={"service.name": row.get("ServiceName")} | dict(row.get("ResourceAttributes") or {}),
     )

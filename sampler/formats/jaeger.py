@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from sampler.formats.spans import Row, request_from
+from sampler.formats.spans import Row, request_from, span_kind
 from sampler.otlp import Attributes, Event, Span, TraceRequest
 from sampler.otlp_json import OnBadRecord
 
@@ -34,6 +34,9 @@ def _span(resources: dict[str, Attributes], row: Row) -> Span:
         status_message=tags.pop("otel.status_description", ""),
         trace_state=tags.pop("w3c.tracestate", ""),
         scope=tags.pop("otel.scope.name", "") or tags.pop("otel.library.name", ""),
+        kind=span_kind(tags.get("span.kind")),
+        dropped_attributes=int(tags.pop("otel.dropped_attributes_count", 0)),
+        dropped_events=int(tags.pop("otel.dropped_events_count", 0)),
         attributes=tags,
         resource=_resource(row["process"]) if row.get("process") else resources.get(row.get("processID", ""), {}),
     )

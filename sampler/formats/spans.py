@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
 from opentelemetry.proto.trace.v1 import trace_pb2
 
@@ -22,6 +22,7 @@ MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError
 Row = dict[str, Any]
 
 _HEX = re.compile(r"[0-9a-fA-F]+")
+_KINDS = dict(trace_pb2.Span.SpanKind.items())
 _FRACTION = re.compile(r"\.(\d+)")
 
 
@@ -75,6 +76,11 @@ def nanoseconds(time: str) -> int:
     return seconds * 10**9 + (int(fraction[1][:9].ljust(9, "0")) if fraction else 0)
 
 
+def span_kind(name: Any) -> int:
+    """OTLP's number for a kind such as `server` or `SPAN_KIND_SERVER`, and 0 for anything else."""
+    return _KINDS.get(f"SPAN_KIND_{str(name).upper().removeprefix('SPAN_KIND_')}", 0)
+
+
 def decoded(value: Any) -> Any:
     """The value that a string holds as JSON, if it does."""
     try:
@@ -93,6 +99,10 @@ def _message(span: Span) -> trace_pb2.Span:
         name=whole_text(span.name),
         start_time_unix_nano=span.start_ns,
         end_time_unix_nano=span.end_ns,
+        kind=cast("trace_pb2.Span.SpanKind.ValueType", span.kind),
+        flags=span.flags,
+        dropped_attributes_count=span.dropped_attributes,
+        dropped_events_count=span.dropped_events,
     )
     attributes = dict(_plain(span.attributes))
     if trace_id != span.trace_id.lower():
@@ -101,7 +111,9 @@ def _message(span: Span) -> trace_pb2.Span:
         attributes[ORIGINAL_SPAN_ID] = span.span_id
     write_attributes(message.attributes, attributes)
     for event in span.events:
-        added = message.events.add(name=event.name, time_unix_nano=event.time_ns)
+        added = message.events.add(
+            name=event.name, time_unix_nano=event.time_ns, dropped_attributes_count=event.dropped_attributes
+        )
         write_attributes(added.attributes, dict(_plain(event.attributes)))
     if span.is_error:
         message.status.code = trace_pb2.Status.STATUS_CODE_ERROR

@@ -1,6 +1,7 @@
 """Liveness and readiness, on every HTTP port."""
 
 import asyncio
+from collections.abc import Callable
 
 from aiohttp import web
 
@@ -9,17 +10,21 @@ from judgecore.store import state
 from judgecore.store.database import Database
 
 
-def add_health_routes(app: web.Application, database: Database) -> None:
-    def reach_database() -> None:
+def add_health_routes(app: web.Application, database: Database, can_work: Callable[[], bool] = lambda: True) -> None:
+    """`can_work` runs in a thread, and says whether this port's requests can be served."""
+
+    def is_ready() -> bool:
         with database.read() as connection:
             state.get(connection, "ready")
+        return can_work()
 
     async def alive(_request: web.Request) -> web.Response:
         return web.Response(text="tracejudge is running\n")
 
     async def ready(_request: web.Request) -> web.Response:
         try:
-            await asyncio.to_thread(reach_database)
+            if not await asyncio.to_thread(is_ready):
+                return web.Response(status=503, text="requests cannot be taken; `tracejudge doctor` says why\n")
         except DatabaseUnavailable:
             return web.Response(status=503, text="the database is unavailable\n")
         return web.Response(text="ok\n")

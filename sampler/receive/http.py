@@ -23,7 +23,7 @@ def receiver_app(intake: Intake, database: Database) -> web.Application:
     app = web.Application(client_max_size=intake.max_request_bytes, handler_args={"auto_decompress": False})
     app.router.add_post("/v1/traces", partial(_export, intake, "traces"))
     app.router.add_post("/v1/logs", partial(_export, intake, "logs"))
-    add_health_routes(app, database)
+    add_health_routes(app, database, intake.can_accept)
     app.router.add_post("/{elsewhere:.*}", _not_found)
     return app
 

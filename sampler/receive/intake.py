@@ -1,36 +1,33 @@
 """What the HTTP and gRPC receivers share: a request is acknowledged only once it is committed."""
 
 import asyncio
-import logging
-import shutil
+import math
 import time
-from concurrent.futures.process import BrokenProcessPool
+from typing import NoReturn
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse as LogsResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse as TraceResponse
-from sqlalchemy import Connection
 
 from judgecore.batching import Batcher
 from judgecore.errors import DatabaseUnavailable
-from judgecore.logs import Occasionally
 from judgecore.settings import Settings
 from judgecore.store import buffer, holds, outbox
 from judgecore.store.database import Database
+from judgecore.store.room import Room, RoomMeter
 from sampler.fragments import BAD_IDS
 from sampler.receive.guard import token_matches
 from sampler.receive.limits import body_limit
+from sampler.receive.refusing import RefusalReporter
 from sampler.receive.unpack import Unpacked, Upload, unpack
-from sampler.side_processes import WORTH_HANDING_OVER_BYTES, SideProcesses
-
-log = logging.getLogger(__name__)
+from sampler.side_processes import WORTH_HANDING_OVER_BYTES, SideProcesses, SideProcessFailed
 
 RETRY_AFTER_SECONDS = 2
 # Under this, reading a request takes less time than handing it to a thread.
 _WORTH_A_THREAD_BYTES = 16 * 2**10
 _MOST_BYTES_IN_HAND = 128 * 2**20
-# Deleting from SQLite needs room too, so a disk must never be filled to the last byte.
-_DISK_RESERVE_BYTES = 256 * 2**20
+# By then OTLP exporters have given up on a request.
+_STUCK_SECONDS = 10
 
 
 class Overloaded(Exception):
@@ -44,58 +41,75 @@ class Intake:
         self._settings = settings
         self._processes = processes
         self._batcher = Batcher(self._commit, pause=0.01)
-        self._complaint = Occasionally(log)
+        self._meter = RoomMeter(database, settings)
+        self._refusals = RefusalReporter(database)
         self._bytes_in_hand = 0
-        self._full: str | None = None
-        self._measured_at = 0.0
+        self._in_hand_since: list[float] = []
 
     def admits(self, authorization_header: str | None) -> bool:
         token = self._settings.listen.ingest_token
         return not token or token_matches(authorization_header, token)
 
+    def can_accept(self) -> bool:
+        """A flood from one service leaves this true, since a load balancer would otherwise cut off the others too."""
+        oldest = min(list(self._in_hand_since), default=math.inf)
+        is_stuck = time.monotonic() - oldest > _STUCK_SECONDS
+        return not (is_stuck or self._refusals.is_failing or self._meter.room(time.time()).refusal())
+
     async def accept(self, upload: Upload) -> TraceResponse | LogsResponse:
         """Raises Overloaded, TooLarge, or ValueError for what cannot be read."""
         if self._bytes_in_hand > _MOST_BYTES_IN_HAND:
-            raise Overloaded("too many requests are waiting to be stored")
+            self._refuse("Requests arrive faster than they can be stored. Add a sampler.", is_failure=True)
         self._bytes_in_hand += upload.likely_size
+        self._in_hand_since.append(since := time.monotonic())
         try:
-            if upload.encoding == "identity" and upload.likely_size < _WORTH_A_THREAD_BYTES:
-                unpacked = unpack(upload, self._settings)
-            elif upload.likely_size < WORTH_HANDING_OVER_BYTES:
-                unpacked = await asyncio.to_thread(unpack, upload, self._settings)
-            else:
-                unpacked = await asyncio.wrap_future(self._processes.submit(unpack, upload, self._settings))
-            await self._batcher.submit(unpacked)
-        except (DatabaseUnavailable, BrokenProcessPool) as error:
-            self._complaint.warning(f"Asking clients to send their spans again. {error}")
-            raise Overloaded("tracejudge cannot store spans just now; its log says why") from None
+            unpacked = await self._unpack(upload)
+            no_room = await self._batcher.submit(unpacked)
+        except (DatabaseUnavailable, SideProcessFailed) as error:
+            self._refuse(str(error), is_failure=True)
         finally:
             self._bytes_in_hand -= upload.likely_size
+            self._in_hand_since.remove(since)
+        if no_room:
+            self._refuse(no_room, is_failure=False)
+        self._refusals.is_failing = False
         if rejected := unpacked.split.rejected:
             return TraceResponse(
                 partial_success=ExportTracePartialSuccess(rejected_spans=rejected, error_message=BAD_IDS)
             )
         return TraceResponse() if upload.signal == "traces" else LogsResponse()
 
-    def _commit(self, batch: list[Unpacked]) -> list[None]:
+    def _refuse(self, cause: str, is_failure: bool) -> NoReturn:
+        self._refusals.report(cause, is_failure)
+        raise Overloaded("tracejudge cannot store spans just now; `tracejudge doctor` says why") from None
+
+    async def _unpack(self, upload: Upload) -> Unpacked:
+        if upload.encoding == "identity" and upload.likely_size < _WORTH_A_THREAD_BYTES:
+            return unpack(upload, self._settings)
+        if upload.likely_size < WORTH_HANDING_OVER_BYTES:
+            return await asyncio.to_thread(unpack, upload, self._settings)
+        return await asyncio.wrap_future(self._processes.submit(upload.likely_size, unpack, upload, self._settings))
+
+    def _commit(self, batch: list[Unpacked]) -> list[str | None]:
+        """For each request, why there was no room for it, or None if it is stored."""
+        room = self._meter.room(time.time())
+        causes = [_refusal(room, unpacked) for unpacked in batch]
+        if accepted := [unpacked for unpacked, cause in zip(batch, causes, strict=True) if not cause]:
+            self._store(accepted)
+        return causes
+
+    def _store(self, batch: list[Unpacked]) -> None:
         fragments = [fragment for unpacked in batch for fragment in unpacked.split.fragments]
         with self._database.write() as connection:
             now = time.time()
-            self._refuse_when_full(connection, now)
             buffer.add(connection, fragments, now, now + self._settings.sampling.quiet_seconds)
             if sinks := self._settings.inline_sinks:
                 spans = [part for part in fragments if part.signal == "traces"]
                 holds.add_spans(connection, spans, now + min(sink.inline_deadline_seconds for sink in sinks))
                 logs = [outbox.Item(unpacked.logs_to_forward) for unpacked in batch if unpacked.logs_to_forward]
                 outbox.add(connection, [outbox.queue_name("forward_logs", sink.name) for sink in sinks], logs, now)
-        return [None] * len(batch)
 
-    def _refuse_when_full(self, connection: Connection, now: float) -> None:
-        if abs(now - self._measured_at) > 1:
-            self._measured_at, self._full = now, None
-            if buffer.size(connection) > self._settings.listen.max_buffer_mb * 2**20:
-                self._full = "The buffer of undecided traces is at `listen.max_buffer_mb`."
-            elif self._database.file and shutil.disk_usage(self._database.file).free < _DISK_RESERVE_BYTES:
-                self._full = f"The disk that holds {self._database.file} is nearly full."
-        if self._full:
-            raise DatabaseUnavailable(self._full)
+
+def _refusal(room: Room, unpacked: Unpacked) -> str | None:
+    """A request that names no service, such as an empty one, is refused while any service is."""
+    return room.refusal({fragment.service for fragment in unpacked.split.fragments} or room.by_service)

@@ -15,7 +15,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceS
 
 from judgecore.compression import zstd
 from judgecore.settings import Settings
-from judgecore.store import buffer, samples
+from judgecore.store import buffer, room, samples
 from judgecore.store.database import Database
 from sampler.receive import intake
 from sampler.receive.unpack import Upload
@@ -163,7 +163,7 @@ def test_a_full_buffer_asks_for_a_retry_until_it_has_drained(cli):
 
 
 def test_a_nearly_full_disk_asks_for_a_retry_and_stores_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(intake, "_DISK_RESERVE_BYTES", shutil.disk_usage(tmp_path).total)
+    monkeypatch.setattr(room, "_DISK_RESERVE_BYTES", shutil.disk_usage(tmp_path).total)
     database = Database.scratch(tmp_path)
     upload = Upload("traces", agent_traces([1]).SerializeToString())
     with pytest.raises(intake.Overloaded):
