@@ -69,7 +69,8 @@ class Decider:
 
     def decide_due(self, now: float) -> bool:
         """Returns whether more may be due. Any number of threads may call it, while the receivers are listening."""
-        if (listening_since := self._listening_since) is None:
+        # It lies in the future only when the clock has been set back.
+        if (listening_since := self._listening_since) is None or listening_since > now:
             listening_since = self._listening_since = now
         try:
             is_more_due = self._decide_round(now, listening_since)

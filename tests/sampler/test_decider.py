@@ -278,3 +278,10 @@ def test_two_rounds_at_once_keep_to_the_bound_on_segment_values(database, monkey
     monkeypatch.setattr(masked_reading, "read_bodies", overtaken)
     one.decide(agent_traces([1], attributes={"shelf": "first"}))
     assert [one.sample(trace_id(key)).segments["shelf"] for key in (1, 2)] == ["(other)", "second"]
+
+
+def test_new_traces_are_decided_in_time_after_the_clock_is_set_back(database):
+    pipeline = Pipeline(database)
+    pipeline.wait(-3600)
+    pipeline.decide(agent_traces([1]))
+    assert pipeline.decision(trace_id(1))
