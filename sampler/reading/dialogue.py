@@ -1,5 +1,6 @@
 """Follows a conversation through its model calls. Each repeats all that came before, so only what it adds is kept."""
 
+import re
 from collections import Counter, deque
 
 from judgecore.settings.reading import Reading
@@ -9,6 +10,8 @@ from sampler.reading.failure import failed_results
 from sampler.reading.messages import Call, Item, Result, Turn
 from sampler.reading.steps import Said, Step, Used
 from sampler.reading.tree import Node
+
+_ADK_CONTEXT = re.compile(r"For context:.{0,1000}?\[[^\]\n]{1,100}\] (?:said|called tool|thought|`)", re.DOTALL)
 
 
 class Dialogue:
@@ -21,6 +24,8 @@ class Dialogue:
         self._calls: dict[str, Call] = {}
         self._unanswered: deque[Call] = deque()
         self._is_calling = False
+        # The model call that asked for each tool. After a handoff, the result is in another agent's prompt.
+        self._askers: dict[tuple[str, str], Node] = {}
 
     def recall(self, history: list[Item]) -> None:
         """Takes in what is not a step."""
@@ -42,6 +47,8 @@ class Dialogue:
         # Whatever is new above a known reply is an old part of the conversation, reworded or summarised.
         start = max((i for i, item in enumerate(inputs) if not learnt[i][1] and not _is_prompt(item)), default=0)
         self._add(node, items, learnt, start)
+        if node.kind is Kind.MODEL:
+            self._askers |= {(item.id, item.name): node for item in node.output.items if isinstance(item, Call)}
 
     def hear_closing_results(self, run: Node) -> None:
         """Results that ended a run were shown to no model, so only the run's own output has them."""
@@ -55,7 +62,8 @@ class Dialogue:
         while self._is_calling and self._unanswered:
             call = self._unanswered.popleft()
             place = (node.span.start_ns, len(self.steps))
-            self.steps.append(Used(place, call.id, call.name, tool_arguments(call.arguments), None))
+            asker = self._askers.get((call.id, call.name), node)
+            self.steps.append(Used(place, call.id, call.name, tool_arguments(call.arguments), None, by=asker))
 
     def _add(self, node: Node, items: list[Item], learnt: list[tuple[Call | None, bool]], start: int) -> None:
         failed = self._failures(node)
@@ -67,12 +75,23 @@ class Dialogue:
                 if isinstance(item, Result):
                     name, arguments = (call.name, tool_arguments(call.arguments)) if call else (item.name, "")
                     result = tool_result(item.value)
-                    self.steps.append(Used(place, item.id, name, arguments, result, id(item) in failed))
-                elif isinstance(item, Turn) and item.role != "system" and not node.is_aside:
+                    is_own = index >= len(items) - len(node.output.items)
+                    asker = node if is_own else self._askers.get((call.id if call else "", name))
+                    self.steps.append(Used(place, item.id, name, arguments, result, id(item) in failed, asker))
+                elif isinstance(item, Turn) and item.role != "system" and not self._is_echo(node, item):
                     # A user's message that opens a new conversation inside a run was composed by the application.
                     is_composed = item.role == "user" and node.run not in (None, node) and not follows_reply
-                    self.steps.append(Said(place, "prompt" if is_composed else item.role, item.text))
+                    # No user speaks to a sub-agent.
+                    role = "prompt" if is_composed or (item.role == "user" and node.caller) else item.role
+                    self.steps.append(Said(place, role, item.text, None if role == "user" else node))
             follows_reply = follows_reply or not _is_prompt(item)
+
+    def _is_echo(self, node: Node, turn: Turn) -> bool:
+        """Whether a turn is no part of the talk. Frameworks pass one agent's work to the next in the user's role."""
+        if node.is_background or turn.role != "user":
+            return node.is_background
+        is_passed_on = node.agent and ("assistant", turn.text.strip()) in self._known
+        return bool(is_passed_on or _ADK_CONTEXT.match(turn.text))
 
     def _learn(self, items: list[Item]) -> list[tuple[Call | None, bool]]:
         """For each item, the call that it is or answers, and whether it is new."""

@@ -29,5 +29,9 @@ def is_pause(observation: Observation) -> bool:
     return isinstance(output, dict) and bool(output.get("__interrupt__"))
 
 
+def is_handoff_tool(name: str) -> bool:
+    return name.startswith(("transfer_to_", "transfer_back_to_", "handoff_to_"))
+
+
 def is_handoff(observation: Observation) -> bool:
     return observation.span.name.startswith(HANDOFF_SPAN) or bool(_HANDOFF.search(observation.trouble(), 0, 300))

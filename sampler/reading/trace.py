@@ -1,26 +1,25 @@
 """Reads a sampled trace into the one transcript that judges are shown."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from judgecore.settings.reading import Reading
-from judgecore.trace import OWN_SCOPE, JudgedSpan, Skip, Trace, Transcript
+from judgecore.trace import OWN_SCOPE, Agent, JudgedSpan, Skip, Trace, Transcript
 from sampler.otlp import LogRecord, Span
-from sampler.reading import cuts, wording
+from sampler.reading import wording
+from sampler.reading.agents import Agents, instructions
+from sampler.reading.callers import link_callers
 from sampler.reading.dialects import Kind
 from sampler.reading.dialogue import Dialogue
 from sampler.reading.ends import End, answer_of, find_answer, find_request, request_of
+from sampler.reading.evidence import missing_evidence
 from sampler.reading.messages import Turn
+from sampler.reading.nesting import by_call, flattened, own_calls, sub_agent_steps
 from sampler.reading.observation import RUNS
 from sampler.reading.outlook import Outlook, combine, glance
 from sampler.reading.payload import as_text, encodable, first, presentable
 from sampler.reading.steps import Said, Step, Used, left_waiting, merge, tool_spans
-from sampler.reading.tree import Node, arrange
-
-_OUTPUT_TOKENS = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion")
-_UNFINISHED = (
-    "unfinished: the trace's root span never arrived and no span holds a finished answer. Check that the "
-    "application flushes its spans before it exits, and that every service exports to tracejudge"
-)
+from sampler.reading.tree import Node, arrange, nodes_of
 
 
 def read_trace(
@@ -33,7 +32,7 @@ def read_trace(
     # Of a span that was sent twice, the fuller copy is kept.
     ordered = sorted(spans, key=lambda span: (span.start_ns, span.end_ns, len(span.attributes)))
     distinct = {span.span_id: span for span in ordered if span.scope != OWN_SCOPE}
-    nodes = arrange(distinct, logs, reading)
+    nodes = arrange(link_callers(nodes_of(distinct, logs, reading), reading))
     main = [node for node in nodes if not node.is_aside]
     runs = [node for node in main if node.kind in RUNS and node.run]
     models = [node for node in main if node.kind is Kind.MODEL and (node.input.exists or node.output.exists)]
@@ -41,42 +40,59 @@ def read_trace(
     if not request.node:
         return Skip.NO_CONTENT
 
-    tool_steps = tool_spans(nodes, reading)
-    steps = merge(tool_steps, _follow(Dialogue(outlook.failed_tools, reading), nodes, request))
+    calls = tool_spans(nodes, reading)
+    inside = by_call(nodes, calls)
+    outermost = inside.pop(None, [])
+    tool_steps = own_calls(outermost, calls)
+    steps = merge(tool_steps, _follow(Dialogue(outlook.failed_tools, reading), outermost, request))
     answer = find_answer(runs, models, steps)
-    if models and not (answer.text or answer.is_cut) and _is_withheld(models[-1]):
-        return Skip.NO_CONTENT
+    missing = missing_evidence(request, answer, main, list(distinct.values()))
+    if isinstance(missing, Skip):
+        return missing
     if steps and isinstance(last := steps[-1], Said) and last.text.strip() == answer.text.strip():
         steps.pop()
     # Where tools have spans, a call that has none is a model's way to give structured output.
     if models and not (answer.text and tool_steps):
-        steps += left_waiting(models[-1], steps)
-    _show_failure(steps, outlook.failed_tools)
+        steps += left_waiting(models[-1], steps, answer.tool)
 
-    judged = _span_to_judge(answer.node or request.node, main)
-    ending = wording.ending(main, judged, steps, has_answer=bool(answer.text))
     speakers = [model for model in models if answer.text and answer_of(model).text == answer.text][-1:] or models[-1:]
     # A call recorded in log records has its model's name on the span above them.
     speakers += [model.parent for model in speakers if model.parent and model.parent.kind is Kind.MODEL]
+    agents = Agents(nodes, speakers[0] if speakers else None)
+    inner = {
+        call: sub_agent_steps(
+            call, held, own_calls(held, calls), Dialogue(outlook.failed_tools, reading), agents.name_of
+        )
+        for call, held in inside.items()
+        if call
+    }
+    steps += _unseen_failures([*steps, *chain.from_iterable(inner.values())], outlook.failed_tools)
+
+    judged = _span_to_judge(answer.node or request.node, main)
+    ending = wording.ending(main, judged, steps, has_answer=bool(answer.text))
     retrieved = wording.retrieved(nodes)
+    agent, *other_agents = agents.all or [Agent("")]
     transcript = Transcript(
         request=presentable(request.text),
         answer=presentable(answer.text),
-        system=wording.system([*models[:1], *speakers[:1]]) or wording.system(runs[:1]),
+        system=agent.system or instructions([run.input for run in runs[:1]]),
         history=wording.history(request.before),
-        steps=(*wording.steps(steps, request.text, retrieved), *ending),
+        steps=(*wording.steps(flattened(steps, inner), agents.name_of, request.text, retrieved), *ending),
         retrieved=retrieved,
         reference=_reference(distinct.values(), reading),
         model=_label(speakers, "model") or outlook.model,
+        tools=agent.tools,
+        agent=agent.name,
+        other_agents=tuple(other_agents),
+        answered_by=agents.name_of(speakers[0]) if speakers and answer.text else "",
     )
     span = judged.span
-    is_whole = answer.text or any(not span.parent_id for span in distinct.values())
     return Trace(
         trace_id=span.trace_id,
         span_count=len(distinct),
         span=JudgedSpan(span.span_id, span.start_ns, span.end_ns, span.resource, _label(speakers, "response_id")),
         transcript=transcript,
-        flaw=_cut(request, answer, list(distinct.values())) or (None if is_whole else _UNFINISHED),
+        flaw=missing,
         conversation_id=_label(nodes, "conversation"),
         user_id=_label(nodes, "user"),
     )
@@ -102,18 +118,11 @@ def _follow(dialogue: Dialogue, nodes: list[Node], request: End) -> list[Step]:
     return dialogue.steps
 
 
-def _is_withheld(model: Node) -> bool:
-    """Whether a model replied, but its instrumentation recorded only the prompt."""
-    attributes = model.observation.attributes
-    counted = first(attributes, _OUTPUT_TOKENS) not in (None, 0, "0")
-    is_redacted = attributes.get("output.value") == "__REDACTED__"
-    return is_redacted or (counted and not model.observation.output_keys and not model.output.content.messages)
-
-
-def _show_failure(steps: list[Step], failed_tools: tuple[str, ...]) -> None:
+def _unseen_failures(steps: list[Step], failed_tools: tuple[str, ...]) -> list[Step]:
     """A failure that only an agent's own record holds, and no model call, must still be seen."""
-    if not any(isinstance(step, Used) and step.failed for step in steps):
-        steps += [Used((0, 0), "", name, "", None, failed=True) for name in failed_tools]
+    if any(isinstance(step, Used) and step.failed for step in steps):
+        return []
+    return [Used((0, 0), "", name, "", None, failed=True) for name in failed_tools]
 
 
 def _span_to_judge(node: Node, main: list[Node]) -> Node:
@@ -127,15 +136,6 @@ def _span_to_judge(node: Node, main: list[Node]) -> Node:
     span = judged.span
     around = (n for n in main if n.kind is Kind.AGENT and n.span.start_ns < span.start_ns < span.end_ns < n.span.end_ns)
     return next(around, judged) if judged.kind is Kind.MODEL else judged
-
-
-def _cut(request: End, answer: End, spans: list[Span]) -> str | None:
-    if any(span.resource.get(cuts.PARTIAL) for span in spans):
-        return "truncated: Tempo returned only part of the trace. Raise its `max_bytes_per_trace`"
-    for name, end in (("request", request), ("answer", answer)):
-        if end.is_cut or cuts.looks_cut(end.text, spans):
-            return f"truncated: the {name} was cut short before it reached tracejudge. {cuts.ADVICE}"
-    return None
 
 
 def _reference(spans: Iterable[Span], reading: Reading) -> str | None:

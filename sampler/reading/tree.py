@@ -39,6 +39,11 @@ class Node:
     run: "Node | None" = None
     input: Side = field(default_factory=Side)
     output: Side = field(default_factory=Side)
+    # Whether the span is inside a retriever or a check, where no model counts as one of the agents.
+    is_background: bool = False
+    # The innermost tool call that the span ran inside, and what the trace calls the agent whose span it is.
+    caller: "Node | None" = None
+    agent: str = ""
 
     @property
     def span(self) -> Span:
@@ -49,8 +54,8 @@ class Node:
         return self.observation.kind
 
 
-def arrange(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading) -> list[Node]:
-    """The spans that concern models, by start time, with parents before their children."""
+def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading) -> list[Node]:
+    """The spans that concern models, with parents before their children."""
     logged = _logged_calls(spans, logs)
     children = defaultdict(list)
     for span in spans.values():
@@ -70,28 +75,19 @@ def arrange(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading)
                 if observation := observe(source, reading):
                     nodes.append(parent := _node(observation, parent))
             pending += [(child, parent) for child in reversed(children[span.span_id])]
-    nodes += [_node(observation, None) for span in logged.values() if (observation := observe(span, reading))]
+    return nodes + [_node(observation, None) for span in logged.values() if (observation := observe(span, reading))]
+
+
+def arrange(nodes: list[Node]) -> list[Node]:
+    """Sorts the nodes by start time, and settles which of them belong to the conversation with the user."""
     # Where times tie, the call with the longer conversation came later.
     nodes.sort(key=lambda node: (node.span.start_ns, len(node.input.items) if node.kind is Kind.MODEL else 0))
-    _set_aside_agents_run_as_tools(nodes)
     _dismiss_chores(nodes)
     if not any(node.input.exists or node.output.exists for node in nodes if not node.is_aside):
         # The whole service is a tool, such as an MCP server, and what its model says is its answer.
         for node in nodes:
-            node.is_aside = False
+            node.is_aside, node.is_background, node.caller = False, False, None
     return nodes
-
-
-def _set_aside_agents_run_as_tools(nodes: list[Node]) -> None:
-    """Some instrumentations record such an agent beside its tool and not beneath it, so only the times tell."""
-    tool: Span | None = None
-    for node in nodes:
-        span = node.span
-        is_within = tool is not None and tool.start_ns < span.start_ns and span.end_ns < tool.end_ns
-        if (node.kind is Kind.AGENT and is_within) or (node.parent and node.parent.is_aside):
-            node.is_aside = True
-        if node.kind is Kind.TOOL and (tool is None or span.end_ns > tool.end_ns):
-            tool = span
 
 
 def _dismiss_chores(nodes: list[Node]) -> None:
@@ -105,15 +101,16 @@ def _dismiss_chores(nodes: list[Node]) -> None:
 def _node(observation: Observation, parent: Node | None) -> Node:
     is_aside = parent is not None and (parent.is_aside or parent.kind not in (*RUNS, Kind.MODEL))
     node = Node(observation, parent, is_aside, parent.run if parent else None)
+    node.is_background = parent is not None and (parent.is_background or parent.kind in (Kind.RETRIEVER, Kind.CHECK))
     is_run = node.kind in RUNS and not is_aside and (node.run is None or not node.run.input.said("user"))
     if is_run or node.kind is Kind.MODEL:
-        node.input, node.output = _side(observation.input(), "user"), _side(observation.output(), "assistant")
+        node.input, node.output = read_side(observation.input(), "user"), read_side(observation.output(), "assistant")
     if is_run and node.run is None and (node.input.exists or node.output.exists):
         node.run = node
     return node
 
 
-def _side(content: Content, default_role: str) -> Side:
+def read_side(content: Content, default_role: str) -> Side:
     return Side(content, [item for message in content.messages for item in items_in(message, default_role)])
 
 

@@ -1,6 +1,6 @@
 """Turns what was read into the text of a transcript."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from judgecore.trace import Message, ToolCall
@@ -19,14 +19,7 @@ _LEFT_WAITING = (
 _ENDED_ON_A_TOOL = "The run stopped after the tool call above, with no closing answer."
 _DOCUMENT_KEYS = ("page_content", "content", "text", "document.content", "kwargs", "node")
 _LONGEST_ERROR = 1000
-_SAME_OPENING = 200
 _SHORTEST_TEMPLATE = 80
-
-
-def system(nodes: list[Node]) -> str:
-    """Prompts that open alike are one prompt with a changing tail, such as the time."""
-    prompts = ("\n\n".join(dict.fromkeys(node.input.said("system"))) for node in nodes)
-    return presentable("\n\n".join({prompt[:_SAME_OPENING]: prompt for prompt in prompts if prompt}.values()))
 
 
 def history(items: list[Item]) -> tuple[Message, ...]:
@@ -43,15 +36,20 @@ def history(items: list[Item]) -> tuple[Message, ...]:
     return tuple(messages)
 
 
-def steps(happened: list[Step], request: str, documents: tuple[str, ...]) -> Iterator[Message | ToolCall]:
-    for step in happened:
+def steps(
+    happened: Iterable[tuple[Step, int]],
+    name_of: Callable[[Node | None], str],
+    request: str,
+    documents: tuple[str, ...],
+) -> Iterator[Message | ToolCall]:
+    """`happened` gives each step with its depth."""
+    for step, depth in happened:
         if not isinstance(step, Said):
-            result = _NO_RESULT if step.result is None else step.result
-            yield ToolCall(
-                presentable(step.name or "tool"), presentable(step.arguments), presentable(result), step.failed
-            )
+            texts = (step.name or "tool", step.arguments, _NO_RESULT if step.result is None else step.result)
+            name, arguments, result = map(presentable, texts)
+            yield ToolCall(name, arguments, result, step.failed, name_of(step.by), depth)
         elif step.role != "prompt" or not _only_repeats(step.text, request, documents):
-            yield Message(step.role, presentable(step.text))
+            yield Message(step.role, presentable(step.text), name_of(step.by), depth)
 
 
 def _only_repeats(prompt: str, request: str, documents: tuple[str, ...]) -> bool:
@@ -59,14 +57,21 @@ def _only_repeats(prompt: str, request: str, documents: tuple[str, ...]) -> bool
     return request in prompt and (is_wrapper or (bool(documents) and documents[0] in prompt))
 
 
-def ending(main: list[Node], judged: Node, happened: list[Step], *, has_answer: bool) -> Iterator[Message]:
-    """Says how the run ended, unless it simply ended with its answer."""
-    suspects = [judged] if has_answer else [judged, *[node for node in main if node.kind is Kind.MODEL][-1:]]
+def failure(suspects: list[Node], subject: str) -> str:
+    """A sentence on the first of the spans that failed, or nothing."""
     for observation in (node.observation for node in suspects):
         if observation.has_failed() and not is_pause(observation) and not is_handoff(observation):
             error = brief(observation.trouble())[:_LONGEST_ERROR] or "no message was recorded"
-            yield Message("outcome", presentable(f"The run ended with an error: {error}"))
-            return
+            return presentable(f"{subject} ended with an error: {error}")
+    return ""
+
+
+def ending(main: list[Node], judged: Node, happened: list[Step], *, has_answer: bool) -> Iterator[Message]:
+    """Says how the run ended, unless it simply ended with its answer."""
+    suspects = [judged] if has_answer else [judged, *[node for node in main if node.kind is Kind.MODEL][-1:]]
+    if error := failure(suspects, "The run"):
+        yield Message("outcome", error)
+        return
     if has_answer:
         return
     last = happened[-1] if happened else None
@@ -74,7 +79,7 @@ def ending(main: list[Node], judged: Node, happened: list[Step], *, has_answer: 
     was_silent = bool(prompted) and not prompted[-1].output.items
     if isinstance(last, Used) and not last.failed and not was_silent:
         # A handoff, or a tool that delivers the result itself, rightly needs no words after it.
-        yield Message("handover", _LEFT_WAITING if last.result is None else _ENDED_ON_A_TOOL)
+        yield Message("stopped", _LEFT_WAITING if last.result is None else _ENDED_ON_A_TOOL)
     else:
         yield Message("outcome", "The run ended here, with no closing answer.")
 

@@ -157,7 +157,7 @@ def test_a_pause_for_approval_is_skipped_until_the_run_resumes():
 
 def test_a_handoff_is_neither_a_failed_tool_nor_an_error():
     spans = [*replay([user("Go"), calls("1")]), raising("langgraph.errors.ParentCommand")]
-    assert (failed(spans), read(spans).transcript.steps[-1].role) == ([], "handover")
+    assert (failed(spans), read(spans).transcript.steps[-1].role) == ([], "stopped")
 
 
 def as_logs(messages, since):

@@ -66,7 +66,7 @@ def test_a_call_whose_result_was_cut_away_is_still_shown():
     assert read(cut(spans, 2048)).transcript.steps == (replace(THE_CALL, result="[no result was recorded]"),)
 
 
-@pytest.mark.parametrize(("closing", "role"), [([], "handover"), ([assistant("")], "outcome")])
+@pytest.mark.parametrize(("closing", "role"), [([], "stopped"), ([assistant("")], "outcome")])
 def test_ending_on_a_tool_is_told_from_an_empty_reply(closing, role):
     assert read(replay([*ERRAND[:-1], *closing])).transcript.steps[-1].role == role
 
