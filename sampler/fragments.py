@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
+from opentelemetry.proto.logs.v1.logs_pb2 import ResourceLogs, ScopeLogs
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans
 
 from judgecore.compression import zstd
 from judgecore.fragment import Fragment, Signal
@@ -23,11 +25,14 @@ from sampler.otlp import (
     read_span,
     spans_in,
 )
+from sampler.otlp_protobuf import with_children
 from sampler.reading import Outlook, read_trace
 from sampler.summary import Summarizer
 
 BAD_IDS = "a span needs a trace id of 16 bytes and a span id of 8, neither all zeros"
 _LONGEST_SERVICE_NAME = 100
+# It is the same in a request of spans and in one of log records.
+_RESOURCES_FIELD_NUMBER = TraceRequest.RESOURCE_SPANS_FIELD_NUMBER
 
 
 class Split(NamedTuple):
@@ -39,7 +44,9 @@ class Split(NamedTuple):
 
 @dataclass(slots=True)
 class _Share:
-    request: Any
+    """`resources` are the encoded ResourceSpans or ResourceLogs of the request that holds just this trace."""
+
+    resources: list[bytes] = field(default_factory=list)
     service: str = ""
     spans: list[Span] = field(default_factory=list)
     logs: list[LogRecord] = field(default_factory=list)
@@ -53,7 +60,7 @@ def split(request: Request, settings: Settings) -> Split:
     compressor = zstd.ZstdCompressor(level=-1)
     fragments = []
     for trace_id, share in shares.items():
-        body = share.request.SerializeToString()
+        body = with_children(b"", _RESOURCES_FIELD_NUMBER, share.resources)
         summary = summarizer.summarize(share.spans, share.logs)
         packed = compressor.compress(body, compressor.FLUSH_FRAME)
         stored = orjson.dumps(summary)
@@ -76,13 +83,14 @@ def read_bodies(
 
 
 def _share_spans(request: TraceRequest) -> tuple[dict[bytes, _Share], int]:
-    shares: dict[bytes, _Share] = defaultdict(lambda: _Share(TraceRequest()))
+    shares: dict[bytes, _Share] = defaultdict(_Share)
     rejected = 0
     for by_resource in request.resource_spans:
         resource = read_attributes(by_resource.resource.attributes)
-        service, copies = _service_name(resource), {}
+        service, scopes_by_trace = _service_name(resource), defaultdict(list)
         for by_scope in by_resource.scope_spans:
             scope = by_scope.scope.name
+            bare_scope = ScopeSpans(scope=by_scope.scope, schema_url=by_scope.schema_url).SerializeToString()
             by_trace = defaultdict(list)
             for span in by_scope.spans[:]:
                 by_trace[span.trace_id].append(span)
@@ -94,17 +102,17 @@ def _share_spans(request: TraceRequest) -> tuple[dict[bytes, _Share], int]:
                 share = shares[trace_id]
                 share.service = share.service or service
                 share.spans += [read_span(span, scope, resource) for span in spans]
-                if trace_id not in copies:
-                    copies[trace_id] = share.request.resource_spans.add(
-                        resource=by_resource.resource, schema_url=by_resource.schema_url
-                    )
-                copies[trace_id].scope_spans.add(scope=by_scope.scope, schema_url=by_scope.schema_url, spans=spans)
+                encoded = [span.SerializeToString() for span in spans]
+                scopes_by_trace[trace_id].append(with_children(bare_scope, ScopeSpans.SPANS_FIELD_NUMBER, encoded))
+        bare = ResourceSpans(resource=by_resource.resource, schema_url=by_resource.schema_url).SerializeToString()
+        for trace_id, scopes in scopes_by_trace.items():
+            shares[trace_id].resources.append(with_children(bare, ResourceSpans.SCOPE_SPANS_FIELD_NUMBER, scopes))
     return shares, rejected
 
 
 def _share_logs(request: LogsRequest) -> dict[bytes, _Share]:
     """Keeps the records that are events of some trace. An application's ordinary log lines hold no transcript."""
-    shares: dict[bytes, _Share] = defaultdict(lambda: _Share(LogsRequest()))
+    shares: dict[bytes, _Share] = defaultdict(_Share)
     for by_resource in request.resource_logs:
         service = _service_name(read_attributes(by_resource.resource.attributes))
         for by_scope in by_resource.scope_logs:
@@ -116,7 +124,8 @@ def _share_logs(request: LogsRequest) -> dict[bytes, _Share]:
                     share = shares[message.trace_id]
                     share.service = share.service or service
                     share.logs.append(record)
-                    share.request.resource_logs.add().scope_logs.add(scope=by_scope.scope, log_records=[message])
+                    by_itself = ScopeLogs(scope=by_scope.scope, log_records=[message])
+                    share.resources.append(ResourceLogs(scope_logs=[by_itself]).SerializeToString())
     return shares
 
 

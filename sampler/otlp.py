@@ -98,7 +98,7 @@ def logs_in(request: LogsRequest) -> Iterator[LogRecord]:
 
 def read_span(span: trace_pb2.Span, scope: str, resource: Attributes) -> Span:
     parent_id = span.parent_span_id
-    status = span.status
+    status, events = span.status, span.events
     return Span(
         span.trace_id.hex(),
         span.span_id.hex(),
@@ -108,10 +108,7 @@ def read_span(span: trace_pb2.Span, scope: str, resource: Attributes) -> Span:
         span.start_time_unix_nano,
         span.end_time_unix_nano,
         read_attributes(span.attributes),
-        [
-            Event(event.name, event.time_unix_nano, read_attributes(event.attributes), event.dropped_attributes_count)
-            for event in span.events[:]
-        ],
+        list(map(_read_event, events[:])) if events else [],
         status.code == _ERROR,
         status.message,
         span.trace_state,
@@ -122,6 +119,10 @@ def read_span(span: trace_pb2.Span, scope: str, resource: Attributes) -> Span:
         span.dropped_attributes_count,
         span.dropped_events_count,
     )
+
+
+def _read_event(event: trace_pb2.Span.Event) -> Event:
+    return Event(event.name, event.time_unix_nano, read_attributes(event.attributes), event.dropped_attributes_count)
 
 
 def read_log(record: logs_pb2.LogRecord, scope: str) -> LogRecord:

@@ -1,9 +1,10 @@
-"""Decodes OTLP protobuf, mending text that is not UTF-8.
+"""Decodes OTLP protobuf, mending text that is not UTF-8, and joins messages that are already encoded.
 
 The Collector passes such text on, and protobuf would refuse the whole request, with every other trace in it.
 """
 
-from functools import cache
+from collections.abc import Iterable
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -25,6 +26,24 @@ def decode(kind: type[MessageT], body: bytes) -> MessageT:
             ) from None
     _mend_text(lenient, kind.DESCRIPTOR)
     return kind.FromString(lenient.SerializeToString())
+
+
+def with_children(parent: bytes, field_number: int, children: Iterable[bytes]) -> bytes:
+    """An encoded message with encoded ones added to a repeated field. protobuf would decode and encode each again."""
+    parts = [parent]
+    for child in children:
+        parts += _field_header(field_number, len(child)), child
+    return b"".join(parts)
+
+
+@lru_cache(maxsize=2**14)
+def _field_header(field_number: int, length: int) -> bytes:
+    """For a field numbered under 16: its number and wire type 2 in one byte, then its length as a varint."""
+    header = [field_number << 3 | 2]
+    while length > 0x7F:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*header, length])
 
 
 @cache

@@ -84,7 +84,7 @@ class Summary:
     @property
     def called_services(self) -> list[str]:
         """In a trace without a root, the services whose caller's span has not arrived."""
-        if self.has_root:
+        if not self.remote_parents or self.has_root:
             return []
         return sorted({self.remote_parents[parent] for parent in self.remote_parents.keys() - self.span_ids})
 
