@@ -22,7 +22,7 @@ def _kinds(**names: str) -> dict[str, Kind]:
 Keys = tuple[str, ...]
 
 # The tools through which frameworks have a model deliver its answer.
-ANSWERING_TOOLS = ("final_answer", "final_output", "final_result", "set_model_response")
+ANSWERING_TOOLS = ("final_answer", "final_output", "final_result", "set_model_response", "StructuredOutput")
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Dialect:
     arguments: Keys = ()
     result: Keys = ()
     documents: Keys = ()
-    # Keys whose value is "error" on a span that failed, and keys that say what went wrong.
+    # Keys whose value is "error" or true on a span that failed, and keys that say what went wrong.
     status: Keys = ()
     error: Keys = ()
     model: Keys = ()
@@ -108,6 +108,10 @@ OTEL = Dialect(
         agent="invoke_agent invoke_workflow invoke_swarm invoke_graph",
         retriever="retrieval",
         other="embeddings embedding rerank create_agent execute_event_loop_cycle agent_handoff handoff",
+    )
+    # Pipecat's own operations. With a speech-to-speech model, `stt` spans are the only record of what the user said.
+    | _kinds(
+        model="llm_response", tool="llm_tool_result", chain="stt", other="tts llm_setup llm_request llm_tool_call"
     ),
     model_signs=("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.prompt", "gen_ai.request.model"),
     tool_signs=("gen_ai.tool.name",),
@@ -185,6 +189,41 @@ LANGFUSE = Dialect(
     conversation=("langfuse.session.id",),
     user=("langfuse.user.id",),
 )
+MASTRA = Dialect(
+    input=("mastra.agent_run.input", "mastra.workflow_run.input"),
+    output=("mastra.agent_run.output", "mastra.workflow_run.output"),
+)
+# Newer releases put `pii` in the name of every key that holds content.
+LIVEKIT = Dialect(
+    tool_signs=("lk.function_tool.name",),
+    system=("lk.pii.instructions", "lk.instructions"),
+    input=("lk.pii.user_input", "lk.user_input", "lk.pii.user_transcript", "lk.user_transcript"),
+    answer=("lk.pii.response.text", "lk.response.text"),
+    tool_name=("lk.function_tool.name",),
+    call_id=("lk.function_tool.id",),
+    arguments=("lk.pii.function_tool.arguments", "lk.function_tool.arguments"),
+    result=("lk.pii.function_tool.output", "lk.function_tool.output"),
+    status=("lk.function_tool.is_error",),
+)
+PIPECAT = Dialect(
+    input=("input", "transcript"),
+    output=("output",),
+    tool_name=("tool.function_name",),
+    call_id=("tool.call_id",),
+    result=("tool.result",),
+    status=("tool.result_status",),
+)
+# Any program may use these words as keys, so they count only on a span that names a generative AI operation.
+COMMON_WORDS = frozenset(PIPECAT.input + PIPECAT.output)
+SPRING_AI = Dialect(
+    kind=("spring.ai.kind",),
+    kinds=_kinds(agent="chat_client", tool="tool_call", other="advisor vector_store"),
+    tool_name=("spring.ai.tool.definition.name",),
+    call_id=("spring.ai.tool.call.id",),
+    arguments=("spring.ai.tool.call.arguments",),
+    result=("spring.ai.tool.call.result",),
+    conversation=("spring.ai.chat.client.conversation.id",),
+)
 STRANDS = Dialect(system=("system_prompt",), status=("gen_ai.tool.status", "tool.status"))
 ANTHROPIC = Dialect(result=("anthropic.tool_result.content",))
 ANY_AGENT = Dialect(output=("gen_ai.output",), arguments=("gen_ai.tool.args",))
@@ -194,5 +233,5 @@ PLAIN = Dialect(input=("input.value",), output=("output.value",))
 # LangSmith leads because the standard operation name that it also writes is wrong for retrievers and templates.
 DIALECTS = (
     *(LANGSMITH, VERCEL, OPENINFERENCE, MLFLOW, OTEL, OPENLLMETRY, GOOGLE_ADK),
-    *(PYDANTIC_AI, LANGFUSE, STRANDS, ANTHROPIC, ANY_AGENT, PLAIN),
+    *(PYDANTIC_AI, LANGFUSE, STRANDS, ANTHROPIC, ANY_AGENT, MASTRA, LIVEKIT, SPRING_AI, PLAIN, PIPECAT),
 )

@@ -1,14 +1,20 @@
 """The two ends of a trace: what was asked, with what came before it, and what was answered."""
 
+import re
 from dataclasses import dataclass, field
 
 from sampler.reading.cuts import is_at_a_limit
 from sampler.reading.dialects import ANSWERING_TOOLS, Kind
-from sampler.reading.envelopes import tool_arguments
-from sampler.reading.messages import Call, Item, Turn, role_of
+from sampler.reading.envelopes import tool_arguments, tool_result, unwrap
+from sampler.reading.messages import Call, Item, Result, Turn, role_of
 from sampler.reading.payload import as_text, data_in, decode, first
 from sampler.reading.steps import Said, Step, Used
 from sampler.reading.tree import Node, Side
+
+# How LangChain and Strands answer a call to an output tool, which they name after the user's own type.
+_ACCEPTS_AN_ANSWER = re.compile(r"Returning structured response:|Successfully validated \w+ structured output")
+# These take a plain answer as their only argument. The others take the fields of a structured one.
+_WRAP_THEIR_ANSWER = ("final_answer", "final_output", "final_result")
 
 
 @dataclass(slots=True)
@@ -37,13 +43,28 @@ def answer_of(node: Node) -> End:
     side = node.output
     is_cut = side.content.is_cut or _holds_cut_json(side, "assistant") or (_was_trimmed(node) and not node.input.items)
     last = side.items[-1] if side.items else None
-    if isinstance(last, Call) and last.name in ANSWERING_TOOLS:
-        return End(_delivered(tool_arguments(last.arguments)), node, is_cut)
+    if call := _output_call(node):
+        return End(_delivered(call.name, tool_arguments(call.arguments)), node, is_cut, tool=call.name)
     if not isinstance(last, Turn):
         return End("", node, is_cut)
     # A worker in a graph reports to its supervisor in the role of a user.
     is_report = len(side.items) == 1 and last not in node.input.items
     return End(last.text if last.role == "assistant" or is_report else "", node, is_cut)
+
+
+def _output_call(node: Node) -> Call | None:
+    """The call to a framework's output tool that a span's output ends with, or ends by accepting."""
+    items = node.output.items
+    last = items[-1] if items else None
+    if isinstance(last, Call):
+        return last if last.name in ANSWERING_TOOLS else None
+    if not isinstance(last, Result) or last.flagged:
+        return None
+    call = next((item for item in reversed(items) if isinstance(item, Call) and item.id == last.id), None)
+    # LangChain's user can reword the acceptance, but its state then still holds the answer under this key.
+    state = unwrap(decode(first(node.observation.attributes, node.observation.output_keys))[0])
+    is_kept = isinstance(state, dict) and state.get("structured_response") is not None
+    return call if is_kept or _ACCEPTS_AN_ANSWER.match(tool_result(last.value)) else None
 
 
 def _was_trimmed(node: Node) -> bool:
@@ -117,7 +138,7 @@ def find_answer(runs: list[Node], models: list[Node], steps: list[Step]) -> End:
     stated = answer_of(run)
     if generated.text and generated.node and not generated.is_cut:
         is_later = generated.node.run is None and generated.node.span.start_ns > run.span.end_ns > 0
-        if stated.is_cut or is_later or _passes_on(run, generated.text):
+        if stated.is_cut or is_later or _passes_on(run, generated.text) or _streams(run, stated.text, generated.text):
             return generated
     if stated.text:
         return stated
@@ -134,11 +155,29 @@ def _passes_on(run: Node, text: str) -> bool:
     return as_text(decode(returned)[0]) == as_text(decode(text)[0])
 
 
+def _streams(run: Node, stated: str, generated: str) -> bool:
+    """Whether a run's output is only some of the model's chunks, or all of them with white space in between."""
+    if not generated.endswith(stated):
+        return "".join(stated.split()) == "".join(generated.split())
+    # An application that strips a preamble leaves whole words, after a colon or a break. A last chunk need not.
+    before = generated.removesuffix(stated)
+    return run.output.content.is_stream or (bool(stated) and before[-1:].isalnum() and before[-1].isascii())
+
+
+def last_reply(runs: list[Node], models: list[Node]) -> Node | None:
+    """The last model call, or where that recorded no reply, the nearest span around it that did."""
+    node = models[-1] if models else next((run for run in reversed(runs) if run.run is run), None)
+    while node and not node.output.content.messages:
+        node = node.parent
+    return node
+
+
 def _generated(models: list[Node], steps: list[Step]) -> End:
     """The last words of a model, unless the conversation went on after them."""
     last = next((step for step in reversed(steps) if isinstance(step, Used) or step.role != "prompt"), None)
-    if isinstance(last, Used) and last.name in ANSWERING_TOOLS and not last.failed:
-        return End(_delivered(last.arguments) or last.result or "", models[-1] if models else None)
+    if isinstance(last, Used) and _gave_the_answer(last):
+        text = _delivered(last.name, last.arguments) or last.result or ""
+        return End(text, models[-1] if models else None, tool=last.name)
     for model in reversed(models):
         end = answer_of(model)
         if model is models[-1] and (end.text or end.is_cut):
@@ -150,8 +189,12 @@ def _generated(models: list[Node], steps: list[Step]) -> End:
     return End()
 
 
-def _delivered(arguments: str) -> str:
-    data = data_in(arguments)
+def _gave_the_answer(step: Used) -> bool:
+    return not step.failed and (step.name in ANSWERING_TOOLS or bool(_ACCEPTS_AN_ANSWER.match(step.result or "")))
+
+
+def _delivered(tool: str, arguments: str) -> str:
+    data = data_in(arguments) if tool in _WRAP_THEIR_ANSWER else None
     return as_text(next(iter(data.values()))) if isinstance(data, dict) and len(data) == 1 else arguments
 
 

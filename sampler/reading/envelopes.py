@@ -3,12 +3,13 @@
 import re
 from typing import Any
 
+from sampler.reading.hosted_tools import grounding_in
 from sampler.reading.messages import Result, is_part, items_in, role_of, text_in
 from sampler.reading.payload import as_text, data_in, decode, first
 
 REQUEST_KEYS = (
     *("question", "query", "input", "user_input", "user_message", "user_query", "user_prompt", "prompt", "task"),
-    *("message", "request", "query_str", "user_msg", "prompts", "text", "content"),
+    *("message", "request", "query_str", "user_msg", "prompts", "text", "content", "contents"),
 )
 # A graph's state may hold its answer under one of these beside the working messages of its nodes.
 FINAL_KEYS = ("final_answer", "final_output", "answer", "final_report")
@@ -57,8 +58,10 @@ def messages_in(value: Any, depth: int = 0) -> list[Any]:
         return [value]
     for key in _MESSAGE_KEYS:
         if key in value and (found := messages_in(value[key], depth + 1)):
-            return [*system_in(value), *found]
-    return []
+            return [*system_in(value), *grounding_in(value), *found]
+    # ADK's live sessions keep what the model said aloud beside its content.
+    spoken = first(value, ("output_transcription", "outputTranscription"))
+    return [{"role": "assistant", "content": spoken.get("text")}] if isinstance(spoken, dict) else []
 
 
 def system_in(value: Any) -> list[Any]:

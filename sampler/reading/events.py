@@ -19,9 +19,8 @@ def as_event(record: LogRecord) -> Event | None:
     if not record.event_name.startswith("gen_ai."):
         return None
     body = decode(record.body)[0]
-    return Event(
-        record.event_name, record.time_ns, record.attributes | body if isinstance(body, dict) else record.attributes
-    )
+    attributes = record.attributes | body if isinstance(body, dict) else record.attributes
+    return Event(record.event_name, record.time_ns, attributes, record.dropped_attributes)
 
 
 def packed_in(value: Any) -> list[Event]:

@@ -34,8 +34,8 @@ _MEDIA = (
     f"or a description {_RECORD_IT}"
 )
 _STREAM = (
-    "not_recorded: the reply was streamed, and the trace does not hold the whole stream. Instrument the model's "
-    f"client, or record the joined text {_RECORD_IT}"
+    "not_recorded: the reply was a stream or another object, and the trace does not hold its text. Instrument "
+    f"the model's client, or record the joined text {_RECORD_IT}"
 )
 _NO_REPLY = (
     "not_recorded: the trace holds the request, but no span records a reply. Switch on the capture of outputs in "
@@ -56,8 +56,9 @@ def missing_evidence(request: End, answer: End, main: list[Node], spans: list[Sp
         return _MEDIA if is_only_media(answer.text) else None
     models = [node for node in main if node.kind is Kind.MODEL and (node.input.exists or node.output.exists)]
     runs = sorted((node for node in main if node.run is node), key=lambda node: node.span.end_ns)
-    # The last model call, and the outermost run that ended last, are where an answer would be.
-    holders = [*models[-1:], *runs[-1:]]
+    # The last model call, a framework's record of that call, and the last run are where an answer would be.
+    outer = [model.parent for model in models[-1:] if model.parent and model.parent.kind is Kind.MODEL]
+    holders = [*models[-1:], *outer, *runs[-1:]]
     ended_badly = any(node.observation.has_failed() for node in main if node in holders or not node.parent)
     cause = None if ended_badly else _why_unanswered(holders)
     if cause in (None, _NO_REPLY) and not _has_ended(request, spans):
@@ -67,12 +68,12 @@ def missing_evidence(request: End, answer: End, main: list[Node], spans: list[Sp
 
 def _why_unanswered(holders: list[Node]) -> Skip | str | None:
     """None where the trace shows how the run ended: with a tool call, or with a reply that was empty."""
-    if any(_lost_some(node.span) and not node.output.items for node in holders[:1]):
-        return _DROPPED.format("answer")
-    if any(node.output.content.is_stream and not node.output.content.messages for node in holders):
-        return None if holders[0].output.items else _STREAM
     if any(node.output.items for node in holders):
         return None
+    if any(_lost_some(node.span) for node in holders):
+        return _DROPPED.format("answer")
+    if any(node.output.content.is_stream for node in holders):
+        return _STREAM
     if any(map(_made_media, holders)):
         return _MEDIA
     if any(node.output.content.messages or node.observation.has_empty_output() for node in holders):

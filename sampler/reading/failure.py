@@ -17,7 +17,7 @@ _SOURCES = (
 )
 _OPENINGS = (
     # "Error: ...", "API error (429)", "[ERROR] ...", "Error 404", but not "Error: none" or "Error 404 means ...".
-    rf"(?:(?:{_SOURCES})[ _]){{0,2}}(?:error|exception|failed|failure|fatal)(?:\.?\s*$|\.\s|\s+-\s|\s*[(\[—]"
+    rf"(?:(?:{_SOURCES})[ _]){{0,3}}(?:error|exception|failed|failure|fatal)(?:\.?\s*$|\.\s|\s+-\s|\s*[(\[—]"
     r"|\s*[:!\]>*](?![\s*]*(?:none|null|false|no errors?|0)\.?\s*(?:$|[,\n]))|\n(?!\n|[=-])"
     r"| (?:code:? )?-?\d{3,5}\b(?! (?:is|means|indicates|occurs)\b))",
     r"error (?:while|when|during|occurred|from|(?:in|on|at|with) \S+(?: \S+){0,3}:)",
@@ -25,9 +25,9 @@ _OPENINGS = (
     r"error (?!handling (?!\w+:)|(?:report|logg|track|monitor|correct|cod|budget)ing\b)\w+ing\b",
     r"(?-i:(?:\w{1,40}\.){0,6}[A-Z]\w{0,60}(?:Error|Exception))(?::|\(|\s*$)",
     r"traceback \(most recent|tool_use_error>|\d+ validation errors?(?::| for\b)",
-    r"an? (?:\w+ )?(?:error|exception) (?:has )?occurred|(?:i|we) encountered an error",
+    r"an? (?:\w+ )?(?:error|exception) (?:has )?occurred|(?:(?:i|we) encountered an|encountered(?: an)?) error",
     r"(?:failed|unable) to \w|could not (?:connect|fetch|open|read|parse|load|retrieve|execute|process)\b",
-    r"(?:tool|tool call|tool execution|execution|request|command|operation|query|search|api call)"
+    r"(?:(?:the )?function|tool|tool call|tool execution|execution|request|command|operation|query|search|api call)"
     r" (?:['\"`]\S+ )?(?:failed|timed out)\b",
     r"(?:(?:file )?not found|permission denied|access denied|unauthorized|forbidden|connection refused"
     r"|rate limit exceeded|service unavailable|unknown tool(?: name)?|invalid (?:arguments?|input))\s*(?:[:.!]|$)",
@@ -39,6 +39,9 @@ _REPORTS_AN_ERROR = re.compile(rf"[\s\[(<*\"'❌⚠️🚫]{{0,8}}+(?:{'|'.join(
 _ASKS_FOR_A_RETRY = "Fix the errors and try again."
 _NO_ERROR = ("none", "null", "false", "no", "ok", "0", "")
 _REPORT_KEYS = {"status", "message", "reason", "detail", "details", "code", "errors"}
+# What middleware writes when it turns an exception into a result.
+_EXCEPTION_KEYS = {"error_type", "error_details", "error_code", "errorType", "errorMessage", "exception", "traceback"}
+_REPORT_KEYS |= _EXCEPTION_KEYS | {"tool", "tool_name", "retry_count", "retryable", "stackTrace"}
 # How LangChain, Pydantic AI and ADK tell a model that a person said no, or has yet to say.
 _AWAITS_A_PERSON = re.compile(
     r"User rejected the tool call|The tool call was denied|This tool call (?:is rej|requires c)"
@@ -111,9 +114,15 @@ def _has_error_field(result: dict[str, Any]) -> bool:
         return True
     status = result.get("status")
     status = status.lower() if isinstance(status, str) else None
-    if status == "error" or result.get("type") in ("error", "error-text", "error-json"):
+    kind = as_text(result.get("type"))
+    # Anthropic's server tools fail with a type such as `web_search_tool_result_error`.
+    if status == "error" or kind in ("error", "error-text", "error-json") or kind.endswith("_result_error"):
+        return True
+    if as_text(result.get("response_type")).startswith("ERROR_HANDLED"):  # ADK's retry plugin
         return True
     # Beside other data these describe what was looked up, such as a payment that failed.
-    if status in ("failed", "failure") or (isinstance(result.get("errors"), list) and result["errors"]):
+    has_errors = isinstance(result.get("errors"), list) and result["errors"]
+    raised = (result[key] for key in _EXCEPTION_KEYS.intersection(result))
+    if status in ("failed", "failure") or has_errors or any(as_text(v).lower() not in _NO_ERROR for v in raised):
         return all(key in _REPORT_KEYS for key, value in result.items() if value is not None)
     return False

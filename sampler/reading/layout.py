@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sampler.otlp import Attributes
-from sampler.reading.dialects import DIALECTS, Dialect, Keys, Kind
+from sampler.reading.dialects import COMMON_WORDS, DIALECTS, Dialect, Keys, Kind
 from sampler.reading.payload import WITHHELD
 
 _FIELDS = {
@@ -15,10 +15,11 @@ _FIELDS = {
     if field.name != "kinds"
 }
 _KINDS = {key: dialect.kinds for dialect in DIALECTS for key in dialect.kind}
-_KNOWN = {key for keys in _FIELDS.values() for key in keys}
+_KNOWN = {key for keys in _FIELDS.values() for key in keys} - COMMON_WORDS
 _PREFIXES = {key for key in _KNOWN if key.endswith(".")}
 _FLATTENED = re.compile(rf"({'|'.join(map(re.escape, _PREFIXES))})(\d{{1,9}})\.(?:message\.|document\.)?(.+)")
 _NESTED = re.compile(r"(\w+)\.(\d{1,9})\.(?:.*\.)?(\w+)")
+_NUMBERED_TEXT = re.compile(r"content\.(\d{1,9})")
 _SDK_ATTRIBUTE_LIMIT = 128
 _MOST_KEYS_CACHED = 200
 
@@ -75,6 +76,8 @@ def _find(keys: Keys) -> Layout:
         if match := _FLATTENED.fullmatch(key):
             found.setdefault(match[1], {}).setdefault(int(match[2]), {})[match[3]] = key
     present = {*keys} - _PREFIXES | {*found}
+    if "gen_ai.operation.name" not in present:
+        present -= COMMON_WORDS
     chosen: dict[str, Any] = {name: tuple(filter(present.__contains__, known)) for name, known in _FIELDS.items()}
     return Layout(
         Dialect(**chosen),
@@ -93,6 +96,8 @@ def _element(paths: dict[str, str]) -> _Element:
     for path, key in paths.items():
         if match := _NESTED.fullmatch(path):
             lists.setdefault(match[1], {}).setdefault(int(match[2]), {})[match[3]] = key
+        elif match := _NUMBERED_TEXT.fullmatch(path):
+            lists.setdefault("contents", {})[int(match[1])] = {"text": key}
         else:
             own[path] = key
     return own, {name: [members[index] for index in sorted(members)] for name, members in lists.items()}

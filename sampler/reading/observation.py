@@ -10,14 +10,17 @@ from sampler.reading.cuts import is_at_a_limit
 from sampler.reading.dialects import GOOGLE_ADK, OPENLLMETRY, Keys, Kind
 from sampler.reading.envelopes import ANSWER_KEYS, FINAL_KEYS, REQUEST_KEYS, messages_in, plain_text, system_in, unwrap
 from sampler.reading.events import INPUT, OUTPUT, attributes_in, packed_in
+from sampler.reading.hosted_tools import may_hold_hosted_tools
 from sampler.reading.layout import Layout, layout_of
 from sampler.reading.messages import ENCODED, is_part, role_of
 from sampler.reading.payload import WITHHELD, as_text, decode, first
+from sampler.reading.spring import spring_messages
+from sampler.reading.streams import streamed_messages
 
 RUNS = (Kind.AGENT, Kind.CHAIN)
 # ADK writes an empty object both when capture is off and on its tool spans.
 _EMPTY = (*WITHHELD, "{}", "[]", "null")
-_FAILED = ("error", "ERROR", "failure")
+_FAILED = ("error", "ERROR", "failure", True)
 # Python's rendering of an object, such as `Reply(text='...')` or `<generator object ...>`.
 _OBJECT_DUMP = re.compile(r"\[?[A-Z][\w.]{1,60}\(\w+=|\[?\{'\w+': |\w{1,40}=['\"\[]|<[\w.]{1,80}(?:>$| object )")
 _SPAN_NAME_PREFIXES = ("execute_tool ", "tools/call ", "running tool: ", "Tool: ")
@@ -75,7 +78,11 @@ class Observation:
         calls = self.attributes.get("ai.response.toolCalls")
         if (answer is not None or calls) and self.output_keys == self.layout.keys.output:
             return Content([{"role": "assistant", "content": as_text(answer), "tool_calls": calls}])
-        return self._content(self.output_keys, "assistant", ANSWER_KEYS)
+        keys = self.output_keys
+        # A flattened reply leaves out what hosted tools gave, and an agent's lists all that was said along the way.
+        if len(keys) > 1 and self.layout.lists and (self.kind in RUNS or may_hold_hosted_tools(self.raw(keys))):
+            keys = tuple(sorted(keys, key=self.layout.lists.__contains__))
+        return self._content(keys, "assistant", ANSWER_KEYS)
 
     def has_empty_output(self) -> bool:
         """Whether the span recorded a reply with nothing in it, as against recording no reply."""
@@ -135,7 +142,9 @@ class Observation:
                 if key in OPENLLMETRY.input:
                     content.messages = [message | {ENCODED: True} for message in content.messages]
                 # OpenInference flattens only the first of a chain's messages.
-                is_whole = self.kind is Kind.MODEL and not self.layout.is_crowded
+                is_whole = self.kind is Kind.MODEL and not (self.layout.is_crowded or self.span.dropped_attributes)
+                # An SDK that drops the attributes set last loses the reply, and the end of a long prompt before it.
+                content.is_cut = bool(self.span.dropped_attributes) and not self.output_keys
             elif (value := self.attributes[key]) in _EMPTY:
                 continue
             else:
@@ -152,6 +161,8 @@ class Observation:
         if is_cut and not (is_json or messages_in(data) or is_at_a_limit(value)):
             data, is_cut = value, False  # Users and models write broken JSON too.
         is_reply = role == "assistant" and self.kind is Kind.MODEL
+        if role == "assistant" and (streamed := streamed_messages(data, self.span, is_model=is_reply)) is not None:
+            return Content(streamed, is_cut=is_cut, is_stream=True)
         text = plain_text(data, FINAL_KEYS) if role == "assistant" and self.kind in RUNS else None
         if not text and (messages := messages_in(data)):
             return Content(messages, is_cut=is_cut)
@@ -161,14 +172,20 @@ class Observation:
         text = text or plain_text(data, ("choices", "generations", "text") if is_reply else text_keys)
         if text is None and is_reply:
             text = as_text(value)
+        elif text is None and role == "assistant" and _holds_an_empty_answer(data):
+            text = ""
         if text is None or (self.kind in RUNS and _OBJECT_DUMP.match(text)):
             return Content(unrecognised=data, is_cut=is_cut)
         system = system_in(data) if role == "user" else []
         return Content([*system, {"role": role, "content": text}], is_cut=is_cut)
 
 
-def _worth(content: Content) -> tuple[bool, int]:
-    return bool(content.messages) and not content.is_cut, len(content.messages)
+def _holds_an_empty_answer(data: Any) -> bool:
+    return isinstance(data, dict) and not any(data.values()) and any(data.get(key) == "" for key in ANSWER_KEYS)
+
+
+def _worth(content: Content) -> tuple[bool, int, bool]:
+    return bool(content.messages) and not content.is_cut, len(content.messages), content.is_stream
 
 
 def observe(span: Span, reading: Reading) -> Observation | None:
@@ -181,6 +198,9 @@ def observe(span: Span, reading: Reading) -> Observation | None:
         attributes = carried | attributes
         layout = layout_of(attributes)
         kind = layout.kind(attributes)
+    if kind is Kind.MODEL and "gen_ai.prompt" in attributes and (spring := spring_messages(attributes)):
+        attributes = spring | attributes
+        layout = layout_of(attributes)
     input_keys, output_keys = layout.keys.input, layout.keys.output
     if reading.input_keys or reading.output_keys:
         own_inputs = tuple(key for key in reading.input_keys if key in attributes)

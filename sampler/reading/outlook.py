@@ -6,11 +6,13 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from judgecore.settings.reading import Reading
-from judgecore.trace import JUDGE_PROMPT_MARK, OWN_SCOPE, Skip
+from judgecore.trace import JUDGE_PROMPT_CLOSING, JUDGE_PROMPT_MARK, OWN_SCOPE, Skip
 from sampler.otlp import Event, LogRecord, Span
 from sampler.reading.dialects import Kind
+from sampler.reading.echoes import could_be_a_verdict, has_judge_instructions, is_judge_record
 from sampler.reading.events import MESSAGE_ROLES, as_event, message_in
 from sampler.reading.failure import failed_results, result_failed, tool_span_failed
+from sampler.reading.hosted_tools import may_hold_hosted_tools
 from sampler.reading.messages import Call, Item, Result, Turn, items_in
 from sampler.reading.observation import Content, Observation, observe
 from sampler.reading.pauses import is_pause
@@ -18,6 +20,7 @@ from sampler.reading.payload import encodable
 from sampler.reading.unread import MOST_UNREAD_KEYS, unread_keys
 
 _LONGEST_NAME = 200
+_FLAGS = ("has_own", "has_foreign", "has_llm", "has_content", "is_judge_call", "has_judge_record", "has_other_work")
 _A_REPLY = Turn("assistant", "")
 
 
@@ -31,6 +34,9 @@ class Glance:
     has_content: bool = False
     has_retrieval: bool = False
     is_judge_call: bool = False
+    # A prompt that is a judge's but for its system message, and any sign that the trace is more than such a call.
+    has_judge_record: bool = False
+    has_other_work: bool = False
     model: str | None = None
     model_at: int = 0
     first_reply_at: int = 0
@@ -99,7 +105,7 @@ def combine(glances: Iterable[Glance]) -> Outlook:
 def _together(pieces: list[Glance]) -> Glance:
     whole = Glance()
     for piece in pieces:
-        for flag in ("has_own", "has_foreign", "has_llm", "has_content", "is_judge_call"):
+        for flag in _FLAGS:
             setattr(whole, flag, getattr(whole, flag) or getattr(piece, flag))
         if piece.model:
             whole.model_at, whole.model = max((whole.model_at, whole.model or ""), (piece.model_at, piece.model))
@@ -115,7 +121,7 @@ def _together(pieces: list[Glance]) -> Glance:
 
 
 def _skip(seen: Glance) -> Skip | None:
-    if seen.is_judge_call:
+    if seen.is_judge_call or (seen.has_judge_record and not seen.has_other_work):
         return Skip.OWN
     if not seen.has_llm:
         return Skip.OWN if seen.has_own and not seen.has_foreign else Skip.NOT_LLM
@@ -131,7 +137,8 @@ def _note_span(seen: Glance, observation: Observation, reading: Reading) -> None
         return
     seen.has_llm = True
     if kind is Kind.MODEL:
-        _note_model(seen, observation, span.end_ns)
+        # A span that only names a model may be about speech, as LiveKit's are.
+        _note_model(seen, observation, span.end_ns if observation.layout.keys.kind or observation.input_keys else 0)
         seen.last_asked_at = max(seen.last_asked_at, span.start_ns)
         seen.first_reply_at = min(seen.first_reply_at or span.end_ns, span.end_ns or seen.first_reply_at)
         _note_call(seen, observation, reading)
@@ -139,13 +146,19 @@ def _note_span(seen: Glance, observation: Observation, reading: Reading) -> None
     if is_pause(observation):
         seen.paused_at = max(seen.paused_at, span.end_ns, 1)
     if kind is Kind.TOOL:
+        seen.has_other_work = True
         if tool_span_failed(observation, reading):
             seen.failed_tools.append(_short(observation.tool_name()))
         return
     _note_model(seen, observation, 0)
     seen.has_content = seen.has_content or observation.has_input()
-    if (kind is Kind.AGENT or not span.parent_id) and "tool" in observation.raw(observation.output_keys):
-        _note_failures(seen, observation.output(), "assistant", 0, reading)
+    # The steps inside a chain repeat its state, so only what may be an application's own handler is searched.
+    if kind is Kind.AGENT or span.is_local_root or observation.attributes.get("langfuse.observation.type") == "span":
+        if not seen.has_other_work:
+            _note_work(seen, observation, observation.raw(observation.input_keys))
+        output = observation.raw(observation.output_keys)
+        if "tool" in output or (output and may_hold_hosted_tools(output)):
+            _note_failures(seen, observation.output(), "assistant", 0, reading)
 
 
 def _note_model(seen: Glance, observation: Observation, at: int) -> None:
@@ -158,16 +171,37 @@ def _note_call(seen: Glance, observation: Observation, reading: Reading) -> None
     """Searching text is many times cheaper than decoding it, and most calls hold nothing of interest."""
     seen.has_content = seen.has_content or observation.has_input()
     prompt = observation.raw(observation.input_keys + observation.layout.keys.system)
+    if not seen.has_other_work:
+        _note_work(seen, observation, prompt)
     has_mark = JUDGE_PROMPT_MARK in prompt
     if has_mark or "tool" in prompt or "function" in prompt:
         content = observation.input()
         if has_mark and content.messages and not _is_plain_text(observation):
-            seen.is_judge_call |= _is_judge_prompt(items_in(content.messages[0], "user"))
+            seen.is_judge_call |= has_judge_instructions(items_in(content.messages[0], "user"))
         _note_failures(seen, content, "user", observation.span.start_ns, reading)
     # Tools that the provider ran itself have their results in the reply.
     reply = observation.raw(observation.output_keys)
-    if "_tool_result" in reply or "tool_call_response" in reply:
-        _note_failures(seen, observation.output(), "assistant", 0, reading)
+    if may_hold_hosted_tools(reply):
+        content = observation.output()
+        _note_failures(seen, content, "assistant", 0, reading)
+        if any(isinstance(item, dict) and item.get("type") == "mcp_approval_request" for item in content.messages):
+            seen.paused_at = max(seen.paused_at, observation.span.end_ns, observation.span.start_ns + 1)
+
+
+def _note_work(seen: Glance, observation: Observation, prompt: str) -> None:
+    """Sorts a span into a judge call that lost its system message, or other work. One with no text is neither."""
+    if JUDGE_PROMPT_CLOSING in prompt and is_judge_record(_items(observation.input(), "user")):
+        seen.has_judge_record = True
+    elif observation.has_input():
+        # A gateway's outer span holds the request in a form of its own.
+        seen.has_other_work = observation.kind is Kind.MODEL or JUDGE_PROMPT_CLOSING not in prompt
+        return
+    replies = _items(observation.output(), "assistant")
+    seen.has_other_work = not all(isinstance(item, Turn) and could_be_a_verdict(item.text) for item in replies)
+
+
+def _items(content: Content, default_role: str) -> list[Item]:
+    return [item for message in content.messages for item in items_in(message, default_role)]
 
 
 def _note_failures(seen: Glance, content: Content, default_role: str, at: int, reading: Reading) -> None:
@@ -190,7 +224,11 @@ def _note_logged_message(
 ) -> None:
     seen.has_llm = True
     items = items_in(message_in(event), "user")
-    seen.is_judge_call = seen.is_judge_call or _is_judge_prompt(items)
+    seen.is_judge_call = seen.is_judge_call or has_judge_instructions(items)
+    if is_judge_record(items):
+        seen.has_judge_record = True
+    elif items:
+        seen.has_other_work = True
     for item in items:
         if isinstance(item, Call):
             call_names[item.id] = item.name
@@ -214,10 +252,6 @@ def _newest_first(messages: list[Any], default_role: str, *, skim: bool) -> Iter
 def _is_plain_text(observation: Observation) -> bool:
     """Such a prompt may be just what a user typed, however much it looks like a list of messages."""
     return observation.input_keys == ("input.value",) and observation.attributes.get("input.mime_type") == "text/plain"
-
-
-def _is_judge_prompt(items: list[Item]) -> bool:
-    return any(isinstance(i, Turn) and i.role == "system" and i.text.startswith(JUDGE_PROMPT_MARK) for i in items)
 
 
 def _short(name: str) -> str:

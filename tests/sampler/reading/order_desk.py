@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from sampler.otlp import LogsRequest, TraceRequest, logs_in, spans_in
 
 ANSWER = "That is all I know about the order."
-GEMINI = "/v1beta/models/desk-1:generateContent"
+GEMINI = [f"/{version}/models/desk-1:generateContent" for version in ("v1", "v1beta")]
 ISSUED = set()
 
 
@@ -80,7 +80,7 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(200, "application/x-protobuf", "")
         elif self.server.script and (reply := self.server.script(path, json.loads(body))):
             self.reply(200, *reply)
-        elif path in ("/v1/chat/completions", "/v1/messages", GEMINI):
+        elif path in ("/v1/chat/completions", "/v1/messages", *GEMINI):
             self.generate(path, json.loads(body))
         else:
             self.reply(404, "text/plain", "not found")
@@ -103,7 +103,7 @@ class Handler(BaseHTTPRequestHandler):
             return
         if path == "/v1/messages":
             self.reply(200, "application/json", json.dumps(anthropic_message(order)))
-        elif path == GEMINI:
+        elif path in GEMINI:
             self.reply(200, "application/json", json.dumps(gemini_reply(order)))
         elif request.get("stream"):
             self.reply(200, "text/event-stream", f"data: {json.dumps(completion(order, True))}\n\ndata: [DONE]\n\n")

@@ -154,9 +154,10 @@ def run(decorate, source, model, form):
         yield from map((FORMS | OWN_FORMS)[form], returning(question))
 
     handler = returning if form in ("whole", "returned") else yielding
-    reply = (handler if SCOPE == "model" else decorate(handler))(f"{QUESTION} {source.__name__}/{model}/{form}")
-    if form != "whole":
-        list(reply)
+    with trace.get_tracer("desk").start_as_current_span("POST /ask"):
+        reply = (handler if SCOPE == "model" else decorate(handler))(f"{QUESTION} {source.__name__}/{model}/{form}")
+        if form != "whole":
+            list(reply)
 
 
 def main():

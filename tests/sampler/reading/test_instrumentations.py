@@ -19,9 +19,10 @@ COMMON = (
 )
 CURRENT = (
     *("instrumentations", *COMMON, "anthropic", "langchain", "langchain-openai", "pydantic-ai-slim[openai]"),
+    *("langchain-anthropic", "google-genai"),
     *("strands-agents", "langfuse", "mlflow-tracing", "opentelemetry-instrumentation-genai-openai"),
     *("opentelemetry-instrumentation-openai", "opentelemetry-instrumentation-langchain"),
-    *(f"openinference-instrumentation-{name}" for name in ("openai", "anthropic", "langchain")),
+    *(f"openinference-instrumentation-{name}" for name in ("openai", "anthropic", "langchain", "google-genai")),
 )
 # The instrumentation that logs a record for each message needs an older util-genai than its successor.
 OLDER = (
