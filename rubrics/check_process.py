@@ -6,11 +6,13 @@ A thread would not do: a regular expression holds the interpreter's lock while i
 import asyncio
 import atexit
 import os
+import select
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 
 import orjson
 from pydantic import TypeAdapter
@@ -19,17 +21,24 @@ from judgecore.trace import Transcript
 from rubrics.checks import CodeCheck, Outcome, prepare
 
 TIME_LIMIT_SECONDS = 10
-_MOST_HELPERS = 4
+HELPERS_A_CHECK = 4
+# A helper ends itself at the time limit. One that has not answered this much later is killed.
+_GRACE_SECONDS = 20
 _LONGEST_REASON = 2000
 
-_threads = ThreadPoolExecutor(_MOST_HELPERS, thread_name_prefix="check")
 _idle: list["subprocess.Popen[bytes]"] = []
 
 
 async def run_check(check: CodeCheck, transcript: Transcript | None, seconds: float = TIME_LIMIT_SECONDS) -> Outcome:
     """Without a transcript, only finds out whether the check can be prepared."""
     request = orjson.dumps((check, transcript, seconds), option=orjson.OPT_APPEND_NEWLINE)
-    return await asyncio.get_running_loop().run_in_executor(_threads, _exchange, request, seconds)
+    return await asyncio.get_running_loop().run_in_executor(_threads(check), _exchange, request, seconds)
+
+
+@cache
+def _threads(_check: CodeCheck) -> ThreadPoolExecutor:
+    """Each check has its own, so that one that hangs holds up no other."""
+    return ThreadPoolExecutor(HELPERS_A_CHECK, thread_name_prefix="check")
 
 
 def _exchange(request: bytes, seconds: float) -> Outcome:
@@ -38,11 +47,18 @@ def _exchange(request: bytes, seconds: float) -> Outcome:
     with suppress(BrokenPipeError):
         helper.stdin.write(request)
         helper.stdin.flush()
-    if line := helper.stdout.readline():
+    replies = select.poll()
+    replies.register(helper.stdout, select.POLLIN)
+    # A check can ignore the alarm, or leave a child that keeps the pipe open.
+    is_overdue = not replies.poll((seconds + _GRACE_SECONDS) * 1000)
+    if is_overdue:
+        with suppress(ProcessLookupError):
+            os.killpg(helper.pid, signal.SIGKILL)
+    elif line := helper.stdout.readline():
         _idle.append(helper)
         return Outcome(*orjson.loads(line))
     helper.communicate()
-    if helper.returncode == -signal.SIGALRM:
+    if is_overdue or helper.returncode == -signal.SIGALRM:
         return Outcome(None, f"check_timeout: the check ran for more than {seconds:g} s")
     return Outcome(None, f"check_failed: the check ended its process with status {helper.returncode}")
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import httpx2
 import redis
+from kombu.exceptions import OperationalError
 
 from exporters.alerts import alert_sink
 from exporters.own_port import refuse_own_port
@@ -32,6 +33,7 @@ from sampler.pull import check_source
 from sampler.reading.unread import no_content_explanation
 from tracejudge.service.listeners import TOKENS, cannot_listen, require_tokens, server_context
 from worker.calibration.state import calibration_state
+from worker.celery_app import celery_app
 from worker.providers.check import check_judge
 
 _RECENT_UNSCORED = 200
@@ -126,10 +128,12 @@ def _broker(settings: Settings) -> str:
     if not settings.broker:
         return "in this process"
     try:
-        with redis.Redis.from_url(settings.broker.get_secret_value(), socket_connect_timeout=5, retry=None) as client:
-            client.ping()
-    except (redis.RedisError, ValueError) as error:
-        raise UserError(f"Cannot use Redis at {origin(settings.broker)}: {error}") from None
+        # The connection that `serve` makes, so that both read the address and verify certificates alike.
+        with celery_app(settings).connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+    except (OperationalError, redis.RedisError, ValueError, LookupError, TypeError) as error:
+        hint = " For a private CA, add ?ssl_ca_certs=FILE to the address." * ("CERTIFICATE_VERIFY" in str(error))
+        raise UserError(f"Cannot use Redis at {origin(settings.broker)}: {error}{hint}") from None
     return f"Redis at {origin(settings.broker)} answers"
 
 

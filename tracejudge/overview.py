@@ -26,6 +26,7 @@ class Overview:
     pending: int
     undecided: int
     judging: jobs.Backlog
+    jobs_without_rubric: dict[str, int]
     held_in_line: int
     delivering: dict[str, outbox.Backlog]
     queues_without_sink: dict[str, outbox.Backlog]
@@ -48,7 +49,8 @@ def overview(database: Database, settings: Settings, now: float) -> Overview:
     with database.snapshot() as connection:
         in_backends = sum(pulled.waiting(connection, source.name) for source in settings.pull)
         undecided = in_backends + buffer.undecided(connection)
-        judging = jobs.backlog(connection, rubrics)
+        known = jobs.with_those_of_workers(connection, rubrics, now)
+        judging = jobs.backlog(connection, known)
         held = holds.count(connection)
         without_sink = queues_without_sink(connection, settings)
         delivering = {name: left for name, left in outbox.backlog(connection).items() if name not in without_sink}
@@ -62,6 +64,7 @@ def overview(database: Database, settings: Settings, now: float) -> Overview:
             pending=undecided + judging.jobs + held + sum(left.items for left in delivering.values()),
             undecided=undecided,
             judging=judging,
+            jobs_without_rubric=jobs.count_without_rubric(connection, known),
             held_in_line=held,
             delivering=delivering,
             queues_without_sink=without_sink,

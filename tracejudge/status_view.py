@@ -35,6 +35,7 @@ def print_status(status: Overview, pulls: "list[PullState]", database: Database,
     stages = {"waiting for more spans": status.undecided, "to judge": status.judging.jobs, "held": status.held_in_line}
     stages |= {queue: left.items for queue, left in status.delivering.items()}
     rows += [(f"  {stage}", f"{count:,}", "") for stage, count in stages.items() if count]
+    rows += [(f"Jobs of {name}", f"{n:,}", "not configured") for name, n in status.jobs_without_rubric.items()]
     rows += [("Spent today (UTC)", dollars(status.spent_today_usd), f"of {dollars(settings.budget.usd_per_day)}")]
     if status.held_today_usd:
         rows += [
@@ -65,6 +66,12 @@ def _notes(status: Overview, pulls: "list[PullState]", database: Database) -> It
     yield from (f"{queue}: {left.items:,} items. {left.error}" for queue, left in status.queues_without_sink.items())
     yield from (f"pull.{pull.name}: {pull.error}" for pull in pulls if pull.error)
     yield from (f"pull.{pull.name} left out {pull.skipped:,}: {pull.last_skipped}" for pull in pulls if pull.skipped)
+    for name, count in status.jobs_without_rubric.items():
+        yield (
+            f"{count:,} jobs wait for the rubric {name}, or a version of it, that is no longer configured. Put it back "
+            "under `rubrics` to have them judged. Otherwise they are deleted when their transcripts reach "
+            "`privacy.transcript_days`."
+        )
     if status.set_aside:
         yield f"{status.set_aside:,} jobs were set aside after repeated failures. See `tracejudge retry --list`."
     if status.late_failures:

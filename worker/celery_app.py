@@ -1,18 +1,29 @@
 """The Celery application. Messages carry only ids, and the database says what is due, so the broker may lose them."""
 
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
 from celery import Celery
 
 from judgecore.settings import Settings
+from judgecore.store.jobs import JobQueue
 
 JUDGE_TASK = "tracejudge.judge"
 SCHEDULED_TASK = "tracejudge.scheduled"
+ANY_WORKER_QUEUE = "tracejudge"
+# Only workers that have all their judges' keys take from this one.
+WITH_KEYS_QUEUE = "tracejudge.with_keys"
 # How long a message may take to reach a worker before its work is sent again.
 RESEND_SECONDS = 10
 
 
+def broker_queue(queue: JobQueue) -> str:
+    """Only workers that can do a queue's jobs listen to its messages."""
+    return f"tracejudge.{'escalated' if queue.escalated else 'first'}.{queue.rubric}"
+
+
 def celery_app(settings: Settings) -> Celery:
     app = Celery("tracejudge", set_as_current=False, fixups=[])
-    broker = settings.broker.get_secret_value() if settings.broker else "memory://localhost"
+    broker = _verifying(settings.broker.get_secret_value()) if settings.broker else "memory://localhost"
     redis_options = {
         # kombu's default is no timeout, with which a publish can hang for ever.
         "socket_timeout": 5,
@@ -27,7 +38,7 @@ def celery_app(settings: Settings) -> Celery:
         broker_write_url=broker,
         broker_transport_options=redis_options if settings.broker else {"polling_interval": 0.02},
         broker_connection_max_retries=None,
-        task_default_queue="tracejudge",
+        task_default_queue=ANY_WORKER_QUEUE,
         task_ignore_result=True,
         task_publish_retry=False,
         worker_enable_remote_control=False,
@@ -36,3 +47,12 @@ def celery_app(settings: Settings) -> Celery:
         worker_prefetch_multiplier=0,
     )
     return app
+
+
+def _verifying(url: str) -> str:
+    """kombu accepts any certificate unless the address says otherwise. The address's own options still count."""
+    parts = urlsplit(url)
+    if parts.scheme != "rediss":
+        return url
+    options = {"ssl_cert_reqs": "required"} | dict(parse_qsl(parts.query))
+    return parts._replace(query=urlencode(options)).geturl()

@@ -12,13 +12,15 @@ from celery.worker import WorkController, state
 from judgecore.errors import DatabaseUnavailable
 from judgecore.settings import Settings
 from judgecore.store.database import Database
-from worker.celery_app import JUDGE_TASK, SCHEDULED_TASK
+from worker.celery_app import ANY_WORKER_QUEUE, JUDGE_TASK, SCHEDULED_TASK, WITH_KEYS_QUEUE, broker_queue
 from worker.runner import Runner
 from worker.schedule import run_scheduled, scheduled_jobs
 
 
 @contextmanager
-def celery_worker(app: Celery, database: Database, settings: Settings, runner: Runner) -> Iterator[threading.Thread]:
+def celery_worker(
+    app: Celery, database: Database, settings: Settings, runner: Runner, has_keys: bool
+) -> Iterator[threading.Thread]:
     loop = asyncio.get_running_loop()
     under_way: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -40,6 +42,7 @@ def celery_worker(app: Celery, database: Database, settings: Settings, runner: R
     worker = WorkController(
         app=app,
         hostname=f"tracejudge@{runner.owner}",
+        queues=[ANY_WORKER_QUEUE, *[WITH_KEYS_QUEUE] * has_keys, *map(broker_queue, runner.queues)],
         pool_cls="threads",
         # Judging keeps two threads even when every scheduled job is running.
         concurrency=len(scheduled_jobs(settings)) + 2,

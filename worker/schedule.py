@@ -22,14 +22,16 @@ class Scheduled(NamedTuple):
 
     function: str
     every_seconds: float
+    # Such a job goes to a worker that has the judges' keys, if one is running.
+    uses_judges: bool = False
 
 
 def scheduled_jobs(settings: Settings) -> dict[str, Scheduled]:
     timed = {
-        "drift": Scheduled("worker.drift.check:check", settings.drift.every_seconds),
+        "drift": Scheduled("worker.drift.check:check", settings.drift.every_seconds, uses_judges=True),
         "repeat_alerts": Scheduled("worker.alerting:repeat_firing", 60),
-        "batches": Scheduled("worker.providers.batches:advance_batches", 30),
-        "distilled": Scheduled("worker.distilled.review:review_distilled", 600),
+        "batches": Scheduled("worker.providers.batches:advance_batches", 30, uses_judges=True),
+        "distilled": Scheduled("worker.distilled.review:review_distilled", 600, uses_judges=True),
         "metrics": Scheduled("worker.metrics:push_metrics", 60),
         "retention": Scheduled("worker.retention:expire_old", 600),
     }

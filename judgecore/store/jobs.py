@@ -25,6 +25,7 @@ from sqlalchemy import (
     update,
 )
 
+from judgecore.store import workers
 from judgecore.store.sql import AnyText, Document, RowId, among, hold_lock, insert_rows, metadata
 from judgecore.verdict import Verdict
 
@@ -37,7 +38,7 @@ jobs = Table(
     # Set by `backfill`, so that a worker still on the rubric's last version leaves the job alone.
     Column("version", Text),
     Column("state", Text, nullable=False),
-    Column("due_at", Double, index=True),
+    Column("due_at", Double),
     Column("created_at", Double, nullable=False),
     Column("tries", Integer, nullable=False),
     Column("export", Boolean, nullable=False),
@@ -50,6 +51,19 @@ jobs = Table(
     # An id in a stale message must never come to mean another job.
     sqlite_autoincrement=True,
 )
+
+
+_IN_TIER = {False: jobs.c.escalated.is_(None), True: jobs.c.escalated.is_not(None)}
+# With an index for each tier, finding one queue's due jobs never means reading through another's backlog.
+for _name, _where in (("ix_jobs_first", _IN_TIER[False]), ("ix_jobs_escalated", _IN_TIER[True])):
+    Index(_name, jobs.c.rubric, jobs.c.due_at, sqlite_where=_where, postgresql_where=_where)
+
+
+class JobQueue(NamedTuple):
+    """One rubric's jobs for one tier."""
+
+    rubric: str
+    escalated: bool
 
 
 class Job(NamedTuple):
@@ -66,6 +80,10 @@ class Job(NamedTuple):
     batch: bool
     error: str | None
     escalated: Verdict | None
+
+    @property
+    def queue(self) -> JobQueue:
+        return JobQueue(self.rubric, self.escalated is not None)
 
 
 class _Versioned(Protocol):
@@ -85,9 +103,7 @@ class Backlog(NamedTuple):
 _JOB = [jobs.c[name] for name in Job._fields]
 _IDS = select(jobs.c.id)
 _SET_ASIDE = jobs.c.state == "set_aside"
-_OUT = select(func.count()).where(
-    (jobs.c.state == "sent") | (jobs.c.state == "running"), jobs.c.due_at > bindparam("now")
-)
+IS_OUT = jobs.c.state.in_(["sent", "running"])
 IS_LIVE = jobs.c.state.not_in(["set_aside", "orphaned"])
 
 
@@ -119,29 +135,45 @@ def restart(connection: Connection, trace_id: str, now: float) -> None:
 
 
 def _under(rubrics: Rubrics) -> ColumnElement[bool]:
-    versions = [rubric.version for rubric in rubrics.values()]
-    return jobs.c.rubric.in_(rubrics) & (jobs.c.version.is_(None) | jobs.c.version.in_(versions))
+    return jobs.c.rubric.in_(rubrics) & _suits([rubric.version for rubric in rubrics.values()])
 
 
-def _due(rubrics: Rubrics, now: float) -> ColumnElement[bool]:
-    return (jobs.c.due_at <= now) & _under(rubrics)
+def _suits(versions: Collection[str]) -> ColumnElement[bool]:
+    return jobs.c.version.is_(None) | jobs.c.version.in_(versions)
 
 
-def any_due(connection: Connection, rubrics: Rubrics, now: float) -> bool:
-    return connection.scalar(_IDS.where(_due(rubrics, now)).limit(1)) is not None
+def _in(queue: JobQueue) -> ColumnElement[bool]:
+    return (jobs.c.rubric == queue.rubric) & _IN_TIER[queue.escalated]
 
 
-def count_out(connection: Connection, now: float) -> int:
+def _due(queue: JobQueue, versions: Collection[str], now: float) -> Select[int]:
+    return _IDS.where(_in(queue), jobs.c.due_at <= now, _suits(versions)).order_by(jobs.c.due_at)
+
+
+def any_due(connection: Connection, queue: JobQueue, versions: Collection[str], now: float) -> bool:
+    return connection.scalar(_due(queue, versions, now).limit(1)) is not None
+
+
+def count_out(connection: Connection, queue: JobQueue, now: float) -> int:
     """Those that are with the broker or the workers."""
-    return connection.execute(_OUT, {"now": now}).scalar_one()
+    query = select(jobs.c.rubric, _IN_TIER[True], func.count()).where(IS_OUT, jobs.c.due_at > now)
+    # Given the queue as a condition, SQLite would walk its index through every job that is backing off.
+    rows = connection.execute(query.group_by(jobs.c.rubric, _IN_TIER[True]))
+    return sum(count for rubric, escalated, count in rows if (rubric, escalated) == queue)
 
 
-def mark_sent(connection: Connection, rubrics: Rubrics, now: float, until: float, most_out: int) -> list[int]:
-    """Picks the jobs longest due, so that at most `most_out` are with the broker or the workers."""
+def mark_sent(
+    connection: Connection, queue: JobQueue, versions: Collection[str], now: float, until: float, most_out: int
+) -> list[int]:
+    """Picks the queue's jobs longest due, so that at most `most_out` are with the broker or the workers."""
     hold_lock(connection, "dispatch")
-    room = max(most_out - count_out(connection, now), 0)
-    due = _IDS.where(_due(rubrics, now)).order_by(jobs.c.due_at).limit(room)
-    return _update_unlocked(connection, due, state="sent", due_at=until)
+    room = max(most_out - count_out(connection, queue, now), 0)
+    return _update_unlocked(connection, _due(queue, versions, now).limit(room), state="sent", due_at=until)
+
+
+def queues_of(connection: Connection, ids: Collection[int]) -> dict[int, JobQueue]:
+    query = select(jobs.c.id, jobs.c.rubric, _IN_TIER[True]).where(among(connection, jobs.c.id, ids))
+    return {job_id: JobQueue(rubric, escalated) for job_id, rubric, escalated in connection.execute(query)}
 
 
 def _update_unlocked(connection: Connection, wanted: Select[int], **values: Any) -> list[int]:
@@ -169,10 +201,22 @@ def hand_back(connection: Connection, ids: Collection[int], now: float) -> None:
     )
 
 
+def with_those_of_workers(connection: Connection, rubrics: Rubrics, now: float) -> Rubrics:
+    """`rubrics`, and those that only some running worker has."""
+    return {offer.rubric: offer for offer in workers.queue_capacities(connection, now)} | dict(rubrics)
+
+
 def mark_orphans(connection: Connection, rubrics: Rubrics, before: float) -> None:
     """Overdue jobs of a rubric that is gone hold neither money nor transcripts. They run if the rubric returns."""
-    orphans = _IDS.where(jobs.c.due_at < before, IS_LIVE, ~_under(rubrics)).with_for_update(skip_locked=True)
+    is_orphan = (jobs.c.due_at < before) & IS_LIVE & ~_under(with_those_of_workers(connection, rubrics, before))
+    orphans = _IDS.where(is_orphan).with_for_update(skip_locked=True)
     connection.execute(update(jobs).where(jobs.c.id.in_(orphans)).values(state="orphaned"))
+
+
+def count_without_rubric(connection: Connection, rubrics: Rubrics) -> dict[str, int]:
+    """The jobs that `backlog` leaves out because their rubric, or their version of it, is not among `rubrics`."""
+    query = select(jobs.c.rubric, func.count()).where(~_SET_ASIDE, ~_under(rubrics)).group_by(jobs.c.rubric)
+    return dict(connection.execute(query).all())
 
 
 def _held_by(owner: str) -> ColumnElement[bool]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import Column, Connection, Double, Table, Text, select, update
+from sqlalchemy import Column, Connection, Double, LargeBinary, Table, Text, cast, func, select, update
 
 from judgecore.store.sql import AnyText, Document, among, insert_rows, metadata
 from judgecore.trace import Sample
@@ -41,6 +41,14 @@ def replace(connection: Connection, sample: Sample) -> None:
 def get(connection: Connection, trace_ids: Collection[str]) -> dict[str, Sample]:
     query = select(samples.c.trace_id, samples.c.sample).where(among(connection, samples.c.trace_id, trace_ids))
     return {row.trace_id: row.sample for row in connection.execute(query)}
+
+
+def sizes(connection: Connection, trace_ids: Collection[str]) -> dict[str, int]:
+    """The bytes of each stored sample, without loading it."""
+    is_sqlite = connection.dialect.name == "sqlite"
+    size = func.length(cast(samples.c.sample, LargeBinary)) if is_sqlite else func.octet_length(samples.c.sample)
+    query = select(samples.c.trace_id, size).where(among(connection, samples.c.trace_id, trace_ids))
+    return dict(connection.execute(query).all())
 
 
 def present(connection: Connection, trace_ids: Collection[str]) -> set[str]:

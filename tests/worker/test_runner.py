@@ -107,9 +107,10 @@ def test_jobs_of_an_abandoned_backfill_do_not_hold_up_the_drift_test(pipeline):
 def test_a_job_is_claimed_once_until_its_lease_runs_out(pipeline):
     now, rubrics = time.time(), pipeline.rubrics
     with pipeline.database.write() as connection:
-        ids = jobs.mark_sent(connection, rubrics, now, now + 10, most_out=1)
+        queue = jobs.JobQueue("task_success", escalated=False)
+        ids = jobs.mark_sent(connection, queue, [], now, now + 10, most_out=1)
         assert len(ids) == 1
-        assert jobs.mark_sent(connection, rubrics, now, now + 10, most_out=1) == []
+        assert jobs.mark_sent(connection, queue, [], now, now + 10, most_out=1) == []
         assert len(jobs.claim(connection, ids, rubrics, "dead", now, now + 15)) == 1
         assert jobs.claim(connection, ids, rubrics, "alive", now + 14, now + 29) == []
         assert [job.tries for job in jobs.claim(connection, ids, rubrics, "alive", now + 15, now + 30)] == [2]

@@ -29,7 +29,7 @@ from tracejudge.service.loops import repeating
 from worker.celery_app import celery_app
 from worker.celery_worker import celery_worker
 from worker.dispatch import send_due_jobs, send_due_scheduled
-from worker.runner import LEASE_SECONDS, running
+from worker.runner import LEASE_SECONDS, queues_with_keys, running
 from worker.schedule import scheduled_jobs
 from worker.thinning import current_thinning
 
@@ -96,9 +96,14 @@ class Service:
         for rubric in self._rubrics.values():
             await asyncio.to_thread(refuse_broken_check, rubric)
         await _start_delivery(stack, queues.worker_loops(database, settings))
-        runner = await stack.enter_async_context(running(database, settings, self._rubrics))
-        consumer = stack.enter_context(celery_worker(self._celery, database, settings, runner))
+        queues_taken = queues_with_keys(settings.judges, self._rubrics)
+        runner = await stack.enter_async_context(running(database, settings, self._rubrics, queues=queues_taken))
+        consumer = stack.enter_context(celery_worker(self._celery, database, settings, runner, not self.missing_judge))
         capacity = 0 if self.missing_judge else runner.capacity
+        offers = [
+            workers.QueueCapacity(name, self._rubrics[name].version, escalated, runner.capacity)
+            for name, escalated in runner.queues
+        ]
         loop = asyncio.get_running_loop()
 
         def announce(now: float) -> None:
@@ -107,14 +112,14 @@ class Service:
                 loop.call_soon_threadsafe(self.stopping.set)
                 self.failed = True
             with database.write() as connection:
-                workers.announce(connection, runner.owner, capacity, now + LEASE_SECONDS)
+                workers.announce(connection, runner.owner, capacity, now + LEASE_SECONDS, offers)
 
         await stack.enter_async_context(repeating("heartbeat", announce, LEASE_SECONDS / 3))
 
     async def _start_dispatch(self, stack: AsyncExitStack) -> None:
         reaches_workers = Role.WORKER in self._roles or self._settings.broker
         if reaches_workers and set(self._roles) != {Role.CONSOLE}:
-            send_jobs = partial(send_due_jobs, self._celery, self.database, self._rubrics)
+            send_jobs = partial(send_due_jobs, self._celery, self.database)
             await stack.enter_async_context(repeating("dispatch", send_jobs, 0.1))
         if Role.SCHEDULER in self._roles:
             names = scheduled_jobs(self._settings)
