@@ -39,10 +39,10 @@ RANDOM = "a1B2c3D4" * 4
 )
 def test_a_secret_is_replaced_and_the_text_around_it_kept(template, secret, kind):
     masked = mask(template.format(secret))
-    assert re.sub(rf"\[{kind}:[0-9a-f]{{8}}\]", "X", masked) == template.format("X")
+    assert re.sub(rf"\[{kind}:[0-9a-f]{{8}}( ending \d{{4}})?\]", "X", masked) == template.format("X")
     assert mask(masked) == masked
     in_json = mask(json.dumps({"text": "line\n" + template.format(secret)}, ensure_ascii=False))
-    assert re.sub(rf"\[{kind}:[0-9a-f]{{8}}\]", "X", json.loads(in_json)["text"]) == "line\n" + template.format("X")
+    assert re.sub(rf"\[{kind}:[0-9a-f]{{8}}( ending \d{{4}})?\]", "X", json.loads(in_json)["text"]) == "line\n" + template.format("X")
 
 
 @pytest.mark.parametrize(

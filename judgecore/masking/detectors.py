@@ -1,0 +1,151 @@
+"""The built-in detectors, in the order in which they are applied."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import re2
+
+from judgecore.masking.fields import named_secrets
+from judgecore.masking.names import NAME_ENDING, Expect, is_secret
+
+
+class Detector(NamedTuple):
+    """`find` gives the start and end of each secret. `hint` is an RE2 pattern that matches any text that has one."""
+
+    kind: str
+    find: Callable[[str], Iterator[tuple[int, int]]]
+    hint: str = ""
+
+
+def secret_span(match: re.Match[str]) -> tuple[int, int]:
+    return match.span("secret" if "secret" in match.re.groupindex else 0)
+
+
+def matches_of(pattern: re.Pattern[str], confirm: Callable[[str], bool], text: str) -> Iterator[tuple[int, int]]:
+    return ((start, end) for start, end in map(secret_span, pattern.finditer(text)) if confirm(text[start:end]))
+
+
+def _credential(hint: str, pattern: str, confirm: Callable[[str], bool] = bool) -> Detector:
+    return Detector("credential", partial(matches_of, re.compile(pattern), confirm), hint)
+
+
+def _looks_random(token: str) -> bool:
+    """Tells a key from words such as "Bearer authentication", "hf_hub_download_url" or "Bearer YOUR_API_TOKEN"."""
+    return bool(re.search(r"\d|[a-z][A-Z]|[A-Z]{2}[a-z]|[A-Za-z]{20}", token))
+
+
+def _is_password(value: str) -> bool:
+    return is_secret(value, Expect.ANY_TEXT)
+
+
+def _cards(text: str) -> Iterator[tuple[int, int]]:
+    position = 0
+    while match := _CARD.search(text, position):
+        digits = [int(digit) for digit in reversed(match[0]) if digit.isdigit()]
+        if (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0:
+            yield match.span()
+            position = match.end()
+        else:
+            # What failed the Luhn check may be a year or an order number, with the start of a real card after it.
+            position = match.start() + 1
+
+
+def _is_address(found: str) -> bool:
+    return not _NOT_AN_ADDRESS.search(found)
+
+
+# Text is often quoted inside other text, where a line break or a space is an escape that ends in a letter or digit.
+_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4})|(?<=%[0-9A-F]{2}))"
+_SKIP_ESCAPE = r"(?:(?<=\\)(?:[nrt](?=\w)|u(?!00[c-fC-F])[0-9a-fA-F]{4}))?+"
+_KEY_PREFIXES = (
+    r"sk[-_]|rk_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|gl(?:pat|ptt|rt|dt|sa|c)[-_]|xox[abeprs]-|xapp-|hf_|gsk_"
+    r"|xai-|npm_|pypi-|AIza|ya29\.|GOCSPX-|SG\.|hv[sbr]\.|do[opr]_v1_|shp(?:at|ca|pa|ss)_|sq0(?:atp|csp)-|lsv2_|pplx-|r8_"
+    r"|tvly-|pcsk_|nvapi-|dckr_pat_|lin_api_|ntn_|sbp_|sb_secret_|sntry[su]_|ATATT|PMAK-|NRAK-|tskey-|xkeysib-|dp\.pt\."
+    r"|AGE-SECRET-KEY-"
+)
+_WEBHOOKS = (
+    r"hooks\.slack\.com/(?:services|workflows|triggers)/|discord(?:app)?\.com/api/webhooks/|hooks\.zapier\.com/hooks/"
+    r"|\.office\.com/webhook(?:b2)?/|api\.telegram\.org/bot|maker\.ifttt\.com/|hook\.\w{1,9}\.make\.com/|hc-ping\.com/"
+    r"|events\.pagerduty\.com/integration/"
+)
+# Programs that take a password after a one-letter option, which means something else to other programs.
+_PASSWORD_OPTIONS = {
+    "curl|wget|http": r"""(?:-[a-zA-Z]{0,4}[uU] ?|--(?:proxy-)?user[ =]|-a |--auth[ =])\\?["']?[^\s:"']{0,128}:""",
+    "curl": r"""-b \\?["']?(?=[\w.-]{1,64}=)""",
+    "mysql|mysqldump|mysqladmin|mariadb": "-p",
+    "sshpass|login|mongo|mongosh|mongodump": "-p ",
+    "redis-cli": "-a ",
+    "sqlcmd|zip|unzip|mosquitto_pub|mosquitto_sub": "-P ",
+    "ldapsearch": "-w ",
+}
+_MAILBOX = r"[A-Za-z0-9À-ɏ._+-]"
+# A host that is followed by a path is the target of scp or rsync.
+_DOMAIN = r"(?![\w.-]{1,255}+:(?:~|/\w))(?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,24}"
+_NOT_AN_ADDRESS = re.compile(
+    r"^(?:git|hg)@|\.(?:png|jpe?g|gif|svg|webp|avif|ico|css|js|json|tgz|service)$|@v?\d+\.\d+\.\d"
+)
+_CARD = re.compile(
+    r"[2-6](?:(?<![0-9]{2})(?<![0-9]\.[0-9])(?<!\\u.)(?<!\\u..)(?<!\\u...)(?<!\\u....)|(?<=\\u[0-9a-fA-F]{4}.)|(?<=%20.))"
+    r"[0-9]{3}(?:[0-9]{9,15}|(?:[ .\xa0-][0-9]{4}){3}|[ -][0-9]{6}[ -][0-9]{4,5})(?![0-9])"
+)
+
+BUILT_IN = (
+    _credential(
+        "PRIVATE KEY",
+        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:[\w+/=\\\s:,]|-(?!--))*+(?:-----END [A-Z ]+-----)?",
+    ),
+    _credential(r"://[^\s/]*@", r"://[^\s:/\"]{0,128}:(?P<secret>[^\s/\"]{1,256})@", _is_password),
+    _credential(r"://\w{20,}@", r"://(?P<secret>\w{20,256}+)@"),
+    _credential(_WEBHOOKS, rf"(?:{_WEBHOOKS})(?P<secret>[\w/@:-]{{16,}}+)", _looks_random),
+    _credential("[?&]code=", r"[?&]code=(?P<secret>[\w%/.=-]{20,}+)", _looks_random),
+    *(
+        _credential(
+            rf'(?:{programs})[ "\\](?s:.*)-',
+            rf"""{_WORD_START}(?:{programs})(?= )(?:\\\n|(?!(?:{programs}) )[^\n|]){{0,1000}}? {option}"""
+            r"""(?:\\?["'])?(?P<secret>(?<=["'])[^"'\\\n]++|[^\s"'`\\]++)""",
+            _is_password,
+        )
+        for programs, option in _PASSWORD_OPTIONS.items()
+    ),
+    _credential(
+        r"(?i:identified (?:with \w+ )?by|password) '",
+        r"(?:(?i:identified (?:with \w{1,40} )?by|with password)|PASSWORD) '(?P<secret>[^'\n]{1,256})'",
+        _is_password,
+    ),
+    Detector("credential", named_secrets, NAME_ENDING),
+    _credential(
+        rf"(?:{_KEY_PREFIXES})[\w-]{{16}}",
+        rf"{_WORD_START}(?:{_KEY_PREFIXES})[\w-]{{16,}}+(?:\.[\w-]{{16,}}+)?",
+        _looks_random,
+    ),
+    _credential("A[KS]IA", r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])"),
+    _credential("eyJ", rf"(?<![\w-]){_SKIP_ESCAPE}(?P<secret>eyJ[\w-]{{8,}}+\.[\w-]{{8,}}+\.[\w-]*+)"),
+    _credential("[Bb]earer[ %]", r"[Bb]earer(?: |%20)(?P<secret>[\w.~+/=-]{12,}+)", _looks_random),
+    Detector(
+        "email",
+        partial(
+            matches_of,
+            re.compile(
+                rf"(?<!{_MAILBOX}){_SKIP_ESCAPE}(?:(?<=%)[0-9A-F]{{2}})?+"
+                rf"(?P<secret>(?:{_MAILBOX}++%2[Bb])?+{_MAILBOX}++(?:@|%40|&\#64;|\\{{1,8}}u0040){_DOMAIN})"
+            ),
+            _is_address,
+        ),
+        "@|%40|&#64;|u0040",
+    ),
+    Detector("card", _cards, r"[2-6]\d{3}(?:\d{9}|[^\d]\d{4}[^\d]\d{4}|[ -]\d{6}[ -]\d{4})"),
+)
+
+# One pass of RE2 over a text finds every hint, in a small part of the time that one detector takes.
+_HINTS = re2.Set.SearchSet()
+for _detector in BUILT_IN:
+    _HINTS.Add(_detector.hint)
+_HINTS.Compile()
+
+
+def hinted_by(text: str) -> list[Detector]:
+    """The built-in detectors that may find something in the text."""
+    found = _HINTS.Match(text.encode(errors="replace"))
+    return [BUILT_IN[index] for index in sorted(found)] if found else []

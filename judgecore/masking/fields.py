@@ -1,0 +1,126 @@
+"""Finds secrets by the name that stands before them, in text of any syntax: configuration, code, markup or prose."""
+
+import re
+from collections.abc import Iterator
+
+import re2
+
+from judgecore.masking.names import NAME_ENDING, Expect, expected_under, is_secret
+
+_MARKS = r"""[\\"'`*\]]{0,9}+"""
+_BREAK = r"(?:\s|\\{1,4}[nrt])"
+# What can stand between a name and its value.
+_LINKS = {
+    "pair": rf"{_MARKS}(?:</\w{{1,9}}>)?(?:,|{_BREAK}){{1,60}}+<?{_MARKS}(?i:value){_MARKS} ?(?:=>|[:=>]) ?",
+    "annotated": r"[ ]?:[ ]?[A-Za-z][\w\[\]| ]{0,30}?[ ]=[ ]",
+    "assigned": rf"{_MARKS}[ \t]{{0,40}}+(?:=>|:=|=(?!=)|[:\uff1a](?!:))(?:\*{{1,2}}(?=\s)|</\w{{1,9}}>)?[ \t]{{0,40}}+"
+    r"(?:[|>]-?\r?\n[ \t]{1,40}+|\[(?=\\{0,7}[\"']))?",
+    "element": r"(?:[ ][\w:]{1,30}=[^<>]{0,200}+)?>\s{0,40}+(?:<!\[CDATA\[)?(?=[^<]{1,4096}+</)",
+    "argument": r"""\\{0,7}+["'],[ ]?(?=\\{0,7}["'])|\((?=\\{0,7}["'])""",
+    "spoken": rf"{_MARKS}(?:[ ]for[ ][\w.@ -]{{1,40}}?(?=[ ]is\b|:))?(?::|[ ](?:is|was|to)(?:[ ]now)?:?|[ ]{{0,40}}+\|)[ ]{{1,40}}+",
+    "spaced": r"[ \t]{1,40}+",
+}
+_NAME = re2.compile(rf"[\w.-]*{NAME_ENDING}")
+_LINK = re.compile("|".join(f"(?P<{link}>{pattern})" for link, pattern in _LINKS.items()))
+_WORD_BEFORE = re.compile(r"(?:[A-Za-z]+ ){1,2}\Z")
+_SCHEME = re.compile(r"(?i:bearer|basic|token|bot|api-?key|key|negotiate|ntlm|ssws|oauth) +")
+_QUOTED = re.compile(
+    r"""[bfru]?(?P<quote>\\{0,7}+["'`])(?![,}\])]\s|[,}\]]\\*["'])(?P<value>(?:(?!(?P=quote))(?:\\.|.))*+)"""
+)
+_BRACED = re.compile(r"\{(?P<value>[^{}\n]*+)\}(?=;)")
+_ELEMENT_TEXT = re.compile(r"(?P<value>(?:(?!\]\]>|\s{0,40}+</)[^<\n])++)")
+_REST_OF_LINE = re.compile(r"""(?P<value>(?:[^\r\n"'`\\]|(?<==)"[^"\s]*+")++)""")
+# A comma, semicolon or ampersand may be part of a password. It ends one only where another field or nothing follows.
+_BARE = re.compile(
+    r"""(?P<value>(?:[^\s"'`\\,;&<\u3000-\u303f\uff0c]|<(?!/|br)|[,;&](?=[^\s"'])(?![\w ;-]{1,40}[=:]))++)"""
+)
+_CODE = re.compile(r"[A-Za-z_$][A-Za-z_.]*(?:[(\[<](?:[A-Za-z_.\[\]|]*|.*[)\]>])|\.[A-Za-z_.]+)|[\[{(!].*[A-Za-z]|\{")
+_TYPE_OR_STATE = re.compile(
+    r"(?i:(?:secret)?str|any|object|array|bytes|text|int|integer|number|bool|boolean|char|varchar|await|new|lambda|invalid|incorrect"
+    r"|missing|expired|empty|unset|unchanged|changed|updated|reset|ok)"
+)
+_WORD = re.compile(r"[^\W\d_][a-zß-ÿ]*(?:-[a-z]+)?|\d{1,2}(?:[+-]\d{0,3})?")
+_SENTENCE_GOES_ON = re.compile(r"(?:'\w\w?|,)? (?!and\b|please\b|then\b|thanks\b|[\w-]+[=:])\w")
+_LIKE_A_PASSWORD = re.compile(r"(?!\d+-|\w+=[^=]|.*[ (])(?=.{6})(?:\d{6}|(?=.*[A-Za-z]).*[\d#$%^&*+])")
+_LONGEST_SEARCHED_AGAIN = 100
+
+
+def named_secrets(text: str) -> Iterator[tuple[int, int]]:
+    position = 0
+    # RE2 takes no lone surrogates. Each becomes one question mark, so positions stay the same.
+    for word in _NAME.finditer(text.encode(errors="replace").decode()):
+        if word.start() < position or not (link := _LINK.match(text, word.end())):
+            continue
+        name = word[0][1:] if text.endswith("\\", 0, word.start()) and word[0][0] in "nrt" else word[0]
+        expect = _expected(name, link)
+        if not expect or not (found := _value_after(link, expect)):
+            continue
+        start, end = without_scheme(text, *found.span("value"))
+        if found.re is _BARE:
+            end = start + len(_without_punctuation(text[start:end]))
+        is_other_text = found.re is _BARE and _is_code_or_prose(name, link, start, end)
+        if not is_other_text and is_secret(text[start:end], expect) and _fits_link(name, link, text[start:end]):
+            yield start, end
+            position = end
+        elif found.end() - start > _LONGEST_SEARCHED_AGAIN:
+            # Going through a long value once for every name inside it would take quadratic time.
+            position = found.end()
+
+
+def without_scheme(text: str, start: int, end: int) -> tuple[int, int]:
+    """In "Bearer abc", only the second word is secret."""
+    scheme = _SCHEME.match(text, start, end)
+    return scheme.end() if scheme else start, end
+
+
+def _without_punctuation(value: str) -> str:
+    """Takes off what belongs to the text around a value: a full stop, or a bracket that was opened before it."""
+    unopened = "".join(closing for opening, closing in ("()", "[]", "{}", "<>") if opening not in value)
+    return value.rstrip(".:?" + unopened) or value
+
+
+def _expected(name: str, link: re.Match[str]) -> Expect | None:
+    start = link.start() - len(name)
+    before = link.string[max(start - 24, 0) : start]
+    if link["element"] and not re.search(r"<(?:\w+:)?\Z", before):
+        return None
+    # A name can be several words, as in "API key" or "next page token".
+    words = _WORD_BEFORE.search(before) if name.isalpha() and not name.isupper() or name == "KEY" else None
+    return expected_under(words[0] + name if words else name)
+
+
+def _value_after(link: re.Match[str], expect: Expect) -> re.Match[str] | None:
+    text, start = link.string, link.end()
+    if link["element"]:
+        return _ELEMENT_TEXT.match(text, start)
+    if quoted := _QUOTED.match(text, start) or _BRACED.match(text, start):
+        return quoted
+    if expect is Expect.COOKIE:
+        return _REST_OF_LINE.match(text, start)
+    return _BARE.match(text, scheme.end() if (scheme := _SCHEME.match(text, start)) else start)
+
+
+def _fits_link(name: str, link: re.Match[str], value: str) -> bool:
+    """A word that merely follows "password" is nearly always prose, so it must look like a password to be one."""
+    if name.startswith("-"):
+        return not value.startswith("-")
+    if link.lastgroup in ("spoken", "spaced", "argument"):
+        return bool(_LIKE_A_PASSWORD.match(value[:64]))
+    return True
+
+
+def _is_code_or_prose(name: str, link: re.Match[str], start: int, end: int) -> bool:
+    """For a value without quotes, such as `str`, `self.token` or the first word of a sentence."""
+    text = link.string
+    value = text[start:end]
+    is_setting = name.isupper() or text.endswith((";", "&", "?"), 0, link.start() - len(name))
+    if is_setting and link[0] == "=":
+        return False
+    if len(value) < 3 or _TYPE_OR_STATE.fullmatch(value) or _CODE.fullmatch(value[:_LONGEST_SEARCHED_AGAIN]):
+        return True
+    is_variable = re.fullmatch(r"[A-Za-z_]+", value) and expected_under(value)
+    if is_variable and ("_" in value or " =" in link[0] or text.startswith((",", ")", ";"), end)):
+        return True
+    if name.startswith("-"):
+        return value in ("flag", "option", "argument", "and")
+    return ":" in link[0] and bool(_WORD.fullmatch(value) and _SENTENCE_GOES_ON.match(text, end))

@@ -1,0 +1,88 @@
+"""Decides from a field's name and its value whether the value is a secret."""
+
+import re
+from enum import Enum, auto
+from functools import lru_cache
+
+
+class Expect(Enum):
+    """What a value must look like to be masked. The vaguer its name, the more is asked of it."""
+
+    ANY_TEXT = auto()
+    TOKEN = auto()
+    NOT_A_WORD = auto()
+    RANDOM = auto()
+    COOKIE = auto()
+
+
+_QUALIFIER = (
+    "base|b|value|string|str|hash|hex|raw|plain|text|plaintext|data|header|confirm|confirmation|again|old|new"
+    "|prod|production|dev|staging|test|live|v"
+)
+# An RE2 pattern for the end of every name that `expected_under` accepts, by which such names are found quickly.
+NAME_ENDING = (
+    r"(?:(?i:pass(?:e|word|wd|wort)?|pwd?|secret|token|key|cred(?:ential)?|auth(?:orization)?|cookie|sig(?:nature)?"
+    r"|session|s(?:ess(?:ion)?)?id|jwt|bearer|salt|pin|otp|cv[vc]|(?:pass|pin|auth|authorization)[ _-]?code|verifier"
+    rf"|mnemonic|phrase|pat|contraseña|kennwort|senha)(?i:s?(?:[_.-]?(?:{_QUALIFIER})|[\d_])*)\b|密码)"
+)
+_LONGEST_NAME = 100
+_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+")
+_NOT_A_CREDENTIAL = (
+    "page|next|prev|previous|continuation|continue|pagination|paging|cursor|sync|delta|resume|idempotency|cancellation"
+    "|max|min|num|per|first|last|start|end|stop|eos|bos|pad|unk|sep|cls|mask|special|input|output|public|publishable"
+)
+_NAMES = {
+    None: rf"(?:{_NOT_A_CREDENTIAL}) ?(?:token|key)|(?:is|has|use|show|hide|forgot|require|requires) (?:password|secret)"
+    r"|(?:primary|foreign|sort|cache|partition|object|row|routing|issue|project|dedup|hash|lookup) ?key",
+    Expect.ANY_TEXT: r"\w*pass ?(?:word|wd|wort|phrase|code)|\w*pwd|\w+ pw|\w*secret(?: ?(?:access ?)?key)?"
+    r"|(?:db|database|mysql|pg|postgres|redis|mongo|rabbitmq|smtp|mail|email|ftp|ssh|ldap|admin|root|user|auth|proxy"
+    r"|default|key|store|require|sudo|become|login|wifi) ?pass|(?:api|private|account) ?key|mnemonic"
+    r"|(?:seed|recovery) phrase|cv[vc]|(?:card|atm|security) pin|pin code|contraseña|kennwort|senha|mot de passe|\w*密码",
+    Expect.TOKEN: r"\w*token|passwords|secrets|api ?keys|jwt|bearer|authorization"
+    r"|(?:access|app|application|auth|admin|client|consumer|encryption|signing|master|license|licence|subscription"
+    r"|session|ssh|service|role|shared|storage|hmac|functions|deploy|write|preshared) ?key",
+    Expect.NOT_A_WORD: r"pass|pw|auth|credentials?|creds|otp|totp",
+    Expect.RANDOM: r"key|sig|signature|salt|pat|(?:auth|authorization) code|code verifier"
+    r"|^(?:sessionid|session|connect sid)|jsessionid|phpsessid",
+    Expect.COOKIE: r"cookies?",
+}
+_NAME_PATTERNS = {expect: re.compile(rf"\b(?:{names})(?: (?:{_QUALIFIER}))*$") for expect, names in _NAMES.items()}
+
+_NOT_A_VALUE = re.compile(
+    r"""
+    \W* | x{3,} | \$\{.*\} | \$\(.* | \$[A-Z_]+\d? | %\w+% | %(?:\(\w+\))?s | \{\{.* | \{[\w.]*\} | <[\w -]+> | \[\w+\]
+    | (?i: null | none | nil | true | false | yes | no | undefined | n/a | str | string | required | optional | redacted
+      | hidden | include | omit | same-origin | your[ _-][a-z _-]+ )
+    """,
+    re.VERBOSE,
+)
+_PATH_OR_URL = re.compile(r"(?:~|\.{0,2})/[a-z._-]+(?:/[\w.-]+)*/?|https?://[^@]*")
+_WORDS_ONLY = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+)(?:[_.-](?:[A-Z]?[a-z]+|[A-Z]+))*")
+
+
+def expected_under(name: str) -> Expect | None:
+    """None for a name that does not speak of a secret."""
+    return _expected_under(name[-_LONGEST_NAME:])
+
+
+@lru_cache(maxsize=4096)
+def _expected_under(name: str) -> Expect | None:
+    words = " ".join(_WORDS.findall(name)).lower()
+    if name.isupper() and words.endswith(" pass"):
+        return Expect.ANY_TEXT
+    return next((expect for expect, pattern in _NAME_PATTERNS.items() if pattern.search(words)), None)
+
+
+def is_secret(value: str, expect: Expect) -> bool:
+    if _NOT_A_VALUE.fullmatch(value) or _PATH_OR_URL.fullmatch(value):
+        return False
+    if expect is Expect.ANY_TEXT:
+        return True
+    if expect is Expect.COOKIE:
+        return bool(re.match(r"[\w.%-]+=\S", value)) or is_secret(value, Expect.RANDOM)
+    if " " in value or len(value) < 6:
+        return False
+    if expect is Expect.RANDOM:
+        # Ids and file names also mix letters with digits, but not in so long a run.
+        return any(not run.isalpha() and not run.isdigit() for run in re.findall(r"[A-Za-z0-9+%]{16,}", value))
+    return not _WORDS_ONLY.fullmatch(value) or (expect is Expect.TOKEN and len(value) >= 8)
