@@ -4,14 +4,15 @@ import dataclasses
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any
+from itertools import accumulate
+from typing import Any, cast
 
 from judgecore.masking.detectors import Detector, hinted_by, matches_of, secret_span
 from judgecore.masking.fields import without_scheme
-from judgecore.masking.json_values import Literal, json_parts
+from judgecore.masking.json_values import JsonLiteral, split_json, with_item
 from judgecore.masking.names import expected_under, is_secret
 from judgecore.masking.placeholders import NUMBER_NOTE, PLACEHOLDER, normalised, placeholder
 from judgecore.settings.privacy import Privacy
@@ -21,6 +22,9 @@ from judgecore.trace import Trace, Transcript
 _DEEPEST_JSON = 10
 _OPTION = re.compile(r"--?[\w.-]{1,64}")
 _LONGEST_PROGRAM = 200
+
+_Replacement = tuple[int, int, str]
+_OwnMatches = list[tuple[str, list[re.Match[str]]]]
 
 
 class Masker:
@@ -41,21 +45,9 @@ class Masker:
         # An escape can hide a secret until its string is decoded.
         if "\\" not in text and not any(matches for _, matches in own_matches) and not self._built_in(text):
             return text
-        pieces, position = [], 0
-        for part in json_parts(text) if depth < _DEEPEST_JSON else ():
-            pieces.append(self._plain(text[position : part.start]))
-            position = part.start
-            for literal in part.literals:
-                kind = _kind_across(own_matches, literal)
-                masked = self._hidden(kind, literal.text) if kind else self._literal(literal, depth + 1)
-                if masked != literal.text:
-                    raw = text[literal.start : literal.end]
-                    masked += "" if raw.startswith('"') else NUMBER_NOTE
-                    pieces += text[position : literal.start], json.dumps(masked, ensure_ascii="\\u" in raw)
-                    position = literal.end
-            pieces.append(text[position : part.end])
-            position = part.end
-        return "".join(pieces) + self._plain(text[position:])
+        if depth == _DEEPEST_JSON:
+            return self._plain(text)
+        return _with_replacements(text, self._replacements(text, depth, own_matches))
 
     def transcript(self, transcript: Transcript) -> Transcript:
         masked: Transcript = self._everywhere(transcript)
@@ -78,38 +70,50 @@ class Masker:
             for start, end in detector.find(text)
         }
 
+    def stored_spellings(self, user_id: str) -> set[str]:
+        """How a user id may have been stored, under these privacy settings or others, and by any release."""
+        by_default = Masker(self._privacy.changed(mask=True, allow=()), self._key).text(user_id)
+        # The first release kept no digits of a card, and took anything with an at sign for an address.
+        earlier = PLACEHOLDER.sub(r"[\g<kind>:\g<hash>]", by_default), placeholder("email", user_id, self._key)
+        return {user_id, self.text(user_id), by_default, *earlier}
+
     def _built_in(self, text: str) -> list[Detector]:
         return hinted_by(text) if self._privacy.mask else []
 
+    def _replacements(self, text: str, depth: int, own_matches: _OwnMatches) -> Iterator[_Replacement]:
+        for part in split_json(text):
+            if isinstance(part, slice):
+                yield part.start, part.stop, self._plain(text[part])
+                continue
+            if kind := _kind_across(own_matches, part):
+                masked = self._hidden(kind, part.text)
+            else:
+                masked = self._field(part.name, part.text, part.earlier, depth + 1)
+            if masked != part.text:
+                written = text[part.start : part.end]
+                masked += "" if written.startswith('"') else NUMBER_NOTE
+                yield part.start, part.end, json.dumps(masked, ensure_ascii="\\u" in written)
+
     def _plain(self, text: str) -> str:
-        for detector in self._own + self._built_in(text):
-            pieces: list[str] = []
-            position = 0
-            for start, end in detector.find(text):
-                if not _is_in_placeholder(text, start):
-                    pieces += text[position:start], self._hidden(detector.kind, text[start:end])
-                    position = end
-            text = "".join(pieces) + text[position:]
+        for kind, find, _ in self._own + self._built_in(text):
+            found = [(start, end) for start, end in find(text) if not _is_in_placeholder(text, start)]
+            text = _with_replacements(text, [(start, end, self._hidden(kind, text[start:end])) for start, end in found])
         return text
 
-    def _literal(self, literal: Literal, depth: int) -> str:
-        return self._field(literal.name, literal.text, literal.items, literal.index, depth)
-
-    def _field(self, name: str, value: str, items: Sequence[Any] = (), index: int = 0, depth: int = 0) -> str:
-        """Masks a value whose name is known, and which may be at `index` of a list, such as a command's arguments."""
+    def _field(self, name: str, value: str, earlier: tuple[str, ...] = (), depth: int = 0) -> str:
+        """Masks a value whose name is known, and which may follow `earlier` items of a list, such as a command."""
         if not self._privacy.mask:
             return self.text(value, depth)
-        previous = str(items[index - 1]) if index else ""
-        is_header_pair = len(items) == 2 and index and not expected_under(value) and not value.isalpha()
-        expect = expected_under(previous) if _OPTION.fullmatch(previous) or is_header_pair else None
-        if (expect := expect or expected_under(name)) and not _OPTION.fullmatch(value if previous else ""):
+        option = earlier[-1] if earlier and _OPTION.fullmatch(earlier[-1]) else ""
+        expect = expected_under(option) if option and not value.startswith("--") else None
+        if expect := expect or expected_under(name):
             start, _ = without_scheme(value, 0, len(value))
             if is_secret(value[start:], expect) and not _is_in_placeholder(value, start):
                 return value[:start] + self._hidden("credential", value[start:])
-        if index and (_OPTION.fullmatch(previous) or value.startswith("-")):
+        if option or (earlier and value.startswith("-")):
             # What `-p` or `-u` means depends on the program, so the argument is read as part of its command.
-            program = " ".join(str(item)[-_LONGEST_PROGRAM:] for item in items[:2] if not str(item).startswith("-"))
-            command = f"{program} {previous if _OPTION.fullmatch(previous) else ''} "
+            program = [word[-_LONGEST_PROGRAM:] for word in earlier[:2] if not word.startswith("-")]
+            command = " ".join([*program, option, ""])
             if (masked := self.text(command + value, depth)).startswith(command):
                 return masked.removeprefix(command)
         return self.text(value, depth)
@@ -120,9 +124,10 @@ class Masker:
         if isinstance(value, tuple):
             return tuple([self._everywhere(item, name) for item in value])
         if isinstance(value, list):
+            earlier = accumulate(map(str, value), with_item, initial=cast(tuple[str, ...], ()))
             return [
-                self._field(name, item, value, index) if isinstance(item, str) else self._everywhere(item, name)
-                for index, item in enumerate(value)
+                self._field(name, item, before) if isinstance(item, str) else self._everywhere(item, name)
+                for item, before in zip(value, earlier, strict=False)
             ]
         if isinstance(value, dict):
             return {self.text(key): self._everywhere(item, key) for key, item in value.items()}
@@ -140,13 +145,22 @@ class Masker:
         return placeholder(kind, secret, self._key)
 
 
+def _with_replacements(text: str, replacements: Iterable[_Replacement]) -> str:
+    pieces: list[str] = []
+    position = 0
+    for start, end, replacement in replacements:
+        pieces += text[position:start], replacement
+        position = end
+    return "".join(pieces) + text[position:]
+
+
 def _is_in_placeholder(text: str, position: int) -> bool:
     opening = text.rfind("[", max(position - 80, 0), position + 1)
     found = PLACEHOLDER.match(text, opening) if opening >= 0 else None
     return found is not None and position < found.end()
 
 
-def _kind_across(own_matches: list[tuple[str, list[re.Match[str]]]], literal: Literal) -> str | None:
+def _kind_across(own_matches: _OwnMatches, literal: JsonLiteral) -> str | None:
     """A user's pattern may take in the JSON around a value, as `"account": "(?P<secret>\\d+)"` does.
 
     It would not match the value alone, so the whole value is masked as that pattern's kind.

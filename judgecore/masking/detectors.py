@@ -40,11 +40,15 @@ def _is_password(value: str) -> bool:
     return is_secret(value, Expect.ANY_TEXT)
 
 
+def passes_luhn(number: str) -> bool:
+    digits = [int(digit) for digit in reversed(number) if digit.isdigit()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+
+
 def _cards(text: str) -> Iterator[tuple[int, int]]:
     position = 0
     while match := _CARD.search(text, position):
-        digits = [int(digit) for digit in reversed(match[0]) if digit.isdigit()]
-        if (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0:
+        if passes_luhn(match[0]):
             yield match.span()
             position = match.end()
         else:

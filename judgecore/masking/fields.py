@@ -17,7 +17,8 @@ _LINKS = {
     r"(?:[|>]-?\r?\n[ \t]{1,40}+|\[(?=\\{0,7}[\"']))?",
     "element": r"(?:[ ][\w:]{1,30}=[^<>]{0,200}+)?>\s{0,40}+(?:<!\[CDATA\[)?(?=[^<]{1,4096}+</)",
     "argument": r"""\\{0,7}+["'],[ ]?(?=\\{0,7}["'])|\((?=\\{0,7}["'])""",
-    "spoken": rf"{_MARKS}(?:[ ]for[ ][\w.@ -]{{1,40}}?(?=[ ]is\b|:))?(?::|[ ](?:is|was|to)(?:[ ]now)?:?|[ ]{{0,40}}+\|)[ ]{{1,40}}+",
+    "spoken": rf"{_MARKS}(?:[ ]for[ ][\w.@ -]{{1,40}}?(?=[ ]is\b|:))?"
+    r"(?::|[ ](?:is|was|to)(?:[ ]now)?:?|[ ]{0,40}+\|)[ ]{1,40}+",
     "spaced": r"[ \t]{1,40}+",
 }
 _NAME = re2.compile(rf"[\w.-]*{NAME_ENDING}")
@@ -85,7 +86,7 @@ def _expected(name: str, link: re.Match[str]) -> Expect | None:
     if link["element"] and not re.search(r"<(?:\w+:)?\Z", before):
         return None
     # A name can be several words, as in "API key" or "next page token".
-    words = _WORD_BEFORE.search(before) if name.isalpha() and not name.isupper() or name == "KEY" else None
+    words = _WORD_BEFORE.search(before) if name.isalpha() else None
     return expected_under(words[0] + name if words else name)
 
 

@@ -5,94 +5,103 @@ A parser would not do: JSON in a trace is often cut short or set in prose, and t
 
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from judgecore.masking.names import expected_under
 
 _STRING = r'"(?:[^"\\\n]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
 _NUMBER = r"-?[0-9]++(?:\.[0-9]++)?+(?:[eE][+-]?[0-9]++)?+"
 _MEMBER = re.compile(
     rf"\s*+(?:(?P<key>{_STRING})\s*+:\s*+)?+(?:(?P<value>{_STRING}|{_NUMBER})|true|false|null)?+\s*+(?P<end>[{{}}\[\],])"
 )
-# A bracket straight after a name or a call is an index, as in environ["KEY"].
-_OPENING = re.compile(r'\{(?=\s*+")|\[(?<![\w\])]\[)(?=\s*+["{\[tfn0-9-])')
+# A bracket straight after a name or a call is an index, as in environ["KEY"]. One in a password, or before a date, is
+# not followed by a whole member.
+_OPENING = re.compile(rf'\{{(?=\s*+")|\[(?<![\w\])]\[)(?=\s*+(?:["{{\[]|(?:{_NUMBER}|true|false|null)\s*+[,\]]))')
 _ONE_STRING = re.compile(rf"\s*+(?P<value>{_STRING})\s*+")
 _NAME_KEYS = {"name", "key", "header", "field", "parameterkey", "variable"}
 _VALUE_KEYS = {"value", "values", "stringvalue", "parametervalue", "default"}
+_DEEPEST_NESTING = 1000
+_MEMBERS_AHEAD = 4
 
 
-@dataclass
-class Literal:
+class JsonLiteral(NamedTuple):
     """A string or number of the JSON, decoded. A value has the `name` that it is stored under, and a key has none.
 
-    `items` is the array that it is directly in, with `index` its place there.
+    In an array, `earlier` is as `with_item` makes it.
     """
 
     start: int
     end: int
     text: str
     name: str = ""
-    items: list[str] = field(default_factory=list)
-    index: int = 0
-
-
-class JsonPart(NamedTuple):
-    start: int
-    end: int
-    literals: list[Literal]
+    earlier: tuple[str, ...] = ()
 
 
 @dataclass
 class _Container:
-    """In {"name": "DB_PASSWORD", "value": "x"}, the `label` is DB_PASSWORD and `values` holds x."""
+    """In {"name": "DB_PASSWORD", "value": "x"}, the `label` is DB_PASSWORD."""
 
     name: str
     label: str = ""
-    values: list[Literal] = field(default_factory=list)
-    items: list[str] = field(default_factory=list)
+    earlier: tuple[str, ...] = ()
 
 
-def json_parts(text: str) -> Iterator[JsonPart]:
+def with_item(earlier: tuple[str, ...], item: str) -> tuple[str, ...]:
+    """Keeps a list's first two items and its latest. In a command, those are the program and the option."""
+    return *earlier[:2], item
+
+
+def split_json(text: str) -> Iterator[JsonLiteral | slice]:
+    """Gives, in order, the literals of any JSON and the stretches of text that are not JSON."""
     if whole := _ONE_STRING.fullmatch(text):
-        yield JsonPart(0, len(text), [_literal(whole, "value")])
+        yield JsonLiteral(*whole.span("value"), _decoded(whole["value"]))
         return
     position = 0
     while opening := _OPENING.search(text, position):
-        part = _read(text, opening.start())
-        position = part.end
-        if part.literals:
-            yield part
+        yield slice(position, opening.start())
+        position = yield from _literals(text, opening.end())
+    yield slice(position, len(text))
 
 
-def _read(text: str, start: int) -> JsonPart:
-    """Reads until the first bracket is closed, or until the text stops being JSON."""
-    position, literals, stack = start + 1, [], [_Container("")]
-    while stack and (member := _MEMBER.match(text, position)):
+def _literals(text: str, position: int) -> Generator[JsonLiteral, None, int]:
+    """Reads until the open bracket is closed or the text stops being JSON, and returns where that is."""
+    stack = [_Container("")]
+    while 0 < len(stack) <= _DEEPEST_NESTING and (member := _MEMBER.match(text, position)):
         position, inside = member.end(), stack[-1]
         name, key = inside.name, ""
         if member["key"]:
-            literals.append(_literal(member, "key"))
-            key = literals[-1].text.lower()
-            name = inside.label or inside.name if key in _VALUE_KEYS else literals[-1].text
+            name = key = _decoded(member["key"])
+            yield JsonLiteral(*member.span("key"), key)
+            if key.lower() in _VALUE_KEYS:
+                name = inside.label or _label_after(member) or inside.name
         if member["value"]:
-            literals.append(value := _literal(member, "value"))
-            value.name = name
-            if key in _VALUE_KEYS:
-                inside.values.append(value)
-            elif key in _NAME_KEYS:
-                inside.label = value.text
-                while inside.values:
-                    inside.values.pop().name = value.text
-            elif not key:
-                value.items, value.index = inside.items, len(inside.items)
-                inside.items.append(value.text)
+            value = _decoded(member["value"])
+            # A header is often a pair, as in ["X-Token", "a1b2"]. Two plain words are rather a list of field names.
+            if len(inside.earlier) == 1 and member["end"] == "]" and not value.replace("_", "").isalpha():
+                name = name if expected_under(name) else inside.earlier[0]
+            yield JsonLiteral(*member.span("value"), value, name, inside.earlier)
+            if not member["key"]:
+                inside.earlier = with_item(inside.earlier, value)
+            elif key.lower() in _NAME_KEYS:
+                inside.label = value
         if member["end"] in "{[":
             stack.append(_Container(name))
         elif member["end"] in "}]":
             stack.pop()
-    return JsonPart(start, position, literals)
+    return position
 
 
-def _literal(match: re.Match[str], group: str) -> Literal:
-    raw = match[group]
-    return Literal(*match.span(group), json.loads(raw, strict=False) if "\\" in raw else raw.strip('"'))
+def _label_after(member: re.Match[str]) -> str:
+    for _ in range(_MEMBERS_AHEAD):
+        if member["end"] != "," or not (following := _MEMBER.match(member.string, member.end())):
+            break
+        member = following
+        if member["key"] and member["value"] and _decoded(member["key"]).lower() in _NAME_KEYS:
+            return _decoded(member["value"])
+    return ""
+
+
+def _decoded(literal: str) -> str:
+    return str(json.loads(literal, strict=False)) if "\\" in literal else literal.strip('"')

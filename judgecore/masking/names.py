@@ -32,12 +32,14 @@ _NOT_A_CREDENTIAL = (
     "|max|min|num|per|first|last|start|end|stop|eos|bos|pad|unk|sep|cls|mask|special|input|output|public|publishable"
 )
 _NAMES = {
-    None: rf"(?:{_NOT_A_CREDENTIAL}) ?(?:token|key)|(?:is|has|use|show|hide|forgot|require|requires) (?:password|secret)"
+    None: rf"(?:{_NOT_A_CREDENTIAL}) ?(?:token|key)"
+    r"|(?:is|has|use|show|hide|forgot|require|requires) (?:password|secret)"
     r"|(?:primary|foreign|sort|cache|partition|object|row|routing|issue|project|dedup|hash|lookup) ?key",
     Expect.ANY_TEXT: r"\w*pass ?(?:word|wd|wort|phrase|code)|\w*pwd|\w+ pw|\w*secret(?: ?(?:access ?)?key)?"
     r"|(?:db|database|mysql|pg|postgres|redis|mongo|rabbitmq|smtp|mail|email|ftp|ssh|ldap|admin|root|user|auth|proxy"
     r"|default|key|store|require|sudo|become|login|wifi) ?pass|(?:api|private|account) ?key|mnemonic"
-    r"|(?:seed|recovery) phrase|cv[vc]|(?:card|atm|security) pin|pin code|contraseña|kennwort|senha|mot de passe|\w*密码",
+    r"|(?:seed|recovery) phrase|cv[vc]|(?:card|atm|security) pin|pin code"
+    r"|contraseña|kennwort|senha|mot de passe|\w*密码",
     Expect.TOKEN: r"\w*token|passwords|secrets|api ?keys|jwt|bearer|authorization"
     r"|(?:access|app|application|auth|admin|client|consumer|encryption|signing|master|license|licence|subscription"
     r"|session|ssh|service|role|shared|storage|hmac|functions|deploy|write|preshared) ?key",
@@ -68,7 +70,7 @@ def expected_under(name: str) -> Expect | None:
 @lru_cache(maxsize=4096)
 def _expected_under(name: str) -> Expect | None:
     words = " ".join(_WORDS.findall(name)).lower()
-    if name.isupper() and words.endswith(" pass"):
+    if name.endswith("_PASS"):
         return Expect.ANY_TEXT
     return next((expect for expect, pattern in _NAME_PATTERNS.items() if pattern.search(words)), None)
 

@@ -1,8 +1,12 @@
 import json
 import re
+import time
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from benchmarks.masking import read_cases
 from judgecore.masking import Masker
 from judgecore.settings.privacy import Privacy
 from judgecore.trace import JudgedSpan, Message, ToolCall, Trace, Transcript
@@ -42,7 +46,9 @@ def test_a_secret_is_replaced_and_the_text_around_it_kept(template, secret, kind
     assert re.sub(rf"\[{kind}:[0-9a-f]{{8}}( ending \d{{4}})?\]", "X", masked) == template.format("X")
     assert mask(masked) == masked
     in_json = mask(json.dumps({"text": "line\n" + template.format(secret)}, ensure_ascii=False))
-    assert re.sub(rf"\[{kind}:[0-9a-f]{{8}}( ending \d{{4}})?\]", "X", json.loads(in_json)["text"]) == "line\n" + template.format("X")
+    assert re.sub(
+        rf"\[{kind}:[0-9a-f]{{8}}( ending \d{{4}})?\]", "X", json.loads(in_json)["text"]
+    ) == "line\n" + template.format("X")
 
 
 @pytest.mark.parametrize(
@@ -82,8 +88,115 @@ def test_every_text_of_a_trace_is_masked():
     assert masked.transcript.tool_calls[0].result == mask(secret)
 
 
-@pytest.mark.timeout(30)
-@pytest.mark.parametrize("unit", ["a", "a@", "a.", "@a.", "4", "://a:", "eyJ", "sk-", "password=", "Bearer ", "\\n"])
-def test_repetitive_text_does_not_stall_it(unit):
-    text = unit * (300_000 // len(unit)) + " mia@example.com"
-    assert "mia@" not in mask(text)
+def test_every_tuned_case_is_right_alone_and_inside_json():
+    wrong = []
+    for case in read_cases("tuned"):
+        masked, nested = mask(case.text), mask(json.dumps({"a": json.dumps([case.text])}))
+        if case.is_wrong(masked) or mask(masked) != masked or json.loads(json.loads(nested)["a"]) != [masked]:
+            wrong.append((case.text, masked, nested))
+    assert wrong == []
+
+
+def test_a_card_keeps_its_last_four_digits():
+    assert re.fullmatch(r"\[card:\w{8} ending 4444\]", mask("5555 5555 5555 4444"))
+
+
+def test_an_encoded_address_gets_the_placeholder_of_the_plain_one():
+    assert mask("?to=ann%2Bshop%40example.com") == "?to=" + mask("ann+shop@example.com")
+
+
+def test_allowed_values_stay():
+    allowing = Masker(Privacy(allow=["*@Shop.example", "4242424242424242"]), b"key").text
+    kept = "Write to Help@shop.example about 4242 4242 4242 4242, "
+    assert allowing(kept + "not a@shop.example.org") == kept + mask("not a@shop.example.org")
+
+
+def test_a_users_pattern_may_take_in_the_json_around_its_value():
+    masker = Masker(Privacy(mask=False, patterns={"account": r'"account": "?(?P<secret>\d+)'}), b"key")
+    masked = masker.text(json.dumps([{"account": "123"}, {"account": 456, "total": 123}]))
+    assert json.loads(re.sub(r":\w{8}", "", masked)) == [
+        {"account": "[account]"},
+        {"account": "[account] (a number)", "total": 123},
+    ]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["app", "--password", "marzipan", "--port", "80"],
+        ["app", "--api-key=marzipan"],
+        ["/usr/bin/curl", "-s", "-u", "ann:marzipan"],
+        ["mysql", "-h", "db", "-pmarzipan"],
+        ["sh", "-c", "DB_PASS=marzipan app"],
+    ],
+)
+def test_a_password_on_the_command_line_is_masked_in_the_resource(arguments):
+    resource = {"process.command_args": arguments, "process.command_line": " ".join(arguments), "session.id": RANDOM}
+    masked = Masker(Privacy(), b"key").trace(Trace("t", 1, JudgedSpan("a1", 1, 2, resource), Transcript()))
+    assert re.sub(r"\[credential:\w{8}\]", "marzipan", repr(masked.span.resource)) == repr(resource)
+    assert "marzipan" not in repr(masked)
+
+
+PIECES = [
+    *("é", "\u201c", "😀", "\n", "\\", '"', "'", " ", "/", "{", "]", ",", ":", "1", "u00e9", "ann@example.com"),
+    *("4111111111111111", "password=", "token: ", "Bearer ", "://a:b@", "--password", f"sk-{RANDOM}", "<secret>", "</"),
+    *("Cookie: a=", "-----BEGIN PRIVATE KEY-----", "curl -u a:", "password", "name", "value", "DB_PASS"),
+]
+TEXTS = st.lists(st.sampled_from(PIECES), max_size=5).map("".join)
+NUMBERS = st.sampled_from([4111111111111111, -4111111111111111, 4111111111111111.0, 1e-7, 0, 123456])
+DOCUMENTS = st.recursive(
+    TEXTS | NUMBERS | st.none() | st.booleans(),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(TEXTS, inner, max_size=4),
+    max_leaves=8,
+)
+
+
+def shape(text):
+    return re.sub(r'"(?:[^"\\]|\\.)*"|-?\d[\d.e+-]*', "x", text)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(DOCUMENTS, st.booleans(), st.sampled_from([None, 1]), st.sampled_from([{}, {"own": r'\d{2}|e":'}]))
+def test_valid_json_stays_valid_at_every_depth(document, ensure_ascii, indent, patterns):
+    masker = Masker(Privacy(patterns=patterns), b"key")
+    inner = json.dumps([document], ensure_ascii=ensure_ascii, indent=indent)
+    masked = masker.text(inner)
+    json.loads(masked)
+    assert shape(masked) == shape(inner)
+    assert "ann@example.com" not in masked
+    assert masker.text(f"Here:\n```json\n{inner}\n```") == f"Here:\n```json\n{masked}\n```"
+    assert json.loads(masker.text(json.dumps([inner], ensure_ascii=ensure_ascii))) == [masked]
+
+
+HOSTILE = [
+    *(
+        "a",
+        "a@",
+        "a.",
+        "@a.",
+        "4",
+        "4111 ",
+        "://a:",
+        "eyJ",
+        "sk-",
+        "Bearer ",
+        "\\n",
+        "\\",
+        "%40",
+        "a%2B",
+        "curl -",
+        "[1",
+    ),
+    *("password=", "password:(", 'token="', "key ", "key={", "<token>", "pass", "cookie:", '{"a":', '["', '["-p",'),
+]
+
+
+@pytest.mark.parametrize("unit", HOSTILE)
+def test_time_is_linear_on_repetitive_text(unit):
+    def cpu_seconds(size):
+        started = time.thread_time()
+        assert "mia@" not in mask(unit * (size // len(unit)) + " mia@example.com")
+        return time.thread_time() - started
+
+    # Eight times the text would take 64 times as long if time were quadratic.
+    assert cpu_seconds(64_000) < 24 * cpu_seconds(8_000) + 0.02
