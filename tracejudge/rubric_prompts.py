@@ -13,6 +13,7 @@ from judgecore.settings.judges import JudgeModel, Judges
 from judgecore.store import keys, samples
 from judgecore.store.database import Database
 from judgecore.trace import Skip, Trace
+from rubrics.masking import masked_rubric
 from rubrics.rubric import Rubric
 from tracejudge.terminal import complain
 from tracejudge.trace_files import read_files
@@ -25,6 +26,8 @@ _NO_JUDGE_YET = Judges(cheap=(JudgeModel(provider="openai", model="any judge"),)
 def prompts_for(rubric: Rubric, source: str, settings: Settings, strong: bool) -> Iterator[dict[str, Any]]:
     """A record for each call that judging would make. `source` is a trace file or the id of a stored trace."""
     judges = settings.judges if settings.judges.cheap or strong else _NO_JUDGE_YET
+    with closing(Database.open(settings)) as database:
+        rubric = masked_rubric(rubric, keys.masker(database, settings))
     for trace_id, trace, segments in _traces(source, settings):
         if isinstance(trace, Skip):
             complain(f"{trace_id} is not judged: {trace.explanation}.")

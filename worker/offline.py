@@ -15,7 +15,7 @@ from judgecore.store import keys
 from judgecore.store.database import Database
 from judgecore.verdict import Escalation, Judgment
 from rubrics.format import Need
-from rubrics.reach import refuse_masked_check
+from rubrics.masking import masked_rubric
 from rubrics.rubric import Rubric
 from worker.datasets import Item
 from worker.escalation import doubt
@@ -97,7 +97,6 @@ class Bench:
         """Raises UserError, rather than return a part of the items, when a judge stays away."""
         if not self.rubric.check and (missing := self.settings.judges.missing):
             raise UserError(missing)
-        refuse_masked_check(self.rubric, self.settings)
         with self.progress(f"Judging with {self.rubric.name}", len(items)) as advance:
             work = self._judge_all(items, wanted, advance)
             if not _inside_event_loop():
@@ -109,6 +108,7 @@ class Bench:
         self, items: Sequence[Item], wanted: Collection[Judge], advance: Callable[[int], None]
     ) -> Rulings:
         masker = keys.masker(self.database, self.settings)
+        bench = replace(self, rubric=masked_rubric(self.rubric, masker))
         waiting = iter(items)
         done: dict[str, dict[Judge, Ruling]] = {}
 
@@ -119,7 +119,7 @@ class Bench:
                     transcript=masker.transcript(item.transcript),
                     output_b=item.output_b and masker.text(item.output_b),
                 )
-                done[item.id] = await self._judge_item(masked, wanted, calls.asker(item.trace_id))
+                done[item.id] = await bench._judge_item(masked, wanted, calls.asker(item.trace_id))
                 advance(1)
 
         async with Providers(self.settings, self.database) as providers:

@@ -120,8 +120,8 @@ def test_junit_has_the_gate_and_each_item_and_keeps_their_text_as_text(desk):
     assert [suite.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["4", "2", "1", "0"]
 
 
-def test_a_check_for_text_that_is_masked_is_refused_and_does_not_pass_a_leak(desk):
+def test_a_check_for_text_that_is_masked_does_not_pass_a_leak(desk):
     rubric = desk.folder / "no_addresses.yaml"
     rubric.write_text(r"check: {not_regex: '[\w.]+@[\w.]+'}")
-    with pytest.raises(UserError, match="placeholder"):
-        tracejudge.gate(rows_of("Write to ann@example.com"), rubric, config=desk.config)
+    assert not tracejudge.gate(rows_of("Write to ann@example.com"), rubric, config=desk.config).passed
+    assert tracejudge.gate(rows_of("Write to Ann"), rubric, config=desk.config).passed
