@@ -1,8 +1,15 @@
 """Forgets what has reached its age, and what a user asks to have erased."""
 
-from collections.abc import Iterable
+import logging
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from sqlalchemy import Connection
 
 from judgecore.chunks import chunks
+from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.store import alerts, erasure, jobs, keys, pulled, regression, rollups, segments, workers
 from judgecore.store.database import Database
@@ -10,45 +17,83 @@ from judgecore.times import DAY
 from rubrics.loader import load_rubrics
 from worker.spending import expire_spending
 
+log = logging.getLogger(__name__)
+
 # Small transactions leave room for the receivers in between.
 _ROWS_AT_ONCE = 500
 # A `backfill` under a rubric that is not configured takes up its own jobs well within this.
 _ORPHANED_AFTER_SECONDS = 600
+_SCRUB_TRIES = 10
+_SCRUB_PAUSE_SECONDS = 0.2
+
+
+class Erased(NamedTuple):
+    """`trace_ids` are those of which anything was held. `copies_remain` until SQLite's files can be overwritten."""
+
+    trace_ids: list[str]
+    copies_remain: bool
 
 
 def expire_old(database: Database, settings: Settings, now: float) -> None:
-    rubrics, privacy = load_rubrics(settings), settings.privacy
-    with database.write() as connection:
-        jobs.mark_orphans(connection, rubrics, now - _ORPHANED_AFTER_SECONDS)
-    ages = {
-        erasure.expire_transcripts: privacy.transcript_days,
-        erasure.expire_decisions: privacy.decision_days,
-        erasure.expire_verdicts: max(privacy.verdict_days, privacy.decision_days, privacy.transcript_days),
-    }
-    for expire, days in ages.items():
+    """Runs every step even if one fails, and then raises the first failure."""
+    privacy = settings.privacy
+    verdict_days = max(privacy.verdict_days, privacy.decision_days, privacy.transcript_days)
+
+    def at_once(expire: Callable[[Connection, float], None], moment: float = now) -> None:
+        with database.write() as connection:
+            expire(connection, moment)
+
+    def in_parts(expire: Callable[[Connection, float, int], int], days: float) -> None:
         deleted = _ROWS_AT_ONCE
         while deleted == _ROWS_AT_ONCE:
             with database.write() as connection:
                 deleted = expire(connection, now - days * DAY, _ROWS_AT_ONCE)
-    for expire_area in (workers.expire, segments.expire, rollups.expire, alerts.expire, regression.expire):
-        with database.write() as connection:
-            expire_area(connection, now)
+                if deleted and expire is erasure.expire_verdicts:
+                    erasure.purge_index_within_a_day(connection, now)
+
+    steps: list[Callable[[], object]] = [
+        partial(_mark_orphans, database, settings, now),
+        partial(in_parts, erasure.expire_transcripts, privacy.transcript_days),
+        partial(in_parts, erasure.expire_decisions, privacy.decision_days),
+        partial(in_parts, erasure.expire_verdicts, verdict_days),
+        *(partial(at_once, area.expire) for area in (workers, segments, rollups, alerts, regression)),
+        partial(at_once, pulled.expire, now - privacy.decision_days * DAY),
+        partial(expire_spending, database, now),
+        # On a quiet service nothing else would overwrite the log, which also holds the unmasked buffer's old pages.
+        partial(erasure.scrub, database, now),
+    ]
+    failures = []
+    for step in steps:
+        try:
+            step()
+        except Exception as error:
+            failures.append(error)
+    if failures:
+        raise failures[0]
+
+
+def _mark_orphans(database: Database, settings: Settings, now: float) -> None:
+    try:
+        rubrics = load_rubrics(settings)
+    except UserError as error:
+        log.warning("The jobs of removed rubrics cannot be told from the others until the rubrics load. %s", error)
+        return
     with database.write() as connection:
-        pulled.expire(connection, now - privacy.decision_days * DAY)
-    expire_spending(database, now)
+        jobs.mark_orphans(connection, rubrics, now - _ORPHANED_AFTER_SECONDS)
 
 
-def erase_traces(database: Database, settings: Settings, trace_ids: Iterable[str], user: str | None) -> list[str]:
-    """Returns the traces of which anything was held."""
+def erase_traces(database: Database, settings: Settings, trace_ids: Iterable[str], user: str | None) -> Erased:
     wanted = set(trace_ids)
     if user:
-        # An id that is an e-mail address was stored as its placeholder.
-        spellings = {user, keys.masker(database, settings).text(user)}
+        spellings = keys.masker(database, settings).stored_spellings(user)
         with database.read() as connection:
             wanted.update(*(erasure.traces_of_user(connection, spelling) for spelling in spellings))
     erased: set[str] = set()
     for chunk in chunks(sorted(wanted)):
         with database.write() as connection:
             erased |= erasure.erase(connection, chunk)
-    erasure.scrub(database)
-    return sorted(erased)
+    for _ in range(_SCRUB_TRIES):
+        if erasure.scrub(database):
+            return Erased(sorted(erased), copies_remain=False)
+        time.sleep(_SCRUB_PAUSE_SECONDS)
+    return Erased(sorted(erased), copies_remain=True)

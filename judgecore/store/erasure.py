@@ -1,19 +1,28 @@
 """Deletes what is held about traces, on request or with age."""
 
+import math
 from collections.abc import Collection
 
 from sqlalchemy import Connection, Select, delete, exists, select
 
-from judgecore.store import buffer, regression, search
+from judgecore.store import buffer, regression, search, state
+from judgecore.store.batches import batch_prompts
 from judgecore.store.database import Database
 from judgecore.store.decisions import decisions
 from judgecore.store.jobs import IS_LIVE, jobs
 from judgecore.store.labels import labels
+from judgecore.store.outbox import outbox, queue_name
 from judgecore.store.pulled import pulled
 from judgecore.store.samples import LONGEST_USER_ID, samples, trace_users
 from judgecore.store.schema import all_tables
 from judgecore.store.sql import among
 from judgecore.store.verdicts import verdicts
+from judgecore.times import DAY
+
+# Holds the time by which the search index must drop the words of deleted verdicts.
+_PURGE_DUE = "search_purge_due"
+# Writers wait while a checkpoint waits for readers, so it must give up soon.
+_CHECKPOINT_WAIT_MS = 100
 
 
 def traces_of_user(connection: Connection, user_id: str) -> list[str]:
@@ -33,16 +42,35 @@ def erase(connection: Connection, trace_ids: Collection[str]) -> set[str]:
     for table in tables:
         statement = delete(table).where(table.c.trace_id.in_(trace_ids)).returning(table.c.trace_id)
         found.update(connection.scalars(statement))
+    if found:
+        state.put(connection, _PURGE_DUE, 0)
     return found
 
 
-def scrub(database: Database) -> None:
-    """Removes the copies of erased rows that the search index and SQLite's write-ahead log still have."""
+def scrub(database: Database, now: float = math.inf) -> bool:
+    """Removes the copies of deleted rows that SQLite's search index and write-ahead log still have.
+
+    Returns False if another connection is still reading an earlier state, whose pages must stay until it has finished.
+    """
+    if not database.file:
+        return True
     with database.write() as connection:
-        search.purge(connection)
-    if database.file:
-        with database.read() as connection:
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        if (due := state.get(connection, _PURGE_DUE)) is not None and due <= now:
+            search.purge(connection)
+            state.put(connection, _PURGE_DUE, None)
+    with database.read() as connection:
+        usual_wait = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
+        try:
+            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {usual_wait}")
+
+
+def purge_index_within_a_day(connection: Connection, now: float) -> None:
+    """A purge rewrites the whole index, which is too much work for every run of expiry."""
+    if state.get(connection, _PURGE_DUE) is None:
+        state.put(connection, _PURGE_DUE, now + DAY)
 
 
 def expire_transcripts(connection: Connection, before: float, limit: int) -> int:
@@ -51,7 +79,7 @@ def expire_transcripts(connection: Connection, before: float, limit: int) -> int
     old = list(
         connection.scalars(select(samples.c.trace_id).where(samples.c.arrived_at < before, ~unjudged).limit(limit))
     )
-    for table in (jobs, samples):
+    for table in (jobs, samples, batch_prompts) if old else ():
         connection.execute(delete(table).where(table.c.trace_id.in_(old)))
     return len(old)
 
@@ -69,6 +97,11 @@ def expire_verdicts(connection: Connection, before: float, limit: int) -> int:
         decisions.c.trace_id.not_in(select(regression.items.c.trace_id)),
     )
     old = connection.scalars(query.limit(limit)).all()
+    if not old:
+        return 0
+    # A sink that has been down all this time still has the reasoning waiting for it.
+    is_verdict = outbox.c.sink.startswith(queue_name("export", ""))
+    connection.execute(delete(outbox).where(is_verdict, among(connection, outbox.c.trace_id, old)))
     for table in (verdicts, search.entries, trace_users, decisions):
         connection.execute(delete(table).where(among(connection, table.c.trace_id, old)))
     return len(old)

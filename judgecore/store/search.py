@@ -113,6 +113,5 @@ def remove(connection: Connection, gone: Sequence[Verdict]) -> None:
 
 
 def purge(connection: Connection) -> None:
-    """For after an erasure: SQLite's index keeps the words of deleted rows until it is next merged."""
-    if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql("INSERT INTO verdict_terms(verdict_terms) VALUES ('optimize')")
+    """For SQLite, whose index keeps the words of deleted rows until it is next merged."""
+    connection.exec_driver_sql("INSERT INTO verdict_terms(verdict_terms) VALUES ('optimize')")

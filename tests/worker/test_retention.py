@@ -1,8 +1,16 @@
+import sqlite3
+import subprocess
 import time
+from contextlib import closing
 
-from judgecore.store import demand, labels, outbox, rollups
+import pytest
+
+from judgecore.masking.placeholders import placeholder
+from judgecore.settings import Settings
+from judgecore.store import demand, erasure, keys, labels, rollups, samples, state
 from judgecore.store.database import Database
 from judgecore.store.schema import all_tables
+from tests.support.cli import Cli
 from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply
 from tests.support.traces import agent_spans, agent_traces, request_of, trace_id
@@ -30,6 +38,11 @@ def everything_in(database):
         return repr([connection.execute(table.select()).all() for table in all_tables()])
 
 
+def files_in(folder):
+    """Read by another process, since closing a file here would drop this one's SQLite locks on it."""
+    return subprocess.run(["cat", *folder.glob("*.db*")], capture_output=True, check=True).stdout
+
+
 def test_transcripts_expire_while_scores_and_unjudged_work_stay(database):
     pipeline = judged(database)
     pipeline.decide(request_of([agent_spans("web")[0] | {"attributes": {}}]))
@@ -45,7 +58,6 @@ def test_verdicts_expire_and_leave_their_figures_and_what_people_labelled(databa
     pipeline = judged(database)
     pipeline.wait(60)
     with database.write() as connection:
-        connection.execute(outbox.outbox.delete())
         label = labels.Label(trace_id(2), "task_success", "", "pass", 1, True, "", time.time())
         labels.save(connection, label, pipeline.sample(trace_id(2)))
     expire_old(database, pipeline.settings, time.time() + 399 * DAY)
@@ -69,16 +81,78 @@ def test_erasing_a_user_leaves_none_of_their_text_even_after_expiry(database):
     pipeline = judged(database)
     expire_old(database, pipeline.settings, time.time() + 31 * DAY)
     assert "miasecret" in everything_in(database)
-    assert erase_traces(database, pipeline.settings, [], "Mia@example.com") == sorted([trace_id(0), trace_id(1)])
+    assert erase_traces(database, pipeline.settings, [], "Mia@example.com") == (sorted(map(trace_id, [0, 1])), False)
     assert "miasecret" not in everything_in(database)
     assert [verdict.trace_id for verdict in pipeline.verdicts()] == [trace_id(2)]
 
 
 def test_an_erased_trace_is_gone_from_the_files_and_does_not_come_back(tmp_path):
     pipeline = judged(Database.scratch(tmp_path))
-    assert erase_traces(pipeline.database, pipeline.settings, [trace_id(2), trace_id(9)], None) == [trace_id(2)]
-    stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    assert erase_traces(pipeline.database, pipeline.settings, [trace_id(2), trace_id(9)], None) == (
+        [trace_id(2)],
+        False,
+    )
+    stored = files_in(tmp_path)
     assert b"leesecret" not in stored
     assert b"miasecret" in stored
     pipeline.decide(agent_traces([2], failed=True))
     assert pipeline.sample(trace_id(2)) is None
+
+
+def test_a_typo_in_a_rubric_does_not_stop_expiry(database, tmp_path):
+    pipeline = judged(database)
+    (tmp_path / "mine.yaml").write_text("questoin: Is it right?")
+    expire_old(database, pipeline.settings.changed(rubrics=(tmp_path / "mine.yaml",)), time.time() + 31 * DAY)
+    assert [pipeline.sample(trace_id(key)) is not None for key in range(4)] == [False, False, False, True]
+
+
+def test_a_failing_step_is_reported_and_the_later_ones_still_run(database, monkeypatch):
+    pipeline = judged(database)
+    monkeypatch.setattr(erasure, "expire_transcripts", lambda *_: 1 / 0)
+    pipeline.decide(request_of([agent_spans("web")[0] | {"attributes": {}}]))
+    assert pipeline.decision(trace_id("web"))
+    with pytest.raises(ZeroDivisionError):
+        expire_old(database, pipeline.settings, time.time() + 8 * DAY)
+    assert pipeline.decision(trace_id("web")) is None
+
+
+def test_expired_text_leaves_the_files_and_the_search_index(tmp_path):
+    pipeline = judged(Database.scratch(tmp_path))
+    pipeline.wait(60)
+    assert b"leesecret" in files_in(tmp_path)
+    for days in (401, 402.1):
+        expire_old(pipeline.database, pipeline.settings, time.time() + days * DAY)
+    assert b"eesecret" not in files_in(tmp_path)
+
+
+def test_erase_says_when_a_reader_holds_the_text_and_expiry_finishes_it(tmp_path):
+    pipeline, cli = judged(Database.scratch(tmp_path)), Cli(tmp_path)
+    cli.configure(database=f"sqlite:///{pipeline.database.file}")
+    with closing(sqlite3.connect(pipeline.database.file, isolation_level=None)) as reader:
+        reader.execute("BEGIN").execute("SELECT count(*) FROM samples").fetchall()
+        result = cli.run("erase", trace_id(2))
+        assert "Erased" not in result.stdout
+        assert "not yet overwritten" in result.stderr
+        assert b"leesecret" in files_in(tmp_path)
+        reader.execute("COMMIT")
+        expire_old(pipeline.database, pipeline.settings, time.time())
+        assert b"eesecret" not in files_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("user", "kind", "privacy"),
+    [
+        ("4111111111111111", "card", {}),
+        ("git@example.com", "email", {}),
+        ("mia@example.com", "email", {"allow": ["*@example.com"]}),
+        ("mia@example.com", "email", {"mask": False}),
+    ],
+)
+def test_a_user_is_found_as_the_first_release_stored_them(database, user, kind, privacy):
+    settings = Settings(privacy=privacy)
+    keys.masker(database, settings)
+    with database.write() as connection:
+        stored = placeholder(kind, user, bytes.fromhex(state.get(connection, "masking_key")))
+        row = {"trace_id": trace_id(0), "user_id": stored.replace(" ending 1111", "")}
+        connection.execute(samples.trace_users.insert(), row)
+    assert erase_traces(database, settings, [], user).trace_ids == [trace_id(0)]

@@ -4,7 +4,7 @@ import typer
 
 from judgecore.errors import UserError
 from tracejudge.options import AsJson, ConfigFile
-from tracejudge.terminal import print_json, say
+from tracejudge.terminal import complain, print_json, say
 
 
 def erase(
@@ -23,11 +23,21 @@ def erase(
         raise UserError("Name the traces to erase, or give --user.")
     settings = load_settings(config)
     database = Database.open(settings)
-    erased = erase_traces(database, settings, [whole_trace_id(database, text) for text in trace_ids or ()], user)
+    wanted = [whole_trace_id(database, text) for text in trace_ids or ()]
+    erased, copies_remain = erase_traces(database, settings, wanted, user)
+    count = "1 trace" if len(erased) == 1 else f"{len(erased):,} traces"
     if as_json:
         print_json({"trace_id": trace_id} for trace_id in erased)
-    elif erased:
-        count = "1 trace" if len(erased) == 1 else f"{len(erased):,} traces"
-        say(f"Erased {count}. Verdicts that were already exported are still in your tracing backend.")
-    else:
+    elif not erased:
         say("Erased nothing: no stored trace matches. Trace ids must be whole, as `verdicts --json` gives them.")
+    else:
+        done = "Deleted" if copies_remain else "Erased"
+        say(f"{done} {count}. Verdicts that were already exported are still in your tracing backend.")
+    if copies_remain:
+        complain(
+            f"Deleted text is not yet overwritten in {database} and its write-ahead log, because another connection "
+            "is reading the database. A running `serve` overwrites it within ten minutes after that read ends. "
+            "Without one, run this command again."
+        )
+    elif erased and not database.file:
+        complain("PostgreSQL keeps deleted rows in its files until it reuses their space, or you run `VACUUM FULL`.")
