@@ -9,7 +9,7 @@ from judgecore.store import labels
 
 
 def gold_records(connection: Connection, rubric: str) -> Iterator[dict[str, Any]]:
-    """`input` and `output` are for people to read. `calibrate` shows its judges the whole `transcript`."""
+    """Judges are shown the whole `transcript`, with any change that is made to the row's other columns."""
     for label, sample in labels.gold(connection, rubric):
         transcript = sample.trace.transcript
         yield {

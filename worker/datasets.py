@@ -81,7 +81,7 @@ def _item(row: Row, number: int, required: tuple[str, ...]) -> Item:
     return Item(
         id=_word(cells.get("id")) or _word(cells.get("trace_id")) or str(number),
         place=place,
-        transcript=replace(origin.transcript or _transcript(cells, place), answer=answer),
+        transcript=replace(_transcript(cells, origin.transcript, place), answer=answer),
         output_b=_text(cells["output_b"]) if "output_b" in required else None,
         human=_word(cells.get("human")) or _word(cells.get("human_label")),
         annotators=_annotators(cells),
@@ -94,6 +94,9 @@ def _item(row: Row, number: int, required: tuple[str, ...]) -> Item:
 class _Origin(BaseModel):
     """What `tracejudge labels` adds to a row: the trace as the judge saw it, and how it came to be labelled."""
 
+    # A key that someone added to the transcript would otherwise be passed over in silence.
+    model_config = ConfigDict(extra="forbid")
+
     trace_id: str | None = Field(None, pattern=r"^[0-9a-f]+$")
     transcript: Transcript | None = None
     sampling_probability: float = Field(1, ge=1e-9, le=1)
@@ -101,28 +104,68 @@ class _Origin(BaseModel):
 
 
 def _origin(cells: dict[str, Any], place: str) -> _Origin:
+    transcript = cells.get("transcript")
+    is_exported = "offer_probability" in cells or (isinstance(transcript, dict) and "request" in transcript)
     try:
-        return _Origin.model_validate(cells if "offer_probability" in cells else {})
+        return _Origin.model_validate({key: cells[key] for key in _Origin.model_fields if is_exported and key in cells})
     except ValidationError as error:
         detail = error.errors()[0]
+        key = ".".join(map(str, detail["loc"][:2]))
+        raise UserError(f"{place}: {key}: {detail['msg']}. Write the file again with `tracejudge labels`.") from None
+
+
+def _transcript(cells: dict[str, Any], exported: Transcript | None, place: str) -> Transcript:
+    """Each column that the row has takes the place of that part of its `exported` transcript."""
+    has_calls = bool(_word(cells.get("tool_calls")))
+    if exported and _text(cells["input"]) == exported.request:
+        transcript = exported
+    else:
+        transcript = _conversation(cells["input"], place)
+        if not transcript.request.strip():
+            raise UserError(f"{place}: the input is empty. Fill it in, or remove the row.")
+        if exported:
+            transcript = _with_input(exported, transcript, isinstance(cells["input"], list), has_calls, place)
+    if has_calls:
+        transcript = _with_calls(transcript, _tool_calls(cells["tool_calls"], place), place)
+    elif "tool_calls" in cells and exported and exported.tool_calls:
         raise UserError(
-            f"{place}: {detail['loc'][0]}: {detail['msg']}. Write the file again with `tracejudge labels`."
-        ) from None
+            f"{place}: tool_calls is empty, and the transcript has calls. Write [] for none, or remove the column."
+        )
+    if "context" in cells:
+        passages = map(_text, context if isinstance(context := cells["context"], list) else [context])
+        transcript = replace(transcript, retrieved=tuple(passage for passage in passages if passage.strip()))
+    reference, model = (_word(cells.get(name, getattr(transcript, name))) or None for name in ("reference", "model"))
+    return replace(transcript, reference=reference, model=model)
 
 
-def _transcript(cells: dict[str, Any], place: str) -> Transcript:
-    conversation = _conversation(cells["input"], place)
-    if not conversation.request.strip():
-        raise UserError(f"{place}: the input is empty. Fill it in, or remove the row.")
-    context = cells.get("context")
-    passages = (_text(passage) for passage in (context if isinstance(context, list) else [context]))
-    return replace(
-        conversation,
-        steps=_tool_calls(cells.get("tool_calls"), place) or conversation.steps,
-        retrieved=tuple(passage for passage in passages if passage.strip()),
-        reference=_word(cells.get("reference")) or None,
-        model=_word(cells.get("model")) or None,
-    )
+def _with_input(exported: Transcript, given: Transcript, is_chat: bool, has_calls: bool, place: str) -> Transcript:
+    if is_chat:
+        exported = replace(_without_steps(exported), system=given.system or exported.system)
+        return replace(exported, request=given.request, history=given.history, steps=given.steps)
+    if exported.steps and not has_calls:
+        raise UserError(
+            f"{place}: the input is not the request that the transcript's steps answered. "
+            "Give the new run's tool_calls, or remove the transcript."
+        )
+    return replace(exported, request=given.request)
+
+
+def _with_calls(transcript: Transcript, calls: tuple[ToolCall, ...], place: str) -> Transcript:
+    if calls == tuple(ToolCall(old.name, old.arguments, old.result, old.failed) for old in transcript.tool_calls):
+        return transcript
+    if any(isinstance(step, Message) and step.role == "user" and not step.depth for step in transcript.steps):
+        raise UserError(
+            f"{place}: the user wrote again between the recorded calls, so it is unclear where the new tool_calls "
+            "belong. Write the whole conversation as chat messages in `input`, or change the transcript's `steps`."
+        )
+    return replace(_without_steps(transcript), steps=calls)
+
+
+def _without_steps(transcript: Transcript) -> Transcript:
+    """Text that the old calls returned, and the sub-agents that they started, go with them."""
+    results = [call.result for call in transcript.tool_calls]
+    retrieved = tuple(passage for passage in transcript.retrieved if not any(passage in result for result in results))
+    return replace(transcript, steps=(), retrieved=retrieved, other_agents=(), answered_by="")
 
 
 def _text(value: Any) -> str:
@@ -170,7 +213,7 @@ _GIVEN_CALLS = TypeAdapter(list[_GivenCall])
 
 def _tool_calls(given: Any, place: str) -> tuple[ToolCall, ...]:
     try:
-        calls = _GIVEN_CALLS.validate_json(_word(given) or "[]")
+        calls = _GIVEN_CALLS.validate_json(_word(given))
     except ValidationError as error:
         unknown = (detail["loc"][-1] for detail in error.errors() if detail["type"] == "extra_forbidden")
         advice = next((f" Rename or remove the key {key!r}." for key in unknown), "")
