@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from judgecore.chunks import chunks
 from judgecore.settings.judges import Judges
-from judgecore.store import jobs, samples
+from judgecore.store import jobs, rejudging, samples
 from judgecore.store.database import Database
 from judgecore.trace import Sample
 from rubrics.rubric import Rubric
@@ -72,4 +72,5 @@ def queue_backfill(database: Database, rubric: Rubric, plan: Plan, export: bool,
         with database.write() as connection:
             # They were given up under an earlier version, or they would have a verdict under this one.
             jobs.remove_set_aside(connection, chunk, rubric.name)
+            rejudging.withdraw(connection, rubric.name, rubric.version, chunk)
             jobs.add(connection, chunk, [rubric.name], time.time(), export=export, batch=batch, version=rubric.version)

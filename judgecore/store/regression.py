@@ -59,7 +59,10 @@ def freeze(connection: Connection, judged: Sequence[Verdict]) -> None:
         for each in judged
     ]
     connection.execute(upsert(connection, items).on_conflict_do_nothing(), rows)
-    live = [_result(instrument_of(each), each.trace_id, each.traced_at, bool(each.first.passed)) for each in judged]
+    live = [
+        _result(instrument_of(each).first_tier, each.trace_id, each.traced_at, bool(each.first.passed))
+        for each in judged
+    ]
     connection.execute(upsert(connection, results).on_conflict_do_nothing(), live)
 
 

@@ -82,9 +82,10 @@ class Filter:
             yield func.replace(text, pair, "") != text
 
 
-def save(connection: Connection, new: Sequence[Verdict]) -> list[Verdict]:
+def save(connection: Connection, new: Sequence[Verdict], only_counted: Sequence[Verdict] = ()) -> list[Verdict]:
     """Stores each verdict unless a finished one has its identity, and returns those it stored.
 
+    Those in `only_counted` go into the figures and are not stored.
     Workers wait for each other's rollup rows, so call it once in a transaction, and as late as may be.
     """
     # Of two with one identity the first finished one counts, as it would in separate calls.
@@ -92,7 +93,7 @@ def save(connection: Connection, new: Sequence[Verdict]) -> list[Verdict]:
     for verdict in new:
         if by_identity.setdefault(_identity(verdict), verdict).status == "pending":
             by_identity[_identity(verdict)] = verdict
-    if not by_identity:
+    if not by_identity and not only_counted:
         return []
     rows = [_row(by_identity[identity]) for identity in sorted(by_identity)]
     unless_there = f"ON CONFLICT DO NOTHING RETURNING {', '.join(_IDENTITY)}"
@@ -102,7 +103,7 @@ def save(connection: Connection, new: Sequence[Verdict]) -> list[Verdict]:
     search.add(connection, stored)
     rollups.change(
         connection,
-        added=[verdict for identity, verdict in by_identity.items() if identity in added],
+        added=[*(verdict for identity, verdict in by_identity.items() if identity in added), *only_counted],
         replaced=[(old, by_identity[identity]) for identity, old in replaced.items()],
     )
     return stored

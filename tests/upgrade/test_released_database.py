@@ -113,6 +113,8 @@ def test_the_waiting_work_runs_to_its_end(released_url, cli):
     assert forwarded == dict.fromkeys(JUDGED | UNFINISHED, 3)
     [alert] = PRINTED["alerts list"]
     assert [post.json["status"] for post in hook.posts if post.json["id"] == alert["id"]] == ["firing"]
+    # The prompt's wording has changed since the release, so its verdicts are those of an earlier rubric version.
+    assert [(each["waiting"], each["pending"], each["left_out"]) for each in cli.json("report")] == [(0, 0, 3)]
     stored = cli.json("verdicts")
     assert {each["trace_id"] for each in stored if each["status"] == "scored"} == JUDGED | UNFINISHED
     assert all(any(covers(each, old) for each in stored) for old in PRINTED["verdicts"])
