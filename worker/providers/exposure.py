@@ -32,7 +32,9 @@ class Exposure:
         return self.cut_off + sum(self.in_flight.values()) >= MOST_AT_RISK - _ROUNDING
 
     def wait(self, now: float) -> float:
-        return max(self.next_extra_call_at - now, 0.0) if self.is_full else 0.0
+        seconds = self.next_extra_call_at - now
+        # A wait beyond the longest pause means that the clock was set back.
+        return seconds if self.is_full and 0 < seconds <= LONGEST_PAUSE_SECONDS + 1 else 0.0
 
     def start_call(self, reserved: float, deadline: float, now: float) -> bool:
         """Returns whether this is an extra call. One counts as cut off until it ends, in case its worker is killed."""

@@ -24,6 +24,7 @@ class Gate:
     probes: int = 0
     # The latest failure, until the judge answers again.
     trouble: str | None = None
+    failing_since: float | None = None
     alerted: bool = False
     no_batches_until: float = 0.0
 
@@ -53,11 +54,13 @@ class Gate:
         self.paused_at = None
 
     def note(self, outcome: Outcome, started_at: float, now: float) -> None:
+        if isinstance(outcome, Failure) and outcome.fault in (Fault.THROTTLED, Fault.BROKEN, Fault.SHUT_OUT):
+            self.failing_since = self.failing_since or now
         if not isinstance(outcome, Failure):
             # A slow answer from before the pause says nothing about the key or the credit now.
             if started_at >= (self.paused_at or 0):
                 self.reopen()
-                self.trouble, self.throttles = None, 0
+                self.trouble, self.failing_since, self.throttles = None, None, 0
         elif outcome.fault is Fault.THROTTLED:
             # Calls that were in flight together are one refusal, not a reason to double the wait for each.
             if started_at >= self.throttled_until:

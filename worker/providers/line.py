@@ -89,8 +89,9 @@ class Line:
                 return decision
 
     async def _call(self, request: Request, ticket: Ticket) -> Reply | Failure:
+        started_at = time.monotonic()
         outcome = await (self.api.find_style if request.control else self.api.call)(request.prompt)
-        self._slots.note(outcome, ticket.issued_at, time.time())
+        self._slots.note(outcome, started_at, time.monotonic())
         if request.control and isinstance(outcome, Failure) and outcome.fault is Fault.REJECTED:
             outcome = replace(outcome, fault=Fault.SHUT_OUT, detail=f"rejects every request. It {outcome.detail}")
         result = reply_or_failure(request.judge, ticket.reservation, outcome)

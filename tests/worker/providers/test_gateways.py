@@ -1,10 +1,14 @@
 """A well-known model is priced under whatever name a gateway gives it."""
 
+from contextlib import closing
+
 import pytest
 
 from judgecore.prompt import JudgePaused
 from judgecore.settings import Settings
 from judgecore.settings.judges import JudgeModel
+from judgecore.store.database import Database
+from tests.support.service import Deployment
 from tests.worker.providers.asking import GOOD, Worker, spent
 from tracejudge.simulated_provider import Answer
 from worker.families import family_of
@@ -56,3 +60,13 @@ def test_the_dollar_cap_holds_for_claude_through_an_openai_style_gateway(sqlite,
     with Worker(sqlite, provider.judge("openai", "claude-sonnet-5-6"), budget={"usd_per_day": 0.2}) as worker:
         assert isinstance([worker.ask(number) for number in range(5)][-1], JudgePaused)
     assert spent(sqlite).usd == pytest.approx(0.15)
+
+
+def test_status_shows_held_money_and_says_that_the_cap_does_not_hold(cli, provider):
+    priced = provider.judge("openai", "judge", price={"input": 0, "output": 1000})
+    deployment = Deployment(cli, judges={"cheap": [priced], "strong": [provider.judge("openai", "azure/my-judge")]})
+    provider.respond = lambda call: Answer(status=504)
+    with closing(Database.open(deployment.settings)) as database, Worker(database, priced) as worker:
+        worker.ask()
+    shown = " ".join(cli.run("status").stdout.split())
+    assert "Held today $0.30" in shown and "does not hold for azure/my-judge" in shown
