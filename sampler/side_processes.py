@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from pebble import ProcessExpired, ProcessPool
 
+from judgecore.logs import Occasionally
 from judgecore.runtime import collect_garbage_rarely
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ COUNT = min(os.cpu_count() or 1, 2)
 DEADLINE_SECONDS = 20
 _IDLE_SECONDS = 60
 _CHECK_SECONDS = 0.25
+_KILLED = "A side process was killed, perhaps for lack of memory."
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -54,6 +56,7 @@ class SideProcesses:
         self._unfinished: dict[Future[Any], _Handover] = {}
         self._used_at = 0.0
         self._lock = threading.RLock()
+        self._complaint = Occasionally(log)
 
     def submit(self, size: int, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """`size` is the bytes to be read. The result always comes, if only as SideProcessFailed."""
@@ -72,6 +75,8 @@ class SideProcesses:
         return result
 
     def _start(self) -> ProcessPool:
+        if not threading.main_thread().is_alive():
+            raise RuntimeError("tracejudge is stopping")
         self._pool = ProcessPool(COUNT, initializer=_begin, context=multiprocessing.get_context("spawn"))
         threading.Thread(target=self._supervise, args=[self._pool], name="side processes", daemon=True).start()
         return self._pool
@@ -81,7 +86,7 @@ class SideProcesses:
             if result not in self._unfinished:
                 return
             if isinstance(error := done.exception(), ProcessExpired | BrokenProcessPool):
-                self._give_up("A side process was killed, perhaps for lack of memory.")
+                self._give_up(_KILLED)
                 return
             del self._unfinished[result]
         if error:
@@ -96,7 +101,7 @@ class SideProcesses:
             with self._lock:
                 if self._pool is pool:
                     self._check(pool, time.monotonic())
-        pool.stop()
+        pool.stop()  # type: ignore[no-untyped-call]
         pool.join()
 
     def _check(self, pool: ProcessPool, now: float) -> None:
@@ -106,12 +111,12 @@ class SideProcesses:
             self._give_up(cause)
             late[0].set_exception(DeadlineMissed(cause))
         elif not pool.active:
-            self._give_up("A side process was killed, perhaps for lack of memory.")
+            self._give_up(_KILLED)
         elif not self._unfinished and now - self._used_at > _IDLE_SECONDS:
             self._pool = None
 
     def _give_up(self, cause: str) -> None:
-        log.warning("%s New ones will be started.", cause)
+        self._complaint.warning(f"{cause} Later work gets new processes.")
         abandoned, self._unfinished, self._pool = self._unfinished, {}, None
         for result in abandoned:
             result.set_exception(SideProcessFailed(cause))
