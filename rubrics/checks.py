@@ -81,7 +81,7 @@ def _asks_about(check: CodeCheck, kind: str) -> bool:
     rule = check.plain_rule
     for _, value in check.known:
         # A pattern such as \w+@shop.example also reads as an address.
-        if "+@" not in value:
+        if "@" in value and "+@" not in value:
             rule = rule.replace(value, "")
     return bool(_NAMES_A_DOMAIN.search(f" {rule}"))
 

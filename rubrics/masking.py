@@ -8,10 +8,8 @@ from rubrics.rubric import Rubric
 
 def masked_rubric(rubric: Rubric, masker: Masker) -> Rubric:
     """The version stays that of the text as written, so it is the same under every masking key."""
-    check = rubric.check
-    return replace(
-        rubric,
-        system=masker.text(rubric.system),
-        reference=rubric.reference and masker.text(rubric.reference),
-        check=check and replace(check, known=tuple(masker.values_in(check.plain_rule).items())),
-    )
+    if check := rubric.check:
+        known = masker.values_in(f"{check.plain_rule}\n{rubric.reference or ''}")
+        check = replace(check, known=tuple(known.items()))
+    reference = rubric.reference and masker.text(rubric.reference)
+    return replace(rubric, system=masker.text(rubric.system), reference=reference, check=check)

@@ -44,7 +44,7 @@ class StandIns:
         return {self._made_up[found]["kind"] for found in _STAND_IN.findall(text) if found in self._made_up}
 
     def with_placeholders(self, text: str) -> str:
-        return _STAND_IN.sub(lambda found: self._made_up.get(found[0], found)[0], text)
+        return _STAND_IN.sub(lambda found: (self._made_up.get(found.group()) or found).group(), text)
 
     def _replaced(self, json_text: str, as_number: bool) -> str:
         def stand_in(placeholder: re.Match[str]) -> str:

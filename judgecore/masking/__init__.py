@@ -1,5 +1,6 @@
 """Replaces credentials, card numbers and e-mail addresses with stable placeholders."""
 
+import copy
 import dataclasses
 import json
 import re
@@ -10,7 +11,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, cast
 
-from judgecore.masking.detectors import Detector, hinted_by, matches_of, secret_span
+from judgecore.masking.detectors import WORD_START, Detector, hinted_by, matches_of, secret_span
 from judgecore.masking.fields import without_scheme
 from judgecore.masking.json_values import JsonLiteral, split_json, with_item
 from judgecore.masking.names import expected_under, is_secret
@@ -22,6 +23,9 @@ from judgecore.trace import Trace, Transcript
 _DEEPEST_JSON = 10
 _OPTION = re.compile(r"--?[\w.-]{1,64}")
 _LONGEST_PROGRAM = 200
+# A plain word or a short number may be a password in one place and mean something else in another.
+_DISTINCTIVE = re.compile(r"(?=.*[\d!#$%&*])\S{6,256}")
+_MOST_REPEATED = 50
 
 _Replacement = tuple[int, int, str]
 _OwnMatches = list[tuple[str, list[re.Match[str]]]]
@@ -36,6 +40,8 @@ class Masker:
     def __init__(self, privacy: Privacy, key: bytes) -> None:
         self._key = key
         self._privacy = privacy
+        # Only the copy that masks one transcript notes the credentials that it meets.
+        self._credentials: dict[str, None] | None = None
         self._allowed = [pattern.lower() for pattern in privacy.allow]
         self._own = [Detector(kind, partial(matches_of, pattern, bool)) for kind, pattern in privacy.patterns.items()]
 
@@ -50,7 +56,14 @@ class Masker:
         return _with_replacements(text, self._replacements(text, depth, own_matches))
 
     def transcript(self, transcript: Transcript) -> Transcript:
-        masked: Transcript = self._everywhere(transcript)
+        """A credential that is recognised in one place is also masked where it is repeated without its name."""
+        first = copy.copy(self)
+        first._credentials = {}
+        masked: Transcript = first._everywhere(transcript)
+        if repeatable := list(filter(_DISTINCTIVE.fullmatch, first._credentials))[:_MOST_REPEATED]:
+            values = "|".join(map(re.escape, sorted(repeatable, key=len, reverse=True)))
+            repeats = Privacy(mask=False, patterns={"credential": re.compile(rf"{WORD_START}(?:{values})(?!\w)")})
+            masked = Masker(repeats, self._key)._everywhere(masked)
         return masked
 
     def trace(self, trace: Trace) -> Trace:
@@ -63,12 +76,12 @@ class Masker:
         )
 
     def values_in(self, text: str) -> dict[str, str]:
-        """The values that would be masked in the text, by their placeholders."""
-        return {
-            placeholder(detector.kind, text[start:end], self._key): text[start:end]
-            for detector in self._own + self._built_in(text)
-            for start, end in detector.find(text)
-        }
+        """The values in the text that may be masked in a trace, by their placeholders."""
+        words = [word for word in re.findall(r"[\w!#$%&*-]+", text) if _DISTINCTIVE.fullmatch(word)]
+        values = [("credential", word) for word in words]
+        for kind, find, _ in self._own + self._built_in(text):
+            values += [(kind, text[start:end]) for start, end in find(text)]
+        return {placeholder(kind, value, self._key): value for kind, value in values}
 
     def stored_spellings(self, user_id: str) -> set[str]:
         """How a user id may have been stored, under these privacy settings or others, and by any release."""
@@ -142,6 +155,8 @@ class Masker:
         spellings = secret.lower(), normalised(kind, secret)
         if any(fnmatchcase(spelling, pattern) for pattern in self._allowed for spelling in spellings):
             return secret
+        if kind == "credential" and self._credentials is not None:
+            self._credentials[secret] = None
         return placeholder(kind, secret, self._key)
 
 

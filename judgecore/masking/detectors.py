@@ -61,13 +61,13 @@ def _is_address(found: str) -> bool:
 
 
 # Text is often quoted inside other text, where a line break or a space is an escape that ends in a letter or digit.
-_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4})|(?<=%[0-9A-F]{2}))"
+WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4})|(?<=%[0-9A-F]{2}))"
 _SKIP_ESCAPE = r"(?:(?<=\\)(?:[nrt](?=\w)|u(?!00[c-fC-F])[0-9a-fA-F]{4}))?+"
 _KEY_PREFIXES = (
     r"sk[-_]|rk_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|gl(?:pat|ptt|rt|dt|sa|c)[-_]|xox[abeprs]-|xapp-|hf_|gsk_"
     r"|xai-|npm_|pypi-|AIza|ya29\.|GOCSPX-|SG\.|hv[sbr]\.|do[opr]_v1_|shp(?:at|ca|pa|ss)_|sq0(?:atp|csp)-|lsv2_|pplx-|r8_"
     r"|tvly-|pcsk_|nvapi-|dckr_pat_|lin_api_|ntn_|sbp_|sb_secret_|sntry[su]_|ATATT|PMAK-|NRAK-|tskey-|xkeysib-|dp\.pt\."
-    r"|AGE-SECRET-KEY-"
+    r"|AGE-SECRET-KEY-|dapi"
 )
 _WEBHOOKS = (
     r"hooks\.slack\.com/(?:services|workflows|triggers)/|discord(?:app)?\.com/api/webhooks/|hooks\.zapier\.com/hooks/"
@@ -77,7 +77,9 @@ _WEBHOOKS = (
 # Programs that take a password after a one-letter option, which means something else to other programs.
 _PASSWORD_OPTIONS = {
     "curl|wget|http": r"""(?:-[a-zA-Z]{0,4}[uU] ?|--(?:proxy-)?user[ =]|-a |--auth[ =])\\?["']?[^\s:"']{0,128}:""",
-    "curl": r"""-b \\?["']?(?=[\w.-]{1,64}=)""",
+    "curl": r"""(?:-b \\?["']?(?=[\w.-]{1,64}=)|-u (?=[\w-]{20,256}+:(?![^\s"'])))""",
+    "smbclient": r"-U [^\s%]{1,128}%",
+    "openssl": "-pass(?:in|out)? pass:",
     "mysql|mysqldump|mysqladmin|mariadb": "-p",
     "sshpass|login|mongo|mongosh|mongodump": "-p ",
     "redis-cli": "-a ",
@@ -88,7 +90,7 @@ _MAILBOX = r"[A-Za-z0-9À-ɏ._+-]"
 # A host that is followed by a path is the target of scp or rsync.
 _DOMAIN = r"(?![\w.-]{1,255}+:(?:~|/\w))(?:[\w-]{1,63}\.){1,8}[A-Za-z]{2,24}"
 _NOT_AN_ADDRESS = re.compile(
-    r"^(?:git|hg)@|\.(?:png|jpe?g|gif|svg|webp|avif|ico|css|js|json|tgz|service)$|@v?\d+\.\d+\.\d"
+    r"^(?:git|hg)@|\.(?:png|jpe?g|gif|svg|webp|avif|ico|css|js|json|tgz|service)$|@self\.|@v?\d+\.\d+\.\d"
 )
 _CARD = re.compile(
     r"[2-6](?:(?<![0-9]{2})(?<![0-9]\.[0-9])(?<!\\u.)(?<!\\u..)(?<!\\u...)(?<!\\u....)|(?<=\\u[0-9a-fA-F]{4}.)|(?<=%20.))"
@@ -103,25 +105,37 @@ BUILT_IN = (
     _credential(r"://[^\s/]*@", r"://[^\s:/\"]{0,128}:(?P<secret>[^\s/\"]{1,256})@", _is_password),
     _credential(r"://\w{20,}@", r"://(?P<secret>\w{20,256}+)@"),
     _credential(_WEBHOOKS, rf"(?:{_WEBHOOKS})(?P<secret>[\w/@:-]{{16,}}+)", _looks_random),
+    _credential("hooks?/", r"/(?:web)?hooks?/(?P<secret>[A-Za-z0-9]{24,}+|[0-9a-f-]{36})", _looks_random),
+    _credential(r"@tcp\(", r":(?P<secret>[^\s:\"]{1,256})@tcp\(", _is_password),
     _credential("[?&]code=", r"[?&]code=(?P<secret>[\w%/.=-]{20,}+)", _looks_random),
     *(
         _credential(
             rf'(?:{programs})[ "\\](?s:.*)-',
-            rf"""{_WORD_START}(?:{programs})(?= )(?:\\\n|(?!(?:{programs}) )[^\n|]){{0,1000}}? {option}"""
+            rf"""{WORD_START}(?:{programs})(?= )(?:\\\n|(?!(?:{programs}) )[^\n|]){{0,1000}}? {option}"""
             r"""(?:\\?["'])?(?P<secret>(?<=["'])[^"'\\\n]++|[^\s"'`\\]++)""",
             _is_password,
         )
         for programs, option in _PASSWORD_OPTIONS.items()
     ),
     _credential(
-        r"(?i:identified (?:with \w+ )?by|password) '",
-        r"(?:(?i:identified (?:with \w{1,40} )?by|with password)|PASSWORD) '(?P<secret>[^'\n]{1,256})'",
+        r"(?i:identified (?:with \w+ )?by) '|-SecureString ",
+        r"""(?:(?i:identified (?:with \w{1,40} )?by)|-SecureString) (["'])(?P<secret>[^"'\n]{1,256})\1""",
+        _is_password,
+    ),
+    _credential(
+        r"(?i:auth|login|credentials?)(?: ?= ?)?\(",
+        r"""(?i:auth|login|credentials?)(?: ?= ?)?\((["'])[^"'\n]{1,128}\1, ?\1(?P<secret>[^"'\n]{1,256})\1\)""",
+        _is_password,
+    ),
+    _credential(
+        "sudo -S|--password-stdin",
+        r"""echo ["']?(?P<secret>[^\s"'|]{1,256}+)["']? ?\| ?(?:sudo -S|[^\n|]{1,200}--password-stdin)""",
         _is_password,
     ),
     Detector("credential", named_secrets, NAME_ENDING),
     _credential(
         rf"(?:{_KEY_PREFIXES})[\w-]{{16}}",
-        rf"{_WORD_START}(?:{_KEY_PREFIXES})[\w-]{{16,}}+(?:\.[\w-]{{16,}}+)?",
+        rf"{WORD_START}(?:{_KEY_PREFIXES})[\w-]{{16,}}+(?:\.[\w-]{{16,}}+)?",
         _looks_random,
     ),
     _credential("A[KS]IA", r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])"),
@@ -132,7 +146,7 @@ BUILT_IN = (
         partial(
             matches_of,
             re.compile(
-                rf"(?<!{_MAILBOX}){_SKIP_ESCAPE}(?:(?<=%)[0-9A-F]{{2}})?+"
+                rf"(?<!{_MAILBOX})(?<!ssh ){_SKIP_ESCAPE}(?:(?<=%)[0-9A-F]{{2}})?+"
                 rf"(?P<secret>(?:{_MAILBOX}++%2[Bb])?+{_MAILBOX}++(?:@|%40|&\#64;|\\{{1,8}}u0040){_DOMAIN})"
             ),
             _is_address,

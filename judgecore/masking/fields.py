@@ -11,14 +11,18 @@ _MARKS = r"""[\\"'`*\]]{0,9}+"""
 _BREAK = r"(?:\s|\\{1,4}[nrt])"
 # What can stand between a name and its value.
 _LINKS = {
-    "pair": rf"{_MARKS}(?:</\w{{1,9}}>)?(?:,|{_BREAK}){{1,60}}+<?{_MARKS}(?i:value){_MARKS} ?(?:=>|[:=>]) ?",
-    "annotated": r"[ ]?:[ ]?[A-Za-z][\w\[\]| ]{0,30}?[ ]=[ ]",
-    "assigned": rf"{_MARKS}[ \t]{{0,40}}+(?:=>|:=|=(?!=)|[:\uff1a](?!:))(?:\*{{1,2}}(?=\s)|</\w{{1,9}}>)?[ \t]{{0,40}}+"
+    "pair": rf"{_MARKS}(?:</\w{{1,9}}>)?(?:,|{_BREAK}){{1,60}}+(?:<|\{{\s{{0,40}}+)?{_MARKS}"
+    rf"(?i:value|default|(?<=[\"'] )content){_MARKS} ?(?:=>|[:=>]) ?",
+    "annotated": r"(?:[ ]?:[ ]?&?[A-Za-z][\w\[\]| ]{0,30}?|[ ]string)[ ]=[ ]",
+    "next_line": r":\*{0,2}[ ]?\r?\n\s{0,40}+(?![\w.-]{1,99}+:)",
+    "next_element": r"""(?::?</(?:key|td|th|dt)>\s{0,40}+<(?:string|td|dd)>|["']>)(?=[^<]{1,4096}+</)""",
+    "assigned": rf"{_MARKS}[ \t]{{0,40}}+(?:=>|(?::|\?|\|\|)=|=(?!=)|%3[Dd]|[:\uff1a](?!:))"
+    r"(?:\*{1,2}(?=\s)|</\w{1,9}>)?[ \t]{0,40}+"
     r"(?:[|>]-?\r?\n[ \t]{1,40}+|\[(?=\\{0,7}[\"']))?",
     "element": r"(?:[ ][\w:]{1,30}=[^<>]{0,200}+)?>\s{0,40}+(?:<!\[CDATA\[)?(?=[^<]{1,4096}+</)",
     "argument": r"""\\{0,7}+["'],[ ]?(?=\\{0,7}["'])|\((?=\\{0,7}["'])""",
     "spoken": rf"{_MARKS}(?:[ ]for[ ][\w.@ -]{{1,40}}?(?=[ ]is\b|:))?"
-    r"(?::|[ ](?:is|was|to)(?:[ ]now)?:?|[ ]{0,40}+\|)[ ]{1,40}+",
+    r"(?::|[ ](?:is|was|to)(?:[ ]now)?:?|[ ]{0,40}+\||[ ]-)[ ]{1,40}+",
     "spaced": r"[ \t]{1,40}+",
 }
 _NAME = re2.compile(rf"[\w.-]*{NAME_ENDING}")
@@ -60,7 +64,8 @@ def named_secrets(text: str) -> Iterator[tuple[int, int]]:
         if found.re is _BARE:
             end = start + len(_without_punctuation(text[start:end]))
         is_other_text = found.re is _BARE and _is_code_or_prose(name, link, start, end)
-        if not is_other_text and is_secret(text[start:end], expect) and _fits_link(name, link, text[start:end]):
+        value = text[start:end]
+        if not is_other_text and is_secret(value, expect) and _fits_link(name, link, found, value, expect):
             yield start, end
             position = end
         elif found.end() - start > _LONGEST_SEARCHED_AGAIN:
@@ -92,7 +97,7 @@ def _expected(name: str, link: re.Match[str]) -> Expect | None:
 
 def _value_after(link: re.Match[str], expect: Expect) -> re.Match[str] | None:
     text, start = link.string, link.end()
-    if link["element"]:
+    if link["element"] or link["next_element"]:
         return _ELEMENT_TEXT.match(text, start)
     if quoted := _QUOTED.match(text, start) or _BRACED.match(text, start):
         return quoted
@@ -101,12 +106,14 @@ def _value_after(link: re.Match[str], expect: Expect) -> re.Match[str] | None:
     return _BARE.match(text, scheme.end() if (scheme := _SCHEME.match(text, start)) else start)
 
 
-def _fits_link(name: str, link: re.Match[str], value: str) -> bool:
+def _fits_link(name: str, link: re.Match[str], found: re.Match[str], value: str, expect: Expect) -> bool:
     """A word that merely follows "password" is nearly always prose, so it must look like a password to be one."""
     if name.startswith("-"):
         return not value.startswith("-")
-    if link.lastgroup in ("spoken", "spaced", "argument"):
-        return bool(_LIKE_A_PASSWORD.match(value[:64]))
+    if link.lastgroup in ("spoken", "spaced") and found.re is _QUOTED and expect is Expect.ANY_TEXT:
+        return " " not in value and not _TYPE_OR_STATE.fullmatch(value)
+    if link.lastgroup in ("spoken", "spaced", "argument", "next_line", "next_element"):
+        return bool(_LIKE_A_PASSWORD.match(value[:64])) or expect is Expect.DIGITS
     return True
 
 

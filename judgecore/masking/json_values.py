@@ -20,7 +20,7 @@ _MEMBER = re.compile(
 # not followed by a whole member.
 _OPENING = re.compile(rf'\{{(?=\s*+")|\[(?<![\w\])]\[)(?=\s*+(?:["{{\[]|(?:{_NUMBER}|true|false|null)\s*+[,\]]))')
 _ONE_STRING = re.compile(rf"\s*+(?P<value>{_STRING})\s*+")
-_NAME_KEYS = {"name", "key", "header", "field", "parameterkey", "variable"}
+_NAME_KEYS = {"name", "key", "header", "field", "parameterkey", "variable", "keyname", "id", "label", "selector"}
 _VALUE_KEYS = {"value", "values", "stringvalue", "parametervalue", "default"}
 _DEEPEST_NESTING = 1000
 _MEMBERS_AHEAD = 4
@@ -84,7 +84,7 @@ def _literals(text: str, position: int) -> Generator[JsonLiteral, None, int]:
             yield JsonLiteral(*member.span("value"), value, name, inside.earlier)
             if not member["key"]:
                 inside.earlier = with_item(inside.earlier, value)
-            elif key.lower() in _NAME_KEYS:
+            elif _is_label(key, value):
                 inside.label = value
         if member["end"] in "{[":
             stack.append(_Container(name))
@@ -93,12 +93,16 @@ def _literals(text: str, position: int) -> Generator[JsonLiteral, None, int]:
     return position
 
 
+def _is_label(key: str, value: str) -> bool:
+    return key.lower() in _NAME_KEYS and expected_under(value) is not None
+
+
 def _label_after(member: re.Match[str]) -> str:
     for _ in range(_MEMBERS_AHEAD):
         if member["end"] != "," or not (following := _MEMBER.match(member.string, member.end())):
             break
         member = following
-        if member["key"] and member["value"] and _decoded(member["key"]).lower() in _NAME_KEYS:
+        if member["key"] and member["value"] and _is_label(_decoded(member["key"]), member["value"]):
             return _decoded(member["value"])
     return ""
 

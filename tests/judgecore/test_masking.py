@@ -105,6 +105,14 @@ def test_an_encoded_address_gets_the_placeholder_of_the_plain_one():
     assert mask("?to=ann%2Bshop%40example.com") == "?to=" + mask("ann+shop@example.com")
 
 
+def test_a_credential_is_also_masked_where_it_is_repeated_without_its_name():
+    call = ToolCall("sign_in", '{"password": "hunter22", "secret": "sunshine"}', '{"tried": "hunter22"}', False)
+    masked = Masker(Privacy(), b"key").transcript(Transcript("Try hunter22.", "Enjoy the sunshine", steps=(call,)))
+    placeholder = json.loads(masked.tool_calls[0].arguments)["password"]
+    assert (masked.request, masked.answer) == (f"Try {placeholder}.", "Enjoy the sunshine")
+    assert json.loads(masked.tool_calls[0].result) == {"tried": placeholder}
+
+
 def test_allowed_values_stay():
     allowing = Masker(Privacy(allow=["*@Shop.example", "4242424242424242"]), b"key").text
     kept = "Write to Help@shop.example about 4242 4242 4242 4242, "

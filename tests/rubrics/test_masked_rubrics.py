@@ -82,6 +82,7 @@ def field(**rule):
         ({"regex": r"[\w.]+@[\w.]+"}, "Ask ann@shop.example.", "pass"),
         ({"regex": r"\w+@shop\.example"}, "Ask ann@shop.example.", "masked"),
         ({"regex": r"\d{4} \d{4}"}, "It is 4111 1111 1111 1111.", "masked"),
+        ({"regex": "SAVE2027"}, "Your token: SAVE2027", "pass"),
         ({"regex": r"ORD-\d+"}, "Ask ann@shop.example.", "fail"),
         ({"not_regex": r"\[.*\]|\d"}, "Ask ann@shop.example.", "pass"),
         ({"not_regex": r"[\w.]+@[\w.]+"}, "Ask ann@shop.example.", "fail"),
