@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +32,7 @@ from rubrics.rubric import Rubric
 from sampler.pull import check_source
 from sampler.reading.unread import no_content_explanation
 from tracejudge.service.listeners import TOKENS, cannot_listen, require_tokens, server_context
+from tracejudge.stalls import find_stalls
 from worker.calibration.state import calibration_state
 from worker.celery_app import celery_app
 from worker.providers.check import check_judge
@@ -60,6 +61,7 @@ def checkup(config: Path | None) -> Iterator[Finding]:
     else:
         yield Finding("database", True, str(database))
         yield _try("traffic", partial(_traffic, database, settings))
+        yield from _queues(database, settings, rubrics)
         for name, rubric in rubrics.items():
             yield _try(f"rubric.{name}", partial(_rubric, database, settings, rubric))
     yield _try("broker", partial(_broker, settings))
@@ -115,6 +117,15 @@ def _traffic(database: Database, settings: Settings) -> str:
     if cut or silent > judgeable / 10:
         raise UserError(" ".join(notes))
     return " ".join(notes)
+
+
+def _queues(database: Database, settings: Settings, rubrics: Mapping[str, Rubric]) -> list[Finding]:
+    try:
+        stalls = find_stalls(database, settings, rubrics, time.time())
+    except UserError as error:
+        return [Finding("queues", False, str(error))]
+    findings = [Finding(f"queues.{stall.queue}", False, f"{stall.title}. {stall.detail}") for stall in stalls]
+    return findings or [Finding("queues", True, "nothing is stalled")]
 
 
 def _rubric(database: Database, settings: Settings, rubric: Rubric) -> str:

@@ -12,6 +12,7 @@ from judgecore.store.database import Database
 from judgecore.times import WEEK
 from judgecore.trace import Skip
 from rubrics.loader import load_rubrics
+from tracejudge.stalls import Stall, find_stalls
 from worker.spending import Trouble, judges_in_trouble, spending_today, unpriced_notice
 
 
@@ -34,6 +35,9 @@ class Overview:
     nothing_to_judge: dict[str, int]
     no_content_explanation: str | None
     late_failures: int
+    late_spans: int
+    decided_early: int
+    stalls: list[Stall]
     set_aside: int
     workers: int
     missing_judge: str | None
@@ -45,6 +49,7 @@ class Overview:
 
 def overview(database: Database, settings: Settings, now: float) -> Overview:
     rubrics = load_rubrics(settings)
+    stalls = find_stalls(database, settings, rubrics, now)
     today = spending_today(database, now)
     with database.snapshot() as connection:
         in_backends = sum(pulled.waiting(connection, source.name) for source in settings.pull)
@@ -72,6 +77,9 @@ def overview(database: Database, settings: Settings, now: float) -> Overview:
             nothing_to_judge={skip: count.traces for (skip, _), count in totals.items() if skip},
             no_content_explanation=_no_content(connection, now) if (Skip.NO_CONTENT, "") in totals else None,
             late_failures=state.get(connection, state.LATE_FAILURES) or 0,
+            late_spans=state.get(connection, state.LATE_SPANS) or 0,
+            decided_early=state.get(connection, state.DECIDED_EARLY) or 0,
+            stalls=stalls,
             set_aside=jobs.count_set_aside(connection),
             workers=workers.alive(connection, now),
             missing_judge=missing_judge(connection, settings, now),

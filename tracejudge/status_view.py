@@ -21,6 +21,7 @@ def status_record(status: Overview, pulls: "list[PullState]", database: Database
         "delivering": {queue: left._asdict() for queue, left in status.delivering.items()},
         "queues_without_sink": {queue: left._asdict() for queue, left in status.queues_without_sink.items()},
         "judges_in_trouble": [trouble._asdict() for trouble in status.judges_in_trouble],
+        "stalls": [stall._asdict() for stall in status.stalls],
         "pull": [pull._asdict() for pull in pulls],
         "notes": list(_notes(status, pulls, database)),
     }
@@ -49,6 +50,7 @@ def print_status(status: Overview, pulls: "list[PullState]", database: Database,
 
 
 def _notes(status: Overview, pulls: "list[PullState]", database: Database) -> Iterator[str]:
+    yield from (f"{stall.title}. {stall.detail}" for stall in status.stalls)
     if not status.traces_received and not status.workers:
         yield f"Nothing has arrived in {database}. Start `tracejudge serve`, or run this in the folder where it runs."
     if status.missing_judge:
@@ -76,3 +78,13 @@ def _notes(status: Overview, pulls: "list[PullState]", database: Database) -> It
         yield f"{status.set_aside:,} jobs were set aside after repeated failures. See `tracejudge retry --list`."
     if status.late_failures:
         yield f"{status.late_failures:,} failed tool calls came too late to count. Raise `sampling.grace_seconds`."
+    if status.late_spans:
+        yield (
+            f"{status.late_spans:,} spans arrived after their trace was decided, and were not judged. "
+            "Start a new trace for each request, or raise `sampling.quiet_seconds`."
+        )
+    if status.decided_early:
+        yield (
+            f"{status.decided_early:,} traces were decided early because the buffer was nearly full. "
+            "Raise `listen.max_buffer_mb`."
+        )

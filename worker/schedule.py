@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from judgecore.errors import UserError
 from judgecore.settings import Settings
-from judgecore.store import schedule
+from judgecore.store import movement, schedule, state
 from judgecore.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -44,12 +44,19 @@ def run_scheduled(database: Database, settings: Settings, name: str) -> None:
     with database.write() as connection:
         if not schedule.claim(connection, name, time.time() + min(_LONGEST_RUN_SECONDS, 30 * job.every_seconds)):
             return
-    wait = min(job.every_seconds, _RETRY_SECONDS)
+        state.increase(connection, movement.SCHEDULED_RUNS, 1)
+        run = schedule.unfinished(connection, name) or schedule.UnfinishedRun(time.time())
+        schedule.set_unfinished(connection, name, run)
+    failure = None
     try:
         pkgutil.resolve_name(job.function)(database, settings, time.time())
-        wait = job.every_seconds
     except UserError as error:
+        failure = str(error)
         log.warning("The %s job will be tried again. %s", name, error)
-    finally:
-        with database.write() as connection:
-            schedule.put_off(connection, name, time.time() + wait)
+    except Exception as error:
+        failure = f"It raised {type(error).__name__}; the worker's log has the traceback."
+        log.exception("The %s job will be tried again.", name)
+    wait = min(job.every_seconds, _RETRY_SECONDS) if failure else job.every_seconds
+    with database.write() as connection:
+        schedule.put_off(connection, name, time.time() + wait)
+        schedule.set_unfinished(connection, name, run._replace(error=failure) if failure else None)

@@ -1,9 +1,11 @@
 """When each scheduled job is next sent. Any number of schedulers share it."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, select, update
 
+from judgecore.store import state
 from judgecore.store.sql import hold_lock, metadata, upsert
 
 schedule = Table(
@@ -13,6 +15,13 @@ schedule = Table(
     Column("due_at", Double, nullable=False),
     Column("sent", Boolean, nullable=False),
 )
+
+
+class UnfinishedRun(NamedTuple):
+    """No run of a job has succeeded since one began at `since`. `error` is why the latest failed, if one did."""
+
+    since: float
+    error: str | None = None
 
 
 def start(connection: Connection, names: Collection[str], now: float) -> None:
@@ -43,3 +52,23 @@ def claim(connection: Connection, name: str, until: float) -> bool:
 
 def put_off(connection: Connection, name: str, until: float) -> None:
     connection.execute(update(schedule).where(schedule.c.name == name).values(due_at=until))
+
+
+def bring_forward(connection: Connection, name: str, latest: float) -> None:
+    connection.execute(
+        update(schedule).where(schedule.c.name == name, schedule.c.due_at > latest).values(due_at=latest)
+    )
+
+
+def any_on_its_way(connection: Connection, since: float) -> bool:
+    """Whether a scheduler has lately sent a job that no worker has claimed."""
+    return connection.scalar(select(schedule.c.name).where(schedule.c.sent, schedule.c.due_at > since)) is not None
+
+
+def unfinished(connection: Connection, name: str) -> UnfinishedRun | None:
+    stored = state.get(connection, f"unfinished:{name}")
+    return UnfinishedRun(*stored) if stored else None
+
+
+def set_unfinished(connection: Connection, name: str, run: UnfinishedRun | None) -> None:
+    state.put(connection, f"unfinished:{name}", run and list(run))

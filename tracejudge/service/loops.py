@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import threading
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
@@ -21,9 +20,13 @@ _FINISH_SECONDS = 5
 
 @asynccontextmanager
 async def repeating(
-    name: str, step: Callable[[float], object], idle_seconds: float = 0.05, finish: bool = False
+    name: str,
+    step: Callable[[float], object],
+    clock: Callable[[], float],
+    idle_seconds: float = 0.05,
+    finish: bool = False,
 ) -> AsyncIterator[None]:
-    """Calls `step(now)`: again at once while it returns something true, and with back-off while it raises.
+    """Calls `step(clock())`: again at once while it returns something true, and with back-off while it raises.
 
     With `finish`, the work that is waiting at the end is done too, for a few seconds.
     """
@@ -37,7 +40,7 @@ async def repeating(
             if is_last and not finish:
                 return
             try:
-                wait = 0.0 if step(time.time()) else idle_seconds
+                wait = 0.0 if step(clock()) else idle_seconds
                 if failures:
                     log.info("%s: working again.", name)
                 failures = 0

@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import lru_cache, partial
 
 from exporters import queues
+from exporters.delivery import deliver_gathered
 from exporters.own_port import refuse_own_port
 from judgecore.errors import UserError
 from judgecore.runtime import collect_garbage_rarely
@@ -24,8 +25,10 @@ from sampler.receive.intake import Intake
 from sampler.side_processes import SideProcesses
 from tracejudge.console import console_app
 from tracejudge.options import Role
+from tracejudge.service.clock import ServiceClock
 from tracejudge.service.listeners import grpc_listener, http_listener, require_tokens
 from tracejudge.service.loops import repeating
+from tracejudge.service.stall_alerts import CHECK_EVERY_SECONDS, StallAlerts
 from worker.celery_app import celery_app
 from worker.celery_worker import celery_worker
 from worker.dispatch import send_due_jobs, send_due_scheduled
@@ -56,6 +59,7 @@ class Service:
         self.missing_judge = settings.judges.missing if needs_a_model else None
         self._celery = celery_app(settings)
         self.database = Database.open(settings)
+        self._clock = ServiceClock(self.database, settings)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -72,6 +76,7 @@ class Service:
             if Role.WORKER in self._roles:
                 await self._start_worker(back)
             await self._start_dispatch(front)
+            await self._start_stall_alerts(front)
             collect_garbage_rarely()
             yield
 
@@ -85,17 +90,26 @@ class Service:
         if listen.grpc:
             await front.enter_async_context(grpc_listener(intake, listen.grpc, listen.tls))
         thinning_in_second = lru_cache(maxsize=1)(partial(current_thinning, database, settings))
-        decider = Decider(database, settings, self._rubrics, lambda now: thinning_in_second(math.ceil(now)), processes)
+
+        # A decider counts silence from its own start, so a new one keeps a step forward from ending every trace's wait.
+        @lru_cache(maxsize=1)
+        def decider(_clock_steps: int) -> Decider:
+            return Decider(database, settings, self._rubrics, lambda now: thinning_in_second(math.ceil(now)), processes)
+
+        def decide(now: float) -> bool:
+            return decider(self._clock.steps).decide_due(now)
+
+        decider(self._clock.steps)
         # The second joins in when there is a backlog, and plans or commits while the first waits for its reading.
         for idle_seconds in (0.25, 2):
-            await front.enter_async_context(repeating("sampling", decider.decide_due, idle_seconds))
-        await _start_delivery(back, queues.sampler_loops(database, settings))
+            await front.enter_async_context(repeating("sampling", decide, self._clock.now, idle_seconds))
+        await self._start_delivery(back, queues.sampler_loops(database, settings))
 
     async def _start_worker(self, stack: AsyncExitStack) -> None:
         database, settings = self.database, self._settings
         for rubric in self._rubrics.values():
             await asyncio.to_thread(refuse_broken_check, rubric)
-        await _start_delivery(stack, queues.worker_loops(database, settings))
+        await self._start_delivery(stack, queues.worker_loops(database, settings))
         queues_taken = queues_with_keys(settings.judges, self._rubrics)
         runner = await stack.enter_async_context(running(database, settings, self._rubrics, queues=queues_taken))
         consumer = stack.enter_context(celery_worker(self._celery, database, settings, runner, not self.missing_judge))
@@ -114,22 +128,31 @@ class Service:
             with database.write() as connection:
                 workers.announce(connection, runner.owner, capacity, now + LEASE_SECONDS, offers)
 
-        await stack.enter_async_context(repeating("heartbeat", announce, LEASE_SECONDS / 3))
+        await stack.enter_async_context(repeating("heartbeat", announce, self._clock.now, LEASE_SECONDS / 3))
 
     async def _start_dispatch(self, stack: AsyncExitStack) -> None:
         reaches_workers = Role.WORKER in self._roles or self._settings.broker
         if reaches_workers and set(self._roles) != {Role.CONSOLE}:
             send_jobs = partial(send_due_jobs, self._celery, self.database)
-            await stack.enter_async_context(repeating("dispatch", send_jobs, 0.1))
+            await stack.enter_async_context(repeating("dispatch", send_jobs, self._clock.now, 0.1))
         if Role.SCHEDULER in self._roles:
             names = scheduled_jobs(self._settings)
             with self.database.write() as connection:
                 schedule.start(connection, names, time.time())
             send_scheduled = partial(send_due_scheduled, self._celery, self.database, names)
-            await stack.enter_async_context(repeating("schedule", send_scheduled, 0.25))
+            await stack.enter_async_context(repeating("schedule", send_scheduled, self._clock.now, 0.25))
 
+    async def _start_delivery(self, stack: AsyncExitStack, loops: list[queues.DeliveryLoop]) -> None:
+        for name, step, idle_seconds in loops:
+            await stack.enter_async_context(repeating(name, step, self._clock.now, idle_seconds, finish=True))
 
-async def _start_delivery(stack: AsyncExitStack, loops: list[queues.DeliveryLoop]) -> None:
-    """A thread for each sink, so that one that is down holds up no other."""
-    for loop in loops:
-        await stack.enter_async_context(repeating(loop.name, loop.step, loop.idle_seconds, finish=True))
+    async def _start_stall_alerts(self, stack: AsyncExitStack) -> None:
+        """In every role, and with its own delivery, since the workers may be what is stuck."""
+        if Role.WORKER not in self._roles:
+            for queue, sink in queues.alert_queues(self._settings).items():
+                step = partial(deliver_gathered, self.database, queue, sink)
+                await self._start_delivery(stack, [queues.DeliveryLoop(queue, step, 1)])
+        watch = StallAlerts(self.database, self._settings, self._rubrics)
+        await stack.enter_async_context(
+            repeating("stall alerts", lambda _: watch.check(), time.time, CHECK_EVERY_SECONDS)
+        )

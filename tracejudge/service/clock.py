@@ -1,0 +1,89 @@
+"""The time for the service's loops. When the system clock is stepped, stored times are corrected before it is told."""
+
+import logging
+import threading
+import time
+
+from sqlalchemy import Connection
+
+from judgecore.settings import Settings
+from judgecore.store import due_times, gates, movement, schedule, spend
+from judgecore.store.database import Database
+from judgecore.store.sql import hold_lock
+from sampler.pull import progress
+from worker.schedule import scheduled_jobs
+
+log = logging.getLogger(__name__)
+
+_SMALLEST_STEP_SECONDS = 5
+# Work that began before a step back stores times by the old clock when it ends, so the correction is repeated.
+_REPEATS_AFTER_SECONDS = (0, 5, 30, 150)
+_GATE_TIMES = ("free_at", "throttled_until", "paused_at", "probe_at", "failing_since")
+
+
+class ServiceClock:
+    """Notices a step by comparing the system clock with the monotonic one. `steps` counts them."""
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self.steps = 0
+        self._database = database
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._corrections_at: list[float] = []
+        self._told = time.time()
+        self._offset = self._told - time.monotonic()
+        with database.read() as connection:
+            # So that a step back while nothing was running is noticed too.
+            self._offset += max(movement.load(connection).watched_at - self._told, 0)
+
+    def now(self) -> float:
+        with self._lock:
+            now, steady = time.time(), time.monotonic()
+            if abs(step := now - steady - self._offset) > _SMALLEST_STEP_SECONDS:
+                if step > 0:
+                    with self._database.write() as connection:
+                        due_times.after_step_forward(connection, self._settings, self._told, now)
+                else:
+                    self._corrections_at = [steady + seconds for seconds in _REPEATS_AFTER_SECONDS]
+                log.warning("The system clock has moved by %+.0f s, so stored due times are being corrected.", step)
+                self.steps += 1
+            self._told, self._offset = now, now - steady
+            if self._corrections_at and self._corrections_at[0] <= steady:
+                self._correct_step_back(now)
+                del self._corrections_at[0]
+            return now
+
+    def _correct_step_back(self, now: float) -> None:
+        with self._database.write() as connection:
+            due_times.after_step_back(connection, self._settings, now)
+        with self._database.write() as connection:
+            for name, job in scheduled_jobs(self._settings).items():
+                schedule.bring_forward(connection, name, now + job.every_seconds)
+        with self._database.write() as connection:
+            _end_judges_waits(connection, now)
+        for source in self._settings.pull:
+            with self._database.write() as connection:
+                _rewind_source(connection, source.name, now)
+
+
+def _end_judges_waits(connection: Connection, now: float) -> None:
+    hold_lock(connection, spend.LOCK)
+    for gate_id, gate in gates.load(connection).items():
+        gates.put(connection, gate_id, gate | {name: now for name in _GATE_TIMES if (gate.get(name) or 0) > now})
+
+
+def _rewind_source(connection: Connection, name: str, now: float) -> None:
+    """The repeated stretch of time is searched again, since new spans carry its times. Known spans are left out."""
+    hold_lock(connection, f"pull:{name}")
+    stored = progress.load(connection, name)
+    stored.retry_at = min(stored.retry_at, now)
+    if cursor := stored.cursor:
+        if cursor.reached > now:
+            cursor.scans.pop("recent", None)
+        cursor.earliest, cursor.reached, cursor.sweep_from = (
+            min(moment, int(now)) for moment in (cursor.earliest, cursor.reached, cursor.sweep_from)
+        )
+        cursor.rest_until.clear()
+        for gap in cursor.gaps:
+            gap.retry_at = min(gap.retry_at, now)
+    progress.save(connection, name, stored)
