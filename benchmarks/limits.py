@@ -1,13 +1,15 @@
 """Tries each limit from both sides on a `serve` whose memory is capped, and how cost grows with size.
 
-python -m benchmarks.limits
+python -m benchmarks.limits [--backlog]
 """
 
 import gzip
 import json
 import random
 import resource
+import sys
 import time
+from contextlib import closing
 
 from benchmarks.speed import judging
 from benchmarks.speed.load import in_new_folder, megabytes
@@ -15,17 +17,21 @@ from benchmarks.speed.workload import Requests, prose
 from judgecore.attributes import write_attributes
 from judgecore.chunks import chunks
 from judgecore.compression import zstd
+from judgecore.store import jobs, samples
 from judgecore.store.database import Database
+from rubrics.loader import load_rubrics
 from sampler.otlp import TraceRequest
 from tests.support.cli import Cli
 from tests.support.pipeline import Pipeline
 from tests.support.service import Deployment, judges, reply
-from tests.support.traces import agent_spans, agent_traces, request_of
-from tracejudge.simulated_provider import SimulatedProvider
+from tests.support.traces import agent_spans, agent_traces, request_of, trace_id
+from tracejudge.simulated_provider import Answer, SimulatedProvider
 
 MIB = 2**20
 MEMORY_CAP = 2048 * MIB
 TIME_CAP_SECONDS = 90
+BACKLOG_TRACES = 400
+BACKLOG_MOST_MB = 700
 
 
 def long_trace(key, spans):
@@ -109,6 +115,46 @@ def try_limit(folder, make, headers, expected_status, expected_outcome):
     return f"{status} in {answered:.2f} s; {outcome or 'no verdict'} after {done:.1f} s; peak {peak:.0f} MB"
 
 
+def backlog_of_large_transcripts(folder):
+    """`serve` takes in 400 transcripts of 1 MB while its judge is paused, and after a restart it judges them."""
+
+    def every_job_has_been_tried():
+        with database.read() as connection:
+            return sum(job.error is not None for job in jobs.of_traces(connection, ids)) == BACKLOG_TRACES
+
+    ids = [trace_id(key) for key in range(BACKLOG_TRACES)]
+    text, peaks = prose(random.Random(1), 10**6), {}
+    with SimulatedProvider(lambda call: Answer("Invalid key", status=401), record=False) as provider:
+        section = judges(provider, bottom_share=0, audit_share=0)
+        deployment = Deployment(Cli(folder), judges=section, sampling={"successes": 1}, budget={"usd_per_day": 1000})
+        database = Database.open(deployment.settings)
+        with deployment.serve() as process:
+            for key in range(BACKLOG_TRACES):
+                root, tool, chat = agent_spans(key)
+                tool["attributes"]["gen_ai.tool.call.result"] = f"{key} {text}"
+                assert deployment.post(request_of([tool, chat, root])).status_code == 200
+            peaks["paused"] = peak_until(process, every_job_has_been_tried)
+        with closing(database), database.write() as connection:
+            stored = sum(samples.sizes(connection, ids).values())
+            jobs.hasten(connection, ids, load_rubrics(deployment.settings), time.time())
+        provider.respond = lambda call: Answer(reply(), delay=2)
+        with deployment.serve() as process:
+            peaks["answering"] = peak_until(process, lambda: deployment.status().verdicts == BACKLOG_TRACES)
+    assert stored >= BACKLOG_TRACES * 10**6, stored
+    assert max(peaks.values()) < BACKLOG_MOST_MB, peaks
+    return "; ".join(f"peak {peak:.0f} MB with the judge {state}" for state, peak in peaks.items())
+
+
+def peak_until(process, is_done):
+    """The sum of each process's own peak. It is read again and again, since side processes end when they are idle."""
+    peak, deadline = 0, time.monotonic() + 900
+    while not is_done():
+        assert time.monotonic() < deadline, process.output()
+        time.sleep(1)
+        peak = max(peak, megabytes(process, "VmHWM"))
+    return peak
+
+
 def seconds_a_trace(folder, spans):
     """CPU time from the request to the stored verdict, the loopback provider's included."""
     with SimulatedProvider(lambda call: reply(), record=False) as provider:
@@ -125,6 +171,9 @@ def seconds_a_trace(folder, spans):
 
 
 if __name__ == "__main__":
+    print(f"a backlog of 400 MB: {in_new_folder(backlog_of_large_transcripts)}", flush=True)
+    if "--backlog" in sys.argv:
+        sys.exit()
     for name, case in CASES.items():
         print(f"{name}: {in_new_folder(try_limit, *case)}", flush=True)
     for size in (8, 80, 800):

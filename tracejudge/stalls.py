@@ -33,6 +33,12 @@ class Stall(NamedTuple):
     has_other_alert: bool = False
 
 
+class _StuckJobs(NamedTuple):
+    jobs: overdue.OldJobs
+    cause: str
+    has_other_alert: bool = False
+
+
 def find_stalls(database: Database, settings: Settings, rubrics: Mapping[str, Rubric], now: float) -> list[Stall]:
     with database.snapshot() as connection:
         search = _Search(connection, settings, now)
@@ -99,24 +105,25 @@ class _Search:
             if gate.failing_since is not None and gate.failing_since < self._before and gate.paused_at is None
         ]
         is_announced = any(alert.key.startswith(_OWN_ALERTS) for alert in alerts.listed(connection))
-        stuck: dict[bool, list[tuple[bool, str, overdue.OldJobs]]] = {False: [], True: []}
+        stuck: list[_StuckJobs] = []
         for old in overdue.judging_jobs(connection, known, batched, self._before):
-            if JobQueue(old.rubric, old.escalated) not in taken:
-                stuck[old.escalated].append((False, self._why_not_taken(old.rubric), old))
+            stands_still = not old.may_wait and self._stands_still(movement.judging(old.rubric))
+            tiers_taken = {queue.escalated for queue in taken if queue.rubric == old.rubric}
+            # With no worker for either tier, a command such as `backfill` may be doing the work.
+            if old.escalated not in tiers_taken and (tiers_taken or stands_still):
+                stuck.append(_StuckJobs(old, self._why_not_taken(old.rubric)))
             elif gate := next((gate for gate in failing if f"judge {gate.name} " in (old.error or "")), None):
-                stuck[old.escalated].append((False, gate.explanation, old))
-            elif not old.may_wait and self._stands_still(movement.judging(old.rubric)):
+                stuck.append(_StuckJobs(old, gate.explanation))
+            elif stands_still:
                 cause = old.error or f"No job of {old.rubric} has finished for a long time. See the workers' logs."
-                stuck[old.escalated].append((is_announced and old.rubric in models, cause, old))
-        for escalated, found in stuck.items():
-            if found:
-                has_other_alert, cause, _ = min(found, key=lambda each: (each[0], -each[2].items))
-                waiting = _waiting(sum(old.items for *_, old in found), "jobs", min(old.since for *_, old in found))
-                queue, title = (
-                    ("escalation", "Escalation has stopped") if escalated else ("judging", "Judging has stopped")
-                )
-                is_repeat = escalated and any(cause == other for _, other, _ in stuck[False])
-                yield Stall(queue, title, f"{waiting} {cause}", has_other_alert or is_repeat)
+                stuck.append(_StuckJobs(old, cause, is_announced and old.rubric in models))
+        first = [each for each in stuck if not each.jobs.escalated]
+        if first:
+            yield _tier_stall("judging", "Judging has stopped", first)
+        causes = {each.cause for each in first}
+        if escalated := [each for each in stuck if each.jobs.escalated]:
+            escalated = [each._replace(has_other_alert=True) if each.cause in causes else each for each in escalated]
+            yield _tier_stall("escalation", "The strong tier has stopped", escalated)
 
     def _why_not_taken(self, rubric: str) -> str:
         if not self._has_workers:
@@ -147,9 +154,11 @@ class _Search:
         for source in pull_states(self._connection, self._settings):
             unfetched = overdue.unfetched_traces(self._connection, source.name, self._before)
             since = min(source.cursor_at or self._now, unfetched.since or self._now)
-            # Without an error, a source that is behind is catching up.
-            if source.error and since < self._before:
-                detail = f"Traces from {timestamp(since)} on are missing. The last error was: {source.error}"
+            # A source that is behind but takes steps without an error is catching up.
+            is_idle = self._is_serving and self._stands_still(f"pull:{source.name}")
+            if since < self._before and (source.error or is_idle):
+                cause = f"The last error was: {source.error}" if source.error else "See the workers' logs."
+                detail = f"Traces from {timestamp(since)} on are missing. {cause}"
                 yield Stall(f"pull.{source.name}", f"Pulling from {source.name} has stopped", detail)
 
     def scheduled(self) -> Iterator[Stall]:
@@ -176,5 +185,12 @@ class _Search:
             yield Stall("scheduler", "No scheduler is running", detail)
 
 
+def _tier_stall(queue: str, title: str, stuck: list[_StuckJobs]) -> Stall:
+    """Names the cause that holds up the most jobs, among those that no other alert announces."""
+    main = min(stuck, key=lambda each: (each.has_other_alert, -each.jobs.items))
+    waiting = _waiting(sum(each.jobs.items for each in stuck), "jobs", min(each.jobs.since for each in stuck))
+    return Stall(queue, title, f"{waiting} {main.cause}", main.has_other_alert)
+
+
 def _waiting(count: int, things: str, since: float) -> str:
-    return f"{count:,} {things} are overdue, and the oldest has waited since {timestamp(since)}."
+    return f"Overdue {things}: {count:,}, the oldest since {timestamp(since)}."

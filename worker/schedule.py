@@ -32,6 +32,7 @@ def scheduled_jobs(settings: Settings) -> dict[str, Scheduled]:
         "repeat_alerts": Scheduled("worker.alerting:repeat_firing", 60),
         "batches": Scheduled("worker.providers.batches:advance_batches", 30, uses_judges=True),
         "distilled": Scheduled("worker.distilled.review:review_distilled", 600, uses_judges=True),
+        "rejudge": Scheduled("worker.rejudge:rejudge_past", 15, uses_judges=True),
         "metrics": Scheduled("worker.metrics:push_metrics", 60),
         "retention": Scheduled("worker.retention:expire_old", 600),
     }

@@ -55,4 +55,7 @@ def _finished(connection: Connection) -> Counter[str]:
         counts[judging(kind.rubric)] += total
     for (queue, outcome), total in deliveries.totals(connection).items():
         counts[queue] += total if outcome in ("delivered", "dropped") else 0
+    # A pull source counts the steps that it has committed.
+    for name, progress in connection.execute(select(state.state).where(state.state.c.name.startswith("pull:"))):
+        counts[name] = progress["step"]
     return counts

@@ -1,6 +1,6 @@
 """The masked transcripts of sampled traces."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from sqlalchemy import Column, Connection, Double, LargeBinary, Table, Text, cast, func, select, update
 
@@ -41,6 +41,12 @@ def replace(connection: Connection, sample: Sample) -> None:
 def get(connection: Connection, trace_ids: Collection[str]) -> dict[str, Sample]:
     query = select(samples.c.trace_id, samples.c.sample).where(among(connection, samples.c.trace_id, trace_ids))
     return {row.trace_id: row.sample for row in connection.execute(query)}
+
+
+def one_by_one(connection: Connection, trace_ids: Collection[str]) -> Iterator[Sample]:
+    """For many samples, which can take megabytes each."""
+    query = select(samples.c.sample).where(among(connection, samples.c.trace_id, trace_ids))
+    yield from connection.scalars(query.execution_options(yield_per=1))
 
 
 def sizes(connection: Connection, trace_ids: Collection[str]) -> dict[str, int]:

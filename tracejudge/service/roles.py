@@ -15,7 +15,7 @@ from exporters.own_port import refuse_own_port
 from judgecore.errors import UserError
 from judgecore.runtime import collect_garbage_rarely
 from judgecore.settings import Settings
-from judgecore.store import schedule, workers
+from judgecore.store import backfill, schedule, workers
 from judgecore.store.database import Database
 from rubrics.loader import load_rubrics
 from rubrics.reach import refuse_broken_check
@@ -109,6 +109,8 @@ class Service:
         database, settings = self.database, self._settings
         for rubric in self._rubrics.values():
             await asyncio.to_thread(refuse_broken_check, rubric)
+        with database.write() as connection:
+            backfill.repin(connection, self._rubrics)
         await self._start_delivery(stack, queues.worker_loops(database, settings))
         queues_taken = queues_with_keys(settings.judges, self._rubrics)
         runner = await stack.enter_async_context(running(database, settings, self._rubrics, queues=queues_taken))
