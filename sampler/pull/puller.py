@@ -15,6 +15,7 @@ from judgecore.settings import Settings
 from judgecore.settings.pull import PullSource
 from judgecore.store import buffer, pulled
 from judgecore.store.database import Database
+from judgecore.store.room import measure
 from judgecore.times import DAY, HOUR
 from sampler.fragments import BAD_IDS, split
 from sampler.otlp import TraceRequest
@@ -32,7 +33,6 @@ _TRACES_PER_STEP = 100
 _LONGEST_RETRY_AFTER_SECONDS = HOUR
 # Traces are remembered this much longer than a search should return them, in case the application's clock is fast.
 _CLOCK_SKEW_SECONDS = HOUR
-_PAUSED = "paused, because the buffer is over `listen.max_buffer_mb`"
 
 
 class Puller:
@@ -64,9 +64,9 @@ class Puller:
     def _round(self) -> bool:
         """Gives each lane and one gap a page, and the traces that are due a step. Returns whether any had work."""
         with self._database.read() as connection:
-            is_full = buffer.size(connection) > self._settings.listen.max_buffer_mb * 2**20
-        if is_full:
-            self._progress.error = _PAUSED
+            room = measure(connection, self._database, self._settings)
+        if cause := room.refusal(room.by_service):
+            self._progress.error = f"paused. {cause}"
             self._commit()
             return False
         if windows := self._cursor.windows_due(self._source, self._now(), self._present()):

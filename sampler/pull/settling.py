@@ -15,9 +15,9 @@ from judgecore.store.pulled import Pulled
 from judgecore.trace import OWN_SCOPE
 from sampler.completion import complete_at
 from sampler.formats.spans import SOURCE_PREFIX, span_messages
-from sampler.otlp import TraceRequest
+from sampler.otlp import TraceRequest, spans_in
 from sampler.pull.backend import Sighting
-from sampler.summary import Summary
+from sampler.summary import Summary, outline
 
 _LONGEST_GAP_SECONDS = 300
 
@@ -54,9 +54,14 @@ def settle(
     )
     if delivered.issuperset(summary.span_ids):
         return Settled(trace._replace(check_at=None))
+    if not summary.has_root:
+        # This decodes every span, which a trace with a root can do without.
+        summary = outline(list(spans_in(request)))
     # One that is still running is waited for as one without a root is.
-    outline = Summary() if sighting.is_running else summary
-    complete = complete_at(Due(trace.trace_id, trace.first_seen_at, trace.changed_at, 0, False), outline, sampling, 0)
+    so_far = Summary() if sighting.is_running else summary
+    complete = complete_at(
+        Due(trace.trace_id, trace.first_seen_at, trace.changed_at, 0, False), so_far, sampling, 0
+    )
     silence = now - max(span.end_time_unix_nano for span in spans) / 1e9
     is_history = silence > max(source.lookback_seconds, sampling.root_wait_seconds)
     if now < complete and not is_history:
@@ -66,7 +71,7 @@ def settle(
 
     _keep_only(request, lambda _, span: span.span_id.hex() not in delivered)
     trace = trace._replace(delivered=" ".join(delivered.union(summary.span_ids)), check_at=None)
-    return Settled(trace, request, summary.has_root)
+    return Settled(trace, request, summary.has_root or summary.has_local_root)
 
 
 def postponed(trace: Pulled, now: float, source: PullSource) -> Pulled:

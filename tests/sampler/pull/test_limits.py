@@ -57,3 +57,13 @@ def test_pulling_and_scores_share_langfuse_clouds_thirty_requests_a_minute(pulli
     assert once_each(pull.spans()) == once_each(spans)
     assert len(scores.scores) >= 400 - 12
     assert refused_at and max(refused_at) < NOW + 2 + 60
+
+
+def test_a_trace_behind_a_gateway_that_does_not_export_is_pulled_within_minutes(pulling):
+    tool, root = agent_trace(1, NOW - 100)
+    spans = [tool, replace(root, parent_id="f" * 16, flags=0x300)]
+    with Tempo() as tempo:
+        tempo.add(spans)
+        pull = pulling(tempo.source(), NOW, tempo)
+        pull.turns()
+    assert once_each(pull.spans()) == once_each(spans)
