@@ -56,7 +56,7 @@ class Attempt:
             if self.unsent:
                 self._send(self.unsent)
         if len(self.taken) == len(self._items):
-            self._sink.limit.grow(self._size(self._items), self._seconds)
+            self._sink.limit.adjust(self._size(self._items), self._seconds)
 
     def _size(self, items: Sequence[Queued]) -> int:
         return sum(self._sink.size(item.payload) for item in items)
@@ -131,7 +131,12 @@ class Attempt:
         except (RequestTooLarge, Unfinished):
             self._sink.limit.shrink(self._size(items))
             raise
-        except (Refused, SinkDown):
+        except (Refused, Failed):
+            raise
+        except SinkDown as error:
+            # A sink that names a wait limits the number of requests, which smaller batches would only raise.
+            if not error.retry_after:
+                self._sink.limit.restart()
             raise
         except Exception:
             _errors.warning("Sending failed.", with_traceback=True)

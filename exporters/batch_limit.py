@@ -20,11 +20,17 @@ class BatchLimit:
     was_reached: bool = False
     _growth: float = 2
 
-    def grow(self, sent_bytes: int, seconds: float) -> None:
+    def adjust(self, sent_bytes: int, seconds: float) -> None:
         """Follows a batch that was delivered in `seconds`. One that was not full says nothing about a larger one."""
-        if self.was_reached:
-            in_time = sent_bytes * _TARGET_SECONDS / max(seconds, 0.001)
-            self.bytes = max(self.bytes, math.ceil(min(self.bytes * self._growth, in_time, MOST_BATCH_BYTES)))
+        in_time = math.ceil(sent_bytes * _TARGET_SECONDS / max(seconds, 0.001))
+        if seconds > _TARGET_SECONDS:
+            self.bytes = min(self.bytes, max(in_time, _FIRST_BYTES))
+        elif self.was_reached:
+            self.bytes = max(self.bytes, min(math.ceil(self.bytes * self._growth), in_time, MOST_BATCH_BYTES))
+
+    def restart(self) -> None:
+        """Follows an outage, since a sink that has just come back is often slow."""
+        self.bytes = min(self.bytes, _FIRST_BYTES)
 
     def shrink(self, failed_bytes: int) -> None:
         """From now on the limit grows slowly, so that few requests are spent on finding the sink's limit again."""

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from exporters.attempt import Attempt
 from exporters.batch_limit import MOST_BATCH_BYTES
 from exporters.sink import Failed, OrderedSink, Refused, Sink, SinkDown, Unfinished
+from judgecore.errors import DatabaseUnavailable
 from judgecore.retry import backoff_seconds
 from judgecore.store import deliveries, outbox
 from judgecore.store.database import Database
@@ -43,10 +44,23 @@ def deliver_once(database: Database, queue: str, sink: Sink) -> int:
         outage = error
         raise
     finally:
-        with database.write() as connection:
-            _keep_unsent(connection, queue, sink, attempt, outage, time.time())
-            _record(connection, queue, attempt, isinstance(sink, OrderedSink), time.time())
+        _commit(database, queue, sink, attempt, outage)
     return len(items)
+
+
+def _commit(database: Database, queue: str, sink: Sink, attempt: Attempt, outage: SinkDown | None) -> None:
+    """Waits out a short failure of the database, after which the items that the sink took would be sent again."""
+    deadline = time.monotonic() + _LEASE_SECONDS
+    while True:
+        try:
+            with database.write() as connection:
+                _keep_unsent(connection, queue, sink, attempt, outage, time.time())
+                _record(connection, queue, attempt, isinstance(sink, OrderedSink), time.time())
+            return
+        except DatabaseUnavailable:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.25)
 
 
 def _lease(connection: Connection, queue: str, sink: Sink, now: float) -> list[outbox.Queued]:

@@ -59,9 +59,7 @@ def settle(
         summary = outline(list(spans_in(request)))
     # One that is still running is waited for as one without a root is.
     so_far = Summary() if sighting.is_running else summary
-    complete = complete_at(
-        Due(trace.trace_id, trace.first_seen_at, trace.changed_at, 0, False), so_far, sampling, 0
-    )
+    complete = complete_at(Due(trace.trace_id, trace.first_seen_at, trace.changed_at, 0, False), so_far, sampling, 0)
     silence = now - max(span.end_time_unix_nano for span in spans) / 1e9
     is_history = silence > max(source.lookback_seconds, sampling.root_wait_seconds)
     if now < complete and not is_history:

@@ -96,13 +96,24 @@ def test_one_span_that_always_times_out_holds_up_no_other(database, receiver):
 
 def test_the_limit_grows_only_after_full_batches_that_were_quick():
     limit = BatchLimit(1000)
-    limit.grow(limit.bytes, 0.1)
+    limit.adjust(limit.bytes, 0.1)
     limit.was_reached = True
-    limit.grow(1000, batch_limit.TIMEOUT_SECONDS / 2)
+    limit.adjust(1000, batch_limit.TIMEOUT_SECONDS / 2)
     assert limit.bytes == 1000
     for _ in range(20):
-        limit.grow(limit.bytes, 0.1)
+        limit.adjust(limit.bytes, 0.1)
     assert limit.bytes == MOST_BATCH_BYTES
+
+
+def test_the_limit_falls_before_a_timeout_when_the_sink_slows_down_or_has_been_away(database, receiver):
+    sink = forward(database, receiver, [trace(0, 10)])
+    sink.limit.bytes = 1_000_000
+    sink.limit.adjust(1_000_000, 8)
+    assert sink.limit.bytes == 500_000
+    receiver.status = 503
+    with pytest.raises(SinkDown):
+        deliver_once(database, QUEUE, sink)
+    assert sink.limit.bytes == BatchLimit().bytes
 
 
 def test_a_batch_is_bounded_by_its_size_without_compression(database, receiver):

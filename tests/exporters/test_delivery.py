@@ -1,6 +1,7 @@
 import time
 from contextlib import suppress
 from dataclasses import replace
+from unittest.mock import Mock
 
 import orjson
 import pytest
@@ -13,6 +14,7 @@ from exporters.sink import SinkDown
 from exporters.verdict_sinks import verdict_sink
 from judgecore.alert import Alert
 from judgecore.compression import zstd
+from judgecore.errors import DatabaseUnavailable
 from judgecore.settings import Settings
 from judgecore.store import outbox
 from tests.exporters.judged import plain, sink_settings
@@ -61,6 +63,14 @@ def test_a_partial_success_is_not_sent_again(database, queued):
     backend.drops = lambda span: span.trace_id == trace_id(3)
     deliver_once(database, "one", sink)
     assert (len(backend.spans), left(database)) == (27, {"other": 10})
+
+
+def test_a_batch_is_not_sent_again_because_the_database_failed_just_after_it(database, queued, monkeypatch):
+    backend, sink = queued
+    writes = iter([database.write, Mock(side_effect=DatabaseUnavailable("The disk is full.")), database.write])
+    monkeypatch.setattr(database, "write", lambda: next(writes)())
+    deliver_once(database, "one", sink)
+    assert (len(backend.spans), left(database)) == (30, {"other": 10})
 
 
 def deliver(database, queue, sink, attempts):
