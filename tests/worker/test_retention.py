@@ -6,8 +6,9 @@ from contextlib import closing
 import pytest
 
 from judgecore.masking.placeholders import placeholder
+from judgecore.prompt import Prompt
 from judgecore.settings import Settings
-from judgecore.store import demand, erasure, keys, labels, rollups, samples, state
+from judgecore.store import batches, demand, erasure, keys, labels, rollups, samples, state
 from judgecore.store.database import Database
 from judgecore.store.schema import all_tables
 from tests.support.cli import Cli
@@ -156,3 +157,14 @@ def test_a_user_is_found_as_the_first_release_stored_them(database, user, kind, 
         row = {"trace_id": trace_id(0), "user_id": stored.replace(" ending 1111", "")}
         connection.execute(samples.trace_users.insert(), row)
     assert erase_traces(database, settings, [], user).trace_ids == [trace_id(0)]
+
+
+def test_a_prompt_that_waits_for_a_batch_expires_with_its_transcript(database):
+    pipeline, now = judged(database), time.time()
+    settings = pipeline.settings.changed(privacy=pipeline.settings.privacy.changed(transcript_days=1))
+    with database.write() as connection:
+        prompt = Prompt("rubric", "transcript", {})
+        queued = [batches.Queued(str(key), trace_id(key), "judge", "cheap", prompt, now, 0, now) for key in (0, 3)]
+        batches.queue(connection, queued)
+    expire_old(database, settings, now + 2 * DAY)
+    assert list(pipeline.read(batches.queued, ["0", "3"])) == ["3"]
