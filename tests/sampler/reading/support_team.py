@@ -34,6 +34,8 @@ def plan(request, tools):
     task = "Look at the broken order" if "broken" in text else "Look at the order"
     if "transfer_to_agent" in tools and agent == "support":
         return [("transfer_to_agent", {"agent_name": "refunds"})]
+    if "delegate_work_to_coworker" in tools and "call_delegate" not in text:
+        return [("delegate_work_to_coworker", {"task": task, "context": "None.", "coworker": "refunds"})]
     for stage in STAGES[agent]:
         names = [name for word in stage for name in tools if word in name]
         if names and not re.search(rf"""name['"]: ['"]{names[0]}|call_{names[0]}""", text):

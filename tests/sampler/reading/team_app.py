@@ -267,6 +267,25 @@ def smolagents():
     team(agent, lambda inner, name: inner, tool).run(REQUESTS[0])
 
 
+def crewai():
+    os.environ.update(CREWAI_DISABLE_TELEMETRY="true", CREWAI_TRACING_ENABLED="false", CREWAI_TESTING="true")
+    os.environ.update(CREWAI_DISABLE_VERSION_CHECK="true", CREWAI_STORAGE_DIR=os.getcwd())
+    from crewai import LLM, Agent, Crew, Task
+    from crewai.tools import tool
+    from openinference.instrumentation.crewai import CrewAIInstrumentor
+    from openinference.instrumentation.openai import OpenAIInstrumentor
+
+    def agent(name, function, **others):
+        tools, model = [tool(function)], LLM("desk-1", provider="openai")
+        return Agent(role=name, goal="Help.", backstory=instructions(name), llm=model, tools=tools, **others)
+
+    CrewAIInstrumentor().instrument()
+    OpenAIInstrumentor().instrument()
+    support = agent("support", escalate_to_human, allow_delegation=True)
+    task = Task(description=REQUESTS[0], expected_output="A reply.", agent=support)
+    Crew(agents=[support, agent("refunds", issue_refund)], tasks=[task]).kickoff()
+
+
 os.environ.update(OPENAI_BASE_URL=f"{URL}/v1", OPENAI_API_KEY="key")
 spans, logs = TracerProvider(), LoggerProvider()
 spans.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{URL}/v1/traces")))
