@@ -2,14 +2,16 @@
 
 from bisect import bisect_right
 from dataclasses import replace
+from typing import Any
 
 from judgecore.settings.reading import Reading
+from sampler.otlp import Span
 from sampler.reading.agent_names import agent_name
 from sampler.reading.dialects import Kind
-from sampler.reading.messages import Call
+from sampler.reading.messages import Call, Result
 from sampler.reading.observation import observe
 from sampler.reading.pauses import is_handoff_tool
-from sampler.reading.payload import first
+from sampler.reading.payload import data_in, first
 from sampler.reading.tree import Node
 
 # Only this many of the calls nearest to an agent are considered, which keeps the search linear.
@@ -30,17 +32,21 @@ def link_callers(nodes: list[Node], reading: Reading) -> list[Node]:
         is_under_its_tool = node.caller and (agent is None or agent.caller is not node.caller)
         name = agent_name(node.observation)
         if node.kind is Kind.MODEL and node.output.items:
-            requested[agent] = [item for item in node.output.items if isinstance(item, Call)]
+            requested[agent] = _calls_of(node)
         elif node.kind is Kind.AGENT and not node.is_background and not is_under_its_tool:
             tool = _tool_around(node, name, tools, claimed)
-            if not tool and agent and (tool := _unrecorded_call(node, name, requested.get(agent, []), reading)):
+            if not tool and agent and (tool := _call_by_name(node, name, requested.get(agent, []), reading)):
                 linked.append(tool)
             node.caller = tool or node.caller
         node.is_aside = node.is_background or node.caller is not None
         node.agent = _agent_of(node, name)
         enclosing_agent[node] = node if node.kind is Kind.AGENT else agent
         linked.append(node)
-    return linked
+    return linked if tools else linked + _calls_by_task(linked, reading)
+
+
+def _calls_of(model: Node) -> list[Call]:
+    return [item for item in model.output.items if isinstance(item, Call) and not is_handoff_tool(item.name)]
 
 
 def _agent_of(node: Node, stated: str) -> str:
@@ -69,17 +75,62 @@ def _tool_around(agent: Node, name: str, by_end: list[Node], claimed: set[Node])
     return tool
 
 
-def _unrecorded_call(agent: Node, name: str, requested: list[Call], reading: Reading) -> Node | None:
+def _call_by_name(agent: Node, name: str, requested: list[Call], reading: Reading) -> Node | None:
     """In smolagents a model calls a managed agent like a tool, and the agent's span is the only one of that call."""
     for index, call in enumerate(requested[:_MOST_CANDIDATES] if name else ()):
-        if name.casefold() in call.name.casefold() and not is_handoff_tool(call.name):
+        if name.casefold() in call.name.casefold():
             del requested[index]
-            attributes = {
-                "gen_ai.tool.name": call.name,
-                "gen_ai.tool.call.id": call.id,
-                "gen_ai.tool.call.arguments": call.arguments,
-                "gen_ai.tool.call.result": first(agent.observation.attributes, agent.observation.output_keys),
-            }
-            observation = observe(replace(agent.span, attributes=attributes), reading)
-            return observation and Node(observation, agent.parent, agent.is_aside, caller=agent.caller)
+            result = first(agent.observation.attributes, agent.observation.output_keys)
+            return _call_node(call, result, agent.span, agent, reading)
     return None
+
+
+def _calls_by_task(nodes: list[Node], reading: Reading) -> list[Node]:
+    """Where only the model's client is traced, a sub-agent shows as a conversation under other instructions.
+
+    It opens with an argument of a call, and takes place before any prompt holds that call's result.
+    """
+    prompted = (node for node in nodes if node.kind is Kind.MODEL and node.input.items and not node.is_aside)
+    models = sorted(prompted, key=lambda model: model.span.start_ns)
+    systems = {model: tuple(model.input.said("system")) for model in models}
+    if len(set(systems.values())) < 2:
+        return []
+    answered_at = {
+        item.id: model.span.start_ns
+        for model in reversed(models)
+        for item in model.input.items
+        if isinstance(item, Result) and item.id
+    }
+    asked: dict[str, tuple[Node, Call] | None] = {}
+    made: dict[str, Node | None] = {}
+    for model in models:
+        if opening := asked.get("".join(model.input.said("user")[:1]).strip()):
+            asker, call = opening
+            if systems[asker] != systems[model] and model.span.end_ns <= answered_at.get(call.id, -1):
+                span = Span(asker.span.trace_id, call.id, start_ns=asker.span.end_ns, end_ns=answered_at[call.id])
+                model.caller = made[call.id] = made.get(call.id) or _call_node(call, None, span, asker, reading)
+                model.is_aside = True
+        tasks: dict[str, tuple[Node, Call] | None] = {}
+        for call in _calls_of(model):
+            # A task that is given to two calls at once tells neither from the other.
+            tasks |= {task: None if task in tasks else (model, call) for task in _texts_in(call)}
+        asked |= tasks
+    return list(filter(None, made.values()))
+
+
+def _texts_in(call: Call) -> set[str]:
+    arguments = data_in(call.arguments)
+    values = arguments.values() if isinstance(arguments, dict) else ()
+    return {value.strip() for value in values if isinstance(value, str)} - {""}
+
+
+def _call_node(call: Call, result: Any, span: Span, beside: Node, reading: Reading) -> Node | None:
+    """The node that the call would have had, if it had a span of its own."""
+    attributes = {
+        "gen_ai.tool.name": call.name,
+        "gen_ai.tool.call.id": call.id,
+        "gen_ai.tool.call.arguments": call.arguments,
+        "gen_ai.tool.call.result": result,
+    }
+    observation = observe(replace(span, attributes=attributes), reading)
+    return observation and Node(observation, beside.parent, beside.is_aside, caller=beside.caller)

@@ -1,9 +1,10 @@
 """Gathers the steps inside each tool call, and lists them after that call."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from sampler.reading import wording
+from sampler.reading.agents import Agents
 from sampler.reading.dialects import Kind
 from sampler.reading.dialogue import Dialogue
 from sampler.reading.ends import request_of
@@ -30,7 +31,7 @@ def own_calls(nodes: list[Node], calls: dict[Node, Used]) -> list[Used]:
 
 
 def sub_agent_steps(
-    call: Used, nodes: list[Node], made: list[Used], dialogue: Dialogue, is_agent: Callable[[Node], object]
+    call: Used, nodes: list[Node], calls: dict[Node, Used], dialogue: Dialogue, agents: Agents
 ) -> list[Step]:
     """What happened inside `call`, without the task and the reply where they only repeat its arguments and result."""
     models = [node for node in nodes if node.kind is Kind.MODEL and (node.input.exists or node.output.exists)]
@@ -39,12 +40,13 @@ def sub_agent_steps(
         dialogue.recall(model.input.items)
     for model in models:
         dialogue.hear(model)
+    made = own_calls(nodes, calls)
     steps = merge(made, dialogue.steps)
     speakers = [model for model in models if not model.is_background]
     if speakers and not made:
         steps += left_waiting(speakers[-1], steps)
     has_calls = any(isinstance(step, Used) for step in steps)
-    if not has_calls and not any(map(is_agent, nodes)):
+    if not has_calls and not any(map(agents.name_of, nodes)):
         return []
     if has_calls and speakers and not _is_in(task := request_of(speakers[0]).text, call.arguments):
         steps.insert(0, Said((0, 0), "prompt", task, speakers[0]))

@@ -11,7 +11,7 @@ from sampler.reading.agents import Agents, instructions
 from sampler.reading.callers import link_callers
 from sampler.reading.dialects import Kind
 from sampler.reading.dialogue import Dialogue
-from sampler.reading.ends import End, answer_of, find_answer, find_request, request_of
+from sampler.reading.ends import End, answer_of, find_answer, find_request, last_reply, request_of
 from sampler.reading.evidence import missing_evidence
 from sampler.reading.messages import Turn
 from sampler.reading.nesting import by_call, flattened, own_calls, sub_agent_steps
@@ -52,17 +52,15 @@ def read_trace(
     if steps and isinstance(last := steps[-1], Said) and last.text.strip() == answer.text.strip():
         steps.pop()
     # Where tools have spans, a call that has none is a model's way to give structured output.
-    if models and not (answer.text and tool_steps):
-        steps += left_waiting(models[-1], steps, answer.tool)
+    if (replier := last_reply(runs, models)) and not (answer.text and (tool_steps or replier.kind is not Kind.MODEL)):
+        steps += left_waiting(replier, steps, answer.tool)
 
     speakers = [model for model in models if answer.text and answer_of(model).text == answer.text][-1:] or models[-1:]
     # A call recorded in log records has its model's name on the span above them.
     speakers += [model.parent for model in speakers if model.parent and model.parent.kind is Kind.MODEL]
     agents = Agents(nodes, speakers[0] if speakers else None)
     inner = {
-        call: sub_agent_steps(
-            call, held, own_calls(held, calls), Dialogue(outlook.failed_tools, reading), agents.name_of
-        )
+        call: sub_agent_steps(call, held, calls, Dialogue(outlook.failed_tools, reading), agents)
         for call, held in inside.items()
         if call
     }
@@ -103,7 +101,7 @@ def _follow(dialogue: Dialogue, nodes: list[Node], request: End) -> list[Step]:
     dialogue.recall([*request.before, Turn("user", request.text)])
     for model in models[:1]:
         dialogue.recall(request_of(model).before)
-    told = {model.run for model in models}
+    told = {model.run for model in models if model.output.items}
     first_run = next((node for node in nodes if node.run), None)
     for node in nodes:
         if node.kind is Kind.MODEL:

@@ -76,7 +76,7 @@ def ending(main: list[Node], judged: Node, happened: list[Step], *, has_answer: 
         return
     last = happened[-1] if happened else None
     prompted = [node for node in main if node.kind is Kind.MODEL and node.input.exists]
-    was_silent = bool(prompted) and not prompted[-1].output.items
+    was_silent = any(model.output.content.messages and not model.output.items for model in prompted[-1:])
     if isinstance(last, Used) and not last.failed and not was_silent:
         # A handoff, or a tool that delivers the result itself, rightly needs no words after it.
         yield Message("stopped", _LEFT_WAITING if last.result is None else _ENDED_ON_A_TOOL)

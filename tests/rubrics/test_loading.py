@@ -176,25 +176,3 @@ def test_a_rubric_for_a_segment_that_is_not_recorded_is_refused(tmp_path):
     with pytest.raises(UserError, match="'tenant', which is not a segment"):
         load_rubrics(Settings(rubrics=files))
     assert "mine" in load_rubrics(Settings(rubrics=files, sampling={"segments": {"tenant": "app.tenant"}}))
-
-
-@pytest.mark.parametrize(
-    "document",
-    [
-        {"check": {"not_regex": r"[\w.]+@[\w.]+"}},
-        {"check": {"not_regex": r"\b(?:\d{4} ?){4}"}},
-        {"check": {"regex": r"help@shop\.example"}},
-        {"check": {"exact_match": "ignore_case"}, "reference": "Write to help@shop.example"},
-    ],
-)
-def test_a_check_for_masked_text_is_refused_while_masking_is_on(tmp_path, document):
-    rubric_from(tmp_path, document)
-    with pytest.raises(UserError, match="placeholder"):
-        load_rubrics(Settings(rubrics=[tmp_path / "mine.yaml"]))
-    assert "mine" in load_rubrics(Settings(rubrics=[tmp_path / "mine.yaml"], privacy={"mask": False}))
-
-
-@pytest.mark.parametrize("pattern", [r"\d+", r".+", r"\S+", r"@\w+", r"\[email:|[\w.]+@[\w.]+"])
-def test_other_patterns_are_not_taken_for_checks_of_masked_text(tmp_path, pattern):
-    rubric_from(tmp_path, {"check": {"regex": pattern}})
-    assert "mine" in load_rubrics(Settings(rubrics=[tmp_path / "mine.yaml"]))

@@ -89,3 +89,8 @@ class TeamHandler(Handler):
             self.reply(200, "text/event-stream", f"data: {json.dumps(completion(planned, True))}\n\ndata: [DONE]\n\n")
         else:
             self.reply(200, "application/json", json.dumps(completion(planned, False)))
+
+
+def outline(transcript):
+    """A line for each step: its agent, and the tool that it called or the role that it spoke in."""
+    return [f"{'  ' * step.depth}{step.agent}: {getattr(step, 'name', None) or step.role}" for step in transcript.steps]

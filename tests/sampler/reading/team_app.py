@@ -7,6 +7,7 @@ Where the framework has handoffs, in a third run support hands off to refunds.
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 from opentelemetry import _logs, trace
 from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
@@ -269,7 +270,7 @@ def smolagents():
 
 def crewai():
     os.environ.update(CREWAI_DISABLE_TELEMETRY="true", CREWAI_TRACING_ENABLED="false", CREWAI_TESTING="true")
-    os.environ.update(CREWAI_DISABLE_VERSION_CHECK="true", CREWAI_STORAGE_DIR=os.getcwd())
+    os.environ.update(CREWAI_DISABLE_VERSION_CHECK="true", CREWAI_STORAGE_DIR=str(Path.cwd()))
     from crewai import LLM, Agent, Crew, Task
     from crewai.tools import tool
     from openinference.instrumentation.crewai import CrewAIInstrumentor
