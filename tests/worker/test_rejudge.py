@@ -6,11 +6,14 @@ from pytest import approx
 from sqlalchemy import select
 
 from judgecore.store import backfill, erasure, jobs, outbox, samples, spend
+from judgecore.store.database import Database
 from judgecore.store.rejudging import rejudging
 from judgecore.times import DAY
 from judgecore.trace import Sample, Trace, Transcript
+from tests.support.otlp_sink import OtlpSink
 from tests.support.pipeline import Pipeline
-from tests.support.service import PRICE, judges, reply
+from tests.support.programs import wait_for
+from tests.support.service import PRICE, Deployment, judges, reply
 from tests.support.verdict_history import store, verdict
 from tracejudge.simulated_provider import Answer, SimulatedProvider
 from worker import rejudge
@@ -170,3 +173,22 @@ def test_a_backfill_queued_under_the_old_version_goes_on_under_the_new(database,
         backfill.repin(connection, pipeline.rubrics)
     pipeline.judge(ids)
     assert len(new_verdicts(pipeline)) == 2
+
+
+def test_serve_does_it_by_itself_and_exports_only_live_verdicts(cli, provider):
+    with OtlpSink() as sink:
+        deployment = Deployment(cli, judges=judges(provider), rubrics=[NAME], export=[sink.export()])
+        database = Database.open(deployment.settings)
+        ids = store_past(database, 20)
+        with database.write() as connection:
+            jobs.add(connection, ids[:1], [NAME], time.time(), version="v1")
+
+        def judged_again():
+            with database.read() as connection:
+                [figure] = window_figures(connection)
+            return (figure.judged, figure.left_out) == (20, 20)
+
+        with deployment.serve():
+            wait_for(lambda: judged_again() and sink.spans, "the past to be judged again", 60)
+        database.close()
+    assert [span.trace_id for span in sink.spans] == ids[:1]
