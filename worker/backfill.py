@@ -14,7 +14,6 @@ from rubrics.rubric import Rubric
 from worker.rehearsal import calls_for
 from worker.tiers import ModelTier
 
-# Transcripts can take megabytes each.
 _SAMPLES_AT_ONCE = 100
 
 
@@ -58,9 +57,8 @@ def plan_backfill(
     async def add_all() -> None:
         for chunk in chunks(candidates, _SAMPLES_AT_ONCE):
             with database.read() as connection:
-                found = samples.get(connection, chunk)
-            for sample in found.values():
-                await add(sample)
+                for sample in samples.one_by_one(connection, chunk):
+                    await add(sample)
             advance(len(chunk))
 
     asyncio.run(add_all())

@@ -7,9 +7,11 @@ backlog would, and holds up no trace.
 import asyncio
 import logging
 import time
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import accumulate
 
 from judgecore.draw import draw
 from judgecore.prompt import JudgeUnavailable
@@ -39,6 +41,7 @@ _STOP_AT_SHARE = 0.8
 _LIVE_LAG_SECONDS = 60
 _RUN_SECONDS = 10
 _LARGEST_ROUND = 32
+_ROUND_BYTES = 8 * 2**20
 _LEASE_SECONDS = 300
 _LEASE = "rejudge.running_since"
 _SPENT = "rejudge.spent"
@@ -124,6 +127,9 @@ async def _round(
     """Returns the share of the cap that a trace took, or None if no more can be done just now."""
     with database.read() as connection:
         drawn = rejudging.waiting(connection, first_tier, size)
+        sizes = samples.sizes(connection, [each.trace_id for each in drawn])
+        totals = list(accumulate(sizes.get(each.trace_id, 0) for each in drawn))
+        drawn = drawn[: max(bisect(totals, _ROUND_BYTES), 1)]
         stored = samples.get(connection, [each.trace_id for each in drawn])
     if not drawn:
         return None

@@ -15,6 +15,7 @@ from rubrics.rubric import Rubric
 from tracejudge.console.chart import Chart, Point
 from tracejudge.console.visit import Console, Visit
 from tracejudge.overview import overview
+from tracejudge.stalls import find_stalls
 from worker.calibration.state import CalibrationState, calibration_state
 from worker.figures import Figure, daily_trend, window_figures
 from worker.spending import spending, spending_today
@@ -47,6 +48,7 @@ def overview_page(visit: Visit) -> web.Response:
         "overview.html",
         standings=_standings(console, now),
         alerts=open_alerts,
+        stalls=find_stalls(console.database, console.settings, console.rubrics, now),
         today=spending_today(console.database, now),
         week=spending(console.database, now - WEEK, now),
         failures=failures,
