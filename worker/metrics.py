@@ -17,7 +17,19 @@ from exporters.otlp_transport import OtlpTransport
 from exporters.sink import Dropped, Refused, SinkDown
 from judgecore.alert import Kind
 from judgecore.settings import Settings
-from judgecore.store import alerts, buffer, deliveries, jobs, lags, spend, state, traffic, verdict_totals, workers
+from judgecore.store import (
+    alerts,
+    buffer,
+    deliveries,
+    jobs,
+    lags,
+    outbox,
+    spend,
+    state,
+    traffic,
+    verdict_totals,
+    workers,
+)
 from judgecore.store.database import Database
 from judgecore.store.outbox import queue_name
 from judgecore.times import DAY, WEEK
@@ -136,6 +148,10 @@ def _queues(connection: Connection, settings: Settings, rubrics: Collection[str]
         *(queue_name("forward", sink.name) for sink in settings.inline_sinks),
         *(queue_name("forward_logs", sink.name) for sink in settings.inline_sinks),
     ]
+    totals = deliveries.totals(connection)
+    # A queue whose sink is gone still has a backlog to show, and later the count of what was deleted from it.
+    dropped_from = {queue for queue, outcome in totals if outcome == "dropped"}
+    sinks += sorted((outbox.queues(connection) | dropped_from) - set(sinks))
     urgent = [rubric.name for rubric in map(_rubric, settings.rubrics) if rubric.urgent]
     judging, batch = lags.judging(connection, rubrics, urgent)
     queues = {
@@ -149,7 +165,6 @@ def _queues(connection: Connection, settings: Settings, rubrics: Collection[str]
     ages = {(name,): max(now - (lag.waiting_since or now), 0) for name, lag in queues.items()}
     yield Metric("queue_items", "Items waiting.", ("queue",), items)
     yield Metric("queue_age_seconds", "How long the oldest due item has waited.", ("queue",), ages)
-    totals = deliveries.totals(connection)
     delivered = {(sink,): totals.get((sink, "delivered"), 0) for sink in sinks}
     failures = {key: totals.get(key, 0) for key in product(sinks, ("down", "refused", "dropped"))}
     yield Metric("sink_delivered_total", "Items that a sink took.", ("queue",), delivered)
