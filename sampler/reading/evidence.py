@@ -60,6 +60,9 @@ def missing_evidence(request: End, answer: End, main: list[Node], spans: list[Sp
     outer = [model.parent for model in models[-1:] if model.parent and model.parent.kind is Kind.MODEL]
     holders = [*models[-1:], *outer, *runs[-1:]]
     ended_badly = any(node.observation.has_failed() for node in main if node in holders or not node.parent)
+    if models and runs and _is_lost(runs[-1]) and _ran_a_tool_after(models[-1], main):
+        # What the last model said has been dealt with, and whatever the run said next is not in the trace.
+        holders = runs[-1:]
     cause = None if ended_badly else _why_unanswered(holders)
     if cause in (None, _NO_REPLY) and not _has_ended(request, spans):
         return _UNFINISHED
@@ -81,6 +84,14 @@ def _why_unanswered(holders: list[Node]) -> Skip | str | None:
     if keys := [key for node in holders for key in unread_keys(node.observation.attributes)]:
         return f"not_recorded: no reply was found, but {no_content_explanation(dict.fromkeys(keys))}"
     return Skip.NO_CONTENT if any(map(_is_withheld, holders)) else _NO_REPLY
+
+
+def _is_lost(run: Node) -> bool:
+    return not run.output.items and (run.output.content.is_stream or _lost_some(run.span))
+
+
+def _ran_a_tool_after(model: Node, main: list[Node]) -> bool:
+    return any(node.kind is Kind.TOOL and node.span.start_ns >= model.span.end_ns for node in main)
 
 
 def _lost_some(span: Span) -> bool:

@@ -266,6 +266,24 @@ def adk_schema_1():
     run_adk()
 
 
+def adk_plugin_and_schema():
+    os.environ.update(GOOGLE_API_KEY="key", GOOGLE_GEMINI_BASE_URL=URL, ADK_TELEMETRY_SCHEMA_VERSION_OPT_IN="1")
+    from google.adk import Agent
+    from google.adk.models import Gemini
+    from google.adk.plugins import ReflectAndRetryToolPlugin
+    from google.adk.runners import InMemoryRunner
+    from google.genai.types import Content, Part
+    from pydantic import BaseModel
+
+    class Reply(BaseModel):
+        reply: str
+
+    agent = Agent(name="desk", model=Gemini(model="desk-1"), tools=[find_order], output_schema=Reply)
+    runner = InMemoryRunner(agent, plugins=[ReflectAndRetryToolPlugin()])
+    runner.auto_create_session = True
+    list(runner.run(user_id="ann", session_id="1", new_message=Content(parts=[Part(text=question("raised"))])))
+
+
 os.environ.update(OPENAI_BASE_URL=f"{URL}/v1", OPENAI_API_KEY="key", ANTHROPIC_BASE_URL=URL, ANTHROPIC_API_KEY="key")
 spans, logs = TracerProvider(), LoggerProvider()
 spans.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{URL}/v1/traces")))

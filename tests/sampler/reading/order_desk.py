@@ -29,8 +29,10 @@ def order_asked_for(request):
     return None if answered or "functionResponse" in part else part["text"].split()[-1]
 
 
-def gemini_reply(order):
+def gemini_reply(order, request):
     part = {"functionCall": {"name": "find_order", "args": {"order": order}}} if order else {"text": ANSWER}
+    if not order and "set_model_response" in json.dumps(request.get("tools")):
+        part = {"functionCall": {"name": "set_model_response", "args": {"reply": ANSWER}}}
     return {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
 
 
@@ -104,7 +106,7 @@ class Handler(BaseHTTPRequestHandler):
         if path == "/v1/messages":
             self.reply(200, "application/json", json.dumps(anthropic_message(order)))
         elif path in GEMINI:
-            self.reply(200, "application/json", json.dumps(gemini_reply(order)))
+            self.reply(200, "application/json", json.dumps(gemini_reply(order, request)))
         elif request.get("stream"):
             self.reply(200, "text/event-stream", f"data: {json.dumps(completion(order, True))}\n\ndata: [DONE]\n\n")
         else:

@@ -1,5 +1,7 @@
 """Fresh traces from the newest releases of real instrumentations, around a scripted model."""
 
+import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import pytest
 from judgecore.trace import Skip
 from tests.sampler.reading.order_desk import ANSWER, order_desk
 from tests.sampler.reading.spans import by_trace, outlook, read
-from tests.support.programs import python_environment
+from tests.support.programs import TOOLS, python_environment
 
 pytestmark = [pytest.mark.backends, pytest.mark.timeout(900)]
 
@@ -39,13 +41,22 @@ WITH_APPROVAL = {
     **dict.fromkeys(("pydantic_ai", "strands", "strands_latest"), CURRENT),
     **dict.fromkeys(("adk", "adk_schema_1"), OLDER),
 }
+EXPORTER = "opentelemetry-exporter-otlp-proto-http"
+VOICE = {
+    "livekit": ("livekit", "livekit-agents", "livekit-plugins-openai", EXPORTER),
+    "pipecat": ("pipecat", "pipecat-ai[openai,tracing]", EXPORTER),
+}
+MASTRA = ("@mastra/core@1", "@mastra/observability@1", "@mastra/otel-exporter@1", "zod")
 
 
-def record(name, environment, folder):
+def record(name, environment, folder, app="instrumented_app.py"):
+    return readings_from([python_environment(*environment) / "python", Path(__file__).with_name(app), name], folder)
+
+
+def readings_from(command, folder):
     """The reading of each trace in which a model took part, in order."""
     with order_desk() as desk:
-        command = [python_environment(*environment) / "python", Path(__file__).with_name("instrumented_app.py")]
-        subprocess.run([*command, name, desk.url], check=True, cwd=folder, timeout=300)
+        subprocess.run([*command, desk.url], check=True, cwd=folder, timeout=300)
     readings = []
     for trace_id, spans in by_trace(desk.spans).items():
         logs = [record for record in desk.logs if record.trace_id == trace_id]
@@ -89,3 +100,39 @@ def test_a_real_instrumentation_is_read(name, tmp_path):
     check(resumed, "approved", "Shipped", failed=False)
     check(after_a_failure, "found", "Shipped", failed=False)
     assert any("no such order" in message.text for message in after_a_failure.transcript.history)
+
+
+def test_adks_retry_plugin_and_output_tool(tmp_path):
+    [trace] = record("adk_plugin_and_schema", OLDER, tmp_path)
+    call = trace.transcript.tool_calls[0]
+    assert (trace.flaw, call.name, call.failed) == (None, "find_order", True)
+    assert "the order book is locked" in call.result
+    assert json.loads(trace.transcript.answer) == {"reply": ANSWER}
+
+
+def check_three_orders(found, returned, raised):
+    check(found, "found", "Shipped, with no errors.", failed=False)
+    check(returned, "returned", "Error: no such order", failed=True)
+    check(raised, "raised", "the order book is locked", failed=True)
+    assert raised.transcript.answer == ANSWER
+
+
+@pytest.mark.parametrize("name", VOICE)
+def test_a_real_voice_framework_is_read(name, tmp_path):
+    *single_turns, two_turns = record(name, VOICE[name], tmp_path, "voice_app.py")
+    check_three_orders(*single_turns)
+    failed, answered, asked, found = two_turns.transcript.steps
+    assert (failed.failed, answered.text, asked.text, found.failed) == (True, ANSWER, "Where is order found", False)
+    assert (two_turns.transcript.request, two_turns.transcript.answer) == ("Where is order returned", ANSWER)
+
+
+def test_real_mastra_is_read(tmp_path, monkeypatch):
+    # Mastra needs a newer Node.js than many systems have, so that comes from npm too.
+    folder = TOOLS / "mastra"
+    packages = (*MASTRA, "@opentelemetry/exporter-trace-otlp-proto", "node@24")
+    subprocess.run(["npm", "install", "--prefix", folder, "--no-audit", "--no-fund", *packages], check=True)
+    monkeypatch.setenv("MASTRA_TELEMETRY_DISABLED", "1")
+    app = shutil.copy(Path(__file__).with_name("mastra_app.mjs"), folder)
+    *generated, streamed = readings_from([folder / "node_modules/.bin/node", app], tmp_path)
+    check_three_orders(*generated)
+    check(streamed, "found", "Shipped", failed=False)

@@ -2,9 +2,12 @@ import json
 
 import pytest
 
-from judgecore.trace import JUDGE_PROMPT_MARK, OWN_SCOPE, Skip
+from judgecore.trace import JUDGE_PROMPT_MARK, OWN_SCOPE, Skip, Transcript
+from rubrics.rendering import render
+from sampler.otlp import LogRecord
 from tests.sampler.reading.errand import ERRAND, chain, text
 from tests.sampler.reading.spans import (
+    TRACE,
     OpenInference,
     Otel,
     assistant,
@@ -51,3 +54,40 @@ def test_a_user_cannot_type_a_system_message():
     call = {"openinference.span.kind": "LLM", "input.value": typed, "input.mime_type": "text/plain"}
     spans = [chain(typed, "No"), span(2, Otel.model([user(typed)], assistant("No"))), span(3, call)]
     assert outlook(spans).skip is None
+
+
+RECORD = render(Transcript(request="Go", answer="Done"), 1000).text
+JUDGMENT = assistant('{"justification": "It is done.", "verdict": "pass", "confidence": 0.9}')
+
+
+@pytest.mark.parametrize("dialect", [Otel, OpenInference])
+@pytest.mark.parametrize("prompt", [RECORD, f"{JUDGE_PROMPT_MARK} task_success\n\n{RECORD}"])
+@pytest.mark.parametrize("reply", [JUDGMENT, assistant("")])
+def test_an_echo_that_lost_its_system_message_is_ours(dialect, prompt, reply):
+    spans = replay([user(prompt), reply], dialect)
+    assert read(spans) is outlook(spans).skip is Skip.OWN
+
+
+def test_an_echo_in_a_gateways_outer_span_or_in_log_records_is_ours():
+    assert read([chain(json.dumps([user(RECORD)]), JUDGMENT["content"])]) is Skip.OWN
+    logs = [LogRecord(TRACE, "1", "gen_ai.user.message", body=user(RECORD))]
+    logs += [LogRecord(TRACE, "1", "gen_ai.choice", body={"message": JUDGMENT})]
+    assert outlook([span(1, {"gen_ai.operation.name": "chat"})], logs).skip is Skip.OWN
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        replay([user(f"What is this? {RECORD}"), JUDGMENT]),
+        replay([user(f"{RECORD} Now refund me."), JUDGMENT]),
+        replay([user(RECORD), assistant("Here is your refund.")]),
+        replay([system("Be brief"), user(RECORD), JUDGMENT]),
+        replay([user("Hello"), assistant("Yes?"), user(RECORD), JUDGMENT], since=2),
+        [*replay([user(RECORD), JUDGMENT]), span(8, Otel.tool("refund", "{}", "paid"))],
+        [*replay([user(RECORD), JUDGMENT]), span(8, Otel.model([system("Be brief"), user(RECORD)], assistant("No")))],
+        [chain(RECORD, "Here is your refund."), span(2, Otel.model([user(RECORD)], JUDGMENT))],
+    ],
+)
+def test_a_user_who_quotes_a_judge_prompt_is_still_judged(spans):
+    assert outlook(spans).skip is None
+    assert not isinstance(read(spans), Skip)
