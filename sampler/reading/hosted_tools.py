@@ -1,5 +1,6 @@
 """Tools that a provider runs itself. Their records are rewritten as ordinary `tool_use` and `tool_result` blocks."""
 
+import re
 from typing import Any
 
 from sampler.reading.payload import as_text, decode, first
@@ -21,16 +22,18 @@ _GEMINI_KEYS = {
     **dict.fromkeys(("tool_call", "toolCall"), "call"),
     **dict.fromkeys(("tool_response", "toolResponse"), "response"),
 }
-_SIGNS = (
-    *("_tool_result", "tool_call_response", "tool-result", "tool-error", "mcp_", "search_call", "interpreter_call"),
-    *("generation_call", "_call_output", "xecution_result", "xecutionResult", "toolResponse", "tool_response"),
-    *("grounding_metadata", "groundingMetadata", "url_context", "urlContext"),
+# This is searched for in every reply at ingest. Each sign is matched from an underscore in it, since a pattern that
+# starts with one fixed character is many times quicker.
+_SIGNS = re.compile(
+    r"_(?:tool_result|call_response|call_output|search_queries|RETRIEVAL_STATUS|(?<=mcp_)|(?<=OUTCOME_)"
+    r"|call(?:(?<=search_call)|(?<=interpreter_call)|(?<=generation_call))"
+    r"|(?:execution_result|response(?<=tool_response)|chunks(?<=grounding_chunks))(?!\": ?null))"
 )
 
 
 def may_hold_hosted_tools(text: str) -> bool:
     """A search of a reply's text, which is many times cheaper than decoding it."""
-    return any(map(text.__contains__, _SIGNS))
+    return _SIGNS.search(text) is not None
 
 
 def is_hosted(kind: str) -> bool:

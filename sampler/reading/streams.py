@@ -68,7 +68,8 @@ def _is_printed_object(value: Any) -> bool:
 
 
 def _from_text(text: str, *, is_model: bool) -> list[Any] | None:
-    if text.startswith(("{", "[{")) and len(lines := [line for line in text.split("\n") if line.strip()]) > 1:
+    if text.startswith("{") and "\n" in text:
+        lines = [line for line in text.split("\n") if line.strip()]
         if isinstance(data_in(lines[0]), dict):
             return _from_chunks(list(map(data_in, lines)), is_surely_streamed=False, is_model=is_model)
         return None
