@@ -42,6 +42,9 @@ _REPORT_KEYS = {"status", "message", "reason", "detail", "details", "code", "err
 # What middleware writes when it turns an exception into a result.
 _EXCEPTION_KEYS = {"error_type", "error_details", "error_code", "errorType", "errorMessage", "exception", "traceback"}
 _REPORT_KEYS |= _EXCEPTION_KEYS | {"tool", "tool_name", "retry_count", "retryable", "stackTrace"}
+# Every key that can show a failure. Most results have none, and this is asked of each at ingest.
+_TELLING_KEYS = {"isError", "is_error", "success", "ok", "error", "Error", "error_message", "errors", "status", "type"}
+_TELLING_KEYS |= {"response_type", *_EXCEPTION_KEYS}
 # How LangChain, Pydantic AI and ADK tell a model that a person said no, or has yet to say.
 _AWAITS_A_PERSON = re.compile(
     r"User rejected the tool call|The tool call was denied|This tool call (?:is rej|requires c)"
@@ -104,6 +107,8 @@ def _reports_failure(value: Any, reading: Reading) -> bool:
 
 
 def _has_error_field(result: dict[str, Any]) -> bool:
+    if _TELLING_KEYS.isdisjoint(result):
+        return False
     if result.get("isError") is True or result.get("is_error") is True:
         return True
     if result.get("success") is False or result.get("ok") is False:

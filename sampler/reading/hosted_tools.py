@@ -25,8 +25,8 @@ _GEMINI_KEYS = {
 # This is searched for in every reply at ingest. Each sign is matched from an underscore in it, since a pattern that
 # starts with one fixed character is many times quicker.
 _SIGNS = re.compile(
-    r"_(?:tool_result|call_response|call_output|search_queries|RETRIEVAL_STATUS|(?<=mcp_)|(?<=OUTCOME_)"
-    r"|call(?:(?<=search_call)|(?<=interpreter_call)|(?<=generation_call))"
+    r"_(?:tool_result|call_response|call_output|list_tools|approval_request|search_queries|RETRIEVAL_STATUS"
+    r"|OK|FAILED|DEADLINE_EXCEEDED|call\b(?:(?<=mcp_call)|(?<=search_call)|(?<=interpreter_call)|(?<=generation_call))"
     r"|(?:execution_result|response(?<=tool_response)|chunks(?<=grounding_chunks))(?!\": ?null))"
 )
 

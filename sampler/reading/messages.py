@@ -198,6 +198,9 @@ def _requested_calls(message: dict[str, Any]) -> list[Call]:
 def _read_content(content: Any, role: str) -> list[Item]:
     if isinstance(content, str):
         return _turn(role, [content])
+    # Nearly every message is one piece of text.
+    if isinstance(content, list) and len(content) == 1 and _is_text(content[0]):
+        return _turn(role, [as_text(first(content[0], ("text", "content")))])
     items: list[Item] = []
     texts: list[str] = []
     start, is_cited = 0, False
@@ -220,6 +223,10 @@ def _read_content(content: Any, role: str) -> list[Item]:
     start = len(items) if items and isinstance(items[-1], Result) else start
     items[start:start] = _turn(role, texts)
     return items
+
+
+def _is_text(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "text"
 
 
 def _parts(content: Any) -> list[Any]:

@@ -157,13 +157,17 @@ def _note_span(seen: Glance, observation: Observation, reading: Reading) -> None
         if not seen.has_other_work:
             _note_work(seen, observation, observation.raw(observation.input_keys))
         output = observation.raw(observation.output_keys)
-        if "tool" in output or (output and may_hold_hosted_tools(output)):
+        if "tool" in output or may_hold_hosted_tools(output):
             _note_failures(seen, observation.output(), "assistant", 0, reading)
 
 
 def _note_model(seen: Glance, observation: Observation, at: int) -> None:
     keys = observation.layout.keys.model
-    if keys and at >= seen.model_at and (name := _short(observation.label(keys))):
+    if not keys or at < seen.model_at:
+        return
+    if seen.model and observation.attributes[keys[0]] == seen.model:
+        seen.model_at = at
+    elif name := _short(observation.label(keys)):
         seen.model_at, seen.model = max((seen.model_at, seen.model or ""), (at, name))
 
 

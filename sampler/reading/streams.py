@@ -26,6 +26,8 @@ _SENTENCE_ENDS = tuple(".!?:\n。！？")  # noqa: RUF001
 
 def streamed_messages(value: Any, span: Span, *, is_model: bool) -> list[Any] | None:
     """None if the value is not a stream, and no messages if it is one whose reply cannot be put together."""
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and "role" in value[0]:
+        return None
     # MLflow adds an event for each thing that a generator gives.
     events = [event for event in span.events if event.name.startswith("mlflow.chunk.item.")]
     messages = _from_value(value, was_yielded=bool(events), is_model=is_model)
