@@ -158,11 +158,11 @@ class Observation:
     def _read(self, value: Any, role: str, text_keys: Keys, *, is_json: bool) -> Content:
         data, is_cut = decode(value)
         data = unwrap(data)
-        if is_cut and not (is_json or messages_in(data) or is_at_a_limit(value)):
-            data, is_cut = value, False  # Users and models write broken JSON too.
         is_reply = role == "assistant" and self.kind is Kind.MODEL
         if role == "assistant" and (streamed := streamed_messages(data, self.span, is_model=is_reply)) is not None:
             return Content(streamed, is_cut=is_cut, is_stream=True)
+        if is_cut and not (is_json or messages_in(data) or is_at_a_limit(value)):
+            data, is_cut = value, False  # Users and models write broken JSON too.
         text = plain_text(data, FINAL_KEYS) if role == "assistant" and self.kind in RUNS else None
         if not text and (messages := messages_in(data)):
             return Content(messages, is_cut=is_cut)

@@ -12,14 +12,17 @@ from sampler.reading.payload import as_text, data_in, decode, first
 # How Python and JavaScript print an object that has yet to be read, and how Python prints the SDKs' chunks.
 _PRINTED_OBJECT = re.compile(
     r"<[\w.]{1,200} object (?:\S{1,300} )?at 0x\w+>$|<\w{0,40}(?:generator|Stream|Response|Iterator)\w{0,40}>$"
-    r"|<\w{0,40}Response[^\n]{0,20}\[[^\n]{0,300}>$|\[object \w{1,40}\]$|\[?\(?\w{1,60}(?:Chunk|Event)\(\w+="
+    r"|<\w{0,40}Response[^\n]{0,20}\[[^\n]{0,300}>$|\[object \w{1,40}\]$|b['\"](?:data|event): "
+    r"|\[?\(?(?:\w{1,60}Chunk|\w{0,40}(?:Raw|Response|Stream|Delta)\w{0,40}Event)\(\w+="
 )
 _OPENS_EVENTS = re.compile(r"(?:(?:event|id|retry|): ?[^\n]{0,200}\n+){0,4}data:")
+_BETWEEN_OBJECTS = re.compile(r'\n|(?<=\})(?=\{"\w+":)')
 _EVENT_DATA = re.compile(r"^data: ?(.*?)\r?$", re.MULTILINE)
 _EVENT_FIELDS = ("data:", "event:", "id:", "retry:", ":")
 # Keys under which an application's own chunks hold their text. The first ones are used for nothing else.
-_ONLY_FOR_PIECES = ("token", "delta", "chunk", "textDelta")
+_ONLY_FOR_PIECES = ("token", "delta", "chunk", "textDelta", "contentBlockDelta")
 _PIECE_KEYS = (*_ONLY_FOR_PIECES, "content", "text", "answer", "response", "message", "data")
+_BESIDE_A_PIECE = {"role", "type", "event", "id", "index", "done", "model", "created_at"}
 _SPOKEN_TYPE = re.compile(r"^$|text|token|content|chunk|answer|message|^delta$", re.IGNORECASE)
 _SENTENCE_ENDS = tuple(".!?:\n。！？")  # noqa: RUF001
 
@@ -59,10 +62,12 @@ def _from_value(value: Any, *, was_yielded: bool, is_model: bool) -> list[Any] |
         return None
     if not all(isinstance(piece, str) for piece in value):
         return _from_chunks(value, is_surely_streamed=was_yielded, is_model=is_model)
+    if _is_printed_object(value[0]):
+        return []
     for separator in ("", "\n"):
         if (messages := _from_text(separator.join(value), is_model=is_model)) is not None:
             return messages
-    return _from_pieces(value) if was_yielded else None
+    return _from_pieces(value) if was_yielded or _are_spaced(value) else None
 
 
 def _is_printed_object(value: Any) -> bool:
@@ -70,11 +75,14 @@ def _is_printed_object(value: Any) -> bool:
 
 
 def _from_text(text: str, *, is_model: bool) -> list[Any] | None:
-    if text.startswith("{") and "\n" in text:
-        lines = [line for line in text.split("\n") if line.strip()]
-        if isinstance(data_in(lines[0]), dict):
-            return _from_chunks(list(map(data_in, lines)), is_surely_streamed=False, is_model=is_model)
-        return None
+    if text.startswith("{"):
+        lines = [line for line in _BETWEEN_OBJECTS.split(text) if line.strip()]
+        if not isinstance(data_in(lines[0]), dict):
+            return None
+        messages = _from_chunks(list(map(data_in, lines)), is_surely_streamed=False, is_model=is_model)
+        # A last line that stops short was cut, and the end of the reply with it.
+        is_cut = decode(lines[-1])[1] or not isinstance(data_in(lines[-1]), dict)
+        return [] if messages and is_cut else messages
     if not _OPENS_EVENTS.match(text):
         return None
     if not all(line.startswith(_EVENT_FIELDS) for line in text.split("\n") if line.strip()):
@@ -92,16 +100,16 @@ def _from_chunks(listed: list[Any], *, is_surely_streamed: bool, is_model: bool)
     chunks = [chunk for chunk in map(_unwrapped, listed) if chunk]
     if joiner := next(filter(None, map(joiner_for, chunks)), None):
         return joiner(chunks)
-    if is_model or not chunks:
+    if not chunks:
         return [] if is_surely_streamed else None
+    # A model's own JSON is its answer, whatever it looks like.
+    if is_model and not (is_surely_streamed or all("role" in chunk for chunk in chunks)):
+        return None
     if (messages := _from_agent_events(chunks)) is not None:
         return messages
-    pieces = [_piece(chunk) for chunk in chunks]
-    is_named_so = sum(not chunk.keys().isdisjoint(_ONLY_FOR_PIECES) for chunk in chunks) * 2 > len(chunks) > 1
-    if all(role_of(chunk) for chunk in chunks) and not _are_fragments(chunks, pieces):
-        return None
-    if is_surely_streamed or (is_named_so and max(map(len, chunks)) <= 3) or _are_fragments(chunks, pieces):
-        return _from_pieces(pieces)
+    is_talk = all(map(role_of, chunks))
+    if _are_fragments(chunks) or (is_surely_streamed and not is_talk):
+        return _from_pieces(list(map(_piece, chunks)))
     return None
 
 
@@ -117,28 +125,44 @@ def _from_agent_events(chunks: list[Chunk]) -> list[Any] | None:
     return [message for messages in lists for message in messages] if lists and "update" not in chunks[0] else None
 
 
-def _are_fragments(chunks: list[Chunk], pieces: list[str]) -> bool:
-    """Whole messages and whole blocks of text end their sentences, and most of a stream's pieces do not."""
-    if not all(_is_text_alone(chunk) for chunk in chunks):
+def _are_fragments(chunks: list[Chunk]) -> bool:
+    """Whether a list holds the pieces of one text, and is not an answer that is itself a list."""
+    bare = [chunk for chunk in chunks if _is_text_alone(chunk)]
+    is_about_others = any(role_of(chunk) for chunk in chunks if not _is_text_alone(chunk))
+    if len(bare) < 2 or len(bare) * 2 <= len(chunks) or is_about_others:
         return False
-    unfinished = sum(not piece.endswith(_SENTENCE_ENDS) for piece in pieces[:-1])
-    return len(pieces) > 2 and unfinished * 2 > len(pieces) - 1
+    if not bare[0].keys().isdisjoint(_ONLY_FOR_PIECES):
+        return True
+    pieces = [piece for piece in map(_piece, bare) if piece]
+    if bare[0].keys().isdisjoint(("role", "type", "done")):
+        return _are_spaced(pieces)
+    # Whole messages and whole blocks of text end a sentence, and the next starts one.
+    breaks = [earlier.endswith(_SENTENCE_ENDS) or later[0].isupper() for earlier, later in pairwise(pieces)]
+    return sum(breaks) * 2 < len(breaks)
+
+
+def _are_spaced(pieces: list[str]) -> bool:
+    """The spaces between words fall at the edges of a stream's pieces, and not of a list's items."""
+    return len(pieces) > 2 and sum(piece != piece.strip(" ") for piece in pieces) * 5 >= len(pieces)
 
 
 def _is_text_alone(chunk: Chunk) -> bool:
-    if "done" in chunk:  # Ollama
-        return "message" in chunk or "response" in chunk
-    is_spoken = chunk.get("role", "assistant") == "assistant" and bool(_SPOKEN_TYPE.search(as_text(chunk.get("type"))))
-    fields = {key for key, held in chunk.items() if held is not None} - {"role", "type", "id", "index"}
-    return is_spoken and fields in ({"content"}, {"text"}) and isinstance(chunk[fields.pop()], str)
+    fields = {key for key, held in chunk.items() if held is not None} - _BESIDE_A_PIECE
+    is_spoken = role_of(chunk) in (None, "assistant") and len(fields) == 1
+    return is_spoken and isinstance(_text_in(chunk), str)
 
 
 def _piece(chunk: Chunk) -> str:
+    text = _text_in(chunk)
+    return text if isinstance(text, str) else ""
+
+
+def _text_in(chunk: Chunk) -> Any:
     """The text in a chunk of an application's own making. One that reports progress or sources has none."""
-    kind = as_text(first(chunk, ("type", "event")))
-    value = first(chunk, _PIECE_KEYS) if _SPOKEN_TYPE.search(kind) else None
-    value = first(value, _PIECE_KEYS) if isinstance(value, dict) else value
-    return value if isinstance(value, str) else ""
+    value: Any = chunk if _SPOKEN_TYPE.search(as_text(first(chunk, ("type", "event")))) else None
+    while isinstance(value, dict):
+        value = next((value[key] for key in _PIECE_KEYS if value.get(key) is not None), None)
+    return value
 
 
 def _from_pieces(pieces: list[str]) -> list[Any]:
@@ -157,7 +181,8 @@ def _unwrapped(value: Any) -> Chunk:
         value = value[0] if isinstance(value, list) and value else value
     if not isinstance(value, dict):
         return {}
-    for key in ("kwargs", "data", "chunk"):
-        if isinstance(inner := value.get(key), dict) and joiner_for(inner):
+    inner = value
+    while isinstance(inner := first(inner, ("kwargs", "data", "chunk")), dict):
+        if joiner_for(inner):
             return inner
     return value

@@ -27,6 +27,7 @@ FORMS = {
     "events": server_sent,
     "list of events": lambda chunks: json.dumps([server_sent([chunk]) for chunk in chunks]),
     "lines": lambda chunks: "\n".join(map(json.dumps, chunks)),
+    "run together": lambda chunks: "".join(map(json.dumps, chunks)),
     "printed lines": lambda chunks: "\n".join(map(str, chunks)),
 }
 MODEL = span(2, Otel.model([user("Go")], assistant(ANSWER)))
@@ -74,6 +75,9 @@ def test_an_agents_completions_are_kept_apart():
         [assistant(piece) for piece in PIECES],
         [text(piece) for piece in PIECES],
         [{"token": piece} for piece in PIECES],
+        [{"input": "Go"}, {"context": []}, *({"answer": piece} for piece in PIECES)],
+        [{"event": "on_chat_model_stream", "data": {"chunk": chunk}} for chunk in langchain_stream("plain")],
+        list(PIECES),
         [[chunk, {"langgraph_node": "model"}] for chunk in langchain_stream("plain")],
         [{"messages": [user("Go")]}, {"messages": [user("Go"), assistant(ANSWER)]}],
         [{"plan": {"steps": 1}}, {"model": {"messages": [assistant(ANSWER)]}}],
@@ -131,6 +135,8 @@ def test_the_models_whole_reply_is_preferred_to_pieces_of_it(output):
     "answer",
     [
         '["red", "green", "blue"]',
+        '[{"text": "red"}, {"text": "green"}, {"text": "blue"}]',
+        '[{"token": "Oslo", "tag": "place"}, {"token": "is", "tag": "verb"}]',
         '{"name": "Ann"}\n{"name": "Bo"}',
         "data: 3 rows",
         "data: one\n\ndata: two\n\nThat is how events are written.",
@@ -151,3 +157,8 @@ def test_whole_messages_are_not_joined():
 def test_a_stream_that_the_application_changed_is_what_the_user_got():
     pieces = ["I can", "not ", "say."]
     assert read([yielded(pieces, pieces), MODEL]).transcript.answer == "I cannot say."
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_stream_that_was_cut_gets_no_score(form):
+    assert read([chain("Go", FORMS[form](replies.chat_stream("plain"))[:777])]).flaw
