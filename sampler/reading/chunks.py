@@ -119,7 +119,8 @@ def _join_anthropic(events: list[Chunk]) -> list[Any]:
 
 
 def _join_gemini(chunks: list[Chunk]) -> list[Any]:
-    reply, grounding = _Reply(), []
+    reply = _Reply()
+    grounding: list[Chunk] = []
     for chunk in chunks:
         for part in _dicts(_gemini_content(chunk).get("parts")):
             reply.add(part["text"] if isinstance(part.get("text"), str) and not part.get("thought") else part)
@@ -129,7 +130,8 @@ def _join_gemini(chunks: list[Chunk]) -> list[Any]:
 
 def _join_langchain(chunks: list[Chunk]) -> list[Any]:
     """LangGraph streams whole messages, such as a tool's result, between the chunks of its models."""
-    messages, reply = [], _Reply()
+    messages: list[Any] = []
+    reply = _Reply()
     blocks: dict[str, Chunk] = {}
     for chunk in chunks:
         is_chunk = chunk.get("type") == "AIMessageChunk"

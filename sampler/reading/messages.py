@@ -230,7 +230,7 @@ def _is_text(part: Any) -> bool:
 
 
 def _parts(content: Any) -> list[Any]:
-    parts = []
+    parts: list[Any] = []
     for part in content if isinstance(content, list) else [content]:
         blocks = hosted_blocks(part) if isinstance(part, dict) else None
         parts += [part] if blocks is None else blocks

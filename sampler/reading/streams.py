@@ -75,6 +75,8 @@ def _is_printed_object(value: Any) -> bool:
 
 
 def _from_text(text: str, *, is_model: bool) -> list[Any] | None:
+    if text.startswith(('["data: ', '["event: ')):
+        return []  # A list that was whole would have been decoded.
     if text.startswith("{"):
         lines = [line for line in _BETWEEN_OBJECTS.split(text) if line.strip()]
         if not isinstance(data_in(lines[0]), dict):

@@ -135,7 +135,7 @@ def test_the_models_whole_reply_is_preferred_to_pieces_of_it(output):
     "answer",
     [
         '["red", "green", "blue"]',
-        '[{"text": "red"}, {"text": "green"}, {"text": "blue"}]',
+        '[{"content": "red"}, {"content": "green"}, {"content": "blue"}]',
         '[{"token": "Oslo", "tag": "place"}, {"token": "is", "tag": "verb"}]',
         '{"name": "Ann"}\n{"name": "Bo"}',
         "data: 3 rows",
