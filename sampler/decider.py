@@ -31,7 +31,7 @@ from judgecore.store import (
     verdicts,
 )
 from judgecore.store.database import Database
-from judgecore.store.room import RoomMeter
+from judgecore.store.room import Room, RoomMeter
 from judgecore.thinning import Thinning
 from judgecore.trace import Sample
 from sampler.copy_out import Copier
@@ -65,6 +65,7 @@ class Decider:
         self._listening_since: float | None = None
         self._meter = RoomMeter(database, settings)
         self._making_room = threading.Lock()
+        self._room_acted_on: Room | None = None
         self._complaint = Occasionally(log)
 
     def decide_due(self, now: float) -> bool:
@@ -74,7 +75,8 @@ class Decider:
             listening_since = self._listening_since = now
         try:
             is_more_due = self._decide_round(now, listening_since)
-            return self._make_room(now, listening_since) or is_more_due
+            self._make_room(now, listening_since)
+            return is_more_due
         except DatabaseUnavailable:
             # The receivers are refusing spans too, so this silence says nothing about any trace.
             self._listening_since = None
@@ -97,26 +99,26 @@ class Decider:
         thinning = self._thinning(now) if self._thinning else None
         return self._planner(now, listening_since, thinning, making_room=making_room)
 
-    def _make_room(self, now: float, listening_since: float) -> bool:
-        """Decides and deletes traces ahead of time while the buffer is nearly full. Returns whether it freed any.
+    def _make_room(self, now: float, listening_since: float) -> None:
+        """Decides and deletes traces ahead of time while the buffer is nearly full, once for each measurement.
 
         To refuse the service that fills it would not do, since a Collector sends all services in one request.
         """
-        if not self._meter.room(now).excess or not self._making_room.acquire(blocking=False):
-            return False
+        if not self._making_room.acquire(blocking=False):
+            return
         try:
-            expendable = self._expendable(now)
-            for chunk in chunks(expendable, _ROUND_TRACES):
-                for group in buffer.in_rounds(chunk):
-                    self._clear_out(self._live_planner(now, listening_since, making_room=True), group)
+            if (room := self._meter.room(now)).excess and room is not self._room_acted_on:
+                self._room_acted_on = room
+                expendable = self._expendable(room, now)
+                for chunk in chunks(expendable, _ROUND_TRACES):
+                    for group in buffer.in_rounds(chunk):
+                        self._clear_out(self._live_planner(now, listening_since, making_room=True), group)
+                if len(expendable) == _MOST_CLEARED_AT_ONCE:
+                    self._meter.forget()
         finally:
             self._making_room.release()
-        return bool(expendable)
 
-    def _expendable(self, now: float) -> list[buffer.Due]:
-        room = self._meter.measure_again(now)
-        if not room.excess:
-            return []
+    def _expendable(self, room: Room, now: float) -> list[buffer.Due]:
         without_llm, with_llm = room.large_services or room.by_service, room.largest_services or room.by_service
         begun_by = now - self._settings.sampling.quiet_seconds
         with self._database.read() as connection:

@@ -31,10 +31,11 @@ class Room(NamedTuple):
     limit: int
     by_service: dict[str, int]
     cause_when_full: str
+    is_disk_full: bool = False
 
     @property
     def excess(self) -> int:
-        """How many bytes must go for the buffer to be no longer crowded."""
+        """How many bytes must go for the buffer to be no longer crowded. It is 0 if emptying it would not help."""
         return max(self.used - int(self.limit * _CROWDED_SHARE), 0) if self.limit else 0
 
     @property
@@ -53,7 +54,7 @@ class Room(NamedTuple):
         unreserved, largest = self.limit * (1 - _RESERVED_SHARE), self.largest_services
         # What the largest took beyond their part, between two measurements, must not count against the others.
         overshoot = max(sum(largest.values()) - unreserved, 0)
-        if self.used - overshoot >= self.limit:
+        if self.is_disk_full or self.used - overshoot >= self.limit:
             return self.cause_when_full
         if self.used > unreserved and not largest.keys().isdisjoint(services):
             return f"{self.cause_when_full} Only the services that fill the buffer are being refused."
@@ -71,11 +72,8 @@ class RoomMeter:
         self._good_for_seconds = 0.0
 
     def room(self, now: float) -> Room:
-        if self._latest is None or not 0 <= now - self._measured_at < self._good_for_seconds:
-            return self.measure_again(now)
-        return self._latest
-
-    def measure_again(self, now: float) -> Room:
+        if self._latest and 0 <= now - self._measured_at < self._good_for_seconds:
+            return self._latest
         started_at = time.thread_time()
         with self._database.read() as connection:
             room = measure(connection, self._database, self._settings)
@@ -85,19 +83,23 @@ class RoomMeter:
         self._latest, self._measured_at = room, now
         return room
 
+    def forget(self) -> None:
+        self._good_for_seconds = 0
+
 
 def measure(connection: Connection, database: Database, settings: Settings) -> Room:
     """It only reads, so it works on a disk that is full to the last byte."""
     used, limit = buffer.size(connection), settings.listen.max_buffer_mb * 2**20
     cause = "The buffer of undecided traces is full. Raise `listen.max_buffer_mb`, or add a sampler."
-    if database.file and used + (on_disk := _room_on_disk(connection, database.file)) < limit:
-        limit = used + on_disk if on_disk > 0 else 0
-        cause = f"The disk that holds {database.file} is nearly full. Free some space on it."
     room = Room(used, limit, {}, cause)
+    on_disk = _room_on_disk(connection, database.file) if database.file else math.inf
+    if on_disk <= 0 or used + on_disk < limit:
+        cause = f"The disk that holds {database.file} is nearly full. Free some space on it."
+        room = Room(used, int(min(max(used + on_disk, 0), limit)), {}, cause, is_disk_full=on_disk <= 0)
     return room._replace(by_service=buffer.size_by_service(connection)) if room.excess else room
 
 
-def _room_on_disk(connection: Connection, file: Path) -> int:
+def _room_on_disk(connection: Connection, file: Path) -> float:
     """SQLite's files do not shrink when rows are deleted, so the room inside them counts as well as the disk's."""
     page_size, pages, free_pages = (
         int(connection.exec_driver_sql(f"PRAGMA {name}").scalar_one())
@@ -108,4 +110,4 @@ def _room_on_disk(connection: Connection, file: Path) -> int:
     with suppress(FileNotFoundError):
         for_log += min(Path(f"{file.resolve()}-wal").stat().st_size, WAL_SIZE_LIMIT)
     # Every write passes through the log, which cannot use the main file's free pages.
-    return for_log + free_pages * page_size - _DISK_RESERVE_BYTES if for_log >= WAL_SIZE_LIMIT else 0
+    return for_log + free_pages * page_size - _DISK_RESERVE_BYTES if for_log >= WAL_SIZE_LIMIT else -math.inf

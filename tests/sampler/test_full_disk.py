@@ -19,18 +19,22 @@ from sampler.receive.intake import Intake, Overloaded
 from sampler.receive.unpack import Upload
 from sampler.side_processes import SideProcesses
 from tests.support.pipeline import Pipeline
-from tests.support.traces import agent_traces
+from tests.support.traces import agent_spans, agent_traces, request_of
 
 MEBIBYTE = 2**20
 
 
-def test_once_the_buffer_has_drained_the_room_inside_the_files_is_used(tmp_path, monkeypatch):
+@pytest.fixture
+def small_disk(tmp_path, monkeypatch):
     """The files are real. The size of their disk is simulated, since mounting a small one needs privileges."""
 
     def usage(_):
         return SimpleNamespace(free=262 * MEBIBYTE - sum(file.stat().st_size for file in tmp_path.iterdir()))
 
     monkeypatch.setattr(shutil, "disk_usage", usage)
+
+
+def test_once_the_buffer_has_drained_the_room_inside_the_files_is_used(tmp_path, small_disk):
     pipeline = Pipeline(Database.scratch(tmp_path), sampling={"successes": 0})
 
     def refusal():
@@ -47,7 +51,16 @@ def test_once_the_buffer_has_drained_the_room_inside_the_files_is_used(tmp_path,
         pipeline.wait(10)
         pipeline.wait(100)
         assert pipeline.read(buffer.size) == 0
-        assert usage(None).free < 256 * MEBIBYTE
+        assert shutil.disk_usage(tmp_path).free < 256 * MEBIBYTE
+
+
+def test_waiting_traces_that_have_filled_the_disk_are_cleared(tmp_path, small_disk):
+    pipeline = Pipeline(Database.scratch(tmp_path))
+    query = {"attributes": {"db.query.text": Random(1).randbytes(200_000).hex()}}
+    pipeline.receive(request_of([agent_spans(key)[1] | query for key in range(40)]))
+    assert pipeline.read(room.measure, pipeline.database, pipeline.settings).refusal()
+    pipeline.wait(10)
+    assert not pipeline.read(room.measure, pipeline.database, pipeline.settings).refusal()
 
 
 def test_a_log_that_cannot_grow_is_written_from_its_start_again(tmp_path):
