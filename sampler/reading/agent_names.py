@@ -17,10 +17,13 @@ _METADATA = {
     name: (tuple(prefix + name for prefix in _METADATA_PREFIXES), re.compile(rf'"{name}": ?"([^"]+)"'))
     for name in ("lc_agent_name", "langgraph_checkpoint_ns")
 }
+_SIGNS = {"metadata", *_NAME_KEYS, *(key for keys, _ in _METADATA.values() for key in keys)}
 _LONGEST_NAME = 200
 
 
 def agent_name(observation: Observation) -> str:
+    if observation.kind is not Kind.AGENT and _SIGNS.isdisjoint(observation.attributes):
+        return ""
     name = _metadata(observation, "lc_agent_name")
     if not name and observation.kind is Kind.MODEL:
         name = _graph_node(observation)

@@ -118,7 +118,10 @@ def _described(actor: _Actor, name: str, speaker: Node | None) -> Agent:
     models, runs = actor.models, actor.spans(Kind.AGENT)
     last = [speaker] if speaker and speaker in models else models[-1:]
     system = instructions([model.input for model in models[:1] + last])
-    system = system or instructions([read_side(run.observation.input(), "user") for run in runs[:1]])
+    if runs and not system:
+        # Only the input of an outermost run has been read already.
+        run = runs[0]
+        system = instructions([run.input if run.run is run else read_side(run.observation.input(), "user")])
     # A framework's span for a model call may lie around, or beside, the span of the SDK that made it.
     offers = dict.fromkeys([*models[:2], *last, *actor.spans(Kind.MODEL)[:1], *runs[:2]])
     calls = (node.observation for node in actor.spans(Kind.TOOL))

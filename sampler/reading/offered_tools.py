@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from judgecore.trace import OfferedTool
@@ -31,14 +32,15 @@ _LISTS = (
 )
 _WRAPPERS = ("function", "toolSpec", "custom", "json_schema")
 _SCHEMAS = ("parameters", "parameters_json_schema", "parametersJsonSchema", "input_schema", "inputSchema", "arguments")
-_DEEPEST = 8
+_DEEPEST = 10
+_LONGEST_CACHED = 64_000
 
 
 def offered_tools(offers: Iterable[Observation], calls: Iterable[Observation]) -> tuple[OfferedTool, ...]:
     """The tools that any of `offers` lists. Where only a name is listed, the span of a call may describe the tool."""
     tools: dict[str, OfferedTool] = {}
     for observation in offers:
-        listings = (list(_tools_in(value)) for value in _listings(observation))
+        listings = (list(_tools_in(value)) for value in _listings(observation) if value)
         for tool in next(filter(None, listings), ()):
             known = tools.get(tool.name, tool)
             description, parameters = known.description or tool.description, known.parameters or tool.parameters
@@ -53,7 +55,7 @@ def offered_tools(offers: Iterable[Observation], calls: Iterable[Observation]) -
 def _listings(observation: Observation) -> Iterator[Any]:
     """The places that may list the tools, the cheapest to read first."""
     attributes = observation.attributes
-    yield from (data_in(attributes[key]) for key in _LIST_KEYS if key in attributes)
+    yield from map(attributes.get, filter(attributes.__contains__, _LIST_KEYS))
     flattened: dict[int, dict[str, Any]] = {}
     for key, value in attributes.items():
         if key.startswith(("llm.tools.", "llm.request.functions.")) and (match := _FLATTENED.fullmatch(key)):
@@ -70,7 +72,7 @@ def _listings(observation: Observation) -> Iterator[Any]:
 
 
 def _in_a_body(value: Any) -> list[Any]:
-    if isinstance(value, str) and 'tools"' not in value and '"function' not in value:
+    if isinstance(value, str) and not ('tools"' in value or '"parameters"' in value or '"input_schema"' in value):
         return []
     body = unwrap(data_in(value))
     if isinstance(body, list):
@@ -90,9 +92,8 @@ def _lists_in(holder: Any) -> list[Any]:
 def _tools_in(value: Any, depth: int = 0) -> Iterator[OfferedTool]:
     if depth > _DEEPEST:
         return
-    if isinstance(value := data_in(value), str):
-        if value.strip() and not value.startswith(("{", "[")) and len(value.split()) == 1:
-            yield _tool(value)
+    if isinstance(value, str):
+        yield from (_tools_in_text if len(value) <= _LONGEST_CACHED else _tools_in_text.__wrapped__)(value, depth)
     elif isinstance(value, list):
         for member in value:
             yield from _tools_in(member, depth + 1)
@@ -104,6 +105,15 @@ def _tools_in(value: Any, depth: int = 0) -> Iterator[OfferedTool]:
         else:
             # Gemini names a tool that it runs itself by a key, as in {"google_search": {}}.
             yield from (_tool(key) for key, held in value.items() if isinstance(held, dict) and key != "cachePoint")
+
+
+@lru_cache(maxsize=256)
+def _tools_in_text(text: str, depth: int) -> tuple[OfferedTool, ...]:
+    """Cached, since every trace of an agent repeats the same definitions."""
+    if not isinstance(data := data_in(text), str):
+        return tuple(_tools_in(data, depth + 1))
+    is_a_name = len(data.split()) == 1 and not data.startswith(("{", "["))
+    return (_tool(data),) if is_a_name else ()
 
 
 def _tool(name: Any, description: Any = None, schema: Any = None) -> OfferedTool:

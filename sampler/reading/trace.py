@@ -1,7 +1,7 @@
 """Reads a sampled trace into the one transcript that judges are shown."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, islice
 
 from judgecore.settings.reading import Reading
 from judgecore.trace import OWN_SCOPE, Agent, JudgedSpan, Skip, Trace, Transcript
@@ -55,7 +55,8 @@ def read_trace(
     if (replier := last_reply(runs, models)) and not (answer.text and (tool_steps or replier.kind is not Kind.MODEL)):
         steps += left_waiting(replier, steps, answer.tool)
 
-    speakers = [model for model in models if answer.text and answer_of(model).text == answer.text][-1:] or models[-1:]
+    matching = (model for model in reversed(models) if answer.text and answer_of(model).text == answer.text)
+    speakers = list(islice(matching, 1)) or models[-1:]
     # A call recorded in log records has its model's name on the span above them.
     speakers += [model.parent for model in speakers if model.parent and model.parent.kind is Kind.MODEL]
     agents = Agents(nodes, speakers[0] if speakers else None)

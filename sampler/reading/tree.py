@@ -44,14 +44,30 @@ class Node:
     # The innermost tool call that the span ran inside, and what the trace calls the agent whose span it is.
     caller: "Node | None" = None
     agent: str = ""
+    # Copied from the observation, since every pass over the nodes asks for them.
+    span: Span = field(init=False)
+    kind: Kind = field(init=False)
 
-    @property
-    def span(self) -> Span:
-        return self.observation.span
+    def __post_init__(self) -> None:
+        self.span, self.kind = self.observation.span, self.observation.kind
 
-    @property
-    def kind(self) -> Kind:
-        return self.observation.kind
+
+class _Prompts:
+    """Reads one model's prompt after another. Each mostly repeats the last, and what it repeats is not read again."""
+
+    def __init__(self) -> None:
+        self._last = Side()
+
+    def read(self, content: Content) -> Side:
+        known = self._last.content.messages
+        try:
+            is_continued = content.messages[: len(known)] == known
+        except RecursionError:
+            is_continued = False
+        items, start = (self._last.items, len(known)) if is_continued else ([], 0)
+        added = [item for message in content.messages[start:] for item in items_in(message, "user")]
+        self._last = Side(content, items + added)
+        return self._last
 
 
 def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading) -> list[Node]:
@@ -62,6 +78,7 @@ def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading
         children[span.parent_id].append(span)
     tops = [span for span in spans.values() if span.parent_id not in spans]
     nodes = []
+    prompts = _Prompts()
     visited = set()
     # Spans that no top leads to are in a cycle of parents, which is entered at its earliest.
     for top in [*tops, *sorted(spans.values(), key=lambda span: span.start_ns)]:
@@ -73,9 +90,10 @@ def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading
             visited.add(span.span_id)
             for source in filter(None, (span, logged.pop(span.span_id, None))):
                 if observation := observe(source, reading):
-                    nodes.append(parent := _node(observation, parent))
+                    nodes.append(parent := _node(observation, parent, prompts))
             pending += [(child, parent) for child in reversed(children[span.span_id])]
-    return nodes + [_node(observation, None) for span in logged.values() if (observation := observe(span, reading))]
+    orphans = (observe(span, reading) for span in logged.values())
+    return nodes + [_node(observation, None, prompts) for observation in orphans if observation]
 
 
 def arrange(nodes: list[Node]) -> list[Node]:
@@ -98,12 +116,14 @@ def _dismiss_chores(nodes: list[Node]) -> None:
                 node.run = None
 
 
-def _node(observation: Observation, parent: Node | None) -> Node:
+def _node(observation: Observation, parent: Node | None, prompts: _Prompts) -> Node:
     is_aside = parent is not None and (parent.is_aside or parent.kind not in (*RUNS, Kind.MODEL))
     node = Node(observation, parent, is_aside, parent.run if parent else None)
     node.is_background = parent is not None and (parent.is_background or parent.kind in (Kind.RETRIEVER, Kind.CHECK))
     is_run = node.kind in RUNS and not is_aside and (node.run is None or not node.run.input.said("user"))
-    if is_run or node.kind is Kind.MODEL:
+    if node.kind is Kind.MODEL:
+        node.input, node.output = prompts.read(observation.input()), read_side(observation.output(), "assistant")
+    elif is_run:
         node.input, node.output = read_side(observation.input(), "user"), read_side(observation.output(), "assistant")
     if is_run and node.run is None and (node.input.exists or node.output.exists):
         node.run = node

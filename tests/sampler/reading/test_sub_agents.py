@@ -142,3 +142,9 @@ def test_a_handoff_keeps_the_arguments_that_the_model_gave():
     models = [span(2, Otel.model(talk[:1], talk[1])), span(4, Otel.model(talk, assistant("Done")))]
     [call] = read([span(1, {}), handoff, *models]).transcript.tool_calls
     assert (call.name, call.arguments) == ("handoff to clerk", arguments)
+
+
+def test_prompts_too_deep_to_compare_are_still_read():
+    deep = f'[{{"role": "user", "content": "Go", "extra": {"[" * 1000}{"]" * 1000}}}]'
+    models = [span(n, Otel.model([], assistant("Done")) | {"gen_ai.input.messages": deep}) for n in (2, 3)]
+    assert read([span(1, {}), *models]).transcript.request == "Go"
