@@ -51,7 +51,7 @@ def defused(text: str) -> str:
     elif text.isascii():
         return _BRACKET.sub("&#91;", text)
     classes = text if text.isascii() else _NOT_ASCII.sub(lambda run: "".join(map(_reduced, run[0])), text)
-    pieces = []
+    pieces: list[str] = []
     kept_from = 0
     for match in _OPENING_BRACKET.finditer(classes):
         bracket = text[match.start()]

@@ -133,4 +133,4 @@ def _call_node(call: Call, result: Any, span: Span, beside: Node, reading: Readi
         "gen_ai.tool.call.result": result,
     }
     observation = observe(replace(span, attributes=attributes), reading)
-    return observation and Node(observation, beside.parent, beside.is_aside, caller=beside.caller)
+    return Node(observation, beside.parent, beside.is_aside, caller=beside.caller) if observation else None
