@@ -8,7 +8,19 @@ from sqlalchemy import Connection
 from exporters.left_behind import queues_without_sink
 from judgecore.alert import timestamp
 from judgecore.settings import Settings
-from judgecore.store import alerts, gates, jobs, movement, outbox, overdue, refusals, room, schedule, workers
+from judgecore.store import (
+    alerts,
+    batch_failures,
+    gates,
+    jobs,
+    movement,
+    outbox,
+    overdue,
+    refusals,
+    room,
+    schedule,
+    workers,
+)
 from judgecore.store.database import Database
 from judgecore.store.jobs import JobQueue
 from rubrics.rubric import Rubric
@@ -105,6 +117,7 @@ class _Search:
             if gate.failing_since is not None and gate.failing_since < self._before and gate.paused_at is None
         ]
         is_announced = any(alert.key.startswith(_OWN_ALERTS) for alert in alerts.listed(connection))
+        batch_failure = batch_failures.cause_since(connection, self._before)
         stuck: list[_StuckJobs] = []
         for old in overdue.judging_jobs(connection, known, batched, self._before):
             stands_still = not old.may_wait and self._stands_still(movement.judging(old.rubric))
@@ -114,6 +127,8 @@ class _Search:
                 stuck.append(_StuckJobs(old, self._why_not_taken(old.rubric)))
             elif gate := next((gate for gate in failing if f"judge {gate.name} " in (old.error or "")), None):
                 stuck.append(_StuckJobs(old, gate.explanation))
+            elif old.may_wait and batch_failure:
+                stuck.append(_StuckJobs(old, batch_failure))
             elif stands_still:
                 cause = old.error or f"No job of {old.rubric} has finished for a long time. See the workers' logs."
                 stuck.append(_StuckJobs(old, cause, is_announced and old.rubric in models))

@@ -68,9 +68,8 @@ def judging_jobs(
         jobs.c.created_at,
     ).where(IS_LIVE, jobs.c.rubric.in_(rubrics), jobs.c.created_at < before)
     *kind, created_at = old.subquery().c
-    return [
-        OldJobs(*row) for row in connection.execute(select(*kind, func.count(), func.min(created_at)).group_by(*kind))
-    ]
+    groups = select(*kind, func.count(), func.min(created_at)).group_by(*kind)
+    return list(map(OldJobs._make, connection.execute(groups)))
 
 
 def deliveries(connection: Connection, queue: str, before: float, moved_at: float) -> OldItems:
