@@ -140,7 +140,7 @@ def _join_langchain(chunks: list[Chunk]) -> list[Any]:
             for part in content if isinstance(content, list) else [content]:
                 _add_langchain_part(reply, blocks, part)
             reply.add(as_text(_dict(_dict(chunk.get("additional_kwargs")).get("audio")).get("transcript")))
-            for call in _dicts(chunk.get("tool_call_chunks")):
+            for call in _dicts(chunk.get("tool_call_chunks", chunk.get("tool_calls"))):
                 # The arguments of a tool that the provider runs come both here and in its block.
                 if "partial_json" not in blocks.get(as_text(call.get("index")), ()) or call.get("name"):
                     reply.add_to_call(call.get("index"), call.get("id"), call.get("name"), call.get("args"))

@@ -157,8 +157,12 @@ def _passes_on(run: Node, text: str) -> bool:
 
 def _streams(run: Node, stated: str, generated: str) -> bool:
     """Whether a run's output is only some of the model's chunks, or all of them with white space in between."""
+    if stated.strip() == generated.strip():
+        return False
+    if "".join("".join(run.output.said("assistant")).split()) == "".join(generated.split()):
+        return True
     if not generated.endswith(stated):
-        return stated.strip() != generated.strip() and "".join(stated.split()) == "".join(generated.split())
+        return False
     # An application that strips a preamble leaves whole words, after a colon or a break. A last chunk need not.
     before = generated.removesuffix(stated)
     return run.output.content.is_stream or (bool(stated) and before[-1:].isalnum() and before[-1].isascii())

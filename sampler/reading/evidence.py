@@ -13,6 +13,9 @@ from sampler.reading.tree import Node
 from sampler.reading.unread import no_content_explanation, unread_keys
 
 _OUTPUT_TOKENS = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion")
+_REASONING_TOKENS = ("gen_ai.usage.reasoning.output_tokens", "gen_ai.usage.reasoning_tokens")
+# Providers count the tokens that open and close a turn, even one with nothing in it.
+_TOKENS_OF_AN_EMPTY_REPLY = 4
 _MEDIA_TOKENS = (
     *("gen_ai.usage.audio.output_tokens", "gen_ai.usage.output_audio_tokens", "gen_ai.usage.image.output_tokens"),
     "llm.token_count.completion_details.audio",
@@ -36,6 +39,10 @@ _MEDIA = (
 _STREAM = (
     "not_recorded: the reply was a stream or another object, and the trace does not hold its text. Instrument "
     f"the model's client, or record the joined text {_RECORD_IT}"
+)
+_UNRECORDED_PARTS = (
+    "not_recorded: the model wrote a reply of a kind that its instrumentation leaves out, such as speech. Record its "
+    f"text {_RECORD_IT}"
 )
 _NO_REPLY = (
     "not_recorded: the trace holds the request, but no span records a reply. Switch on the capture of outputs in "
@@ -79,6 +86,8 @@ def _why_unanswered(holders: list[Node]) -> Skip | str | None:
         return _STREAM
     if any(map(_made_media, holders)):
         return _MEDIA
+    if any(map(_wrote_unrecorded_parts, holders)):
+        return _UNRECORDED_PARTS
     if any(node.output.content.messages or node.observation.has_empty_output() for node in holders):
         return None
     if keys := [key for node in holders for key in unread_keys(node.observation.attributes)]:
@@ -100,19 +109,31 @@ def _lost_some(span: Span) -> bool:
 
 def _made_media(node: Node) -> bool:
     attributes = node.observation.attributes
-    if attributes.get("gen_ai.output.type") in ("speech", "image") or _counted(node, _MEDIA_TOKENS):
+    if attributes.get("gen_ai.output.type") in ("speech", "image") or _count(node, _MEDIA_TOKENS):
         return True
     return any(_ASKS_FOR_MEDIA.search(as_text(value)) for value in attributes.values())
+
+
+def _wrote_unrecorded_parts(node: Node) -> bool:
+    """Instrumentations leave out the parts that they do not know, such as speech, but still count their tokens."""
+    messages = node.output.content.messages
+    if not messages or not all(isinstance(message, dict) and message.get("parts") == [] for message in messages):
+        return False
+    has_stopped = messages[-1].get("finish_reason") in (None, "stop", "end_turn")
+    return has_stopped and _count(node, _OUTPUT_TOKENS) - _count(node, _REASONING_TOKENS) > _TOKENS_OF_AN_EMPTY_REPLY
 
 
 def _is_withheld(node: Node) -> bool:
     """Whether a model replied, but its instrumentation was told to record only the prompt."""
     is_redacted = node.observation.attributes.get("output.value") == "__REDACTED__"
-    return is_redacted or (_counted(node, _OUTPUT_TOKENS) and not node.observation.output_keys)
+    return is_redacted or (_count(node, _OUTPUT_TOKENS) > 0 and not node.observation.output_keys)
 
 
-def _counted(node: Node, keys: tuple[str, ...]) -> bool:
-    return first(node.observation.attributes, keys) not in (None, 0, "0")
+def _count(node: Node, keys: tuple[str, ...]) -> float:
+    try:
+        return float(first(node.observation.attributes, keys))
+    except (TypeError, ValueError):
+        return 0
 
 
 def _has_ended(request: End, spans: list[Span]) -> bool:

@@ -26,7 +26,7 @@ _GEMINI_KEYS = {
 # starts with one fixed character is many times quicker.
 _SIGNS = re.compile(
     r"_(?:tool_result|call_response|call_output|list_tools|approval_request|search_queries|RETRIEVAL_STATUS"
-    r"|OK|FAILED|DEADLINE_EXCEEDED|call\b(?:(?<=mcp_call)|(?<=search_call)|(?<=interpreter_call)|(?<=generation_call))"
+    r"|OK|FAILED|DEADLINE_EXCEEDED|call\b(?:(?<=mcp_call)|(?<=server_tool_call)|(?<=search_call)|(?<=interpreter_call)|(?<=generation_call))"
     r"|(?:execution_result|response(?<=tool_response)|chunks(?<=grounding_chunks))(?!\": ?null))"
 )
 
@@ -52,6 +52,14 @@ def hosted_blocks(part: Block) -> list[Block] | None:
         return [_result(first(part, ("call_id", "id")), value, part.get("status") == "failed" or _crashed(value))]
     if kind.endswith("_tool_result"):
         return [_server_result(part)]
+    # OpenTelemetry's instrumentations wrap the provider's item, and take `_call` off its type.
+    if kind == "server_tool_call" and isinstance(item := part.get(kind), dict) and item.keys() & {"status", "tools"}:
+        inner = as_text(item.get("type"))
+        inner = f"{inner}_call" if f"{inner}_call" in _WITH_RESULT else inner
+        return hosted_blocks({"id": part.get("id"), "name": part.get("name"), **item, "type": inner})
+    if kind == "tool_call_response" and isinstance(ran := part.get("response"), dict) and "return_code" in ran:
+        is_anthropics = as_text(ran.get("type")).endswith("code_execution_result")
+        return [_result(part.get("id"), ran, _crashed(ran))] if is_anthropics else None
     if kind == "mcp_list_tools":
         # Listing a server's tools is no step of the work, unless the server could not be reached.
         return _call_with_result(kind, part) if part.get("error") else []

@@ -57,6 +57,15 @@ def standard_blocks(status):
     return [call, {"type": "server_tool_result", "tool_call_id": "c", "status": status}]
 
 
+def standard_part(**item):
+    return [{"type": "server_tool_call", "id": "c", "name": "hours", "server_tool_call": {"type": "mcp", **item}}]
+
+
+def standard_pair(**ran):
+    response = {"type": "tool_call_response", "id": "c", "response": replies.RAN | ran}
+    return [{"type": "tool_call", "id": "c", "name": "bash"}, response]
+
+
 @pytest.mark.parametrize(
     ("blocks", "name", "failed"),
     [
@@ -64,6 +73,10 @@ def standard_blocks(status):
         (shell(stderr="grep: not found", outcome={"type": "exit", "exit_code": 127}), "shell", True),
         (shell(outcome={"type": "timeout"}), "shell", True),
         ([{"type": "mcp_list_tools", "id": "l", "tools": [], "error": "refused"}], "mcp_list_tools", True),
+        (standard_part(status="completed", output=FOUND), "hours", False),
+        (standard_part(status="failed"), "hours", True),
+        (standard_pair(), "bash", False),
+        (standard_pair(return_code=1, stderr=TROUBLE), "bash", True),
         (standard_blocks("success"), "hours", False),
         (standard_blocks("error"), "hours", True),
     ],

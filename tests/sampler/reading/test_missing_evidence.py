@@ -87,6 +87,16 @@ def test_a_reply_that_no_span_holds_gets_no_score(spans):
     assert read(spans).flaw.startswith("not_recorded: the trace holds the request")
 
 
+@pytest.mark.parametrize(
+    ("written", "reasoning", "finish", "is_judged"),
+    [(70, 0, "stop", False), (2, 0, "stop", True), (70, 70, "stop", True), (70, 0, "length", True)],
+)
+def test_a_reply_with_no_parts_is_empty_only_if_its_tokens_agree(written, reasoning, finish, is_judged):
+    reply = {"gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": [], "finish_reason": finish}])}
+    usage = {"gen_ai.usage.output_tokens": written, "gen_ai.usage.reasoning.output_tokens": reasoning}
+    assert (read([span(1, CHAT | reply | usage)]).flaw is None) == is_judged
+
+
 def test_an_answer_that_may_have_followed_the_last_tool_gets_no_score():
     _, *steps = replay(ERRAND[:-1])
     assert read([chain("Go", "<generator object reply at 0x7f00>"), *steps]).flaw.startswith("not_recorded: ")

@@ -149,6 +149,11 @@ def test_an_answer_that_only_resembles_a_stream_is_kept(answer):
     assert read([chain("Go", answer)]).transcript.answer == answer
 
 
+def test_pieces_that_look_like_messages_are_known_by_the_models_reply():
+    pieces = [assistant("It opens at nine on"), assistant("Sundays.")]
+    assert read([chain("Go", json.dumps(pieces)), MODEL]).transcript.answer == ANSWER
+
+
 def test_whole_messages_are_not_joined():
     messages = [assistant("I will look."), assistant("Found it."), assistant(ANSWER)]
     assert read([chain("Go", json.dumps(messages))]).transcript.answer == ANSWER
