@@ -290,4 +290,5 @@ spans.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{URL}/v1/traces"
 logs.add_log_record_processor(SimpleLogRecordProcessor(OTLPLogExporter(f"{URL}/v1/logs")))
 trace.set_tracer_provider(spans)
 _logs.set_logger_provider(logs)
-globals()[NAME]()
+if __name__ == "__main__":
+    globals()[NAME]()
