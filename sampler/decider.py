@@ -2,18 +2,16 @@
 
 import dataclasses
 import logging
-import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
-from itertools import accumulate, groupby
+from itertools import groupby
 from operator import attrgetter
 
 from sqlalchemy import Connection
 
 from judgecore.chunks import chunks
 from judgecore.errors import DatabaseUnavailable
-from judgecore.logs import Occasionally
 from judgecore.settings import Settings
 from judgecore.settings.sampling import FAILED_TOOLS
 from judgecore.store import (
@@ -31,17 +29,16 @@ from judgecore.store import (
     verdicts,
 )
 from judgecore.store.database import Database
-from judgecore.store.room import Room, RoomMeter
 from judgecore.thinning import Thinning
 from judgecore.trace import Sample
 from sampler.copy_out import Copier
+from sampler.early_clearing import EarlyClearer
 from sampler.planning import Plan, Planner
 from sampler.side_processes import SideProcesses
 
 log = logging.getLogger(__name__)
 
 _ROUND_TRACES = 1000
-_MOST_CLEARED_AT_ONCE = 50_000
 # How long other samplers leave a round's traces alone.
 _LEASE_SECONDS = 15
 _DECIDED_AT = attrgetter("decided_at")
@@ -60,13 +57,10 @@ class Decider:
         self._settings = settings
         self._rubrics = rubrics
         self._thinning = thinning
-        self._masker = masker = keys.masker(database, settings)
+        masker = keys.masker(database, settings)
         self._planner = partial(Planner, settings.sampling, masker, Copier(settings, masker, processes))
         self._listening_since: float | None = None
-        self._meter = RoomMeter(database, settings)
-        self._making_room = threading.Lock()
-        self._room_acted_on: Room | None = None
-        self._complaint = Occasionally(log)
+        self._clearer = EarlyClearer(database, settings, masker)
 
     def decide_due(self, now: float) -> bool:
         """Returns whether more may be due. Any number of threads may call it, while the receivers are listening."""
@@ -75,7 +69,7 @@ class Decider:
             listening_since = self._listening_since = now
         try:
             is_more_due = self._decide_round(now, listening_since)
-            self._make_room(now, listening_since)
+            self._clearer.make_room(now, partial(self._decide_live, now, listening_since, making_room=True))
             return is_more_due
         except DatabaseUnavailable:
             # The receivers are refusing spans too, so this silence says nothing about any trace.
@@ -92,47 +86,14 @@ class Decider:
             taken = next(buffer.in_rounds(due), [])
             buffer.lease(connection, [entry.trace_id for entry in taken], now + _LEASE_SECONDS)
         if taken:
-            self._decide_despite_faults(self._live_planner(now, listening_since), taken)
+            self._decide_live(now, listening_since, taken)
         return is_more_expired or len(due) == _ROUND_TRACES or len(taken) < len(due)
 
-    def _live_planner(self, now: float, listening_since: float, making_room: bool = False) -> Planner:
+    def _decide_live(
+        self, now: float, listening_since: float, due: Sequence[buffer.Due], making_room: bool = False
+    ) -> None:
         thinning = self._thinning(now) if self._thinning else None
-        return self._planner(now, listening_since, thinning, making_room=making_room)
-
-    def _make_room(self, now: float, listening_since: float) -> None:
-        """Decides and deletes traces ahead of time while the buffer is nearly full, once for each measurement.
-
-        To refuse the service that fills it would not do, since a Collector sends all services in one request.
-        """
-        if not self._making_room.acquire(blocking=False):
-            return
-        try:
-            if (room := self._meter.room(now)).excess and room is not self._room_acted_on:
-                self._room_acted_on = room
-                expendable = self._expendable(room, now)
-                for chunk in chunks(expendable, _ROUND_TRACES):
-                    for group in buffer.in_rounds(chunk):
-                        self._clear_out(self._live_planner(now, listening_since, making_room=True), group)
-                if len(expendable) == _MOST_CLEARED_AT_ONCE:
-                    self._meter.forget()
-        finally:
-            self._making_room.release()
-
-    def _expendable(self, room: Room, now: float) -> list[buffer.Due]:
-        without_llm, with_llm = room.large_services or room.by_service, room.largest_services or room.by_service
-        begun_by = now - self._settings.sampling.quiet_seconds
-        with self._database.read() as connection:
-            traces = buffer.most_expendable(connection, without_llm, with_llm, begun_by, _MOST_CLEARED_AT_ONCE)
-        largest = self._masker.text(max(with_llm, key=with_llm.__getitem__))
-        self._complaint.warning(f"Making room in the buffer, of which the service {largest!r} holds the most.")
-        freed_before = accumulate((entry.bytes for entry in traces), initial=0)
-        return [entry for entry, freed in zip(traces, freed_before, strict=False) if freed < room.excess]
-
-    def _clear_out(self, planner: Planner, traces: Sequence[buffer.Due]) -> None:
-        if undecided := [entry for entry in traces if not entry.decided]:
-            self._decide_despite_faults(planner, undecided)
-        with self._database.write() as connection:
-            buffer.remove_decided(connection, [entry.trace_id for entry in traces])
+        self._decide_despite_faults(self._planner(now, listening_since, thinning, making_room=making_room), due)
 
     def decide_now(self, trace_ids: Iterable[str], now: float, everything: bool = False) -> None:
         """For traces from files, to which nothing more will come. `everything` draws them all."""
