@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from judgecore.prompt import Prompt, Reply
 from judgecore.settings import Settings
 from judgecore.settings.judges import JudgeModel
-from judgecore.store import batches, replies, spend
+from judgecore.store import batch_failures, batches, replies, spend
 from judgecore.store.batches import Batch
 from judgecore.store.database import Database
 from judgecore.store.sql import hold_lock
@@ -75,6 +75,12 @@ class BatchBooks:
             purse.save()
         return batch, prompts
 
+    def note_request(self, failure: Failure | None) -> None:
+        """Lets a batch API that keeps failing be announced as a stall."""
+        cause = failure and f"The batch API of the judge {self._identity.name} {failure.detail}"
+        with self._database.write() as connection:
+            batch_failures.note(connection, self._identity.judge, cause, self._now)
+
     def look_again(self, batch: Batch, remote_id: str | None) -> None:
         with self._database.write() as connection:
             batches.look_again(connection, batch.label, remote_id, self._now + batch_wait(self._now - batch.created_at))
@@ -98,6 +104,7 @@ class BatchBooks:
     def call_directly(self, batch: Batch) -> None:
         """The server has no batch API, or will not take this batch. Direct calls either work or find out why not."""
         self.close(batch, {})
+        self.note_request(None)
         with self._database.write() as connection:
             hold_lock(connection, spend.LOCK)
             gates = Gatehouse(connection, self._settings, self._now)

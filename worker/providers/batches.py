@@ -63,11 +63,13 @@ async def _submit(api: "ApiWithBatches", books: BatchBooks) -> bool:
     except api.errors as error:
         failure = api.failure(error)
         log.warning("A batch was not sent: the judge %s %s", api.judge.name, failure.detail)
+        books.note_request(failure)
         if failure.fault is Fault.THROTTLED or not (failure.status or failure.maybe_billed):
             books.close(batch, {})
         elif failure.fault is not Fault.BROKEN or failure.status == 501:
             books.call_directly(batch)
         return False
+    books.note_request(None)
     books.look_again(batch, remote_id)
     return True
 
@@ -78,10 +80,14 @@ async def _collect(api: "ApiWithBatches", books: BatchBooks, batch: Batch) -> No
     except api.errors + GARBLED as error:
         failure = api.failure(error)
         log.warning("A batch could not be read: the judge %s %s", api.judge.name, failure.detail)
+        books.note_request(failure)
         if failure.status in (404, 405):
             books.close(batch, {}, maybe_billed=bool(batch.remote_id))
             return
         found = None, None
+    else:
+        if batch.remote_id:
+            books.note_request(None)
     remote_id, results = found
     if results is None:
         books.look_again(batch, remote_id)

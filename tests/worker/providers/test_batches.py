@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from judgecore.prompt import AwaitingBatch, Reply
-from judgecore.store import batches, erasure, replies
+from judgecore.store import batch_failures, batches, erasure, replies
 from tests.support.programs import free_port
 from tests.worker.providers.asking import GOOD, Worker, spent
 from tracejudge.simulated_provider import Answer
@@ -103,6 +103,8 @@ def test_a_server_that_is_away_keeps_its_prompts_queued_and_holds_no_money(sqlit
         advance(worker)
         assert all(isinstance(each, AwaitingBatch) for each in ask(worker))
     assert spent(sqlite).held_usd == 0
+    with sqlite.read() as connection:
+        assert "cannot be reached" in batch_failures.cause_since(connection, time.time())
 
 
 def test_a_prompt_that_fails_in_a_batch_is_called_directly_unless_it_can_never_work(
