@@ -68,6 +68,8 @@ class Runner:
         self._on_stop = on_stop
         self._running: dict[int, asyncio.Task[None]] = {}
         self._held: Counter[JobQueue] = Counter()
+        # By the monotonic clock, since when no model has answered for a queue whose jobs are being put off.
+        self._failing_since: dict[JobQueue, float] = {}
         self._claiming = asyncio.Lock()
         self._draining = False
         self._loader = Batcher(self._load)
@@ -182,7 +184,12 @@ class Runner:
         """Returns None if the worker began to stop while the job waited for its turn."""
         turns = self._check_turns if self._rubrics[job.rubric].check else self._model_turns
         async with turns.taken(job.queue, size):
-            return None if self._draining else await self._judge(job, await self._loader.submit(job.trace_id))
+            if self._draining:
+                return None
+            outcome = await self._judge(job, await self._loader.submit(job.trace_id))
+        if outcome.verdict and (outcome.verdict.strong or outcome.verdict.first).input_tokens:
+            self._failing_since.pop(job.queue, None)
+        return outcome
 
     async def _judge(self, job: Job, sample: Sample | None) -> Outcome:
         """Asks one tier. The job is left running if it is to go on to the strong tier."""
@@ -214,7 +221,8 @@ class Runner:
             self._complaint.warning(f"Trace {job.trace_id}: {reason}.", with_traceback=True)
         if not is_try and not isinstance(error, AwaitingBatch):
             # The longer an outage lasts, the less often its growing backlog is picked up only to be put down.
-            wait = max(wait, min((now - job.created_at) / 10, _LONGEST_WAIT_SECONDS))
+            outage = time.monotonic() - self._failing_since.setdefault(job.queue, time.monotonic())
+            wait = max(wait, min(outage / 10, (now - job.created_at) / 10, _LONGEST_WAIT_SECONDS))
         return job._replace(state="waiting", due_at=now + wait, tries=job.tries - (not is_try), error=reason)
 
     def _withdraw_pending(self, job: Job) -> None:

@@ -60,13 +60,15 @@ def judging_jobs(
         & (jobs.c.due_at >= before)
         & (jobs.c.created_at > before - _LONGEST_BATCH_WAIT_SECONDS)
     )
+    # Another process's settings may lack a rubric that these have, and it then takes the jobs for orphans.
+    is_wanted = IS_LIVE | ((jobs.c.state == "orphaned") & jobs.c.version.is_(None))
     old = select(
         jobs.c.rubric,
         jobs.c.escalated.is_not(None).label("escalated"),
         may_wait.label("may_wait"),
         jobs.c.error,
         jobs.c.created_at,
-    ).where(IS_LIVE, jobs.c.rubric.in_(rubrics), jobs.c.created_at < before)
+    ).where(is_wanted, jobs.c.rubric.in_(rubrics), jobs.c.created_at < before)
     *kind, created_at = old.subquery().c
     groups = select(*kind, func.count(), func.min(created_at)).group_by(*kind)
     return list(map(OldJobs._make, connection.execute(groups)))

@@ -15,13 +15,16 @@ from sampler.pull import progress
 from sampler.pull.cursor import Cursor
 from tests.support.hooks import Hook
 from tests.support.pipeline import Pipeline
-from tests.support.service import Deployment, judges, reply
+from tests.support.programs import free_port
+from tests.support.service import PRICE, Deployment, judges, reply
 from tests.support.traces import agent_spans, agent_traces, request_of, trace_id
+from tests.worker.providers.asking import Worker
 from tracejudge.service import stall_alerts
 from tracejudge.simulated_provider import Answer, SimulatedProvider
 from tracejudge.stalls import find_stalls
 from worker import retention
 from worker.alerting import raise_alert
+from worker.providers.batches import advance_batches
 from worker.runner import queues_with_keys
 from worker.schedule import run_scheduled
 
@@ -124,12 +127,33 @@ def test_a_draining_backlog_and_a_wait_for_a_batch_are_no_stall(watched):
     assert "judging" not in watched.stalls()
 
 
+def test_a_batch_api_that_cannot_be_reached_stalls(database):
+    judge = {"provider": "openai", "model": "judge", "base_url": f"http://127.0.0.1:{free_port()}", "price": PRICE}
+    watched = Watched(database, judges={"cheap": [judge], "strong": []})
+    watched.write(jobs.add, ["trace"], ["task_success"], watched.now, batch=True)
+    with Worker(database, judge) as worker:
+        worker.ask_together([1], batch=True, trace_id="trace")
+        advance_batches(database, worker.settings, time.time())
+    watched.pass_time(HOUR)
+    [job] = watched.read(jobs.of_traces, ["trace"])
+    watched.write(jobs.save, [job._replace(due_at=watched.now + 900)], "due_at")
+    assert "The batch API of the judge" in watched.stalls()["judging"].detail
+
+
 def test_jobs_that_no_worker_has_a_key_for_stall(database):
     watched = Watched(database)
     watched.decide(agent_traces([1], failed=True))
     watched.pass_time(HOUR)
     assert watched.alerting() == ["judging"]
     assert "ANTHROPIC_API_KEY" in watched.stalls()["judging"].detail
+
+
+def test_jobs_of_a_rubric_that_no_worker_has_stall_even_if_one_takes_them_for_orphans(watched):
+    watched.decide(agent_traces([1], failed=True))
+    watched.pass_time(HOUR, worker=False)
+    watched.write(workers.announce, "with other rubrics", 8, watched.now + 15)
+    watched.write(jobs.mark_orphans, {}, watched.now)
+    assert "No running worker has both the rubric task_success" in watched.stalls()["judging"].detail
 
 
 def test_a_missing_worker_broker_or_scheduler_is_one_alert(watched):
@@ -236,6 +260,8 @@ def clock(monkeypatch):
 
 def test_a_stall_is_announced_once_by_any_number_of_processes_and_ends(watched, clock):
     processes = [stall_alerts.StallAlerts(watched.database, watched.settings, watched.rubrics) for _ in range(2)]
+    # This one has no such sink, and so sees no stall.
+    processes.append(stall_alerts.StallAlerts(watched.database, watched.settings.changed(export=()), watched.rubrics))
 
     def run_for(minutes):
         for _ in range(minutes // 5):

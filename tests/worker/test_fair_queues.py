@@ -84,6 +84,23 @@ def test_only_the_transcripts_being_judged_are_loaded(database, provider, monkey
     assert len(loaded) == 3
 
 
+def test_one_passing_failure_does_not_put_off_an_old_job_for_long(database, provider):
+    pipeline = decided(database, 1, judges=judges(provider))
+    [job] = pipeline.read(jobs.of_traces, [trace_id(0)])
+    with database.write() as connection:
+        jobs.save(connection, [job._replace(created_at=job.created_at - 3600)], "created_at")
+    provider.respond = lambda call: Answer("Busy", status=500)
+
+    async def run():
+        async with running(database, pipeline.settings, pipeline.rubrics) as runner:
+            await runner.take([job.id])
+            await runner.wait()
+
+    asyncio.run(run())
+    [job] = pipeline.read(jobs.of_traces, [trace_id(0)])
+    assert job.error and job.due_at < time.time() + 5
+
+
 def test_a_hanging_check_holds_up_no_other_rubric(tmp_path, provider):
     (tmp_path / "hang.py").write_text(
         f"import os, time\ndef check(_):\n    while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.05)\n"

@@ -11,7 +11,7 @@ from exporters.sink import Refused, SinkDown
 from judgecore.alert import Alert
 from judgecore.errors import DatabaseUnavailable
 from judgecore.settings import Settings
-from judgecore.store import alerts, movement
+from judgecore.store import alerts, movement, state
 from judgecore.store.database import Database
 from rubrics.rubric import Rubric
 from tracejudge.stalls import STALL_SECONDS, find_stalls
@@ -48,14 +48,18 @@ class StallAlerts:
                 del self._told[sink]
 
     def _check_queues(self, now: float) -> None:
+        found = find_stalls(self._database, self._settings, self._rubrics, now)
+        stalls = {_KEY_PREFIX + stall.queue: stall for stall in found}
         with self._database.write() as connection:
             movement.record(connection, now)
             opened = {alert.key for alert in alerts.listed(connection) if alert.key.startswith(_KEY_PREFIX)}
-        found = find_stalls(self._database, self._settings, self._rubrics, now)
-        stalls = {_KEY_PREFIX + stall.queue: stall for stall in found}
+            # A process whose settings lack a rubric or sink must not end the alert of one that sees it stalled.
+            for key in opened & stalls.keys():
+                state.put(connection, key, now)
+            unseen = {key for key in opened if abs(now - (state.get(connection, key) or 0)) > 2 * CHECK_EVERY_SECONDS}
         to_open = {key for key, stall in stalls.items() if not stall.has_other_alert} - opened
         steady = time.monotonic()
-        self._differs_since = {key: self._differs_since.get(key, steady) for key in to_open | (opened - stalls.keys())}
+        self._differs_since = {key: self._differs_since.get(key, steady) for key in to_open | unseen}
         for key in [key for key, since in self._differs_since.items() if steady - since >= _CONFIRM_SECONDS]:
             del self._differs_since[key]
             with self._database.write() as connection:
