@@ -77,7 +77,7 @@ class BatchBooks:
 
     def note_request(self, failure: Failure | None) -> None:
         """Lets a batch API that keeps failing be announced as a stall."""
-        cause = failure and f"The batch API of the judge {self._identity.name} {failure.detail}"
+        cause = f"The batch API of the judge {self._identity.name} {failure.detail}" if failure else None
         with self._database.write() as connection:
             batch_failures.note(connection, self._identity.judge, cause, self._now)
 
