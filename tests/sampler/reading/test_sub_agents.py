@@ -8,7 +8,18 @@ from judgecore.trace import Message, ToolCall
 from rubrics.rendering import render
 from sampler.otlp import TraceRequest, spans_in
 from tests.sampler.reading.errand import chain
-from tests.sampler.reading.spans import Otel, assistant, by_trace, calls, read, returns, span, system, user
+from tests.sampler.reading.spans import (
+    OpenInference,
+    Otel,
+    assistant,
+    by_trace,
+    calls,
+    read,
+    returns,
+    span,
+    system,
+    user,
+)
 from tests.sampler.reading.support_team import outline
 
 BOSS = [system("Lead."), user("Refund it"), calls("1", "ask", '{"task": "Pay back"}'), returns("1", "Paid")]
@@ -148,3 +159,15 @@ def test_prompts_too_deep_to_compare_are_still_read():
     deep = f'[{{"role": "user", "content": "Go", "extra": {"[" * 1000}{"]" * 1000}}}]'
     models = [span(n, Otel.model([], assistant("Done")) | {"gen_ai.input.messages": deep}) for n in (2, 3)]
     assert read([span(1, {}), *models]).transcript.request == "Go"
+
+
+def test_a_claude_agent_sdk_task_holds_its_calls_though_no_model_has_a_span():
+    """The spans are shaped as the source of its OpenInference instrumentation writes them."""
+    root = OpenInference.agent() | {"input.value": "Go", "output.value": "Done"}
+    spans = [
+        replace(span(1, root), name="ClaudeAgentSDK.query"),
+        span(2, OpenInference.tool("Task", '{"prompt": "Count"}', "Three"), end=100),
+        span(3, OpenInference.agent() | {"agent.name": "Task"}, parent=2, end=200),
+        span(4, OpenInference.tool("Bash", '{"command": "ls"}', "a b c"), parent=3),
+    ]
+    assert outline(read(spans).transcript) == ["ClaudeAgentSDK.query: Task", "  Task: Bash"]
