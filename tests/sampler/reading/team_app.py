@@ -5,19 +5,11 @@ Where the framework has handoffs, in a third run support hands off to refunds.
 """
 
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 
-from opentelemetry import _logs, trace
-from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from opentelemetry.sdk._logs import LoggerProvider
-from opentelemetry.sdk._logs.export import SimpleLogRecordProcessor
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+import instrumented_app
 
-NAME, URL = sys.argv[1:]
 REQUESTS = ("Refund my order", "Refund my broken order")
 
 
@@ -107,47 +99,6 @@ def run_langgraph(*callbacks):
     graph.compile().invoke({"messages": [("user", REQUESTS[0])]}, {"callbacks": list(callbacks)})
 
 
-def openinference_langgraph():
-    from openinference.instrumentation.langchain import LangChainInstrumentor
-
-    LangChainInstrumentor().instrument()
-    run_langgraph()
-
-
-def openllmetry_langgraph():
-    from opentelemetry.instrumentation.langchain import LangchainInstrumentor
-
-    LangchainInstrumentor().instrument()
-    run_langgraph()
-
-
-def langfuse_langgraph():
-    from langfuse import Langfuse
-    from langfuse.langchain import CallbackHandler
-    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-
-    Langfuse(public_key="pk", secret_key="sk", base_url=URL, span_exporter=InMemorySpanExporter())
-    run_langgraph(CallbackHandler())
-
-
-def langsmith_langgraph():
-    os.environ.update(LANGSMITH_TRACING="true", LANGSMITH_OTEL_ENABLED="true", LANGSMITH_OTEL_ONLY="true")
-    os.environ.update(LANGSMITH_ENDPOINT=URL, LANGSMITH_API_KEY="key")
-    from langchain_core.tracers.langchain import wait_for_all_tracers
-
-    run_langgraph()
-    wait_for_all_tracers()
-
-
-def mlflow_langgraph():
-    os.environ.update(OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=f"{URL}/v1/traces", MLFLOW_DISABLE_TELEMETRY="true")
-    os.environ.update(OTEL_EXPORTER_OTLP_TRACES_PROTOCOL="http/protobuf", MLFLOW_TRACKING_URI=URL)
-    import mlflow.langchain
-
-    mlflow.langchain.autolog()
-    run_langgraph()
-
-
 def pydantic_ai():
     from pydantic_ai import Agent, Tool
 
@@ -169,25 +120,20 @@ def pydantic_ai():
         team(agent, as_tool).run_sync(request)
 
 
-def run_openai_agents():
+def openinference_openai_agents():
     from agents import Agent, Runner, function_tool, set_default_openai_api
+    from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
 
     def agent(name, tools):
         return Agent(name=name, model="desk-1", instructions=instructions(name), tools=tools)
 
-    set_default_openai_api(os.environ.get("OPENAI_API", "chat_completions"))
+    OpenAIAgentsInstrumentor().instrument()
+    set_default_openai_api("chat_completions")
     for request in REQUESTS:
         Runner.run_sync(team(agent, lambda inner, name: inner.as_tool(name, "Asks."), function_tool), request)
     support = agent("support", [function_tool(escalate_to_human)])
     support.handoffs = [agent("refunds", [function_tool(issue_refund)])]
     Runner.run_sync(support, REQUESTS[0])
-
-
-def openinference_openai_agents():
-    from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
-
-    OpenAIAgentsInstrumentor().instrument()
-    run_openai_agents()
 
 
 def strands():
@@ -216,7 +162,7 @@ def strands_latest():
 
 
 def run_adk():
-    os.environ.update(GOOGLE_API_KEY="key", GOOGLE_GEMINI_BASE_URL=URL)
+    os.environ.update(GOOGLE_API_KEY="key", GOOGLE_GEMINI_BASE_URL=instrumented_app.URL)
     from google.adk import Agent
     from google.adk.models import Gemini
     from google.adk.runners import InMemoryRunner
@@ -237,16 +183,6 @@ def run_adk():
     for request in REQUESTS:
         ask(team(agent, lambda inner, name: AgentTool(inner)), request)
     ask(agent("support", [escalate_to_human], sub_agents=[agent("refunds", [issue_refund])]), REQUESTS[0])
-
-
-def adk():
-    os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "true"
-    run_adk()
-
-
-def adk_schema_1():
-    os.environ["ADK_TELEMETRY_SCHEMA_VERSION_OPT_IN"] = "1"
-    run_adk()
 
 
 def smolagents():
@@ -287,10 +223,6 @@ def crewai():
     Crew(agents=[support, agent("refunds", issue_refund)], tasks=[task]).kickoff()
 
 
-os.environ.update(OPENAI_BASE_URL=f"{URL}/v1", OPENAI_API_KEY="key")
-spans, logs = TracerProvider(), LoggerProvider()
-spans.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{URL}/v1/traces")))
-logs.add_log_record_processor(SimpleLogRecordProcessor(OTLPLogExporter(f"{URL}/v1/logs")))
-trace.set_tracer_provider(spans)
-_logs.set_logger_provider(logs)
-globals()[NAME]()
+# That app sets up the export, and each instrumentation of LangGraph and ADK, which here run the team instead.
+instrumented_app.run_langgraph, instrumented_app.run_adk = run_langgraph, run_adk
+(vars(instrumented_app) | globals())[instrumented_app.NAME]()
