@@ -153,3 +153,12 @@ def test_the_latest_unknown_keys_are_kept(database):
         unread_keys.note(connection, ["shop.said"], 200)
         assert unread_keys.seen_since(connection, 150) == ["shop.said"]
         assert len(unread_keys.seen_since(connection, 0)) == 12
+
+
+def test_inspect_names_the_unknown_keys(cli):
+    attributes = [{"key": key, "value": {"stringValue": value}} for key, value in IN_HOUSE.items()]
+    recorded = {"traceId": "ab" * 16, "spanId": "cd" * 8, "attributes": attributes}
+    (cli.folder / "trace.json").write_text(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [recorded]}]}]}))
+    said = " ".join(cli.run("inspect", "trace.json").stdout.split())
+    assert "shop.question, shop.said" in said
+    assert "`reading.output_keys`" in said
