@@ -1,17 +1,23 @@
 import json
+import time
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
+from judgecore.settings import Settings
 from judgecore.settings.reading import Reading
 from judgecore.store import unread_keys
+from judgecore.store.database import Database
 from judgecore.trace import Skip
+from sampler.decider import Decider
 from sampler.otlp import Event
 from sampler.reading.unread import no_content_explanation
 from tests.sampler.reading import provider_replies as replies
 from tests.sampler.reading.errand import ERRAND, chain
 from tests.sampler.reading.provider_replies import ANSWER
 from tests.sampler.reading.spans import OpenInference, Otel, assistant, outlook, read, replay, span, user
+from tracejudge.trace_files import Loader
 
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps([user("Go")])}
 
@@ -155,10 +161,16 @@ def test_the_latest_unknown_keys_are_kept(database):
         assert len(unread_keys.seen_since(connection, 0)) == 12
 
 
-def test_inspect_names_the_unknown_keys(cli):
+def test_inspect_and_doctor_name_the_unknown_keys(cli):
     attributes = [{"key": key, "value": {"stringValue": value}} for key, value in IN_HOUSE.items()]
     recorded = {"traceId": "ab" * 16, "spanId": "cd" * 8, "attributes": attributes}
     (cli.folder / "trace.json").write_text(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [recorded]}]}]}))
-    said = " ".join(cli.run("inspect", "trace.json").stdout.split())
-    assert "shop.question, shop.said" in said
-    assert "`reading.output_keys`" in said
+    settings = Settings(database=f"sqlite:///{cli.folder}/tracejudge.db")
+    with closing(Database.open(settings)) as database:
+        loader = Loader(database, settings)
+        loader.load([cli.folder / "trace.json"])
+        Decider(database, settings, ()).decide_now(loader.trace_ids, time.time())
+    for printed in (cli.run("inspect", "trace.json"), cli.run("doctor", status=1)):
+        said = " ".join(printed.stdout.split())
+        assert "shop.question, shop.said" in said
+        assert "`reading.output_keys`" in said

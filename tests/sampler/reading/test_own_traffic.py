@@ -5,6 +5,7 @@ import pytest
 from judgecore.trace import JUDGE_PROMPT_MARK, OWN_SCOPE, Skip, Transcript
 from rubrics.rendering import render
 from sampler.otlp import LogRecord
+from sampler.reading import Glance, Outlook, combine
 from tests.sampler.reading.errand import ERRAND, chain, text
 from tests.sampler.reading.spans import (
     TRACE,
@@ -91,3 +92,10 @@ def test_an_echo_in_a_gateways_outer_span_or_in_log_records_is_ours():
 def test_a_user_who_quotes_a_judge_prompt_is_still_judged(spans):
     assert outlook(spans).skip is None
     assert not isinstance(read(spans), Skip)
+
+
+def test_a_glance_that_the_first_release_stored_is_still_read():
+    stored = {"has_own": False, "has_foreign": True, "has_llm": True, "has_content": True, "is_judge_call": False}
+    stored |= {"model": "desk-1", "model_at": 5, "first_reply_at": 5, "last_asked_at": 1, "paused_at": 0}
+    stored |= {"failed_tools": ["lookup"], "failed_if_after_reply": {}, "logged": []}
+    assert combine([Glance(**stored), Glance()]) == Outlook(None, ("lookup",), "desk-1")
