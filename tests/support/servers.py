@@ -24,10 +24,10 @@ class Redis(Process):
 class Postgres(Process):
     """Syncs to disk only when `durable`, as benchmarks need. A killed server loses nothing without it."""
 
-    def __init__(self, durable=False):
+    def __init__(self, durable=False, within=None):
         initdb = Path(program("initdb", apt="postgresql", conda="postgresql", brew="postgresql@17"))
         self.bin = initdb.resolve().parent
-        self.folder = Path(tempfile.mkdtemp(prefix="tracejudge-postgres-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="tracejudge-postgres-", dir=within))
         # PostgreSQL refuses to run as root.
         options = {"cwd": self.folder, "user": "nobody" if os.geteuid() == 0 else None}
         if options["user"]:
