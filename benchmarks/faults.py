@@ -219,7 +219,7 @@ def has_failed_tool(key):
     return key % 25 == 0
 
 
-def fault_run(folder, shape, traces, faults, seed, only=""):
+def fault_run(folder, shape, traces, faults, seed, only="", seconds_apart=2):
     """Returns the measured counts. Every kind of fault whose name matches `only` comes once before any comes again."""
     chance = random.Random(seed)
     with ExitStack() as stack:
@@ -229,11 +229,11 @@ def fault_run(folder, shape, traces, faults, seed, only=""):
         for name, share in zip(plan, chunks(range(traces), -(-traces // faults)), strict=False):
             print(f"{time.strftime('%X')} {name}", file=sys.stderr)
             with ThreadPoolExecutor(1) as thread:
-                thread.submit(time.sleep, chance.uniform(0, 1))
+                thread.submit(time.sleep, chance.uniform(0, seconds_apart / 2))
                 fault = thread.submit(*run.faults[name])
                 for keys in chunks(share, TRACES_A_REQUEST):
                     run.send(request_of([s for key in keys for s in agent_spans(key, failed=has_failed_tool(key))]))
-                    time.sleep(2 * len(keys) / len(share))
+                    time.sleep(seconds_apart * len(keys) / len(share))
                 fault.result()
         status = run.deployment.settled(traces, seconds=600)
         stored = Counter(verdict["trace_id"] for verdict in run.deployment.cli.json("verdicts"))

@@ -100,7 +100,7 @@ def _record(connection: Connection, queue: str, attempt: Attempt, is_ordered: bo
             abandoned.append(item.id)
         else:
             retry_at = now + backoff_seconds(item.refusals + 1, first=2, longest=HOUR)
-            outbox.refuse(connection, item.id, str(error), item.created_at if is_ordered else retry_at)
+            outbox.refuse(connection, item.id, str(error), min(item.created_at, now) if is_ordered else retry_at)
     for item, payloads in attempt.replacements.items():
         outbox.replace(connection, item.id, payloads)
     outbox.remove(connection, [*attempt.taken, *abandoned])
