@@ -22,7 +22,12 @@ _METHODS: dict[Signal, str] = {
 # apart. These are the words of gRPC's C and Go, Java, and Rust servers.
 _TOO_LARGE = re.compile("larger than max|exceeds maximum size|message length too large")
 _SMALLER_MAY_PASS = (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.RESOURCE_EXHAUSTED)
-_IN_DOUBT = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN, grpc.StatusCode.PERMISSION_DENIED)
+_IN_DOUBT = (
+    grpc.StatusCode.INTERNAL,
+    grpc.StatusCode.UNKNOWN,
+    grpc.StatusCode.PERMISSION_DENIED,
+    grpc.StatusCode.FAILED_PRECONDITION,
+)
 # The outbox paces retries; gRPC's own wait would grow to two minutes.
 _OPTIONS = [("grpc.max_reconnect_backoff_ms", 2000)]
 

@@ -84,7 +84,9 @@ def age(database, **values):
         connection.execute(update(outbox.outbox).values(values))
 
 
-@pytest.mark.parametrize(("protocol", "status"), [("http/protobuf", 500), ("http/protobuf", 403), ("grpc", 500)])
+@pytest.mark.parametrize(
+    ("protocol", "status"), [("http/protobuf", 500), ("http/protobuf", 403), ("grpc", 500), ("grpc", 412)]
+)
 def test_items_that_make_a_working_sink_fail_hold_up_no_other(database, queued, protocol, status):
     backend, _ = queued
     backend.refusal, backend.refuses = status, lambda span: span.trace_id in (trace_id(0), trace_id(1))
