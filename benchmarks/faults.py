@@ -185,7 +185,10 @@ class Run:
             self.send(request)
 
     def catch_up(self):
-        self.deployment.settled(0, STALL_SECONDS)
+        try:
+            self.deployment.settled(0, STALL_SECONDS)
+        except AssertionError:
+            raise AssertionError(f"The work has stalled:\n{self.deployment.cli.run('status').stdout}") from None
 
     def bulky_trace(self):
         """One span with nothing to judge, and two megabytes of text that compresses badly."""
