@@ -10,7 +10,6 @@ import orjson
 from pydantic import SecretStr
 from sqlalchemy import Connection
 
-from exporters.inline import release_round
 from judgecore.settings import Settings
 from judgecore.settings.export import OtlpSink
 from judgecore.settings.sinks import SinkSettings
@@ -83,6 +82,9 @@ def _moves(known: Mapping[str, _KnownQueue], configured: Mapping[str, str]) -> d
 
 def _release_held_spans(database: Database, settings: Settings, now: float) -> None:
     """Spans go at once to the sinks for which they were held, if one of those is no longer in-line."""
+    # This import brings an HTTP client with it, and `status` must start quickly.
+    from exporters.inline import release_round
+
     current = [sink.name for sink in settings.inline_sinks]
     with database.read() as connection:
         earlier = state.get(connection, _INLINE_SINKS) or current or [_likely_inline_sink(settings)]
