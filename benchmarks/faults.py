@@ -79,7 +79,7 @@ class Run:
         sections = {
             "database": f"sqlite:///{self.disk or folder}/tracejudge.db",
             "judges": section,
-            "export": [self.sink.export(), self.backend.export(inline=True, inline_deadline_seconds=STALL_SECONDS / 2)],
+            "export": [self.sink.export(), self.backend.export(inline=True, inline_deadline_seconds=10)],
             "sampling": {"quiet_seconds": 2, "grace_seconds": 2},
         }
         self.faults = {f"provider {kind}": (self.upset_judge, kind) for kind in (429, 500, "hang", "garbage")}
