@@ -22,20 +22,23 @@ from judgecore.prompt import JudgePaused, JudgeUnavailable
 from judgecore.settings import Settings
 from judgecore.settings.budget import Budget
 from judgecore.settings.sampling import FAILED_TOOLS
-from judgecore.store import alerts, demand, jobs, verdicts
+from judgecore.store import alerts
 from judgecore.store.database import Database
+from judgecore.store.ingest import demand
+from judgecore.store.queues import jobs
+from judgecore.store.verdicts import verdicts
 from judgecore.times import DAY
 from judgecore.trace import JudgedSpan, Sample, Trace
 from rubrics.loader import load_rubrics
-from sampler.strata import chance_of, is_drawn
+from sampler.decide.strata import chance_of, is_drawn
 from tests.sampler.reading.spans import Otel, read, replay
 from tests.support.tau_bench import tau_runs
-from tracejudge.simulated_provider import KEY, Answer, SimulatedProvider
-from worker.cascade import Cascade
-from worker.providers.desk import Providers
-from worker.providers.prices import TYPICAL_OUTPUT_TOKENS
-from worker.spending import spending
-from worker.thinning import current_thinning
+from tracejudge.demo.simulated_provider import KEY, Answer, SimulatedProvider
+from worker.budget.prices import TYPICAL_OUTPUT_TOKENS
+from worker.budget.spending import spending
+from worker.budget.thinning import current_thinning
+from worker.judging.cascade import Cascade
+from worker.providers.client import Providers
 
 UNSURE_SHARE = 0.05
 START = 1_798_848_000

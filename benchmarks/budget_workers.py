@@ -17,16 +17,17 @@ from statistics import fmean
 
 from judgecore.chunks import chunks
 from judgecore.draw import draw
-from judgecore.store import alerts, demand
+from judgecore.store import alerts
 from judgecore.store.database import Database
+from judgecore.store.ingest import demand
 from judgecore.times import DAY
 from tests.support.cli import Cli
 from tests.support.programs import wait_for
 from tests.support.servers import Postgres, Redis
 from tests.support.service import Deployment, reply
 from tests.support.traces import agent_spans, request_of
-from tracejudge.simulated_provider import Answer, SimulatedProvider
-from worker.spending import spending_today
+from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
+from worker.budget.spending import spending_today
 
 PRICES = {"cheap": {"input": 1, "output": 5}, "strong": {"input": 4, "output": 20}}
 INPUT_TOKENS, OUTPUT_TOKENS = 900, 100

@@ -16,8 +16,11 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from judgecore.settings import Settings
-from judgecore.store import alerts, browse, label_queue, labels, segments
+from judgecore.store import alerts
+from judgecore.store.calibration import label_queue, labels
 from judgecore.store.database import Database
+from judgecore.store.ingest import segments
+from judgecore.store.verdicts import browse
 from judgecore.trace import Message, ToolCall, Transcript
 from judgecore.verdict import Escalation
 from rubrics.loader import load_rubric

@@ -19,10 +19,10 @@ from judgecore.alert import Cause
 from judgecore.tally import Tally
 from judgecore.times import HOUR
 from judgestats.estimates import Floats
-from tracejudge.terminal import print_table
-from worker import levels
+from tracejudge.output.terminal import print_table
 from worker.drift.causes import explain
 from worker.drift.history import COLUMNS
+from worker.reporting import rate_estimates
 
 Engine = Callable[[Generator, Traffic, Sequence[str]], Outcome]
 Event = Callable[[Traffic, int], None]
@@ -152,9 +152,9 @@ def coverage_and_bias(
     for window in np.flatnonzero(traffic.strong_tier_out == outage):
         usual = Tally._make(sums[:, 0, max(window - 27, 0) : window + 1].sum(axis=-1))
         counted = Tally._make(sums[:, 0, window])
-        interval, truth = levels.pass_rate(counted, usual), cascade_truth[window]
+        interval, truth = rate_estimates.pass_rate(counted, usual), cascade_truth[window]
         if level == "audited":
-            interval, truth = levels.audited(counted, interval), strong_truth[window]
+            interval, truth = rate_estimates.audited(counted, interval), strong_truth[window]
         if interval:
             covered.append(interval.low <= truth <= interval.high)
             errors.append(interval.value - truth)

@@ -14,8 +14,9 @@ import time
 from pathlib import Path
 
 from judgecore.settings import load_settings
-from judgecore.store import rollups, traffic
 from judgecore.store.database import Database
+from judgecore.store.ingest import traffic
+from judgecore.store.verdicts import rollups
 from judgecore.times import HOUR
 from judgecore.verdict import Verdict
 from tests.support.cli import Cli

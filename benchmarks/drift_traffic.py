@@ -20,8 +20,8 @@ from judgecore.trace import JudgedSpan
 from judgecore.verdict import Escalation, Judgment, Verdict
 from judgestats.drift import Mask
 from judgestats.estimates import Floats
-from sampler.strata import chance_of, is_drawn
-from worker.escalation import RecentScores, doubt, escalation_for
+from sampler.decide.strata import chance_of, is_drawn
+from worker.judging.escalation import RecentScores, doubt, escalation_for
 
 SHARES = np.array([0.25, 0.2, 0.12, 0.1, 0.08, 0.07, 0.05, 0.05, 0.04, 0.04])
 SEGMENTS: list[Series] = [("feature", f"f{number}") for number in range(len(SHARES))]

@@ -22,15 +22,15 @@ from benchmarks import faults_machine as machine
 from judgecore.chunks import chunks
 from judgecore.settings.sampling import Sampling
 from judgecore.times import HOUR
-from sampler.otlp import spans_in
-from sampler.strata import is_drawn
+from sampler.decide.strata import is_drawn
+from sampler.otlp.records import spans_in
 from tests.support.cli import Cli
 from tests.support.otlp_sink import OtlpSink
 from tests.support.programs import wait_for
 from tests.support.servers import Postgres, Redis
 from tests.support.service import Deployment, judges, reply
 from tests.support.traces import agent_spans, request_of, trace_id
-from tracejudge.simulated_provider import Answer, SimulatedProvider
+from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
 
 TRACES_A_REQUEST = 20
 CALL_SECONDS = 0.2

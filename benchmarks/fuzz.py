@@ -17,12 +17,12 @@ with atheris.instrument_imports(include=["sampler", "judgecore", "rubrics", "wor
     from judgecore.settings import Settings, load_settings
     from judgecore.trace import Skip
     from rubrics.loader import load_rubric
-    from rubrics.rendering import render
-    from sampler import otlp_json, otlp_protobuf
+    from rubrics.prompt.rendering import render
+    from sampler.decide.summary import Summary
     from sampler.files import read_file
-    from sampler.fragments import read_bodies, split
-    from sampler.otlp import LogsRequest, TraceRequest
-    from sampler.summary import Summary
+    from sampler.otlp import from_json, from_protobuf
+    from sampler.otlp.fragments import read_bodies, split
+    from sampler.otlp.records import LogsRequest, TraceRequest
 
 import orjson
 from google.protobuf.json_format import MessageToJson
@@ -94,9 +94,9 @@ def targets():
         {"id": "a", "traceId": "b", "type": "GENERATION", "startTime": "2027-01-01T00:00:00Z", "input": chat},
     ]
     return [
-        (from_the_wire(lambda data: otlp_protobuf.decode(TraceRequest, data)), [as_protobuf]),
-        (from_the_wire(lambda data: otlp_protobuf.decode(LogsRequest, data)), [logs.SerializeToString()]),
-        (from_the_wire(lambda data: otlp_json.trace_request(otlp_json.parse(data))), [as_json]),
+        (from_the_wire(lambda data: from_protobuf.decode(TraceRequest, data)), [as_protobuf]),
+        (from_the_wire(lambda data: from_protobuf.decode(LogsRequest, data)), [logs.SerializeToString()]),
+        (from_the_wire(lambda data: from_json.trace_request(from_json.parse(data))), [as_json]),
         (in_a_span, [bytes([key]) + content for key in range(0, 256, 9) for content in contents]),
         (
             from_a_file(lambda file: [follow(request) for request in read_file(file, lambda problem: None)]),

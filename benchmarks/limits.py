@@ -17,15 +17,16 @@ from benchmarks.speed.workload import Requests, prose
 from judgecore.attributes import write_attributes
 from judgecore.chunks import chunks
 from judgecore.compression import zstd
-from judgecore.store import jobs, samples
 from judgecore.store.database import Database
+from judgecore.store.ingest import samples
+from judgecore.store.queues import jobs
 from rubrics.loader import load_rubrics
-from sampler.otlp import TraceRequest
+from sampler.otlp.records import TraceRequest
 from tests.support.cli import Cli
 from tests.support.pipeline import Pipeline
 from tests.support.service import Deployment, judges, reply
 from tests.support.traces import agent_spans, agent_traces, request_of, trace_id
-from tracejudge.simulated_provider import Answer, SimulatedProvider
+from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
 
 MIB = 2**20
 MEMORY_CAP = 2048 * MIB

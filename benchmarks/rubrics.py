@@ -26,9 +26,9 @@ from judgestats.agreement import NO_VERDICT, Ratings, kappa_with_interval
 from rubrics.loader import load_rubrics
 from tests.sampler.reading.spans import read, replay
 from tests.support.programs import ROOT
-from tracejudge.simulated_provider import SimulatedProvider
-from worker.datasets import Item, read_items
-from worker.offline import Bench
+from tracejudge.demo.simulated_provider import SimulatedProvider
+from worker.evals.datasets import Item, read_items
+from worker.evals.offline import Bench
 
 DATA = ROOT.parent / "shared" / "data"
 LABELS = ("fail", "pass")

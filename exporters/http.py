@@ -8,7 +8,7 @@ from typing import Any
 import httpx2
 from pydantic import SecretStr
 
-from exporters.batch_limit import TIMEOUT_SECONDS
+from exporters.delivery.batch_limit import TIMEOUT_SECONDS
 from exporters.sink import Failed, Refused, RequestTooLarge, SinkDown, Unfinished
 from judgecore.retry import retry_after_seconds
 from judgecore.settings.fields import origin

@@ -7,18 +7,18 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from sqlalchemy import Connection
 
-from exporters import otlp_parts
 from exporters.attributes import inline_attributes
-from exporters.batch_limit import MOST_BATCH_BYTES
-from exporters.otlp_transport import OtlpTransport
+from exporters.delivery.batch_limit import MOST_BATCH_BYTES
+from exporters.otlp import splitting
+from exporters.otlp.transport import OtlpTransport
 from exporters.sink import Dropped, NotServed, Sink
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.attributes import write_attributes
 from judgecore.compression import zstd
 from judgecore.settings import Settings
 from judgecore.settings.export import OtlpSink
-from judgecore.store import holds, outbox
 from judgecore.store.database import Database
+from judgecore.store.queues import inline_buffer, outbox
 
 _ROUND_TRACES = 500
 _ROUND_BYTES = 16 * 2**20
@@ -31,15 +31,17 @@ def release_due(database: Database, settings: Settings, now: float) -> int:
 
 def release_round(database: Database, sink_names: Sequence[str], now: float, due_by: float) -> int:
     with database.read() as connection:
-        if not holds.any_due(connection, due_by):
+        if not inline_buffer.any_due(connection, due_by):
             return 0
     with database.write() as connection:
-        due = holds.take_due(connection, due_by, _ROUND_TRACES, _ROUND_BYTES)
+        due = inline_buffer.take_due(connection, due_by, _ROUND_TRACES, _ROUND_BYTES)
         _queue(connection, sink_names, due, now)
     return len(due)
 
 
-def _queue(connection: Connection, sink_names: Sequence[str], due: dict[str, list[holds.Held]], now: float) -> None:
+def _queue(
+    connection: Connection, sink_names: Sequence[str], due: dict[str, list[inline_buffer.Held]], now: float
+) -> None:
     traces, homeless = [], []
     for trace_id, held in due.items():
         payloads, placed = [item.body for item in held if item.kind == "verdict"], set()
@@ -116,10 +118,10 @@ class SpanForwarder(Sink):
         return _unpacked_size(payload)
 
     def split(self, payload: bytes) -> list[bytes]:
-        return [_compress(part) for part in otlp_parts.split(_read_spans(payload), self.limit.bytes)]
+        return [_compress(part) for part in splitting.split(_read_spans(payload), self.limit.bytes)]
 
     def cut(self, payload: bytes) -> bytes | None:
-        shorter = otlp_parts.cut(_read_spans(payload))
+        shorter = splitting.cut(_read_spans(payload))
         return shorter and _compress(shorter)
 
 
@@ -140,7 +142,7 @@ class LogForwarder(Sink):
         return self._transport.check("logs")
 
     def split(self, payload: bytes) -> list[bytes]:
-        return otlp_parts.split(ExportLogsServiceRequest.FromString(payload), self.limit.bytes)
+        return splitting.split(ExportLogsServiceRequest.FromString(payload), self.limit.bytes)
 
     def cut(self, payload: bytes) -> bytes | None:
-        return otlp_parts.cut(ExportLogsServiceRequest.FromString(payload))
+        return splitting.cut(ExportLogsServiceRequest.FromString(payload))

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from exporters.batch_limit import BatchLimit
+from exporters.delivery.batch_limit import BatchLimit
 
 
 class SinkDown(Exception):

@@ -14,12 +14,12 @@ from judgecore.documents import read_yaml, validate
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.trace import Agent, Message, OfferedTool, ToolCall, Transcript
-from rubrics.checks import CodeCheck
+from rubrics.checks.methods import CodeCheck
 from rubrics.format import Check, Need, PythonFunction, RubricFile
-from rubrics.instructions import reply_schema, system_prompt
-from rubrics.reach import refuse_unreachable
-from rubrics.rendering import render
+from rubrics.prompt.instructions import reply_schema, system_prompt
+from rubrics.prompt.rendering import render
 from rubrics.rubric import Grade, Rubric
+from rubrics.validation import refuse_unreachable
 
 _BUILT_IN = Path(__file__).parent
 # Rendered into every version, so that a change to how transcripts are shown is a change of version too.

@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from judgecore.trace import Message, Transcript
-from rubrics.checks import CodeCheck
-from rubrics.emptiness import says_nothing
+from rubrics.checks.emptiness import says_nothing
+from rubrics.checks.methods import CodeCheck
 from rubrics.format import Kind, Need
 
 

@@ -17,16 +17,16 @@ from opentelemetry.sdk.trace import TracerProvider
 from typer.testing import CliRunner
 
 from judgecore.settings import load_settings
-from judgecore.store import labels
+from judgecore.store.calibration import labels
 from rubrics.scaffold import write_rubric
-from tests.support.bench import Desk, rows_of
 from tests.support.certificates import self_signed
+from tests.support.evals import Desk, rows_of
 from tests.support.otlp_sink import OtlpSink
 from tests.support.programs import ROOT
 from tests.support.service import Deployment, reply
 from tests.support.traces import agent_spans, request_of, trace_id
 from tracejudge.cli import app
-from tracejudge.simulated_provider import KEY, SimulatedProvider
+from tracejudge.demo.simulated_provider import KEY, SimulatedProvider
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MARKDOWN = MarkdownIt().enable("table")

@@ -9,12 +9,12 @@ from judgecore.errors import UserError
 from judgecore.settings import load_settings
 from judgecore.store.database import Database
 from rubrics.loader import find_rubric
-from tracejudge.junit import junit_xml
-from tracejudge.terminal import progress
-from worker.compare import Comparison, run_compare
-from worker.datasets import Dataset
-from worker.gate import GateResult, run_gate
-from worker.offline import Bench, Choice
+from tracejudge.output.junit import junit_xml
+from tracejudge.output.terminal import progress
+from worker.evals.compare import Comparison, run_compare
+from worker.evals.datasets import Dataset
+from worker.evals.gate import GateResult, run_gate
+from worker.evals.offline import Bench, Choice
 
 __all__ = ["Comparison", "GateResult", "UserError", "compare", "gate"]
 

@@ -28,7 +28,7 @@ from tracejudge.commands.rubrics import rubrics
 from tracejudge.commands.serve import serve
 from tracejudge.commands.status import status
 from tracejudge.commands.verdicts import verdicts
-from tracejudge.terminal import complain, say
+from tracejudge.output.terminal import complain, say
 
 app = typer.Typer(
     help="Judges live LLM and agent traffic from OpenTelemetry traces, and alerts when quality moves.",

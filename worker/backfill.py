@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 from judgecore.chunks import chunks
 from judgecore.settings.judges import Judges
-from judgecore.store import jobs, rejudging, samples
 from judgecore.store.database import Database
+from judgecore.store.ingest import samples
+from judgecore.store.queues import jobs, rejudging
 from judgecore.trace import Sample
 from rubrics.rubric import Rubric
-from worker.rehearsal import calls_for
-from worker.tiers import ModelTier
+from worker.judging.dry_run import calls_for
+from worker.judging.tiers import ModelTier
 
 _SAMPLES_AT_ONCE = 100
 

@@ -16,20 +16,24 @@ from itertools import accumulate
 from judgecore.draw import draw
 from judgecore.prompt import JudgeUnavailable
 from judgecore.settings import Settings
-from judgecore.store import lags, rejudging, rollups, samples, spend, state
+from judgecore.store import state
 from judgecore.store.database import Database
-from judgecore.store.rejudging import Redrawn
+from judgecore.store.ingest import samples
+from judgecore.store.providers import spend
+from judgecore.store.queues import lags, rejudging
+from judgecore.store.queues.rejudging import Redrawn
 from judgecore.store.sql import hold_lock
+from judgecore.store.verdicts import rollups
 from judgecore.tally import Instrument
 from judgecore.times import DAY, WEEK
 from judgecore.trace import Sample
 from judgecore.verdict import Verdict
 from rubrics.loader import load_rubric
 from rubrics.rubric import Rubric
-from worker.cascade import Cascade
-from worker.distilled.judge import load_distilled
-from worker.providers.desk import Providers
-from worker.tiers import judges_version
+from worker.judging.cascade import Cascade
+from worker.judging.distilled.judge import load_distilled
+from worker.judging.tiers import judges_version
+from worker.providers.client import Providers
 
 log = logging.getLogger(__name__)
 

@@ -11,11 +11,14 @@ from sqlalchemy import Connection
 from judgecore.chunks import chunks
 from judgecore.errors import UserError
 from judgecore.settings import Settings
-from judgecore.store import alerts, erasure, jobs, keys, pulled, regression, rollups, segments, workers
+from judgecore.store import alerts, erasure, keys
 from judgecore.store.database import Database
+from judgecore.store.ingest import pulled, segments
+from judgecore.store.queues import jobs, workers
+from judgecore.store.verdicts import control_set, rollups
 from judgecore.times import DAY
 from rubrics.loader import load_rubrics
-from worker.spending import expire_spending
+from worker.budget.spending import expire_spending
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +59,7 @@ def expire_old(database: Database, settings: Settings, now: float) -> None:
         partial(in_parts, erasure.expire_transcripts, privacy.transcript_days),
         partial(in_parts, erasure.expire_decisions, privacy.decision_days),
         partial(in_parts, erasure.expire_verdicts, verdict_days),
-        *(partial(at_once, area.expire) for area in (workers, segments, rollups, alerts, regression)),
+        *(partial(at_once, area.expire) for area in (workers, segments, rollups, alerts, control_set)),
         partial(at_once, pulled.expire, now - privacy.decision_days * DAY),
         partial(expire_spending, database, now),
         # On a quiet service nothing else would overwrite the log, which also holds the unmasked buffer's old pages.

@@ -6,9 +6,9 @@ import time
 import httpx2
 from aiohttp import web
 
-from sampler.otlp import TraceRequest
+from sampler.otlp.records import TraceRequest
 from tests.support.programs import ROOT, Process, free_port
-from tracejudge.simulated_provider import KEY, Answer, SimulatedProvider
+from tracejudge.demo.simulated_provider import KEY, Answer, SimulatedProvider
 
 MODEL_SECONDS = 1
 _REASON = "The answer gives the delivery date that the order tool returned, and makes no claim beyond it."

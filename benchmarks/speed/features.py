@@ -12,12 +12,12 @@ from benchmarks.speed.ingest import stored_spans
 from benchmarks.speed.load import flood, megabytes
 from benchmarks.speed.ways_in import RECORDINGS
 from benchmarks.speed.workload import Requests
-from exporters.delivery import deliver_once
+from exporters.delivery.loop import deliver_once
 from exporters.verdict_sinks import verdict_sink
 from judgecore.chunks import chunks
-from judgecore.store import outbox
 from judgecore.store.database import Database
-from sampler.otlp import TraceRequest
+from judgecore.store.queues import outbox
+from sampler.otlp.records import TraceRequest
 from tests.exporters.judged import escalated, send_trace_of, sink_settings
 from tests.support import query_apis
 from tests.support.cli import Cli

@@ -15,13 +15,13 @@ from benchmarks.speed.far_end import MODEL_SECONDS, FarEnd
 from benchmarks.speed.load import cpu_seconds, flood, megabytes
 from benchmarks.speed.workload import Requests, prose
 from judgecore.store.database import Database
-from sampler.otlp import TraceRequest
+from sampler.otlp.records import TraceRequest
 from tests.support.cli import Cli
 from tests.support.pipeline import Pipeline
 from tests.support.programs import python_environment, wait_for
 from tests.support.servers import Postgres, Redis
 from tests.support.service import Deployment
-from tracejudge.simulated_provider import KEY
+from tracejudge.demo.simulated_provider import KEY
 
 # For each process, ours and the peers' alike.
 _IN_FLIGHT = 1000

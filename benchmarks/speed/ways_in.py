@@ -18,7 +18,7 @@ from judgecore.attributes import write_attributes
 from judgecore.compression import zstd
 from judgecore.errors import UserError
 from sampler.files import read_file
-from sampler.otlp import LogsRequest, TraceRequest, spans_in
+from sampler.otlp.records import LogsRequest, TraceRequest, spans_in
 from tests.support.programs import ROOT
 from tests.support.query_apis import otlp_json
 

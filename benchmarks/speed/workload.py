@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 
-from sampler.otlp import TraceRequest
+from sampler.otlp.records import TraceRequest
 from tests.support.traces import request_of
 
 _TEXT = (

@@ -7,7 +7,7 @@ from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType
 
 from exporters.alerts.message import compose
 from exporters.alerts.notices import NoticeSink
-from exporters.batch_limit import TIMEOUT_SECONDS
+from exporters.delivery.batch_limit import TIMEOUT_SECONDS
 from exporters.sink import Failed
 from judgecore.alert import Notice
 from judgecore.errors import UserError

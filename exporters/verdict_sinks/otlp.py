@@ -9,7 +9,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from exporters.attributes import EVENT_NAME, event_attributes, span_attributes, span_name, summary
-from exporters.otlp_transport import OtlpTransport
+from exporters.otlp.transport import OtlpTransport
 from exporters.sink import Sink
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.attributes import write_attributes

@@ -5,18 +5,20 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, Select, delete, exists, select
 
-from judgecore.store import buffer, regression, search, state
-from judgecore.store.batches import batch_prompts
+from judgecore.store import state
+from judgecore.store.calibration.labels import labels
 from judgecore.store.database import Database
-from judgecore.store.decisions import decisions
-from judgecore.store.jobs import IS_LIVE, jobs
-from judgecore.store.labels import labels
-from judgecore.store.outbox import outbox, queue_name
-from judgecore.store.pulled import pulled
-from judgecore.store.samples import LONGEST_USER_ID, samples, trace_users
+from judgecore.store.ingest import buffer
+from judgecore.store.ingest.decisions import decisions
+from judgecore.store.ingest.pulled import pulled
+from judgecore.store.ingest.samples import LONGEST_USER_ID, samples, trace_users
+from judgecore.store.providers.batches import batch_prompts
+from judgecore.store.queues.jobs import IS_LIVE, jobs
+from judgecore.store.queues.outbox import outbox, queue_name
 from judgecore.store.schema import all_tables
 from judgecore.store.sql import among
-from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts import control_set, search
+from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.times import DAY
 
 # Holds the time by which the search index must drop the words of deleted verdicts.
@@ -94,7 +96,7 @@ def expire_verdicts(connection: Connection, before: float, limit: int) -> int:
     """With their decisions, and not their share of the hourly sums. Spares traces whose text is still held."""
     query = _decided_before(before, sampled=True).where(
         *(~exists().where(table.c.trace_id == decisions.c.trace_id) for table in (samples, labels)),
-        decisions.c.trace_id.not_in(select(regression.items.c.trace_id)),
+        decisions.c.trace_id.not_in(select(control_set.items.c.trace_id)),
     )
     old = connection.scalars(query.limit(limit)).all()
     if not old:

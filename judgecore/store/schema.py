@@ -21,7 +21,7 @@ VERSION_TABLE = "tracejudge_version"
 
 
 def all_tables() -> list[Table]:
-    for module in pkgutil.iter_modules(judgecore.store.__path__, "judgecore.store."):
+    for module in pkgutil.walk_packages(judgecore.store.__path__, "judgecore.store."):
         importlib.import_module(module.name)
     return metadata.sorted_tables
 

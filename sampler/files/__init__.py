@@ -14,8 +14,8 @@ from judgecore.errors import UserError
 from sampler.files.json_records import records_in_json
 from sampler.files.protobuf_records import RESOURCE_TAG, framed_records, requests_in_protobuf, resource_records
 from sampler.formats.records import at_place, requests_in
-from sampler.otlp import Request, TraceRequest
-from sampler.otlp_json import OnBadRecord
+from sampler.otlp.from_json import OnBadRecord
+from sampler.otlp.records import Request, TraceRequest
 
 _GZIP = b"\x1f\x8b"
 _ZSTD = b"\x28\xb5\x2f\xfd"

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from sampler.files.json_text import JsonText, TooLong
 from sampler.formats.records import ENVELOPES
-from sampler.otlp_json import OnBadRecord
+from sampler.otlp.from_json import OnBadRecord
 
 # The members that can be read in pieces, each with the one that must come before it because every piece needs it.
 _DIVISIBLE = dict.fromkeys((*ENVELOPES, "resourceSpans", "resourceLogs", "batches")) | {

@@ -6,9 +6,9 @@ from io import BufferedReader
 
 from sampler.files.json_text import MAX_RECORD_BYTES
 from sampler.formats.spans import span_messages
-from sampler.otlp import LogsRequest, Request, TraceRequest
-from sampler.otlp_json import OnBadRecord
-from sampler.otlp_protobuf import decode
+from sampler.otlp.from_json import OnBadRecord
+from sampler.otlp.from_protobuf import decode
+from sampler.otlp.records import LogsRequest, Request, TraceRequest
 
 # Field 1, length-delimited: the list of resources in either kind of request.
 RESOURCE_TAG = b"\n"

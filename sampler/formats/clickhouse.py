@@ -1,8 +1,8 @@
 """A row of the `otel_traces` table that the Collector's ClickHouse exporter fills."""
 
 from sampler.formats.spans import Row, nanoseconds, request_from, span_kind
-from sampler.otlp import Event, Span, TraceRequest
-from sampler.otlp_json import OnBadRecord
+from sampler.otlp.from_json import OnBadRecord
+from sampler.otlp.records import Event, Span, TraceRequest
 
 
 def matches(record: Row) -> bool:

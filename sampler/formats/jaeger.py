@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from sampler.formats.spans import Row, request_from, span_kind
-from sampler.otlp import Attributes, Event, Span, TraceRequest
-from sampler.otlp_json import OnBadRecord
+from sampler.otlp.from_json import OnBadRecord
+from sampler.otlp.records import Attributes, Event, Span, TraceRequest
 
 
 def matches(record: Row) -> bool:

@@ -10,8 +10,8 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from sampler.formats.spans import Row, decoded, nanoseconds, request_from
-from sampler.otlp import Attributes, Span, TraceRequest
-from sampler.otlp_json import OnBadRecord
+from sampler.otlp.from_json import OnBadRecord
+from sampler.otlp.records import Attributes, Span, TraceRequest
 
 _to_camel = lru_cache(maxsize=256)(to_camel)
 _KEPT = ("attributes", "resourceAttributes", "scope")

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from sampler.formats.spans import Row, decoded, request_from
-from sampler.otlp import Event, Span, TraceRequest, spans_in
-from sampler.otlp_json import OnBadRecord, read_id, trace_request
+from sampler.otlp.from_json import OnBadRecord, read_id, trace_request
+from sampler.otlp.records import Event, Span, TraceRequest, spans_in
 
 _STANDARD_NAMES = {"mlflow.trace.session": "session.id", "mlflow.trace.user": "user.id"}
 

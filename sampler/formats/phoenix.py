@@ -1,8 +1,8 @@
 """A span as Phoenix's /v1/projects/{project}/spans returns it."""
 
 from sampler.formats.spans import Row, nanoseconds, request_from
-from sampler.otlp import Event, Span, TraceRequest
-from sampler.otlp_json import OnBadRecord
+from sampler.otlp.from_json import OnBadRecord
+from sampler.otlp.records import Event, Span, TraceRequest
 
 
 def matches(record: Row) -> bool:

@@ -5,8 +5,8 @@ from typing import Any
 
 from sampler.formats import clickhouse, jaeger, langfuse, mlflow, phoenix
 from sampler.formats.spans import MALFORMED, Row, explain
-from sampler.otlp import Request
-from sampler.otlp_json import OnBadRecord, logs_request, trace_request
+from sampler.otlp.from_json import OnBadRecord, logs_request, trace_request
+from sampler.otlp.records import Request
 
 _FORMATS = (jaeger, clickhouse, mlflow, langfuse, phoenix)
 # Keys under which APIs and recorders put a record, or a list of them.

@@ -10,8 +10,8 @@ from typing import Any, cast
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from judgecore.attributes import write_attributes
-from sampler.otlp import Attributes, Span, TraceRequest
-from sampler.otlp_json import OnBadRecord, whole_text
+from sampler.otlp.from_json import OnBadRecord, whole_text
+from sampler.otlp.records import Attributes, Span, TraceRequest
 
 SOURCE_PREFIX = "tracejudge.source."
 ORIGINAL_TRACE_ID = f"{SOURCE_PREFIX}trace_id"

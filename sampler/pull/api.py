@@ -13,7 +13,7 @@ from judgecore.errors import UserError
 from judgecore.retry import retry_after_seconds
 from judgecore.settings.fields import origin
 from judgecore.settings.pull import PullSource
-from sampler import otlp_json
+from sampler.otlp import from_json
 
 _TIMEOUT_SECONDS = 60
 _MAX_REPLY_BYTES = 256 * 2**20
@@ -64,7 +64,7 @@ class Api:
         self._client.close()
 
     def json(self, path: str, query: Mapping[str, Any] | None = None) -> Any:
-        return otlp_json.parse(self.get(path, query).body)
+        return from_json.parse(self.get(path, query).body)
 
     def get(
         self,

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from judgecore.settings.pull import PullSource
 from sampler.formats.spans import span_messages
-from sampler.otlp import TraceRequest
-from sampler.otlp_json import OnBadRecord
+from sampler.otlp.from_json import OnBadRecord
+from sampler.otlp.records import TraceRequest
 from sampler.pull.api import Api
 
 

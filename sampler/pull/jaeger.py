@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sampler import otlp_json
 from sampler.formats.spans import span_messages
-from sampler.otlp import TraceRequest
+from sampler.otlp import from_json
+from sampler.otlp.records import TraceRequest
 from sampler.pull.api import Reply, SourceError, iso_time
 from sampler.pull.backend import Backend, Page, Search, Sighting, whole
 
@@ -47,9 +47,9 @@ class Jaeger(Backend):
         if reply.status != 200 and not reply.body.startswith(b'{"error"'):
             raise self.api.refusal(reply)
         for line in reply.body.splitlines():
-            document = otlp_json.parse(line)
+            document = from_json.parse(line)
             if "result" in document:
-                _sort_into(traces, otlp_json.trace_request(document["result"], self.on_bad_record))
+                _sort_into(traces, from_json.trace_request(document["result"], self.on_bad_record))
             elif (message := document["error"]["message"]).lower() not in ("no traces found", "trace not found"):
                 raise SourceError(f"{self.api.origin} answered {reply.status}: {message[:200]!r}", reply.status)
         return traces

@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 import orjson
 
-from sampler import otlp_json
 from sampler.formats import langfuse
 from sampler.formats.spans import Row, otlp_id, request_from
+from sampler.otlp import from_json
 from sampler.pull.api import iso_time
 from sampler.pull.backend import Backend, Page, Search, Sighting, listed, whole
 
@@ -51,7 +51,7 @@ class Langfuse(Backend):
     def _observations(self, query: Row) -> Any:
         """None from a server that lacks this API."""
         reply = self.api.get("/api/public/v2/observations", query, expect=(404,))
-        return None if reply.status == 404 else otlp_json.parse(reply.body)
+        return None if reply.status == 404 else from_json.parse(reply.body)
 
     def _whole(self, trace_id: str, rows: list[Row]) -> Sighting:
         return whole(trace_id, request_from(_with_app_root(rows), langfuse.span, self.on_bad_record), _is_running(rows))
@@ -60,7 +60,7 @@ class Langfuse(Backend):
         reply = self.api.get(f"/api/public/traces/{quote(trace_id, safe='')}", expect=(404,))
         if reply.status == 404:
             return None
-        trace = otlp_json.parse(reply.body)
+        trace = from_json.parse(reply.body)
         return whole(trace_id, langfuse.read(trace, self.on_bad_record), _is_running(trace["observations"]))
 
 

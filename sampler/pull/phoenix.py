@@ -8,8 +8,8 @@ from typing import Any
 from judgecore.settings.pull import PullSource
 from sampler.formats import phoenix
 from sampler.formats.spans import Row, otlp_id, request_from
-from sampler.otlp import Span
-from sampler.otlp_json import OnBadRecord
+from sampler.otlp.from_json import OnBadRecord
+from sampler.otlp.records import Span
 from sampler.pull.api import Api, SourceError, iso_time
 from sampler.pull.backend import Backend, Page, Search, Sighting, listed, whole
 

@@ -7,7 +7,8 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
 from judgecore.settings import Settings
-from judgecore.store import pulled, state
+from judgecore.store import state
+from judgecore.store.ingest import pulled
 from judgecore.store.sql import hold_lock
 from sampler.pull.cursor import Cursor
 

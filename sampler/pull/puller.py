@@ -13,18 +13,18 @@ from judgecore.fragment import Fragment
 from judgecore.retry import backoff_seconds
 from judgecore.settings import Settings
 from judgecore.settings.pull import PullSource
-from judgecore.store import buffer, pulled
 from judgecore.store.database import Database
-from judgecore.store.room import measure
+from judgecore.store.ingest import buffer, pulled
+from judgecore.store.ingest.buffer_space import measure
 from judgecore.times import DAY, HOUR
-from sampler.fragments import BAD_IDS, split
-from sampler.otlp import TraceRequest
+from sampler.otlp.fragments import BAD_IDS, split
+from sampler.otlp.records import TraceRequest
 from sampler.pull import progress
 from sampler.pull.api import Api, SourceError, iso_time
 from sampler.pull.backend import Backend, Sighting
 from sampler.pull.backends import BACKENDS, understood
+from sampler.pull.completion import Settled, postponed, settle
 from sampler.pull.cursor import LONGEST_BACKOFF_SECONDS, MAX_LIMIT, Cursor, Gap, Scan
-from sampler.pull.settling import Settled, postponed, settle
 
 log = logging.getLogger(__name__)
 

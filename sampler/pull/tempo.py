@@ -7,11 +7,11 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from judgecore.attributes import write_attributes
-from judgecore.store.buffer import LONGEST_OPEN_SECONDS
-from sampler.otlp import TraceRequest
-from sampler.otlp_protobuf import decode
+from judgecore.store.ingest.buffer import LONGEST_OPEN_SECONDS
+from sampler.otlp.from_protobuf import decode
+from sampler.otlp.records import TraceRequest
 from sampler.pull.backend import Backend, Page, Search, Sighting, whole
-from sampler.reading.cuts import PARTIAL
+from sampler.reading.content.truncation import PARTIAL
 
 # The most that Tempo allows by default.
 _SPAN_IDS_PER_TRACE = 100

@@ -12,13 +12,14 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from judgecore.batching import Batcher
 from judgecore.errors import DatabaseUnavailable
 from judgecore.settings import Settings
-from judgecore.store import buffer, holds, outbox
 from judgecore.store.database import Database
-from judgecore.store.room import Room, RoomMeter
-from sampler.fragments import BAD_IDS
-from sampler.receive.guard import token_matches
+from judgecore.store.ingest import buffer
+from judgecore.store.ingest.buffer_space import Room, RoomMeter
+from judgecore.store.queues import inline_buffer, outbox
+from sampler.otlp.fragments import BAD_IDS
+from sampler.receive.auth import token_matches
 from sampler.receive.limits import body_limit
-from sampler.receive.refusing import RefusalReporter
+from sampler.receive.refusal_reports import RefusalReporter
 from sampler.receive.unpack import Unpacked, Upload, unpack
 from sampler.side_processes import WORTH_HANDING_OVER_BYTES, SideProcesses, SideProcessFailed
 
@@ -105,7 +106,7 @@ class Intake:
             buffer.add(connection, fragments, now, now + self._settings.sampling.quiet_seconds)
             if sinks := self._settings.inline_sinks:
                 spans = [part for part in fragments if part.signal == "traces"]
-                holds.add_spans(connection, spans, now + min(sink.inline_deadline_seconds for sink in sinks))
+                inline_buffer.add_spans(connection, spans, now + min(sink.inline_deadline_seconds for sink in sinks))
                 logs = [outbox.Item(unpacked.logs_to_forward) for unpacked in batch if unpacked.logs_to_forward]
                 outbox.add(connection, [outbox.queue_name("forward_logs", sink.name) for sink in sinks], logs, now)
 

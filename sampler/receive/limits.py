@@ -3,7 +3,7 @@
 from typing import Any
 
 from judgecore.settings.listen import Listen
-from sampler.otlp import Request, TraceRequest
+from sampler.otlp.records import Request, TraceRequest
 
 MAX_ITEMS = 100_000
 MAX_REPEATED_BYTES = 256 * 2**20

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from judgecore.compression import zstd
 from judgecore.fragment import Signal
 from judgecore.settings import Settings
-from sampler import otlp_json, otlp_protobuf
-from sampler.fragments import Split, split
-from sampler.otlp import LogsRequest, Request, TraceRequest
+from sampler.otlp import from_json, from_protobuf
+from sampler.otlp.fragments import Split, split
+from sampler.otlp.records import LogsRequest, Request, TraceRequest
 from sampler.receive.limits import TooLarge, body_limit, body_too_large, refuse_oversized
 
 DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
@@ -54,10 +54,10 @@ def _decode(upload: Upload, settings: Settings) -> Request:
     if len(plain) > limit:
         raise TooLarge(body_too_large(limit))
     if plain and upload.is_json:
-        document = otlp_json.parse(plain)
-        return otlp_json.trace_request(document) if upload.signal == "traces" else otlp_json.logs_request(document)
+        document = from_json.parse(plain)
+        return from_json.trace_request(document) if upload.signal == "traces" else from_json.logs_request(document)
     return (
-        otlp_protobuf.decode(TraceRequest, plain)
+        from_protobuf.decode(TraceRequest, plain)
         if upload.signal == "traces"
-        else otlp_protobuf.decode(LogsRequest, plain)
+        else from_protobuf.decode(LogsRequest, plain)
     )

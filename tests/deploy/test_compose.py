@@ -13,7 +13,7 @@ from tests.support.otlp_sink import OtlpSink
 from tests.support.programs import ROOT, free_port, program, wait_for
 from tests.support.service import Serve, reply
 from tests.support.traces import agent_traces
-from tracejudge.simulated_provider import KEY, SimulatedProvider
+from tracejudge.demo.simulated_provider import KEY, SimulatedProvider
 
 SECRETS = {"POSTGRES_PASSWORD": "first", "INGEST_TOKEN": "second", "CONSOLE_TOKEN": "third", "OPENAI_API_KEY": KEY}
 

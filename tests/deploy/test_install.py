@@ -8,7 +8,7 @@ import pytest
 from tests.support.programs import ROOT, program
 from tests.support.service import Deployment, judges, reply
 from tests.support.traces import agent_traces
-from tracejudge.simulated_provider import SimulatedProvider
+from tracejudge.demo.simulated_provider import SimulatedProvider
 
 
 @pytest.mark.backends

@@ -8,7 +8,7 @@ import yaml
 from tests.support.programs import ROOT, Process, free_port, program, wait_for
 from tests.support.service import Deployment, judges, reply
 from tests.support.traces import agent_traces
-from tracejudge.simulated_provider import SimulatedProvider
+from tracejudge.demo.simulated_provider import SimulatedProvider
 
 pytestmark = pytest.mark.backends
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import orjson
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from exporters.otlp_transport import OtlpTransport
+from exporters.otlp.transport import OtlpTransport
 from exporters.verdict_sinks import verdict_sink
 from judgecore.attributes import write_attributes
 from judgecore.settings import Settings

@@ -14,7 +14,7 @@ from judgecore.errors import UserError
 from judgecore.settings import Settings
 from sampler.pull import check_source
 from tests.support.certificates import self_signed
-from worker.alerting import notice
+from worker.alerts.alerting import notice
 
 
 class Teapot(BaseHTTPRequestHandler):

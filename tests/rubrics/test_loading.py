@@ -6,8 +6,8 @@ import pytest
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.trace import JUDGE_PROMPT_MARK, Message, ToolCall, Transcript
-from rubrics import instructions, rendering
 from rubrics.loader import built_in_names, find_rubric, load_rubric, load_rubrics
+from rubrics.prompt import instructions, rendering
 from tests.rubrics.written import LEVELS, PASS_FAIL, rubric_from
 
 FAILED_CALL = ToolCall("pay", "{}", "Error: declined", failed=True)

@@ -11,15 +11,15 @@ from judgecore.trace import Transcript
 from rubrics.loader import built_in_names, load_rubric
 from rubrics.masking import masked_rubric
 from tests.rubrics.written import PASS_FAIL, rubric_from
-from tests.support import bench
+from tests.support import evals
 from tests.support.pipeline import Pipeline
 from tests.support.replay import shown
 from tests.support.service import judges, reply
 from tests.support.traces import agent_traces, trace_id
-from tracejudge.simulated_provider import SimulatedProvider
-from worker.tiers import judge_first
+from tracejudge.demo.simulated_provider import SimulatedProvider
+from worker.judging.tiers import judge_first
 
-desk = bench.desk
+desk = evals.desk
 MASKER = Masker(Privacy(), b"key")
 POLICY = PASS_FAIL | {"context": "Disputes go to disputes@shop.example.", "reference": "Ask disputes@shop.example"}
 
@@ -44,7 +44,7 @@ def test_a_live_judge_sees_the_same_placeholder_in_the_rubric_and_the_trace(data
 def test_the_gate_does_the_same(desk):
     rubric_from(desk.folder, POLICY)
     desk.provider.respond = lambda call: reply()
-    tracejudge.gate(bench.rows_of("Write to disputes@shop.example"), desk.folder / "mine.yaml", config=desk.config)
+    tracejudge.gate(evals.rows_of("Write to disputes@shop.example"), desk.folder / "mine.yaml", config=desk.config)
     assert_one_placeholder_throughout(desk.provider.calls[0])
 
 

@@ -10,11 +10,12 @@ from multiprocessing.connection import Connection
 import pytest
 
 from judgecore.settings import Settings
-from judgecore.store import refusals
 from judgecore.store.database import Database
-from sampler import copy_out, side_processes
-from sampler.decider import Decider
-from sampler.masked_reading import read_masked
+from judgecore.store.ingest import refusals
+from sampler import side_processes
+from sampler.decide import sampled_traces
+from sampler.decide.decider import Decider
+from sampler.decide.masked_reading import read_masked
 from sampler.receive import intake
 from sampler.receive.unpack import Upload
 from sampler.side_processes import SideProcesses, SideProcessFailed
@@ -91,7 +92,7 @@ def test_a_trace_on_which_reading_hangs_is_unscored_and_holds_up_no_other(proces
                     patch.setattr(side_processes, "DEADLINE_SECONDS", 0)
                 return processes.submit(size, *work)
 
-    monkeypatch.setattr(copy_out, "read_masked", hang_on_the_word)
+    monkeypatch.setattr(sampled_traces, "read_masked", hang_on_the_word)
     pipeline = Pipeline(Database.scratch(tmp_path), sampling={"successes": 1})
     pipeline.decider = Decider(pipeline.database, pipeline.settings, [], processes=ImpatientWithTheLargeTrace())
     pipeline.wait(0)

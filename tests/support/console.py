@@ -12,7 +12,7 @@ import httpx2
 from judgecore.alert import Alert, Change, Example
 from judgecore.settings import Settings
 from judgecore.settings.listen import HostPort
-from judgecore.store import samples
+from judgecore.store.ingest import samples
 from judgecore.trace import Sample, Trace, Transcript
 from rubrics.loader import load_rubric
 from tests.support import verdict_history

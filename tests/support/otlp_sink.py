@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metrics
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
-from sampler.otlp import logs_in, spans_in
+from sampler.otlp.records import logs_in, spans_in
 from tests.support.programs import free_port
 
 _SIGNALS = {

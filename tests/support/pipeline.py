@@ -3,11 +3,13 @@
 import time
 
 from judgecore.settings import Settings
-from judgecore.store import buffer, decisions, jobs, samples, traffic, verdicts
+from judgecore.store.ingest import buffer, decisions, samples, traffic
+from judgecore.store.queues import jobs
+from judgecore.store.verdicts import verdicts
 from rubrics.loader import load_rubrics
-from sampler.decider import Decider
-from sampler.fragments import split
-from worker.foreground import judge_now
+from sampler.decide.decider import Decider
+from sampler.otlp.fragments import split
+from worker.queue.foreground import judge_now
 
 
 class Pipeline:

@@ -6,10 +6,10 @@ from sqlalchemy import select
 
 from judgecore.compression import zstd
 from judgecore.settings import Settings
-from judgecore.store import buffer
 from judgecore.store.database import Database
-from sampler.fragments import read_bodies
-from sampler.otlp import Span, TraceRequest, spans_in
+from judgecore.store.ingest import buffer
+from sampler.otlp.fragments import read_bodies
+from sampler.otlp.records import Span, TraceRequest, spans_in
 from sampler.pull import progress, pull_states
 from sampler.pull.puller import Puller
 

@@ -5,7 +5,7 @@ import re
 
 from judgecore.masking import Masker
 from judgecore.settings.privacy import Privacy
-from tracejudge.simulated_provider import Answer
+from tracejudge.demo.simulated_provider import Answer
 
 _BLOCK = re.compile(r"<trace:(\w+)>\n(.*?)\n</trace:\1>", re.DOTALL)
 _PLACEHOLDER_KEY = re.compile(r":[0-9a-f]{8}\]")

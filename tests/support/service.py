@@ -8,7 +8,7 @@ from judgecore.settings import load_settings
 from judgecore.store.database import Database
 from tests.support.cli import TRACEJUDGE
 from tests.support.programs import Process, free_port, wait_for
-from tracejudge.overview import overview
+from tracejudge.queries.status import overview
 
 PRICE = {"input": 0.1, "output": 0.5}
 

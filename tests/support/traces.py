@@ -5,7 +5,7 @@ import json
 import time
 
 from judgecore.attributes import write_attributes
-from sampler.otlp import TraceRequest
+from sampler.otlp.records import TraceRequest
 
 ROOT, TOOL, CHAT = "00000000000000a1", "00000000000000a2", "00000000000000a3"
 

@@ -5,8 +5,9 @@ import random
 
 import orjson
 
-from judgecore.store import samples, traffic, verdicts
-from judgecore.store.rollups import hour_of
+from judgecore.store.ingest import samples, traffic
+from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts.rollups import hour_of
 from judgecore.trace import JudgedSpan, Sample, Trace, Transcript
 from judgecore.verdict import Judgment, Verdict
 

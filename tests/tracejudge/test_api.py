@@ -2,11 +2,11 @@ import re
 import subprocess
 import sys
 
-from tests.support import bench
+from tests.support import evals
 from tests.support.programs import ROOT
 from tests.support.replay import reply, shown
 
-desk = bench.desk
+desk = evals.desk
 
 
 def test_importing_the_package_loads_nothing_else_of_ours():

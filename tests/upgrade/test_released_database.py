@@ -12,17 +12,18 @@ from sqlalchemy import Boolean, MetaData, Table, func, select, text
 
 import judgecore.store
 from judgecore.settings import Settings
-from judgecore.store import alerts, browse
+from judgecore.store import alerts
 from judgecore.store.database import Database
 from judgecore.store.schema import all_tables
+from judgecore.store.verdicts import browse
 from tests.support.hooks import Hook
 from tests.support.otlp_sink import OtlpSink
 from tests.support.programs import wait_for
 from tests.support.service import Deployment, judges, reply
 from tests.support.traces import trace_id
-from tracejudge.gold_set import gold_records
-from tracejudge.report_view import gather_report
-from tracejudge.simulated_provider import SimulatedProvider
+from tracejudge.demo.simulated_provider import SimulatedProvider
+from tracejudge.output.report import gather_report
+from tracejudge.queries.gold_set import gold_records
 
 RELEASED = json.loads(
     Path(__file__).with_name("released_database.json").read_text(),

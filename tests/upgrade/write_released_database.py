@@ -15,8 +15,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from judgecore.store import jobs, labels, samples
+from judgecore.store.calibration import labels
 from judgecore.store.database import Database
+from judgecore.store.ingest import samples
+from judgecore.store.queues import jobs
 from rubrics.loader import load_rubrics
 from tests.support.cli import Cli
 from tests.support.console import drift_alert
@@ -24,8 +26,8 @@ from tests.support.otlp_sink import OtlpSink
 from tests.support.programs import free_port, wait_for
 from tests.support.service import Deployment, judges, reply
 from tests.support.traces import agent_traces, trace_id
-from tracejudge.simulated_provider import Answer, SimulatedProvider
-from worker.alerting import start_alert
+from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
+from worker.alerts.alerting import start_alert
 
 
 def respond(call):

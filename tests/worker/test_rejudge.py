@@ -5,9 +5,12 @@ import pytest
 from pytest import approx
 from sqlalchemy import select
 
-from judgecore.store import backfill, erasure, jobs, outbox, samples, spend
+from judgecore.store import erasure
 from judgecore.store.database import Database
-from judgecore.store.rejudging import rejudging
+from judgecore.store.ingest import samples
+from judgecore.store.providers import spend
+from judgecore.store.queues import backfill, jobs, outbox
+from judgecore.store.queues.rejudging import rejudging
 from judgecore.times import DAY
 from judgecore.trace import Sample, Trace, Transcript
 from tests.support.otlp_sink import OtlpSink
@@ -15,12 +18,12 @@ from tests.support.pipeline import Pipeline
 from tests.support.programs import wait_for
 from tests.support.service import PRICE, Deployment, judges, reply
 from tests.support.verdict_history import store, verdict
-from tracejudge.simulated_provider import Answer, SimulatedProvider
+from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
 from worker import rejudge
 from worker.backfill import Plan, queue_backfill
-from worker.drift.readout import readings
-from worker.figures import window_figures
+from worker.drift.week_over_week import readings
 from worker.rejudge import rejudge_past
+from worker.reporting.rates import window_figures
 
 NAME = "task_success"
 

@@ -8,14 +8,18 @@ import pytest
 from judgecore.masking.placeholders import placeholder
 from judgecore.prompt import Prompt
 from judgecore.settings import Settings
-from judgecore.store import batches, demand, erasure, keys, labels, rollups, samples, state
+from judgecore.store import erasure, keys, state
+from judgecore.store.calibration import labels
 from judgecore.store.database import Database
+from judgecore.store.ingest import demand, samples
+from judgecore.store.providers import batches
 from judgecore.store.schema import all_tables
+from judgecore.store.verdicts import rollups
 from tests.support.cli import Cli
 from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply
 from tests.support.traces import agent_spans, agent_traces, request_of, trace_id
-from tracejudge.simulated_provider import SimulatedProvider
+from tracejudge.demo.simulated_provider import SimulatedProvider
 from worker.retention import erase_traces, expire_old
 
 DAY = 86400

@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.options import AsJson, ConfigFile
-from tracejudge.terminal import print_json, print_table, say
+from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.output.terminal import print_json, print_table, say
 
 alerts = typer.Typer(help="List alerts, accept a change as the new normal, or send a test.", no_args_is_help=True)
 
@@ -44,7 +44,7 @@ def accept(
     """End an alert by taking things as they are now for the new normal."""
     from judgecore.settings import load_settings
     from judgecore.store.database import Database
-    from worker.alerting import accept_alert
+    from worker.alerts.alerting import accept_alert
 
     settings = load_settings(config)
     with Database.open(settings).write() as connection:
@@ -59,7 +59,7 @@ def accept(
 def test(as_json: AsJson = False, config: ConfigFile = None) -> None:
     """Send a test alert, and its end, straight to every alert sink."""
     from judgecore.settings import load_settings
-    from worker.trial_alert import send_trial
+    from worker.alerts.sink_test import send_trial
 
     trials = send_trial(load_settings(config), time.time())
     if as_json:

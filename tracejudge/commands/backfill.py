@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.options import AsJson, ConfigFile, time_option
+from tracejudge.commands.options import AsJson, ConfigFile, time_option
 
 
 def backfill(
@@ -19,7 +19,7 @@ def backfill(
 ) -> None:
     """Judge stored traces under a rubric's current version. Shows the cost first."""
     from judgecore.settings import load_settings
-    from tracejudge.backfill_run import Request, run_backfill
+    from tracejudge.commands.backfill_run import Request, run_backfill
 
     if not run_backfill(load_settings(config), Request(name, since, until, export, not direct, yes), as_json):
         raise typer.Exit(1)

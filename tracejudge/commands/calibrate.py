@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.bench_options import RubricName
-from tracejudge.options import AsJson, ConfigFile
-from tracejudge.terminal import complain, print_json
+from tracejudge.commands.dataset_options import RubricName
+from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.output.terminal import complain, print_json
 
 
 def calibrate(
@@ -26,8 +26,8 @@ def calibrate(
 ) -> None:
     """Measure how far the judges agree with people."""
     from tracejudge.api import open_bench
-    from tracejudge.calibration_text import print_calibration
-    from worker.calibration.run import run_calibration
+    from tracejudge.output.calibration import print_calibration
+    from worker.evals.calibration.run import run_calibration
 
     with open_bench(rubric, config) as bench:
         result = run_calibration(bench, gold, time.time())

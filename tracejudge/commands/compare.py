@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.bench_options import JudgeChoice, RubricName
-from tracejudge.options import AsJson, ConfigFile
-from tracejudge.terminal import complain, print_json, say, shorten
+from tracejudge.commands.dataset_options import JudgeChoice, RubricName
+from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.output.terminal import complain, print_json, say, shorten
 
 
 def compare(

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from judgecore.errors import UserError
-from tracejudge.options import ConfigFile
+from tracejudge.commands.options import ConfigFile
 
 
 def demo(
@@ -20,7 +20,7 @@ def demo(
 
     from judgecore.settings import load_settings
     from tracejudge.demo.run import run_demo
-    from tracejudge.terminal import log_to_terminal
+    from tracejudge.output.terminal import log_to_terminal
 
     judges = load_settings(config).judges if live else None
     if judges and judges.missing:

@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.bench_options import RubricName
-from tracejudge.options import AsJson, ConfigFile
-from tracejudge.terminal import print_json, print_table, say
+from tracejudge.commands.dataset_options import RubricName
+from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.output.terminal import print_json, print_table, say
 
 
 def distill(
@@ -16,9 +16,9 @@ def distill(
 ) -> None:
     """Train a free judge from stored verdicts. It is used if it proves right."""
     from tracejudge.api import open_bench
-    from tracejudge.calibration_text import percent
-    from worker.distilled.review import switch_off
-    from worker.distilled.training import run_distillation
+    from tracejudge.output.calibration import percent
+    from worker.judging.distilled.review import switch_off
+    from worker.judging.distilled.training import run_distillation
 
     with open_bench(rubric, config) as bench:
         if off:

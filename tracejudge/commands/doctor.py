@@ -1,12 +1,12 @@
 import typer
 
-from tracejudge.options import AsJson, ConfigFile
-from tracejudge.terminal import print_json, print_table, progress
+from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.output.terminal import print_json, print_table, progress
 
 
 def doctor(as_json: AsJson = False, config: ConfigFile = None) -> None:
     """Check each part of the set-up. Makes one very short call to each judge."""
-    from tracejudge.checkup import checkup
+    from tracejudge.commands.doctor_checks import checkup
 
     with progress("Checking"):
         findings = list(checkup(config))

@@ -1,8 +1,8 @@
 import time
 from typing import Annotated
 
-from tracejudge.options import AsJson, ConfigFile, time_option
-from tracejudge.terminal import print_json
+from tracejudge.commands.options import AsJson, ConfigFile, time_option
+from tracejudge.output.terminal import print_json
 
 
 def drift(
@@ -14,8 +14,8 @@ def drift(
     from judgecore.settings import load_settings
     from judgecore.store.database import Database
     from rubrics.loader import load_rubrics
-    from tracejudge.drift_view import print_readings
-    from worker.drift.readout import readings
+    from tracejudge.output.drift import print_readings
+    from worker.drift.week_over_week import readings
 
     settings = load_settings(config)
     with Database.open(settings).read() as connection:

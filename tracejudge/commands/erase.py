@@ -3,8 +3,8 @@ from typing import Annotated
 import typer
 
 from judgecore.errors import UserError
-from tracejudge.options import AsJson, ConfigFile
-from tracejudge.terminal import complain, print_json, say
+from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.output.terminal import complain, print_json, say
 
 
 def erase(
@@ -16,7 +16,7 @@ def erase(
     """Delete some traces, or those of one user. Their verdicts and labels go too."""
     from judgecore.settings import load_settings
     from judgecore.store.database import Database
-    from tracejudge.trace_ids import whole_trace_id
+    from tracejudge.queries.trace_ids import whole_trace_id
     from worker.retention import erase_traces
 
     if not trace_ids and not user:

@@ -2,12 +2,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tracejudge.options import AsJson, ConfigFile, parse_time, time_option
-from tracejudge.terminal import dollars, print_json, print_table, say
+from tracejudge.commands.options import AsJson, ConfigFile, parse_time, time_option
+from tracejudge.output.terminal import dollars, print_json, print_table, say
 
 if TYPE_CHECKING:
     from judgecore.settings import Settings
-    from worker.estimate import Estimate
+    from worker.budget.estimate import Estimate
 
 
 def estimate(
@@ -23,7 +23,7 @@ def estimate(
 
     from judgecore.settings import load_settings
     from judgecore.store.database import Database
-    from worker.estimate import estimate_bill
+    from worker.budget.estimate import estimate_bill
 
     settings = load_settings(config)
     bill = estimate_bill(
@@ -36,7 +36,7 @@ def estimate(
 
 
 def _show(bill: "Estimate", settings: "Settings") -> None:
-    from worker.thinning import unthinned_share
+    from worker.budget.thinning import unthinned_share
 
     print_table(
         ["Rubric", "Stratum", "Traces", "Judged", "Escalated", "Cheap", "Strong"],

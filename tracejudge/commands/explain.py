@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.options import AsJson, ConfigFile
-from tracejudge.terminal import print_json, say
+from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.output.terminal import print_json, say
 
 
 def explain(
@@ -15,9 +15,9 @@ def explain(
     """Say why a trace was or was not judged."""
     from judgecore.settings import load_settings
     from judgecore.store.database import Database
-    from tracejudge.explanation import explain_trace
-    from tracejudge.trace_ids import find_trace_id
-    from tracejudge.verdict_table import print_judgments
+    from tracejudge.output.verdicts import print_judgments
+    from tracejudge.queries.explanation import explain_trace
+    from tracejudge.queries.trace_ids import find_trace_id
 
     settings = load_settings(config)
     database = Database.open(settings)

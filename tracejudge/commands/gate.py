@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.bench_options import JudgeChoice, RubricName
-from tracejudge.options import AsJson, ConfigFile
-from tracejudge.terminal import print_json, print_table, say, shorten
+from tracejudge.commands.dataset_options import JudgeChoice, RubricName
+from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.output.terminal import print_json, print_table, say, shorten
 
 _FAILURES_SHOWN = 20
 

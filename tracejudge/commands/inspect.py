@@ -1,7 +1,7 @@
 from typing import Any
 
-from tracejudge.options import AsJson, ConfigFile, TraceFiles
-from tracejudge.terminal import print_json, say, shorten
+from tracejudge.commands.options import AsJson, ConfigFile, TraceFiles
+from tracejudge.output.terminal import print_json, say, shorten
 
 _WIDTH = 300
 
@@ -9,7 +9,7 @@ _WIDTH = 300
 def inspect(files: TraceFiles, as_json: AsJson = False, config: ConfigFile = None) -> None:
     """Show how each trace in the files is read. Calls no model and stores nothing."""
     from judgecore.settings import load_settings
-    from tracejudge.trace_files import inspect_files
+    from tracejudge.queries.trace_files import inspect_files
 
     traces = inspect_files(files, load_settings(config))
     if as_json:

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.options import AsJson, ConfigFile, TraceFiles
+from tracejudge.commands.options import AsJson, ConfigFile, TraceFiles
 
 
 def judge(
@@ -16,8 +16,8 @@ def judge(
     from judgecore.settings import load_settings
     from judgecore.store.database import Database
     from rubrics.loader import load_rubrics
-    from tracejudge.judge_files import export_now, judge_files, verdicts_of
-    from tracejudge.verdict_table import print_verdicts
+    from tracejudge.commands.judge_files import export_now, judge_files, verdicts_of
+    from tracejudge.output.verdicts import print_verdicts
 
     settings = load_settings(config)
     refuse_own_port(settings)

@@ -3,8 +3,8 @@ from typing import Annotated
 import typer
 
 from judgecore.errors import UserError
-from tracejudge.options import ConfigFile
-from tracejudge.terminal import print_json
+from tracejudge.commands.options import ConfigFile
+from tracejudge.output.terminal import print_json
 
 
 def labels(
@@ -16,7 +16,7 @@ def labels(
     from judgecore.settings import load_settings
     from judgecore.store.database import Database
     from rubrics.loader import find_rubric
-    from tracejudge.gold_set import gold_records
+    from tracejudge.queries.gold_set import gold_records
 
     settings = load_settings(config)
     name = find_rubric(rubric, settings).name

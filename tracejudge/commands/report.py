@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.options import AsJson, ConfigFile, time_option
-from tracejudge.terminal import print_json
+from tracejudge.commands.options import AsJson, ConfigFile, time_option
+from tracejudge.output.terminal import print_json
 
 
 def report(
@@ -19,7 +19,7 @@ def report(
     """Show weighted pass rates with their intervals, and spend."""
     from judgecore.settings import load_settings
     from judgecore.store.database import Database
-    from tracejudge.report_view import gather_report, print_report
+    from tracejudge.output.report import gather_report, print_report
 
     settings = load_settings(config)
     found = gather_report(Database.open(settings), settings, since, until, by, time.time())

@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.options import AsJson, ConfigFile
-from tracejudge.terminal import print_json, print_table, say
+from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.output.terminal import print_json, print_table, say
 
 
 def retry(
@@ -15,10 +15,10 @@ def retry(
 ) -> None:
     """Queue again the traces that kept failing and were set aside."""
     from judgecore.settings import load_settings
-    from judgecore.store import jobs
     from judgecore.store.database import Database
-    from tracejudge.trace_ids import find_trace_id
-    from worker.settle import requeue
+    from judgecore.store.queues import jobs
+    from tracejudge.queries.trace_ids import find_trace_id
+    from worker.queue.job_results import requeue
 
     settings = load_settings(config)
     database = Database.open(settings)

@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tracejudge.options import AsJson, ConfigFile
-from tracejudge.terminal import print_json, print_table, say
+from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.output.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
     from rubrics.rubric import Rubric
@@ -49,7 +49,7 @@ def check(
     """Check rubrics for mistakes, and show their versions. Calls no model."""
     from judgecore.settings import load_settings
     from rubrics.loader import find_rubric, load_rubrics
-    from rubrics.reach import refuse_broken_check, refuse_unreachable
+    from rubrics.validation import refuse_broken_check, refuse_unreachable
 
     settings = load_settings(config)
     in_use = load_rubrics(settings).values()
@@ -71,7 +71,7 @@ def prompt(
     """Print the prompt that a judge would be sent for a trace. Calls no model."""
     from judgecore.settings import load_settings
     from rubrics.loader import find_rubric
-    from tracejudge.rubric_prompts import prompts_for
+    from tracejudge.commands.rubric_prompts import prompts_for
 
     settings = load_settings(config)
     for call in prompts_for(find_rubric(name, settings), trace, settings, strong):

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.options import ConfigFile, Role
+from tracejudge.commands.options import ConfigFile, Role
 
 
 def serve(
@@ -13,7 +13,7 @@ def serve(
     import asyncio
 
     from judgecore.settings import load_settings
-    from tracejudge.terminal import log_to_terminal
+    from tracejudge.output.terminal import log_to_terminal
 
     settings = load_settings(config)
     log_to_terminal()

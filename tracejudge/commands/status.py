@@ -2,16 +2,16 @@ import time
 from contextlib import closing
 
 from judgecore.runtime import collect_garbage_rarely
-from tracejudge.options import AsJson, ConfigFile
-from tracejudge.terminal import print_json
+from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.output.terminal import print_json
 
 
 def status(as_json: AsJson = False, config: ConfigFile = None) -> None:
     """Show counts and backlog."""
     from judgecore.settings import load_settings
     from judgecore.store.database import Database
-    from tracejudge.overview import overview
-    from tracejudge.status_view import print_status, status_record
+    from tracejudge.output.status import print_status, status_record
+    from tracejudge.queries.status import overview
 
     # Else the interpreter spends a sixth of this command's time collecting, at exit, all that was just imported.
     collect_garbage_rarely()

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 import typer
 
 from judgecore.errors import UserError
-from tracejudge.options import AsJson, ConfigFile, time_option
+from tracejudge.commands.options import AsJson, ConfigFile, time_option
 
 
 def verdicts(
@@ -23,9 +23,9 @@ def verdicts(
     """List stored verdicts, newest trace first."""
     from judgecore.settings import load_settings
     from judgecore.store.database import Database
-    from judgecore.store.verdicts import Filter, find
-    from tracejudge.trace_ids import find_trace_id
-    from tracejudge.verdict_table import print_verdicts
+    from judgecore.store.verdicts.verdicts import Filter, find
+    from tracejudge.output.verdicts import print_verdicts
+    from tracejudge.queries.trace_ids import find_trace_id
 
     if any("=" not in pair for pair in segment or ()):
         raise UserError("--segment takes NAME=VALUE, such as service=checkout.")

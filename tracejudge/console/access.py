@@ -9,7 +9,7 @@ from pydantic import SecretStr
 
 from judgecore.settings import Settings
 from judgecore.times import WEEK
-from sampler.receive.guard import is_loopback_host, token_matches
+from sampler.receive.auth import is_loopback_host, token_matches
 
 COOKIE = "tracejudge_console"
 SIGNED_IN_SECONDS = WEEK

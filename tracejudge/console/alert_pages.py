@@ -6,13 +6,14 @@ from aiohttp import web
 from sqlalchemy import Connection
 
 from judgecore.alert import Alert, Change
-from judgecore.store import alerts, verdicts
+from judgecore.store import alerts
+from judgecore.store.verdicts import verdicts
 from judgecore.tally import Instrument
 from judgecore.times import DAY
 from tracejudge.console.chart import Chart, Point
-from tracejudge.console.visit import NotFound, Visit
-from worker.alerting import accept_alert
-from worker.figures import daily_trend
+from tracejudge.console.page_request import NotFound, Visit
+from worker.alerts.alerting import accept_alert
+from worker.reporting.rates import daily_trend
 
 _PAST_DAYS = 90
 _DAYS_SHOWN = 28

@@ -16,11 +16,11 @@ from rubrics.loader import load_rubrics
 from sampler.receive.health import add_health_routes
 from tracejudge.console import access, alert_pages, labelling, sign_in
 from tracejudge.console.overview_page import overview_page
+from tracejudge.console.page_request import CONSOLE, Console, NotFound, Visit, threaded
 from tracejudge.console.verdict_csv import verdict_csv
 from tracejudge.console.verdict_list import verdict_list
 from tracejudge.console.verdict_page import verdict_page
-from tracejudge.console.visit import CONSOLE, Console, NotFound, Visit, threaded
-from worker.metrics import metrics_text
+from worker.reporting.metrics import metrics_text
 
 _THREADS = 4
 _TRACE_ID = "{trace_id:[0-9a-fA-F]{32}}"

@@ -8,11 +8,11 @@ import orjson
 from aiohttp import web
 
 from judgecore.errors import UserError
-from judgecore.store import label_queue, labels
+from judgecore.store.calibration import label_queue, labels
 from rubrics.rubric import Rubric
+from tracejudge.console.page_request import NotFound, Visit
 from tracejudge.console.transcript import as_judged
-from tracejudge.console.visit import NotFound, Visit
-from tracejudge.gold_set import gold_records
+from tracejudge.queries.gold_set import gold_records
 
 LONGEST_NOTE = 2000
 # Any of the first few may come next, so that two people at work together seldom get the same trace.

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 from aiohttp import web
 from sqlalchemy import Connection
 
-from judgecore.store import alerts, browse
-from judgecore.store.rollups import hour_of
+from judgecore.store import alerts
+from judgecore.store.verdicts import browse
+from judgecore.store.verdicts.rollups import hour_of
 from judgecore.times import DAY, HOUR, WEEK
 from judgecore.trace import Skip
 from judgecore.verdict import Verdict
 from rubrics.rubric import Rubric
 from tracejudge.console.chart import Chart, Point
-from tracejudge.console.visit import Console, Visit
-from tracejudge.overview import overview
-from tracejudge.stalls import find_stalls
-from worker.calibration.state import CalibrationState, calibration_state
-from worker.figures import Figure, daily_trend, window_figures
-from worker.spending import spending, spending_today
+from tracejudge.console.page_request import Console, Visit
+from tracejudge.queries.stalls import find_stalls
+from tracejudge.queries.status import overview
+from worker.budget.spending import spending, spending_today
+from worker.evals.calibration.state import CalibrationState, calibration_state
+from worker.reporting.rates import Figure, daily_trend, window_figures
 
 _DAYS_SHOWN = 28
 _FAILURES_SHOWN = 5

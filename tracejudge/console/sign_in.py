@@ -4,9 +4,9 @@ import time
 
 from aiohttp import web
 
-from sampler.receive.guard import token_matches
+from sampler.receive.auth import token_matches
 from tracejudge.console.access import COOKIE, SIGNED_IN_SECONDS, session_cookie
-from tracejudge.console.visit import Visit
+from tracejudge.console.page_request import Visit
 
 
 def ask_for_token(visit: Visit, *, mistaken: bool = False) -> web.Response:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tracejudge.terminal import dollars, printable, shorten
+from tracejudge.output.terminal import dollars, printable, shorten
 
 
 def percent(share: float, digits: int = 1) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from judgecore.settings.judges import JudgeModel, Judges
 from judgecore.trace import Transcript
-from rubrics.rendering import render, room_for_trace
+from rubrics.prompt.rendering import render, room_for_trace
 from rubrics.rubric import Rubric
 
 # Rendering keeps trace text from holding any of these tags.

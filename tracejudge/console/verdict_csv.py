@@ -9,11 +9,11 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from judgecore.store import browse
 from judgecore.store.database import Database
+from judgecore.store.verdicts import browse
 from judgecore.verdict import Verdict
+from tracejudge.console.page_request import CONSOLE, fields_of
 from tracejudge.console.verdict_list import search_from
-from tracejudge.console.visit import CONSOLE, fields_of
 
 _COLUMNS = (
     "traced_at",

@@ -8,9 +8,10 @@ from datetime import UTC, date, datetime
 from aiohttp import web
 
 from judgecore.errors import UserError
-from judgecore.store import browse, segments
+from judgecore.store.ingest import segments
+from judgecore.store.verdicts import browse
 from judgecore.times import DAY
-from tracejudge.console.visit import Visit
+from tracejudge.console.page_request import Visit
 
 PAGE_SIZE = 50
 LONGEST_SEARCH = 200

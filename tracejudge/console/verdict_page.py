@@ -4,10 +4,11 @@ import time
 
 from aiohttp import web
 
-from judgecore.store import labels, verdicts
+from judgecore.store.calibration import labels
+from judgecore.store.verdicts import verdicts
+from tracejudge.console.page_request import NotFound, Visit
 from tracejudge.console.transcript import as_judged
-from tracejudge.console.visit import NotFound, Visit
-from tracejudge.explanation import explain_trace
+from tracejudge.queries.explanation import explain_trace
 
 
 def verdict_page(visit: Visit) -> web.Response:

@@ -1,6 +1,6 @@
 """The demo's stand-in for two judges: a few rules that know the sample agent's script."""
 
-from tracejudge.simulated_provider import Call, Json
+from tracejudge.demo.simulated_provider import Call, Json
 
 CHEAP = "simulated-cheap-judge"
 STRONG = "simulated-strong-judge"

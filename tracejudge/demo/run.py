@@ -11,16 +11,16 @@ from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.settings.judges import Judges
 from judgecore.settings.listen import HostPort
+from tracejudge.commands.options import Role
 from tracejudge.demo import judge
 from tracejudge.demo.agent import send_two_weeks
-from tracejudge.demo.stand_ins import StandIns
+from tracejudge.demo.simulated_provider import SimulatedProvider
+from tracejudge.demo.simulated_sinks import StandIns
 from tracejudge.demo.tour import show_next_steps, show_results
-from tracejudge.options import Role
-from tracejudge.overview import Overview, overview
+from tracejudge.output.terminal import heading, progress, say
+from tracejudge.queries.status import Overview, overview
 from tracejudge.service.listeners import http_listener
 from tracejudge.service.roles import Service
-from tracejudge.simulated_provider import SimulatedProvider
-from tracejudge.terminal import heading, progress, say
 
 _RUNS = 4200
 _LIVE_RUNS = 400

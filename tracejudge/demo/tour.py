@@ -2,13 +2,13 @@
 
 import textwrap
 
-from judgecore.store import verdicts
 from judgecore.store.database import Database
+from judgecore.store.verdicts import verdicts
 from judgecore.verdict import Verdict
-from tracejudge.demo.stand_ins import StandIns
-from tracejudge.overview import Overview
-from tracejudge.terminal import heading, say, shorten
-from tracejudge.verdict_table import print_judgments, print_verdicts
+from tracejudge.demo.simulated_sinks import StandIns
+from tracejudge.output.terminal import heading, say, shorten
+from tracejudge.output.verdicts import print_judgments, print_verdicts
+from tracejudge.queries.status import Overview
 
 _NEXT_STEPS = """\
 Install tracejudge, give it ANTHROPIC_API_KEY or OPENAI_API_KEY, and run `tracejudge doctor && tracejudge serve`.

@@ -7,11 +7,12 @@ import time
 from sqlalchemy import Connection
 
 from judgecore.settings import Settings
-from judgecore.store import due_times, gates, movement, schedule, spend
 from judgecore.store.database import Database
+from judgecore.store.providers import circuit_breakers, spend
+from judgecore.store.queues import due_times, movement, schedule
 from judgecore.store.sql import hold_lock
 from sampler.pull import progress
-from worker.schedule import scheduled_jobs
+from worker.queue.schedule import scheduled_jobs
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +69,10 @@ class ServiceClock:
 
 def _end_judges_waits(connection: Connection, now: float) -> None:
     hold_lock(connection, spend.LOCK)
-    for gate_id, gate in gates.load(connection).items():
-        gates.put(connection, gate_id, gate | {name: now for name in _GATE_TIMES if (gate.get(name) or 0) > now})
+    for gate_id, gate in circuit_breakers.load(connection).items():
+        circuit_breakers.put(
+            connection, gate_id, gate | {name: now for name in _GATE_TIMES if (gate.get(name) or 0) > now}
+        )
 
 
 def _rewind_source(connection: Connection, name: str, now: float) -> None:

@@ -9,32 +9,32 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import lru_cache, partial
 
-from exporters import queues
-from exporters.delivery import deliver_gathered
+from exporters.delivery import queues
+from exporters.delivery.loop import deliver_gathered
 from exporters.own_port import refuse_own_port
 from judgecore.errors import UserError
 from judgecore.runtime import collect_garbage_rarely
 from judgecore.settings import Settings
-from judgecore.store import backfill, schedule, workers
 from judgecore.store.database import Database
+from judgecore.store.queues import backfill, schedule, workers
 from rubrics.loader import load_rubrics
-from rubrics.reach import refuse_broken_check
-from sampler.decider import Decider
+from rubrics.validation import refuse_broken_check
+from sampler.decide.decider import Decider
 from sampler.receive.http import receiver_app
 from sampler.receive.intake import Intake
 from sampler.side_processes import SideProcesses
+from tracejudge.commands.options import Role
 from tracejudge.console import console_app
-from tracejudge.options import Role
 from tracejudge.service.clock import ServiceClock
 from tracejudge.service.listeners import grpc_listener, http_listener, require_tokens
 from tracejudge.service.loops import repeating
 from tracejudge.service.stall_alerts import CHECK_EVERY_SECONDS, StallAlerts
-from worker.celery_app import celery_app
-from worker.celery_worker import celery_worker
-from worker.dispatch import send_due_jobs, send_due_scheduled
-from worker.runner import LEASE_SECONDS, queues_with_keys, running
-from worker.schedule import scheduled_jobs
-from worker.thinning import current_thinning
+from worker.budget.thinning import current_thinning
+from worker.queue.celery_app import celery_app
+from worker.queue.celery_worker import celery_worker
+from worker.queue.dispatch import send_due_jobs, send_due_scheduled
+from worker.queue.runner import LEASE_SECONDS, queues_with_keys, running
+from worker.queue.schedule import scheduled_jobs
 
 log = logging.getLogger(__name__)
 

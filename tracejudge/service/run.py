@@ -4,9 +4,9 @@ import logging
 from collections.abc import Collection
 
 from judgecore.settings import Settings
-from tracejudge.options import Role
+from tracejudge.commands.options import Role
 from tracejudge.service.roles import Service
-from worker.spending import unpriced_notice
+from worker.budget.spending import unpriced_notice
 
 log = logging.getLogger(__name__)
 

@@ -11,11 +11,12 @@ from exporters.sink import Refused, SinkDown
 from judgecore.alert import Alert
 from judgecore.errors import DatabaseUnavailable
 from judgecore.settings import Settings
-from judgecore.store import alerts, movement, state
+from judgecore.store import alerts, state
 from judgecore.store.database import Database
+from judgecore.store.queues import movement
 from rubrics.rubric import Rubric
-from tracejudge.stalls import STALL_SECONDS, find_stalls
-from worker.alerting import notice, raise_alert, resolve_alert
+from tracejudge.queries.stalls import STALL_SECONDS, find_stalls
+from worker.alerts.alerting import notice, raise_alert, resolve_alert
 
 log = logging.getLogger(__name__)
 

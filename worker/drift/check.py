@@ -10,19 +10,22 @@ from sqlalchemy import Connection
 from judgecore.alert import Alert, Change
 from judgecore.errors import UserError
 from judgecore.settings import Settings
-from judgecore.store import alerts, buffer, regression, rollups, state, traffic_windows, unjudged
+from judgecore.store import alerts, state
 from judgecore.store.database import Database
-from judgecore.store.rollups import Extent, hour_of
+from judgecore.store.ingest import buffer, traffic_windows
+from judgecore.store.verdicts import control_set, rollups, unjudged
+from judgecore.store.verdicts.rollups import Extent, hour_of
 from judgecore.tally import series_named
 from judgecore.times import DAY, HOUR, WEEK
 from judgestats.drift import DAYS
 from rubrics.loader import load_rubrics
 from rubrics.rubric import Rubric
-from worker.alerting import end_alert, start_alert
-from worker.drift import watches, wording
+from worker.alerts import measurement
+from worker.alerts.alerting import end_alert, start_alert
+from worker.drift import alert_text
 from worker.drift.causes import explain
+from worker.drift.control_set import run, run_weekly
 from worker.drift.history import COVERAGE, load_history
-from worker.drift.regression import run, run_weekly
 from worker.drift.review import new_change, recovered_at
 
 _USUAL_LAG_SECONDS = 300
@@ -35,7 +38,7 @@ def check(database: Database, settings: Settings, now: float) -> None:
     with database.read() as connection:
         by_rubric = rollups.extents(connection, now - DAYS * DAY, hour_of(now) + HOUR)
         last = {alert.key: alert for alert in reversed(alerts.listed(connection, now - DAYS * DAY))}
-        signs = list(watches.silence(connection, settings.drift, last, now))
+        signs = list(measurement.silence(connection, settings.drift, last, now))
     _follow(database, settings, signs, last, now)
     rubrics = _rubrics_in_use(settings, by_rubric)
     for name, extents in by_rubric.items():
@@ -43,8 +46,8 @@ def check(database: Database, settings: Settings, now: float) -> None:
             if (until := _judged_until(connection, extents[0], now)) is None:
                 continue
             signs = [
-                *watches.unscored(connection, extents, last, until, now),
-                *watches.audit(connection, settings.drift, extents[0].instrument, now),
+                *measurement.unscored(connection, extents, last, until, now),
+                *measurement.audit(connection, settings.drift, extents[0].instrument, now),
             ]
         _follow(database, settings, signs, last, now)
         _check_rubric(database, settings, extents[0], rubrics.get(name), len(by_rubric), until, now)
@@ -83,7 +86,7 @@ def _note_coverage(database: Database, settings: Settings, now: float) -> None:
 
 
 def _follow(
-    database: Database, settings: Settings, signs: Sequence[watches.Sign], last: Mapping[str, Alert], now: float
+    database: Database, settings: Settings, signs: Sequence[measurement.Sign], last: Mapping[str, Alert], now: float
 ) -> None:
     for alert, firing in signs:
         is_open = alert.key in last and not last[alert.key].ending
@@ -130,7 +133,7 @@ def _check_rubric(
         if rubric and not run(database, settings, rubric, now, frozen_before=change.began_at):
             return
         with database.read() as connection:
-            rejudged = regression.moves(connection, instrument.rubric, change, now)
+            rejudged = control_set.moves(connection, instrument.rubric, change, now)
             change = explain(history, known, change, rejudged)
             # The history ends where the backlog begins, so most of what waits comes after it.
             backlog = unjudged.by_hour(connection, until, None, instrument.rubric)
@@ -152,10 +155,10 @@ def _check_rubric(
 
 def _alert(connection: Connection, rubric: str, change: Change, known: Sequence[Alert], now: float) -> Alert:
     # scikit-learn takes a second to import, and is seldom needed.
-    from worker.drift.reasoning import themes_of
+    from worker.drift.themes import themes_of
 
     themes, examples = themes_of(connection, rubric, change, hour_of(now) + HOUR)
     # Named after the alert before it, so that two schedulers which find it at once name it alike.
     key = f"drift/{rubric}/after/{known[0].id if known else ''}"
-    title, detail = wording.title(rubric, change), wording.detail(change)
+    title, detail = alert_text.title(rubric, change), alert_text.detail(change)
     return Alert(key, "drift", title, detail, now, rubric, replace(change, themes=themes), examples)

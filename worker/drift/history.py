@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
-from judgecore.store import rollups, state, unjudged
+from judgecore.store import state
+from judgecore.store.verdicts import rollups, unjudged
 from judgecore.tally import OVERALL, Instrument, Series
 from judgecore.times import DAY, HOUR
 from judgestats.drift import AGE, DAYS, WEIGHT

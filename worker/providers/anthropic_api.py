@@ -8,8 +8,8 @@ import orjson
 
 from judgecore.prompt import FLAGGED, Prompt
 from judgecore.settings.judges import JudgeModel
-from worker.providers.outcomes import Answer, Outcome, Usage
-from worker.providers.wire import Api, ApiWithBatches, Json, RemoteBatch, Style
+from worker.providers.base import Api, ApiWithBatches, Json, RemoteBatch, Style
+from worker.providers.responses import Answer, Outcome, Usage
 
 _STOPS = {
     "refusal": "refusal: the model declined to judge this content",

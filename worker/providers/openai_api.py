@@ -11,9 +11,9 @@ import orjson
 from judgecore.prompt import FLAGGED, Prompt
 from judgecore.settings.judges import JudgeModel
 from judgecore.times import DAY
-from worker.providers.model_names import hosted_model
-from worker.providers.outcomes import Answer, Outcome, Usage
-from worker.providers.wire import Api, ApiWithBatches, Json, RemoteBatch, Style
+from worker.budget.model_names import hosted_model
+from worker.providers.base import Api, ApiWithBatches, Json, RemoteBatch, Style
+from worker.providers.responses import Answer, Outcome, Usage
 
 _OWN_MODEL = re.compile(r"gpt-(\d+)(?:\.(\d+))?|o\d")
 _FIRST_WITH_CACHE_MARKS = (5, 6)

@@ -16,7 +16,7 @@ from judgecore.alert import Alert, Change, Example, Theme
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from tests.support.hooks import Hook
-from worker.alerting import notice
+from worker.alerts.alerting import notice
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
 HOSTILE = "<!channel> <@U123> @here &lt;!everyone&gt; <https://evil.example|docs> [docs](http://evil.example) evil.com"

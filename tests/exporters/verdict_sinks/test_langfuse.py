@@ -3,12 +3,12 @@ from dataclasses import replace
 import orjson
 import pytest
 
-from exporters.delivery import deliver_once
+from exporters.delivery.loop import deliver_once
 from exporters.sink import SinkDown
 from exporters.verdict_sinks import verdict_sink
 from judgecore.settings import Settings
-from judgecore.store import outbox
 from judgecore.store.database import Database
+from judgecore.store.queues import outbox
 from tests.exporters.judged import CHEAP, FAILED, REASONING, escalated, plain, send, sink_settings
 from tests.support.langfuse_scores import Langfuse
 

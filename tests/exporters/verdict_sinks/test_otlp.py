@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from judgecore.trace import OWN_SCOPE
-from sampler.otlp import read_attributes
+from sampler.otlp.records import read_attributes
 from tests.exporters.judged import CHEAP, FAILED, REASONING, escalated, plain, send
 
 

@@ -11,7 +11,7 @@ from tests.support.phoenix import Phoenix
 from tests.support.programs import wait_for
 from tests.support.service import Deployment, judges, reply
 from tests.support.traces import ROOT, agent_traces, trace_id
-from tracejudge.simulated_provider import SimulatedProvider
+from tracejudge.demo.simulated_provider import SimulatedProvider
 
 pytestmark = pytest.mark.backends
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from sampler.files import read_file
-from sampler.otlp import TraceRequest, spans_in
+from sampler.otlp.records import TraceRequest, spans_in
 
 
 @pytest.fixture

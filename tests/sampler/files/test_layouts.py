@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from judgecore.compression import zstd
 from judgecore.errors import UserError
 from sampler.files import json_text, read_file
-from sampler.otlp import LogsRequest, logs_in, spans_in
+from sampler.otlp.records import LogsRequest, logs_in, spans_in
 from tests.support.query_apis import otlp_json
 from tests.support.traces import agent_traces
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import func, select
 
-from judgecore.store import buffer, pulled
-from sampler.otlp import Span
+from judgecore.store.ingest import buffer, pulled
+from sampler.otlp.records import Span
 from sampler.pull import cursor
 from tests.support.pulling import agent_trace, once_each
 from tests.support.query_apis import Jaeger2, Langfuse, Langfuse3, Tempo

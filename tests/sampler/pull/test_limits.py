@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import orjson
 
-from exporters.delivery import deliver_gathered
+from exporters.delivery.loop import deliver_gathered
 from exporters.sink import SinkDown
 from exporters.verdict_sinks import verdict_sink
 from judgecore.settings import Settings
-from judgecore.store import outbox
+from judgecore.store.queues import outbox
 from judgecore.times import DAY, HOUR
 from sampler.pull import check_source
 from tests.exporters.judged import plain, sink_settings

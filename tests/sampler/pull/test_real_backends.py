@@ -7,7 +7,7 @@ import httpx2
 import pytest
 
 from sampler.files import read_file
-from sampler.otlp import spans_in
+from sampler.otlp.records import spans_in
 from sampler.pull import check_source
 from sampler.reading import read_trace
 from tests.support.jaeger import Jaeger, as_zipkin
@@ -16,7 +16,7 @@ from tests.support.programs import wait_for
 from tests.support.pulling import agent_trace, once_each
 from tests.support.query_apis import otlp
 from tests.support.service import Deployment, judges, reply
-from tracejudge.simulated_provider import SimulatedProvider
+from tracejudge.demo.simulated_provider import SimulatedProvider
 
 pytestmark = pytest.mark.backends
 

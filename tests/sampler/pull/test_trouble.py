@@ -7,7 +7,7 @@ import pytest
 
 from judgecore.errors import UserError
 from judgecore.settings import Settings, load_settings
-from judgecore.store import buffer
+from judgecore.store.ingest import buffer
 from sampler import pull as pull_package
 from sampler.pull import check_source, pull_all, pull_states
 from tests.support.programs import free_port, wait_for

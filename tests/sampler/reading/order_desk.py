@@ -6,7 +6,7 @@ import uuid
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from sampler.otlp import LogsRequest, TraceRequest, logs_in, spans_in
+from sampler.otlp.records import LogsRequest, TraceRequest, logs_in, spans_in
 
 ANSWER = "That is all I know about the order."
 GEMINI = [f"/{version}/models/desk-1:generateContent" for version in ("v1", "v1beta")]

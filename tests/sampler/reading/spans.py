@@ -3,7 +3,7 @@
 import json
 
 from judgecore.settings.reading import Reading
-from sampler.otlp import Span
+from sampler.otlp.records import Span
 from sampler.reading import combine, glance, read_trace
 
 TRACE = "ab" * 16

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from judgecore.settings.reading import Reading
 from judgecore.trace import Skip
-from sampler.otlp import Event, LogRecord
+from sampler.otlp.records import Event, LogRecord
 from sampler.reading import Glance, combine, glance
 from tests.sampler.reading.spans import (
     DEFAULTS,

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from judgecore.trace import OfferedTool
-from sampler.reading.signature import signature
+from sampler.reading.spans.tool_parameters import signature
 from tests.sampler.reading.spans import Otel, assistant, read, span, user
 
 SCHEMA = {"type": "object", "properties": {"reason": {"type": "string"}}, "required": ["reason"]}

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from judgecore.trace import JUDGE_PROMPT_MARK, OWN_SCOPE, Skip, Transcript
-from rubrics.rendering import render
-from sampler.otlp import LogRecord
+from rubrics.prompt.rendering import render
+from sampler.otlp.records import LogRecord
 from sampler.reading import Glance, Outlook, combine
 from tests.sampler.reading.errand import ERRAND, chain, text
 from tests.sampler.reading.spans import (

@@ -4,7 +4,7 @@ import pytest
 
 from judgecore.trace import Skip
 from sampler.files import read_file
-from sampler.otlp import spans_in
+from sampler.otlp.records import spans_in
 from tests.sampler.reading.spans import by_trace, outlook, read
 
 YEAR = "Find what year it is in the America/New_York timezone"

@@ -3,7 +3,7 @@ import time
 import pytest
 from pydantic import SecretStr
 
-from judgecore.store import labels
+from judgecore.store.calibration import labels
 from tests.support.console import recent, running_console, store_judged
 from tracejudge.console.access import COOKIE, session_cookie
 

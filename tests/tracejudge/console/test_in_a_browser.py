@@ -8,8 +8,10 @@ import pytest
 from playwright.sync_api import expect
 
 from judgecore.alert import Culprit, Theme
-from judgecore.store import alerts, labels, traffic
-from judgecore.store.rollups import hour_of
+from judgecore.store import alerts
+from judgecore.store.calibration import labels
+from judgecore.store.ingest import traffic
+from judgecore.store.verdicts.rollups import hour_of
 from judgecore.trace import Message, Skip, ToolCall, Transcript
 from judgecore.verdict import Escalation
 from tests.support.browser import chromium

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from judgecore.store import labels
+from judgecore.store.calibration import labels
 from judgecore.trace import Message, ToolCall
 from tests.support.console import EXCHANGE, recent, store_judged, words_of
-from worker.datasets import read_items
+from worker.evals.datasets import read_items
 
 
 def label_next(console, passes):

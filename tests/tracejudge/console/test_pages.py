@@ -6,17 +6,19 @@ from dataclasses import replace
 import pytest
 
 from judgecore.settings import Settings
-from judgecore.store import alerts, calibrations, erasure, spend
-from judgecore.store.calibrations import Calibrated
-from judgecore.store.demand import slot_of
+from judgecore.store import alerts, erasure
+from judgecore.store.calibration import calibrations
+from judgecore.store.calibration.calibrations import Calibrated
+from judgecore.store.ingest.demand import slot_of
+from judgecore.store.providers import spend
 from judgecore.trace import ToolCall
 from judgecore.verdict import Escalation
-from rubrics.rendering import render, room_for_trace
+from rubrics.prompt.rendering import render, room_for_trace
 from tests.support.console import EXCHANGE, RUBRIC, drift_alert, recent, running_console, store_judged, words_of
 from tests.support.verdict_history import DAY, judgment, store
 from tracejudge.console import verdict_csv
-from worker.alerting import raise_alert
-from worker.calibration.state import judges_version
+from worker.alerts.alerting import raise_alert
+from worker.evals.calibration.state import judges_version
 
 
 def rows_of(response):

@@ -3,7 +3,7 @@ import httpx2
 from tests.support.console import words_of
 from tests.support.service import Deployment, judges, reply
 from tests.support.traces import agent_traces, trace_id
-from tracejudge.simulated_provider import SimulatedProvider
+from tracejudge.demo.simulated_provider import SimulatedProvider
 
 
 def test_a_trace_sent_to_serve_is_shown_masked_behind_the_token(cli):

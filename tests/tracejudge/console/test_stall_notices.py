@@ -1,6 +1,7 @@
 import time
 
-from judgecore.store import jobs, verdicts
+from judgecore.store.queues import jobs
+from judgecore.store.verdicts import verdicts
 from judgecore.times import HOUR
 from tests.support.console import recent, words_of
 

@@ -3,12 +3,13 @@ from pydantic import TypeAdapter
 
 from judgecore.alert import Notice
 from judgecore.settings import Settings
-from judgecore.store import alerts, outbox
+from judgecore.store import alerts
 from judgecore.store.database import Database
+from judgecore.store.queues import outbox
 from tests.support.verdict_history import NOW, store
-from worker.alerting import accept_alert
+from worker.alerts.alerting import accept_alert
 from worker.drift.check import check
-from worker.drift.readout import readings
+from worker.drift.week_over_week import readings
 
 
 class Watch:

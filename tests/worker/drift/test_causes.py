@@ -4,13 +4,14 @@ from dataclasses import replace
 import pytest
 from pytest import approx
 
-from judgecore.store import alerts, regression, verdicts
+from judgecore.store import alerts
+from judgecore.store.verdicts import control_set, verdicts
 from rubrics.loader import load_rubric
 from tests.support.service import judges, reply
 from tests.support.verdict_history import DAY, NOW, spread, store_samples
-from tracejudge.simulated_provider import Answer, SimulatedProvider
+from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
+from worker.judging.tiers import judge_version
 from worker.retention import erase_traces, expire_old
-from worker.tiers import judge_version
 
 
 def segment(**segments):
@@ -105,7 +106,7 @@ def judged_fall(watch, provider, **drift):
 
 def frozen(watch):
     with watch.database.read() as connection:
-        return regression.frozen_ids(connection, "task_success")
+        return control_set.frozen_ids(connection, "task_success")
 
 
 @pytest.mark.parametrize(("harsher", "cause"), [(True, "judge"), (False, "quality")])

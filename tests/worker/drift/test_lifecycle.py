@@ -4,7 +4,8 @@ from dataclasses import replace
 from pytest import approx
 
 from judgecore.fragment import Fragment
-from judgecore.store import buffer, jobs
+from judgecore.store.ingest import buffer
+from judgecore.store.queues import jobs
 from judgecore.verdict import Escalation
 from tests.support.verdict_history import DAY, NOW, spread, store_samples
 

@@ -7,8 +7,8 @@ from judgecore.prompt import JudgeUnavailable, Prompt
 from judgecore.settings import Settings
 from judgecore.store import alerts
 from rubrics.loader import load_rubric
-from worker.providers.desk import Providers
-from worker.spending import spending_today
+from worker.budget.spending import spending_today
+from worker.providers.client import Providers
 
 RUBRIC = load_rubric("task_success")
 GOOD = {"justification": "It does what was asked.", "verdict": "pass", "confidence": 0.9}

@@ -6,7 +6,7 @@ from judgecore.settings import Settings
 from judgecore.store.database import Database
 from tests.support.batch_provider import BatchProvider
 from tests.worker.providers.asking import GOOD
-from tracejudge.simulated_provider import SimulatedProvider
+from tracejudge.demo.simulated_provider import SimulatedProvider
 
 
 class Clock:

@@ -4,13 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from judgecore.prompt import AwaitingBatch, Reply
-from judgecore.store import batch_failures, batches, erasure, replies
+from judgecore.store import erasure
+from judgecore.store.providers import batch_failures, batches, replies
 from tests.support.programs import free_port
 from tests.worker.providers.asking import GOOD, Worker, spent
-from tracejudge.simulated_provider import Answer
-from worker.providers.batch_books import SENDING_SECONDS, TRIES, BatchBooks
-from worker.providers.batches import advance_batches
-from worker.spending import expire_spending
+from tracejudge.demo.simulated_provider import Answer
+from worker.budget.spending import expire_spending
+from worker.providers.batch.batches import advance_batches
+from worker.providers.batch.records import SENDING_SECONDS, TRIES, BatchBooks
 
 
 @pytest.fixture
@@ -92,7 +93,7 @@ def test_a_server_without_a_batch_api_is_called_directly(sqlite, provider, model
 
 
 def test_a_provider_that_declares_no_batch_api_is_called_at_once(sqlite, provider, model, monkeypatch):
-    monkeypatch.setattr("worker.providers.wire.ApiWithBatches.has_batches", False)
+    monkeypatch.setattr("worker.providers.base.ApiWithBatches.has_batches", False)
     with Worker(sqlite, provider.judge(*model)) as worker:
         assert all(isinstance(each, Reply) for each in ask(worker))
 

@@ -5,13 +5,13 @@ import time
 import pytest
 
 from judgecore.prompt import JudgeUnavailable
-from judgecore.store import verdicts
+from judgecore.store.verdicts import verdicts
 from tests.support.pipeline import Pipeline
 from tests.support.service import judges
 from tests.support.traces import agent_spans, request_of, trace_id
 from tests.worker.providers.asking import Worker, alerts_so_far
-from tracejudge.simulated_provider import Answer
-from worker.providers.batches import advance_batches
+from tracejudge.demo.simulated_provider import Answer
+from worker.providers.batch.batches import advance_batches
 
 LUNA, HAIKU = ("openai", "gpt-6-luna"), ("anthropic", "claude-haiku-5-5")
 FLAGS = {

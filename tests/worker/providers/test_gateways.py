@@ -10,11 +10,11 @@ from judgecore.settings.judges import JudgeModel
 from judgecore.store.database import Database
 from tests.support.service import Deployment
 from tests.worker.providers.asking import GOOD, Worker, spent
-from tracejudge.simulated_provider import Answer
-from worker.families import family_of
-from worker.providers.outcomes import Usage
-from worker.providers.prices import tariff
-from worker.spending import unpriced_notice
+from tracejudge.demo.simulated_provider import Answer
+from worker.budget.prices import tariff
+from worker.budget.spending import unpriced_notice
+from worker.judging.families import family_of
+from worker.providers.responses import Usage
 
 GATEWAY = "http://localhost:4000/v1"
 

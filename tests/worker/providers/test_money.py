@@ -4,10 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from judgecore.prompt import JudgePaused, JudgeUnavailable, Reply
-from judgecore.store import erasure, replies
+from judgecore.store import erasure
+from judgecore.store.providers import replies
 from tests.worker.providers.asking import GOOD, Worker, alerts_so_far, spent
-from tracejudge.simulated_provider import Answer
-from worker.spending import expire_spending
+from tracejudge.demo.simulated_provider import Answer
+from worker.budget.spending import expire_spending
 
 
 def at_a_cent_a_call(provider, **settings):

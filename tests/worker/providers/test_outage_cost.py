@@ -6,10 +6,10 @@ import pytest
 
 from judgecore.prompt import Reply
 from tests.worker.providers.asking import GOOD, Worker, prompt, spent
-from tracejudge.simulated_provider import Answer
-from worker.providers import line
+from tracejudge.demo.simulated_provider import Answer
+from worker.providers import endpoint
+from worker.providers.admission.control import Ledger, Request, Ticket
 from worker.providers.identity import identify
-from worker.providers.ledger import Ledger, Request, Ticket
 
 SONNET = ("anthropic", "claude-sonnet-5-6")
 CAP = 50
@@ -18,7 +18,7 @@ _numbers = itertools.count()
 
 @pytest.fixture(autouse=True)
 def calls_that_must_wait_are_turned_away(monkeypatch):
-    monkeypatch.setattr(line, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(endpoint, "PATIENCE_SECONDS", 0.2)
 
 
 def traces(count):
@@ -46,13 +46,13 @@ def test_a_burst_of_gateway_timeouts_holds_little_and_full_speed_returns_at_once
 @pytest.mark.parametrize("price", ["known", "unknown"])
 def test_ten_hours_in_which_only_control_calls_are_answered_hold_little(sqlite, provider, clock, price):
     """The judge looks healthy after every control call, so its circuit breaker keeps opening the way again."""
-    provider.respond = lambda call: GOOD if call.user == line.CONTROL_TEXT else Answer(status=504)
+    provider.respond = lambda call: GOOD if call.user == endpoint.CONTROL_TEXT else Answer(status=504)
     judge = provider.judge(*SONNET) if price == "known" else provider.judge("openai", "mystery")
     with Worker(sqlite, judge, budget={"usd_per_day": 5, "unpriced_calls_per_day": 250}) as worker:
         for _ in range(40):
             worker.ask_together(traces(10))
             clock.skip(900)
-        lost = sum(call.user != line.CONTROL_TEXT for call in provider.calls)
+        lost = sum(call.user != endpoint.CONTROL_TEXT for call in provider.calls)
         assert 20 < lost < 50
         provider.respond = lambda call: GOOD
         clock.skip(1800)

@@ -8,10 +8,10 @@ from aiohttp import web
 from judgecore.prompt import JudgePaused, JudgeUnavailable
 from judgecore.settings.judges import JudgeModel
 from tests.worker.providers.asking import GOOD, RUBRIC, Worker, spent
-from tracejudge.simulated_provider import KEY, Answer, SimulatedProvider
-from worker.providers.connect import connect
-from worker.providers.outcomes import Usage
-from worker.providers.prices import tariff
+from tracejudge.demo.simulated_provider import KEY, Answer, SimulatedProvider
+from worker.budget.prices import tariff
+from worker.providers.responses import Usage
+from worker.providers.sdk_loading import connect
 
 
 def test_a_reply_is_priced_with_its_cached_tokens(sqlite, provider, model):

@@ -10,14 +10,14 @@ from aiohttp import web
 from judgecore.prompt import Reply
 from judgecore.settings import Settings
 from judgecore.trace import Transcript
-from rubrics.reply import MalformedReply, read_reply
+from rubrics.prompt.reply import MalformedReply, read_reply
 from tests.worker.providers.asking import GOOD, RUBRIC, Worker, spent
-from tracejudge.simulated_provider import Answer, SimulatedProvider
-from worker.providers.batches import advance_batches
-from worker.providers.connect import connect
-from worker.providers.desk import Providers
-from worker.providers.line import CONTROL_TEXT
-from worker.tiers import judge_first
+from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
+from worker.judging.tiers import judge_first
+from worker.providers.batch.batches import advance_batches
+from worker.providers.client import Providers
+from worker.providers.endpoint import CONTROL_TEXT
+from worker.providers.sdk_loading import connect
 
 GRAMMAR_OUTAGE = Answer("Grammar compilation is temporarily unavailable. Please try again.", status=503)
 

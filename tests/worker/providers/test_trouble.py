@@ -7,13 +7,13 @@ from judgecore.prompt import JudgePaused, JudgeUnavailable, Reply
 from judgecore.settings.judges import JudgeModel
 from tests.support.programs import free_port
 from tests.worker.providers.asking import GOOD, RUBRIC, Worker, alerts_so_far, spent
-from tracejudge.simulated_provider import Answer
-from worker.providers.check import check_judge
-from worker.providers.gate import OUTAGE_FAILURES, Gate
-from worker.providers.outcomes import Answer as Answered
-from worker.providers.outcomes import Failure, Fault
-from worker.providers.slots import Slots
-from worker.spending import judges_in_trouble
+from tracejudge.demo.simulated_provider import Answer
+from worker.budget.spending import judges_in_trouble
+from worker.providers.admission.circuit_breaker import OUTAGE_FAILURES, Gate
+from worker.providers.admission.concurrency import Slots
+from worker.providers.health_check import check_judge
+from worker.providers.responses import Answer as Answered
+from worker.providers.responses import Failure, Fault
 
 LUNA = ("openai", "gpt-6-luna")
 

@@ -1,0 +1,1 @@
+"""Moves items from the outbox to the sinks, with retries."""

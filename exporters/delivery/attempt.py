@@ -1,0 +1,144 @@
+"""One try at a batch: tells the items that a sink will not take from a sink that takes nothing."""
+
+import logging
+import random
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from exporters.sink import Dropped, Failed, OrderedSink, Refused, RequestTooLarge, Sink, SinkDown, Unfinished
+from judgecore.logs import Occasionally
+from judgecore.store.queues.outbox import Queued
+
+log = logging.getLogger(__name__)
+_drops, _cuts, _errors = Occasionally(log), Occasionally(log), Occasionally(log)
+
+# So many items of a failed batch are tried alone before the sink counts as down.
+_PROBES = 3
+# Through a shorter outage, an ordered queue keeps its whole order.
+_OVERTAKE_AFTER_SECONDS = 60
+# Leaves the last request time to end within the lease.
+_SENDING_SECONDS = 10
+
+
+class Attempt:
+    """`send` raises SinkDown if the sink is to be left alone for a while. What came of each item is kept either way."""
+
+    def __init__(self, sink: Sink, items: Sequence[Queued]) -> None:
+        self.taken: set[int] = set()
+        self.refusals: dict[Queued, Refused | Failed] = {}
+        self.replacements: dict[Queued, list[bytes]] = {}
+        self.dropped = 0
+        self._started = time.monotonic()
+        self._sink = sink
+        self._items = items
+
+    @property
+    def unsent(self) -> list[Queued]:
+        settled = self.taken | {item.id for item in (*self.refusals, *self.replacements)}
+        return [item for item in self._items if item.id not in settled]
+
+    @property
+    def _seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def send(self) -> None:
+        if isinstance(self._sink, OrderedSink):
+            self._send_in_order(self._sink)
+            return
+        if len(self._items) == 1 and self._split(self._items[0]):
+            return
+        try:
+            self._send(self._items)
+        except Failed:
+            if len(self._items) == 1 or not self._takes_any():
+                raise
+            if self.unsent:
+                self._send(self.unsent)
+        if len(self.taken) == len(self._items):
+            self._sink.limit.adjust(self._size(self._items), self._seconds)
+
+    def _size(self, items: Sequence[Queued]) -> int:
+        return sum(self._sink.size(item.payload) for item in items)
+
+    def _split(self, item: Queued) -> bool:
+        """The parts are stored in the item's place, so that a failure of one never has another sent twice."""
+        if self._size([item]) > self._sink.limit.bytes and len(parts := self._sink.split(item.payload)) > 1:
+            self.replacements[item] = parts
+        return item in self.replacements
+
+    def _cut(self, item: Queued, error: RequestTooLarge) -> bool:
+        if shorter := self._sink.cut(item.payload):
+            _cuts.warning(f"Cutting the largest values of a span or log record, because {error}.")
+            self.replacements[item] = [shorter]
+        return item in self.replacements
+
+    def _takes_any(self) -> bool:
+        """Tries items at random, since those that fail tend to stand together."""
+        for item in random.sample(self.unsent, min(_PROBES, len(self.unsent))):
+            with suppress(Failed):
+                self._send([item])
+            if self.taken:
+                return True
+        return False
+
+    def _send_in_order(self, sink: OrderedSink) -> None:
+        held: set[str] = set()
+        failures: dict[Queued, Failed] = {}
+        for item in self._items:
+            if (subject := sink.subject(item.payload)) in held or self._seconds > _SENDING_SECONDS:
+                continue
+            try:
+                self._send([item])
+            except Failed as failure:
+                failures[item] = failure
+                if time.time() - item.created_at < _OVERTAKE_AFTER_SECONDS:
+                    break
+            if item.id not in self.taken:
+                held.add(subject)
+            else:
+                # The sink works, so what failed before was at fault.
+                self.refusals |= failures
+        # What was not taken stays due, to hold its subject, so only the caller's back-off paces it.
+        for error in (failures | self.refusals).values():
+            raise SinkDown(str(error))
+
+    def _send(self, items: Sequence[Queued]) -> None:
+        if self.taken and self._seconds > _SENDING_SECONDS:
+            return
+        try:
+            refusals: Mapping[int, Refused | Failed] = self._offer(items)
+        except (Refused, Failed) as error:
+            if isinstance(error, Failed) and (not self.taken or isinstance(self._sink, OrderedSink)):
+                raise
+            if len(items) > 1:
+                self._send(items[: len(items) // 2])
+                self._send(items[len(items) // 2 :])
+                return
+            if isinstance(error, RequestTooLarge) and (self._split(items[0]) or self._cut(items[0], error)):
+                return
+            refusals = {0: error}
+        self.refusals |= {items[position]: error for position, error in refusals.items()}
+        self.taken |= {item.id for position, item in enumerate(items) if position not in refusals}
+
+    def _offer(self, items: Sequence[Queued]) -> dict[int, Refused]:
+        try:
+            reasons = self._sink.send([item.payload for item in items]) or {}
+        except Dropped as error:
+            _drops.warning(str(error))
+            self.dropped += min(error.items, len(items))
+            return {}
+        except (RequestTooLarge, Unfinished):
+            self._sink.limit.shrink(self._size(items))
+            raise
+        except (Refused, Failed):
+            raise
+        except SinkDown as error:
+            # A sink that names a wait limits the number of requests, which smaller batches would only raise.
+            if not error.retry_after:
+                self._sink.limit.restart()
+            raise
+        except Exception:
+            _errors.warning("Sending failed.", with_traceback=True)
+            raise Failed("sending failed; the log says why") from None
+        return {position: Refused(reason) for position, reason in reasons.items()}

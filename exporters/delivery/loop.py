@@ -1,0 +1,109 @@
+"""Moves items from the outbox to a sink, at least once."""
+
+import logging
+import time
+
+from sqlalchemy import Connection
+
+from exporters.delivery.attempt import Attempt
+from exporters.delivery.batch_limit import MOST_BATCH_BYTES
+from exporters.sink import Failed, OrderedSink, Refused, Sink, SinkDown, Unfinished
+from judgecore.errors import DatabaseUnavailable
+from judgecore.retry import backoff_seconds
+from judgecore.store.database import Database
+from judgecore.store.queues import deliveries, outbox
+from judgecore.times import DAY, HOUR
+
+log = logging.getLogger(__name__)
+
+_LEASE_SECONDS = 30
+# A sink that is down is waited for without end. These bound only an item that a working sink keeps turning away.
+_GIVE_UP_AFTER_REFUSALS = 50
+_REFUSED_SECONDS = 3 * DAY
+_FAILED_SECONDS = 30 * DAY
+
+
+def deliver_gathered(database: Database, queue: str, sink: Sink, now: float) -> bool:
+    """Returns whether to go on at once. After a batch that was not full, a wait lets the next one gather."""
+    with database.read() as connection:
+        if not outbox.any_due(connection, queue, now - sink.gather_seconds):
+            return False
+    return deliver_once(database, queue, sink) == sink.batch_size or sink.limit.was_reached
+
+
+def deliver_once(database: Database, queue: str, sink: Sink) -> int:
+    """Tries one batch and returns its size. Raises SinkDown, having kept the items that did not go."""
+    with database.write() as connection:
+        items = _lease(connection, queue, sink, time.time())
+    if not items:
+        return 0
+    attempt, outage = Attempt(sink, items), None
+    try:
+        attempt.send()
+    except SinkDown as error:
+        outage = error
+        raise
+    finally:
+        _commit(database, queue, sink, attempt, outage)
+    return len(items)
+
+
+def _commit(database: Database, queue: str, sink: Sink, attempt: Attempt, outage: SinkDown | None) -> None:
+    """Waits out a short failure of the database, after which the items that the sink took would be sent again."""
+    deadline = time.monotonic() + _LEASE_SECONDS
+    while True:
+        try:
+            with database.write() as connection:
+                _keep_unsent(connection, queue, sink, attempt, outage, time.time())
+                _record(connection, queue, attempt, isinstance(sink, OrderedSink), time.time())
+            return
+        except DatabaseUnavailable:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.25)
+
+
+def _lease(connection: Connection, queue: str, sink: Sink, now: float) -> list[outbox.Queued]:
+    # An ordered sink gets one item a request whatever the batch, and must see past the items that it holds back.
+    most_bytes = MOST_BATCH_BYTES if isinstance(sink, OrderedSink) else sink.limit.bytes
+    items = outbox.lease(connection, queue, now, now + _LEASE_SECONDS, sink.batch_size, most_bytes, sink.size)
+    is_oversized = len(items) == 1 and sink.size(items[0].payload) > most_bytes
+    has_room = 0 < len(items) < sink.batch_size
+    sink.limit.was_reached = is_oversized or (has_room and outbox.any_due(connection, queue, now))
+    first = min((item.created_at for item in items), default=0)
+    if items and isinstance(sink, OrderedSink) and outbox.backlog(connection)[queue].oldest_at < first:
+        # Another process is sending what came before them.
+        outbox.put_back(connection, [item.id for item in items], None)
+        sink.limit.was_reached = False
+        return []
+    return items
+
+
+def _keep_unsent(
+    connection: Connection, queue: str, sink: Sink, attempt: Attempt, outage: SinkDown | None, now: float
+) -> None:
+    if not (unsent := attempt.unsent):
+        return
+    is_too_slow_alone = isinstance(outage, Unfinished) and len(unsent) == 1 and not isinstance(sink, OrderedSink)
+    # The whole batch may be at fault, so it makes way for the items behind it.
+    due_at = now if isinstance(outage, Failed) or is_too_slow_alone else None
+    outbox.put_back(connection, [item.id for item in unsent], str(outage) if outage else None, due_at)
+    deliveries.count(connection, queue, "down", int(outage is not None))
+
+
+def _record(connection: Connection, queue: str, attempt: Attempt, is_ordered: bool, now: float) -> None:
+    abandoned = []
+    for item, error in attempt.refusals.items():
+        patience = _REFUSED_SECONDS if isinstance(error, Refused) else _FAILED_SECONDS
+        if now - item.created_at > patience and item.refusals >= _GIVE_UP_AFTER_REFUSALS:
+            log.error("Giving up on an item that %s has refused for days: %s", queue, error)
+            abandoned.append(item.id)
+        else:
+            retry_at = now + backoff_seconds(item.refusals + 1, first=2, longest=HOUR)
+            outbox.refuse(connection, item.id, str(error), min(item.created_at, now) if is_ordered else retry_at)
+    for item, payloads in attempt.replacements.items():
+        outbox.replace(connection, item.id, payloads)
+    outbox.remove(connection, [*attempt.taken, *abandoned])
+    deliveries.count(connection, queue, "delivered", len(attempt.taken) - attempt.dropped)
+    deliveries.count(connection, queue, "refused", len(attempt.refusals))
+    deliveries.count(connection, queue, "dropped", attempt.dropped + len(abandoned))

@@ -1,0 +1,128 @@
+"""What was queued under earlier settings: it follows its sink, or else is shown and in time deleted."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import orjson
+from pydantic import SecretStr
+from sqlalchemy import Connection
+
+from judgecore.settings import Settings
+from judgecore.settings.export import OtlpSink
+from judgecore.settings.sinks import SinkSettings
+from judgecore.store import state
+from judgecore.store.database import Database
+from judgecore.store.queues import deliveries, inline_buffer, outbox
+from judgecore.store.queues.outbox import queue_name
+from judgecore.store.sql import hold_lock
+from judgecore.times import DAY
+
+log = logging.getLogger(__name__)
+
+KEPT_DAYS = 3
+_KNOWN_QUEUES = "known_queues"
+_INLINE_SINKS = "inline_sinks"
+_NOT_OF_THE_DESTINATION = {"name", "inline", "inline_deadline_seconds", "metrics", "compression", "certificate"}
+
+
+class _KnownQueue(NamedTuple):
+    """`destination` is a hash of where the queue's sink pointed. `missing_since` is None while it is configured."""
+
+    destination: str = ""
+    missing_since: float | None = None
+
+
+def queues_without_sink(connection: Connection, settings: Settings) -> dict[str, outbox.Backlog]:
+    """Each backlog's `error` says what will happen to it, and what to do."""
+    configured = _destinations(settings)
+    backlogs = outbox.backlog(connection).items()
+    return {queue: left._replace(error=_advice(queue)) for queue, left in backlogs if queue not in configured}
+
+
+def follow_settings(database: Database, settings: Settings, now: float) -> None:
+    _release_held_spans(database, settings, now)
+    configured = _destinations(settings)
+    with database.write() as connection:
+        hold_lock(connection, _KNOWN_QUEUES)
+        known = {queue: _KnownQueue(*each) for queue, each in (state.get(connection, _KNOWN_QUEUES) or {}).items()}
+        moves = _moves(known, configured)
+        outbox.move(connection, moves)
+        known |= {new: known[old] for old, new in moves.items()}
+        kept = {queue: _KnownQueue(destination) for queue, destination in configured.items()}
+        filled = outbox.queues(connection)
+        for queue in (filled | known.keys()) - configured.keys():
+            destination, missing_since = known.get(queue, _KnownQueue())
+            if missing_since is None and queue in filled:
+                log.warning("%s still holds items. %s", queue, _advice(queue))
+            if missing_since is None or now - missing_since < KEPT_DAYS * DAY:
+                kept[queue] = _KnownQueue(destination, now if missing_since is None else missing_since)
+            elif deleted := outbox.clear(connection, queue):
+                log.error("Deleted %d items of %s, which has had no sink for %d days.", deleted, queue, KEPT_DAYS)
+                deliveries.count(connection, queue, "dropped", deleted)
+        state.put(connection, _KNOWN_QUEUES, {queue: list(each) for queue, each in kept.items()})
+
+
+def _moves(known: Mapping[str, _KnownQueue], configured: Mapping[str, str]) -> dict[str, str]:
+    """Returns the new name of each queue whose sink has another name now, as unnamed sinks do when reordered."""
+    by_destination = {destination: queue for queue, destination in configured.items()}
+    known_destinations = {each.destination for each in known.values() if each.missing_since is None}
+    moves = {}
+    for queue, (destination, _) in known.items():
+        if configured.get(queue) == destination:
+            continue
+        if destination in by_destination:
+            moves[queue] = by_destination[destination]
+        elif configured.get(queue) in known_destinations:
+            # The name has passed to another sink, which must not get these items. A corrected address does get them.
+            moves[queue] = f"{queue}-removed"
+    return moves
+
+
+def _release_held_spans(database: Database, settings: Settings, now: float) -> None:
+    """Spans go at once to the sinks for which they were held, if one of those is no longer in-line."""
+    # This import brings an HTTP client with it, and `status` must start quickly.
+    from exporters.inline import release_round
+
+    current = [sink.name for sink in settings.inline_sinks]
+    with database.read() as connection:
+        earlier = state.get(connection, _INLINE_SINKS) or current or [_likely_inline_sink(settings)]
+        is_stranded = not set(earlier) <= set(current) and inline_buffer.any_due(connection, math.inf)
+    while is_stranded and release_round(database, earlier, now, due_by=math.inf):
+        pass
+    if current:
+        with database.write() as connection:
+            state.put(connection, _INLINE_SINKS, current)
+
+
+def _likely_inline_sink(settings: Settings) -> str:
+    """For a database with no record of it. The spans are unmasked, so among several sinks none is guessed."""
+    names = [sink.name for sink in settings.export if isinstance(sink, OtlpSink)]
+    return names[0] if len(names) == 1 else "unknown"
+
+
+def _destinations(settings: Settings) -> dict[str, str]:
+    """Has every queue that is delivered. An `otlp` sink still gets its forwarded spans once `inline` is off."""
+    sinks: dict[str, SinkSettings] = {queue_name("alerts", sink.name): sink for sink in settings.alerts}
+    for sink in settings.export:
+        sinks[queue_name("export", sink.name)] = sink
+        if isinstance(sink, OtlpSink):
+            sinks[queue_name("forward", sink.name)] = sinks[queue_name("forward_logs", sink.name)] = sink
+    return {queue: _hashed(queue.partition(".")[0], sink) for queue, sink in sinks.items()}
+
+
+def _hashed(section: str, sink: SinkSettings) -> str:
+    """Headers and keys count as well as the address, since they choose the tenant."""
+    fields = [section, sink.model_dump(exclude=_NOT_OF_THE_DESTINATION, exclude_defaults=True)]
+    return hashlib.sha256(orjson.dumps(fields, SecretStr.get_secret_value, orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+def _advice(queue: str) -> str:
+    section, _, name = queue.partition(".")
+    entry = {"alerts": "an `alerts` entry", "export": "an `export` entry"}.get(section, "an `otlp` entry in `export`")
+    return (
+        f"Its sink is no longer configured. To send them, add {entry} with `name: {name}`. "
+        f"Otherwise they are deleted {KEPT_DAYS} days after the sink was removed."
+    )

@@ -1,0 +1,81 @@
+"""The outbox queues that the settings call for, the sink behind each, and the loops that deliver them."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from exporters.alerts import alert_sink
+from exporters.delivery.loop import deliver_gathered
+from exporters.delivery.orphaned_queues import follow_settings
+from exporters.inline import LogForwarder, SpanForwarder, release_due
+from exporters.sink import Sink
+from exporters.verdict_sinks import verdict_sink
+from judgecore.settings import Settings
+from judgecore.settings.export import OtlpSink
+from judgecore.store.database import Database
+from judgecore.store.queues.outbox import queue_name
+
+_IDLE_SECONDS = 0.1
+# For what only a change of settings leaves to do.
+_RARELY_SECONDS = 10
+
+
+class DeliveryLoop(NamedTuple):
+    """Each runs on a thread of its own, so that a sink that is down holds up no other."""
+
+    name: str
+    step: Callable[[float], object]
+    idle_seconds: float
+
+
+def verdict_queues(settings: Settings) -> dict[str, Sink]:
+    return {queue_name("export", sink.name): verdict_sink(sink) for sink in settings.export}
+
+
+def alert_queues(settings: Settings) -> dict[str, Sink]:
+    return {queue_name("alerts", sink.name): alert_sink(sink) for sink in settings.alerts}
+
+
+def forward_queues(settings: Settings) -> dict[str, Sink]:
+    return {queue: sink for each in settings.inline_sinks for queue, sink in _forwarders(each).items()}
+
+
+def worker_loops(database: Database, settings: Settings) -> list[DeliveryLoop]:
+    """Delivers verdicts and alerts."""
+    sinks = verdict_queues(settings) | alert_queues(settings)
+    return [_following(database, settings), *_delivering(database, sinks, _IDLE_SECONDS)]
+
+
+def sampler_loops(database: Database, settings: Settings) -> list[DeliveryLoop]:
+    """Forwards the application's spans and logs, also those that were taken before `inline` was switched off."""
+    loops = [_following(database, settings)]
+    for sink in settings.export:
+        if isinstance(sink, OtlpSink) and not sink.inline:
+            loops += _delivering(database, _forwarders(sink), _RARELY_SECONDS)
+    if settings.inline_sinks:
+        # Two, since every span goes this way and one would wait in turn for the database and the backend.
+        for _ in range(2):
+            loops += _delivering(database, forward_queues(settings), _IDLE_SECONDS)
+        loops.append(DeliveryLoop("in-line", partial(release_due, database, settings), _IDLE_SECONDS / 2))
+    return loops
+
+
+def _forwarders(sink: OtlpSink) -> dict[str, Sink]:
+    return {
+        queue_name("forward", sink.name): SpanForwarder(sink),
+        queue_name("forward_logs", sink.name): LogForwarder(sink),
+    }
+
+
+def _delivering(database: Database, sinks: Mapping[str, Sink], idle_seconds: float) -> list[DeliveryLoop]:
+    return [
+        DeliveryLoop(queue, partial(deliver_gathered, database, queue, sink), idle_seconds)
+        for queue, sink in sinks.items()
+    ]
+
+
+def _following(database: Database, settings: Settings) -> DeliveryLoop:
+    """Runs once right now, since no delivery may start while a queue is under another sink's name."""
+    follow_settings(database, settings, time.time())
+    return DeliveryLoop("earlier queues", partial(follow_settings, database, settings), _RARELY_SECONDS)

@@ -1,0 +1,1 @@
+"""Sends OTLP requests over HTTP or gRPC, and waits for the acknowledgment."""

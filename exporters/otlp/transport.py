@@ -1,0 +1,59 @@
+"""Acknowledged delivery of OTLP requests. The SDK's exporters would retry by themselves, then drop the data."""
+
+import logging
+from typing import Protocol
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
+
+from exporters.otlp.http import HttpWire, Signal
+from exporters.sink import Dropped, Refused, SinkDown
+from judgecore.settings.export import OtlpReceiver
+from judgecore.settings.fields import origin
+
+log = logging.getLogger(__name__)
+# Valid for every signal. It has a resource because MLflow refuses a request that is quite empty.
+_NO_ITEMS = ExportTraceServiceRequest(resource_spans=[ResourceSpans()]).SerializeToString()
+
+
+class _Wire(Protocol):
+    def export(self, signal: Signal, request: bytes) -> bytes:
+        """Returns the serialized export response."""
+
+
+class OtlpTransport:
+    """Each method returns once the receiver has taken all that was sent, or raises SinkDown, Refused or Dropped."""
+
+    def __init__(self, settings: OtlpReceiver) -> None:
+        self._origin = origin(settings.endpoint)
+        self._protocol = settings.protocol
+        if settings.protocol == "grpc":
+            from exporters.otlp.grpc import GrpcWire
+
+            self._wire: _Wire = GrpcWire(settings)
+        else:
+            self._wire = HttpWire(settings)
+
+    def send(self, signal: Signal, serialized_request: bytes) -> None:
+        response = self._wire.export(signal, serialized_request)
+        try:
+            # The responses of all three signals have the same fields.
+            partial = ExportTraceServiceResponse.FromString(response).partial_success
+        except DecodeError:
+            raise SinkDown(f"{self._origin} did not answer in OTLP") from None
+        message = partial.error_message[:200]
+        if rejected := partial.rejected_spans:
+            raise Dropped(f"{self._origin} rejected {rejected} of the items sent: {message!r}", rejected)
+        if message:
+            log.warning("%s took everything, but warns: %r", self._origin, message)
+
+    def check(self, signal: Signal = "traces") -> str:
+        try:
+            self.send(signal, _NO_ITEMS)
+        except (Refused, Dropped) as error:
+            raise SinkDown(str(error)) from None
+        return f"{self._origin} takes OTLP {signal} over {self._protocol}"

@@ -1,0 +1,1 @@
+"""Tables of people's labels, calibrations and distilled judges."""

@@ -1,0 +1,1 @@
+"""Tables for traces on their way in: the buffer, sampling decisions, samples and traffic counts."""

@@ -1,0 +1,77 @@
+"""What was decided for each trace, remembered so that repeated spans never cause a second verdict."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Boolean, Column, Connection, Double, Index, Integer, LargeBinary, Table, Text, select
+
+from judgecore.store.ingest.traffic import Cell
+from judgecore.store.sql import among, insert_rows, metadata, replacing
+from judgecore.times import HOUR
+
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("trace_id", Text, primary_key=True),
+    Column("decided_at", Double, nullable=False),
+    Column("traced_at", Double, nullable=False),
+    Column("skip", Text, nullable=False),
+    Column("stratum", Text, nullable=False),
+    Column("segments", Text, nullable=False),
+    Column("rate", Double, nullable=False),
+    Column("upstream", Double, nullable=False),
+    Column("sampled", Boolean, nullable=False),
+    Column("late_failure", Boolean, nullable=False),
+    Column("from_file", Boolean, nullable=False),
+    Column("span_ids", LargeBinary),
+    Column("late_spans", Integer, nullable=False, server_default="0"),
+    Column("called_service", Text, nullable=False, server_default=""),
+    Index(None, "from_file", "sampled", "decided_at"),
+)
+
+
+class Decision(NamedTuple):
+    """`skip`, `stratum` and `segments` are spelled as in a traffic `Cell`.
+
+    `late_failure` marks a failed tool call that arrived after the rest of its trace was deleted. What came
+    `from_file` never expires, since the file may be read again at any time and must not count twice.
+
+    `span_ids` holds the ends of the ids that have been seen, and is None where they were not kept. `late_spans`
+    counts those that came after the decision. `called_service` is the key of the service whose local root stood in
+    for the root.
+    """
+
+    trace_id: str
+    decided_at: float
+    traced_at: float
+    skip: str = ""
+    stratum: str = ""
+    segments: str = "{}"
+    rate: float = 0.0
+    upstream: float = 1.0
+    sampled: bool = False
+    late_failure: bool = False
+    from_file: bool = False
+    span_ids: bytes | None = None
+    late_spans: int = 0
+    called_service: str = ""
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(int(self.traced_at // HOUR * HOUR), self.skip, self.stratum, self.segments)
+
+
+def get(connection: Connection, trace_ids: Collection[str]) -> dict[str, Decision]:
+    rows = connection.execute(select(decisions).where(among(connection, decisions.c.trace_id, trace_ids)))
+    return {row.trace_id: Decision(*row) for row in rows}
+
+
+def save(connection: Connection, new: Sequence[Decision]) -> None:
+    insert_rows(connection, decisions, new, replacing(decisions))
+
+
+def ids_between(connection: Connection, first: str, last: str) -> list[str]:
+    """Two at most."""
+    return list(
+        connection.scalars(select(decisions.c.trace_id).where(decisions.c.trace_id.between(first, last)).limit(2))
+    )

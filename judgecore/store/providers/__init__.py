@@ -1,0 +1,1 @@
+"""Tables about model calls: spend, cached replies, batches and circuit breakers."""

@@ -1,0 +1,1 @@
+"""Tables of waiting work: jobs, deliveries, in-line spans and the schedule."""

@@ -1,0 +1,39 @@
+"""Finds stored samples that a rubric's current version has not judged."""
+
+from sqlalchemy import Connection, exists, select, update
+
+from judgecore.store.ingest.samples import samples
+from judgecore.store.queues.jobs import Rubrics, jobs
+from judgecore.store.queues.rejudging import rejudging
+from judgecore.store.verdicts.verdicts import verdicts
+
+
+def unjudged_ids(
+    connection: Connection, rubric: str, version: str, since: float | None, until: float | None
+) -> list[str]:
+    """Newest trace first. A pending verdict does not count as one, nor does one that stands for unjudged traces."""
+    judged = exists().where(
+        verdicts.c.trace_id == samples.c.trace_id,
+        verdicts.c.rubric == rubric,
+        verdicts.c.rubric_version == version,
+        verdicts.c.status != "pending",
+    )
+    stands_for_others = exists().where(
+        rejudging.c.trace_id == samples.c.trace_id,
+        rejudging.c.rubric == rubric,
+        rejudging.c.rubric_version == version,
+        rejudging.c.done,
+    )
+    query = select(samples.c.trace_id).where(~judged | stands_for_others).order_by(samples.c.traced_at.desc())
+    if since is not None:
+        query = query.where(samples.c.traced_at >= since)
+    if until is not None:
+        query = query.where(samples.c.traced_at < until)
+    return list(connection.scalars(query))
+
+
+def repin(connection: Connection, rubrics: Rubrics) -> None:
+    """Hands a backfill's waiting jobs to the rubric versions of a worker that is starting, which are the newest."""
+    for name, rubric in rubrics.items():
+        outdated = update(jobs).where(jobs.c.rubric == name, jobs.c.version != rubric.version)
+        connection.execute(outdated.values(version=rubric.version))

@@ -1,0 +1,92 @@
+"""In-line mode: spans on their way to the backend, and the verdicts waiting to be written onto them."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
+
+from sqlalchemy import (
+    Column,
+    Connection,
+    Double,
+    LargeBinary,
+    Table,
+    Text,
+    delete,
+    exists,
+    func,
+    select,
+    update,
+)
+
+from judgecore.fragment import Fragment, sizes_by_trace
+from judgecore.store.queues.jobs import jobs
+from judgecore.store.sql import RowId, among, insert_rows, metadata
+
+# Whoever adds to or takes from `held` first locks the trace's row here.
+holds = Table(
+    "holds",
+    metadata,
+    Column("trace_id", Text, primary_key=True),
+    Column("due_at", Double, nullable=False, index=True),
+    Column("bytes", RowId, nullable=False),
+    sqlite_with_rowid=False,
+)
+held = Table(
+    "held",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    Column("trace_id", Text, nullable=False, index=True),
+    Column("kind", Text, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+
+class Held(NamedTuple):
+    trace_id: str
+    kind: Literal["spans", "verdict"]
+    body: bytes
+
+
+def add_spans(connection: Connection, new: Sequence[Fragment], deadline: float) -> None:
+    """They stay compressed. A trace that is already held keeps its earlier deadline."""
+    rows = [(trace_id, deadline, size) for trace_id, size in sizes_by_trace(new)]
+    insert_rows(connection, holds, rows, "ON CONFLICT (trace_id) DO UPDATE SET bytes = holds.bytes + excluded.bytes")
+    add(connection, [Held(fragment.trace_id, "spans", fragment.body) for fragment in new])
+
+
+def add(connection: Connection, new: Sequence[Held]) -> None:
+    """To traces that are held and locked."""
+    insert_rows(connection, held, new, names=Held._fields)
+
+
+def lock(connection: Connection, trace_ids: Collection[str]) -> set[str]:
+    """Those of the traces that are held, which stay so until this transaction ends."""
+    query = select(holds.c.trace_id).where(among(connection, holds.c.trace_id, trace_ids)).order_by(holds.c.trace_id)
+    return set(connection.scalars(query.with_for_update()))
+
+
+def release_unless_judging(connection: Connection, trace_ids: Collection[str], now: float) -> None:
+    judging = exists().where(jobs.c.trace_id == holds.c.trace_id, jobs.c.state != "set_aside", ~jobs.c.batch)
+    connection.execute(update(holds).where(among(connection, holds.c.trace_id, trace_ids), ~judging).values(due_at=now))
+
+
+def any_due(connection: Connection, now: float) -> bool:
+    return connection.scalar(select(holds.c.due_at).where(holds.c.due_at <= now).limit(1)) is not None
+
+
+def take_due(connection: Connection, now: float, most_traces: int, most_bytes: int) -> dict[str, list[Held]]:
+    due = select(holds.c.trace_id, holds.c.bytes).where(holds.c.due_at <= now).order_by(holds.c.due_at)
+    taken: dict[str, list[Held]] = {}
+    for trace_id, size in connection.execute(due.limit(most_traces).with_for_update(skip_locked=True)):
+        if most_bytes > 0:
+            taken[trace_id] = []
+        most_bytes -= size
+    connection.execute(delete(holds).where(among(connection, holds.c.trace_id, taken)))
+    for row in sorted(
+        connection.execute(delete(held).where(among(connection, held.c.trace_id, taken)).returning(held))
+    ):
+        taken[row.trace_id].append(Held(*row[1:]))
+    return taken
+
+
+def count(connection: Connection) -> int:
+    return connection.execute(select(func.count()).select_from(holds)).scalar_one()

@@ -1,0 +1,99 @@
+"""Stored traces that were drawn to be judged again by a new rubric version or first tier."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Boolean, Column, ColumnElement, Connection, Double, Table, Text, delete, func, select, update
+
+from judgecore.store.ingest.samples import samples
+from judgecore.store.queues.jobs import jobs
+from judgecore.store.sql import among, insert_rows, metadata
+from judgecore.store.verdicts import verdicts
+from judgecore.tally import Instrument, instrument_of
+from judgecore.verdict import Verdict
+
+# A row that is `done` marks a stored verdict whose weight includes the row's `probability`.
+rejudging = Table(
+    "rejudging",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("trace_id", *Instrument._fields)),
+    Column("probability", Double, nullable=False),
+    Column("place", Double, nullable=False),
+    Column("done", Boolean, nullable=False),
+)
+
+
+class Redrawn(NamedTuple):
+    """`probability` is that of this second draw alone. `place` puts the traces in a random order."""
+
+    trace_id: str
+    probability: float
+    place: float
+
+
+def count_stored(connection: Connection, since: float) -> int:
+    return connection.execute(select(func.count()).where(samples.c.traced_at >= since)).scalar_one()
+
+
+def stored_ids(connection: Connection, since: float, until: float) -> Iterator[str]:
+    query = select(samples.c.trace_id).where(samples.c.traced_at >= since, samples.c.traced_at < until)
+    return iter(connection.scalars(query.execution_options(yield_per=5000)))
+
+
+def add(connection: Connection, first_tier: Instrument, drawn: Sequence[Redrawn]) -> None:
+    """Leaves out the traces that this first tier has judged, or has a job to judge, since those count already."""
+    ids = [each.trace_id for each in drawn]
+    # The jobs are read first, so that one which ends in between is seen as a verdict.
+    queued = select(jobs.c.trace_id).where(among(connection, jobs.c.trace_id, ids), jobs.c.rubric == first_tier.rubric)
+    counted = dict.fromkeys(connection.scalars(queued), True)
+    counted |= {key: judge == first_tier for key, judge in _judged_by(connection, first_tier, ids).items()}
+    rows = [(key, *first_tier, *chance, False) for key, *chance in drawn if not counted.get(key)]
+    insert_rows(connection, rejudging, rows, "ON CONFLICT DO NOTHING")
+    connection.execute(
+        delete(rejudging).where(~select(samples).where(samples.c.trace_id == rejudging.c.trace_id).exists())
+    )
+
+
+def waiting(connection: Connection, first_tier: Instrument, limit: int) -> list[Redrawn]:
+    query = select(*(rejudging.c[name] for name in Redrawn._fields)).where(*_of(first_tier), ~rejudging.c.done)
+    return [Redrawn(*row) for row in connection.execute(query.order_by(rejudging.c.place).limit(limit))]
+
+
+def finish(connection: Connection, first_tier: Instrument, ids: Collection[str], new: Sequence[Verdict]) -> None:
+    """Ends the work on the traces `ids`. Verdicts of traces that were erased or finished meanwhile are dropped."""
+
+    def rows_of(wanted: Collection[str]) -> list[ColumnElement[bool]]:
+        return [*_of(first_tier), among(connection, rejudging.c.trace_id, wanted)]
+
+    ending = update(rejudging).where(*rows_of(ids), ~rejudging.c.done).values(done=True)
+    ours = set(connection.scalars(ending.returning(rejudging.c.trace_id)))
+    new = [verdict for verdict in new if verdict.trace_id in ours]
+    judged_by = _judged_by(connection, first_tier, ours)
+    # A trace has one verdict for each rubric version, and an earlier judge's may have been exported, so it stays.
+    only_counted = [verdict for verdict in new if judged_by.get(verdict.trace_id, first_tier) != first_tier]
+    stored = verdicts.save(connection, [verdict for verdict in new if verdict.trace_id not in judged_by], only_counted)
+    connection.execute(delete(rejudging).where(*rows_of(ours - {verdict.trace_id for verdict in stored})))
+
+
+def withdraw(connection: Connection, rubric: str, version: str, ids: Collection[str]) -> None:
+    """For a backfill, which judges every trace, so that none may go on standing for others."""
+    statement = delete(rejudging).where(
+        among(connection, rejudging.c.trace_id, ids),
+        rejudging.c.rubric == rubric,
+        rejudging.c.rubric_version == version,
+    )
+    if done := [
+        key for key, done in connection.execute(statement.returning(rejudging.c.trace_id, rejudging.c.done)) if done
+    ]:
+        verdicts.withdraw(connection, verdicts.Filter(done, rubric, version))
+
+
+def _judged_by(connection: Connection, instrument: Instrument, ids: Collection[str]) -> dict[str, Instrument]:
+    """The first tier behind each trace's verdict under the instrument's rubric version, pending or not."""
+    wanted = verdicts.Filter(ids, instrument.rubric, instrument.rubric_version)
+    found = connection.scalars(select(verdicts.verdicts.c.verdict).where(*wanted.conditions_at_any_status()))
+    return {verdict.trace_id: instrument_of(verdict).first_tier for verdict in found}
+
+
+def _of(first_tier: Instrument) -> list[ColumnElement[bool]]:
+    return [rejudging.c[name] == part for name, part in first_tier._asdict().items()]

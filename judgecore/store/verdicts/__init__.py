@@ -1,0 +1,1 @@
+"""Tables of verdicts, their hourly sums and their search index."""

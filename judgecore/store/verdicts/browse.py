@@ -1,0 +1,94 @@
+"""Pages of verdicts, found through the search index."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlalchemy import Connection, Select, and_, column, func, select, table
+
+from judgecore.store.verdicts.search import day_term, entries, first_id_at, time_of, value_term, words
+from judgecore.store.verdicts.verdicts import verdicts
+from judgecore.times import DAY
+from judgecore.verdict import Verdict
+
+_full_text = table("verdict_terms", column("rowid"), column("verdict_terms"))
+_PAST_EVERY_ID = (1 << 63) - 1
+_NEWEST_TRIED_FIRST = 10_000
+_FEW_MATCHES = 5000
+
+
+@dataclass(frozen=True)
+class Search:
+    """Everything that is set must match. `label` may be "unscored", and `segment` is written "name=value"."""
+
+    text: str = ""
+    rubric: str = ""
+    label: str = ""
+    tier: str = ""
+    segment: str = ""
+    since: float | None = None
+    until: float | None = None
+
+    @property
+    def terms(self) -> list[str]:
+        values = {field: getattr(self, field) for field in ("rubric", "label", "tier", "segment")}
+        return [*words(self.text), *(value_term(field, value) for field, value in values.items() if value)]
+
+
+class Page(NamedTuple):
+    """`older` is the `before` of the next page, if there is one."""
+
+    verdicts: list[Verdict]
+    older: int | None
+
+
+def page(connection: Connection, search: Search, size: int, before: int | None = None) -> Page:
+    """Newest trace first."""
+    low = first_id_at(search.since or 0)
+    high = _PAST_EVERY_ID if search.until is None else first_id_at(search.until)
+    ids = _newest_ids(connection, search.terms, low, high if before is None else min(high, before), size + 1)
+    same_verdict = and_(*(entries.c[key.name] == key for key in verdicts.primary_key))
+    query = select(verdicts.c.verdict).join_from(entries, verdicts, same_verdict).where(entries.c.id.in_(ids[:size]))
+    found = list(connection.scalars(query.order_by(entries.c.id.desc())))
+    return Page(found, ids[size - 1] if len(ids) > size else None)
+
+
+def _newest_ids(connection: Connection, terms: list[str], low: int, high: int, limit: int) -> list[int]:
+    in_range = select(entries.c.id).where(entries.c.id >= low, entries.c.id < high)
+    if not terms:
+        return _newest(connection, in_range, limit)
+    if connection.dialect.name == "sqlite":
+        matches = _full_text.c.verdict_terms.match(" ".join(f'"{term}"' for term in terms))
+        found = select(_full_text.c.rowid).where(matches, _full_text.c.rowid >= low, _full_text.c.rowid < high)
+        return _newest(connection, found, limit)
+    return _newest_in_postgresql(connection, terms, in_range, limit)
+
+
+def _newest_in_postgresql(connection: Connection, terms: list[str], in_range: Select[int], limit: int) -> list[int]:
+    """Its index gives matches in no order, and its planner takes a rare word for a fairly common one and reads the
+    table from the top. So common terms are sought among the newest entries, rare ones in the index, and those that
+    were common only long ago a day at a time.
+    """
+
+    # From its tenth run a statement may be planned without its values, and then reads the whole table.
+    connection.exec_driver_sql("SET LOCAL plan_cache_mode = force_custom_plan")
+
+    def matches(*more: str) -> Select[int]:
+        wanted = entries.c.terms.bool_op("@@")(func.plainto_tsquery("english", " ".join([*terms, *more])))
+        return select(in_range.where(wanted).cte().prefix_with("MATERIALIZED").c.id)
+
+    top = in_range.add_columns(entries.c.terms).order_by(entries.c.id.desc()).limit(_NEWEST_TRIED_FIRST).subquery()
+    on_top = select(top.c.id).where(top.c.terms.bool_op("@@")(func.plainto_tsquery("english", " ".join(terms))))
+    if len(ids := _newest(connection, on_top, limit)) == limit:
+        return ids
+    if len(ids := list(connection.scalars(matches().limit(_FEW_MATCHES)))) < _FEW_MATCHES:
+        return sorted(ids, reverse=True)[:limit]
+    ids, unread = [], in_range
+    while len(ids) < limit and (next_entry := _newest(connection, unread, 1)):
+        moment = time_of(next_entry[0])
+        ids += _newest(connection, matches(day_term(moment)), limit - len(ids))
+        unread = in_range.where(entries.c.id < first_id_at(moment // DAY * DAY))
+    return ids
+
+
+def _newest(connection: Connection, query: Select[int], limit: int) -> list[int]:
+    return list(connection.scalars(query.order_by(query.selected_columns[0].desc()).limit(limit)))

@@ -1,0 +1,100 @@
+"""How far the verdicts lag behind the traces."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import orjson
+from sqlalchemy import Connection, exists, func, select
+
+from judgecore.store.ingest.decisions import decisions
+from judgecore.store.ingest.samples import samples
+from judgecore.store.queues.jobs import IS_LIVE, jobs
+from judgecore.store.verdicts.rollups import hour_of
+from judgecore.store.verdicts.verdicts import verdicts
+from judgecore.tally import OVERALL, STRATUM, Instrument, Series
+from judgecore.times import HOUR
+
+
+class Unjudged(NamedTuple):
+    """Sampled traces that still wait for a score, and the traffic that they stand for."""
+
+    traces: int = 0
+    weight: float = 0
+
+    def plus(self, other: "Unjudged") -> "Unjudged":
+        return Unjudged(self.traces + other.traces, self.weight + other.weight)
+
+
+class UnjudgedHour(NamedTuple):
+    """The part of one hour's waiting traces that has the same stratum and segments."""
+
+    rubric: str
+    rubric_version: str | None
+    hour: int
+    series: tuple[Series, ...]
+    waiting: Unjudged
+
+
+def by_hour(
+    connection: Connection, since: float | None, until: float | None, rubric: str | None = None
+) -> list[UnjudgedHour]:
+    """Traces that await a first verdict, or the strong tier after an unusable one. Hours count as in the rollups.
+
+    Read this before the rollups, so that a trace which is judged in between is not missed by both.
+    """
+    has_no_score = exists().where(
+        verdicts.c.trace_id == jobs.c.trace_id,
+        verdicts.c.rubric == jobs.c.rubric,
+        verdicts.c.status + "" == "pending",
+        verdicts.c.first_score.is_(None),
+    )
+    hour = func.floor(decisions.c.traced_at / HOUR).label("hour")
+    kind = (jobs.c.rubric, jobs.c.version, hour, decisions.c.stratum, decisions.c.segments)
+    query = (
+        select(*kind, func.count(), func.sum(1 / (decisions.c.rate * decisions.c.upstream)))
+        # Adding an empty string keeps SQLite from walking every decision to find the few with a job.
+        .join_from(jobs, decisions, decisions.c.trace_id == jobs.c.trace_id + "")
+        .where(jobs.c.state != "set_aside", jobs.c.escalated.is_(None) | has_no_score, decisions.c.sampled)
+        .group_by(*kind)
+    )
+    if rubric is not None:
+        query = query.where(jobs.c.rubric == rubric)
+    if since is not None:
+        query = query.where(decisions.c.traced_at >= hour_of(since))
+    if until is not None:
+        query = query.where(decisions.c.traced_at < -hour_of(-until))
+    return [
+        UnjudgedHour(
+            name,
+            version,
+            int(hours) * HOUR,
+            (OVERALL, (STRATUM, stratum), *orjson.loads(segments).items()),
+            Unjudged(*sums),
+        )
+        for name, version, hours, stratum, segments, *sums in connection.execute(query)
+    ]
+
+
+def for_instrument(hours: Iterable[UnjudgedHour], instrument: Instrument) -> Iterator[tuple[Series, int, Unjudged]]:
+    """Each series and hour that the instrument has yet to judge. A backfill's jobs are for one rubric version only."""
+    for each in hours:
+        if each.rubric == instrument.rubric and each.rubric_version in (None, instrument.rubric_version):
+            yield from ((series, each.hour, each.waiting) for series in each.series)
+
+
+def oldest(connection: Connection, rubric: str, since: float, passing_over: int) -> tuple[float, float] | None:
+    """The trace's time and the job's, for the oldest trace from `since` that awaits the first tier, but for a few."""
+    query = (
+        select(samples.c.traced_at, jobs.c.created_at)
+        .join_from(jobs, samples, jobs.c.trace_id == samples.c.trace_id)
+        .where(jobs.c.rubric == rubric, IS_LIVE, jobs.c.escalated.is_(None))
+        # The sum keeps SQLite from walking every sample in time order to find the few with a job.
+        .where(samples.c.traced_at + 0 >= since)
+        .order_by(samples.c.traced_at + 0)
+    )
+    row = connection.execute(query.offset(passing_over).limit(1)).first()
+    return (row.traced_at, row.created_at) if row else None
+
+
+def last_arrival(connection: Connection) -> float:
+    return connection.scalar(select(func.max(samples.c.arrived_at))) or 0

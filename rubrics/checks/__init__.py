@@ -1,0 +1,1 @@
+"""Code checks, which judge an answer without a model."""

@@ -1,0 +1,1 @@
+"""Writes the prompt that a judge is sent, and reads its reply."""

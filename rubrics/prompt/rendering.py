@@ -1,0 +1,164 @@
+"""Writes a transcript as a judge reads it. The text stays verbatim, but cannot close its block or start a turn."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+from judgecore.prompt import BYTES_PER_TOKEN, estimate_tokens
+from judgecore.settings.judges import JudgeModel
+from judgecore.trace import JUDGE_PROMPT_CLOSING, Message, OfferedTool, ToolCall, Transcript
+from rubrics.prompt.escaping import defused
+from rubrics.prompt.tool_list import shortened_tool_list, tool_list
+from rubrics.prompt.truncation import Block, Worth, byte_size, fit
+from rubrics.rubric import Rubric
+
+LEAST_ROOM_TOKENS = 300
+
+_TAG_OF_ROLE = {role: role for role in ("user", "assistant", "system", "tool", "prompt", "outcome")}
+_TAG_OF_ROLE |= {"stopped": "outcome", "handover": "outcome"}
+_WORTH_OF_TAG = {"prompt": Worth.ASIDE, "outcome": Worth.SUPPORT, "user": Worth.SUPPORT}
+_NESTING = ("<trace:sub_agent>", "</trace:sub_agent>")
+_NESTING_BYTES = sum(len(tag) + 1 for tag in _NESTING)
+# Steps that lie deeper are shown at this depth, still in order and under their agents' names.
+_DEEPEST = 6
+_NOT_IN_A_NAME = re.compile(r"[^\w .:()\[\]-]")
+_LONGEST_NAME = 64
+# Each comparison reads all the results, so without a bound the time would grow with the square of the size.
+_MOST_TEXTS_COMPARED = 200
+
+
+class Rendered(NamedTuple):
+    text: str
+    cut: bool
+
+
+@dataclass(slots=True)
+class _Tagged(Block):
+    tag: str
+    text: str
+    attributes: str
+    depth: int
+    tools: Sequence[OfferedTool] = ()
+
+
+class _Record:
+    """The blocks in the order in which they are shown, and grouped into the turns that are left out together."""
+
+    def __init__(self) -> None:
+        self.blocks: list[_Tagged] = []
+        self.turns: list[list[_Tagged]] = []
+        # The results of the calls whose sub-agents are still being listed, each with its call's depth.
+        self._waiting: list[tuple[int, _Tagged]] = []
+
+    def add(self, tag: str, text: str, worth: Worth, agent: str = "", depth: int = 0) -> _Tagged:
+        while self._waiting and self._waiting[-1][0] >= depth:
+            self.blocks.append(self._waiting.pop()[1])
+        self.blocks.append(block := _tagged(tag, text, worth, agent, depth))
+        self.turns.append([block])
+        return block
+
+    def add_call(self, call: ToolCall, *, has_sub_agent: bool) -> None:
+        worth = Worth.SUPPORT if call.failed or has_sub_agent else Worth.DETAIL
+        self.add("tool_call", f"{call.name} {call.arguments}", worth, call.agent, call.depth)
+        result = _tagged("failed_tool_result" if call.failed else "tool_result", call.result, worth, "", call.depth)
+        self.turns[-1].append(result)
+        self._waiting.append((call.depth, result))
+
+
+def room_for_trace(rubric: Rubric, judge: JudgeModel) -> int:
+    """The tokens that are left beside the rubric and the reply."""
+    reply_tokens = min(judge.max_output_tokens, judge.context_tokens // 4)
+    return judge.context_tokens - estimate_tokens(byte_size(rubric.system)) - reply_tokens
+
+
+def render(transcript: Transcript, room_tokens: int, pair: tuple[str, str] | None = None) -> Rendered:
+    """`pair` is two answers to show in place of the transcript's own. The generating model is never named."""
+    record = _record(transcript, pair)
+    cut = fit(record.turns, int(room_tokens * BYTES_PER_TOKEN) - len(JUDGE_PROMPT_CLOSING))
+    return Rendered("\n".join([*_parts(record.blocks), JUDGE_PROMPT_CLOSING]), cut)
+
+
+def _record(transcript: Transcript, pair: tuple[str, str] | None) -> _Record:
+    record = _Record()
+    for agent in transcript.agents:
+        if agent.system:
+            record.add("system", agent.system, Worth.SUPPORT, agent.name)
+        if agent.tools:
+            record.add("tools", tool_list(agent.tools), Worth.SUPPORT, agent.name).tools = agent.tools
+    for message in transcript.history:
+        record.add(f"earlier_{_tag(message)}", message.text, Worth.DETAIL)
+    record.add("request", transcript.request, Worth.ESSENTIAL)
+    steps = transcript.steps
+    for index, step in enumerate(steps, 1):
+        if isinstance(step, ToolCall):
+            record.add_call(step, has_sub_agent=index < len(steps) and steps[index].depth > step.depth)
+        # The run's own remarks would give away which of a pair it wrote.
+        elif not pair or step.role == "user":
+            record.add(tag := _tag(step), step.text, _WORTH_OF_TAG.get(tag, Worth.DETAIL), step.agent, step.depth)
+    for text in _not_in_a_result(transcript):
+        record.add("retrieved", text, Worth.DETAIL)
+    if transcript.reference:
+        record.add("reference", transcript.reference, Worth.ESSENTIAL)
+    if pair:
+        record.add("first_answer", pair[0], Worth.ESSENTIAL)
+        record.add("second_answer", pair[1], Worth.ESSENTIAL)
+    else:
+        record.add("answer", transcript.answer, Worth.ESSENTIAL, transcript.answered_by)
+    return record
+
+
+def _not_in_a_result(transcript: Transcript) -> Sequence[str]:
+    """The retrieved texts that no tool returned, whether as they are or quoted inside JSON or a Python object."""
+    if not transcript.retrieved or not (results := "\0".join(call.result for call in transcript.tool_calls)):
+        return transcript.retrieved
+    compared = transcript.retrieved[:_MOST_TEXTS_COMPARED]
+    returned = {text for text in compared if any(spelling in results for spelling in _spellings(text.strip()))}
+    return [text for text in transcript.retrieved if text not in returned]
+
+
+def _spellings(text: str) -> set[str]:
+    return {text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], repr(text)[1:-1]}
+
+
+def _tagged(tag: str, text: str, worth: Worth, agent: str, depth: int) -> _Tagged:
+    attributes = f' agent="{defused(_NOT_IN_A_NAME.sub("_", _short_name(agent)))}"' if agent else ""
+    size, depth = byte_size(text), min(max(depth, 0), _DEEPEST)
+    return _Tagged(worth, size, size, byte_size(attributes) + depth * _NESTING_BYTES, tag, text, attributes, depth)
+
+
+def _short_name(name: str) -> str:
+    """Keeps both ends, since the number that tells two agents of one name apart comes last."""
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 11]}...{name[-8:]}"
+
+
+def _tag(message: Message) -> str:
+    return _TAG_OF_ROLE.get(message.role, "message")
+
+
+def _parts(blocks: list[_Tagged]) -> Iterator[str]:
+    depth = 0
+    for is_left_out, group in groupby(blocks, lambda block: block.kept is None):
+        if is_left_out:
+            yield f'<trace:cut blocks="{len(list(group))}"/>'
+            continue
+        for block in group:
+            yield from [_NESTING[block.depth < depth]] * abs(block.depth - depth)
+            depth = block.depth
+            yield f"<trace:{block.tag}{block.attributes}>\n{_body(block)}\n</trace:{block.tag}>"
+
+
+def _body(block: _Tagged) -> str:
+    kept = block.kept or 0
+    if kept == block.size:
+        return defused(block.text)
+    if block.tools and (head := shortened_tool_list(block.tools, kept)):
+        tail = ""
+    else:
+        text = "\n".join(tool.name for tool in block.tools) or block.text
+        tail_size = kept // 3
+        head = text[:kept].encode(errors="replace")[: kept - tail_size].decode(errors="ignore")
+        tail = text[-tail_size:].encode(errors="replace")[-tail_size:].decode(errors="ignore") if tail_size else ""
+    return f'{defused(head)}<trace:cut characters="{len(block.text) - len(head) - len(tail)}"/>{defused(tail)}'

@@ -1,0 +1,36 @@
+"""When a trace counts as complete. No span says so; it is inferred from the root and from silence."""
+
+from collections.abc import Mapping
+
+from judgecore.settings.sampling import Sampling
+from judgecore.store.ingest.buffer import Due
+from judgecore.store.ingest.callers import Callers
+from sampler.decide.summary import Summary
+
+# How many quiet periods to allow when the root has ended but work that it started seems to be running on.
+_PATIENCE_WITH_OPEN_SPANS = 12
+# A caller's client span ends just after the call does. This gives its exporter time to send it, if it sends to us.
+_PATIENCE_WITH_CALLERS = 2
+
+
+def complete_at(
+    due: Due, summary: Summary, sampling: Sampling, listening_since: float, callers: Mapping[str, Callers] | None = None
+) -> float:
+    """Silence counts only from `listening_since`, since spans sent while we were away are still being retried."""
+    if due.is_overdue:
+        return due.last_seen_at
+    return max(due.last_seen_at, listening_since) + _silence_needed(summary, sampling, callers or {})
+
+
+def _silence_needed(summary: Summary, sampling: Sampling, callers: Mapping[str, Callers]) -> float:
+    quiet = sampling.quiet_seconds
+    if summary.has_root:
+        return quiet * (_PATIENCE_WITH_OPEN_SPANS if summary.has_open_spans else 1)
+    longest = max(sampling.root_wait_seconds, quiet)
+    if not summary.has_local_root:
+        return longest
+    seen = max(callers.get(service, Callers.NEVER_EXPORT) for service in summary.called_services)
+    if seen is Callers.EXPORT_LATE:
+        return longest
+    may_run_on = seen is Callers.EXPORT or summary.has_open_spans
+    return min(quiet * (_PATIENCE_WITH_OPEN_SPANS if may_run_on else _PATIENCE_WITH_CALLERS), longest)

@@ -1,0 +1,187 @@
+"""Decides each complete trace once, and commits the decision together with the jobs that follow from it."""
+
+import dataclasses
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
+
+from sqlalchemy import Connection
+
+from judgecore.chunks import chunks
+from judgecore.errors import DatabaseUnavailable
+from judgecore.settings import Settings
+from judgecore.settings.sampling import FAILED_TOOLS
+from judgecore.store import keys, state
+from judgecore.store.database import Database
+from judgecore.store.ingest import buffer, callers, decisions, demand, samples, traffic, unread_keys
+from judgecore.store.queues import inline_buffer, jobs
+from judgecore.store.verdicts import verdicts
+from judgecore.thinning import Thinning
+from judgecore.trace import Sample
+from sampler.decide.early_clearing import EarlyClearer
+from sampler.decide.planning import Plan, Planner
+from sampler.decide.sampled_traces import Copier
+from sampler.side_processes import SideProcesses
+
+log = logging.getLogger(__name__)
+
+_ROUND_TRACES = 1000
+# How long other samplers leave a round's traces alone.
+_LEASE_SECONDS = 15
+_DECIDED_AT = attrgetter("decided_at")
+
+
+class Decider:
+    def __init__(
+        self,
+        database: Database,
+        settings: Settings,
+        rubrics: Collection[str],
+        thinning: Callable[[float], Thinning] | None = None,
+        processes: SideProcesses | None = None,
+    ) -> None:
+        self._database = database
+        self._settings = settings
+        self._rubrics = rubrics
+        self._thinning = thinning
+        masker = keys.masker(database, settings)
+        self._planner = partial(Planner, settings.sampling, masker, Copier(settings, masker, processes))
+        self._listening_since: float | None = None
+        self._clearer = EarlyClearer(database, settings, masker)
+
+    def decide_due(self, now: float) -> bool:
+        """Returns whether more may be due. Any number of threads may call it, while the receivers are listening."""
+        # It lies in the future only when the clock has been set back.
+        if (listening_since := self._listening_since) is None or listening_since > now:
+            listening_since = self._listening_since = now
+        try:
+            is_more_due = self._decide_round(now, listening_since)
+            self._clearer.make_room(now, partial(self._decide_live, now, listening_since, making_room=True))
+            return is_more_due
+        except DatabaseUnavailable:
+            # The receivers are refusing spans too, so this silence says nothing about any trace.
+            self._listening_since = None
+            raise
+
+    def _decide_round(self, now: float, listening_since: float) -> bool:
+        with self._database.read() as connection:
+            if not buffer.any_due(connection, now):
+                return False
+        with self._database.write() as connection:
+            is_more_expired = buffer.remove_expired(connection, now, _ROUND_TRACES)
+            due = buffer.take_due(connection, now, _ROUND_TRACES)
+            taken = next(buffer.in_rounds(due), [])
+            buffer.lease(connection, [entry.trace_id for entry in taken], now + _LEASE_SECONDS)
+        if taken:
+            self._decide_live(now, listening_since, taken)
+        return is_more_expired or len(due) == _ROUND_TRACES or len(taken) < len(due)
+
+    def _decide_live(
+        self, now: float, listening_since: float, due: Sequence[buffer.Due], making_room: bool = False
+    ) -> None:
+        thinning = self._thinning(now) if self._thinning else None
+        self._decide_despite_faults(self._planner(now, listening_since, thinning, making_room=making_room), due)
+
+    def decide_now(self, trace_ids: Iterable[str], now: float, everything: bool = False) -> None:
+        """For traces from files, to which nothing more will come. `everything` draws them all."""
+        for chunk in chunks(trace_ids):
+            with self._database.write() as connection:
+                undecided = buffer.take(connection, chunk)
+            for due in buffer.in_rounds(undecided):
+                self._decide(self._planner(now, everything=everything), due)
+                with self._database.write() as connection:
+                    buffer.remove_decided(connection, [entry.trace_id for entry in due])
+
+    def _decide_despite_faults(self, planner: Planner, due: Sequence[buffer.Due]) -> None:
+        """Halves a round that fails, so that a trace which cannot be stored holds up no other."""
+        try:
+            self._decide(planner, due)
+        except DatabaseUnavailable:
+            raise
+        except Exception as error:
+            if len(due) == 1:
+                log.error("Trace %s will be tried again; deciding it raised %s.", due[0].trace_id, type(error).__name__)
+                return
+            for half in chunks(due, (len(due) + 1) // 2):
+                self._decide_despite_faults(planner, half)
+
+    def _decide(self, planner: Planner, due: Sequence[buffer.Due]) -> None:
+        while not self._plan_and_commit(planner, due):
+            pass
+
+    def _plan_and_commit(self, planner: Planner, due: Sequence[buffer.Due]) -> bool:
+        with self._database.read() as connection:
+            plans, book = planner.plan(connection, due)
+        with self._database.write() as connection:
+            # A trace that was decided in the meantime is no longer among these.
+            current = {entry.trace_id: entry for entry in buffer.take(connection, [entry.trace_id for entry in due])}
+            plans = [plan for plan in plans if plan.due.trace_id in current]
+            plans = [plan for plan in plans if _still_holds(plan, current[plan.due.trace_id], planner)]
+            if not book.save(connection):
+                return False
+            buffer.postpone(connection, {plan.due.trace_id: plan.wait_until for plan in plans if plan.wait_until})
+            self._commit(connection, [plan for plan in plans if not plan.wait_until], planner)
+        return True
+
+    def _commit(self, connection: Connection, plans: list[Plan], planner: Planner) -> None:
+        now, fresh = planner.now, []
+        for plan in plans:
+            if plan.sample and plan.earlier and plan.earlier.sampled:
+                _reweigh(connection, plan.sample, now)
+            elif plan.sample:
+                fresh.append(plan.sample)
+        jobs.add(connection, sorted(samples.add(connection, fresh, now)), self._rubrics, now)
+        decisions.save(connection, [plan.decision for plan in plans if plan.decision])
+        grace = 0 if planner.is_from_file else self._settings.sampling.grace_seconds
+        for decided_at, group in groupby(sorted(plans, key=_DECIDED_AT), _DECIDED_AT):
+            buffer.keep_for_grace(connection, [plan.due.trace_id for plan in group], decided_at + grace)
+        if self._settings.inline_sinks:
+            held = inline_buffer.lock(connection, [plan.due.trace_id for plan in plans])
+            inline_buffer.release_unless_judging(connection, held, now)
+        _count(connection, plans, now)
+        callers.note(connection, (seen for plan in plans for seen in plan.callers_seen), now)
+        unread_keys.note(connection, {key for plan in plans for key in plan.unread_keys}, now)
+
+
+def _still_holds(plan: Plan, current: buffer.Due, planner: Planner) -> bool:
+    """A trace that has grown since it was planned is due again later, unless it may never stop growing."""
+    is_forced = plan.due.is_overdue or planner.making_room
+    return plan.due == current or (is_forced and plan.due.has_llm == current.has_llm)
+
+
+def _reweigh(connection: Connection, sample: Sample, now: float) -> None:
+    """A trace drawn at one chance and reopened at a higher one would otherwise stand for too many."""
+    samples.replace(connection, sample)
+    jobs.restart(connection, sample.trace.trace_id, now)
+    for old in verdicts.withdraw(connection, verdicts.Filter([sample.trace.trace_id])):
+        new = dataclasses.replace(
+            old, stratum=sample.stratum, sampling_probability=sample.probability, failed_tools=sample.failed_tools
+        )
+        verdicts.save(connection, [new])
+
+
+def _count(connection: Connection, plans: list[Plan], now: float) -> None:
+    counts: dict[traffic.Cell, traffic.Count] = defaultdict(traffic.Count)
+    wanted = {True: 0.0, False: 0.0}
+    totals: Counter[str] = Counter()
+    for plan in plans:
+        if not plan.decision:
+            continue
+        wanted[plan.decision.stratum == FAILED_TOOLS] += plan.demand
+        totals[state.DECIDED_EARLY] += plan.is_early and plan.due.has_llm
+        for decision, sign in ((plan.decision, 1), (plan.earlier, -1)):
+            if decision:
+                count = counts[decision.cell]
+                count.traces += sign
+                count.weight += sign / decision.upstream
+                count.sampled += sign * decision.sampled
+                totals[state.LATE_FAILURES] += sign * decision.late_failure
+                totals[state.LATE_SPANS] += sign * decision.late_spans
+    for name, amount in sorted(totals.items()):
+        if amount:
+            state.increase(connection, name, amount)
+    traffic.add(connection, counts)
+    demand.add(connection, now, failed_tools=wanted[True], others=wanted[False])

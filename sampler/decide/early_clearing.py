@@ -1,0 +1,67 @@
+"""Decides and deletes traces ahead of time while the buffer is nearly full.
+
+To refuse the service that fills it would not be enough, since a Collector sends all services in one request.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+from judgecore.chunks import chunks
+from judgecore.logs import Occasionally
+from judgecore.masking import Masker
+from judgecore.settings import Settings
+from judgecore.store.database import Database
+from judgecore.store.ingest import buffer
+from judgecore.store.ingest.buffer_space import Room, RoomMeter
+
+log = logging.getLogger(__name__)
+
+_MOST_TRACES_AT_ONCE = 50_000
+
+Decide = Callable[[Sequence[buffer.Due]], None]
+
+
+class EarlyClearer:
+    def __init__(self, database: Database, settings: Settings, masker: Masker) -> None:
+        self._database = database
+        self._quiet_seconds = settings.sampling.quiet_seconds
+        self._masker = masker
+        self._meter = RoomMeter(database, settings)
+        self._room_acted_on: Room | None = None
+        self._lock = threading.Lock()
+        self._complaint = Occasionally(log)
+
+    def make_room(self, now: float, decide: Decide) -> None:
+        """Acts once on each measurement, and in one thread at a time. `decide` must not let a trace wait."""
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            if (room := self._meter.room(now)).excess and room is not self._room_acted_on:
+                self._room_acted_on = room
+                expendable = self._expendable(room, now)
+                for chunk in chunks(expendable):
+                    for group in buffer.in_rounds(chunk):
+                        self._clear(group, decide)
+                if len(expendable) == _MOST_TRACES_AT_ONCE:
+                    self._meter.forget()
+        finally:
+            self._lock.release()
+
+    def _expendable(self, room: Room, now: float) -> list[buffer.Due]:
+        without_llm, with_llm = room.large_services or room.by_service, room.largest_services or room.by_service
+        largest = self._masker.text(max(with_llm, key=with_llm.__getitem__, default=""))
+        self._complaint.warning(f"Making room in the buffer, of which the service {largest!r} holds the most.")
+        with self._database.read() as connection:
+            begun_by = now - self._quiet_seconds
+            traces = buffer.most_expendable(connection, without_llm, with_llm, begun_by, _MOST_TRACES_AT_ONCE)
+        freed_before = accumulate((entry.bytes for entry in traces), initial=0)
+        excess = room.excess
+        return [entry for entry, freed in zip(traces, freed_before, strict=False) if freed < excess]
+
+    def _clear(self, traces: Sequence[buffer.Due], decide: Decide) -> None:
+        if undecided := [entry for entry in traces if not entry.decided]:
+            decide(undecided)
+        with self._database.write() as connection:
+            buffer.remove_decided(connection, [entry.trace_id for entry in traces])

@@ -1,0 +1,21 @@
+"""Tells spans that come after a trace's decision from repeats of those that it was based on."""
+
+from collections.abc import Collection
+
+from judgecore.store.ingest.decisions import Decision
+
+# A decision is kept for every trace, so it keeps only the last four bytes of each span id, and only so many ids.
+_KEPT_DIGITS = 8
+_MOST_KEPT_BYTES = 4 * 50_000
+
+
+def id_ends(span_ids: Collection[str]) -> bytes:
+    return bytes.fromhex("".join([span_id[-_KEPT_DIGITS:] for span_id in span_ids]))[-_MOST_KEPT_BYTES:]
+
+
+def with_late_spans(decision: Decision, span_ids: Collection[str]) -> Decision:
+    """Counts and remembers the spans that are new. Where no ids were kept, these are taken for repeats."""
+    kept = decision.span_ids or b""
+    new = {span_id[-_KEPT_DIGITS:] for span_id in span_ids} - set(kept.hex(" ", _KEPT_DIGITS // 2).split())
+    late_spans = decision.late_spans + (0 if decision.span_ids is None else len(new))
+    return decision._replace(span_ids=(kept + id_ends(new))[-_MOST_KEPT_BYTES:], late_spans=late_spans)

@@ -1,0 +1,177 @@
+"""Works out what is to become of buffered traces. It writes nothing, so receivers need not wait for it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import orjson
+from sqlalchemy import Connection
+
+from judgecore.masking import Masker
+from judgecore.settings.sampling import FAILED_TOOLS, Sampling
+from judgecore.store.ingest import buffer, callers, decisions
+from judgecore.store.ingest.callers import Callers
+from judgecore.store.ingest.decisions import Decision
+from judgecore.thinning import Thinning
+from judgecore.trace import Sample, Skip
+from sampler.decide.completion import complete_at
+from sampler.decide.late_spans import id_ends, with_late_spans
+from sampler.decide.sampled_traces import Copier, Drawn
+from sampler.decide.segments import SegmentBook
+from sampler.decide.strata import chance_of, is_drawn
+from sampler.decide.summary import Summary
+from sampler.reading import Outlook
+
+_EARLIEST_PLAUSIBLE = 946_684_800  # The year 2000.
+_CLOCK_SKEW_SECONDS = 300
+
+
+@dataclass(slots=True)
+class Plan:
+    """With neither `wait_until` nor `decision`, its new spans change nothing. `demand` is its rate unthinned."""
+
+    due: buffer.Due
+    earlier: Decision | None
+    wait_until: float | None = None
+    decision: Decision | None = None
+    sample: Sample | None = None
+    demand: float = 0
+    is_early: bool = False
+    callers_seen: tuple[tuple[str, Callers], ...] = ()
+    unread_keys: tuple[str, ...] = ()
+
+    @property
+    def decided_at(self) -> float:
+        latest = self.decision or self.earlier
+        return latest.decided_at if latest else 0
+
+
+@dataclass(frozen=True)
+class Planner:
+    """`listening_since` is None for traces to which nothing more will come. `everything` draws them all.
+
+    With `making_room`, the buffer is nearly full, so traces that may still be growing are decided all the same.
+    """
+
+    sampling: Sampling
+    masker: Masker
+    copier: Copier
+    now: float
+    listening_since: float | None = None
+    thinning: Thinning | None = None
+    everything: bool = False
+    making_room: bool = False
+
+    @property
+    def is_from_file(self) -> bool:
+        return self.listening_since is None
+
+    def plan(self, connection: Connection, due: Sequence[buffer.Due]) -> tuple[list[Plan], SegmentBook]:
+        trace_ids = [entry.trace_id for entry in due]
+        parts, remembered = buffer.summaries(connection, trace_ids), decisions.get(connection, trace_ids)
+        summaries = [Summary.merged(parts[trace_id]) for trace_id in trace_ids]
+        times = list(map(_own_time, summaries, due))
+        book = SegmentBook(connection, self.sampling, self.masker.text, times)
+        plans = [Plan(entry, remembered.get(entry.trace_id)) for entry in due]
+        known_callers = callers.known(connection, self.now)
+        drawn: list[tuple[Plan, Decision, Summary, Outlook]] = []
+        for plan, summary, traced_at in zip(plans, summaries, times, strict=True):
+            outlook = summary.outlook()
+            if not self.is_from_file:
+                plan.callers_seen = _callers_seen(plan.earlier, summary)
+            if plan.earlier and not self._reopens(plan, plan.earlier, outlook):
+                plan.decision = self._amended(plan.earlier, summary, outlook)
+            elif self._is_ready(plan, summary, outlook, known_callers):
+                plan.decision = self._decide(plan, summary, outlook, traced_at, book)
+                plan.unread_keys = outlook.unread_keys
+                if plan.decision.sampled:
+                    drawn.append((plan, plan.decision, summary, outlook))
+        traces = self.copier.copy_out(
+            connection, [Drawn(plan.due, summary, outlook) for plan, _, summary, outlook in drawn]
+        )
+        for (plan, decision, _, outlook), trace in zip(drawn, traces, strict=True):
+            if isinstance(trace, Skip):
+                plan.decision = Decision(
+                    *decision[:3], skip=trace, from_file=self.is_from_file, called_service=decision.called_service
+                )
+            else:
+                chance = (decision.stratum, decision.rate * decision.upstream)
+                failed_tools = tuple(map(self.masker.text, outlook.failed_tools))
+                plan.sample = Sample(trace, decision.traced_at, *chance, orjson.loads(decision.segments), failed_tools)
+        return plans, book
+
+    def _is_whole(self, due: buffer.Due, earlier: Decision) -> bool:
+        """Whether the spans on which the earlier decision was based are still in the buffer."""
+        return self.is_from_file or due.first_seen_at <= earlier.decided_at
+
+    def _reopens(self, plan: Plan, earlier: Decision, outlook: Outlook) -> bool:
+        """Late spans can only raise a trace's chance: by bringing something to judge, or a failed tool call."""
+        if earlier.skip:
+            return self._is_whole(plan.due, earlier) or plan.due.has_llm
+        is_raised = _has_new_failure(earlier, outlook) or (self.everything and earlier.rate < 1)
+        return is_raised and self._is_whole(plan.due, earlier)
+
+    def _amended(self, earlier: Decision, summary: Summary, outlook: Outlook) -> Decision | None:
+        """The earlier decision with a note of what came too late for it, or None if nothing did."""
+        if earlier.skip:
+            return None
+        amended = with_late_spans(earlier, summary.span_ids)
+        if _has_new_failure(earlier, outlook):
+            amended = amended._replace(late_failure=True)
+        return None if amended == earlier else amended
+
+    def _is_ready(self, plan: Plan, summary: Summary, outlook: Outlook, known_callers: Mapping[str, Callers]) -> bool:
+        if self.listening_since is None or outlook.skip is Skip.OWN:
+            return True
+        ready_at = complete_at(plan.due, summary, self.sampling, self.listening_since, known_callers)
+        if ready_at > self.now and self.making_room:
+            plan.is_early = True
+        elif ready_at > self.now:
+            plan.wait_until = ready_at
+        return plan.wait_until is None
+
+    def _decide(self, plan: Plan, summary: Summary, outlook: Outlook, traced_at: float, book: SegmentBook) -> Decision:
+        trace_id = plan.due.trace_id
+        skip = None if summary.is_unreadable else outlook.skip
+        called = summary.called_services[0] if summary.has_local_root else ""
+        if skip or not summary.span_ids:
+            # Keeping the first time keeps a trace that goes on sending spans from renewing its grace period.
+            decided_at = plan.earlier.decided_at if plan.earlier else self.now
+            skip = skip or Skip.NOT_LLM
+            return Decision(trace_id, decided_at, traced_at, skip, from_file=self.is_from_file, called_service=called)
+        segments = book.segments_of(summary, outlook.model, traced_at)
+        tool_failed, under_minimum = bool(outlook.failed_tools), book.under_minimum(segments, traced_at)
+        chance = chance_of(self.sampling, tool_failed, summary.conditions_met, summary.trace_state, under_minimum)
+        if self.thinning:
+            plan.demand, chance = chance.rate, chance.thinned(self.thinning)
+        # A reopened trace keeps its draw, so its chance overall is the higher of its two rates.
+        rate = 1.0 if self.everything else max(chance.rate, plan.earlier.rate if plan.earlier else 0)
+        drawn = is_drawn(self.sampling, trace_id, rate)
+        book.count(segments, traced_at, drawn)
+        spelled = orjson.dumps(segments, option=orjson.OPT_SORT_KEYS).decode()
+        outcome = (chance.stratum, spelled, rate, chance.upstream, drawn)
+        return Decision(
+            *(trace_id, self.now, traced_at, "", *outcome),
+            from_file=self.is_from_file,
+            span_ids=id_ends(summary.span_ids),
+            called_service=called,
+        )
+
+
+def _has_new_failure(earlier: Decision, outlook: Outlook) -> bool:
+    return bool(outlook.failed_tools) and earlier.stratum != FAILED_TOOLS
+
+
+def _callers_seen(earlier: Decision | None, summary: Summary) -> tuple[tuple[str, Callers], ...]:
+    """What this trace shows about the callers of its services, so that their later traces wait long enough."""
+    seen = [(service, Callers.EXPORT) for service in summary.services_with_callers]
+    # A caller begins before the service that it calls, whereas the next turn of a session begins after it.
+    if earlier and earlier.called_service and summary.earliest and summary.earliest[0] / 1e9 < earlier.traced_at:
+        seen.append((earlier.called_service, Callers.EXPORT_LATE))
+    return tuple(seen)
+
+
+def _own_time(summary: Summary, entry: buffer.Due) -> float:
+    """The trace's start, unless its clock was plainly wrong; then its arrival."""
+    started_at = summary.earliest[0] / 1e9 if summary.earliest else 0
+    plausible = _EARLIEST_PLAUSIBLE < started_at < entry.last_seen_at + _CLOCK_SKEW_SECONDS
+    return started_at if plausible else entry.first_seen_at

@@ -1,0 +1,75 @@
+"""Names a trace's segments, within a bound on distinct values, and tracks each one's daily minimum."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+
+from sqlalchemy import Connection
+
+from judgecore.settings.sampling import Sampling
+from judgecore.store.ingest import segments as store
+from judgecore.times import DAY
+from sampler.decide.summary import Summary
+
+OTHER = "(other)"
+_LONGEST_VALUE = 100
+_TIMES_OF_DAY = ("night", "morning", "afternoon", "evening")
+
+
+class SegmentBook:
+    """Lives for one round. `times` are the own times of the traces that it will be asked about."""
+
+    def __init__(
+        self, connection: Connection, sampling: Sampling, mask: Callable[[str], str], times: Collection[float]
+    ) -> None:
+        self._sampling = sampling
+        self._mask = mask
+        self._spellings: dict[str, str] = {}
+        self._days = {int(time // DAY) - back for time in times for back in (0, 1)}
+        self._stored = store.sampled_on(connection, self._days)
+        self._added: Counter[store.Key] = Counter()
+        # Yesterday's values keep their places, so a burst of new ones cannot push steady segments into OTHER.
+        self._admitted: dict[tuple[int, str], set[str]] = defaultdict(set)
+        for day, name, value in self._stored:
+            self._admitted[day, name].add(value)
+            self._admitted[day + 1, name].add(value)
+
+    def segments_of(self, summary: Summary, model: str | None, traced_at: float) -> dict[str, str]:
+        day = int(traced_at // DAY)
+        found = {"time_of_day": _TIMES_OF_DAY[int(traced_at % DAY // (DAY / 4))]}
+        named = {name: value for name, (_, _, value) in summary.segments.items()}
+        for name, raw in (({"model": model} if model else {}) | named).items():
+            value = self._spell(raw)
+            admitted = self._admitted[day, name]
+            if len(admitted) < self._sampling.max_segment_values:
+                admitted.add(value)
+            found[name] = value if value in admitted else OTHER
+        return found
+
+    def under_minimum(self, segments: dict[str, str], traced_at: float) -> bool:
+        minimum = self._sampling.min_per_segment_per_day
+        keys = _keys(segments, traced_at) if minimum else []
+        return any(self._stored.get(key, 0) + self._added[key] < minimum for key in keys)
+
+    def count(self, segments: dict[str, str], traced_at: float, sampled: bool) -> None:
+        for key in _keys(segments, traced_at):
+            if sampled or key not in self._stored:
+                self._added[key] += sampled
+
+    def save(self, connection: Connection) -> bool:
+        """False, with nothing saved, if another round has admitted values too: together they could pass the bound."""
+        if not self._added.keys() <= self._stored.keys():
+            store.lock(connection)
+            if not store.sampled_on(connection, self._days).keys() <= self._stored.keys():
+                return False
+        store.add(connection, self._added)
+        return True
+
+    def _spell(self, raw: str) -> str:
+        if raw not in self._spellings:
+            self._spellings[raw] = self._mask(raw).replace("\0", "\ufffd")[:_LONGEST_VALUE]
+        return self._spellings[raw]
+
+
+def _keys(segments: dict[str, str], traced_at: float) -> list[store.Key]:
+    day = int(traced_at // DAY)
+    return [(day, name, value) for name, value in segments.items()]

@@ -1,0 +1,194 @@
+"""What sampling needs to know of a trace, noted as its spans arrive so that unsampled ones are never read again."""
+
+import fnmatch
+import logging
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import orjson
+
+from judgecore.settings import Settings
+from judgecore.settings.sampling import attribute_text
+from judgecore.trace import OWN_SCOPE
+from sampler.decide.strata import condition
+from sampler.otlp.records import LogRecord, Span
+from sampler.reading import Glance, Outlook, combine, glance
+
+log = logging.getLogger(__name__)
+
+# Lets rules and segments name a span's name as if it were an attribute.
+SPAN_NAME = "span.name"
+_LONGEST_VALUE = 1000
+
+
+@dataclass(slots=True)
+class Summary:
+    """A glance is None where the spans could not be read."""
+
+    glances: list[Glance | None] = field(default_factory=list)
+    span_ids: list[str] = field(default_factory=list)
+    # Of parents in the same process. A root's is empty.
+    parent_ids: list[str] = field(default_factory=list)
+    # The start, end and id of the first span.
+    earliest: tuple[int, int, str] | None = None
+    # Per segment, the best candidate so far: its key's rank, its span's start, and the value.
+    segments: dict[str, tuple[int, int, str]] = field(default_factory=dict)
+    conditions_met: list[str] = field(default_factory=list)
+    trace_state: str = ""
+    # The keys of the services that sent the spans. By its id, for each parent in another process, the service called.
+    services: list[str] = field(default_factory=list)
+    remote_parents: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def merged(cls, stored: Iterable[bytes]) -> Self:
+        whole = cls()
+        for part in map(orjson.loads, stored):
+            whole.glances += [None if fields is None else Glance(**fields) for fields in part["glances"]]
+            whole.span_ids += part["span_ids"]
+            whole.parent_ids += part["parent_ids"]
+            whole.conditions_met += part["conditions_met"]
+            # The first release wrote summaries without these two.
+            whole.services += part.get("services", ())
+            whole.remote_parents.update(part.get("remote_parents", ()))
+            if part["earliest"] and (whole.earliest is None or tuple(part["earliest"]) < whole.earliest):
+                whole.earliest = tuple(part["earliest"])
+            whole.trace_state = whole.trace_state or part["trace_state"]
+            for name, candidate in part["segments"].items():
+                whole.offer_segment(name, tuple(candidate))
+        return whole
+
+    def offer_segment(self, name: str, candidate: tuple[int, int, str]) -> None:
+        if name not in self.segments or candidate < self.segments[name]:
+            self.segments[name] = candidate
+
+    @property
+    def span_count(self) -> int:
+        return len(set(self.span_ids))
+
+    @property
+    def has_root(self) -> bool:
+        return "" in self.parent_ids
+
+    @property
+    def has_local_root(self) -> bool:
+        """Whether a span that was called from another process can stand in for the missing root.
+
+        With open spans in several services it cannot, since some of them may be its caller's.
+        """
+        return bool(self.called_services) and not (self.has_open_spans and len(set(self.services)) > 1)
+
+    @property
+    def called_services(self) -> list[str]:
+        """In a trace without a root, the services whose caller's span has not arrived."""
+        if not self.remote_parents or self.has_root:
+            return []
+        return sorted({self.remote_parents[parent] for parent in self.remote_parents.keys() - self.span_ids})
+
+    @property
+    def services_with_callers(self) -> set[str]:
+        """The services whose caller's span has arrived."""
+        return {self.remote_parents[parent] for parent in self.remote_parents.keys() & self.span_ids}
+
+    @property
+    def has_open_spans(self) -> bool:
+        """A span is sent when it ends, so a child without its parent suggests that the parent is still running."""
+        # Below a root, a parent in another process is part of the trace too.
+        expected = [*self.parent_ids, *self.remote_parents] if self.has_root else self.parent_ids
+        return not {"", *self.span_ids}.issuperset(expected)
+
+    @property
+    def has_llm(self) -> bool:
+        """Whether it may hold anything that a judge would be shown."""
+        return any(part is None or part.has_llm or part.has_retrieval for part in self.glances)
+
+    @property
+    def is_unreadable(self) -> bool:
+        return None in self.glances
+
+    def outlook(self) -> Outlook:
+        return combine([part for part in self.glances if part is not None])
+
+
+class Summarizer:
+    def __init__(self, settings: Settings) -> None:
+        self._reading = settings.reading
+        self._segments: dict[str, list[tuple[str, int]]] = defaultdict(list)
+        for name, keys in settings.sampling.segment_keys.items():
+            for rank, key in enumerate(keys):
+                self._segments[key].append((name, rank))
+        self._patterns: dict[str, dict[str, re.Pattern[str]]] = defaultdict(dict)
+        for when in [entry.when for entry in settings.sampling.rules + settings.sampling.upstream]:
+            for key, patterns in when.items():
+                for pattern in patterns:
+                    # Brackets are literal: only * and ? are wildcards.
+                    wildcard = fnmatch.translate(pattern.replace("[", "[[]"))
+                    self._patterns[key][condition(key, pattern)] = re.compile(wildcard, re.IGNORECASE)
+        self._watched = frozenset([*self._segments, *self._patterns])
+
+    def summarize(self, spans: Sequence[Span], logs: Sequence[LogRecord]) -> Summary:
+        seen = self._glance(spans, logs)
+        spans = sorted((span for span in spans if span.scope != OWN_SCOPE), key=_start_order)
+        summary = outline(spans)
+        summary.glances = [seen]
+        if spans:
+            summary.earliest = (spans[0].start_ns or 2**63, spans[0].end_ns, spans[0].span_id)
+        resource = None
+        for span in spans:
+            summary.trace_state = summary.trace_state or span.trace_state
+            if span.resource is not resource:
+                resource = span.resource
+                self._watch(summary, resource, span)
+            if not self._watched.isdisjoint(span.attributes):
+                self._watch(summary, span.attributes, span)
+            if SPAN_NAME in self._watched:
+                self._watch(summary, {SPAN_NAME: span.name}, span)
+        return summary
+
+    def _glance(self, spans: Sequence[Span], logs: Sequence[LogRecord]) -> Glance | None:
+        try:
+            return glance(spans, logs, self._reading)
+        except Exception as error:
+            # One odd trace must not cost the others in its request. The error's text could quote the trace.
+            log.error("Could not read part of trace %s: %s", (spans or logs)[0].trace_id, type(error).__name__)
+            return None
+
+    def _watch(self, summary: Summary, attributes: dict[str, Any], span: Span) -> None:
+        for key in self._watched.intersection(attributes):
+            value = attributes[key]
+            for item in value if isinstance(value, list) else [value]:
+                if item is None or not (text := attribute_text(item)[:_LONGEST_VALUE]):
+                    continue
+                for name, rank in self._segments.get(key, ()):
+                    summary.offer_segment(name, (rank, span.start_ns, text))
+                for met, pattern in self._patterns.get(key, {}).items():
+                    if met not in summary.conditions_met and pattern.match(text):
+                        summary.conditions_met.append(met)
+
+
+def outline(spans: Sequence[Span]) -> Summary:
+    """Just enough to tell when a trace is complete."""
+    span_ids, parent_ids, services, remote_parents = [], set(), [], {}
+    resource = None
+    for span in spans:
+        span_ids.append(span.span_id)
+        if span.resource is not resource:
+            resource = span.resource
+            services.append(_service_key(resource))
+        if span.parent_id and span.is_local_root:
+            remote_parents[span.parent_id] = services[-1]
+        else:
+            parent_ids.add(span.parent_id)
+    return Summary([], span_ids, list(parent_ids), services=services, remote_parents=remote_parents)
+
+
+def _service_key(resource: dict[str, Any]) -> str:
+    """The name is not masked yet and the key outlives the buffer, so it is a checksum."""
+    return f"{zlib.crc32(str(resource.get('service.name')).encode()):08x}"
+
+
+def _start_order(span: Span) -> tuple[bool, int]:
+    return (not span.start_ns, span.start_ns)

@@ -1,0 +1,1 @@
+"""Decodes OTLP requests, and splits them by trace."""

@@ -1,0 +1,97 @@
+"""When a pulled trace goes on to the buffer: whole, once it has stopped growing, and each span once.
+
+A trace waits in the backend, not in the buffer. So neither a page boundary nor an outage can have it decided in part.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from opentelemetry.proto.trace.v1 import trace_pb2
+
+from judgecore.settings.pull import PullSource
+from judgecore.settings.sampling import Sampling
+from judgecore.store.ingest.buffer import Due
+from judgecore.store.ingest.pulled import Pulled
+from judgecore.trace import OWN_SCOPE
+from sampler.decide.completion import complete_at
+from sampler.decide.summary import Summary, outline
+from sampler.formats.spans import SOURCE_PREFIX, span_messages
+from sampler.otlp.records import TraceRequest, spans_in
+from sampler.pull.backend import Sighting
+
+_LONGEST_GAP_SECONDS = 300
+
+
+class Settled(NamedTuple):
+    """The trace's new record, and the spans to hand on now, if any."""
+
+    trace: Pulled
+    request: TraceRequest | None = None
+    has_root: bool = True
+
+
+def settle(
+    known: Pulled | None, sighting: Sighting, scope: str, now: float, source: PullSource, sampling: Sampling
+) -> Settled:
+    trace = known or Pulled(sighting.trace_id, scope, "", "", now, now, now + sampling.quiet_seconds)
+    seen, delivered = set(trace.seen.split()), set(trace.delivered.split())
+    if not sighting.span_ids <= seen:
+        trace = trace._replace(
+            scope=sighting.scope or trace.scope,
+            seen=" ".join(seen | sighting.span_ids),
+            changed_at=now,
+            check_at=now + sampling.quiet_seconds,
+        )
+    if sighting.request is None or trace.check_at is None:
+        return Settled(trace)
+
+    request = sighting.request
+    _keep_only(request, lambda scope, span: not _is_verdict(scope, span))
+    spans = list(span_messages(request))
+    summary = Summary(
+        span_ids=[span.span_id.hex() for span in spans],
+        parent_ids=[span.parent_span_id.hex() if any(span.parent_span_id) else "" for span in spans],
+    )
+    if delivered.issuperset(summary.span_ids):
+        return Settled(trace._replace(check_at=None))
+    if not summary.has_root:
+        # This decodes every span, which a trace with a root can do without.
+        summary = outline(list(spans_in(request)))
+    # One that is still running is waited for as one without a root is.
+    so_far = Summary() if sighting.is_running else summary
+    complete = complete_at(Due(trace.trace_id, trace.first_seen_at, trace.changed_at, 0, False), so_far, sampling, 0)
+    silence = now - max(span.end_time_unix_nano for span in spans) / 1e9
+    is_history = silence > max(source.lookback_seconds, sampling.root_wait_seconds)
+    if now < complete and not is_history:
+        # Not before the next search, which may well return the trace anyway.
+        gap = max(min(now - trace.changed_at, complete - now, _LONGEST_GAP_SECONDS), 1.5 * source.interval_seconds)
+        return Settled(trace._replace(check_at=now + gap))
+
+    _keep_only(request, lambda _, span: span.span_id.hex() not in delivered)
+    trace = trace._replace(delivered=" ".join(delivered.union(summary.span_ids)), check_at=None)
+    return Settled(trace, request, summary.has_root or summary.has_local_root)
+
+
+def postponed(trace: Pulled, now: float, source: PullSource) -> Pulled:
+    """For a trace that could not be fetched. The gap doubles, so that one that never can be holds up no other."""
+    return trace._replace(
+        check_at=now + max(min(now - trace.changed_at, _LONGEST_GAP_SECONDS), source.interval_seconds)
+    )
+
+
+def _is_verdict(scope: str, span: trace_pb2.Span) -> bool:
+    """Phoenix, and Jaeger by way of Zipkin, lose the scope. An application's span may carry our attributes too."""
+    return scope == OWN_SCOPE or (
+        span.name.startswith("evaluate ")
+        and any(
+            pair.key.startswith(f"{OWN_SCOPE}.") and not pair.key.startswith(SOURCE_PREFIX) for pair in span.attributes
+        )
+    )
+
+
+def _keep_only(request: TraceRequest, wanted: Callable[[str, trace_pb2.Span], bool]) -> None:
+    for by_resource in request.resource_spans:
+        for by_scope in by_resource.scope_spans:
+            for index in reversed(range(len(by_scope.spans))):
+                if not wanted(by_scope.scope.name, by_scope.spans[index]):
+                    del by_scope.spans[index]

@@ -1,0 +1,1 @@
+"""Reads the values that spans hold: chat messages, streamed replies and tool results."""

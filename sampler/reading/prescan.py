@@ -1,0 +1,262 @@
+"""What the sampler must know of every trace, gathered piece by piece as its spans arrive."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from judgecore.settings.reading import Reading
+from judgecore.trace import JUDGE_PROMPT_CLOSING, JUDGE_PROMPT_MARK, OWN_SCOPE, Skip
+from sampler.otlp.records import Event, LogRecord, Span
+from sampler.reading.content.hosted_tools import may_hold_hosted_tools
+from sampler.reading.content.messages import Call, Item, Result, Turn, items_in
+from sampler.reading.content.payload import encodable
+from sampler.reading.spans.dialects import Kind
+from sampler.reading.spans.events import MESSAGE_ROLES, as_event, message_in
+from sampler.reading.spans.observation import Content, Observation, observe
+from sampler.reading.spans.own_calls import could_be_a_verdict, has_judge_instructions, is_judge_record
+from sampler.reading.spans.pauses import is_pause
+from sampler.reading.spans.tool_failure import failed_results, result_failed, tool_span_failed
+from sampler.reading.spans.unknown_keys import MOST_UNREAD_KEYS, unread_keys
+
+_LONGEST_NAME = 200
+_FLAGS = ("has_own", "has_foreign", "has_llm", "has_content", "is_judge_call", "has_judge_record", "has_other_work")
+_A_REPLY = Turn("assistant", "")
+
+
+@dataclass(slots=True)
+class Glance:
+    """Facts about some of a trace's spans and log records. Times are in nanoseconds, and 0 is never."""
+
+    has_own: bool = False
+    has_foreign: bool = False
+    has_llm: bool = False
+    has_content: bool = False
+    has_retrieval: bool = False
+    is_judge_call: bool = False
+    # A prompt that is a judge's but for its system message, and any sign that the trace is more than such a call.
+    has_judge_record: bool = False
+    has_other_work: bool = False
+    model: str | None = None
+    model_at: int = 0
+    first_reply_at: int = 0
+    last_asked_at: int = 0
+    paused_at: int = 0
+    failed_tools: list[str] = field(default_factory=list)
+    # Failures that are this trace's only if one of its models had replied by then: name to time.
+    failed_if_after_reply: dict[str, int] = field(default_factory=dict)
+    # Messages logged one to a record, as [span id, time, failed tool's name, or None for a user's message].
+    logged: list[list[Any]] = field(default_factory=list)
+    unread_keys: list[str] = field(default_factory=list)
+
+
+class Outlook(NamedTuple):
+    """`unread_keys` is set only where the trace has no content: the unknown keys under which its spans hold text."""
+
+    skip: Skip | None
+    failed_tools: tuple[str, ...]
+    model: str | None
+    unread_keys: tuple[str, ...] = ()
+
+
+def glance(spans: Sequence[Span], logs: Sequence[LogRecord], reading: Reading) -> Glance:
+    seen = Glance()
+    for span in spans:
+        if span.scope == OWN_SCOPE:
+            seen.has_own = True
+            continue
+        seen.has_foreign = True
+        if observation := observe(span, reading):
+            _note_span(seen, observation, reading)
+    call_names: dict[str, str] = {}
+    for record in logs:
+        if record.scope == OWN_SCOPE:
+            seen.has_own = True
+        elif event := as_event(record):
+            if event.name in MESSAGE_ROLES:
+                _note_logged_message(seen, record.span_id, event, call_names, reading)
+            elif observation := observe(Span("", "", start_ns=event.time_ns, events=[event]), reading):
+                seen.has_llm = True
+                _note_call(seen, observation, reading)
+    if seen.has_llm and not seen.has_content:
+        seen.unread_keys = sorted({key for span in spans for key in unread_keys(span.attributes)})[:MOST_UNREAD_KEYS]
+    return seen
+
+
+def combine(glances: Iterable[Glance]) -> Outlook:
+    seen = pieces[0] if len(pieces := list(glances)) == 1 else _together(pieces)
+    failed = set(seen.failed_tools)
+    if seen.failed_if_after_reply:
+        failed.update(name for name, at in seen.failed_if_after_reply.items() if 0 < seen.first_reply_at <= at)
+    since_user: dict[str, list[str]] = {}
+    for span_id, _, name in sorted(seen.logged, key=itemgetter(1)):
+        if name is None:
+            since_user[span_id] = []
+        else:
+            since_user.setdefault(span_id, []).append(name)
+    failed.update(*since_user.values())
+    # A result whose call is in another span has no name of its own.
+    names = sorted(failed - {""}) or ["tool"] * len(failed)
+    skip = _skip(seen)
+    unread = tuple(sorted(set(seen.unread_keys))[:MOST_UNREAD_KEYS]) if skip is Skip.NO_CONTENT else ()
+    return Outlook(skip, tuple(names), seen.model, unread)
+
+
+def _together(pieces: list[Glance]) -> Glance:
+    whole = Glance()
+    for piece in pieces:
+        for flag in _FLAGS:
+            setattr(whole, flag, getattr(whole, flag) or getattr(piece, flag))
+        if piece.model:
+            whole.model_at, whole.model = max((whole.model_at, whole.model or ""), (piece.model_at, piece.model))
+        whole.first_reply_at = min(filter(None, (whole.first_reply_at, piece.first_reply_at)), default=0)
+        whole.last_asked_at = max(whole.last_asked_at, piece.last_asked_at)
+        whole.paused_at = max(whole.paused_at, piece.paused_at)
+        whole.failed_tools += piece.failed_tools
+        whole.logged += piece.logged
+        whole.unread_keys += piece.unread_keys
+        for name, at in piece.failed_if_after_reply.items():
+            whole.failed_if_after_reply[name] = max(whole.failed_if_after_reply.get(name, 0), at)
+    return whole
+
+
+def _skip(seen: Glance) -> Skip | None:
+    if seen.is_judge_call or (seen.has_judge_record and not seen.has_other_work):
+        return Skip.OWN
+    if not seen.has_llm:
+        return Skip.OWN if seen.has_own and not seen.has_foreign else Skip.NOT_LLM
+    if seen.paused_at > seen.last_asked_at:
+        return Skip.PAUSED
+    return None if seen.has_content else Skip.NO_CONTENT
+
+
+def _note_span(seen: Glance, observation: Observation, reading: Reading) -> None:
+    span, kind = observation.span, observation.kind
+    if kind is Kind.RETRIEVER or kind is Kind.CHECK:
+        seen.has_retrieval = True
+        return
+    seen.has_llm = True
+    if kind is Kind.MODEL:
+        # A span that only names a model may be about speech, as LiveKit's are.
+        _note_model(seen, observation, span.end_ns if observation.layout.keys.kind or observation.input_keys else 0)
+        seen.last_asked_at = max(seen.last_asked_at, span.start_ns)
+        seen.first_reply_at = min(seen.first_reply_at or span.end_ns, span.end_ns or seen.first_reply_at)
+        _note_call(seen, observation, reading)
+        return
+    if is_pause(observation):
+        seen.paused_at = max(seen.paused_at, span.end_ns, 1)
+    if kind is Kind.TOOL:
+        seen.has_other_work = True
+        if tool_span_failed(observation, reading):
+            seen.failed_tools.append(_short(observation.tool_name()))
+        return
+    _note_model(seen, observation, 0)
+    seen.has_content = seen.has_content or observation.has_input()
+    # The steps inside a chain repeat its state, so only what may be an application's own handler is searched.
+    if kind is Kind.AGENT or span.is_local_root or observation.attributes.get("langfuse.observation.type") == "span":
+        if not seen.has_other_work:
+            _note_work(seen, observation, observation.raw(observation.input_keys))
+        output = observation.raw(observation.output_keys)
+        if "tool" in output or may_hold_hosted_tools(output):
+            _note_failures(seen, observation.output(), "assistant", 0, reading)
+
+
+def _note_model(seen: Glance, observation: Observation, at: int) -> None:
+    keys = observation.layout.keys.model
+    if not keys or at < seen.model_at:
+        return
+    if seen.model and observation.attributes[keys[0]] == seen.model:
+        seen.model_at = at
+    elif name := _short(observation.label(keys)):
+        seen.model_at, seen.model = max((seen.model_at, seen.model or ""), (at, name))
+
+
+def _note_call(seen: Glance, observation: Observation, reading: Reading) -> None:
+    """Searching text is many times cheaper than decoding it, and most calls hold nothing of interest."""
+    seen.has_content = seen.has_content or observation.has_input()
+    prompt = observation.raw(observation.input_keys + observation.layout.keys.system)
+    if not seen.has_other_work:
+        _note_work(seen, observation, prompt)
+    has_mark = JUDGE_PROMPT_MARK in prompt
+    if has_mark or "tool" in prompt or "function" in prompt:
+        content = observation.input()
+        if has_mark and content.messages and not _is_plain_text(observation):
+            seen.is_judge_call |= has_judge_instructions(items_in(content.messages[0], "user"))
+        _note_failures(seen, content, "user", observation.span.start_ns, reading)
+    # Tools that the provider ran itself have their results in the reply.
+    reply = observation.raw(observation.output_keys)
+    if may_hold_hosted_tools(reply):
+        content = observation.output()
+        _note_failures(seen, content, "assistant", 0, reading)
+        if any(isinstance(item, dict) and item.get("type") == "mcp_approval_request" for item in content.messages):
+            seen.paused_at = max(seen.paused_at, observation.span.end_ns, observation.span.start_ns + 1)
+
+
+def _note_work(seen: Glance, observation: Observation, prompt: str) -> None:
+    """Sorts a span into a judge call that lost its system message, or other work. One with no text is neither."""
+    if JUDGE_PROMPT_CLOSING in prompt and is_judge_record(_items(observation.input(), "user")):
+        seen.has_judge_record = True
+    elif observation.has_input():
+        # A gateway's outer span holds the request in a form of its own.
+        seen.has_other_work = observation.kind is Kind.MODEL or JUDGE_PROMPT_CLOSING not in prompt
+        return
+    replies = _items(observation.output(), "assistant")
+    seen.has_other_work = not all(isinstance(item, Turn) and could_be_a_verdict(item.text) for item in replies)
+
+
+def _items(content: Content, default_role: str) -> list[Item]:
+    return [item for message in content.messages for item in items_in(message, default_role)]
+
+
+def _note_failures(seen: Glance, content: Content, default_role: str, at: int, reading: Reading) -> None:
+    # Where the end is cut off, there is no telling this turn from history.
+    if content.is_cut:
+        return
+    # A prompt's assistant messages are read only if there is a failure, to find its name.
+    if default_role == "user" and not failed_results(_newest_first(content.messages, "user", skim=True), reading):
+        return
+    for result, is_sure in failed_results(_newest_first(content.messages, default_role, skim=False), reading):
+        name = _short(result.name)
+        if is_sure:
+            seen.failed_tools.append(name)
+        else:
+            seen.failed_if_after_reply[name] = max(seen.failed_if_after_reply.get(name, 0), at)
+
+
+def _note_logged_message(
+    seen: Glance, span_id: str, event: Event, call_names: dict[str, str], reading: Reading
+) -> None:
+    seen.has_llm = True
+    items = items_in(message_in(event), "user")
+    seen.is_judge_call = seen.is_judge_call or has_judge_instructions(items)
+    if is_judge_record(items):
+        seen.has_judge_record = True
+    elif items:
+        seen.has_other_work = True
+    for item in items:
+        if isinstance(item, Call):
+            call_names[item.id] = item.name
+        elif isinstance(item, Result):
+            if result_failed(item, reading):
+                seen.logged.append([span_id, event.time_ns, _short(item.name or call_names.get(item.id, ""))])
+        else:
+            seen.has_content = True
+            if item.role == "user":
+                seen.logged.append([span_id, event.time_ns, None])
+
+
+def _newest_first(messages: list[Any], default_role: str, *, skim: bool) -> Iterator[Item]:
+    for message in reversed(messages):
+        if skim and type(message) is dict and message.get("role") == "assistant":
+            yield _A_REPLY
+        else:
+            yield from reversed(items_in(message, default_role))
+
+
+def _is_plain_text(observation: Observation) -> bool:
+    """Such a prompt may be just what a user typed, however much it looks like a list of messages."""
+    return observation.input_keys == ("input.value",) and observation.attributes.get("input.mime_type") == "text/plain"
+
+
+def _short(name: str) -> str:
+    return encodable(name[:_LONGEST_NAME])

@@ -1,0 +1,1 @@
+"""What one span says, in any instrumentation's dialect."""

@@ -1,0 +1,222 @@
+"""One span, read in whichever dialects it speaks. Nothing is decoded until it is asked for."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from judgecore.settings.reading import Reading
+from sampler.otlp.records import Attributes, Span
+from sampler.reading.content.envelopes import (
+    ANSWER_KEYS,
+    FINAL_KEYS,
+    REQUEST_KEYS,
+    messages_in,
+    plain_text,
+    system_in,
+    unwrap,
+)
+from sampler.reading.content.hosted_tools import may_hold_hosted_tools
+from sampler.reading.content.messages import ENCODED, is_part, role_of
+from sampler.reading.content.payload import WITHHELD, as_text, decode, first
+from sampler.reading.content.spring import spring_messages
+from sampler.reading.content.streams import streamed_messages
+from sampler.reading.content.truncation import is_at_a_limit
+from sampler.reading.spans.dialects import GOOGLE_ADK, OPENLLMETRY, Keys, Kind
+from sampler.reading.spans.events import INPUT, OUTPUT, attributes_in, packed_in
+from sampler.reading.spans.layout import Layout, layout_of
+
+RUNS = (Kind.AGENT, Kind.CHAIN)
+# ADK writes an empty object both when capture is off and on its tool spans.
+_EMPTY = (*WITHHELD, "{}", "[]", "null")
+_FAILED = ("error", "ERROR", "failure", True)
+# Python's rendering of an object, such as `Reply(text='...')` or `<generator object ...>`.
+_OBJECT_DUMP = re.compile(r"\[?[A-Z][\w.]{1,60}\(\w+=|\[?\{'\w+': |\w{1,40}=['\"\[]|<[\w.]{1,80}(?:>$| object )")
+_SPAN_NAME_PREFIXES = ("execute_tool ", "tools/call ", "running tool: ", "Tool: ")
+
+
+@dataclass(slots=True)
+class Content:
+    """One side of a span. `unrecognised` holds data in which neither messages nor plain text could be found."""
+
+    messages: list[Any] = field(default_factory=list)
+    unrecognised: Any = None
+    is_cut: bool = False
+    # The span recorded a stream. Its messages are the pieces put together, and there are none if pieces are missing.
+    is_stream: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Observation:
+    span: Span
+    kind: Kind
+    attributes: Attributes
+    layout: Layout
+    input_keys: Keys
+    output_keys: Keys
+
+    def label(self, keys: Keys) -> str:
+        """A name or an id, without the quotes that MLflow puts around it."""
+        return as_text(first(self.attributes, keys)).strip('"')
+
+    def raw(self, keys: Keys) -> str:
+        """Everything under the keys as one text, to search before going to the cost of decoding it."""
+        text = ""
+        for key in keys:
+            if members := self.layout.members.get(key):
+                text += "".join([*members, *map(str, map(self.attributes.__getitem__, members))])
+            else:
+                text += str(self.attributes[key])
+        return text
+
+    def has_input(self) -> bool:
+        return any(self.attributes.get(key, key) not in _EMPTY for key in self.input_keys)
+
+    def input(self) -> Content:
+        content = self._content(self.input_keys, "user", REQUEST_KEYS)
+        if system := first(self.attributes, self.layout.keys.system):
+            parts = decode(system)[0]
+            messages = messages_in(parts) or [
+                {"role": "system", "content": parts if isinstance(parts, list) else system}
+            ]
+            content.messages = messages + content.messages
+        return content
+
+    def output(self) -> Content:
+        answer = first(self.attributes, self.layout.keys.answer)
+        calls = self.attributes.get("ai.response.toolCalls")
+        if (answer is not None or calls) and self.output_keys == self.layout.keys.output:
+            return Content([{"role": "assistant", "content": as_text(answer), "tool_calls": calls}])
+        keys = self.output_keys
+        # A flattened reply leaves out what hosted tools gave, and an agent's lists all that was said along the way.
+        if len(keys) > 1 and self.layout.lists and (self.kind in RUNS or may_hold_hosted_tools(self.raw(keys))):
+            keys = tuple(sorted(keys, key=self.layout.lists.__contains__))
+        return self._content(keys, "assistant", ANSWER_KEYS)
+
+    def has_empty_output(self) -> bool:
+        """Whether the span recorded a reply with nothing in it, as against recording no reply."""
+        keys = self.output_keys + self.layout.keys.answer
+        return any(key in self.layout.lists or self.attributes[key] == "" for key in keys)
+
+    def tool_name(self) -> str:
+        name = self.label(self.layout.keys.tool_name) or self.span.name
+        for prefix in _SPAN_NAME_PREFIXES:
+            name = name.removeprefix(prefix)
+        return name or "tool"
+
+    def arguments(self) -> Any:
+        value = first(self.attributes, self.layout.keys.arguments)
+        return self._tool_value(self.layout.keys.input) if value is None else value
+
+    def result(self) -> Any:
+        value = first(self.attributes, self.layout.keys.result)
+        return self._tool_value(self.layout.keys.output) if value is None else value
+
+    def has_failed(self) -> bool:
+        """By the span's own word."""
+        keys = self.layout.keys
+        if self.span.is_error or (keys.error and first(self.attributes, keys.error)):
+            return True
+        return bool(keys.status) and any(self.attributes[key] in _FAILED for key in keys.status)
+
+    def trouble(self) -> str:
+        """What was raised or reported, whether or not the span counts it as a failure."""
+        for event in reversed(self.span.events):
+            if event.name == "exception":
+                raised = (event.attributes.get(f"exception.{part}") for part in ("type", "message"))
+                return ": ".join(as_text(part) for part in raised if part)
+        message = self.span.status_message or as_text(self.attributes.get("langfuse.observation.status_message"))
+        if stated := self.layout.keys.error and self.label(self.layout.keys.error):
+            return f"{stated}: {message}" if message else stated
+        return message
+
+    def has_bare_error(self) -> bool:
+        """Whether `trouble` gives at most the name of a kind of error, such as `tool_error`."""
+        return " " not in self.trouble()
+
+    def _tool_value(self, keys: Keys) -> Any:
+        value = first(self.attributes, [key for key in keys if key not in GOOGLE_ADK.input + GOOGLE_ADK.output])
+        if isinstance(value, list) and value and role_of(message := value[0]) and isinstance(message, dict):
+            return first(message, ("content", "parts"))  # Strands records a tool's two sides as messages.
+        return value
+
+    def _content(self, keys: Keys, role: str, text_keys: Keys) -> Content:
+        """The first of the span's copies that is whole and understood, or else the best of the rest."""
+        doubtful: list[Content] = []
+        for key in keys:
+            if key in self.layout.lists:
+                content = Content(self.layout.unflatten(key, self.attributes))
+                if not any(message.keys() - {"role"} for message in content.messages):
+                    continue
+                if key in OPENLLMETRY.input:
+                    content.messages = [message | {ENCODED: True} for message in content.messages]
+                # OpenInference flattens only the first of a chain's messages.
+                is_whole = self.kind is Kind.MODEL and not (self.layout.is_crowded or self.span.dropped_attributes)
+                # An SDK that drops the attributes set last loses the reply, and the end of a long prompt before it.
+                content.is_cut = bool(self.span.dropped_attributes) and not self.output_keys
+            elif (value := self.attributes[key]) in _EMPTY:
+                continue
+            else:
+                content = self._read(value, role, text_keys, is_json=key in (INPUT, OUTPUT))
+                is_whole = bool(content.messages) and not content.is_cut and not doubtful
+            if is_whole:
+                return content
+            doubtful.append(content)
+        return max(doubtful, key=_worth, default=Content())
+
+    def _read(self, value: Any, role: str, text_keys: Keys, *, is_json: bool) -> Content:
+        data, is_cut = decode(value)
+        data = unwrap(data)
+        is_reply = role == "assistant" and self.kind is Kind.MODEL
+        if role == "assistant" and (streamed := streamed_messages(data, self.span, is_model=is_reply)) is not None:
+            return Content(streamed, is_cut=is_cut, is_stream=True)
+        if is_cut and not (is_json or messages_in(data) or is_at_a_limit(value)):
+            data, is_cut = value, False  # Users and models write broken JSON too.
+        text = plain_text(data, FINAL_KEYS) if role == "assistant" and self.kind in RUNS else None
+        if not text and (messages := messages_in(data)):
+            return Content(messages, is_cut=is_cut)
+        if isinstance(data, list) and data and all(map(is_part, data)):
+            return Content([{"role": role, "content": data}], is_cut=is_cut)
+        # A model's own JSON is its answer, to be shown whole.
+        text = text or plain_text(data, ("choices", "generations", "text") if is_reply else text_keys)
+        if text is None and is_reply:
+            text = as_text(value)
+        elif text is None and role == "assistant" and _holds_an_empty_answer(data):
+            text = ""
+        if text is None or (self.kind in RUNS and _OBJECT_DUMP.match(text)):
+            return Content(unrecognised=data, is_cut=is_cut)
+        system = system_in(data) if role == "user" else []
+        return Content([*system, {"role": role, "content": text}], is_cut=is_cut)
+
+
+def _holds_an_empty_answer(data: Any) -> bool:
+    return isinstance(data, dict) and not any(data.values()) and any(data.get(key) == "" for key in ANSWER_KEYS)
+
+
+def _worth(content: Content) -> tuple[bool, int, bool]:
+    return bool(content.messages) and not content.is_cut, len(content.messages), content.is_stream
+
+
+def observe(span: Span, reading: Reading) -> Observation | None:
+    """None for a span that has nothing to do with models, such as an HTTP request or a query."""
+    attributes = span.attributes
+    layout = layout_of(attributes)
+    kind = layout.kind(attributes)
+    events = packed_in(attributes["events"]) if kind is Kind.MODEL and "events" in attributes else span.events
+    if events and kind is not Kind.OTHER and (carried := attributes_in(events)):
+        attributes = carried | attributes
+        layout = layout_of(attributes)
+        kind = layout.kind(attributes)
+    if kind is Kind.MODEL and "gen_ai.prompt" in attributes and (spring := spring_messages(attributes)):
+        attributes = spring | attributes
+        layout = layout_of(attributes)
+    input_keys, output_keys = layout.keys.input, layout.keys.output
+    if reading.input_keys or reading.output_keys:
+        own_inputs = tuple(key for key in reading.input_keys if key in attributes)
+        own_outputs = tuple(key for key in reading.output_keys if key in attributes)
+        input_keys, output_keys = own_inputs + input_keys, own_outputs + output_keys
+        if (own_inputs or own_outputs) and kind in (None, Kind.OTHER):
+            kind = Kind.AGENT
+    # ADK adds a span that repeats the results of parallel calls.
+    if kind is None or kind is Kind.OTHER or span.name.startswith("execute_tool (merged"):
+        return None
+    return Observation(span, kind, attributes, layout, input_keys, output_keys)

@@ -1,0 +1,123 @@
+"""Reads the definitions of the tools that a model or an agent was offered, in any dialect or provider's shape."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from judgecore.trace import OfferedTool
+from sampler.reading.content.envelopes import unwrap
+from sampler.reading.content.payload import as_text, data_in, first, presentable
+from sampler.reading.spans.dialects import Kind
+from sampler.reading.spans.observation import Observation
+from sampler.reading.spans.tool_parameters import signature
+
+# Each holds a list of definitions, or only of names.
+_LIST_KEYS = (
+    *("gen_ai.tool.definitions", "ai.prompt.tools", "mlflow.chat.tools", "langfuse.observation.metadata.tools"),
+    *("tools.definitions", "tools", "gen_ai.agent.tools", "smolagents.tools_names", "lk.function_tools"),
+    "spring.ai.model.request.tool.names",
+)
+_FLATTENED = re.compile(r"llm\.(?:tools|request\.functions)\.(\d{1,9})\.(?:tool\.)?(\w+)")
+# Each holds the settings of a request, the tools among them.
+_SETTINGS_KEYS = (
+    *("model_request_parameters", "llm.invocation_parameters", "invocation_params"),
+    "langfuse.observation.model.parameters",
+)
+# A request's body has one of these, which sets it apart from other JSON that has a key called `tools`.
+_SIGNS_OF_A_BODY = ("model", "modelId", "messages", "contents", "input", "prompt")
+_LISTS = (
+    *("tools", "functions", "function_declarations", "functionDeclarations", "function_tools", "builtin_tools"),
+    *("output_tools", "config", "toolConfig"),
+)
+_WRAPPERS = ("function", "toolSpec", "custom", "json_schema")
+_SCHEMAS = ("parameters", "parameters_json_schema", "parametersJsonSchema", "input_schema", "inputSchema", "arguments")
+_DEEPEST = 10
+_LONGEST_CACHED = 64_000
+
+
+def offered_tools(offers: Iterable[Observation], calls: Iterable[Observation]) -> tuple[OfferedTool, ...]:
+    """The tools that any of `offers` lists. Where only a name is listed, the span of a call may describe the tool."""
+    tools: dict[str, OfferedTool] = {}
+    for observation in offers:
+        listings = (list(_tools_in(value)) for value in _listings(observation) if value)
+        for tool in next(filter(None, listings), ()):
+            known = tools.get(tool.name, tool)
+            description, parameters = known.description or tool.description, known.parameters or tool.parameters
+            tools[tool.name] = OfferedTool(tool.name, description, parameters)
+    for call in calls if tools else ():
+        if tools.get(name := call.tool_name()) == OfferedTool(name):
+            description = first(call.attributes, ("gen_ai.tool.description", "tool.description"))
+            tools[name] = _tool(name, description, call.attributes.get("gen_ai.tool.json_schema"))
+    return tuple(tools.values())
+
+
+def _listings(observation: Observation) -> Iterator[Any]:
+    """The places that may list the tools, the cheapest to read first."""
+    attributes = observation.attributes
+    yield from map(attributes.get, filter(attributes.__contains__, _LIST_KEYS))
+    flattened: dict[int, dict[str, Any]] = {}
+    for key, value in attributes.items():
+        if key.startswith(("llm.tools.", "llm.request.functions.")) and (match := _FLATTENED.fullmatch(key)):
+            flattened.setdefault(int(match[1]), {})[match[2]] = value
+    listed = [flattened[index] for index in sorted(flattened)]
+    # An SDK's limit on attributes may have dropped some of these, so they are read after the whole copies.
+    if not observation.layout.is_crowded:
+        yield listed
+    if observation.kind is Kind.MODEL:
+        yield from (_lists_in(data_in(attributes[key])) for key in _SETTINGS_KEYS if key in attributes)
+        # A reply of OpenAI's Responses API repeats the tools of its request.
+        yield from (_in_a_body(attributes.get(key)) for key in observation.input_keys + observation.output_keys)
+    yield listed
+
+
+def _in_a_body(value: Any) -> list[Any]:
+    if isinstance(value, str) and not ('tools"' in value or '"parameters"' in value or '"input_schema"' in value):
+        return []
+    body = unwrap(data_in(value))
+    if isinstance(body, list):
+        # Langfuse adds each definition to the messages, in the role of a tool.
+        added = (one.get("content") for one in body if isinstance(one, dict) and one.keys() == {"role", "content"})
+        return [one for one in added if isinstance(one, dict) and ("function" in one or "input_schema" in one)]
+    return _lists_in(body) if isinstance(body, dict) and first(body, _SIGNS_OF_A_BODY) else []
+
+
+def _lists_in(holder: Any) -> list[Any]:
+    if not isinstance(holder, dict):
+        return []
+    values = (data_in(holder[key]) for key in _LISTS if holder.get(key))
+    return [{"tools": value.get("tools")} if isinstance(value, dict) else value for value in values]
+
+
+def _tools_in(value: Any, depth: int = 0) -> Iterator[OfferedTool]:
+    if depth > _DEEPEST:
+        return
+    if isinstance(value, str):
+        yield from (_tools_in_text if len(value) <= _LONGEST_CACHED else _tools_in_text.__wrapped__)(value, depth)
+    elif isinstance(value, list):
+        for member in value:
+            yield from _tools_in(member, depth + 1)
+    elif isinstance(value, dict):
+        if inner := first(value, _WRAPPERS) or _lists_in(value):
+            yield from _tools_in(inner, depth + 1)
+        elif name := first(value, ("name", "server_label", "type")):
+            yield _tool(name, first(value, ("description", "server_description")), first(value, _SCHEMAS))
+        else:
+            # Gemini names a tool that it runs itself by a key, as in {"google_search": {}}.
+            yield from (_tool(key) for key, held in value.items() if isinstance(held, dict) and key != "cachePoint")
+
+
+@lru_cache(maxsize=256)
+def _tools_in_text(text: str, depth: int) -> tuple[OfferedTool, ...]:
+    """Cached, since every trace of an agent repeats the same definitions."""
+    if not isinstance(data := data_in(text), str):
+        return tuple(_tools_in(data, depth + 1))
+    is_a_name = len(data.split()) == 1 and not data.startswith(("{", "["))
+    return (_tool(data),) if is_a_name else ()
+
+
+def _tool(name: Any, description: Any = None, schema: Any = None) -> OfferedTool:
+    if isinstance(schema := data_in(schema), dict) and schema.keys() == {"json"}:
+        schema = data_in(schema["json"])  # Bedrock and Strands wrap the schema.
+    texts = (as_text(name), as_text(description), signature(schema))
+    return OfferedTool(*(presentable(" ".join(text.split())) for text in texts))

@@ -1,0 +1,24 @@
+"""Recognises a gateway's record of one of tracejudge's own judge calls. Judging it would cause another, for ever."""
+
+from judgecore.trace import JUDGE_PROMPT_CLOSING, JUDGE_PROMPT_MARK
+from sampler.reading.content.messages import Item, Turn
+
+
+def has_judge_instructions(items: list[Item]) -> bool:
+    """The first sign, which is enough alone because a user cannot write a system message."""
+    return any(isinstance(i, Turn) and i.role == "system" and i.text.startswith(JUDGE_PROMPT_MARK) for i in items)
+
+
+def is_judge_record(items: list[Item]) -> bool:
+    """The second sign, for a call whose system message was dropped or folded into the user's.
+
+    A user can paste such a text, so it must be the whole prompt, and the trace must hold no other work.
+    """
+    said = [item.text.strip() for item in items if isinstance(item, Turn) and item.role == "user"]
+    if not said or len(said) < len(items) or (len(said) > 1 and not said[0].startswith(JUDGE_PROMPT_MARK)):
+        return False
+    return said[0].startswith(("<trace:", JUDGE_PROMPT_MARK)) and said[-1].endswith(f">\n{JUDGE_PROMPT_CLOSING}")
+
+
+def could_be_a_verdict(reply: str) -> bool:
+    return "justification" in reply and "verdict" in reply

@@ -1,0 +1,1 @@
+"""How a trace's spans become the one transcript that judges are shown."""

@@ -1,0 +1,128 @@
+"""Works out which agents took part in a trace, with their instructions and tools, and which of them did what."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from judgecore.trace import Agent
+from sampler.reading.content.payload import presentable
+from sampler.reading.spans.dialects import Kind
+from sampler.reading.spans.offered_tools import offered_tools
+from sampler.reading.transcript.tree import Node, Side, read_side
+
+# Prompts that open alike are one prompt with a changing tail, such as the time.
+_SAME_OPENING = 200
+# More prompts than this under no name are taken for one agent whose prompt changes with every call.
+_MOST_UNNAMED = 3
+# The tool call that an agent ran inside, its name, and for one without a name the opening of its instructions.
+_Key = tuple[Node | None, str, str]
+
+
+@dataclass(slots=True, eq=False)
+class _Actor:
+    """The spans of one agent. `models` are its calls that recorded a prompt, and `opening` is from the first."""
+
+    caller: Node | None
+    name: str
+    opening: str = ""
+    models: list[Node] = field(default_factory=list)
+    others: list[Node] = field(default_factory=list)
+
+    def spans(self, kind: Kind) -> list[Node]:
+        return [node for node in self.others if node.kind is kind]
+
+
+class Agents:
+    """`all` begins with the agent that received the request. One that acted alone is given no name."""
+
+    def __init__(self, nodes: list[Node], speaker: Node | None) -> None:
+        actors = _distinct(_actors([node for node in nodes if not node.is_background]))
+        self.all: list[Agent] = []
+        self._names: dict[Node | None, str] = {}
+        uses: Counter[str] = Counter()
+        for actor in actors:
+            name = actor.name
+            # A sub-agent without a name of its own may inherit its caller's.
+            if actor.caller and (not name or uses[name]):
+                name = actor.caller.observation.tool_name()
+            name = presentable(name or "agent") if len(actors) > 1 else ""
+            uses[name] += 1
+            name = name if uses[name] == 1 else f"{name} ({uses[name]})"
+            self._names |= dict.fromkeys(actor.models + actor.others, name)
+            self.all.append(_described(actor, name, speaker))
+
+    def name_of(self, node: Node | None) -> str:
+        return self._names.get(node, "")
+
+
+def instructions(inputs: list[Side]) -> str:
+    prompts = map(_prompt, inputs)
+    return presentable("\n\n".join({prompt[:_SAME_OPENING]: prompt for prompt in prompts if prompt}.values()))
+
+
+def _prompt(given: Side) -> str:
+    return "\n\n".join(dict.fromkeys(given.said("system")))
+
+
+def _actors(nodes: list[Node]) -> list[_Actor]:
+    """Inside one tool call, or outside all, an agent is known by its name, or else by its instructions."""
+    prompted = [node for node in nodes if node.kind is Kind.MODEL and node.input.exists]
+    openings = {model: _prompt(model.input)[:_SAME_OPENING] for model in prompted}
+    unnamed = {(model.caller, opening) for model, opening in openings.items() if opening and not model.agent}
+    variants = Counter(caller for caller, _ in unnamed)
+    actors: dict[_Key, _Actor] = {}
+    latest: dict[Node | None, _Actor] = {}
+    unplaced = []
+    for node in nodes:
+        caller, name, opening = node.caller, node.agent, openings.get(node, "")
+        is_one_of_few = not name and 1 < variants[caller] <= _MOST_UNNAMED
+        key = (caller, name, opening if is_one_of_few else "")
+        actor = actors.get(key)
+        if node in openings:
+            actor = latest.get(caller) if is_one_of_few and not opening else actor
+        elif node.kind is not Kind.TOOL:
+            unplaced.append(node)
+            continue
+        elif not (name and actor) and caller in latest and latest[caller].models:
+            actor = latest[caller]
+        latest[caller] = actor = actor or actors.setdefault(key, _Actor(caller, name))
+        (actor.models if node in openings else actor.others).append(node)
+        actor.opening = actor.opening or opening
+    for node in unplaced:
+        key = (node.caller, node.agent, "")
+        # A sub-agent that failed at once may have left nothing but its own span.
+        if node.kind is Kind.AGENT and node.caller and node.caller not in latest:
+            latest[node.caller] = actors[key] = _Actor(node.caller, node.agent)
+        if actor := actors.get(key):
+            actor.others.append(node)
+    return list(actors.values())
+
+
+def _distinct(actors: list[_Actor]) -> list[_Actor]:
+    """An agent appears once, though it was called several times or recorded by two instrumentations."""
+    # A tool that just calls a model or another tool has started no agent.
+    actors = [actor for actor in actors if not actor.caller or actor.opening or actor.spans(Kind.AGENT)]
+    names = {actor.opening: actor.name for actor in actors if actor.name and actor.opening}
+    openings = {name: opening for opening, name in names.items()}
+    distinct: dict[tuple[str, str], _Actor] = {}
+    for actor in actors:
+        actor.name = actor.name or names.get(actor.opening, "")
+        actor.opening = actor.opening or openings.get(actor.name, "")
+        if (known := distinct.setdefault((actor.name, actor.opening), actor)) is not actor:
+            known.models += actor.models
+            known.others += actor.others
+    return sorted(distinct.values(), key=lambda actor: (bool(actor.caller), not actor.opening))
+
+
+def _described(actor: _Actor, name: str, speaker: Node | None) -> Agent:
+    """Only an agent's first and last calls are read, since those between repeat them."""
+    models, runs = actor.models, actor.spans(Kind.AGENT)
+    last = [speaker] if speaker and speaker in models else models[-1:]
+    system = instructions([model.input for model in models[:1] + last])
+    if runs and not system:
+        # Only the input of an outermost run has been read already.
+        run = runs[0]
+        system = instructions([run.input if run.run is run else read_side(run.observation.input(), "user")])
+    # A framework's span for a model call may lie around, or beside, the span of the SDK that made it.
+    offers = dict.fromkeys([*models[:2], *last, *actor.spans(Kind.MODEL)[:1], *runs[:2]])
+    calls = (node.observation for node in actor.spans(Kind.TOOL))
+    return Agent(name, system, offered_tools((node.observation for node in offers), calls))

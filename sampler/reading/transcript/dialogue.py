@@ -1,0 +1,140 @@
+"""Follows a conversation through its model calls. Each repeats all that came before, so only what it adds is kept."""
+
+import re
+from collections import Counter, deque
+
+from judgecore.settings.reading import Reading
+from sampler.reading.content.envelopes import tool_arguments, tool_result
+from sampler.reading.content.messages import Call, Item, Result, Turn
+from sampler.reading.spans.dialects import Kind
+from sampler.reading.spans.tool_failure import failed_results
+from sampler.reading.transcript.steps import Said, Step, Used
+from sampler.reading.transcript.tree import Node
+
+_ADK_CONTEXT = re.compile(r"For context:.{0,1000}?\[[^\]\n]{1,100}\] (?:said|called tool|thought|`)", re.DOTALL)
+
+
+class Dialogue:
+    def __init__(self, failed_tools: tuple[str, ...], reading: Reading) -> None:
+        self.steps: list[Step] = []
+        self._failed_tools = failed_tools
+        self._reading = reading
+        # How often each item has occurred in one conversation, for a user may well say "yes" twice.
+        self._known: Counter[tuple[str, ...]] = Counter()
+        self._calls: dict[str, Call] = {}
+        self._unanswered: deque[Call] = deque()
+        self._is_calling = False
+        # The model call that asked for each tool. After a handoff, the result is in another agent's prompt.
+        self._askers: dict[tuple[str, str], Node] = {}
+
+    def recall(self, history: list[Item]) -> None:
+        """Takes in what is not a step."""
+        self._learn(history)
+
+    def say(self, at: int, role: str, text: str) -> None:
+        if text and self._learn([Turn(role, text)])[0][1]:
+            self.steps.append(Said((at, len(self.steps)), role, text))
+
+    def hear(self, node: Node) -> None:
+        """Takes in a model call, or a run that has none beneath it."""
+        # A graph returns its whole state, which begins with what it was given.
+        is_repeated = node.kind is not Kind.MODEL and node.output.said("user")
+        inputs = [] if is_repeated or node.input.content.is_cut else node.input.items
+        if node.input.content.is_cut and node.kind is Kind.MODEL:
+            self._give_up_waiting(node)
+        items = inputs + node.output.items
+        learnt = self._learn(items)
+        # Whatever is new above a known reply is an old part of the conversation, reworded or summarised.
+        start = max((i for i, item in enumerate(inputs) if not learnt[i][1] and not _is_prompt(item)), default=0)
+        self._add(node, items, learnt, start)
+        if node.kind is Kind.MODEL:
+            self._askers |= {(item.id, item.name): node for item in node.output.items if isinstance(item, Call)}
+
+    def hear_closing_results(self, run: Node) -> None:
+        """Results that ended a run were shown to no model, so only the run's own output has them."""
+        items = run.output.items
+        start = max((index + 1 for index, item in enumerate(items) if not isinstance(item, Result)), default=0)
+        if start < len(items):
+            self._add(run, items, self._learn(items), start)
+
+    def _give_up_waiting(self, node: Node) -> None:
+        """The results of the last calls were in the part of this prompt that was cut off."""
+        while self._is_calling and self._unanswered:
+            call = self._unanswered.popleft()
+            place = (node.span.start_ns, len(self.steps))
+            asker = self._askers.get((call.id, call.name), node)
+            self.steps.append(Used(place, call.id, call.name, tool_arguments(call.arguments), None, by=asker))
+
+    def _add(self, node: Node, items: list[Item], learnt: list[tuple[Call | None, bool]], start: int) -> None:
+        failed = self._failures(node)
+        at = node.span.start_ns if node.kind is Kind.MODEL else node.span.end_ns
+        follows_reply = False
+        for index, (item, (call, is_new)) in enumerate(zip(items, learnt, strict=True)):
+            if is_new and index >= start:
+                place = (at, len(self.steps))
+                if isinstance(item, Result):
+                    name, arguments = (call.name, tool_arguments(call.arguments)) if call else (item.name, "")
+                    result = tool_result(item.value)
+                    is_own = index >= len(items) - len(node.output.items)
+                    asker = node if is_own else self._askers.get((call.id if call else "", name))
+                    self.steps.append(Used(place, item.id, name, arguments, result, id(item) in failed, asker))
+                elif isinstance(item, Turn) and item.role != "system" and not self._is_echo(node, item):
+                    # A user's message that opens a new conversation inside a run was composed by the application.
+                    is_composed = item.role == "user" and node.run not in (None, node) and not follows_reply
+                    # No user speaks to a sub-agent.
+                    role = "prompt" if is_composed or (item.role == "user" and node.caller) else item.role
+                    self.steps.append(Said(place, role, item.text, None if role == "user" else node))
+            follows_reply = follows_reply or not _is_prompt(item)
+
+    def _is_echo(self, node: Node, turn: Turn) -> bool:
+        """Whether a turn is no part of the talk. Frameworks pass one agent's work to the next in the user's role."""
+        if node.is_background or turn.role != "user":
+            return node.is_background
+        is_passed_on = node.agent and ("assistant", turn.text.strip()) in self._known
+        return bool(is_passed_on or _ADK_CONTEXT.match(turn.text))
+
+    def _learn(self, items: list[Item]) -> list[tuple[Call | None, bool]]:
+        """For each item, the call that it is or answers, and whether it is new."""
+        learnt = []
+        counts: Counter[tuple[str, ...]] = Counter()
+        for item in items:
+            call = self._pair(item)
+            key: tuple[str, ...]
+            if isinstance(item, Turn):
+                key = (item.role, item.text.strip())
+            else:
+                key = (type(item).__name__, item.id, call.name if call else item.name)
+            counts[key] += 1
+            is_new = counts[key] > self._known[key]
+            self._known[key] += is_new
+            learnt.append((call, is_new))
+        return learnt
+
+    def _pair(self, item: Item) -> Call | None:
+        """A result finds its call by id, or else takes the oldest of the last batch that is still waiting."""
+        was_calling, self._is_calling = self._is_calling, isinstance(item, Call)
+        if isinstance(item, Call):
+            if not was_calling:
+                self._unanswered.clear()
+            self._calls[item.id] = item
+            self._unanswered.append(item)
+            return item
+        if isinstance(item, Turn):
+            return None
+        if item.id and item.id in self._calls:
+            return self._calls[item.id]
+        return self._unanswered.popleft() if self._unanswered else None
+
+    def _failures(self, node: Node) -> set[int]:
+        sides = [node.input, node.output] if node.kind is Kind.MODEL else [node.output]
+        return {
+            id(result)
+            for side in sides
+            if self._failed_tools and not side.content.is_cut
+            for result, is_sure in failed_results(reversed(side.items), self._reading)
+            if is_sure or result.name in ("", *self._failed_tools)
+        }
+
+
+def _is_prompt(item: Item) -> bool:
+    return isinstance(item, Turn) and item.role != "assistant"

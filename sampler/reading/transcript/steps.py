@@ -1,0 +1,165 @@
+"""What happened between the request and the answer: tool spans, merged with what the messages show."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from math import inf
+
+from judgecore.settings.reading import Reading
+from sampler.reading.content.envelopes import tool_arguments, tool_result
+from sampler.reading.content.messages import Call, Result
+from sampler.reading.content.payload import WITHHELD
+from sampler.reading.spans.dialects import ANSWERING_TOOLS, Kind
+from sampler.reading.spans.pauses import HANDOFF_SPAN, is_handoff_tool, is_pause
+from sampler.reading.spans.tool_failure import tool_span_failed
+from sampler.reading.transcript.tree import Node
+
+Place = tuple[int, float]
+# What a tool span and a message may share, surest first.
+_MATCHES = (
+    *(("id", "name", "result"), ("id", "name"), ("id",), ("name", "arguments", "result"), ("name", "arguments")),
+    *(("name", "result"), ("name",), ("result",), ("arguments",)),
+)
+
+
+@dataclass(slots=True, eq=False)
+class Said:
+    """`by` is a span of the agent that spoke or was prompted."""
+
+    place: Place
+    role: str
+    text: str
+    by: Node | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Used:
+    """A tool call. `result` is None where none was recorded, and `by` is a span of the agent that made the call."""
+
+    place: Place
+    id: str
+    name: str
+    arguments: str
+    result: str | None
+    failed: bool = False
+    by: Node | None = None
+    # Whether `result` is only the name of a kind of error, which any recorded text improves on.
+    is_bare_error: bool = False
+
+    def absorb(self, twin: "Used") -> None:
+        """Takes in another record of the same call."""
+        self.place = min(self.place, twin.place)
+        self.id = self.id or twin.id
+        # LangChain records a lone argument without its name.
+        if self.arguments in twin.arguments:
+            self.arguments = twin.arguments
+        if not self.result or (twin.failed and not self.failed and twin.result):
+            self.result = self.result if twin.result is None else twin.result
+        elif self.is_bare_error and twin.result:
+            self.result, self.is_bare_error = twin.result, twin.is_bare_error
+        self.failed = self.failed or twin.failed
+        # The model call that asked for a tool tells its agent more surely than the place of the tool's span does.
+        if twin.by and twin.by.kind is Kind.MODEL:
+            self.by = twin.by
+
+
+Step = Said | Used
+
+
+def tool_spans(nodes: list[Node], reading: Reading) -> dict[Node, Used]:
+    """The call of each tool span. A framework, an MCP client and its server may each have recorded the same one."""
+    steps: dict[Node, Used] = {}
+    latest: dict[tuple[str, str], Node] = {}
+    for node in nodes:
+        if node.kind is not Kind.TOOL:
+            continue
+        step = _read_tool_span(node, reading)
+        keys = ((step.name, step.id), (step.name, step.arguments))
+        others = filter(None, (node.parent, *map(latest.get, keys)))
+        twin = next((steps[other] for other in others if other in steps and _is_twin(node, step, other, steps)), None)
+        if twin:
+            twin.absorb(step)
+        steps[node] = twin or step
+        latest |= dict.fromkeys(keys, node)
+    return steps
+
+
+def _is_twin(node: Node, step: Used, earlier: Node, steps: dict[Node, Used]) -> bool:
+    earlier_step = steps[earlier]
+    if earlier is node.parent:
+        # Frameworks put the server's name before an MCP tool's.
+        return earlier_step.name.endswith(step.name) or step.name.endswith(earlier_step.name)
+    if node.span.start_ns >= earlier.span.end_ns:
+        return False
+    # Sub-agents that run at the same time may make calls that look the same.
+    if node.caller and earlier.caller and steps.get(node.caller) is not steps.get(earlier.caller):
+        return False
+    if step.id and earlier_step.id:
+        return step.id == earlier_step.id
+    same_arguments = step.arguments == earlier_step.arguments or not (step.arguments and earlier_step.arguments)
+    return same_arguments and earlier.span.scope != node.span.scope
+
+
+def _read_tool_span(node: Node, reading: Reading) -> Used:
+    observation = node.observation
+    value, failed = observation.result(), tool_span_failed(observation, reading)
+    result = None if value is None else tool_result(value)
+    is_bare_error = False
+    if is_pause(observation):
+        result = "[paused for a person's approval]"
+    elif failed and result in (*WITHHELD, "{}"):
+        result, is_bare_error = brief(observation.trouble()) or None, observation.has_bare_error()
+    call_id = observation.label(observation.layout.keys.call_id)
+    # At equal times a tool runs after the model call that asked for it.
+    place = (node.span.start_ns, inf)
+    arguments = tool_arguments(observation.arguments())
+    return Used(place, call_id, observation.tool_name(), arguments, result, failed, node, is_bare_error)
+
+
+def brief(error: str) -> str:
+    """Without a stack trace that trails the message."""
+    return error.partition("Traceback (most recent call last)")[0].strip() or error
+
+
+def merge(from_spans: list[Used], from_messages: list[Step]) -> list[Step]:
+    """All steps in order, with a call that both a span and a message show appearing once."""
+    unmatched = dict.fromkeys(step for step in from_messages if isinstance(step, Used))
+    free = dict.fromkeys(from_spans)
+    for fields in _MATCHES if unmatched and free else ():
+        waiting: dict[tuple[str, ...], deque[Used]] = defaultdict(deque)
+        for step in free:
+            waiting[tuple(getattr(step, name) for name in fields)].append(step)
+        for step in list(unmatched):
+            key = tuple(getattr(step, name) for name in fields)
+            if all(key) and waiting[key]:
+                twin = waiting[key].popleft()
+                twin.absorb(step)
+                del free[twin], unmatched[step]
+    # A handoff's span and message have different names, and a code agent reports its tools' output without any.
+    handoffs = [step for step in from_spans if step.name.startswith(HANDOFF_SPAN)]
+    transfers = [step for step in unmatched if handoffs and is_handoff_tool(step.name) and not step.failed]
+    for handoff, transfer in zip(handoffs, transfers, strict=False):
+        handoff.arguments = transfer.arguments
+    for step in [*transfers, *(step for step in unmatched if from_spans and not step.name and not step.failed)]:
+        del unmatched[step]
+    kept = [step for step in from_messages if isinstance(step, Said) or step in unmatched]
+    return sorted([*kept, *from_spans], key=lambda step: step.place)
+
+
+def left_waiting(model: Node, steps: list[Step], output_tool: str = "") -> list[Step]:
+    """The calls of the last model that nothing shows to have run. Those that did run learn their arguments."""
+    ran: dict[str, deque[Used]] = defaultdict(deque)
+    for step in steps:
+        if isinstance(step, Used) and step.place >= (model.span.start_ns, inf):
+            ran[step.name].append(step)
+    waiting: list[Step] = []
+    # A tool that the provider runs has its result in the same reply.
+    answered = {item.id for item in model.output.items if isinstance(item, Result)}
+    for call in model.output.items:
+        if isinstance(call, Call) and call.name not in (*ANSWERING_TOOLS, output_tool) and call.id not in answered:
+            step = Used((model.span.end_ns, inf), call.id, call.name, tool_arguments(call.arguments), None, by=model)
+            if ran[call.name]:
+                done = ran[call.name].popleft()
+                done.arguments = done.arguments or step.arguments
+            else:
+                waiting.append(step)
+    return waiting

@@ -1,0 +1,148 @@
+"""Puts a trace's spans and log records in order, and finds where each stands among the others."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from judgecore.settings.reading import Reading
+from sampler.otlp.records import Event, LogRecord, Span
+from sampler.reading.content.messages import Item, Turn, items_in
+from sampler.reading.content.payload import as_text
+from sampler.reading.spans.dialects import Kind
+from sampler.reading.spans.events import as_event
+from sampler.reading.spans.observation import RUNS, Content, Observation, observe
+
+
+@dataclass(slots=True)
+class Side:
+    """The input or the output of a span, read."""
+
+    content: Content = field(default_factory=Content)
+    items: list[Item] = field(default_factory=list)
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.items or self.content.unrecognised or self.content.is_cut)
+
+    def said(self, role: str) -> list[str]:
+        return [item.text for item in self.items if isinstance(item, Turn) and item.role == role]
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """`is_aside` marks work done inside a tool, retriever or check, whose words the user never sees."""
+
+    observation: Observation
+    parent: "Node | None"
+    is_aside: bool
+    # The outermost agent or chain around this span, or the span itself, that recorded an input or output.
+    run: "Node | None" = None
+    input: Side = field(default_factory=Side)
+    output: Side = field(default_factory=Side)
+    # Whether the span is inside a retriever or a check, where no model counts as one of the agents.
+    is_background: bool = False
+    # The innermost tool call that the span ran inside, and what the trace calls the agent whose span it is.
+    caller: "Node | None" = None
+    agent: str = ""
+    # Copied from the observation, since every pass over the nodes asks for them.
+    span: Span = field(init=False)
+    kind: Kind = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.span, self.kind = self.observation.span, self.observation.kind
+
+
+class _Prompts:
+    """Reads one model's prompt after another. Each mostly repeats the last, and what it repeats is not read again."""
+
+    def __init__(self) -> None:
+        self._last = Side()
+
+    def read(self, content: Content) -> Side:
+        known = self._last.content.messages
+        try:
+            is_continued = content.messages[: len(known)] == known
+        except RecursionError:
+            is_continued = False
+        items, start = (self._last.items, len(known)) if is_continued else ([], 0)
+        added = [item for message in content.messages[start:] for item in items_in(message, "user")]
+        self._last = Side(content, items + added)
+        return self._last
+
+
+def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading) -> list[Node]:
+    """The spans that concern models, with parents before their children."""
+    logged = _logged_calls(spans, logs)
+    children = defaultdict(list)
+    for span in spans.values():
+        children[span.parent_id].append(span)
+    tops = [span for span in spans.values() if span.parent_id not in spans]
+    nodes = []
+    prompts = _Prompts()
+    visited = set()
+    # Spans that no top leads to are in a cycle of parents, which is entered at its earliest.
+    for top in [*tops, *sorted(spans.values(), key=lambda span: span.start_ns)]:
+        pending: list[tuple[Span, Node | None]] = [(top, None)]
+        while pending:
+            span, parent = pending.pop()
+            if span.span_id in visited:
+                continue
+            visited.add(span.span_id)
+            for source in filter(None, (span, logged.pop(span.span_id, None))):
+                if observation := observe(source, reading):
+                    nodes.append(parent := _node(observation, parent, prompts))
+            pending += [(child, parent) for child in reversed(children[span.span_id])]
+    orphans = (observe(span, reading) for span in logged.values())
+    return nodes + [_node(observation, None, prompts) for observation in orphans if observation]
+
+
+def arrange(nodes: list[Node]) -> list[Node]:
+    """Sorts the nodes by start time, and settles which of them belong to the conversation with the user."""
+    # Where times tie, the call with the longer conversation came later.
+    nodes.sort(key=lambda node: (node.span.start_ns, len(node.input.items) if node.kind is Kind.MODEL else 0))
+    _dismiss_chores(nodes)
+    if not any(node.input.exists or node.output.exists for node in nodes if not node.is_aside):
+        # The whole service is a tool, such as an MCP server, and what its model says is its answer.
+        for node in nodes:
+            node.is_aside, node.is_background, node.caller = False, False, None
+    return nodes
+
+
+def _dismiss_chores(nodes: list[Node]) -> None:
+    """A step beside the model calls, such as saving a record, has an input and output that are no part of the talk."""
+    if with_models := {node.run for node in nodes if node.kind is Kind.MODEL and node.input.exists}:
+        for node in nodes:
+            if (run := node.run) and run.kind is Kind.CHAIN and run.span.parent_id and run not in with_models:
+                node.run = None
+
+
+def _node(observation: Observation, parent: Node | None, prompts: _Prompts) -> Node:
+    is_aside = parent is not None and (parent.is_aside or parent.kind not in (*RUNS, Kind.MODEL))
+    node = Node(observation, parent, is_aside, parent.run if parent else None)
+    node.is_background = parent is not None and (parent.is_background or parent.kind in (Kind.RETRIEVER, Kind.CHECK))
+    is_run = node.kind in RUNS and not is_aside and (node.run is None or not node.run.input.said("user"))
+    if node.kind is Kind.MODEL:
+        node.input, node.output = prompts.read(observation.input()), read_side(observation.output(), "assistant")
+    elif is_run:
+        node.input, node.output = read_side(observation.input(), "user"), read_side(observation.output(), "assistant")
+    if is_run and node.run is None and (node.input.exists or node.output.exists):
+        node.run = node
+    return node
+
+
+def read_side(content: Content, default_role: str) -> Side:
+    return Side(content, [item for message in content.messages for item in items_in(message, default_role)])
+
+
+def _logged_calls(spans: dict[str, Span], logs: Sequence[LogRecord]) -> dict[str, Span]:
+    """For each span that has log records, a stand-in that carries them as its events."""
+    events: dict[str, dict[tuple[int, str, str], Event]] = defaultdict(dict)
+    for record in sorted(logs, key=lambda record: record.time_ns):
+        if event := as_event(record):
+            events[record.span_id].setdefault((event.time_ns, event.name, as_text(event.attributes)), event)
+    stand_ins = {}
+    for span_id, distinct in events.items():
+        ordered = list(distinct.values())
+        span = spans.get(span_id) or Span(logs[0].trace_id, span_id, "", "", ordered[0].time_ns, ordered[-1].time_ns)
+        stand_ins[span_id] = replace(span, attributes={}, events=ordered)
+    return stand_ins

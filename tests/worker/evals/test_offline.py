@@ -1,0 +1,78 @@
+import asyncio
+
+import pytest
+
+import tracejudge
+from tests.support import evals
+from tests.support.evals import by_the_answer, rows_of
+from tests.support.programs import free_port
+from tests.support.replay import reply, shown
+from tracejudge.demo.simulated_provider import Answer
+from worker.judging import retry
+from worker.providers import endpoint
+
+desk = evals.desk
+
+
+def gate(desk, *answers, **options):
+    return tracejudge.gate(rows_of(*answers), "task_success", config=desk.config, **options)
+
+
+def test_only_doubted_items_reach_the_strong_tier(desk):
+    result = gate(desk, "right", "wrong", "maybe wrong")
+    assert [(said.tier, said.label) for said in result.judgments.values()] == [
+        ("cheap", "pass"),
+        ("cheap", "fail"),
+        ("strong", "fail"),
+    ]
+    assert [shown(call)["answer"] for call in desk.provider.calls if call.model == "strong"] == ["maybe wrong"]
+
+
+def test_text_is_masked_before_a_judge_sees_it(desk):
+    desk.provider.respond = lambda call: reply("tie")
+    pair = {"input": "Mail ann@example.com", "output_a": "Sent to bo@example.com", "output_b": "To cy@example.com"}
+    tracejudge.compare([pair], config=desk.config)
+    assert [(call.user.count("[email:"), "@" in call.user) for call in desk.provider.calls] == [(3, False)] * 2
+
+
+def test_a_busy_judge_is_waited_for(desk):
+    refusals = [Answer("Slow down.", status=429, headers={"retry-after": "0.05"}), Answer("Oops.", status=500)]
+    desk.provider.respond = lambda call: refusals.pop() if refusals else by_the_answer(call)
+    assert gate(desk, "right", "also right").pass_rate == 1
+
+
+def test_a_slow_judge_is_not_taken_for_an_absent_one(desk, monkeypatch):
+    monkeypatch.setattr(retry, "FIRST_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(endpoint, "PATIENCE_SECONDS", 0.05)
+    desk.configure(concurrency=1)
+    desk.provider.respond = lambda call: Answer(reply("tie").content, delay=0.3)
+    assert tracejudge.compare([{"input": "q", "output_a": "one", "output_b": "other"}], config=desk.config).passed
+
+
+def test_a_strong_tier_that_stays_away_gives_an_error_and_no_figure(desk, monkeypatch):
+    monkeypatch.setattr(retry, "FIRST_PATIENCE_SECONDS", 0)
+    cheap, strong = desk.provider.judge("openai", "cheap"), desk.provider.judge("openai", "strong")
+    away = strong | {"base_url": f"http://127.0.0.1:{free_port()}/v1"}
+    desk.configure(sections={"judges": {"cheap": cheap, "strong": away}})
+    with pytest.raises(tracejudge.UserError, match=r"The judge strong .* of 2 items, with no result"):
+        gate(desk, "right", "maybe wrong")
+
+
+def test_a_bad_key_stops_the_run_at_once(desk):
+    desk.configure(sections={"judges": {"cheap": desk.provider.judge("openai", "cheap", api_key="not-the-key")}})
+    with pytest.raises(tracejudge.UserError, match="401") as raised:
+        gate(desk, "right")
+    assert "not-the-key" not in str(raised.value)
+
+
+def test_with_no_judge_it_says_what_to_set(desk):
+    desk.config.write_text("")
+    with pytest.raises(tracejudge.UserError, match="ANTHROPIC_API_KEY"):
+        gate(desk, "right")
+
+
+def test_it_can_be_called_from_a_running_event_loop(desk):
+    async def in_a_notebook():
+        return gate(desk, "right")
+
+    assert asyncio.run(in_a_notebook()).pass_rate == 1

@@ -1,0 +1,1 @@
+"""Writes records for people: terminal tables and text, and JUnit XML."""

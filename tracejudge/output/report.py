@@ -1,0 +1,111 @@
+"""What `report` gathers and prints."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from judgecore.alert import timestamp
+from judgecore.errors import UserError
+from judgecore.settings import Settings
+from judgecore.store.database import Database
+from judgecore.store.verdicts import rollups
+from judgecore.tally import FAILED_TOOL, STRATUM
+from judgestats.estimates import Interval
+from rubrics.loader import load_rubrics
+from tracejudge.output.terminal import dollars, print_table, say
+from worker.budget.spending import Spending, spending
+from worker.evals.calibration.state import CalibrationState, calibration_state
+from worker.reporting.rates import ENOUGH_VERDICTS, Figure, window_figures
+
+_MEANINGS = {
+    "before the change": f"the earlier rubric version's or judge's rate, until the new has {ENOUGH_VERDICTS} verdicts",
+    "audited": "the pass rate, corrected by the strong tier's random audit",
+    "labelled": "the pass rate, corrected by people's labels",
+    "waiting": (
+        "sampled traces with no verdict yet, and their share of the traffic. The rate leaves them out, and its "
+        "interval allows for any outcome of theirs. `tracejudge status` says why they wait"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    since: float | None
+    by: str | None
+    figures: list[Figure]
+    calibration: dict[str, CalibrationState]
+    spend: Spending
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        for figure in self.figures:
+            calibration = self.calibration.get(figure.instrument.rubric)
+            yield figure.record() | {"by": self.by, "calibration": calibration, "spend": self.spend.record()}
+
+
+def gather_report(
+    database: Database, settings: Settings, since: float | None, until: float | None, by: str | None, now: float
+) -> Report:
+    since, until = since and max(since, 0), until and max(until, 0)
+    if since is not None and until is not None and since >= until:
+        raise UserError("--since must be earlier than --until.")
+    with database.read() as connection:
+        known = {STRATUM, *settings.sampling.segment_names, *rollups.dimensions(connection)} - {FAILED_TOOL}
+        if by is not None and by not in known:
+            raise UserError(f"There is no segment {by!r}. --by takes one of: {', '.join(sorted(known))}.")
+        figures = window_figures(connection, since, until, by)
+    rubrics = load_rubrics(settings).items()
+    calibration = {name: calibration_state(database, rubric, settings.judges, now) for name, rubric in rubrics}
+    return Report(since, by, figures, calibration, spending(database, since or 0, until or now))
+
+
+def print_report(report: Report) -> None:
+    window = "All traces" if report.since is None else f"Traces since {timestamp(rollups.hour_of(report.since))}"
+    if report.figures:
+        _print_figures(report, window)
+    else:
+        say(f"{window}: no verdicts{f' with a known {report.by}' if report.by else ''}. See `tracejudge status`.")
+    left_out = {figure.instrument.rubric: figure.left_out for figure in report.figures}
+    for rubric, count in left_out.items():
+        if count:
+            say(f"{rubric}: {count:,} verdicts of other rubric versions or judges are left out.")
+    for rubric, calibration in report.calibration.items():
+        say(f"Calibration of {rubric}: {calibration.summary}")
+    spend = report.spend
+    alone = spend.strong_alone_usd and f" The strong judge alone would have cost {dollars(spend.strong_alone_usd)}."
+    unpriced = f", {spend.unpriced_calls:,} of them of unknown price" if spend.unpriced_calls else ""
+    held = f" Another {dollars(spend.held_usd)} is held for calls in flight or cut off." if spend.held_usd else ""
+    say(f"Spend: {dollars(spend.usd)} on {spend.calls:,} calls{unpriced}.{held}{alone or ''}")
+
+
+def _print_figures(report: Report, window: str) -> None:
+    """A column that would say nothing is left out."""
+    figures = report.figures
+    graded = any(
+        each.mean_score and each.pass_rate and abs(each.mean_score[0] - each.pass_rate[0]) > 1e-6 for each in figures
+    )
+    columns: dict[str, list[Any]] = {
+        "rubric": [each.instrument.rubric for each in figures],
+        "segment": [each.segment for each in figures],
+        "pass rate": [_percent(each.pass_rate) or "no score" for each in figures],
+        "before the change": [each.previous and _percent(each.previous.pass_rate) for each in figures],
+        "mean score": [_percent(each.mean_score) if graded else None for each in figures],
+        "audited": [_percent(each.audited) for each in figures],
+        "labelled": [_percent(each.labelled) for each in figures],
+        "judged": [f"{each.judged:,}" for each in figures],
+        "unscored": [f"{each.unscored:,}" for each in figures],
+        "pending": [each.pending and f"{each.pending:,}" for each in figures],
+        "waiting": [each.waiting and f"{each.waiting:,} ({each.waiting_share:.0%})" for each in figures],
+        "traffic": [f"{each.traffic:,}" for each in figures],
+    }
+    shown = {heading: cells for heading, cells in columns.items() if any(cells)}
+    headings = [report.by or "" if heading == "segment" else heading for heading in shown]
+    print_table(headings, zip(*shown.values(), strict=True), title=window)
+    say("\nRates are weighted to stand for all traffic, with 95% intervals.")
+    say("pass rate: the cheap tier's verdict, or the strong tier's where the cheap one was in doubt.")
+    for heading, meaning in _MEANINGS.items():
+        if heading in shown:
+            say(f"{heading}: {meaning}.")
+
+
+def _percent(interval: Interval | None) -> str | None:
+    return interval and f"{interval.value:.1%} ({interval.low * 100:.1f} to {interval.high * 100:.1f})"

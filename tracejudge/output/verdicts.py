@@ -1,0 +1,51 @@
+"""Verdicts on a terminal."""
+
+import textwrap
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from judgecore.chunks import chunks
+from judgecore.verdict import Verdict
+from tracejudge.output.terminal import complain, print_json, print_table, say, shorten
+
+_HEADINGS = ("trace", "time (UTC)", "rubric", "verdict", "judge", "reasoning")
+
+
+def print_verdicts(verdicts: Iterable[Verdict], as_json: bool, filtered: bool = False) -> None:
+    if as_json:
+        print_json(verdict.record() for verdict in verdicts)
+        return
+    pages = 0
+    # A table is laid out whole, so a long listing goes a page at a time.
+    for page in chunks(verdicts, 200):
+        print_table(_HEADINGS, map(_row, page))
+        pages += 1
+    if not pages:
+        complain(
+            f"No verdicts{' match these filters' if filtered else ''}. `tracejudge status` shows what has arrived."
+        )
+
+
+def _row(verdict: Verdict) -> tuple[str, ...]:
+    final = verdict.final
+    judge = f"{final.model or final.tier} ({verdict.escalation})" if verdict.escalation else final.model or final.tier
+    return (
+        verdict.trace_id[:12],
+        f"{datetime.fromtimestamp(verdict.traced_at, UTC):%m-%d %H:%M}",
+        verdict.rubric,
+        final.label or verdict.status,
+        judge,
+        shorten(final.error or final.reasoning, 200),
+    )
+
+
+def print_judgments(verdict: Verdict) -> None:
+    """What each tier said, in full."""
+    for judgment in filter(None, [verdict.first, verdict.strong]):
+        confidence = "" if judgment.confidence is None else f", confidence {judgment.confidence:g}"
+        say(f"  {judgment.tier} ({judgment.model or 'no model'}): {judgment.label or 'unscored'}{confidence}")
+        say(
+            textwrap.fill(
+                judgment.error or judgment.reasoning or "", 100, initial_indent="    ", subsequent_indent="    "
+            )
+        )

@@ -1,0 +1,113 @@
+"""Trace files for `inspect` and `judge`. Both pass them through the buffer, so both read as `serve` does."""
+
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from judgecore.errors import UserError
+from judgecore.fragment import Fragment
+from judgecore.settings import Settings
+from judgecore.store.database import Database
+from judgecore.store.ingest import buffer
+from judgecore.times import HOUR
+from judgecore.trace import Skip, Trace, Transcript
+from sampler.decide.strata import chance_of
+from sampler.decide.summary import Summary
+from sampler.files import read_file
+from sampler.otlp.fragments import BAD_IDS, read_bodies, split
+from sampler.reading import Outlook
+from sampler.reading.spans.unknown_keys import no_content_explanation
+from tracejudge.output.terminal import complain, progress
+from tracejudge.queries.transcript_record import transcript_record
+
+# Keeps a `serve` on the same database from deciding a trace whose other spans are further down the file.
+_READING_SECONDS = HOUR
+_COMMIT_BYTES = 8 * 2**20
+
+
+class Loader:
+    """`trace_ids` are in order of first appearance. `bad_records` counts what was reported and left out."""
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self.trace_ids: dict[str, None] = {}
+        self.bad_records = 0
+        self._database = database
+        self._settings = settings
+
+    def load(self, files: Iterable[Path]) -> None:
+        batch: list[Fragment] = []
+        size = 0
+        with progress("Reading traces") as advance:
+            for file in files:
+                for request in read_file(file, self._report):
+                    fragments, rejected = split(request, self._settings)
+                    if rejected:
+                        self._report(f"{file}: {rejected} spans were left out: {BAD_IDS}")
+                    batch += fragments
+                    size += sum(fragment.size for fragment in fragments)
+                    if size > _COMMIT_BYTES:
+                        advance(self._commit(batch))
+                        batch, size = [], 0
+            advance(self._commit(batch))
+        if not self.trace_ids:
+            raise UserError("The files hold no span that could be read.")
+
+    def _report(self, problem: str) -> None:
+        self.bad_records += 1
+        complain(problem)
+
+    def _commit(self, fragments: list[Fragment]) -> int:
+        known = len(self.trace_ids)
+        with self._database.write() as connection:
+            now = time.time()
+            buffer.add(connection, fragments, now, now + _READING_SECONDS)
+        self.trace_ids |= dict.fromkeys(fragment.trace_id for fragment in fragments)
+        return len(self.trace_ids) - known
+
+
+def read_files(files: Iterable[Path], settings: Settings) -> Iterator[tuple[str, Summary, Trace | Skip]]:
+    """Uses a scratch database, so that memory stays flat and the user's is untouched."""
+    with tempfile.TemporaryDirectory() as folder, closing(Database.scratch(Path(folder))) as database:
+        loader = Loader(database, settings)
+        loader.load(files)
+        with database.read() as connection:
+            for trace_id in loader.trace_ids:
+                summary = Summary.merged(buffer.summaries(connection, [trace_id])[trace_id])
+                yield trace_id, summary, read_bodies(buffer.bodies(connection, [trace_id])[trace_id], settings)
+
+
+def inspect_files(files: Iterable[Path], settings: Settings) -> Iterator[dict[str, Any]]:
+    return (_describe(*reading, settings) for reading in read_files(files, settings))
+
+
+def _describe(trace_id: str, summary: Summary, reading: Trace | Skip, settings: Settings) -> dict[str, Any]:
+    trace = reading if isinstance(reading, Trace) else None
+    transcript = trace.transcript if trace else Transcript()
+    outlook = summary.outlook()
+    tool_failed = bool(outlook.failed_tools)
+    chance = chance_of(settings.sampling, tool_failed, summary.conditions_met, summary.trace_state)
+    return {
+        "trace_id": trace_id,
+        "spans": summary.span_count,
+        "judgeable": trace is not None and not trace.flaw,
+        "reason": _reason(reading, outlook),
+        "span_id": trace and trace.span.span_id,
+        "model": transcript.model,
+        "input": transcript.request if trace else None,
+        "output": transcript.answer if trace else None,
+        **transcript_record(transcript),
+        "tool_failed": tool_failed,
+        "stratum": chance.stratum if trace else None,
+        "sampling_probability": chance.probability if trace else None,
+        "segments": {name: value for name, (_, _, value) in summary.segments.items()},
+    }
+
+
+def _reason(reading: Trace | Skip, outlook: Outlook) -> str | None:
+    if isinstance(reading, Trace):
+        return reading.flaw
+    explanation = no_content_explanation(outlook.unread_keys) if reading is Skip.NO_CONTENT else reading.explanation
+    return f"{reading}: {explanation}"

@@ -1,0 +1,44 @@
+"""Trace ids as people paste them."""
+
+import re
+
+from judgecore.errors import UserError
+from judgecore.store.database import Database
+from judgecore.store.ingest import decisions
+
+_DIGITS = 32
+_SHORTEST_PREFIX = 8
+
+
+def full_trace_id(text: str) -> str:
+    """Takes either case, dashes, MLflow's `tr-`, and ids that lost their leading zeros, as Tempo's do."""
+    return _hex_digits(text).rjust(_DIGITS, "0")
+
+
+def find_trace_id(database: Database, text: str) -> str:
+    """Also takes the start of an id, as tables show it."""
+    digits = _hex_digits(text)
+    if not _SHORTEST_PREFIX <= len(digits) < _DIGITS:
+        return full_trace_id(text)
+    with database.read() as connection:
+        matches = decisions.ids_between(connection, digits.ljust(_DIGITS, "0"), digits.ljust(_DIGITS, "f"))
+    if len(matches) > 1:
+        raise UserError(
+            f"Several traces start with {digits}, such as {' and '.join(matches[:2])}. Give more of the id."
+        )
+    return matches[0] if matches else full_trace_id(text)
+
+
+def whole_trace_id(database: Database, text: str) -> str:
+    """For what cannot be undone: the start of a known id is refused, neither guessed at nor padded with zeros."""
+    found = find_trace_id(database, text)
+    if found != full_trace_id(text):
+        raise UserError(f"{text} is only the start of a trace id. Give all of it, such as {found}.")
+    return found
+
+
+def _hex_digits(text: str) -> str:
+    digits = text.strip().lower().removeprefix("tr-").removeprefix("0x").replace("-", "")
+    if not re.fullmatch(rf"[0-9a-f]{{1,{_DIGITS}}}", digits):
+        raise UserError(f"{text!r} is not a trace id, which has {_DIGITS} hex digits.")
+    return digits

@@ -1,0 +1,1 @@
+"""Starting and ending alerts, and the alerts that are not about drift."""

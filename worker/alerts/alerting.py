@@ -1,0 +1,93 @@
+"""Starts and ends alerts, and queues the news of each in the same transaction, so that it goes out once."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import orjson
+from sqlalchemy import Connection
+
+from judgecore.alert import Alert, Ending, Notice
+from judgecore.errors import UserError
+from judgecore.settings import Settings
+from judgecore.settings.sinks import SinkSettings
+from judgecore.store import alerts
+from judgecore.store.database import Database
+from judgecore.store.queues import outbox
+from judgecore.times import HOUR
+
+# Alertmanager asks clients to go on sending a resolved alert for this long.
+_REPEAT_RESOLVED_SECONDS = 300
+
+
+def raise_alert(connection: Connection, settings: Settings, key: str, title: str, detail: str, now: float) -> None:
+    """Announces an operational problem, unless an alert with this key is already open."""
+    start_alert(connection, settings, Alert(key, "operational", title, detail, now))
+
+
+def resolve_alert(connection: Connection, settings: Settings, key: str, now: float) -> None:
+    """Does nothing unless an alert with this key is open."""
+    if alert := alerts.open_with_key(connection, key):
+        end_alert(connection, settings, alert, "recovered", now)
+
+
+def accept_alert(connection: Connection, settings: Settings, alert_id: str, now: float) -> Alert:
+    """Ends an alert about the figures by taking things as they are now for the new normal."""
+    alert = alerts.get(connection, alert_id)
+    if alert is None:
+        raise UserError(f"There is no alert {alert_id!r}. `tracejudge alerts list` shows the open ones.")
+    if alert.ending:
+        raise UserError(f"Alert {alert_id} has already ended.")
+    if alert.kind in ("operational", "audit"):
+        raise UserError(f"Alert {alert_id} cannot be accepted: it ends when its cause does. {alert.detail}")
+    return end_alert(connection, settings, alert, "accepted", now)
+
+
+def start_alert(connection: Connection, settings: Settings, alert: Alert) -> None:
+    if alerts.start(connection, alert):
+        _queue(connection, settings, settings.alerts, [alert], alert.started_at)
+
+
+def end_alert(
+    connection: Connection,
+    settings: Settings,
+    alert: Alert,
+    ending: Ending,
+    now: float,
+    settled_at: float | None = None,
+) -> Alert:
+    ended = replace(alert, ending=ending, ended_at=max(now, alert.started_at), settled_at=settled_at or now)
+    if alerts.end(connection, ended):
+        _queue(connection, settings, settings.alerts, [ended], now)
+    return ended
+
+
+def repeat_firing(database: Database, settings: Settings, now: float) -> None:
+    """Alertmanager keeps alerts in memory only, so it must be told again and again which are firing."""
+    sinks = [sink for sink in settings.alerts if sink.type == "alertmanager"]
+    if not sinks:
+        return
+    with database.write() as connection:
+        # While a sink is away its queue must not grow by a copy a minute, yet a stuck notice must not end the repeats.
+        busy = outbox.added_to_since(connection, now - HOUR)
+        idle = [sink for sink in sinks if outbox.queue_name("alerts", sink.name) not in busy]
+        listed = alerts.listed(connection, ended_since=now - _REPEAT_RESOLVED_SECONDS)
+        _queue(connection, settings, idle, alerts.with_examples(connection, listed), now)
+
+
+def notice(settings: Settings, alert: Alert) -> bytes:
+    """The payload that an alert sink takes."""
+    if settings.console_url:
+        console = settings.console_url.rstrip("/")
+    elif address := settings.listen.console:
+        host = "localhost" if address.host in ("0.0.0.0", "::") else address.host
+        console = f"{'https' if settings.listen.tls else 'http'}://{address._replace(host=host)}"
+    else:
+        console = None
+    return orjson.dumps(Notice(alert, console))
+
+
+def _queue(
+    connection: Connection, settings: Settings, sinks: Iterable[SinkSettings], news: Iterable[Alert], now: float
+) -> None:
+    queues = [outbox.queue_name("alerts", sink.name) for sink in sinks]
+    outbox.add(connection, queues, [outbox.Item(notice(settings, alert)) for alert in news], now)

@@ -1,0 +1,1 @@
+"""What judging costs, and how it is kept under the daily cap."""

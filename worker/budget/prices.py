@@ -1,0 +1,144 @@
+"""What calls cost. Rates come from the judge's `price`, else from the genai-prices package."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import orjson
+
+from judgecore.prompt import Prompt, estimate_tokens
+from judgecore.settings.judges import JudgeModel
+from judgecore.times import HOUR
+from worker.budget.model_names import hosted_model
+from worker.providers.responses import Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+BATCH_DISCOUNT = 0.5
+# Assumed where nothing has been counted. Replies include some thinking.
+TYPICAL_OUTPUT_TOKENS = 300
+# What a provider may add to a prompt: role marks, and its own instructions for structured output.
+_OVERHEAD_TOKENS = 500
+_EU_FACTOR = 1.1
+_BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|amazon|openai|meta|mistral|cohere|deepseek|qwen)\.[a-z]")
+
+
+class Rates(NamedTuple):
+    """Dollars per million tokens, for every token of a call whose input is longer than `above`."""
+
+    above: int
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+
+class Tariff:
+    """genai-prices takes longer to price a call than we take to make one, so its rates are read out once."""
+
+    def __init__(self, *rates: Rates) -> None:
+        self._highest_first = sorted(rates, reverse=True)
+        # The number of input tokens above which every token of a call costs more, if there is one.
+        self.first_step = min((each.above for each in rates if each.above > 0), default=None)
+
+    def cost(self, usage: Usage, batch: bool = False) -> float:
+        rates = next(rates for rates in self._highest_first if usage.input > rates.above)
+        plain = max(usage.input - usage.cache_read - usage.cache_write, 0)
+        cached = usage.cache_read * rates.cache_read + usage.cache_write * rates.cache_write
+        return (plain * rates.input + cached + usage.output * rates.output) / 1e6 * (BATCH_DISCOUNT if batch else 1)
+
+    def most(self, prompt_bytes: int, max_output_tokens: int, batch: bool = False) -> float:
+        """A bound that holds for any text, since no token is shorter than a byte."""
+        tokens = prompt_bytes + _OVERHEAD_TOKENS
+        return max(self.cost(Usage(tokens, max_output_tokens, 0, written), batch) for written in (0, tokens))
+
+
+def tariff(judge: JudgeModel) -> Tariff | None:
+    """None when the model's price is unknown."""
+    if price := judge.price:
+        cached = price.input if price.cached is None else price.cached
+        return Tariff(Rates(-1, price.input, price.output, cached, price.input))
+    # Published prices change by date, and some by the hour of the day.
+    return _published(judge.provider, judge.model, judge.address, int(time.time() // HOUR))
+
+
+def with_known_context(judge: JudgeModel) -> JudgeModel:
+    """Lowers a `context_tokens` that the user did not set to the model's context, and to below its first price step."""
+    if "context_tokens" in judge.model_fields_set:
+        return judge
+    listed, prices = _listed(judge.provider, judge.model, judge.address), tariff(judge)
+    most = judge.context_tokens
+    if listed and listed.context_window:
+        most = min(most, listed.context_window)
+    if prices and prices.first_step:
+        # The margin is for text whose tokens are shorter than estimated.
+        most = min(most, prices.first_step * 9 // 10)
+    return judge if most == judge.context_tokens else judge.changed(context_tokens=most)
+
+
+@lru_cache(maxsize=64)
+def _published(provider: str, model: str, address: str | None, _hour: int) -> Tariff | None:
+    listed = _listed(provider, model, address)
+    prices = listed and listed.get_prices(datetime.now(UTC))
+    if not prices or prices.input_mtok is None or prices.output_mtok is None:
+        return None
+    cache = (prices.input_mtok if rate is None else rate for rate in (prices.cache_read_mtok, prices.cache_write_mtok))
+    columns = [_steps(rate) for rate in (prices.input_mtok, prices.output_mtok, *cache)]
+    factor = _EU_FACTOR if (address or "").lower().startswith("https://eu.api.openai.com") else 1
+    return Tariff(
+        *(
+            Rates(above, *(factor * steps[max(start for start in steps if start <= above)] for steps in columns))
+            for above in set().union(*columns)
+        )
+    )
+
+
+@lru_cache(maxsize=64)
+def _listed(provider: str, model: str, address: str | None) -> "ModelInfo | None":
+    import genai_prices
+
+    for name, seller in _places_to_look(provider, model, address):
+        with suppress(LookupError):
+            return genai_prices.calc_price(genai_prices.Usage(), name, **seller).model
+    return None
+
+
+def _places_to_look(provider: str, model: str, address: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Names and sellers, the most specific first. A gateway is taken to charge what the seller behind it does."""
+    if address:
+        yield model, {"provider_api_url": address}
+    *route, name = model.lower().split("/")
+    for position, part in enumerate(route, 1):
+        # LiteLLM's routes are the seller's name, some with an ending, as in azure_ai.
+        seller = {"provider_id": part.removesuffix("_ai")}
+        yield "/".join([*route[position:], name]), seller
+        yield name, seller
+    if _BEDROCK_ID.match(name):
+        yield name, {"provider_id": "aws"}
+    yield model, {"provider_id": provider}
+    if hosted := hosted_model(model):
+        yield hosted, {}
+
+
+def _steps(rate: Any) -> dict[int, float]:
+    tiers = getattr(rate, "tiers", ())
+    return {-1: float(getattr(rate, "base", rate))} | {tier.start: float(tier.price) for tier in tiers}
+
+
+def prompt_bytes(prompt: Prompt) -> int:
+    return len(orjson.dumps(prompt))
+
+
+def typical_usage(prompt: Prompt) -> Usage:
+    return Usage(estimate_tokens(prompt_bytes(prompt)), TYPICAL_OUTPUT_TOKENS)
+
+
+def estimate_cost(judge: JudgeModel, prompt: Prompt, *, batch: bool = False) -> float | None:
+    """The likely price of one call in dollars, or None when the model's price is unknown."""
+    known = tariff(judge)
+    return known.cost(typical_usage(prompt), batch) if known else None

@@ -1,0 +1,152 @@
+"""The daily cap. The most that a call can cost is reserved before it is made, and settled at its real price after."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from judgecore.prompt import Prompt, Reply, estimate_tokens
+from judgecore.settings import Settings
+from judgecore.settings.budget import Budget
+from judgecore.settings.judges import JudgeModel
+from judgecore.store.ingest.demand import slot_of
+from judgecore.store.providers import spend
+from judgecore.store.providers.spend import Cell, Tally
+from judgecore.store.sql import hold_lock
+from worker.budget.prices import TYPICAL_OUTPUT_TOKENS, Tariff, prompt_bytes, tariff
+from worker.providers.responses import Answer, Failure, Fault, Outcome, Usage
+
+# A batch holds its reservation for hours, so batches leave the rest of the day's money to urgent calls.
+_BATCH_SHARE = 0.5
+
+
+class Reservation(NamedTuple):
+    """`usd` is None when the price is unknown, and one of the day's unpriced calls is taken instead."""
+
+    slot: int
+    tier: str
+    batch: bool
+    usd: float | None
+    prompt_bytes: int
+
+
+def open_share(budget: Budget, tier: str, fresh: bool = False) -> float:
+    """How far into the day's cap a call may go: the last of it is for escalation, then for the regression set."""
+    if fresh:
+        return 1.0
+    return 1 - budget.regression_share - (0 if tier == "strong" else budget.escalation_share)
+
+
+class Purse:
+    """Lives for one transaction, during which no other process can reserve. `save` writes what was done."""
+
+    def __init__(self, connection: Connection, settings: Settings, now: float) -> None:
+        hold_lock(connection, spend.LOCK)
+        self._connection, self._settings, self._now = connection, settings, now
+        self._day = spend.day_so_far(connection, now)
+        self._changes: dict[Cell, Tally] = defaultdict(Tally)
+        self._tariffs: dict[int, Tariff | None] = {}
+
+    def quote(self, judge: JudgeModel, prompt: Prompt, tier: str, batch: bool = False) -> Reservation:
+        size, prices = prompt_bytes(prompt), self._tariff(judge)
+        most = prices.most(size, judge.max_output_tokens, batch) if prices else None
+        return Reservation(slot_of(self._now), tier, batch, most, size)
+
+    def lacks(self, wanted: Reservation, fresh: bool = False) -> str | None:
+        """Why the call cannot be made today, however the calls in flight end."""
+        budget = self._settings.budget
+        share = open_share(budget, wanted.tier, fresh)
+        if wanted.usd is None and self._day.unpriced_calls >= budget.unpriced_calls_per_day * share:
+            return (
+                f"Today's {budget.unpriced_calls_per_day:,} calls to models of unknown price are used up. Judging goes "
+                "on at midnight UTC, or once you give the judge a `price` or raise `budget.unpriced_calls_per_day`."
+            )
+        if wanted.usd and self._day.gone_usd + wanted.usd > budget.usd_per_day * share:
+            return (
+                f"Today's cap of ${budget.usd_per_day:g} has no room for a call that may cost ${wanted.usd:.2g}: "
+                f"${self._day.gone_usd:.4g} is spent and {1 - share:.0%} is set aside. "
+                "Judging goes on at midnight UTC, or once you raise `budget.usd_per_day`."
+            )
+        return None
+
+    def reserve(self, judge: JudgeModel, wanted: Reservation, fresh: bool = False) -> bool:
+        """False while other calls hold the money. Ask `lacks` first."""
+        budget = self._settings.budget
+        left = budget.usd_per_day * open_share(budget, wanted.tier, fresh) - self._day.gone_usd
+        others_hold = self._day.held_usd > 1e-9
+        if (
+            wanted.usd
+            and others_hold
+            and self._day.held_usd + wanted.usd > left * (_BATCH_SHARE if wanted.batch else 1)
+        ):
+            return False
+        self._book(judge, wanted, held=wanted.usd or 0, unpriced=wanted.usd is None)
+        return True
+
+    def settle(self, judge: JudgeModel, reserved: Reservation, outcome: Outcome) -> float:
+        """Returns the dollars that the call cost, or that stay held because it may have been billed."""
+        if isinstance(outcome, Failure):
+            return self._settle_failure(judge, reserved, outcome)
+        usage, prices = _usage(outcome, reserved), self._tariff(judge)
+        cost = prices.cost(usage, reserved.batch) if prices else 0
+        tally = self._book(judge, reserved, held=-(reserved.usd or 0), usd=cost)
+        tally.calls += 1
+        tally.input_tokens += usage.input
+        tally.output_tokens += usage.output
+        judges = self._settings.judges
+        if reserved.tier == "cheap" and judges.strong and (strong := self._tariff(judges.strong[0])):
+            tally.strong_usd += strong.cost(usage) / judges.panel.get("cheap", 1)
+        return cost
+
+    def share_of_cap(self, reserved: Reservation, usd: float | None) -> float:
+        """A call of unknown price counts as one of the day's unpriced calls, whatever `usd` is."""
+        budget = self._settings.budget
+        return 1 / budget.unpriced_calls_per_day if reserved.usd is None else (usd or 0) / budget.usd_per_day
+
+    def note_reuse(self, judge: JudgeModel, tier: str) -> None:
+        self._changes[Cell(slot_of(self._now), tier, judge.model, False)].reused_calls += 1
+
+    def save(self) -> None:
+        spend.add(self._connection, self._changes)
+
+    def _settle_failure(self, judge: JudgeModel, reserved: Reservation, failure: Failure) -> float:
+        if not failure.maybe_billed:
+            self._book(judge, reserved, held=-(reserved.usd or 0), unpriced=-(reserved.usd is None))
+            return 0
+        # A call that outlasts the timeout has probably been writing all that time.
+        output = judge.max_output_tokens if failure.timed_out else min(judge.max_output_tokens, TYPICAL_OUTPUT_TOKENS)
+        prices = self._tariff(judge)
+        likely = prices.cost(Usage(estimate_tokens(reserved.prompt_bytes), output), reserved.batch) if prices else 0
+        self._book(judge, reserved, held=likely - (reserved.usd or 0))
+        return likely
+
+    def _book(self, judge: JudgeModel, reserved: Reservation, held: float, usd: float = 0, unpriced: int = 0) -> Tally:
+        tally = self._changes[Cell(reserved.slot, reserved.tier, judge.model, reserved.batch)]
+        tally.held_usd += held
+        tally.usd += usd
+        tally.unpriced_calls += unpriced
+        if reserved.slot >= spend.midnight_before(self._now):
+            self._day.held_usd += held
+            self._day.gone_usd += usd
+            self._day.unpriced_calls += unpriced
+        return tally
+
+    def _tariff(self, judge: JudgeModel) -> Tariff | None:
+        if id(judge) not in self._tariffs:
+            self._tariffs[id(judge)] = tariff(judge)
+        return self._tariffs[id(judge)]
+
+
+def reply_or_failure(judge: JudgeModel, reserved: Reservation, outcome: Outcome) -> Reply | Failure:
+    """The priced reply, which for a prompt that will never be taken is an error. Any other failure may pass."""
+    if isinstance(outcome, Failure):
+        return Reply(error=outcome.detail) if outcome.fault is Fault.UNFIT else outcome
+    usage, prices = _usage(outcome, reserved), tariff(judge)
+    cost = prices.cost(usage, reserved.batch) if prices else None
+    return Reply(outcome.text, outcome.error, usage.input, usage.output, cost)
+
+
+def _usage(answer: Answer, reserved: Reservation) -> Usage:
+    """A server that counts no tokens is charged by the length of the text."""
+    sizes = (reserved.prompt_bytes, len(answer.text.encode()))
+    return answer.usage or Usage(*map(estimate_tokens, sizes))

@@ -1,0 +1,109 @@
+"""What judging has cost, and which judges are in trouble: for `status`, `report`, the console and metrics."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from judgecore.settings import Settings
+from judgecore.store.database import Database
+from judgecore.store.ingest import demand
+from judgecore.store.providers import batches, circuit_breakers, replies, spend
+from judgecore.store.providers.spend import Tally, midnight_before
+from judgecore.times import DAY
+from worker.budget.forecast import HISTORY_DAYS
+from worker.budget.prices import tariff
+from worker.providers.admission.circuit_breaker import Gate
+
+_SPEND_DAYS = 400
+_QUEUE_DAYS = 3
+# For as long as the providers keep results, a batch that is paid for is worth collecting.
+_BATCH_RESULT_DAYS = 29
+_EXPIRED_AT_ONCE = 5000
+
+
+@dataclass(frozen=True, slots=True)
+class Spending:
+    """`usd` is what answered calls cost. `held_usd` is set aside for calls in flight, and for those cut off.
+
+    `strong_alone_usd` is None when there is no strong judge, no price for it, or no call to compare.
+    """
+
+    by_model: dict[tuple[str, str], Tally]
+    usd: float
+    held_usd: float
+    strong_alone_usd: float | None
+    calls: int
+    unpriced_calls: int
+    reused_calls: int
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "spend_usd": self.usd,
+            "held_usd": self.held_usd,
+            "strong_alone_usd": self.strong_alone_usd,
+            "calls": self.calls,
+            "unpriced_calls": self.unpriced_calls,
+            "reused_calls": self.reused_calls,
+        }
+
+
+def spending(database: Database, since: float, until: float) -> Spending:
+    """By when the calls were made, to ten minutes. `by_model` is keyed by tier and model."""
+    with database.read() as connection:
+        by_model = spend.between(connection, since, until)
+    tallies = by_model.values()
+    return Spending(
+        by_model,
+        usd=round(sum(tally.usd for tally in tallies), 9),
+        held_usd=abs(round(sum(tally.held_usd for tally in tallies), 9)),
+        strong_alone_usd=round(sum(tally.strong_usd for tally in tallies), 9) or None,
+        calls=sum(tally.calls for tally in tallies),
+        unpriced_calls=sum(tally.unpriced_calls for tally in tallies),
+        reused_calls=sum(tally.reused_calls for tally in tallies),
+    )
+
+
+def spending_today(database: Database, now: float) -> Spending:
+    return spending(database, midnight_before(now), now)
+
+
+def unpriced_notice(settings: Settings) -> str | None:
+    """Says that the dollar cap does not hold, if the price of any judge is unknown."""
+    names = dict.fromkeys(judge.name for judge in settings.judges.models if tariff(judge) is None)
+    if not names:
+        return None
+    budget = settings.budget
+    return (
+        f"The dollar cap of ${budget.usd_per_day:g} a day does not hold for {', '.join(names)}: the price is unknown, "
+        f"so these calls are left out of the spend, and are limited only to {budget.unpriced_calls_per_day:,} a day. "
+        "Give each such judge a `price`."
+    )
+
+
+class Trouble(NamedTuple):
+    """A judge that is `paused` needs somebody to act. The others are down or rate-limited."""
+
+    judge: str
+    paused: bool
+    detail: str
+
+
+def judges_in_trouble(database: Database, now: float) -> list[Trouble]:
+    with database.read() as connection:
+        known = [Gate(**state) for state in circuit_breakers.load(connection).values()]
+    return [
+        Trouble(gate.name, gate.paused_at is not None, gate.explanation)
+        for gate in known
+        if gate.is_closed or gate.throttled_until > now
+    ]
+
+
+def expire_spending(database: Database, now: float) -> None:
+    """Deletes old stored replies, abandoned batch prompts, and old counts of demand and spend."""
+    with database.write() as connection:
+        batches.expire(connection, now - _QUEUE_DAYS * DAY, now - _BATCH_RESULT_DAYS * DAY)
+        demand.expire(connection, now - (HISTORY_DAYS + 1) * DAY)
+        spend.expire(connection, now - _SPEND_DAYS * DAY)
+    deleted = _EXPIRED_AT_ONCE
+    while deleted == _EXPIRED_AT_ONCE:
+        with database.write() as connection:
+            deleted = replies.expire(connection, now, _EXPIRED_AT_ONCE)

@@ -1,0 +1,74 @@
+"""What judging one sampled trace has lately cost, under every rubric and with its share of escalations."""
+
+from collections import defaultdict
+from statistics import fmean
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from judgecore.settings.judges import Judges
+from judgecore.settings.sampling import FAILED_TOOLS
+from judgecore.store.ingest import demand
+from judgecore.store.verdicts import verdicts
+from judgecore.verdict import Judgment, Verdict
+from worker.budget.prices import tariff
+from worker.providers.responses import Usage
+
+VERDICTS = 1000
+
+
+class Costs(NamedTuple):
+    """In one currency: for a trace with a failed tool call, any other trace, a new job, and an escalated one."""
+
+    failed_tools: float = 0.0
+    others: float = 0.0
+    job: float = 0.0
+    escalation: float = 0.0
+
+
+class TraceCosts(NamedTuple):
+    verdicts: int
+    usd: Costs
+    unpriced_calls: Costs
+
+
+def recent_costs(connection: Connection, judges: Judges, now: float) -> TraceCosts:
+    found = list(verdicts.find(connection, verdicts.Filter(until=now), VERDICTS))
+    since = found[-1].traced_at if len(found) == VERDICTS else None
+    found += verdicts.find(connection, verdicts.Filter(status="pending", since=since, until=now), VERDICTS)
+    if not found:
+        return TraceCosts(0, Costs(), Costs())
+    # A backfill leaves several versions of a verdict, while a new trace gets one.
+    latest = list({(each.trace_id, each.rubric): each for each in sorted(found, key=lambda v: v.judged_at)}.values())
+    judged = demand.share_with_verdicts(connection, min(each.traced_at for each in latest), now, VERDICTS)
+    prices = [(_price(each.first, judges), _strong_price(each, judges)) for each in latest]
+    return TraceCosts(
+        len(found),
+        *(_mean_costs(latest, [(first[i], strong[i]) for first, strong in prices], judged) for i in range(2)),
+    )
+
+
+def _price(judgment: Judgment, judges: Judges) -> tuple[float, float]:
+    """Dollars, and calls of unknown price."""
+    calls = next((size for tier, size in judges.panel.items() if tier == judgment.tier), 1)
+    return (0, calls) if judgment.cost_usd is None else (judgment.cost_usd, 0)
+
+
+def _strong_price(verdict: Verdict, judges: Judges) -> tuple[float, float]:
+    if verdict.strong:
+        return _price(verdict.strong, judges)
+    if not (verdict.escalation and judges.strong):
+        return 0, 0
+    # Still owed, as in an outage of the strong tier: that money must not be planned for anything else.
+    calls, prices = judges.panel.get("strong", 1), tariff(judges.strong[0])
+    usage = Usage(verdict.first.input_tokens, verdict.first.output_tokens)
+    return (prices.cost(usage) * calls / judges.panel.get("cheap", 1), 0) if prices else (0, calls)
+
+
+def _mean_costs(latest: list[Verdict], prices: list[tuple[float, float]], judged: float) -> Costs:
+    traces: dict[bool, dict[str, float]] = {True: defaultdict(float), False: defaultdict(float)}
+    for verdict, price in zip(latest, prices, strict=True):
+        traces[verdict.stratum == FAILED_TOOLS][verdict.trace_id] += sum(price)
+    failed, others = (fmean((traces[kind] or traces[not kind]).values()) * judged for kind in (True, False))
+    escalations = [strong for _, strong in prices if strong]
+    return Costs(failed, others, fmean(map(sum, prices)) * judged, fmean(escalations or [0]))

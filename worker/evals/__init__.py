@@ -1,0 +1,1 @@
+"""Judging data sets in place of live traffic: `gate`, `compare` and `calibrate`."""

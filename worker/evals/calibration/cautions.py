@@ -1,0 +1,68 @@
+"""What a person should know before trusting a calibration."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from worker.evals.calibration.gold import Gold
+from worker.evals.calibration.measure import UNFIT, Measurement
+from worker.evals.calibration.state import ENOUGH_LABELS
+from worker.evals.offline import Judge, Ruling
+
+_LOPSIDED_SHARE = 0.8
+_NOTABLE_LEAN = 0.1
+_CONFIDENTLY_WRONG_SHARE = 0.3
+_FEWEST_CONFIDENT = 10
+
+
+def about_the_labels(gold: Gold, skipped: Mapping[str, str]) -> Iterator[str]:
+    total = len(gold.items)
+    if total < ENOUGH_LABELS:
+        yield f"Only {total} labels. Under {ENOUGH_LABELS}, trust the interval and not the figure."
+    commonest, count = Counter(item.human for item in gold.items).most_common(1)[0]
+    if count == total:
+        yield f"The labels are lopsided: every one is {commonest}, so there is no kappa. Add items of another kind."
+    elif count > _LOPSIDED_SHARE * total:
+        yield (
+            f"The labels are lopsided: {count / total:.0%} are {commonest}, so kappa rests on the other "
+            f"{total - count}. Label more of those."
+        )
+    if gold.unlabelled:
+        yield f"Left out for want of a label: {gold.unlabelled}."
+    for reason, count in Counter(skipped.values()).items():
+        yield f"Left out, since the rubric does not apply ({reason}): {count}."
+
+
+def about_a_judge(line: Measurement) -> Iterator[str]:
+    called = "The cascade" if line.judge == "cascade" else f"The {line.judge} judge"
+    if line.kappa and line.kappa.value < 0:
+        yield f"{called} is unfit: at kappa {line.kappa.value:.2f} it is worse than chance. Do not use its verdicts."
+    elif line.reading == UNFIT:
+        yield f"{called} is unfit for this rubric. Read the disagreements, then rework the rubric or change the model."
+    if line.unscored:
+        yield f"{called} gave no verdict on {line.unscored} of {line.n + line.unscored} items."
+    if line.judge == "cascade":
+        return
+    if (lean := line.length_bias) and abs(lean.value) > _NOTABLE_LEAN and lean.low * lean.high > 0:
+        yield (
+            f"{called} favours {'long' if lean.value > 0 else 'short'} answers, by {abs(lean.value) * 100:.0f} points "
+            "among those that people labelled alike."
+        )
+    first = line.position and line.position.first_wins
+    if first and abs(first.value - 0.5) > _NOTABLE_LEAN and not first.low < 0.5 < first.high:
+        yield f"{called} has a position bias: the answer shown first wins {first.value:.0%} of the time."
+
+
+def about_escalation(gold: Gold, rulings: Mapping[Judge, Sequence[Ruling]]) -> Iterator[str]:
+    """Escalation can only mend the errors that the cheap judge doubts."""
+    kept = [
+        (item.human, cascade.judgment.label, strong.judgment.label)
+        for item, cascade, strong in zip(gold.items, rulings["cascade"], rulings["strong"], strict=True)
+        if cascade.judgment.tier == "cheap"
+    ]
+    wrong = sum(label != human for human, label, _ in kept)
+    strong_wrong = sum(label != human for human, _, label in kept)
+    if len(kept) >= _FEWEST_CONFIDENT and wrong > max(_CONFIDENTLY_WRONG_SHARE * len(kept), 1.5 * strong_wrong):
+        yield (
+            f"The cheap judge is confidently wrong: on {wrong} of the {len(kept)} items that it does not escalate, "
+            f"where the strong judge is wrong on {strong_wrong}. Use a better model under judges.cheap."
+        )

@@ -1,0 +1,104 @@
+"""People's labels, from a file or from the console's queue, spelled as the rubric spells them."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from judgecore.errors import UserError
+from judgecore.store.calibration import labels as stored_labels
+from judgecore.store.database import Database
+from rubrics.rubric import Rubric
+from worker.evals.datasets import Dataset, Item, label_weight, read_items
+
+_SPELLINGS = {
+    "pass": ("passed", "yes", "y", "true", "1", "correct"),
+    "fail": ("failed", "no", "n", "false", "0", "incorrect"),
+    "a": ("output_a", "output a", "model_a", "first"),
+    "b": ("output_b", "output b", "model_b", "second"),
+    "tie": ("draw", "equal", "same"),
+}
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The labels, worst first. A pair's winner is neither a pass nor a fail, so its `passes` is None."""
+
+    labels: tuple[str, ...]
+    scores: tuple[float, ...]
+    passes: tuple[bool, ...] | None
+
+    @property
+    def ordered(self) -> bool:
+        return self.passes is not None and len(self.labels) > 2
+
+    def spelled(self, given: str, place: str) -> str:
+        if given in self.labels:
+            return given
+        word = whole[1] if (whole := _WHOLE_NUMBER.fullmatch(given)) else given.casefold().removesuffix(".")
+        for label in self.labels:
+            if word == label.casefold() or (not self.ordered and word in _SPELLINGS.get(label, ())):
+                return label
+        raise UserError(
+            f"{place}: {given[:40]!r} is not a label of this rubric. Use one of {', '.join(self.labels)}, "
+            "or leave the cell empty to leave the row out."
+        )
+
+
+PAIRS = Scale(("b", "tie", "a"), (0.0, 0.5, 1.0), None)
+
+
+class Gold(NamedTuple):
+    """`unlabelled` counts the items that were left out for want of a label."""
+
+    items: list[Item]
+    scale: Scale
+    unlabelled: int
+
+
+def _scale_of(rubric: Rubric) -> Scale:
+    scores, passes, _ = zip(*rubric.grades.values(), strict=True)
+    return Scale(tuple(rubric.grades), scores, passes)
+
+
+def gold_from_file(dataset: Dataset, rubric: Rubric) -> Gold:
+    scale = PAIRS if rubric.kind == "pairwise" else _scale_of(rubric)
+    items = read_items(dataset, pairs=scale is PAIRS)
+    labelled = [
+        replace(
+            item,
+            human=scale.spelled(item.human, item.place),
+            annotators={number: scale.spelled(label, item.place) for number, label in item.annotators.items()},
+        )
+        for item in items
+        if item.human
+    ]
+    if not labelled:
+        raise UserError(
+            f"{items[0].place} has no label, nor has any other row. "
+            f"Add a column named `human` that holds one of {', '.join(scale.labels)}."
+        )
+    return Gold(labelled, scale, len(items) - len(labelled))
+
+
+def gold_from_console(database: Database, rubric: Rubric) -> Gold:
+    """Labels outlive an edit of the rubric, so long as it still has a label of that name."""
+    with database.read() as connection:
+        items = [
+            Item(
+                id=label.trace_id,
+                place=f"trace {label.trace_id}",
+                transcript=sample.trace.transcript,
+                human=label.label or "",
+                note=label.note,
+                weight=label_weight(sample.probability, label.offer_probability),
+                trace_id=label.trace_id,
+            )
+            for label, sample in stored_labels.gold(connection, rubric.name)
+        ]
+    labelled = [item for item in items if item.human in rubric.grades]
+    if not labelled:
+        raise UserError(
+            f"No trace has been labelled for {rubric.name}. Label some in the console, or give a gold file."
+        )
+    return Gold(labelled, _scale_of(rubric), len(items) - len(labelled))

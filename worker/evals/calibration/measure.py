@@ -1,0 +1,170 @@
+"""One judge's rulings on a gold set, as figures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from judgestats import agreement
+from judgestats.agreement import NO_VERDICT, PeoplePair, Ratings
+from judgestats.agreement_bias import length_lean
+from judgestats.estimates import Interval
+from worker.evals.calibration.gold import Gold, Scale
+from worker.evals.offline import Judge, Ruling
+
+UNFIT = "rework"
+_MOST_ANNOTATORS = 12
+# Past this share of unscored items, a kappa on the rest flatters the judge.
+_TOLERATED_UNSCORED = 0.05
+
+
+class Disagreement(NamedTuple):
+    id: str
+    human: str
+    label: str | None
+    confidence: float | None
+    reasoning: str | None
+    note: str
+
+
+class Position(NamedTuple):
+    """`first_wins` is of the verdicts that name a winner. `kappa_both_orders` is that of the combined verdict."""
+
+    consistent: float
+    first_wins: Interval | None
+    kappa_both_orders: float | None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`kappa` is quadratically weighted for levels, and the mean of the two orders' for pairs.
+
+    It is over the `n` items with a verdict; `kappa_at_worst` counts the `unscored` ones as wrong.
+    `confusion` counts items by the person's label, then the judge's.
+    """
+
+    judge: Judge
+    models: list[str]
+    n: int
+    unscored: int
+    escalated: int
+    kappa: Interval | None
+    kappa_at_worst: float | None
+    unweighted_kappa: float | None
+    pearson: float | None
+    agreement: float | None
+    false_pass: Interval | None
+    confusion: dict[str, dict[str, int]]
+    length_bias: Interval | None
+    position: Position | None
+    disagreements: list[Disagreement]
+
+    @property
+    def trusted_kappa(self) -> float | None:
+        """The figure that the reading rests on."""
+        if self.kappa and self.unscored <= _TOLERATED_UNSCORED * (self.n + self.unscored):
+            return self.kappa.value
+        return self.kappa_at_worst
+
+    @property
+    def reading(self) -> str | None:
+        return None if self.trusted_kappa is None else reading_of(self.trusted_kappa)
+
+
+def reading_of(kappa: float) -> str:
+    shown = round(kappa, 3)
+    return (
+        UNFIT if shown < 0.4 else "rough signal" if shown < 0.6 else "fit for gates" if shown <= 0.8 else "near-human"
+    )
+
+
+def _indices(scale: Scale, rows: Sequence[Sequence[str | None]]) -> agreement.Ints:
+    return np.array([[scale.labels.index(label) if label else NO_VERDICT for label in row] for row in rows], np.int64)
+
+
+def ratings_of(gold: Gold, labels: Sequence[Sequence[str | None]]) -> Ratings:
+    """`labels` has an entry for each item, with a label for each order."""
+    people = _indices(gold.scale, [[item.human for item in gold.items]])[0]
+    weights = np.array([item.weight for item in gold.items])
+    return Ratings(people, _indices(gold.scale, labels).T, weights, len(gold.scale.labels), gold.scale.ordered)
+
+
+def among_people(gold: Gold) -> list[PeoplePair]:
+    numbers = sorted({number for item in gold.items for number in item.annotators})[:_MOST_ANNOTATORS]
+    labels = _indices(gold.scale, [[item.annotators.get(number) for item in gold.items] for number in numbers])
+    return agreement.among_people(dict(zip(numbers, labels, strict=True)), len(gold.scale.labels), gold.scale.ordered)
+
+
+def measure(judge: Judge, gold: Gold, rulings: Sequence[Ruling]) -> Measurement:
+    scale = gold.scale
+    ratings = ratings_of(gold, [ruling.labels for ruling in rulings])
+    answered = ratings.answered()
+    combined = ratings_of(gold, [[ruling.judgment.label] for ruling in rulings])
+    counts = replace(combined, weights=np.ones(len(rulings))).tables()[0].astype(int).tolist()
+    return Measurement(
+        judge=judge,
+        models=sorted({ruling.judgment.model for ruling in rulings if ruling.judgment.model}),
+        n=len(answered.people),
+        unscored=len(rulings) - len(answered.people),
+        escalated=sum(ruling.escalation is not None for ruling in rulings),
+        kappa=agreement.kappa_with_interval(answered),
+        kappa_at_worst=agreement.kappa(ratings.at_worst()),
+        unweighted_kappa=agreement.kappa(replace(answered, ordered=False)) if scale.ordered else None,
+        pearson=agreement.pearson(answered, scale.scores) if scale.ordered else None,
+        agreement=agreement.share_agreed(answered),
+        false_pass=_false_pass(answered, scale),
+        confusion={
+            label: dict(zip(scale.labels, row, strict=False)) for label, row in zip(scale.labels, counts, strict=False)
+        },
+        length_bias=_length_bias(gold, ratings),
+        position=_position(rulings, combined) if scale.passes is None else None,
+        disagreements=_disagreements(gold, rulings),
+    )
+
+
+def _false_pass(answered: Ratings, scale: Scale) -> Interval | None:
+    """Of the items that people failed, the share that the judge passed."""
+    if scale.passes is None:
+        return None
+    passes = np.array(scale.passes)
+    failed = answered.only(~passes[answered.people])
+    return agreement.share_of(passes[failed.judge[0]], failed.weights)
+
+
+def _length_bias(gold: Gold, ratings: Ratings) -> Interval | None:
+    """An answer is long if it is longer than the other of its pair, or else than the median answer."""
+    lengths = np.array([len(item.transcript.answer.strip()) for item in gold.items])
+    if gold.scale.passes is None:
+        rivals = np.array([len((item.output_b or "").strip()) for item in gold.items])
+    else:
+        rivals = np.full(len(lengths), np.median(lengths) + 0.25)
+    usable = np.all(ratings.judge != NO_VERDICT, axis=0) & (lengths != rivals)
+    kept = ratings.only(usable)
+    scores = np.take(gold.scale.scores, kept.judge).mean(axis=0)
+    return length_lean(scores, (lengths > rivals)[usable], kept.people, kept.weights)
+
+
+def _position(rulings: Sequence[Ruling], combined: Ratings) -> Position | None:
+    orders = [ruling.labels for ruling in rulings if ruling.judgment.tier != "code" and None not in ruling.labels]
+    if not orders:
+        return None
+    picked_first = np.array(
+        [winner == first for winners in orders for winner, first in zip(winners, "ab", strict=True) if winner != "tie"],
+        bool,
+    )
+    return Position(
+        consistent=sum(ab == ba for ab, ba in orders) / len(orders),
+        first_wins=agreement.share_of(picked_first, np.ones(len(picked_first))),
+        kappa_both_orders=agreement.kappa(combined.answered()),
+    )
+
+
+def _disagreements(gold: Gold, rulings: Sequence[Ruling]) -> list[Disagreement]:
+    """The surest first, since those are the ones that no threshold will catch."""
+    found = [
+        Disagreement(item.id, item.human, said.label, said.confidence, said.reasoning or said.error, item.note)
+        for item, (said, _, _) in zip(gold.items, rulings, strict=True)
+        if said.label != item.human
+    ]
+    return sorted(found, key=lambda disagreement: -(disagreement.confidence or 0))

@@ -1,0 +1,95 @@
+"""Runs the judges over a gold set, and records how the cascade did."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from judgecore.store.calibration import calibrations
+from judgestats.agreement import PeoplePair
+from judgestats.agreement_thresholds import Advice
+from rubrics.rubric import Rubric
+from worker.evals.calibration import cautions
+from worker.evals.calibration.gold import gold_from_console, gold_from_file
+from worker.evals.calibration.measure import UNFIT, Measurement, among_people, measure, reading_of
+from worker.evals.calibration.thresholds import threshold_advice
+from worker.evals.datasets import Dataset
+from worker.evals.offline import Bench, Judge
+from worker.judging.tiers import judges_version
+
+
+@dataclass(frozen=True)
+class Calibration:
+    rubric: Rubric
+    lines: dict[Judge, Measurement]
+    among_people: list[PeoplePair]
+    advice: Advice | None
+    warnings: list[str]
+    spent_usd: float | None
+
+    def shortfall(self, min_kappa: float) -> str | None:
+        """Why the cascade misses the bar, if it does. Unscored items count as wrong."""
+        cascade = self.lines["cascade"]
+        if cascade.kappa_at_worst is None:
+            return "There is no kappa, since every label is the same."
+        kappa = min(cascade.kappa_at_worst, cascade.kappa.value if cascade.kappa else 1)
+        if kappa >= min_kappa:
+            return None
+        counted = f" with its {cascade.unscored} unscored items counted as wrong" if cascade.unscored else ""
+        return f"The cascade's kappa is {kappa:.3f}{counted}, below {min_kappa}."
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """The public form, as `--json` prints it. What concerns the whole run is on the cascade's line."""
+        whole = {
+            "among_people": self.among_people,
+            "warnings": self.warnings,
+            "spent_usd": self.spent_usd,
+            "recommended_threshold": self.advice and self.advice.threshold,
+            "cross_validated": self.advice and self.advice.held_out,
+            "thresholds": self.advice
+            and [{"confidence_below": key} | row._asdict() for key, row in self.advice.table.items()],
+        }
+        for line in self.lines.values():
+            yield _plain(
+                {"rubric": self.rubric.name, "rubric_version": self.rubric.version}
+                | vars(line)
+                | dict(zip(("kappa", "low", "high"), line.kappa or (None, None, None), strict=True))
+                | {"reading": line.reading}
+                | (whole if line.judge == "cascade" else {})
+            )
+
+
+def _plain(value: Any) -> Any:
+    """Named tuples become JSON objects."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list) else value
+
+
+def run_calibration(bench: Bench, dataset: Dataset | None, now: float) -> Calibration:
+    """Without a `dataset`, the gold set is what people labelled in the console."""
+    rubric, judges = bench.rubric, bench.settings.judges
+    gold = gold_from_console(bench.database, rubric) if dataset is None else gold_from_file(dataset, rubric)
+    items, skipped = bench.applicable(gold.items)
+    gold = gold._replace(items=items)
+    two_tiers = bool(judges.strong) and not rubric.check
+    rulings, spent_usd = bench.judge(items, ("cheap", "strong", "cascade") if two_tiers else ("cheap", "cascade"))
+    lines = {judge: measure(judge, gold, rulings[judge]) for judge in rulings}
+
+    warnings = list(cautions.about_the_labels(gold, skipped))
+    for line in lines.values() if two_tiers else [lines["cheap"]]:
+        warnings += cautions.about_a_judge(line)
+    advice = None
+    if two_tiers:
+        warnings += cautions.about_escalation(gold, rulings)
+        if lines["strong"].reading not in (None, UNFIT):
+            advice = threshold_advice(gold, rulings["cheap"], rulings["strong"], judges.escalate)
+
+    if (kappa := lines["cascade"].trusted_kappa) is not None:
+        run = calibrations.Calibrated(
+            rubric.name, rubric.version, judges_version(rubric, judges), now, len(items), kappa, reading_of(kappa)
+        )
+        with bench.database.write() as connection:
+            calibrations.save(connection, run)
+    return Calibration(rubric, lines, among_people(gold), advice, warnings, spent_usd)

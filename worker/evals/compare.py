@@ -1,0 +1,102 @@
+"""Judges pairs of answers in both orders, and says how often the second set wins."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from judgecore.errors import UserError
+from judgecore.verdict import Escalation, Judgment
+from judgestats.estimates import Interval, Sums, weighted_mean
+from worker.evals.datasets import Dataset, read_items
+from worker.evals.gate import check_share
+from worker.evals.offline import Bench, Choice, Ruling
+
+_POINTS_FOR_B = {"a": 0.0, "tie": 0.5, "b": 1.0}
+
+
+class Pair(NamedTuple):
+    """`consistent` says whether both orders gave the same winner. It and `winner` are None if the pair is unscored."""
+
+    id: str
+    winner: str | None
+    consistent: bool | None
+    escalation: Escalation | None
+    judgment: Judgment
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """`win_rate` is b's over the scored pairs, a tie being half a win; None if no pair was scored.
+
+    `discounted_win_rate` counts a win by a much longer answer as a tie.
+    """
+
+    rubric: str
+    pairs: list[Pair]
+    win_rate: Interval | None
+    discounted_win_rate: Interval | None
+    min_win_rate: float | None
+    skipped: dict[str, str]
+    spent_usd: float | None
+
+    @property
+    def passed(self) -> bool:
+        """Unscored pairs count against the bar as losses."""
+        points = sum(_POINTS_FOR_B[pair.winner or "a"] for pair in self.pairs)
+        return self.win_rate is not None and points / len(self.pairs) >= (self.min_win_rate or 0)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        if not (rate := self.win_rate):
+            return f"{self.rubric}: no pair could be scored."
+        won = Counter(pair.winner for pair in self.pairs)
+        finding = (
+            "b is better" if rate.low > 0.5 else "a is better" if rate.high < 0.5 else "neither is shown to be better"
+        )
+        sentences = [
+            f"{self.rubric}: b wins {rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%}), so {finding}.",
+            f"a won {won['a']}, b won {won['b']} and {won['tie']} tied, "
+            f"{sum(pair.consistent is False for pair in self.pairs)} of them because the orders disagreed.",
+        ]
+        if self.discounted_win_rate and self.discounted_win_rate != rate:
+            sentences.append(f"With wins by a much longer answer as ties, b wins {self.discounted_win_rate.value:.1%}.")
+        if won[None] or self.skipped:
+            sentences.append(f"Left out: {won[None]} unscored, {len(self.skipped)} skipped.")
+        if self.min_win_rate and not self.passed:
+            sentences.append(f"FAILED: with any unscored pair as a loss, b is below {self.min_win_rate * 100:g}%.")
+        return " ".join(sentences)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """The public form, as `--json` prints it. Every line repeats the win rate of the whole file."""
+        overall = dict(zip(("win_rate", "low", "high"), self.win_rate or (None, None, None), strict=True))
+        for pair in self.pairs:
+            said = {name: getattr(pair.judgment, name) for name in ("tier", "model", "reasoning", "flags", "error")}
+            own = {"id": pair.id, "winner": pair.winner, "consistent": pair.consistent, "escalation": pair.escalation}
+            yield own | said | overall
+
+
+def run_compare(bench: Bench, dataset: Dataset, choice: Choice, min_win_rate: float | None) -> Comparison:
+    check_share("The minimum win rate", min_win_rate)
+    if bench.rubric.kind != "pairwise":
+        raise UserError(f"The rubric {bench.rubric.name} judges one answer. Use a pairwise one, such as preference.")
+    bench, judge = bench.seat(choice)
+    items, skipped = bench.applicable(read_items(dataset, pairs=True))
+    rulings, spent_usd = bench.judge(items, [judge])
+    pairs = [_pair(item.id, ruling) for item, ruling in zip(items, rulings[judge], strict=True)]
+    discounted = ["tie" if "longer_answer_won" in pair.judgment.flags else pair.winner for pair in pairs]
+    win_rate = _win_rate([pair.winner for pair in pairs])
+    return Comparison(bench.rubric.name, pairs, win_rate, _win_rate(discounted), min_win_rate, skipped, spent_usd)
+
+
+def _pair(item_id: str, ruling: Ruling) -> Pair:
+    winner, (ab, ba) = ruling.judgment.label, ruling.labels
+    return Pair(item_id, winner, ab == ba if winner else None, ruling.escalation, ruling.judgment)
+
+
+def _win_rate(winners: Sequence[str | None]) -> Interval | None:
+    if not (points := [_POINTS_FOR_B[winner] for winner in winners if winner]):
+        return None
+    return weighted_mean(Sums(len(points), len(points), sum(points), sum(points), sum(each**2 for each in points)))

@@ -1,0 +1,127 @@
+"""Judges all of a regression set, and says whether it may ship."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from judgecore.errors import UserError
+from judgecore.verdict import Judgment
+from judgestats.estimates import wilson
+from worker.evals.baseline import Baseline, Change, change_from, read_baseline
+from worker.evals.datasets import Dataset, read_items
+from worker.evals.offline import Bench, Choice, Judge
+from worker.judging.tiers import judge_version, judges_version
+
+DEFAULT_BAR = 0.9
+
+
+@dataclass(frozen=True, repr=False)
+class GateResult:
+    """Unscored items count in `pass_rate` as failures. `judgments` and the reasons in `skipped` are by item id."""
+
+    rubric: str
+    pass_rate: float
+    low: float
+    high: float
+    min_pass_rate: float | None
+    change: Change | None
+    judgments: dict[str, Judgment]
+    skipped: dict[str, str]
+    spent_usd: float | None
+    as_baseline: Baseline
+
+    @property
+    def unscored(self) -> int:
+        return sum(judgment.score is None for judgment in self.judgments.values())
+
+    @property
+    def failures(self) -> dict[str, Judgment]:
+        """The items that did not pass, starting with those that did in the baseline."""
+        worse = set(self.change.worse if self.change else ())
+        ids = sorted(self.judgments, key=lambda item: item not in worse)
+        return {item: self.judgments[item] for item in ids if not self.judgments[item].passed}
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why the gate failed."""
+        reasons = []
+        if self.unscored == len(self.judgments):
+            reasons.append("No item could be scored.")
+        if self.min_pass_rate is not None and self.pass_rate < self.min_pass_rate:
+            reasons.append(f"The pass rate is below the bar of {self.min_pass_rate * 100:g}%.")
+        if (change := self.change) and change.is_drop:
+            missing = f" ({change.missing} of them are missing or skipped)" if change.missing else ""
+            reasons.append(
+                f"A drop from the baseline: {len(change.worse)} items no longer pass{missing} "
+                f"and {len(change.better)} newly pass, p = {change.p_value:.2g}."
+            )
+        return reasons
+
+    @property
+    def passed(self) -> bool:
+        return not self.reasons
+
+    def __bool__(self) -> bool:
+        """So that `assert gate(...)` cannot pass by accident."""
+        return self.passed
+
+    def __repr__(self) -> str:
+        others = {"unscored, counted as failing": self.unscored, "skipped": len(self.skipped)}
+        counts = "".join(f"; {count} {called}" for called, count in others.items() if count)
+        figures = f"{self.pass_rate:.1%} of {len(self.judgments)} pass ({self.low:.1%} to {self.high:.1%}){counts}"
+        return " ".join([f"{self.rubric}: gate {'passed' if self else 'FAILED'}. {figures}.", *self.reasons])
+
+    def record(self) -> dict[str, Any]:
+        """The public form, as `--json` prints it."""
+        copied = ("rubric", "pass_rate", "low", "high", "passed", "reasons", "min_pass_rate", "unscored", "spent_usd")
+        return {name: getattr(self, name) for name in copied} | {
+            "rubric_version": self.as_baseline.rubric_version,
+            "n": len(self.judgments),
+            "skipped": len(self.skipped),
+            "change": self.change and self.change._asdict(),
+            "failures": [
+                {"id": item, "label": said.label, "reasoning": said.reasoning, "error": said.error}
+                for item, said in self.failures.items()
+            ],
+        }
+
+
+def check_share(name: str, share: float | None) -> None:
+    if share is not None and not 0 <= share <= 1:
+        raise UserError(f"{name} is {share:g}, and must be from 0 to 1. For 90%, give 0.9.")
+
+
+def run_gate(
+    bench: Bench, dataset: Dataset, choice: Choice, min_pass_rate: float | None, baseline_file: Path | None
+) -> GateResult:
+    """With neither a bar nor a baseline, the bar is DEFAULT_BAR."""
+    check_share("The minimum pass rate", min_pass_rate)
+    bench, judge = bench.seat(choice)
+    rubric = bench.rubric
+    # An application that has fallen silent must fail the gate, not be excused from it.
+    items, skipped = bench.applicable(read_items(dataset), waived=("answer",))
+    run = Baseline(
+        rubric=rubric.name,
+        rubric_version=rubric.version,
+        judge_version=_version(bench, judge),
+        passed=dict.fromkeys(item.id for item in items),
+    )
+    baseline = read_baseline(baseline_file, run) if baseline_file else None
+    rulings, spent_usd = bench.judge(items, [judge])
+    judgments = {item.id: ruling.judgment for item, ruling in zip(items, rulings[judge], strict=True)}
+    run.passed = {item: judgment.passed for item, judgment in judgments.items()}
+    return GateResult(
+        rubric.name,
+        *wilson(sum(map(bool, run.passed.values())) / len(items), len(items)),
+        min_pass_rate=DEFAULT_BAR if min_pass_rate is None and not baseline else min_pass_rate,
+        change=change_from(baseline, run) if baseline else None,
+        judgments=judgments,
+        skipped=skipped,
+        spent_usd=spent_usd,
+        as_baseline=run,
+    )
+
+
+def _version(bench: Bench, judge: Judge) -> str:
+    judges = bench.settings.judges
+    return judges_version(bench.rubric, judges) if judge == "cascade" else judge_version(bench.rubric, judges, judge)

@@ -1,0 +1,168 @@
+"""Judges the items of a file by the same steps as live traffic, and stores no verdict."""
+
+import asyncio
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Literal, NamedTuple, get_args
+
+from judgecore.errors import UserError
+from judgecore.prompt import JudgeUnavailable
+from judgecore.settings import Settings
+from judgecore.store import keys
+from judgecore.store.database import Database
+from judgecore.verdict import Escalation, Judgment
+from rubrics.format import Need
+from rubrics.masking import masked_rubric
+from rubrics.rubric import Rubric
+from worker.evals.datasets import Item
+from worker.judging.escalation import doubt
+from worker.judging.families import is_related
+from worker.judging.retry import PatientCalls
+from worker.judging.tiers import Ask, ModelTier, judge_first, judge_pair, judge_strong
+from worker.providers.client import Providers
+
+Judge = Literal["cheap", "strong", "cascade"]
+Choice = Literal[Judge, "held-out"]
+# Given a description and a total, it yields a function that is told of each item done.
+Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+
+
+def no_progress(description: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+    return nullcontext(lambda steps: None)
+
+
+class Ruling(NamedTuple):
+    """`labels` has the verdict's label or, for a pair, each order's own winner; None is no verdict.
+
+    The judgment's cost is the list price, even where the reply had been paid for before.
+    """
+
+    judgment: Judgment
+    labels: tuple[str | None, ...]
+    escalation: Escalation | None = None
+
+
+class Rulings(NamedTuple):
+    """`spent_usd` is what this run paid, or None where a price is unknown."""
+
+    by_judge: dict[Judge, list[Ruling]]
+    spent_usd: float | None
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What judging needs besides the items."""
+
+    settings: Settings
+    database: Database
+    rubric: Rubric
+    progress: Progress = no_progress
+
+    def seat(self, choice: Choice) -> tuple["Bench", Judge]:
+        """The bench and judge that a user's choice comes to. The held-out judge sits as the only tier."""
+        judges = self.settings.judges
+        if choice not in get_args(Choice):
+            raise UserError(f"There is no judge called {choice!r}. Choose one of {', '.join(get_args(Choice))}.")
+        if choice != "held-out":
+            return self, choice
+        if not judges.held_out:
+            raise UserError("No held-out judge is set up. Name a model of another family under judges.held_out.")
+        for judge, usual in product(judges.held_out, judges.cheap + judges.strong):
+            if is_related(judge, usual.family or usual.model):
+                raise UserError(
+                    f"The held-out judge {judge.model} is of the same family as {usual.model}, so it would share "
+                    "that judge's blind spots. Name a model of another family under judges.held_out."
+                )
+        alone = judges.changed(cheap=judges.held_out, strong=judges.held_out, panel={})
+        return replace(self, settings=self.settings.changed(judges=alone)), "strong"
+
+    def applicable(self, items: Sequence[Item], waived: tuple[Need, ...] = ()) -> tuple[list[Item], dict[str, str]]:
+        """The items that the rubric applies to, and by id the reason for each of the others."""
+        if items[0].output_b is not None:
+            # Each answer of a pair is the other's reference.
+            waived = ("answer", "reference")
+        rubric = replace(self.rubric, needs=tuple(need for need in self.rubric.needs if need not in waived))
+        skipped = {item.id: reason for item in items if (reason := rubric.skips(item.transcript))}
+        if len(skipped) == len(items):
+            raise UserError(
+                f"The rubric {self.rubric.name} applies to none of the items: {skipped[items[0].id]}. "
+                "Add the `context`, `reference` or `tool_calls` that it needs, or choose another rubric."
+            )
+        return [item for item in items if item.id not in skipped], skipped
+
+    def judge(self, items: Sequence[Item], wanted: Collection[Judge]) -> Rulings:
+        """Raises UserError, rather than return a part of the items, when a judge stays away."""
+        if not self.rubric.check and (missing := self.settings.judges.missing):
+            raise UserError(missing)
+        with self.progress(f"Judging with {self.rubric.name}", len(items)) as advance:
+            work = self._judge_all(items, wanted, advance)
+            if not _inside_event_loop():
+                return asyncio.run(work)
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(asyncio.run, work).result()
+
+    async def _judge_all(
+        self, items: Sequence[Item], wanted: Collection[Judge], advance: Callable[[int], None]
+    ) -> Rulings:
+        masker = keys.masker(self.database, self.settings)
+        bench = replace(self, rubric=masked_rubric(self.rubric, masker))
+        waiting = iter(items)
+        done: dict[str, dict[Judge, Ruling]] = {}
+
+        async def work(calls: PatientCalls) -> None:
+            for item in waiting:
+                masked = replace(
+                    item,
+                    transcript=masker.transcript(item.transcript),
+                    output_b=item.output_b and masker.text(item.output_b),
+                )
+                done[item.id] = await bench._judge_item(masked, wanted, calls.asker(item.trace_id))
+                advance(1)
+
+        async with Providers(self.settings, self.database) as providers:
+            calls = PatientCalls(providers)
+            try:
+                async with asyncio.TaskGroup() as group:
+                    for _ in range(min(self.settings.judges.concurrency, len(items))):
+                        group.create_task(work(calls))
+            except ExceptionGroup as errors:
+                if not isinstance(error := errors.exceptions[0], JudgeUnavailable):
+                    raise error from None
+                raise UserError(
+                    f"{str(error).rstrip('.')}. Stopped after {len(done)} of {len(items)} items, with no result. "
+                    "`tracejudge doctor` checks the judges; replies already paid for are kept for the next run."
+                ) from None
+        return Rulings({judge: [done[item.id][judge] for item in items] for judge in wanted}, calls.spent_usd)
+
+    async def _judge_item(self, item: Item, wanted: Collection[Judge], ask: Ask) -> dict[Judge, Ruling]:
+        judges = self.settings.judges
+        rulings: dict[Judge, Ruling] = {}
+        reason = None
+        if "cheap" in wanted or "cascade" in wanted:
+            rulings["cheap"] = rulings["cascade"] = await self._ruling(item, "cheap", ask)
+            if judges.strong and "cascade" in wanted:
+                reason = doubt(rulings["cheap"].judgment, judges.escalate)
+        if reason or "strong" in wanted:
+            rulings["strong"] = await self._ruling(item, "strong", ask)
+        if reason:
+            rulings["cascade"] = rulings["strong"]._replace(escalation=reason)
+        return rulings
+
+    async def _ruling(self, item: Item, tier: ModelTier, ask: Ask) -> Ruling:
+        rubric, transcript, judges = self.rubric, item.transcript, self.settings.judges
+        if item.output_b is not None:
+            judgment, ab, ba = await judge_pair(rubric, transcript, transcript.answer, item.output_b, tier, judges, ask)
+            return Ruling(judgment, (ab, ba))
+        judgment = await (judge_first if tier == "cheap" else judge_strong)(rubric, transcript, judges, ask)
+        return Ruling(judgment, (judgment.label,))
+
+
+def _inside_event_loop() -> bool:
+    """As in a notebook or an async test."""
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False

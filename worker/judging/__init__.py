@@ -1,0 +1,1 @@
+"""How a transcript becomes a verdict: the cheap tier, escalation, and the strong tier."""

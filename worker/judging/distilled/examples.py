@@ -1,0 +1,65 @@
+"""What the distilled judge learns from, and is tested on."""
+
+from array import array
+from collections.abc import Collection
+from typing import NamedTuple
+
+from judgecore.draw import draw
+from judgecore.store.calibration import distilled as store
+from judgecore.store.calibration import labels
+from judgecore.store.database import Database
+from judgecore.trace import Sample
+from judgecore.verdict import Escalation
+from rubrics.rubric import Rubric
+from worker.judging.distilled.features import features_of
+
+MOST_VERDICTS = 20_000
+
+
+class Lesson(NamedTuple):
+    """`weight` is the number of judged traces that it stands for: 0 for one that only a person has judged.
+
+    `lot`, in [0, 1), decides which split it falls in, and is the same for traces that would give each other away.
+    """
+
+    features: Collection[int]
+    label: str
+    weight: float
+    lot: float
+
+
+class Lessons(NamedTuple):
+    lessons: list[Lesson]
+    audited: int
+    unescalated: int
+    by_people: int
+
+
+def gather(database: Database, rubric: Rubric) -> Lessons:
+    """The strong tier sees every doubted trace but few of the rest, so each audited one stands for many."""
+    lessons: dict[str, Lesson] = {}
+    audited = []
+    oldest = 0.0
+    with database.read() as connection:
+        for verdict, sample in store.strong_verdicts(connection, rubric.name, rubric.version, MOST_VERDICTS):
+            lessons[verdict.trace_id] = _lesson(sample, verdict.final.label or "", 1)
+            oldest = verdict.traced_at
+            if verdict.escalation == Escalation.AUDIT:
+                audited.append(verdict.trace_id)
+        unescalated = store.count_unescalated(connection, rubric.name, rubric.version, oldest)
+        for trace_id in audited:
+            lessons[trace_id] = lessons[trace_id]._replace(weight=1 + unescalated / len(audited))
+        by_people = 0
+        for label, sample in labels.gold(connection, rubric.name):
+            if label.label and label.label in rubric.grades:
+                strong = lessons.get(label.trace_id)
+                lessons[label.trace_id] = _lesson(sample, label.label, strong.weight if strong else 0)
+                by_people += 1
+    return Lessons(list(lessons.values()), len(audited), unescalated, by_people)
+
+
+def _lesson(sample: Sample, label: str, weight: float) -> Lesson:
+    transcript = sample.trace.transcript
+    kin = [sample.trace.conversation_id] if sample.trace.conversation_id else [transcript.request, transcript.answer]
+    # A set of Python integers would take fifteen times the memory.
+    return Lesson(array("I", features_of(transcript)), label, weight, draw("distil", *kin))

@@ -1,0 +1,183 @@
+"""Trains a distilled judge, and accepts it only where held-out traces show that it is right."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+from scipy.sparse import csr_matrix
+from sklearn.linear_model import LogisticRegression
+
+from judgecore.errors import UserError
+from judgecore.settings import Settings
+from judgecore.store.calibration import distilled as store
+from judgecore.store.calibration.distilled import Entry, Model
+from judgecore.store.database import Database
+from judgestats.agreement import share_of
+from judgestats.estimates import Interval
+from rubrics.rubric import Rubric
+from worker.judging.distilled.examples import Lesson, Lessons, gather
+from worker.judging.distilled.judge import Guess, Predictor, feature_value, is_audited, may_answer
+from worker.judging.distilled.review import retire
+
+_FEWEST_LESSONS = 300
+_FEWEST_AUDITED = 100
+_FEWEST_OF_A_LABEL = 30
+_MOST_WRONG = 0.05
+_MOST_MISSED = 0.2
+_LEAST_ANSWERED = 0.1
+_HELD_OUT = 0.4
+_FOLDS = 3
+_THRESHOLDS = (0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
+# A threshold that only just passes on the training traces would fail on the held-out ones half the time.
+_MARGIN = 4
+_MOST_FEATURES = 30_000
+# A rarer feature teaches little, and could be one person's name.
+_FEWEST_SIGHTINGS = 5
+_UNFAMILIAR_SHARE = 0.02
+
+_Trial = Sequence[tuple[Lesson, Guess]]
+
+
+class Answers(NamedTuple):
+    """On held-out traces: the `share` of judged traffic given this label, and how much of that was `wrong`."""
+
+    label: str
+    threshold: float | None
+    share: float
+    wrong: Interval | None
+    tolerance: float
+
+    @property
+    def proven(self) -> bool:
+        return self.wrong is not None and self.wrong.high <= self.tolerance
+
+
+@dataclass(frozen=True)
+class Distillation:
+    rubric: str
+    lessons: int
+    by_people: int
+    refusal: str | None = None
+    name: str | None = None
+    answers: list[Answers] = field(default_factory=list)
+
+    @property
+    def answered(self) -> float:
+        return sum(answers.share for answers in self.answers if answers.proven)
+
+    def record(self) -> dict[str, Any]:
+        labels = [
+            answers._asdict() | {"wrong": answers.wrong and answers.wrong._asdict(), "proven": answers.proven}
+            for answers in self.answers
+        ]
+        return vars(self) | {"accepted": not self.refusal, "answered": self.answered, "answers": labels}
+
+
+def run_distillation(database: Database, settings: Settings, rubric: Rubric, now: float) -> Distillation:
+    """An accepted judge replaces the rubric's earlier one. A refusal changes nothing."""
+    if rubric.kind not in ("pass_fail", "levels"):
+        raise UserError(f"{rubric.name} is a {rubric.kind} rubric. Only pass/fail and levels can be distilled.")
+    if not is_audited(settings.judges):
+        raise UserError("A distilled judge must stay under audit. Set judges.strong, and an audit_share above 0.")
+    gathered = gather(database, rubric)
+    result = Distillation(rubric.name, len(gathered.lessons), gathered.by_people)
+    if lack := _lack(gathered):
+        return replace(result, refusal=lack)
+
+    model, answers = _train(gathered.lessons)
+    result = replace(result, answers=answers)
+    if result.answered < _LEAST_ANSWERED:
+        return replace(
+            result,
+            refusal=f"Held-out traces show it to be right on {result.answered:.0%} of the traffic, "
+            f"and it needs {_LEAST_ANSWERED:.0%}. More verdicts may help; many rubrics need a language model.",
+        )
+    name = f"distilled-{hashlib.blake2b(orjson.dumps([rubric.name, model, now]), digest_size=4).hexdigest()}"
+    tolerances = {each.label: each.tolerance for each in answers if each.proven}
+    with database.write() as connection:
+        if earlier := store.entries(connection).get(rubric.name):
+            retire(connection, settings, earlier, now)
+        store.save(connection, Entry(rubric.name, rubric.version, name, tolerances), model)
+    return replace(result, name=name)
+
+
+def _lack(gathered: Lessons) -> str | None:
+    # Copies of one trace, or turns of one conversation, are one piece of evidence.
+    distinct = Counter(label for label, _ in {(each.label, each.lot) for each in gathered.lessons if each.weight})
+    if distinct.total() < _FEWEST_LESSONS:
+        return f"It needs {_FEWEST_LESSONS} distinct traces with a strong verdict, and there are {distinct.total()}."
+    if gathered.unescalated and gathered.audited < _FEWEST_AUDITED:
+        return f"It needs {_FEWEST_AUDITED} audited traces, and there are {gathered.audited}."
+    if sum(count >= _FEWEST_OF_A_LABEL for count in distinct.values()) < 2:
+        return f"It needs {_FEWEST_OF_A_LABEL} traces each of two labels, and nearly all have the same one."
+    return None
+
+
+def _train(lessons: Sequence[Lesson]) -> tuple[Model, list[Answers]]:
+    """Thresholds are chosen by cross-validation inside the training traces, and the held-out ones are used once."""
+    training = [lesson for lesson in lessons if lesson.lot >= _HELD_OUT]
+    rehearsal: list[tuple[Lesson, Guess]] = []
+    for fold in range(_FOLDS):
+        rest = [lesson for lesson in training if _fold(lesson) != fold]
+        rehearsal += _trial(_fit(rest), [lesson for lesson in training if _fold(lesson) == fold])
+    least_familiar = float(np.quantile([guess.familiar for _, guess in rehearsal], _UNFAMILIAR_SHARE))
+    model = replace(_fit(training), least_familiar=least_familiar)
+    test = _trial(model, [lesson for lesson in lessons if lesson.lot < _HELD_OUT])
+
+    answers = []
+    for label in model.labels:
+        tolerance = _tolerance(lessons, label)
+        tried = (_answers(model, rehearsal, label, threshold, tolerance) for threshold in _THRESHOLDS)
+        chosen = next((each for each in tried if each.wrong and each.wrong.value * _MARGIN <= tolerance), None)
+        answers.append(_answers(model, test, label, chosen.threshold if chosen else None, tolerance))
+    thresholds = {each.label: each.threshold for each in answers if each.proven and each.threshold}
+    return replace(model, thresholds=thresholds), answers
+
+
+def _fold(lesson: Lesson) -> int:
+    return int((lesson.lot - _HELD_OUT) / (1 - _HELD_OUT) * _FOLDS)
+
+
+def _tolerance(lessons: Sequence[Lesson], label: str) -> float:
+    """Where 96% of traces pass, a judge that passes them all is 96% right and has missed every failure."""
+    others = sum(lesson.weight for lesson in lessons if lesson.label != label)
+    these = sum(lesson.weight for lesson in lessons if lesson.label == label)
+    return min(_MOST_WRONG, _MOST_MISSED * others / these) if these else 0.0
+
+
+def _trial(model: Model, lessons: Sequence[Lesson]) -> _Trial:
+    predictor = Predictor(model)
+    return [(lesson, predictor.guess(lesson.features)) for lesson in lessons if lesson.weight]
+
+
+def _answers(model: Model, trial: _Trial, label: str, threshold: float | None, tolerance: float) -> Answers:
+    limited = replace(model, thresholds={label: threshold} if threshold else {})
+    given = [lesson for lesson, guess in trial if may_answer(limited, guess)]
+    # Kin are right or wrong together, so they count as one trial with their joint weight.
+    weights: dict[tuple[float, bool], float] = defaultdict(float)
+    for lesson in given:
+        weights[lesson.lot, lesson.label != label] += lesson.weight
+    wrong = share_of(np.array([is_wrong for _, is_wrong in weights], bool), np.array(list(weights.values()), float))
+    share = sum(lesson.weight for lesson in given) / sum(lesson.weight for lesson, _ in trial)
+    return Answers(label, threshold, share, wrong, tolerance)
+
+
+def _fit(lessons: Sequence[Lesson]) -> Model:
+    sightings = Counter(chain.from_iterable(lesson.features for lesson in lessons))
+    features = sorted(feature for feature, count in sightings.most_common(_MOST_FEATURES) if count >= _FEWEST_SIGHTINGS)
+    column = {feature: index for index, feature in enumerate(features)}
+    rows = [np.array([column[feature] for feature in each.features if feature in column], np.int32) for each in lessons]
+    sizes = [len(row) for row in rows]
+    values = np.repeat([feature_value(lesson.features) for lesson in lessons], sizes)
+    matrix = csr_matrix((values, np.concatenate(rows), np.cumsum([0, *sizes])), (len(rows), len(features)))
+    fitted = LogisticRegression(C=30, max_iter=1000).fit(matrix, [lesson.label for lesson in lessons])
+    weights, intercepts = fitted.coef_.round(4).tolist(), fitted.intercept_.tolist()
+    if len(weights) == 1:
+        # With two labels scikit-learn gives one row: the second label's odds against the first.
+        weights, intercepts = [[0.0] * len(features), *weights], [0.0, *intercepts]
+    return Model(fitted.classes_.tolist(), features, weights, intercepts, thresholds={}, least_familiar=0)

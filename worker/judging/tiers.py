@@ -1,0 +1,156 @@
+"""One tier's judgment of a transcript, or of a pair of answers. What needs no model is settled without one."""
+
+import hashlib
+from dataclasses import replace
+from typing import NamedTuple
+
+from judgecore.errors import UserError
+from judgecore.settings.judges import Judges
+from judgecore.trace import Transcript
+from judgecore.verdict import Escalation, Judgment
+from rubrics.checks.emptiness import says_nothing
+from rubrics.checks.process import run_check
+from rubrics.rubric import Rubric, remarks, stopped_after_a_call
+from worker.judging.panel import Ask, ModelTier, consult, together, with_totals
+
+__all__ = [
+    "Ask",
+    "ModelTier",
+    "PairJudgment",
+    "judge_first",
+    "judge_pair",
+    "judge_strong",
+    "judge_version",
+    "judges_version",
+]
+
+LENGTH_RATIO = 1.5
+_LONGEST_REASONING = 500
+_AGAINST_REFERENCE = {"a": "win", "tie": "tie", "b": "loss"}
+_WINNER_A_FIRST = {"first": "a", "second": "b", "tie": "tie"}
+_WINNER_B_FIRST = {"first": "b", "second": "a", "tie": "tie"}
+
+
+class PairJudgment(NamedTuple):
+    """`ab` is the winner with answer a shown first and `ba` with b first: a, b, tie, or None for an unusable reply."""
+
+    judgment: Judgment
+    ab: str | None
+    ba: str | None
+
+
+def judge_version(rubric: Rubric, judges: Judges, tier: ModelTier = "cheap") -> str:
+    """Changes when the tier would be another instrument, and not with its keys, prices or addresses."""
+    if rubric.check:
+        return "code"
+    # The context size decides how much of a long trace the judge is shown.
+    models = [
+        (
+            judge.model,
+            judge.family,
+            judge.effort,
+            *judge.model_dump(include={"context_tokens"}, exclude_defaults=True).values(),
+        )
+        for judge in (judges.cheap if tier == "cheap" else judges.strong)
+    ]
+    return hashlib.blake2b(repr((models, judges.panel.get(tier, 1))).encode(), digest_size=6).hexdigest()
+
+
+def judges_version(rubric: Rubric, judges: Judges, distilled: str | None = None) -> str:
+    """Identifies the whole cascade, for verdicts, calibrations and baselines alike.
+
+    The part before the first slash identifies the first tier, which includes the named `distilled` judge. The bottom
+    and audit shares are no part of it, since the strong verdicts that they bring do not change the cascade's answer.
+    """
+    first = judge_version(rubric, judges)
+    if rubric.check:
+        return first
+    first = f"{first}+{distilled}" if distilled else first
+    if not judges.strong:
+        return first
+    return f"{first}/{judge_version(rubric, judges, 'strong')}/{judges.escalate.confidence_below}"
+
+
+async def judge_first(rubric: Rubric, transcript: Transcript, judges: Judges, ask: Ask) -> Judgment:
+    return await _judge(rubric, transcript, "cheap", judges, ask)
+
+
+async def judge_strong(rubric: Rubric, transcript: Transcript, judges: Judges, ask: Ask) -> Judgment:
+    return await _judge(rubric, transcript, "strong", judges, ask)
+
+
+async def _judge(rubric: Rubric, transcript: Transcript, tier: ModelTier, judges: Judges, ask: Ask) -> Judgment:
+    transcript = rubric.with_reference(transcript)
+    answer, reference = transcript.answer, transcript.reference
+    if "reference" in rubric.needs and not reference:
+        return Judgment("code", error="no_reference: the rubric needs a reference answer, and there is none")
+    if _lacks_an_answer(rubric, transcript):
+        why = " ".join(["The answer is empty or has no content.", *remarks(transcript, "outcome")])
+        return _by_code(rubric, rubric.worst_label, why[:_LONGEST_REASONING], ("empty_answer",))
+    if rubric.check:
+        passed, reason = await run_check(rubric.check, transcript)
+        if passed is None:
+            return Judgment("code", error=reason)
+        return _by_code(rubric, "pass" if passed else "fail", reason)
+    if rubric.kind == "pairwise" and reference:
+        blind = replace(transcript, reference=None)
+        judgment = (await judge_pair(rubric, blind, answer, reference, tier, judges, ask)).judgment
+        reasoning = judgment.reasoning and f"The answer is a and the reference is b.\n{judgment.reasoning}"
+        return replace(judgment, label=_AGAINST_REFERENCE.get(judgment.label or ""), reasoning=reasoning)
+    return await consult(rubric, transcript, None, tier, judges, ask)
+
+
+def _lacks_an_answer(rubric: Rubric, transcript: Transcript) -> bool:
+    """A run that stops after a tool call may need no words, and a lone symbol is an answer where it is expected."""
+    if stopped_after_a_call(transcript) and rubric.kind != "pairwise":
+        return False
+    answer = transcript.answer.strip()
+    return says_nothing(answer) and not (answer and answer == (transcript.reference or "").strip())
+
+
+def _by_code(rubric: Rubric, label: str, reasoning: str, flags: tuple[str, ...] = ()) -> Judgment:
+    score, passed, _ = rubric.grades[label]
+    return Judgment("code", None, label, score, passed, reasoning, confidence=1.0, flags=flags)
+
+
+async def judge_pair(
+    rubric: Rubric, transcript: Transcript, answer_a: str, answer_b: str, tier: ModelTier, judges: Judges, ask: Ask
+) -> PairJudgment:
+    """Judges both orders. The label is a, b or tie, and the score is a's: 1, 0 or 0.5."""
+    if rubric.kind != "pairwise":
+        raise UserError(f"The rubric {rubric.name} does not compare answers. Use a pairwise one, such as preference.")
+    if settled := _settle_pair(rubric, answer_a, answer_b):
+        return PairJudgment(settled, settled.label, settled.label)
+    pairs = (answer_a, answer_b), (answer_b, answer_a)
+    a_first, b_first = orders = await together(consult(rubric, transcript, pair, tier, judges, ask) for pair in pairs)
+    ab, ba = _WINNER_A_FIRST.get(a_first.label or ""), _WINNER_B_FIRST.get(b_first.label or "")
+    if ab is None or ba is None:
+        return PairJudgment(with_totals(a_first if ab is None else b_first, orders), ab, ba)
+    winner = ab if ab == ba else "tie"
+    flags = [*a_first.flags, *b_first.flags]
+    reasoning = f"With a first: {a_first.reasoning}\nWith b first: {b_first.reasoning}"
+    if ab != ba:
+        flags.append(Escalation.ORDERS_DISAGREE.value)
+    elif winner != "tie":
+        won, lost = pairs[winner == "b"]
+        if len(won.strip()) > LENGTH_RATIO * len(lost.strip()):
+            flags.append("longer_answer_won")
+    score, passed, _ = rubric.grades[_AGAINST_REFERENCE[winner]]
+    confidence = min(a_first.confidence or 0, b_first.confidence or 0)
+    caveats = tuple(dict.fromkeys(flags))
+    judgment = Judgment(tier, a_first.model, winner, score, passed, reasoning, confidence, flags=caveats)
+    return PairJudgment(with_totals(judgment, orders), ab, ba)
+
+
+def _settle_pair(rubric: Rubric, answer_a: str, answer_b: str) -> Judgment | None:
+    a_empty, b_empty = says_nothing(answer_a), says_nothing(answer_b)
+    flags: tuple[str, ...] = ("empty_answer",)
+    if a_empty and b_empty:
+        winner, reasoning = "tie", "Both answers are empty or have no content."
+    elif a_empty or b_empty:
+        winner, reasoning = "b" if a_empty else "a", "The other answer is empty or has no content."
+    elif answer_a.strip() == answer_b.strip():
+        winner, reasoning, flags = "tie", "The answers are the same.", ()
+    else:
+        return None
+    return replace(_by_code(rubric, _AGAINST_REFERENCE[winner], reasoning, flags), label=winner)

@@ -1,0 +1,86 @@
+"""Whether a judge may be called now: its rate limit, its backoff, and its outages. Pure, and shared by all workers."""
+
+from dataclasses import dataclass
+
+from judgecore.retry import backoff_seconds
+from worker.providers.responses import Failure, Fault, Outcome
+
+OUTAGE_FAILURES = 5
+PAUSE_SECONDS = 60
+_BURST_SECONDS = 0.25
+
+
+@dataclass(slots=True)
+class Gate:
+    """While a judge is paused or down, one call at a time is let through to see whether it is back."""
+
+    name: str
+    free_at: float = 0.0
+    throttled_until: float = 0.0
+    throttles: int = 0
+    failures: int = 0
+    paused_at: float | None = None
+    probe_at: float = 0.0
+    probes: int = 0
+    # The latest failure, until the judge answers again.
+    trouble: str | None = None
+    failing_since: float | None = None
+    alerted: bool = False
+    no_batches_until: float = 0.0
+
+    @property
+    def is_closed(self) -> bool:
+        return self.paused_at is not None or self.failures >= OUTAGE_FAILURES
+
+    @property
+    def explanation(self) -> str:
+        return f"The judge {self.name} {self.trouble}"
+
+    def closed_for(self, now: float) -> float:
+        return max(self.probe_at - now, 0.0) if self.is_closed else 0.0
+
+    def busy_for(self, now: float) -> float:
+        return max(self.throttled_until - now, self.free_at - _BURST_SECONDS - now, 0.0)
+
+    def let_through(self, now: float, share_seconds: float) -> None:
+        """`share_seconds` is how much of the rate limit the call uses."""
+        if share_seconds:
+            self.free_at = max(self.free_at, now) + share_seconds
+        if self.is_closed:
+            self._put_off_probe(now)
+
+    def reopen(self) -> None:
+        self.failures = self.probes = 0
+        self.paused_at = None
+
+    def note(self, outcome: Outcome, started_at: float, now: float) -> None:
+        if isinstance(outcome, Failure) and outcome.fault in (Fault.THROTTLED, Fault.BROKEN, Fault.SHUT_OUT):
+            self.failing_since = self.failing_since or now
+        if not isinstance(outcome, Failure):
+            # A slow answer from before the pause says nothing about the key or the credit now.
+            if started_at >= (self.paused_at or 0):
+                self.reopen()
+                self.trouble, self.failing_since, self.throttles = None, None, 0
+        elif outcome.fault is Fault.THROTTLED:
+            # Calls that were in flight together are one refusal, not a reason to double the wait for each.
+            if started_at >= self.throttled_until:
+                self.throttles += 1
+            wait = backoff_seconds(self.throttles or 1, 1, 60) if outcome.retry_after is None else outcome.retry_after
+            self.throttled_until = max(self.throttled_until, now + wait)
+            self._remember(outcome)
+        elif outcome.fault is Fault.BROKEN:
+            self.failures += 1
+            if self.failures == OUTAGE_FAILURES:
+                self._put_off_probe(now)
+            self._remember(outcome)
+        elif outcome.fault is Fault.SHUT_OUT:
+            self.paused_at, self.trouble = now, outcome.detail
+            self._put_off_probe(now)
+
+    def _remember(self, failure: Failure) -> None:
+        if self.paused_at is None:
+            self.trouble = failure.detail
+
+    def _put_off_probe(self, now: float) -> None:
+        self.probes += 1
+        self.probe_at = now + (backoff_seconds(self.probes, 1, 20) if self.paused_at is None else PAUSE_SECONDS)

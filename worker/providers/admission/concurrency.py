@@ -1,0 +1,59 @@
+"""How many calls one process has in flight to one judge."""
+
+import asyncio
+from collections import deque
+
+from worker.providers.responses import Failure, Fault, Outcome
+
+_FIRST_LIMIT = 32
+
+
+class Slots:
+    """The limit doubles with each round of quick answers. After the first sign of strain it grows by a quarter."""
+
+    def __init__(self, most: int, timeout_seconds: float) -> None:
+        self.limit = float(min(_FIRST_LIMIT, most))
+        self._most = most
+        self._timeout_seconds = timeout_seconds
+        self._growth = 1.0
+        self._cut_at = 0.0
+        self._taken = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+
+    async def take(self, patience: float) -> None:
+        """Raises TimeoutError when no slot comes free in `patience` seconds."""
+        if self._taken + 1 <= self.limit:
+            self._taken += 1
+            return
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        try:
+            async with asyncio.timeout(patience):
+                await turn
+        except BaseException:
+            if not turn.cancelled():
+                self.give_back()
+            raise
+
+    def give_back(self) -> None:
+        self._taken -= 1
+        self._wake()
+
+    def note(self, outcome: Outcome, started_at: float, now: float) -> None:
+        slowness = (now - started_at) / self._timeout_seconds
+        failed = isinstance(outcome, Failure)
+        if slowness > 0.5 or (isinstance(outcome, Failure) and outcome.fault is Fault.THROTTLED):
+            # Once for all the calls that were in flight together.
+            if started_at >= self._cut_at:
+                self.limit = max(min(self.limit, self._taken) * 0.7, 1)
+                self._growth, self._cut_at = 0.25, now
+        elif not failed and slowness < 0.25 and self._taken * 2 >= self.limit:
+            self.limit = min(self.limit + self._growth, self._most)
+            self._wake()
+
+    def _wake(self) -> None:
+        while self._waiting and self._taken + 1 <= self.limit:
+            turn = self._waiting.popleft()
+            if not turn.done():
+                self._taken += 1
+                turn.set_result(None)

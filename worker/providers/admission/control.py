@@ -1,0 +1,242 @@
+"""The transaction before and after each call: stored replies, the judge's gate, and the money. Calls share it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from judgecore.prompt import AwaitingBatch, JudgePaused, JudgeUnavailable, Prompt, Reply, estimate_tokens
+from judgecore.settings import Settings
+from judgecore.settings.judges import JudgeModel
+from judgecore.store import state
+from judgecore.store.database import Database
+from judgecore.store.providers import batches, replies, spend
+from judgecore.times import DAY
+from worker.alerts.alerting import raise_alert, resolve_alert
+from worker.budget.outage_cost import MOST_AT_RISK, Exposures
+from worker.budget.reservations import Purse, Reservation
+from worker.providers.admission.circuit_breaker import Gate
+from worker.providers.admission.circuit_breaker_storage import Gatehouse
+from worker.providers.admission.reply_cache import reuse_seconds
+from worker.providers.batch.records import batch_wait
+from worker.providers.identity import Identity, identify
+from worker.providers.responses import Answer, Outcome
+
+_CAP_SPENT = "budget_spent"
+# Not until midnight, so that a raised cap takes effect.
+_LONGEST_WAIT_SECONDS = 900
+_POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`digest` is None for a call that is never shared. A `control` call passes a closed gate."""
+
+    judge: JudgeModel
+    identity: Identity
+    prompt: Prompt
+    tier: str
+    digest: str | None
+    trace_id: str | None = None
+    fresh: bool = False
+    batch: bool = False
+    control: bool = False
+
+
+class Ticket(NamedTuple):
+    """Allows one call. A `probe` finds out whether a judge is back. An `extra` call is past its bound on exposure."""
+
+    reservation: Reservation
+    issued_at: float
+    probe: bool
+    extra: bool
+
+
+class Wait(NamedTuple):
+    """The call can probably be made in a moment."""
+
+    reason: str
+    seconds: float
+
+
+class Ending(NamedTuple):
+    """`keep` is the reply, if it is fit to be given to whoever sends the same prompt."""
+
+    request: Request
+    ticket: Ticket
+    outcome: Outcome
+    keep: Reply | None
+
+
+Decision = Ticket | Reply | Wait | JudgeUnavailable
+
+
+class Ledger:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self.settings = settings
+        self._database = database
+        self.configured = {identify(judge).gate for judge in settings.judges.models}
+        # What this process has done once and need not do again.
+        self.tried: set[str] = set()
+        self.answered: set[str] = set()
+        self.cap_seen: list[float] = []
+
+    def enter(self, entries: Sequence[Request | Ending]) -> list[Decision | None]:
+        with self._database.write() as connection:
+            page = _Page(self, connection, time.time())
+            page.end([entry for entry in entries if isinstance(entry, Ending)])
+            decisions = iter(page.decide([entry for entry in entries if isinstance(entry, Request)]))
+            page.save()
+        return [next(decisions) if isinstance(entry, Request) else None for entry in entries]
+
+
+class _Page:
+    def __init__(self, ledger: Ledger, connection: Connection, now: float) -> None:
+        self._ledger, self._connection, self._now = ledger, connection, now
+        self._purse = Purse(connection, ledger.settings, now)
+        self._gates = Gatehouse(connection, ledger.settings, now)
+        self._exposures = Exposures(connection, now)
+        self._claims: list[replies.Stored] = []
+        self._queue: list[batches.Queued] = []
+        self._line_seconds: dict[str, float] = {}
+        self._cap_spent: str | None = None
+
+    def end(self, endings: Sequence[Ending]) -> None:
+        for request, ticket, outcome, _ in endings:
+            self._settle(request, ticket, outcome)
+            self._gate(request).note(outcome, ticket.issued_at, self._now)
+            if isinstance(outcome, Answer) and request.identity.gate not in self._ledger.answered:
+                self._ledger.answered.add(request.identity.gate)
+                self._gates.forget_replaced(self._ledger.configured)
+        claimed = [(ending.request.digest, ending.keep) for ending in endings if ending.request.digest]
+        kept = [(digest, reply) for digest, reply in claimed if reply]
+        replies.fill(self._connection, kept, self._now + reuse_seconds(self._ledger.settings))
+        replies.release(self._connection, [digest for digest, reply in claimed if not reply])
+
+    def decide(self, requests: Sequence[Request]) -> list[Decision]:
+        stored = replies.get(self._connection, [each.digest for each in requests if each.digest], self._now)
+        queued = batches.queued(self._connection, [each.digest for each in requests if each.digest and each.batch])
+        return [
+            self._reuse(request, stored.get(request.digest or ""))
+            or self._leave_to_a_batch(request, queued.get(request.digest or ""))
+            or self._admit(request)
+            for request in requests
+        ]
+
+    def save(self) -> None:
+        replies.put(self._connection, self._claims)
+        batches.queue(self._connection, self._queue)
+        self._purse.save()
+        self._gates.save()
+        self._exposures.save()
+        self._alert_about_the_cap()
+
+    def _settle(self, request: Request, ticket: Ticket, outcome: Outcome) -> None:
+        reserved = ticket.reservation
+        share = self._purse.share_of_cap(reserved, self._purse.settle(request.judge, reserved, outcome))
+        if request.control:
+            return
+        paid, cut_off = (share, 0.0) if isinstance(outcome, Answer) else (0.0, share * outcome.maybe_billed)
+        exposure, deadline = self._exposures[request.identity.gate], _deadline(request.judge, ticket.issued_at)
+        exposure.end_call(self._purse.share_of_cap(reserved, reserved.usd), deadline, paid, cut_off)
+        if ticket.extra:
+            exposure.end_extra_call(paid, cut_off, self._now)
+
+    def _gate(self, request: Request) -> Gate:
+        return self._gates.gate(request.identity)
+
+    def _reuse(self, request: Request, stored: replies.Stored | None) -> Reply | Wait | None:
+        if stored is None:
+            return None
+        own = stored.trace_id == request.trace_id
+        if stored.reply is None:
+            # One worker at a time judges a trace, so a claim for the same trace was left by one that died.
+            return None if own else Wait("Another worker is asking the same prompt.", 0.5)
+        if stored.batch and request.batch and own:
+            return stored.reply
+        self._purse.note_reuse(request.judge, request.tier)
+        return stored.reply.reused()
+
+    def _leave_to_a_batch(self, request: Request, queued: batches.Queued | None) -> JudgeUnavailable | None:
+        if not (request.batch and request.digest):
+            return None
+        if queued is None:
+            if self._gate(request).no_batches_until > self._now:
+                return None
+            if paused := self._past_the_cap(self._purse.quote(request.judge, request.prompt, request.tier, batch=True)):
+                return paused
+            who = (request.trace_id, request.identity.judge, request.tier)
+            queued = batches.Queued(request.digest, *who, request.prompt, self._now, 0, self._now)
+            self._queue.append(queued)
+        if queued.prompt is None:
+            return None
+        wait = batch_wait(self._now - queued.created_at)
+        return AwaitingBatch(f"Waiting for a batch of {request.identity.name}, which may take a day.", wait)
+
+    def _admit(self, request: Request) -> Decision:
+        gate, judge, now = self._gate(request), request.judge, self._now
+        if request.identity.gate not in self._ledger.tried:
+            # A process is often started because somebody has just put things right.
+            self._ledger.tried.add(request.identity.gate)
+            gate.reopen()
+        if not request.control and (wait := gate.closed_for(now)):
+            return (JudgeUnavailable if gate.paused_at is None else JudgePaused)(gate.explanation, wait)
+
+        wanted = self._purse.quote(judge, request.prompt, request.tier)
+        if paused := self._past_the_cap(wanted, request.fresh):
+            return paused
+        share = _share_of_the_limit(judge, wanted)
+        if wait := gate.busy_for(now):
+            # Those that are turned away together come back one after another.
+            ahead = self._line_seconds.get(request.identity.gate, 0.0)
+            self._line_seconds[request.identity.gate] = ahead + share
+            return Wait(f"The judge {gate.name} is at its rate limit.", wait + ahead)
+        exposure = self._exposures[request.identity.gate]
+        # A control call only follows a failed call, and must be able to tell why that one failed.
+        at_risk = 0.0 if request.control else self._purse.share_of_cap(wanted, wanted.usd)
+        if at_risk and (wait := exposure.wait(now)):
+            reason = (
+                f"The judge {gate.name} is called one at a time, because calls that it has not answered hold "
+                f"{MOST_AT_RISK:.0%} of the daily cap."
+            )
+            return Wait(reason, _POLL_SECONDS if exposure.in_flight else wait)
+        if not self._purse.reserve(judge, wanted, request.fresh):
+            return Wait("The rest of today's cap is reserved for calls in flight.", _POLL_SECONDS)
+
+        extra = at_risk > 0 and exposure.start_call(at_risk, _deadline(judge, now), now)
+        ticket = Ticket(wanted, now, gate.is_closed, extra)
+        gate.let_through(now, share)
+        if request.digest:
+            self._claims.append(replies.Stored(request.digest, request.trace_id, _deadline(judge, now)))
+        return ticket
+
+    def _past_the_cap(self, wanted: Reservation, fresh: bool = False) -> JudgePaused | None:
+        if not (reason := self._purse.lacks(wanted, fresh)):
+            return None
+        self._cap_spent = reason
+        return JudgePaused(reason, min(spend.midnight_before(self._now) + DAY - self._now, _LONGEST_WAIT_SECONDS))
+
+    def _alert_about_the_cap(self) -> None:
+        """Once a day at most: near the cap, small calls still fit while large ones are refused."""
+        settings, budget = self._ledger.settings, self._ledger.settings.budget
+        cap = [spend.midnight_before(self._now), budget.usd_per_day, budget.unpriced_calls_per_day]
+        if self._ledger.cap_seen != cap and state.get(self._connection, _CAP_SPENT) != cap:
+            resolve_alert(self._connection, settings, _CAP_SPENT, self._now)
+        self._ledger.cap_seen = cap
+        if self._cap_spent:
+            state.put(self._connection, _CAP_SPENT, cap)
+            raise_alert(self._connection, settings, _CAP_SPENT, "The daily cap is spent", self._cap_spent, self._now)
+
+
+def _deadline(judge: JudgeModel, issued_at: float) -> float:
+    """By when a call's end is recorded, unless its worker has died."""
+    return issued_at + judge.timeout_seconds + 10
+
+
+def _share_of_the_limit(judge: JudgeModel, wanted: Reservation) -> float:
+    """In seconds."""
+    tokens = estimate_tokens(wanted.prompt_bytes)
+    by_requests = 60 / judge.requests_per_minute if judge.requests_per_minute else 0
+    return max(by_requests, 60 * tokens / judge.tokens_per_minute if judge.tokens_per_minute else 0)

@@ -1,0 +1,27 @@
+"""Which replies are kept for whoever sends the same prompt again, and for how long."""
+
+from judgecore.prompt import Prompt, Reply, is_flagged
+from judgecore.settings import Settings
+from judgecore.times import DAY
+from rubrics.prompt.reply import MalformedReply, read_reply
+
+_REUSE_DAYS = 7
+
+
+def reuse_seconds(settings: Settings) -> float:
+    """A reply may quote its trace, so it is kept no longer than transcripts are."""
+    return min(_REUSE_DAYS, settings.privacy.transcript_days) * DAY
+
+
+def is_worth_keeping(prompt: Prompt, reply: Reply) -> bool:
+    """A reply that misses its schema may be a passing fault, which must not become this prompt's answer for a week.
+
+    A flagged prompt's refusal is kept, so that the prompt is never sent twice.
+    """
+    if is_flagged(reply.error):
+        return True
+    try:
+        read_reply(reply.text, prompt.schema)
+    except MalformedReply:
+        return False
+    return not reply.error

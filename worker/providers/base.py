@@ -1,0 +1,201 @@
+"""What the providers' APIs have in common."""
+
+import asyncio
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import aiohttp
+import httpx2
+import orjson
+
+from judgecore.prompt import Prompt
+from judgecore.retry import backoff_seconds, retry_after_seconds
+from judgecore.settings.judges import JudgeModel
+from judgecore.times import HOUR
+from worker.providers.responses import GARBLED, Answer, Failure, Fault, Outcome, Usage, read_error
+
+Json = dict[str, Any]
+
+
+class Style(NamedTuple):
+    """The optional parts of a request. Not every server takes all of them."""
+
+    structured: bool
+    cache_marks: bool = False
+    # OpenAI's `store: false` and `safety_identifier`.
+    private: bool = False
+    temperature: bool = False
+    limit_field: str = "max_tokens"
+
+
+class _Fallback(NamedTuple):
+    style: Style
+    until: float
+    times: int
+
+
+class RemoteBatch(NamedTuple):
+    id: str
+    size: int
+    # The name that we gave it, where the API keeps one.
+    label: str | None = None
+
+
+class Api(ABC):
+    """One judge's connection."""
+
+    home: str
+    path: str
+    # The fullest comes first.
+    styles: Sequence[Style]
+    # The SDKs let some of their transport's errors through.
+    errors: tuple[type[Exception], ...] = (TimeoutError, aiohttp.ClientError, httpx2.HTTPError)
+    client: Any
+    has_batches = False
+
+    def __init__(self, judge: JudgeModel) -> None:
+        self.judge = judge
+        # By the rubric's prompt, since a server may take one rubric's schema and not another's.
+        self._fallbacks: dict[str, _Fallback] = {}
+
+    def client_options(self, http_client: type[httpx2.AsyncClient], omit: object) -> Json:
+        """`omit` is the SDK's value for a header that must not be sent."""
+        # The SDKs insist on some key, and would take the environment's if given none.
+        key = self.judge.key or "none"
+        return {
+            "api_key": key,
+            # Left to themselves the SDKs take an empty variable, as a compose file passes, for the address.
+            "base_url": self.judge.address or self.home,
+            "default_headers": self._headers(key, omit),
+            "max_retries": 0,
+            "timeout": httpx2.Timeout(self.judge.timeout_seconds, connect=10, pool=None),
+            # Calls are bounded by `judges.concurrency`. Zero lifts aiohttp's own bound.
+            # Many servers close a connection after five idle seconds, and a call that meets that is lost.
+            "http_client": http_client(limits=httpx2.Limits(max_connections=0, keepalive_expiry=4)),
+        }
+
+    def _headers(self, key: str, omit: object) -> Json:
+        """The SDKs add the headers in *_CUSTOM_HEADERS, which may hold a key that a server elsewhere must not get."""
+        lines = os.environ.get(f"{self.judge.provider.upper()}_CUSTOM_HEADERS", "").splitlines()
+        names = [line.partition(":")[0].strip() for line in lines if ":" in line and self.judge.is_elsewhere]
+        headers = {name: f"Bearer {key}" if name.lower() == "authorization" else omit for name in names}
+        return headers | ({"anthropic-workspace-id": self.judge.workspace} if self.judge.workspace else {})
+
+    @abstractmethod
+    def request(self, prompt: Prompt, style: Style) -> Json: ...
+
+    @abstractmethod
+    def read(self, body: Json) -> Answer: ...
+
+    @abstractmethod
+    async def retirement(self) -> str | None:
+        """The date on which the model stops answering, if one is announced."""
+
+    def style(self, prompt: Prompt) -> Style:
+        fallback = self._fallbacks.get(prompt.system)
+        return fallback.style if fallback and time.time() < fallback.until else self.styles[0]
+
+    def reply_tokens(self, prompt: Prompt) -> int:
+        """vLLM rejects a request whose prompt and limit together pass the context, however short the reply would be."""
+        context = self.judge.context_tokens
+        # No token is shorter than a byte, and a prompt is cut to leave a quarter of the context.
+        certainly_free = context - len(prompt.system.encode()) - len(prompt.user.encode())
+        return min(self.judge.max_output_tokens, max(certainly_free, context // 4))
+
+    async def call(self, prompt: Prompt) -> Outcome:
+        return await self._send(prompt, self.style(prompt))
+
+    async def find_style(self, prompt: Prompt) -> Outcome:
+        """Sends a prompt that holds no trace in each style, fullest first, until the server takes one.
+
+        A plainer style is adopted only if the fullest one fails again after it, only for this rubric, and only for
+        a while. So an error that passes costs nothing, and neither does one that a trace provokes.
+        """
+        fullest, *plainer_styles = self.styles
+        first = await self._send(prompt, fullest)
+        if isinstance(first, Answer):
+            self._fallbacks.pop(prompt.system, None)
+        if not _may_be_about_style(first):
+            return first
+        for style in plainer_styles:
+            outcome = await self._send(prompt, style)
+            if isinstance(outcome, Answer):
+                again = await self._send(prompt, fullest)
+                if isinstance(again, Answer):
+                    return replace(again, usage=_both(outcome.usage, again.usage))
+                times = self._fallbacks[prompt.system].times + 1 if prompt.system in self._fallbacks else 1
+                self._fallbacks[prompt.system] = _Fallback(style, time.time() + backoff_seconds(times, 60, HOUR), times)
+            if not _may_be_about_style(outcome):
+                return outcome
+        return first
+
+    async def _send(self, prompt: Prompt, style: Style) -> Outcome:
+        body = self.request(prompt, style)
+        try:
+            # The client's timeout is for each read, so a reply that trickles would outlast it.
+            async with asyncio.timeout(self.judge.timeout_seconds):
+                # `post` skips the SDKs' walks over typed parameters and replies, which cost more than the rest.
+                response = await self.client.post(self.path, cast_to=httpx2.Response, body=body)
+        except self.errors as error:
+            return self.failure(error)
+        return self.outcome(200, response.content)
+
+    def outcome(self, status: int, body: bytes | Json) -> Outcome:
+        if status != 200:
+            return read_error(status, body, self.judge.key)
+        try:
+            return self.read(orjson.loads(body) if isinstance(body, bytes) else body)
+        except GARBLED:
+            return Failure(Fault.BROKEN, "answered 200 with something that is not a model's reply", maybe_billed=True)
+
+    def failure(self, error: BaseException) -> Failure:
+        response: httpx2.Response | None = getattr(error, "response", None)
+        if response is not None:
+            wait = retry_after_seconds(response.headers.get("retry-after"))
+            return read_error(response.status_code, response.content, self.judge.key, wait)
+        timed_out = False
+        cause: BaseException | None = error
+        while cause:
+            if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+                return Failure(Fault.BROKEN, f"cannot be reached ({type(cause).__name__})")
+            timed_out |= isinstance(cause, TimeoutError)
+            cause = cause.__cause__
+        detail = (
+            f"gave no answer in {self.judge.timeout_seconds:g} s"
+            if timed_out
+            else "dropped the connection, or did not speak HTTP"
+        )
+        return Failure(Fault.BROKEN, detail, maybe_billed=True, timed_out=timed_out)
+
+
+class ApiWithBatches(Api):
+    """A provider that also has a batch API. These methods raise one of `errors`, which `failure` reads."""
+
+    has_batches = True
+
+    @abstractmethod
+    async def submit_batch(self, label: str, requests: Mapping[str, Json]) -> str:
+        """Returns the provider's id for it."""
+
+    @abstractmethod
+    def batches_since(self, moment: float) -> AsyncIterator[RemoteBatch]: ...
+
+    @abstractmethod
+    async def batch_results(self, batch_id: str) -> dict[str, Outcome] | None:
+        """None until the batch has ended. A request that was never run has no result."""
+
+    @abstractmethod
+    async def forget_batch(self, batch_id: str) -> None:
+        """Deletes the provider's copy of the prompts and results."""
+
+
+def _may_be_about_style(outcome: Outcome) -> bool:
+    return isinstance(outcome, Failure) and outcome.fault is Fault.REJECTED and outcome.status != 403
+
+
+def _both(one: Usage | None, other: Usage | None) -> Usage | None:
+    return Usage(*map(sum, zip(one, other, strict=True))) if one and other else None

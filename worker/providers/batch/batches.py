@@ -1,0 +1,121 @@
+"""Sends queued prompts to the providers' batch APIs, and stores the results where `Providers.ask` finds them.
+
+A batch is recorded before it is sent. One that is found recorded but not confirmed is looked for at the provider,
+and its prompts are sent again only when it is certainly not there.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import TYPE_CHECKING, cast
+
+from judgecore.settings import Settings
+from judgecore.settings.judges import JudgeModel
+from judgecore.store.database import Database
+from judgecore.store.providers import batches
+from judgecore.store.providers.batches import Batch
+from judgecore.times import HOUR
+from worker.providers.batch.records import SENDING_SECONDS, BatchBooks
+from worker.providers.identity import identify
+from worker.providers.responses import GARBLED, Fault, Outcome
+from worker.providers.sdk_loading import connect
+
+if TYPE_CHECKING:
+    from worker.providers.base import ApiWithBatches
+
+log = logging.getLogger(__name__)
+
+_CLOCK_SKEW_SECONDS = HOUR
+
+
+def advance_batches(database: Database, settings: Settings, now: float) -> None:
+    """Safe to run at any time, and from several processes at once."""
+    with database.read() as connection:
+        busy = batches.judges_with_work(connection, now)
+    judges = {identify(judge).judge: judge for judge in settings.judges.models if not judge.missing}
+    for judge_id in busy & judges.keys():
+        asyncio.run(_advance(judges[judge_id], BatchBooks(database, settings, judges[judge_id], now)))
+
+
+async def _advance(judge: JudgeModel, books: BatchBooks) -> None:
+    # Only a judge whose provider has a batch API ever has prompts queued for one.
+    api = cast("ApiWithBatches", await connect(judge))
+    async with api.client:
+        for batch in books.due():
+            await _collect(api, books, batch)
+        while await _submit(api, books):
+            pass
+
+
+async def _submit(api: "ApiWithBatches", books: BatchBooks) -> bool:
+    """Returns whether a batch went out."""
+    opened = books.open()
+    if opened is None:
+        return False
+    batch, prompts = opened
+    requests = {f"{batch.label}-{digest}": api.request(prompt, api.styles[0]) for digest, prompt in prompts.items()}
+    try:
+        async with asyncio.timeout(SENDING_SECONDS / 2):
+            remote_id = await api.submit_batch(batch.label, requests)
+    except GARBLED:
+        books.call_directly(batch)
+        return False
+    except api.errors as error:
+        failure = api.failure(error)
+        log.warning("A batch was not sent: the judge %s %s", api.judge.name, failure.detail)
+        books.note_request(failure)
+        if failure.fault is Fault.THROTTLED or not (failure.status or failure.maybe_billed):
+            books.close(batch, {})
+        elif failure.fault is not Fault.BROKEN or failure.status == 501:
+            books.call_directly(batch)
+        return False
+    books.note_request(None)
+    books.look_again(batch, remote_id)
+    return True
+
+
+async def _collect(api: "ApiWithBatches", books: BatchBooks, batch: Batch) -> None:
+    try:
+        found = await (_results(api, batch, batch.remote_id) if batch.remote_id else _search(api, books, batch))
+    except api.errors + GARBLED as error:
+        failure = api.failure(error)
+        log.warning("A batch could not be read: the judge %s %s", api.judge.name, failure.detail)
+        books.note_request(failure)
+        if failure.status in (404, 405):
+            books.close(batch, {}, maybe_billed=bool(batch.remote_id))
+            return
+        found = None, None
+    else:
+        if batch.remote_id:
+            books.note_request(None)
+    remote_id, results = found
+    if results is None:
+        books.look_again(batch, remote_id)
+    elif books.close(batch, results) and remote_id:
+        with suppress(*api.errors):
+            await api.forget_batch(remote_id)
+
+
+async def _results(api: "ApiWithBatches", batch: Batch, remote_id: str) -> tuple[str, dict[str, Outcome] | None]:
+    """By digest, and only for this batch's own prompts."""
+    results = await api.batch_results(remote_id)
+    prefix = f"{batch.label}-"
+    return remote_id, results and {
+        key.removeprefix(prefix): each for key, each in results.items() if key.startswith(prefix)
+    }
+
+
+async def _search(
+    api: "ApiWithBatches", books: BatchBooks, batch: Batch
+) -> tuple[str | None, dict[str, Outcome] | None]:
+    """Anthropic keeps no name for a batch, so one of the right size is known as ours only once it has results."""
+    known, undecided = books.remote_ids_of_others(batch), books.may_be_on_its_way(batch)
+    async for remote in api.batches_since(batch.created_at - _CLOCK_SKEW_SECONDS):
+        if remote.label == batch.label:
+            return await _results(api, batch, remote.id)
+        if remote.label is None and remote.size == len(batch.reservations) and remote.id not in known:
+            _, results = await _results(api, batch, remote.id)
+            if results:
+                return remote.id, results
+            undecided |= results is None
+    return None, None if undecided else {}

@@ -1,0 +1,134 @@
+"""The transactions around one judge's batches."""
+
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import closing
+
+from sqlalchemy import Connection
+
+from judgecore.prompt import Prompt, Reply
+from judgecore.settings import Settings
+from judgecore.settings.judges import JudgeModel
+from judgecore.store.database import Database
+from judgecore.store.providers import batch_failures, batches, replies, spend
+from judgecore.store.providers.batches import Batch
+from judgecore.store.sql import hold_lock
+from judgecore.times import DAY, HOUR
+from worker.budget.reservations import Purse, Reservation, reply_or_failure
+from worker.providers.admission.circuit_breaker_storage import Gatehouse
+from worker.providers.admission.reply_cache import is_worth_keeping, reuse_seconds
+from worker.providers.identity import identify
+from worker.providers.responses import Failure, Fault, Outcome
+
+# After this long, whoever was sending a batch has finished or died.
+SENDING_SECONDS = 240
+TRIES = 4
+# Far below either API's bounds. OpenAI also bounds the tokens queued at once, and fails a batch that passes that.
+_MOST_PROMPTS = 2000
+_MOST_BYTES = 4 << 20
+_FIRST_RETRY_SECONDS = 600
+_DIRECT_SECONDS = HOUR
+
+
+def batch_wait(age: float) -> float:
+    """A batch may end in a minute or a day, so it is asked after less and less often."""
+    return min(max(age / 4, 2), 900)
+
+
+class BatchBooks:
+    def __init__(self, database: Database, settings: Settings, judge: JudgeModel, now: float) -> None:
+        self._database, self._settings, self._judge, self._now = database, settings, judge, now
+        self._identity = identify(judge)
+        self._began = time.monotonic()
+
+    def due(self) -> list[Batch]:
+        with self._database.read() as connection:
+            return batches.due(connection, self._identity.judge, self._now)
+
+    def may_be_on_its_way(self, batch: Batch) -> bool:
+        return self._now < batch.created_at + SENDING_SECONDS
+
+    def remote_ids_of_others(self, batch: Batch) -> set[str | None]:
+        with self._database.read() as connection:
+            return batches.remote_ids_of_others(connection, batch.label)
+
+    def open(self) -> tuple[Batch, dict[str, Prompt]] | None:
+        """Records a batch of as many queued prompts as the money allows."""
+        # A long run of batches must not book to yesterday, or give the last one no time to be sent.
+        now = self._now + time.monotonic() - self._began
+        prompts, reservations, size = {}, {}, 0
+        with self._database.write() as connection:
+            purse = Purse(connection, self._settings, now)
+            with closing(batches.unsent(connection, self._identity.judge, self._now, _MOST_PROMPTS)) as unsent:
+                for digest, tier, prompt in unsent:
+                    wanted = purse.quote(self._judge, prompt, tier, batch=True)
+                    if size > _MOST_BYTES or purse.lacks(wanted) or not purse.reserve(self._judge, wanted):
+                        break
+                    prompts[digest], reservations[digest] = prompt, tuple(wanted)
+                    size += wanted.prompt_bytes
+            if not prompts:
+                return None
+            batch = Batch(secrets.token_hex(8), self._identity.judge, now, now + batch_wait(0), None, reservations)
+            batches.open_batch(connection, batch)
+            purse.save()
+        return batch, prompts
+
+    def note_request(self, failure: Failure | None) -> None:
+        """Lets a batch API that keeps failing be announced as a stall."""
+        cause = f"The batch API of the judge {self._identity.name} {failure.detail}" if failure else None
+        with self._database.write() as connection:
+            batch_failures.note(connection, self._identity.judge, cause, self._now)
+
+    def look_again(self, batch: Batch, remote_id: str | None) -> None:
+        with self._database.write() as connection:
+            batches.look_again(connection, batch.label, remote_id, self._now + batch_wait(self._now - batch.created_at))
+
+    def close(self, batch: Batch, results: Mapping[str, Outcome], maybe_billed: bool = False) -> bool:
+        """Books the results. A prompt with none goes into a later batch. False when another process was first."""
+        with self._database.write() as connection:
+            purse = Purse(connection, self._settings, self._now)
+            if not batches.close_batch(connection, batch.label):
+                return False
+            for digest, reserved in batch.reservations.items():
+                if digest in results:
+                    purse.settle(self._judge, Reservation(*reserved), results[digest])
+                else:
+                    no_result = Failure(Fault.BROKEN, "gave no result", maybe_billed=maybe_billed)
+                    purse.settle(self._judge, Reservation(*reserved), no_result)
+            purse.save()
+            self._pass_on(connection, batch, results)
+        return True
+
+    def call_directly(self, batch: Batch) -> None:
+        """The server has no batch API, or will not take this batch. Direct calls either work or find out why not."""
+        self.close(batch, {})
+        self.note_request(None)
+        with self._database.write() as connection:
+            hold_lock(connection, spend.LOCK)
+            gates = Gatehouse(connection, self._settings, self._now)
+            gates.gate(self._identity).no_batches_until = self._now + _DIRECT_SECONDS
+            gates.save()
+            batches.dequeue_unsent(connection, self._identity.judge)
+
+    def _pass_on(self, connection: Connection, batch: Batch, results: Mapping[str, Outcome]) -> None:
+        """Prompts that were erased meanwhile are no longer queued, so nothing is stored about them."""
+        answered = []
+        given_up: list[str] = []
+        again: dict[int, list[str]] = defaultdict(list)
+        for queued in batches.queued(connection, batch.reservations.keys()).values():
+            outcome = results.get(queued.digest)
+            reply = outcome and reply_or_failure(self._judge, Reservation(*batch.reservations[queued.digest]), outcome)
+            if not isinstance(reply, Reply):
+                (given_up if outcome or queued.tries >= TRIES else again[queued.tries]).append(queued.digest)
+                continue
+            seconds = reuse_seconds(self._settings)
+            if not (queued.prompt and is_worth_keeping(queued.prompt, reply)):
+                seconds = min(seconds, DAY)
+            answered.append(replies.Stored(queued.digest, queued.trace_id, self._now + seconds, True, reply))
+        replies.put(connection, answered)
+        batches.dequeue(connection, [stored.digest for stored in answered])
+        batches.give_up(connection, given_up)
+        for tries, digests in again.items():
+            batches.send_again(connection, digests, self._now + _FIRST_RETRY_SECONDS * 3 ** (tries - 1))

@@ -1,0 +1,73 @@
+"""Calls to judge models: within the rate limit and the daily cap that all workers share, and paid for once."""
+
+import asyncio
+from typing import Self
+
+from judgecore.batching import Batcher
+from judgecore.prompt import JudgePaused, Prompt, Reply
+from judgecore.settings import Settings
+from judgecore.settings.judges import JudgeModel
+from judgecore.store.database import Database
+from judgecore.verdict import Tier
+from worker.providers.admission.circuit_breaker import PAUSE_SECONDS
+from worker.providers.admission.control import Ledger, Request
+from worker.providers.endpoint import Line
+from worker.providers.sdk_loading import connect
+
+
+class Providers:
+    """Make one for each event loop, and keep it: it holds the connections, and learns what each judge can take."""
+
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._concurrency = settings.judges.concurrency
+        self._ledger = Batcher(Ledger(settings, database).enter, pause=0.02)
+        self._lines: dict[JudgeModel, Line] = {}
+        self._connecting = asyncio.Lock()
+        self._in_flight: dict[str, asyncio.Future[Reply | None]] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for line in self._lines.values():
+            await line.api.client.close()
+
+    async def ask(
+        self,
+        judge: JudgeModel,
+        prompt: Prompt,
+        tier: Tier,
+        *,
+        trace_id: str | None = None,
+        fresh: bool = False,
+        batch: bool = False,
+    ) -> Reply:
+        """Returns the judge's reply, or raises JudgeUnavailable to be asked again later.
+
+        `fresh` is for the regression set: it always calls the judge, and may use the money set aside for that.
+        `batch` leaves the prompt to `advance_batches`, if the provider has a batch API.
+        `trace_id` lets erasure find what is stored.
+        """
+        line = self._lines.get(judge) or await self._connect(judge)
+        digest = None if fresh else line.identity.digest(prompt)
+        request = Request(judge, line.identity, prompt, tier, digest, trace_id, fresh, batch and line.api.has_batches)
+        if digest is None:
+            return await line.ask(request)
+        while earlier := self._in_flight.get(digest):
+            if shared := await asyncio.shield(earlier):
+                return shared.reused()
+        self._in_flight[digest] = asyncio.get_running_loop().create_future()
+        reply = None
+        try:
+            reply = await line.ask(request)
+            return reply
+        finally:
+            self._in_flight.pop(digest).set_result(reply)
+
+    async def _connect(self, judge: JudgeModel) -> Line:
+        if judge.missing:
+            raise JudgePaused(judge.missing, PAUSE_SECONDS)
+        async with self._connecting:
+            if judge not in self._lines:
+                self._lines[judge] = Line(await connect(judge), self._ledger, self._concurrency)
+        return self._lines[judge]

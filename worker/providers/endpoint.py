@@ -1,0 +1,140 @@
+"""One process's calls to one judge, and what a failed call says about the prompt, the judge or neither."""
+
+import asyncio
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from judgecore.batching import Batcher
+from judgecore.errors import DatabaseUnavailable
+from judgecore.prompt import JudgePaused, JudgeUnavailable, Reply
+from judgecore.retry import backoff_seconds
+from worker.budget.reservations import reply_or_failure
+from worker.providers.admission.circuit_breaker import PAUSE_SECONDS
+from worker.providers.admission.concurrency import Slots
+from worker.providers.admission.control import Decision, Ending, Request, Ticket, Wait
+from worker.providers.admission.reply_cache import is_worth_keeping
+from worker.providers.identity import identify
+from worker.providers.responses import Failure, Fault
+
+if TYPE_CHECKING:
+    from worker.providers.base import Api
+
+# How long a call waits here for its turn. After that the job goes back to the queue and makes room for others.
+PATIENCE_SECONDS = 10
+FAILURES_BEFORE_SUSPICION = 3
+CONTROL_TEXT = "This is a test of the connection, and there is nothing to judge. Reply as briefly as you can."
+_MOST_REMEMBERED = 10_000
+
+
+@dataclass
+class _LatestControl:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    ended_at: float = 0.0
+    failure: Failure | None = None
+
+
+class Line:
+    def __init__(self, api: "Api", ledger: Batcher[Request | Ending, Decision | None], concurrency: int) -> None:
+        self.api = api
+        self.identity = identify(api.judge)
+        self._ledger = ledger
+        self._slots = Slots(concurrency, api.judge.timeout_seconds)
+        self._failures: Counter[str] = Counter()
+        self._controls: dict[str, _LatestControl] = defaultdict(_LatestControl)
+
+    async def ask(self, request: Request) -> Reply:
+        try:
+            await self._slots.take(PATIENCE_SECONDS)
+        except TimeoutError:
+            raise JudgeUnavailable(f"The judge {self.identity.name} is busy with earlier calls.", 1) from None
+        try:
+            return await self._ask(request)
+        finally:
+            self._slots.give_back()
+
+    async def _ask(self, request: Request, was_rejected: bool = False) -> Reply:
+        ticket = await self._admit(request)
+        if isinstance(ticket, Reply):
+            return ticket
+        result = await self._call(request, ticket)
+        if isinstance(result, Reply):
+            return result
+        if result.fault is not Fault.REJECTED:
+            raise await self._diagnose(request, ticket, result)
+        if not was_rejected:
+            if control := await self._control(request):
+                raise self._unavailable(control)
+            # The error may have passed, or the control call may have found a style that the server takes.
+            if result.status != 403:
+                return await self._ask(request, was_rejected=True)
+        return Reply(error=f"rejected: the provider {result.detail}")
+
+    async def _admit(self, request: Request) -> Ticket | Reply:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                decision = await self._ledger.submit(request)
+            except DatabaseUnavailable as error:
+                raise JudgeUnavailable(str(error), 5) from None
+            if isinstance(decision, Wait):
+                if time.monotonic() + decision.seconds > deadline:
+                    raise JudgeUnavailable(decision.reason, decision.seconds)
+                await asyncio.sleep(decision.seconds)
+            elif isinstance(decision, JudgeUnavailable):
+                raise decision
+            elif decision:
+                return decision
+
+    async def _call(self, request: Request, ticket: Ticket) -> Reply | Failure:
+        started_at = time.monotonic()
+        outcome = await (self.api.find_style if request.control else self.api.call)(request.prompt)
+        self._slots.note(outcome, started_at, time.monotonic())
+        if request.control and isinstance(outcome, Failure) and outcome.fault is Fault.REJECTED:
+            outcome = replace(outcome, fault=Fault.SHUT_OUT, detail=f"rejects every request. It {outcome.detail}")
+        result = reply_or_failure(request.judge, ticket.reservation, outcome)
+        keep = result if isinstance(result, Reply) and is_worth_keeping(request.prompt, result) else None
+        # If it cannot be settled, the reservation stays held. That is better than dropping a reply that is paid for.
+        with suppress(DatabaseUnavailable):
+            await self._ledger.submit(Ending(request, ticket, outcome, keep))
+        return result
+
+    async def _diagnose(self, request: Request, ticket: Ticket, failure: Failure) -> JudgeUnavailable:
+        if failure.fault is not Fault.BROKEN or not (failure.status or failure.maybe_billed):
+            return self._unavailable(failure)
+        failures = self._count_failure(request)
+        doubted = failures >= FAILURES_BEFORE_SUSPICION
+        # A probe may be the very prompt that breaks the server, and must not keep the gate closed.
+        judge_answers = (doubted or ticket.probe) and not await self._control(request)
+        return self._unavailable(failure, failures, suspect=doubted and judge_answers)
+
+    async def _control(self, request: Request) -> Failure | None:
+        """Asks the same rubric about no trace at all. If that fails too, the trace was not at fault.
+
+        Calls that fail together share one control call.
+        """
+        control, asked_at = self._controls[request.prompt.system], time.monotonic()
+        async with control.lock:
+            if control.ended_at < asked_at:
+                prompt = replace(request.prompt, user=CONTROL_TEXT)
+                request = replace(request, prompt=prompt, digest=None, batch=False, control=True)
+                ticket = await self._admit(request)
+                result = await self._call(request, ticket) if isinstance(ticket, Ticket) else ticket
+                control.failure = result if isinstance(result, Failure) else None
+                control.ended_at = time.monotonic()
+            return control.failure
+
+    def _count_failure(self, request: Request) -> int:
+        if len(self._failures) >= _MOST_REMEMBERED:
+            self._failures.clear()
+        digest = request.digest or self.identity.digest(request.prompt)
+        self._failures[digest] += 1
+        return self._failures[digest]
+
+    def _unavailable(self, failure: Failure, failures: int = 1, suspect: bool = False) -> JudgeUnavailable:
+        reason = f"The judge {self.identity.name} {failure.detail}"
+        if failure.fault is Fault.SHUT_OUT:
+            return JudgePaused(reason, PAUSE_SECONDS)
+        return JudgeUnavailable(reason, failure.retry_after or backoff_seconds(failures, 1, 20), suspect)

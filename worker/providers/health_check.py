@@ -1,0 +1,60 @@
+"""For `doctor`: whether a judge can be called, at the price of one very short call."""
+
+import asyncio
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from judgecore.prompt import Prompt
+from judgecore.settings.judges import JudgeModel
+from judgecore.trace import JUDGE_PROMPT_MARK
+from worker.budget.prices import tariff
+from worker.providers.responses import GARBLED, Failure, Fault
+from worker.providers.sdk_loading import connect
+
+_NOTICE = timedelta(days=30)
+_PROMPT = Prompt(
+    f'{JUDGE_PROMPT_MARK} check\nReply with the JSON object {{"verdict": "pass"}}.',
+    "This is a test of the connection.",
+    {
+        "type": "object",
+        "properties": {"verdict": {"type": "string", "enum": ["pass"]}},
+        "required": ["verdict"],
+        "additionalProperties": False,
+    },
+)
+
+
+class Health(NamedTuple):
+    ok: bool
+    detail: str
+
+
+async def check_judge(judge: JudgeModel) -> Health:
+    """A real call, since no free request shows spent credit or a setting that the model rejects."""
+    if judge.missing:
+        return Health(False, judge.missing)
+    brief = judge.changed(
+        max_output_tokens=min(judge.max_output_tokens, 256), timeout_seconds=min(judge.timeout_seconds, 30)
+    )
+    api, retires = await connect(brief), None
+    async with api.client:
+        outcome = await api.find_style(_PROMPT)
+        # Compatible servers mostly describe no models, and some answer with a page of their own.
+        with suppress(*api.errors, *GARBLED):
+            retires = await asyncio.wait_for(api.retirement(), 10)
+    notes = [f"It retires on {retires}: name another model before then."] if retires else []
+    if isinstance(outcome, Failure) and outcome.fault is not Fault.THROTTLED:
+        return Health(False, " ".join([f"The judge {judge.name} {outcome.detail}", *notes]))
+    if not api.style(_PROMPT).structured:
+        notes.append("It takes no JSON schema, so its replies are only checked afterwards.")
+    prices = tariff(judge)
+    if prices is None:
+        notes.append("Its price is unknown, so the dollar cap does not hold for it; give it a `price`.")
+    elif (step := prices.first_step) and api.judge.context_tokens > step:
+        notes.append(
+            f"A prompt of over {step:,} tokens costs more for each token; lower `context_tokens` to avoid that."
+        )
+    soon = retires is not None and retires[:10] <= (datetime.now(UTC) + _NOTICE).date().isoformat()
+    state = "is at its rate limit" if isinstance(outcome, Failure) else "answers"
+    return Health(not soon, " ".join([f"The judge {judge.name} {state}.", *notes]))

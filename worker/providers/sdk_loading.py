@@ -1,0 +1,29 @@
+"""Loads a provider's SDK. That takes a second, so it is done only when needed, and off the event loop."""
+
+import asyncio
+import importlib
+import resource
+from typing import TYPE_CHECKING
+
+from judgecore.settings.judges import JudgeModel
+from worker.budget.prices import with_known_context
+
+if TYPE_CHECKING:
+    from worker.providers.base import Api
+
+# Each call in flight takes a socket, and many systems start a process with room for 256 or 1,024.
+_OPEN_FILES = 10_240
+
+
+async def connect(judge: JudgeModel) -> "Api":
+    return await asyncio.to_thread(_load, judge)
+
+
+def _load(judge: JudgeModel) -> "Api":
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < _OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 < hard < _OPEN_FILES else _OPEN_FILES, hard))
+    # This loads the price list, which is also slow the first time.
+    judge = with_known_context(judge)
+    api: Api = importlib.import_module(f"worker.providers.{judge.provider}_api").ProviderApi(judge)
+    return api

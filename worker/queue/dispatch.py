@@ -1,0 +1,64 @@
+"""Sends whatever is due to the broker: new work, retries, and work whose message or worker was lost."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from celery import Celery
+from kombu.exceptions import OperationalError
+
+from judgecore.chunks import chunks
+from judgecore.errors import UserError
+from judgecore.store.database import Database
+from judgecore.store.queues import jobs, schedule, workers
+from judgecore.store.queues.jobs import JobQueue
+from worker.queue.celery_app import (
+    ANY_WORKER_QUEUE,
+    JUDGE_TASK,
+    RESEND_SECONDS,
+    SCHEDULED_TASK,
+    WITH_KEYS_QUEUE,
+    broker_queue,
+)
+from worker.queue.schedule import Scheduled
+
+# A task costs as much CPU as a model call, so each carries several jobs.
+_JOBS_PER_TASK = 64
+
+
+def send_due_jobs(app: Celery, database: Database, now: float) -> None:
+    """Fills each queue by itself, up to what its workers can hold, so that one that is stuck holds up no other."""
+    offers: dict[JobQueue, list[workers.QueueCapacity]] = defaultdict(list)
+    with database.read() as connection:
+        for offer in workers.queue_capacities(connection, now):
+            offers[JobQueue(offer.rubric, offer.escalated)].append(offer)
+        versions = {queue: {offer.version for offer in offered} for queue, offered in offers.items()}
+        due = [queue for queue in offers if jobs.any_due(connection, queue, versions[queue], now)]
+        out = {queue: jobs.count_out(connection, queue, now) for queue in due}
+    for queue in due:
+        capacity = sum(offer.jobs for offer in offers[queue])
+        # Workers hold spare jobs, so topping them up can wait until there is room for a task that is worth its cost.
+        per_task = min(_JOBS_PER_TASK, capacity // 16 + 1)
+        if capacity - out[queue] < per_task:
+            continue
+        with database.write() as connection:
+            ids = jobs.mark_sent(connection, queue, versions[queue], now, now + RESEND_SECONDS, capacity)
+        for batch in chunks(ids, per_task):
+            _send(app, JUDGE_TASK, batch, broker_queue(queue))
+
+
+def send_due_scheduled(app: Celery, database: Database, timed: Mapping[str, Scheduled], now: float) -> None:
+    with database.read() as connection:
+        if not schedule.any_due(connection, timed, now):
+            return
+        has_keys = workers.capacity(connection, now) > 0
+    with database.write() as connection:
+        due = schedule.mark_sent(connection, timed, now, now + RESEND_SECONDS)
+    for name in due:
+        _send(app, SCHEDULED_TASK, name, WITH_KEYS_QUEUE if has_keys and timed[name].uses_judges else ANY_WORKER_QUEUE)
+
+
+def _send(app: Celery, task: str, argument: object, queue: str) -> None:
+    try:
+        app.send_task(task, [argument], queue=queue, ignore_result=True)
+    except OperationalError as error:
+        raise UserError(f"The broker is unavailable, so work waits in the database: {error}") from None

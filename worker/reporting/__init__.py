@@ -1,0 +1,1 @@
+"""The pass rates and metrics that commands, the console and Prometheus show."""

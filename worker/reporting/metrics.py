@@ -1,0 +1,172 @@
+"""The whole deployment's metrics, read from the database, so that any one process can give them.
+
+Labels come from the configuration or from fixed lists, never from a trace.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterator
+from functools import cache
+from itertools import product
+from typing import get_args
+
+from sqlalchemy import Connection
+
+from exporters.metrics import Metric, otlp_request, prometheus_text
+from exporters.otlp.transport import OtlpTransport
+from exporters.sink import Dropped, Refused, SinkDown
+from judgecore.alert import Kind
+from judgecore.settings import Settings
+from judgecore.store import alerts, state
+from judgecore.store.database import Database
+from judgecore.store.ingest import buffer, traffic
+from judgecore.store.providers import spend
+from judgecore.store.queues import deliveries, jobs, lags, outbox, workers
+from judgecore.store.queues.outbox import queue_name
+from judgecore.store.verdicts import verdict_totals
+from judgecore.times import DAY, WEEK
+from judgecore.trace import Skip
+from judgecore.verdict import Escalation
+from rubrics.loader import load_rubric
+from worker.queue.schedule import scheduled_jobs
+from worker.reporting.rates import window_figures
+
+log = logging.getLogger(__name__)
+
+_WINDOWS = {"1d": DAY, "7d": WEEK}
+_FIRST_PUSH = "metrics.first_push"
+# Read once, as the workers do, so that editing a rubric's file cannot fail a scrape.
+_rubric = cache(load_rubric)
+
+
+def metrics_text(database: Database, settings: Settings, now: float) -> bytes:
+    return prometheus_text(_measure(database, settings, now))
+
+
+def push_metrics(database: Database, settings: Settings, now: float) -> None:
+    """A push that fails is not repeated, since the next one holds the same totals."""
+    sinks = [sink for sink in settings.export if sink.type == "otlp" and sink.metrics]
+    if not sinks:
+        return
+    with database.write() as connection:
+        first_push = state.get(connection, _FIRST_PUSH) or now
+        state.put(connection, _FIRST_PUSH, first_push)
+    request = otlp_request(_measure(database, settings, now), first_push, now)
+    for sink in sinks:
+        try:
+            OtlpTransport(sink).send("metrics", request)
+        except (SinkDown, Refused, Dropped) as error:
+            log.warning("Metrics did not reach %s: %s", sink.name, error)
+
+
+def _measure(database: Database, settings: Settings, now: float) -> list[Metric]:
+    rubrics = [_rubric(entry).name for entry in settings.rubrics]
+    with database.read() as connection:
+        metrics = [
+            *_pass_rates(connection, rubrics, now),
+            *_verdicts(connection, rubrics),
+            *_traffic(connection, settings, now),
+            *_spend(connection, settings, now),
+            *_queues(connection, settings, rubrics, now),
+            *_health(connection, now),
+        ]
+    return [metric._replace(name=f"tracejudge_{metric.name}") for metric in metrics]
+
+
+def _single(name: str, description: str, value: float) -> Metric:
+    return Metric(name, description, (), {(): value})
+
+
+def _zeros(*labels: Collection[str]) -> Counter[tuple[str, ...]]:
+    """Prometheus sees no increase in the first value of a series, so those that can be foreseen start at zero."""
+    return Counter(dict.fromkeys(product(*labels), 0))
+
+
+def _pass_rates(connection: Connection, rubrics: Collection[str], now: float) -> Iterator[Metric]:
+    figures = {
+        (figure.instrument.rubric, window): figure
+        for window, seconds in _WINDOWS.items()
+        for figure in window_figures(connection, now - seconds, now)
+        if figure.instrument.rubric in rubrics
+    }
+    rates = {key: figure.pass_rate for key, figure in figures.items() if figure.pass_rate}
+    labels = ("rubric", "window")
+    yield Metric("pass_rate", "Weighted share that passes.", labels, {key: rate.value for key, rate in rates.items()})
+    yield Metric("pass_rate_low", "Low end of its 95% interval.", labels, {key: r.low for key, r in rates.items()})
+    yield Metric("pass_rate_high", "High end of its 95% interval.", labels, {key: r.high for key, r in rates.items()})
+    yield Metric("pass_rate_verdicts", "Scored verdicts behind it.", labels, {k: f.judged for k, f in figures.items()})
+    waiting = {key: figure.waiting for key, figure in figures.items()}
+    yield Metric("pass_rate_waiting", "Sampled traces that have no verdict yet.", labels, waiting)
+    shares = {key: figure.waiting_share for key, figure in figures.items()}
+    yield Metric("pass_rate_waiting_share", "Share of the traffic that those stand for.", labels, shares)
+
+
+def _verdicts(connection: Connection, rubrics: Collection[str]) -> Iterator[Metric]:
+    results, reasons = _zeros(rubrics, verdict_totals.RESULTS), _zeros(rubrics, [each.value for each in Escalation])
+    causes: Counter[tuple[str, ...]] = Counter()
+    for kind, total in verdict_totals.read(connection).items():
+        for counts, label in ((results, kind.result), (reasons, kind.escalation), (causes, kind.cause)):
+            if label and kind.rubric in rubrics:
+                counts[kind.rubric, label] += total
+    yield Metric("verdicts_total", "Finished verdicts, not weighted.", ("rubric", "result"), results)
+    yield Metric("escalations_total", "Finished verdicts that went to the strong tier.", ("rubric", "reason"), reasons)
+    yield Metric("unscored_total", "Verdicts without a score.", ("rubric", "cause"), causes)
+
+
+def _traffic(connection: Connection, settings: Settings, now: float) -> Iterator[Metric]:
+    fates = _zeros(["sampled", "not_sampled", *(skip.value for skip in Skip)])
+    for (skip, _), count in traffic.totals(connection, spend.midnight_before(now)).items():
+        fates["sampled",] += count.sampled
+        fates[skip or "not_sampled",] += count.traces - count.sampled
+    yield Metric("traces_today", "Decided traces that began since midnight UTC.", ("fate",), fates)
+    yield _single("buffer_bytes", "Size of the spans that are buffered.", buffer.size(connection))
+    yield _single("buffer_limit_bytes", "Size at which spans are refused.", settings.listen.max_buffer_mb * 2**20)
+
+
+def _spend(connection: Connection, settings: Settings, now: float) -> Iterator[Metric]:
+    today = spend.between(connection, spend.midnight_before(now), now)
+    labels = ("tier", "model")
+    yield Metric("spend_today_usd", "Billed since midnight UTC.", labels, {key: t.usd for key, t in today.items()})
+    held = {key: abs(round(tally.held_usd, 9)) for key, tally in today.items()}
+    yield Metric("held_today_usd", "Held against today's cap for calls in flight or cut off.", labels, held)
+    yield Metric("judge_calls_today", "Calls since midnight UTC.", labels, {key: t.calls for key, t in today.items()})
+    yield _single("budget_usd", "The daily cap.", settings.budget.usd_per_day)
+
+
+def _queues(connection: Connection, settings: Settings, rubrics: Collection[str], now: float) -> Iterator[Metric]:
+    sinks = [
+        *(queue_name("export", sink.name) for sink in settings.export),
+        *(queue_name("alerts", sink.name) for sink in settings.alerts),
+        *(queue_name("forward", sink.name) for sink in settings.inline_sinks),
+        *(queue_name("forward_logs", sink.name) for sink in settings.inline_sinks),
+    ]
+    totals = deliveries.totals(connection)
+    # A queue whose sink is gone still has a backlog to show, and later the count of what was deleted from it.
+    dropped_from = {queue for queue, outcome in totals if outcome == "dropped"}
+    sinks += sorted((outbox.queues(connection) | dropped_from) - set(sinks))
+    urgent = [rubric.name for rubric in map(_rubric, settings.rubrics) if rubric.urgent]
+    judging, batch = lags.judging(connection, rubrics, urgent)
+    queues = {
+        "deciding": lags.deciding(connection),
+        "judging": judging,
+        "judging_batch": batch,
+        "schedule": lags.scheduling(connection, scheduled_jobs(settings), now),
+        **{sink: lags.delivering(connection, sink) for sink in sinks},
+    }
+    items = {(name,): lag.items for name, lag in queues.items()}
+    ages = {(name,): max(now - (lag.waiting_since or now), 0) for name, lag in queues.items()}
+    yield Metric("queue_items", "Items waiting.", ("queue",), items)
+    yield Metric("queue_age_seconds", "How long the oldest due item has waited.", ("queue",), ages)
+    delivered = {(sink,): totals.get((sink, "delivered"), 0) for sink in sinks}
+    failures = {key: totals.get(key, 0) for key in product(sinks, ("down", "refused", "dropped"))}
+    yield Metric("sink_delivered_total", "Items that a sink took.", ("queue",), delivered)
+    description = "Attempts while a sink was down, and items that it refused or dropped."
+    yield Metric("sink_failures_total", description, ("queue", "kind"), failures)
+
+
+def _health(connection: Connection, now: float) -> Iterator[Metric]:
+    open_alerts = _zeros(get_args(Kind))
+    open_alerts.update((alert.kind,) for alert in alerts.listed(connection))
+    yield Metric("alerts_open", "Alerts that are firing.", ("kind",), open_alerts)
+    yield _single("workers", "Workers that are alive.", workers.alive(connection, now))
+    yield _single("jobs_set_aside", "Jobs that kept failing and await a retry.", jobs.count_set_aside(connection))
