@@ -38,7 +38,7 @@ from worker.budget.prices import TYPICAL_OUTPUT_TOKENS
 from worker.budget.spending import spending
 from worker.budget.thinning import current_thinning
 from worker.judging.cascade import Cascade
-from worker.providers.client import Providers
+from worker.providers.client import ProviderClient
 
 UNSURE_SHARE = 0.05
 START = 1_798_848_000
@@ -132,7 +132,7 @@ async def simulate(settings, transcripts, options):
     due = [round(options.traces * sum(shape[:step]) / sum(shape)) for step in range(len(shape) + 1)]
     now = START
     with mock.patch("time.time", lambda: now):
-        async with Providers(settings, database) as providers:
+        async with ProviderClient(settings, database) as providers:
             simulation = Simulation(settings, database, providers, transcripts, options.failed_share)
             for day in range(options.days):
                 midnight, factors = START + day * DAY, []

@@ -94,7 +94,7 @@ def fill(database, count):
 def pages(database):
     long_ago = datetime.now(UTC) - timedelta(days=DAYS - 3)
     with database.read() as connection:
-        (old,), deep = browse.page(connection, browse.Search(until=long_ago.timestamp()), 1)
+        (old,), deep = browse.page(connection, browse.VerdictSearch(until=long_ago.timestamp()), 1)
         (alert,) = alerts.listed(connection)
         if not label_queue.next_offers(connection, RUBRICS[0].name, RUBRICS[0].version, 1):
             sys.exit("The labelling queue is empty, so its time would mean nothing. Use a new or larger database.")
@@ -133,7 +133,7 @@ def fetch(client, path):
 def measure(url, count):
     database = Database.open(Settings(database=url))
     with database.read() as connection:
-        is_empty = not browse.page(connection, browse.Search(), 1).verdicts
+        is_empty = not browse.page(connection, browse.VerdictSearch(), 1).verdicts
     if is_empty:
         fill(database, count)
     print(f"{'page, in ms':<34}{'first':>8}{'median':>8}{'CPU':>8}")

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from benchmarks.drift_traffic import SEGMENTS, SERIES
 from judgecore.alert import Alert
 from judgecore.settings.alerts import Drift
-from judgecore.tally import Instrument
+from judgecore.tally import EvaluatorVersion
 from judgecore.times import HOUR
 from judgestats import drift
 from judgestats.drift import DAYS, FIELDS, Mask
@@ -36,7 +36,7 @@ class Monitor:
         hours = self._hours[..., time : time + DAYS * 24][..., ::-1]
         days = self._days[:, :, time - 1]
         return History(
-            Instrument("r", "v", "j"), time * HOUR, SERIES, days, lambda one: hours[:, SERIES.index(one)], -np.inf
+            EvaluatorVersion("r", "v", "j"), time * HOUR, SERIES, days, lambda one: hours[:, SERIES.index(one)], -np.inf
         )
 
     def ours(self, start: int, end: int) -> Iterator[Alert]:

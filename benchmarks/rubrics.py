@@ -27,8 +27,8 @@ from rubrics.loader import load_rubrics
 from tests.sampler.reading.spans import read, replay
 from tests.support.programs import ROOT
 from tracejudge.demo.simulated_provider import SimulatedProvider
-from worker.evals.datasets import Item, read_items
-from worker.evals.offline import Bench
+from worker.evals.datasets import DatasetItem, read_items
+from worker.evals.offline import DatasetJudge
 
 DATA = ROOT.parent / "shared" / "data"
 LABELS = ("fail", "pass")
@@ -43,7 +43,7 @@ def tau_bench(trials):
         if run["trial"] in trials:
             messages = [{key: value for key, value in m.items() if key != "tool_calls" or value} for m in run["traj"]]
             name = f"task {run['task_id']}, trial {run['trial']}"
-            items.append(Item(name, name, read(replay(messages)).transcript, human=LABELS[int(run["reward"])]))
+            items.append(DatasetItem(name, name, read(replay(messages)).transcript, human=LABELS[int(run["reward"])]))
     return items
 
 
@@ -69,7 +69,7 @@ def judge(rubric, items, judges):
             with database.write() as connection:
                 # A fixed masking key gives the same placeholders, and so the same prompts, at every run.
                 state.put(connection, "masking_key", "00" * 32)
-            results = Bench(settings, database, load_rubrics(settings)[rubric]).judge(items, ["cheap"])
+            results = DatasetJudge(settings, database, load_rubrics(settings)[rubric]).judge(items, ["cheap"])
     return [result.judgment.label for result in results.by_judge["cheap"]]
 
 

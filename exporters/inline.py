@@ -40,7 +40,7 @@ def release_round(database: Database, sink_names: Sequence[str], now: float, due
 
 
 def _queue(
-    connection: Connection, sink_names: Sequence[str], due: dict[str, list[inline_buffer.Held]], now: float
+    connection: Connection, sink_names: Sequence[str], due: dict[str, list[inline_buffer.InlineItem]], now: float
 ) -> None:
     traces, homeless = [], []
     for trace_id, held in due.items():
@@ -49,9 +49,9 @@ def _queue(
             if payloads:
                 body, written = _with_verdicts(body, payloads)
                 placed.update(written)
-            traces.append(outbox.Item(body, trace_id))
+            traces.append(outbox.OutboxItem(body, trace_id))
         # Their span went on at an earlier deadline, so they follow as child spans.
-        homeless += [outbox.Item(payload, trace_id) for payload in payloads if payload not in placed]
+        homeless += [outbox.OutboxItem(payload, trace_id) for payload in payloads if payload not in placed]
     outbox.add(connection, [outbox.queue_name("forward", name) for name in sink_names], traces, now)
     outbox.add(connection, [outbox.queue_name("export", name) for name in sink_names], homeless, now)
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-Kind = Literal["drift", "unscored", "no_traffic", "audit", "operational", "test"]
+AlertKind = Literal["drift", "unscored", "no_traffic", "audit", "operational", "test"]
 Cause = Literal["quality", "traffic_mix", "tool_failures", "judge"]
 Period = Literal["previous", "current"]
-Ending = Literal["recovered", "accepted"]
+AlertEnding = Literal["recovered", "accepted"]
 
 RECORD_VERSION = 1
 
@@ -42,7 +42,7 @@ class Example:
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class RateChange:
     """A move in the first tier's weighted pass rate. `margin` is half the 95% interval of the difference.
 
     The change is over when the rate is back at `normal`, its level during `baseline`, a span of the traces' time.
@@ -78,15 +78,15 @@ class Alert:
     """
 
     key: str
-    kind: Kind
+    kind: AlertKind
     title: str
     detail: str
     started_at: float
     rubric: str | None = None
-    change: Change | None = None
+    change: RateChange | None = None
     examples: tuple[Example, ...] = ()
     ended_at: float | None = None
-    ending: Ending | None = None
+    ending: AlertEnding | None = None
     settled_at: float | None = None
 
     @property

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-Signal = Literal["traces", "logs"]
+BufferedSignal = Literal["traces", "logs"]
 
 
 class Fragment(NamedTuple):
@@ -14,7 +14,7 @@ class Fragment(NamedTuple):
     """
 
     trace_id: str
-    signal: Signal
+    signal: BufferedSignal
     summary: bytes
     body: bytes
     size: int

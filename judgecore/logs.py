@@ -6,7 +6,7 @@ import time
 _INTERVAL_SECONDS = 60
 
 
-class Occasionally:
+class ThrottledLog:
     """Logs at most one message a minute."""
 
     def __init__(self, log: logging.Logger) -> None:

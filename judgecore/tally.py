@@ -13,7 +13,7 @@ FAILED_TOOL = "failed_tool"
 _LONGEST_TOOL_NAME = 100
 
 
-class Instrument(NamedTuple):
+class EvaluatorVersion(NamedTuple):
     """Figures never mix two of these."""
 
     rubric: str
@@ -21,7 +21,7 @@ class Instrument(NamedTuple):
     judge_version: str
 
     @property
-    def first_tier(self) -> "Instrument":
+    def first_tier(self) -> "EvaluatorVersion":
         """The same for all cascades that differ only in the strong tier or in when it is asked."""
         return self._replace(judge_version=self.judge_version.partition("/")[0])
 
@@ -69,8 +69,8 @@ class Tally(NamedTuple):
     audit_differs_w: float = 0
 
 
-def instrument_of(verdict: Verdict) -> Instrument:
-    return Instrument(verdict.rubric, verdict.rubric_version, verdict.judge_version)
+def evaluator_version_of(verdict: Verdict) -> EvaluatorVersion:
+    return EvaluatorVersion(verdict.rubric, verdict.rubric_version, verdict.judge_version)
 
 
 def series_of(verdict: Verdict) -> Iterator[Series]:

@@ -14,7 +14,7 @@ _FOLDS = 5
 _REPEATS = 10
 
 
-class Outcome(NamedTuple):
+class ThresholdResult(NamedTuple):
     """`cost` is a share of what the strong tier alone would cost, or None where prices are unknown."""
 
     kappa: float
@@ -26,9 +26,9 @@ class Advice(NamedTuple):
     """`threshold` is None when only the strong tier alone will do. `held_out` is what choosing a threshold
     this way achieved on items that had no part in the choice."""
 
-    table: dict[float, Outcome]
+    table: dict[float, ThresholdResult]
     threshold: float | None
-    held_out: Outcome
+    held_out: ThresholdResult
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Tiers:
     strong: Ratings
     costs: Floats | None
 
-    def outcome(self, escalated: Mask, among: Mask, asked_cheap: Mask | bool = True) -> Outcome:
+    def outcome(self, escalated: Mask, among: Mask, asked_cheap: Mask | bool = True) -> ThresholdResult:
         cascade = replace(self.cheap, judge=np.where(escalated, self.strong.judge, self.cheap.judge))
         scored = cascade.only(among & np.any(cascade.judge != NO_VERDICT, axis=0))
         weights = cascade.weights * among
@@ -47,7 +47,7 @@ class Tiers:
         if self.costs is not None and (strong_alone := weights @ self.costs[1]) > 0:
             cost = float(weights @ (self.costs[0] * asked_cheap + self.costs[1] * escalated) / strong_alone)
         kappa = float(kappa_of_tables(scored.tables(), scored.ordered))
-        return Outcome(kappa, float(np.average(escalated, weights=weights)), cost)
+        return ThresholdResult(kappa, float(np.average(escalated, weights=weights)), cost)
 
 
 def advise(tiers: Tiers, escalated_at: Mapping[float, Mask]) -> Advice:
@@ -69,7 +69,7 @@ def advise(tiers: Tiers, escalated_at: Mapping[float, Mask]) -> Advice:
     return Advice(
         table={threshold: tiers.outcome(mask, everything) for threshold, mask in sorted(escalated_at.items())},
         threshold=_cheapest(tiers, escalated_at, everything),
-        held_out=Outcome(
+        held_out=ThresholdResult(
             float(np.mean(kappas)), float(np.mean(shares)), None if None in costs else float(np.mean(costs))
         ),
     )

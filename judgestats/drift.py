@@ -44,7 +44,7 @@ _FALLS_SHARE = 0.85
 _OVERALL_SHARE = 0.8
 
 
-class Comparison(NamedTuple):
+class RateComparison(NamedTuple):
     """`error` is the standard error of the difference. `z` is zero where there is not `enough` to test."""
 
     previous: Floats
@@ -68,13 +68,13 @@ def steadied_rate(sums: Floats) -> Floats:
     return (rate(sums) * size(sums) + 2) / (size(sums) + 4)
 
 
-def run_tests(days: Floats, variation: Floats) -> dict[str, Comparison]:
+def run_tests(days: Floats, variation: Floats) -> dict[str, RateComparison]:
     results = {name: compare(days, test.current, test.baseline, variation) for name, test in TESTS.items()}
     early, needed = results["early_day"], ~results["day"].enough
     return results | {"early_day": early._replace(z=early.z * needed, enough=early.enough & needed)}
 
 
-def compare(days: Floats, current: Mask, baseline: Mask, variation: Floats) -> Comparison:
+def compare(days: Floats, current: Mask, baseline: Mask, variation: Floats) -> RateComparison:
     now, before = days @ current.astype(float), days @ baseline.astype(float)
     rate_now, rate_before = rate(now), rate(before)
     # Not of the two together: after a change of sampling rate a few heavy verdicts would decide it.
@@ -91,7 +91,7 @@ def compare(days: Floats, current: Mask, baseline: Mask, variation: Floats) -> C
     mismatch = ((weekdays_now - weekdays_before) ** 2).sum(axis=-1)
     error = np.sqrt(sampling + variation * (uneven_now + uneven_before) + _weekday_variance(pooled) * mismatch + TINY)
     enough = (size(now) >= FEWEST) & (size(before) >= FEWEST)
-    return Comparison(rate_before, rate_now, error, difference / error * enough, enough)
+    return RateComparison(rate_before, rate_now, error, difference / error * enough, enough)
 
 
 def level_error(days: Floats, window: Mask, variation: Floats) -> Floats:

@@ -10,7 +10,7 @@ from judgecore.documents import NamedPath, Section
 from judgecore.settings.fields import Share
 from judgecore.settings.sampling import attribute_text
 
-Kind = Literal["pass_fail", "levels", "pairwise", "code"]
+RubricKind = Literal["pass_fail", "levels", "pairwise", "code"]
 Need = Literal["answer", "system", "history", "tool_calls", "failed_tool", "retrieved", "sources", "reference"]
 NO_DISQUALIFIER = "none"
 
@@ -54,8 +54,8 @@ def _segment_value(given: Any) -> Any:
 
 
 Prose = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), BeforeValidator(_as_text)]
-Label = Annotated[Prose, BeforeValidator(_whole_number_as_text)]
-Name = Annotated[Label, AfterValidator(plain_name)]
+LevelName = Annotated[Prose, BeforeValidator(_whole_number_as_text)]
+RubricIdentifier = Annotated[LevelName, AfterValidator(plain_name)]
 Pattern = Annotated[str, StringConstraints(min_length=1), BeforeValidator(_as_text), AfterValidator(_compiles)]
 SegmentValues = Annotated[
     tuple[Annotated[Prose, BeforeValidator(_segment_value)], ...], Field(min_length=1), BeforeValidator(_one_or_several)
@@ -73,7 +73,7 @@ class PythonFunction(Section):
     function: Prose = "check"
 
 
-class Check(Section):
+class CheckSpec(Section):
     exact_match: Literal["case_sensitive", "ignore_case"] | None = None
     regex: Pattern | None = None
     not_regex: Pattern | None = None
@@ -88,16 +88,16 @@ class Check(Section):
 
 
 class RubricFile(Section):
-    name: Name | None = None
+    name: RubricIdentifier | None = None
     description: Prose | None = None
     question: Prose | None = None
     passes: Prose | None = Field(None, alias="pass")
     fails: Prose | None = Field(None, alias="fail")
-    levels: dict[Label, Level] | None = Field(None, min_length=2)
-    pass_from: Label | None = None
+    levels: dict[LevelName, Level] | None = Field(None, min_length=2)
+    pass_from: LevelName | None = None
     prefer: Prose | None = None
-    check: Check | None = None
-    disqualifiers: dict[Name, Prose] = {}
+    check: CheckSpec | None = None
+    disqualifiers: dict[RubricIdentifier, Prose] = {}
     guidance: Prose | None = None
     context: Prose | None = None
     reference: Prose | None = None
@@ -111,7 +111,7 @@ class RubricFile(Section):
         return {} if given is None else given
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> RubricKind:
         return "code" if self.check else "levels" if self.levels else "pairwise" if self.prefer else "pass_fail"
 
     @property
@@ -152,7 +152,7 @@ class RubricFile(Section):
 
 
 _KEYS_OF_EVERY_KIND = {"name", "description", "reference", "needs", "applies_to", "urgent"}
-_KEYS: dict[Kind, tuple[str, set[str], set[str]]] = {
+_KEYS: dict[RubricKind, tuple[str, set[str], set[str]]] = {
     "pass_fail": ("`pass` or `fail`", {"question", "pass", "fail"}, {"disqualifiers", "guidance", "context"}),
     "levels": ("`levels`", {"question", "levels", "pass_from"}, {"disqualifiers", "guidance", "context"}),
     "pairwise": ("`prefer`", {"question", "prefer"}, {"guidance", "context"}),

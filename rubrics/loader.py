@@ -15,7 +15,7 @@ from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.trace import Agent, Message, OfferedTool, ToolCall, Transcript
 from rubrics.checks.methods import CodeCheck
-from rubrics.format import Check, Need, PythonFunction, RubricFile
+from rubrics.format import CheckSpec, Need, PythonFunction, RubricFile
 from rubrics.prompt.instructions import reply_schema, system_prompt
 from rubrics.prompt.rendering import render
 from rubrics.rubric import Grade, Rubric
@@ -123,7 +123,7 @@ def _grades(file: RubricFile) -> dict[str, Grade]:
     }
 
 
-def _code_check(check: Check, path: Path) -> CodeCheck:
+def _code_check(check: CheckSpec, path: Path) -> CodeCheck:
     if check.python:
         return CodeCheck("python", _source(check.python, path), str(check.python.file), check.python.function)
     if check.json_schema is not None:

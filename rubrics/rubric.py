@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from judgecore.trace import Message, Transcript
 from rubrics.checks.emptiness import says_nothing
 from rubrics.checks.methods import CodeCheck
-from rubrics.format import Kind, Need
+from rubrics.format import Need, RubricKind
 
 
 def remarks(transcript: Transcript, role: str) -> list[str]:
@@ -53,7 +53,7 @@ class Rubric:
     name: str
     version: str
     description: str
-    kind: Kind
+    kind: RubricKind
     urgent: bool
     grades: dict[str, Grade]
     needs: tuple[Need, ...]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from pebble import ProcessExpired, ProcessPool
 
-from judgecore.logs import Occasionally
+from judgecore.logs import ThrottledLog
 from judgecore.runtime import collect_garbage_rarely
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class SideProcesses:
         self._unfinished: dict[Future[Any], _Handover] = {}
         self._used_at = 0.0
         self._lock = threading.RLock()
-        self._complaint = Occasionally(log)
+        self._complaint = ThrottledLog(log)
 
     def submit(self, size: int, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """`size` is the bytes to be read. The result always comes, if only as SideProcessFailed."""

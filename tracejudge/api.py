@@ -14,7 +14,7 @@ from tracejudge.output.terminal import progress
 from worker.evals.compare import Comparison, run_compare
 from worker.evals.datasets import Dataset
 from worker.evals.gate import GateResult, run_gate
-from worker.evals.offline import Bench, Choice
+from worker.evals.offline import Choice, DatasetJudge
 
 __all__ = ["Comparison", "GateResult", "UserError", "compare", "gate"]
 
@@ -37,7 +37,7 @@ def gate(
     It fails below `min_pass_rate`, or on a significant drop from `baseline`; with neither, the bar is 0.9.
     Raises UserError for bad input, or for a judge that cannot be reached.
     """
-    with open_bench(rubric, config) as bench:
+    with open_dataset_judge(rubric, config) as bench:
         result = run_gate(bench, dataset, judge, min_pass_rate, Path(baseline) if baseline else None)
     if junit:
         _write(Path(junit), junit_xml(result))
@@ -56,17 +56,17 @@ def compare(
     config: File | None = None,
 ) -> Comparison:
     """Judges `output_a` against `output_b` in both orders. The win rate is b's, and so is `min_win_rate`."""
-    with open_bench(rubric, config) as bench:
+    with open_dataset_judge(rubric, config) as bench:
         return run_compare(bench, pairs, judge, min_win_rate)
 
 
 @contextmanager
-def open_bench(rubric: File, config: File | None) -> Iterator[Bench]:
+def open_dataset_judge(rubric: File, config: File | None) -> Iterator[DatasetJudge]:
     """`rubric` is the name of a configured or built-in rubric, or else a file."""
     settings = load_settings(Path(config) if config else None)
     chosen = find_rubric(rubric if isinstance(rubric, str) else Path(rubric), settings)
     with closing(Database.open(settings)) as database:
-        yield Bench(settings, database, chosen, progress)
+        yield DatasetJudge(settings, database, chosen, progress)
 
 
 def _write(path: Path, content: bytes) -> None:

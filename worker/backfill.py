@@ -19,7 +19,7 @@ _SAMPLES_AT_ONCE = 100
 
 
 @dataclass
-class Plan:
+class BackfillPlan:
     """`usd` is what each tier would cost if it judged every trace, leaving out the models in `unpriced`."""
 
     trace_ids: list[str] = field(default_factory=list)
@@ -38,9 +38,9 @@ def plan_backfill(
     candidates: Sequence[str],
     batch: bool,
     advance: Callable[[int], None],
-) -> Plan:
+) -> BackfillPlan:
     """Keeps the candidates that the rubric applies to, and prices the very prompts that would be sent."""
-    plan = Plan()
+    plan = BackfillPlan()
     tiers: list[ModelTier] = ["cheap", "strong"] if judges.strong else ["cheap"]
 
     async def add(sample: Sample) -> None:
@@ -66,7 +66,7 @@ def plan_backfill(
     return plan
 
 
-def queue_backfill(database: Database, rubric: Rubric, plan: Plan, export: bool, batch: bool) -> None:
+def queue_backfill(database: Database, rubric: Rubric, plan: BackfillPlan, export: bool, batch: bool) -> None:
     for chunk in chunks(plan.trace_ids):
         with database.write() as connection:
             # They were given up under an earlier version, or they would have a verdict under this one.

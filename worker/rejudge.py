@@ -24,7 +24,7 @@ from judgecore.store.queues import lags, rejudging
 from judgecore.store.queues.rejudging import Redrawn
 from judgecore.store.sql import hold_lock
 from judgecore.store.verdicts import rollups
-from judgecore.tally import Instrument
+from judgecore.tally import EvaluatorVersion
 from judgecore.times import DAY, WEEK
 from judgecore.trace import Sample
 from judgecore.verdict import Verdict
@@ -33,7 +33,7 @@ from rubrics.rubric import Rubric
 from worker.judging.cascade import Cascade
 from worker.judging.distilled.judge import load_distilled
 from worker.judging.tiers import judges_version
-from worker.providers.client import Providers
+from worker.providers.client import ProviderClient
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def rejudge_past(database: Database, settings: Settings, now: float) -> None:
         if rubric.check or not settings.judges.missing:
             distilled = load_distilled(database, rubric, settings.judges)
             version = judges_version(rubric, settings.judges, distilled.name if distilled else None)
-            first_tier = Instrument(rubric.name, rubric.version, version).first_tier
+            first_tier = EvaluatorVersion(rubric.name, rubric.version, version).first_tier
             _draw_sample(database, first_tier, now)
             with database.read() as connection:
                 if rejudging.waiting(connection, first_tier, 1):
@@ -84,7 +84,7 @@ def _take_lease(database: Database, now: float) -> bool:
     return is_free
 
 
-def _draw_sample(database: Database, first_tier: Instrument, now: float) -> None:
+def _draw_sample(database: Database, first_tier: EvaluatorVersion, now: float) -> None:
     """Draws from the time since this first tier's last draw, if another has judged in it. No time is drawn twice."""
     name = f"rejudge.drawn_until.{'/'.join(first_tier)}"
     with database.read() as connection:
@@ -110,10 +110,10 @@ def _live_traffic_waits(database: Database, rubrics: Sequence[Rubric], now: floa
     return now - (lag.waiting_since or now) > _LIVE_LAG_SECONDS
 
 
-async def _work(database: Database, settings: Settings, rubrics: Mapping[Instrument, Rubric], now: float) -> None:
+async def _work(database: Database, settings: Settings, rubrics: Mapping[EvaluatorVersion, Rubric], now: float) -> None:
     """The rubrics take turns, so that each has some past if the day's money runs out."""
     deadline = time.monotonic() + _RUN_SECONDS
-    async with Providers(settings, database) as providers:
+    async with ProviderClient(settings, database) as providers:
         # Each begins with one trace, to learn how many the money allows.
         turns = [(key, Cascade(database, settings, rubric, providers), 1) for key, rubric in rubrics.items()]
         while turns and time.monotonic() < deadline:
@@ -126,7 +126,7 @@ async def _work(database: Database, settings: Settings, rubrics: Mapping[Instrum
 
 
 async def _round(
-    database: Database, settings: Settings, first_tier: Instrument, cascade: Cascade, size: int, now: float
+    database: Database, settings: Settings, first_tier: EvaluatorVersion, cascade: Cascade, size: int, now: float
 ) -> float | None:
     """Returns the share of the cap that a trace took, or None if no more can be done just now."""
     with database.read() as connection:

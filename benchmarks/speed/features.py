@@ -138,7 +138,7 @@ def sinks(folder):
 
     def timed(name, entry, verdicts):
         with database.write() as connection:
-            outbox.add(connection, [name], [outbox.Item(orjson.dumps(verdict)) for verdict in verdicts], 0)
+            outbox.add(connection, [name], [outbox.OutboxItem(orjson.dumps(verdict)) for verdict in verdicts], 0)
         sink, began = verdict_sink(sink_settings(entry)), time.monotonic()
         while deliver_once(database, name, sink):
             pass

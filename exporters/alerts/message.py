@@ -17,7 +17,7 @@ _DOT_IN_A_DOMAIN = re.compile(r"(?<=\w)\.(?=[^\W\d_]{2})")
 _ENDINGS = {"recovered": "Resolved", "accepted": "Accepted as normal"}
 
 
-class Message(NamedTuple):
+class AlertText(NamedTuple):
     title: str
     body: str
     link: str | None
@@ -29,7 +29,7 @@ def inert(text: str) -> str:
     return _DOT_IN_A_DOMAIN.sub("\u2024", _SCHEME.sub("\uff1a", text))
 
 
-def compose(notice: Notice) -> Message:
+def compose(notice: Notice) -> AlertText:
     alert = notice.alert
     title = inert(" ".join(alert.title.split()))[:_LONGEST_TITLE]
     link = notice.console and (notice.console if alert.kind == "test" else f"{notice.console}/alerts/{alert.id}")
@@ -38,7 +38,7 @@ def compose(notice: Notice) -> Message:
         title = f"{_ENDINGS[alert.ending]}: {title}"
     else:
         lines = [inert(alert.detail)[:_LONGEST_DETAIL], *_themes(notice)]
-    return Message(title, "\n".join([*lines, f"Details: {link}"] if link else lines), link)
+    return AlertText(title, "\n".join([*lines, f"Details: {link}"] if link else lines), link)
 
 
 def example_link(notice: Notice, example: Example) -> str | None:

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from exporters.sink import Dropped, Failed, OrderedSink, Refused, RequestTooLarge, Sink, SinkDown, Unfinished
-from judgecore.logs import Occasionally
-from judgecore.store.queues.outbox import Queued
+from judgecore.logs import ThrottledLog
+from judgecore.store.queues.outbox import QueuedDelivery
 
 log = logging.getLogger(__name__)
-_drops, _cuts, _errors = Occasionally(log), Occasionally(log), Occasionally(log)
+_drops, _cuts, _errors = ThrottledLog(log), ThrottledLog(log), ThrottledLog(log)
 
 # So many items of a failed batch are tried alone before the sink counts as down.
 _PROBES = 3
@@ -24,17 +24,17 @@ _SENDING_SECONDS = 10
 class Attempt:
     """`send` raises SinkDown if the sink is to be left alone for a while. What came of each item is kept either way."""
 
-    def __init__(self, sink: Sink, items: Sequence[Queued]) -> None:
+    def __init__(self, sink: Sink, items: Sequence[QueuedDelivery]) -> None:
         self.taken: set[int] = set()
-        self.refusals: dict[Queued, Refused | Failed] = {}
-        self.replacements: dict[Queued, list[bytes]] = {}
+        self.refusals: dict[QueuedDelivery, Refused | Failed] = {}
+        self.replacements: dict[QueuedDelivery, list[bytes]] = {}
         self.dropped = 0
         self._started = time.monotonic()
         self._sink = sink
         self._items = items
 
     @property
-    def unsent(self) -> list[Queued]:
+    def unsent(self) -> list[QueuedDelivery]:
         settled = self.taken | {item.id for item in (*self.refusals, *self.replacements)}
         return [item for item in self._items if item.id not in settled]
 
@@ -58,16 +58,16 @@ class Attempt:
         if len(self.taken) == len(self._items):
             self._sink.limit.adjust(self._size(self._items), self._seconds)
 
-    def _size(self, items: Sequence[Queued]) -> int:
+    def _size(self, items: Sequence[QueuedDelivery]) -> int:
         return sum(self._sink.size(item.payload) for item in items)
 
-    def _split(self, item: Queued) -> bool:
+    def _split(self, item: QueuedDelivery) -> bool:
         """The parts are stored in the item's place, so that a failure of one never has another sent twice."""
         if self._size([item]) > self._sink.limit.bytes and len(parts := self._sink.split(item.payload)) > 1:
             self.replacements[item] = parts
         return item in self.replacements
 
-    def _cut(self, item: Queued, error: RequestTooLarge) -> bool:
+    def _cut(self, item: QueuedDelivery, error: RequestTooLarge) -> bool:
         if shorter := self._sink.cut(item.payload):
             _cuts.warning(f"Cutting the largest values of a span or log record, because {error}.")
             self.replacements[item] = [shorter]
@@ -84,7 +84,7 @@ class Attempt:
 
     def _send_in_order(self, sink: OrderedSink) -> None:
         held: set[str] = set()
-        failures: dict[Queued, Failed] = {}
+        failures: dict[QueuedDelivery, Failed] = {}
         for item in self._items:
             if (subject := sink.subject(item.payload)) in held or self._seconds > _SENDING_SECONDS:
                 continue
@@ -103,7 +103,7 @@ class Attempt:
         for error in (failures | self.refusals).values():
             raise SinkDown(str(error))
 
-    def _send(self, items: Sequence[Queued]) -> None:
+    def _send(self, items: Sequence[QueuedDelivery]) -> None:
         if self.taken and self._seconds > _SENDING_SECONDS:
             return
         try:
@@ -121,7 +121,7 @@ class Attempt:
         self.refusals |= {items[position]: error for position, error in refusals.items()}
         self.taken |= {item.id for position, item in enumerate(items) if position not in refusals}
 
-    def _offer(self, items: Sequence[Queued]) -> dict[int, Refused]:
+    def _offer(self, items: Sequence[QueuedDelivery]) -> dict[int, Refused]:
         try:
             reasons = self._sink.send([item.payload for item in items]) or {}
         except Dropped as error:

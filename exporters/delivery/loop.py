@@ -63,7 +63,7 @@ def _commit(database: Database, queue: str, sink: Sink, attempt: Attempt, outage
             time.sleep(0.25)
 
 
-def _lease(connection: Connection, queue: str, sink: Sink, now: float) -> list[outbox.Queued]:
+def _lease(connection: Connection, queue: str, sink: Sink, now: float) -> list[outbox.QueuedDelivery]:
     # An ordered sink gets one item a request whatever the batch, and must see past the items that it holds back.
     most_bytes = MOST_BATCH_BYTES if isinstance(sink, OrderedSink) else sink.limit.bytes
     items = outbox.lease(connection, queue, now, now + _LEASE_SECONDS, sink.batch_size, most_bytes, sink.size)

@@ -35,7 +35,7 @@ class _KnownQueue(NamedTuple):
     missing_since: float | None = None
 
 
-def queues_without_sink(connection: Connection, settings: Settings) -> dict[str, outbox.Backlog]:
+def queues_without_sink(connection: Connection, settings: Settings) -> dict[str, outbox.OutboxBacklog]:
     """Each backlog's `error` says what will happen to it, and what to do."""
     configured = _destinations(settings)
     backlogs = outbox.backlog(connection).items()

@@ -8,12 +8,12 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from exporters.delivery.batch_limit import TIMEOUT_SECONDS
-from exporters.otlp.http import Signal
+from exporters.otlp.http import OtlpSignal
 from exporters.sink import Failed, NotServed, Refused, RequestTooLarge, SinkDown, Unfinished
 from judgecore.settings.export import OtlpReceiver
 from judgecore.settings.fields import origin
 
-_METHODS: dict[Signal, str] = {
+_METHODS: dict[OtlpSignal, str] = {
     "traces": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
     "logs": "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
     "metrics": "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
@@ -32,7 +32,7 @@ _IN_DOUBT = (
 _OPTIONS = [("grpc.max_reconnect_backoff_ms", 2000)]
 
 
-class GrpcWire:
+class GrpcSender:
     def __init__(self, settings: OtlpReceiver) -> None:
         self._origin = origin(settings.endpoint)
         self._metadata = tuple((name.lower(), value.get_secret_value()) for name, value in settings.headers.items())
@@ -46,7 +46,7 @@ class GrpcWire:
         else:
             self._channel = grpc.insecure_channel(target, _OPTIONS, compression)
 
-    def export(self, signal: Signal, request: bytes) -> bytes:
+    def export(self, signal: OtlpSignal, request: bytes) -> bytes:
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(_METHODS[signal])
         try:
             return call(request, timeout=TIMEOUT_SECONDS, metadata=self._metadata)

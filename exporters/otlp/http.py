@@ -10,11 +10,11 @@ from exporters.http import Endpoint
 from exporters.sink import NotServed, SinkDown
 from judgecore.settings.export import OtlpReceiver
 
-Signal = Literal["traces", "logs", "metrics"]
+OtlpSignal = Literal["traces", "logs", "metrics"]
 _PROTOBUF = "application/x-protobuf"
 
 
-class HttpWire:
+class HttpSender:
     def __init__(self, settings: OtlpReceiver) -> None:
         self._compress = settings.compression == "gzip"
         # Backends' own guides give one signal's whole address as often as the base.
@@ -24,7 +24,7 @@ class HttpWire:
         own_signal = "logs" if settings.type == "otlp_logs" else "traces"
         self._paths = {} if settings.path is None else {own_signal: url.removeprefix(base) + settings.path}
 
-    def export(self, signal: Signal, request: bytes) -> bytes:
+    def export(self, signal: OtlpSignal, request: bytes) -> bytes:
         headers = {"content-type": _PROTOBUF}
         if self._compress:
             request, headers["content-encoding"] = gzip.compress(request, compresslevel=1), "gzip"

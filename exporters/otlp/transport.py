@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
-from exporters.otlp.http import HttpWire, Signal
+from exporters.otlp.http import HttpSender, OtlpSignal
 from exporters.sink import Dropped, Refused, SinkDown
 from judgecore.settings.export import OtlpReceiver
 from judgecore.settings.fields import origin
@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 _NO_ITEMS = ExportTraceServiceRequest(resource_spans=[ResourceSpans()]).SerializeToString()
 
 
-class _Wire(Protocol):
-    def export(self, signal: Signal, request: bytes) -> bytes:
+class _Sender(Protocol):
+    def export(self, signal: OtlpSignal, request: bytes) -> bytes:
         """Returns the serialized export response."""
 
 
@@ -32,13 +32,13 @@ class OtlpTransport:
         self._origin = origin(settings.endpoint)
         self._protocol = settings.protocol
         if settings.protocol == "grpc":
-            from exporters.otlp.grpc import GrpcWire
+            from exporters.otlp.grpc import GrpcSender
 
-            self._wire: _Wire = GrpcWire(settings)
+            self._wire: _Sender = GrpcSender(settings)
         else:
-            self._wire = HttpWire(settings)
+            self._wire = HttpSender(settings)
 
-    def send(self, signal: Signal, serialized_request: bytes) -> None:
+    def send(self, signal: OtlpSignal, serialized_request: bytes) -> None:
         response = self._wire.export(signal, serialized_request)
         try:
             # The responses of all three signals have the same fields.
@@ -51,7 +51,7 @@ class OtlpTransport:
         if message:
             log.warning("%s took everything, but warns: %r", self._origin, message)
 
-    def check(self, signal: Signal = "traces") -> str:
+    def check(self, signal: OtlpSignal = "traces") -> str:
         try:
             self.send(signal, _NO_ITEMS)
         except (Refused, Dropped) as error:

@@ -16,7 +16,7 @@ from judgecore.settings.judges import Judges
 from judgecore.settings.listen import Listen
 from judgecore.settings.privacy import Privacy
 from judgecore.settings.pull import PullSource
-from judgecore.settings.reading import Reading
+from judgecore.settings.reading import ReadingSettings
 from judgecore.settings.sampling import Sampling
 from judgecore.settings.sinks import uniquely_named
 
@@ -29,7 +29,7 @@ class Settings(Section):
     database: SecretStr = Field(SecretStr(f"{_SQLITE}tracejudge.db"), validate_default=True)
     broker: SecretStr | None = None
     listen: Listen = Listen()
-    reading: Reading = Reading()
+    reading: ReadingSettings = ReadingSettings()
     sampling: Sampling = Sampling()
     rubrics: tuple[str | Path, ...] = Field(("task_success",), min_length=1)
     judges: Judges = Field(default_factory=Judges)

@@ -5,7 +5,7 @@ import re
 from judgecore.documents import Section
 
 
-class Reading(Section):
+class ReadingSettings(Section):
     input_keys: tuple[str, ...] = ()
     output_keys: tuple[str, ...] = ()
     reference_keys: tuple[str, ...] = ()

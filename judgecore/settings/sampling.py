@@ -39,14 +39,14 @@ def _one_or_several(given: Any) -> list[str]:
     return list(map(attribute_text, items))
 
 
-Name = Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")]
+SamplingName = Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_one_or_several)]
 # Attribute name to the values, with * and ? as wildcards, of which some span must carry one.
 Conditions = Annotated[dict[str, Texts], Field(min_length=1)]
 
 
 class Rule(Section):
-    name: Name
+    name: SamplingName
     when: Conditions
     rate: Share
     failed_tools: Share | None = None
@@ -70,7 +70,7 @@ class Sampling(Section):
     quiet_seconds: NonNegativeFloat = 10
     root_wait_seconds: PositiveFloat = 1800
     grace_seconds: NonNegativeFloat = 60
-    segments: dict[Name, Texts] = {}
+    segments: dict[SamplingName, Texts] = {}
     max_segment_values: PositiveInt = 50
     min_per_segment_per_day: NonNegativeInt = 0
     max_backlog: PositiveInt = 200_000

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import orjson
 
 from judgecore.trace import Transcript
-from rubrics.checks.substitutes import StandIns
+from rubrics.checks.substitutes import Substitutes
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -42,15 +42,15 @@ class CodeCheck:
         return re.sub(r"\\+([^\w\"\\])|\\+b", lambda escape: escape[1] or " ", self.rule)
 
 
-class Outcome(NamedTuple):
+class CheckResult(NamedTuple):
     """`passed` is None when the check broke or needs masked text; `reason` then reads "code: detail"."""
 
     passed: bool | None
     reason: str
 
 
-Checker = Callable[[Transcript], Outcome]
-_Method = Callable[[StandIns], Outcome]
+Checker = Callable[[Transcript], CheckResult]
+_Method = Callable[[Substitutes], CheckResult]
 
 
 @cache
@@ -58,17 +58,17 @@ def prepare(check: CodeCheck) -> Checker:
     """Compiles the check, which for a Python check runs its file."""
     method = _METHODS[check.method](check)
 
-    def run(transcript: Transcript) -> Outcome:
-        shown = StandIns(transcript, check.rule, check.known)
+    def run(transcript: Transcript) -> CheckResult:
+        shown = Substitutes(transcript, check.rule, check.known)
         passed, reason = method(shown)
-        return Outcome(passed, shown.with_placeholders(reason))
+        return CheckResult(passed, shown.with_placeholders(reason))
 
     return run
 
 
-def _undecided(kinds: set[str]) -> Outcome:
+def _undecided(kinds: set[str]) -> CheckResult:
     kind = min(kinds)
-    return Outcome(
+    return CheckResult(
         None,
         f"masked: the result depends on a value that was masked as [{kind}:...]. Name such values under "
         f"`privacy.allow`, or have the check look for the placeholder, '\\[{kind}:'",
@@ -89,9 +89,9 @@ def _asks_about(check: CodeCheck, kind: str) -> bool:
 def _exact_match(check: CodeCheck) -> _Method:
     fold = str.casefold if check.rule == "ignore_case" else str
 
-    def run(shown: StandIns) -> Outcome:
+    def run(shown: Substitutes) -> CheckResult:
         same = fold(shown.transcript.answer.strip()) == fold((shown.transcript.reference or "").strip())
-        return Outcome(same, f"The answer {'equals' if same else 'differs from'} the reference.")
+        return CheckResult(same, f"The answer {'equals' if same else 'differs from'} the reference.")
 
     return run
 
@@ -99,13 +99,13 @@ def _exact_match(check: CodeCheck) -> _Method:
 def _regex(check: CodeCheck) -> _Method:
     pattern, wanted = re.compile(check.rule), check.method == "regex"
 
-    def run(shown: StandIns) -> Outcome:
+    def run(shown: Substitutes) -> CheckResult:
         answer = shown.transcript.answer
         if found := pattern.search(answer):
-            return Outcome(wanted, f"The answer matches {check.rule} at {found[0][:_LONGEST_QUOTE]!r}.")
+            return CheckResult(wanted, f"The answer matches {check.rule} at {found[0][:_LONGEST_QUOTE]!r}.")
         if kinds := {kind for kind in shown.kinds_in(answer) if _asks_about(check, kind)}:
             return _undecided(kinds)
-        return Outcome(not wanted, f"Nothing in the answer matches {check.rule}.")
+        return CheckResult(not wanted, f"Nothing in the answer matches {check.rule}.")
 
     return run
 
@@ -119,24 +119,24 @@ def _json_schema(check: CodeCheck) -> _Method:
     # Without a registry of its own, the library would fetch any address that `$ref` names.
     validator = validator_for(schema)(schema, registry=Registry())
 
-    def run(shown: StandIns) -> Outcome:
+    def run(shown: Substitutes) -> CheckResult:
         try:
             answer = orjson.loads(shown.transcript.answer)
         except orjson.JSONDecodeError as error:
-            return Outcome(False, f"The answer is not JSON: {error}.")
+            return CheckResult(False, f"The answer is not JSON: {error}.")
         faults = list(validator.iter_errors(answer))
         if fault := best_match(fault for fault in faults if not _masked_kinds_behind(fault, shown)):
-            return Outcome(
+            return CheckResult(
                 False, f"The answer breaks the schema at {fault.json_path}: {fault.message[-_LONGEST_QUOTE:]}."
             )
         if faults:
             return _undecided(_masked_kinds_behind(faults[0], shown))
-        return Outcome(True, "The answer is JSON that fits the schema.")
+        return CheckResult(True, "The answer is JSON that fits the schema.")
 
     return run
 
 
-def _masked_kinds_behind(fault: "ValidationError", shown: StandIns) -> set[str]:
+def _masked_kinds_behind(fault: "ValidationError", shown: Substitutes) -> set[str]:
     """Empty if the real value would break the schema as its stand-in does."""
     if fault.context:
         return {kind for cause in fault.context for kind in _masked_kinds_behind(cause, shown)}
@@ -155,16 +155,16 @@ def _python(check: CodeCheck) -> _Method:
     exec(compile(check.rule, check.file, "exec"), module.__dict__)
     function = getattr(module, check.function)
 
-    def run(shown: StandIns) -> Outcome:
+    def run(shown: Substitutes) -> CheckResult:
         match function(shown.transcript):
             case False | (False, str()) if _asks_about(check, "email") and "email" in shown.kinds_in(
                 repr(shown.transcript)
             ):
                 return _undecided({"email"})
             case bool(passed):
-                return Outcome(passed, f"{check.function} returned {passed}.")
+                return CheckResult(passed, f"{check.function} returned {passed}.")
             case (bool(passed), str(reason)):
-                return Outcome(passed, reason)
+                return CheckResult(passed, reason)
             case other:
                 raise TypeError(f"{check.function} returned {type(other).__name__}, not a bool or (bool, reason)")
 

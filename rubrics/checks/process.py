@@ -18,7 +18,7 @@ import orjson
 from pydantic import TypeAdapter
 
 from judgecore.trace import Transcript
-from rubrics.checks.methods import CodeCheck, Outcome, prepare
+from rubrics.checks.methods import CheckResult, CodeCheck, prepare
 
 TIME_LIMIT_SECONDS = 10
 HELPERS_A_CHECK = 4
@@ -29,7 +29,9 @@ _LONGEST_REASON = 2000
 _idle: list["subprocess.Popen[bytes]"] = []
 
 
-async def run_check(check: CodeCheck, transcript: Transcript | None, seconds: float = TIME_LIMIT_SECONDS) -> Outcome:
+async def run_check(
+    check: CodeCheck, transcript: Transcript | None, seconds: float = TIME_LIMIT_SECONDS
+) -> CheckResult:
     """Without a transcript, only finds out whether the check can be prepared."""
     request = orjson.dumps((check, transcript, seconds), option=orjson.OPT_APPEND_NEWLINE)
     return await asyncio.get_running_loop().run_in_executor(_threads(check), _exchange, request, seconds)
@@ -41,7 +43,7 @@ def _threads(_check: CodeCheck) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(HELPERS_A_CHECK, thread_name_prefix="check")
 
 
-def _exchange(request: bytes, seconds: float) -> Outcome:
+def _exchange(request: bytes, seconds: float) -> CheckResult:
     helper = _take_helper()
     assert helper.stdin and helper.stdout
     with suppress(BrokenPipeError):
@@ -56,11 +58,11 @@ def _exchange(request: bytes, seconds: float) -> Outcome:
             os.killpg(helper.pid, signal.SIGKILL)
     elif line := helper.stdout.readline():
         _idle.append(helper)
-        return Outcome(*orjson.loads(line))
+        return CheckResult(*orjson.loads(line))
     helper.communicate()
     if is_overdue or helper.returncode == -signal.SIGALRM:
-        return Outcome(None, f"check_timeout: the check ran for more than {seconds:g} s")
-    return Outcome(None, f"check_failed: the check ended its process with status {helper.returncode}")
+        return CheckResult(None, f"check_timeout: the check ran for more than {seconds:g} s")
+    return CheckResult(None, f"check_failed: the check ended its process with status {helper.returncode}")
 
 
 def _take_helper() -> "subprocess.Popen[bytes]":

@@ -27,7 +27,7 @@ def looks_for_placeholders(rule: str, text: str) -> bool:
     return bool(re.search(rf"\[(?:\([?:\w|]*)?(?:{kinds}|\\w\+)[|):\\'\"]|\b(?:{kinds}):[\\\['\"]", rule))
 
 
-class StandIns:
+class Substitutes:
     """`transcript` is what the check is given. `known` pairs each value that the check names with its placeholder."""
 
     def __init__(self, masked: Transcript, rule: str, known: Iterable[tuple[str, str]]) -> None:

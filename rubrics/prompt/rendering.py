@@ -12,14 +12,14 @@ from judgecore.settings.judges import JudgeModel
 from judgecore.trace import JUDGE_PROMPT_CLOSING, Message, OfferedTool, ToolCall, Transcript
 from rubrics.prompt.escaping import defused
 from rubrics.prompt.tool_list import shortened_tool_list, tool_list
-from rubrics.prompt.truncation import Block, Worth, byte_size, fit
+from rubrics.prompt.truncation import Priority, PromptBlock, byte_size, fit
 from rubrics.rubric import Rubric
 
 LEAST_ROOM_TOKENS = 300
 
 _TAG_OF_ROLE = {role: role for role in ("user", "assistant", "system", "tool", "prompt", "outcome")}
 _TAG_OF_ROLE |= {"stopped": "outcome", "handover": "outcome"}
-_WORTH_OF_TAG = {"prompt": Worth.ASIDE, "outcome": Worth.SUPPORT, "user": Worth.SUPPORT}
+_WORTH_OF_TAG = {"prompt": Priority.ASIDE, "outcome": Priority.SUPPORT, "user": Priority.SUPPORT}
 _NESTING = ("<trace:sub_agent>", "</trace:sub_agent>")
 _NESTING_BYTES = sum(len(tag) + 1 for tag in _NESTING)
 # Steps that lie deeper are shown at this depth, still in order and under their agents' names.
@@ -36,7 +36,7 @@ class Rendered(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Tagged(Block):
+class _Tagged(PromptBlock):
     tag: str
     text: str
     attributes: str
@@ -53,7 +53,7 @@ class _Record:
         # The results of the calls whose sub-agents are still being listed, each with its call's depth.
         self._waiting: list[tuple[int, _Tagged]] = []
 
-    def add(self, tag: str, text: str, worth: Worth, agent: str = "", depth: int = 0) -> _Tagged:
+    def add(self, tag: str, text: str, worth: Priority, agent: str = "", depth: int = 0) -> _Tagged:
         while self._waiting and self._waiting[-1][0] >= depth:
             self.blocks.append(self._waiting.pop()[1])
         self.blocks.append(block := _tagged(tag, text, worth, agent, depth))
@@ -61,7 +61,7 @@ class _Record:
         return block
 
     def add_call(self, call: ToolCall, *, has_sub_agent: bool) -> None:
-        worth = Worth.SUPPORT if call.failed or has_sub_agent else Worth.DETAIL
+        worth = Priority.SUPPORT if call.failed or has_sub_agent else Priority.DETAIL
         self.add("tool_call", f"{call.name} {call.arguments}", worth, call.agent, call.depth)
         result = _tagged("failed_tool_result" if call.failed else "tool_result", call.result, worth, "", call.depth)
         self.turns[-1].append(result)
@@ -85,28 +85,28 @@ def _record(transcript: Transcript, pair: tuple[str, str] | None) -> _Record:
     record = _Record()
     for agent in transcript.agents:
         if agent.system:
-            record.add("system", agent.system, Worth.SUPPORT, agent.name)
+            record.add("system", agent.system, Priority.SUPPORT, agent.name)
         if agent.tools:
-            record.add("tools", tool_list(agent.tools), Worth.SUPPORT, agent.name).tools = agent.tools
+            record.add("tools", tool_list(agent.tools), Priority.SUPPORT, agent.name).tools = agent.tools
     for message in transcript.history:
-        record.add(f"earlier_{_tag(message)}", message.text, Worth.DETAIL)
-    record.add("request", transcript.request, Worth.ESSENTIAL)
+        record.add(f"earlier_{_tag(message)}", message.text, Priority.DETAIL)
+    record.add("request", transcript.request, Priority.ESSENTIAL)
     steps = transcript.steps
     for index, step in enumerate(steps, 1):
         if isinstance(step, ToolCall):
             record.add_call(step, has_sub_agent=index < len(steps) and steps[index].depth > step.depth)
         # The run's own remarks would give away which of a pair it wrote.
         elif not pair or step.role == "user":
-            record.add(tag := _tag(step), step.text, _WORTH_OF_TAG.get(tag, Worth.DETAIL), step.agent, step.depth)
+            record.add(tag := _tag(step), step.text, _WORTH_OF_TAG.get(tag, Priority.DETAIL), step.agent, step.depth)
     for text in _not_in_a_result(transcript):
-        record.add("retrieved", text, Worth.DETAIL)
+        record.add("retrieved", text, Priority.DETAIL)
     if transcript.reference:
-        record.add("reference", transcript.reference, Worth.ESSENTIAL)
+        record.add("reference", transcript.reference, Priority.ESSENTIAL)
     if pair:
-        record.add("first_answer", pair[0], Worth.ESSENTIAL)
-        record.add("second_answer", pair[1], Worth.ESSENTIAL)
+        record.add("first_answer", pair[0], Priority.ESSENTIAL)
+        record.add("second_answer", pair[1], Priority.ESSENTIAL)
     else:
-        record.add("answer", transcript.answer, Worth.ESSENTIAL, transcript.answered_by)
+        record.add("answer", transcript.answer, Priority.ESSENTIAL, transcript.answered_by)
     return record
 
 
@@ -123,7 +123,7 @@ def _spellings(text: str) -> set[str]:
     return {text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], repr(text)[1:-1]}
 
 
-def _tagged(tag: str, text: str, worth: Worth, agent: str, depth: int) -> _Tagged:
+def _tagged(tag: str, text: str, worth: Priority, agent: str, depth: int) -> _Tagged:
     attributes = f' agent="{defused(_NOT_IN_A_NAME.sub("_", _short_name(agent)))}"' if agent else ""
     size, depth = byte_size(text), min(max(depth, 0), _DEEPEST)
     return _Tagged(worth, size, size, byte_size(attributes) + depth * _NESTING_BYTES, tag, text, attributes, depth)

@@ -15,14 +15,14 @@ class MalformedReply(Exception):
     """Its message never quotes the reply, which may repeat trace text."""
 
 
-class Opinion(NamedTuple):
+class ParsedReply(NamedTuple):
     justification: str
     disqualifier: str | None
     verdict: str
     confidence: float
 
 
-def read_reply(text: str, schema: dict[str, Any]) -> Opinion:
+def read_reply(text: str, schema: dict[str, Any]) -> ParsedReply:
     body = text.strip()
     if fence := _OPENING_FENCE.match(body):
         body = body[fence.end() :].removesuffix("```")
@@ -40,7 +40,7 @@ def read_reply(text: str, schema: dict[str, Any]) -> Opinion:
     if isinstance(confidence, bool) or not isinstance(confidence, int | float) or not 0 <= confidence <= 1:
         raise MalformedReply("`confidence` is not a number from 0 to 1")
     disqualifier = _choice(fields, schema, "disqualifier") if "disqualifier" in schema["properties"] else None
-    return Opinion(
+    return ParsedReply(
         justification.strip(),
         None if disqualifier == NO_DISQUALIFIER else disqualifier,
         _choice(fields, schema, "verdict"),

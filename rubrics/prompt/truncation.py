@@ -11,7 +11,7 @@ _OVERHEAD = 120
 _SHORTEST = 400
 
 
-class Worth(IntEnum):
+class Priority(IntEnum):
     ASIDE = 0  # The application's inner prompts, which mostly repeat the rest.
     DETAIL = 1  # Earlier turns, successful calls, retrieved text.
     SUPPORT = 2  # Instructions, offered tools, the user's later messages, failed calls, and how the run ended.
@@ -19,31 +19,31 @@ class Worth(IntEnum):
 
 
 @dataclass(slots=True)
-class Block:
+class PromptBlock:
     """`kept` is how many of the text's `size` bytes are shown; None leaves the block out.
 
     `markup` is how many bytes the block needs beyond the usual tags, to name its agent and to show its nesting.
     """
 
-    worth: Worth
+    worth: Priority
     size: int
     kept: int | None
     markup: int
 
 
 # The blocks of a turn, such as a call and its result, have one worth and are left out together.
-Turns = Sequence[Sequence[Block]]
+BlockGroups = Sequence[Sequence[PromptBlock]]
 
 
 def byte_size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
-def fit(turns: Turns, room: int) -> bool:
+def fit(turns: BlockGroups, room: int) -> bool:
     """Lowers `kept` until the blocks take at most `room` bytes, and says whether anything was cut."""
     if _cost(turns) <= room:
         return False
-    aside, detail, support, essential = ([turn for turn in turns if turn[0].worth == worth] for worth in Worth)
+    aside, detail, support, essential = ([turn for turn in turns if turn[0].worth == worth] for worth in Priority)
     # What could never fit is cut first and with room to spare, or all the rest would be given up for it in vain.
     if _cost(essential) > room:
         _shorten(essential, _cost(essential) - room * 2 // 3, floor=0)
@@ -59,11 +59,11 @@ def fit(turns: Turns, room: int) -> bool:
     return True
 
 
-def _cost(turns: Turns) -> int:
+def _cost(turns: BlockGroups) -> int:
     return sum(block.kept + block.markup + _OVERHEAD for turn in turns for block in turn if block.kept is not None)
 
 
-def _shorten(turns: Turns, excess: int, floor: int) -> int:
+def _shorten(turns: BlockGroups, excess: int, floor: int) -> int:
     """Cuts the longest blocks to one length: the greatest that saves `excess`, but no less than `floor`."""
     if excess <= 0:
         return excess
@@ -76,7 +76,7 @@ def _shorten(turns: Turns, excess: int, floor: int) -> int:
     return excess
 
 
-def _leave_out(turns: Turns, excess: int) -> int:
+def _leave_out(turns: BlockGroups, excess: int) -> int:
     """Works outwards from a third of the way in: how a run began and, above all, how it ended tell most."""
     if excess <= 0:
         return excess

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from judgecore.settings.sampling import Sampling
-from judgecore.store.ingest.buffer import Due
+from judgecore.store.ingest.buffer import BufferedTrace
 from judgecore.store.ingest.callers import Callers
 from sampler.decide.summary import Summary
 
@@ -14,7 +14,11 @@ _PATIENCE_WITH_CALLERS = 2
 
 
 def complete_at(
-    due: Due, summary: Summary, sampling: Sampling, listening_since: float, callers: Mapping[str, Callers] | None = None
+    due: BufferedTrace,
+    summary: Summary,
+    sampling: Sampling,
+    listening_since: float,
+    callers: Mapping[str, Callers] | None = None,
 ) -> float:
     """Silence counts only from `listening_since`, since spans sent while we were away are still being retried."""
     if due.is_overdue:

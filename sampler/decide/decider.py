@@ -22,8 +22,8 @@ from judgecore.store.verdicts import verdicts
 from judgecore.thinning import Thinning
 from judgecore.trace import Sample
 from sampler.decide.early_clearing import EarlyClearer
-from sampler.decide.planning import Plan, Planner
-from sampler.decide.sampled_traces import Copier
+from sampler.decide.planning import Planner, TracePlan
+from sampler.decide.sampled_traces import TranscriptBuilder
 from sampler.side_processes import SideProcesses
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Decider:
         self._rubrics = rubrics
         self._thinning = thinning
         masker = keys.masker(database, settings)
-        self._planner = partial(Planner, settings.sampling, masker, Copier(settings, masker, processes))
+        self._planner = partial(Planner, settings.sampling, masker, TranscriptBuilder(settings, masker, processes))
         self._listening_since: float | None = None
         self._clearer = EarlyClearer(database, settings, masker)
 
@@ -80,7 +80,7 @@ class Decider:
         return is_more_expired or len(due) == _ROUND_TRACES or len(taken) < len(due)
 
     def _decide_live(
-        self, now: float, listening_since: float, due: Sequence[buffer.Due], making_room: bool = False
+        self, now: float, listening_since: float, due: Sequence[buffer.BufferedTrace], making_room: bool = False
     ) -> None:
         thinning = self._thinning(now) if self._thinning else None
         self._decide_despite_faults(self._planner(now, listening_since, thinning, making_room=making_room), due)
@@ -95,7 +95,7 @@ class Decider:
                 with self._database.write() as connection:
                     buffer.remove_decided(connection, [entry.trace_id for entry in due])
 
-    def _decide_despite_faults(self, planner: Planner, due: Sequence[buffer.Due]) -> None:
+    def _decide_despite_faults(self, planner: Planner, due: Sequence[buffer.BufferedTrace]) -> None:
         """Halves a round that fails, so that a trace which cannot be stored holds up no other."""
         try:
             self._decide(planner, due)
@@ -108,11 +108,11 @@ class Decider:
             for half in chunks(due, (len(due) + 1) // 2):
                 self._decide_despite_faults(planner, half)
 
-    def _decide(self, planner: Planner, due: Sequence[buffer.Due]) -> None:
+    def _decide(self, planner: Planner, due: Sequence[buffer.BufferedTrace]) -> None:
         while not self._plan_and_commit(planner, due):
             pass
 
-    def _plan_and_commit(self, planner: Planner, due: Sequence[buffer.Due]) -> bool:
+    def _plan_and_commit(self, planner: Planner, due: Sequence[buffer.BufferedTrace]) -> bool:
         with self._database.read() as connection:
             plans, book = planner.plan(connection, due)
         with self._database.write() as connection:
@@ -126,7 +126,7 @@ class Decider:
             self._commit(connection, [plan for plan in plans if not plan.wait_until], planner)
         return True
 
-    def _commit(self, connection: Connection, plans: list[Plan], planner: Planner) -> None:
+    def _commit(self, connection: Connection, plans: list[TracePlan], planner: Planner) -> None:
         now, fresh = planner.now, []
         for plan in plans:
             if plan.sample and plan.earlier and plan.earlier.sampled:
@@ -146,7 +146,7 @@ class Decider:
         unread_keys.note(connection, {key for plan in plans for key in plan.unread_keys}, now)
 
 
-def _still_holds(plan: Plan, current: buffer.Due, planner: Planner) -> bool:
+def _still_holds(plan: TracePlan, current: buffer.BufferedTrace, planner: Planner) -> bool:
     """A trace that has grown since it was planned is due again later, unless it may never stop growing."""
     is_forced = plan.due.is_overdue or planner.making_room
     return plan.due == current or (is_forced and plan.due.has_llm == current.has_llm)
@@ -163,8 +163,8 @@ def _reweigh(connection: Connection, sample: Sample, now: float) -> None:
         verdicts.save(connection, [new])
 
 
-def _count(connection: Connection, plans: list[Plan], now: float) -> None:
-    counts: dict[traffic.Cell, traffic.Count] = defaultdict(traffic.Count)
+def _count(connection: Connection, plans: list[TracePlan], now: float) -> None:
+    counts: dict[traffic.TrafficKey, traffic.Count] = defaultdict(traffic.Count)
     wanted = {True: 0.0, False: 0.0}
     totals: Counter[str] = Counter()
     for plan in plans:

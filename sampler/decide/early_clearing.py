@@ -9,18 +9,18 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from judgecore.chunks import chunks
-from judgecore.logs import Occasionally
+from judgecore.logs import ThrottledLog
 from judgecore.masking import Masker
 from judgecore.settings import Settings
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer
-from judgecore.store.ingest.buffer_space import Room, RoomMeter
+from judgecore.store.ingest.buffer_space import BufferSpace, BufferSpaceMeter
 
 log = logging.getLogger(__name__)
 
 _MOST_TRACES_AT_ONCE = 50_000
 
-Decide = Callable[[Sequence[buffer.Due]], None]
+Decide = Callable[[Sequence[buffer.BufferedTrace]], None]
 
 
 class EarlyClearer:
@@ -28,10 +28,10 @@ class EarlyClearer:
         self._database = database
         self._quiet_seconds = settings.sampling.quiet_seconds
         self._masker = masker
-        self._meter = RoomMeter(database, settings)
-        self._room_acted_on: Room | None = None
+        self._meter = BufferSpaceMeter(database, settings)
+        self._room_acted_on: BufferSpace | None = None
         self._lock = threading.Lock()
-        self._complaint = Occasionally(log)
+        self._complaint = ThrottledLog(log)
 
     def make_room(self, now: float, decide: Decide) -> None:
         """Acts once on each measurement, and in one thread at a time. `decide` must not let a trace wait."""
@@ -49,7 +49,7 @@ class EarlyClearer:
         finally:
             self._lock.release()
 
-    def _expendable(self, room: Room, now: float) -> list[buffer.Due]:
+    def _expendable(self, room: BufferSpace, now: float) -> list[buffer.BufferedTrace]:
         without_llm, with_llm = room.large_services or room.by_service, room.largest_services or room.by_service
         largest = self._masker.text(max(with_llm, key=with_llm.__getitem__, default=""))
         self._complaint.warning(f"Making room in the buffer, of which the service {largest!r} holds the most.")
@@ -60,7 +60,7 @@ class EarlyClearer:
         excess = room.excess
         return [entry for entry, freed in zip(traces, freed_before, strict=False) if freed < excess]
 
-    def _clear(self, traces: Sequence[buffer.Due], decide: Decide) -> None:
+    def _clear(self, traces: Sequence[buffer.BufferedTrace], decide: Decide) -> None:
         if undecided := [entry for entry in traces if not entry.decided]:
             decide(undecided)
         with self._database.write() as connection:

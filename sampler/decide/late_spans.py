@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from judgecore.store.ingest.decisions import Decision
+from judgecore.store.ingest.decisions import SamplingDecision
 
 # A decision is kept for every trace, so it keeps only the last four bytes of each span id, and only so many ids.
 _KEPT_DIGITS = 8
@@ -13,7 +13,7 @@ def id_ends(span_ids: Collection[str]) -> bytes:
     return bytes.fromhex("".join([span_id[-_KEPT_DIGITS:] for span_id in span_ids]))[-_MOST_KEPT_BYTES:]
 
 
-def with_late_spans(decision: Decision, span_ids: Collection[str]) -> Decision:
+def with_late_spans(decision: SamplingDecision, span_ids: Collection[str]) -> SamplingDecision:
     """Counts and remembers the spans that are new. Where no ids were kept, these are taken for repeats."""
     kept = decision.span_ids or b""
     new = {span_id[-_KEPT_DIGITS:] for span_id in span_ids} - set(kept.hex(" ", _KEPT_DIGITS // 2).split())

@@ -4,20 +4,20 @@ from typing import NamedTuple
 
 import orjson
 
-from judgecore.fragment import Signal
+from judgecore.fragment import BufferedSignal
 from judgecore.masking import Masker
 from judgecore.settings import Settings
 from judgecore.trace import Skip, Trace
 from sampler.otlp.fragments import read_bodies
-from sampler.reading import Outlook
+from sampler.reading import Prescan
 
 # Without repeats and images. It is many times any judge's context, and a worker holds hundreds at once.
 MAX_TRANSCRIPT_BYTES = 16 * 2**20
 
 
 class Unread(NamedTuple):
-    bodies: list[tuple[Signal, bytes]]
-    outlook: Outlook | None
+    bodies: list[tuple[BufferedSignal, bytes]]
+    outlook: Prescan | None
 
 
 class Flaw(NamedTuple):

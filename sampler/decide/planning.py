@@ -10,29 +10,29 @@ from judgecore.masking import Masker
 from judgecore.settings.sampling import FAILED_TOOLS, Sampling
 from judgecore.store.ingest import buffer, callers, decisions
 from judgecore.store.ingest.callers import Callers
-from judgecore.store.ingest.decisions import Decision
+from judgecore.store.ingest.decisions import SamplingDecision
 from judgecore.thinning import Thinning
 from judgecore.trace import Sample, Skip
 from sampler.decide.completion import complete_at
 from sampler.decide.late_spans import id_ends, with_late_spans
-from sampler.decide.sampled_traces import Copier, Drawn
-from sampler.decide.segments import SegmentBook
+from sampler.decide.sampled_traces import SampledTrace, TranscriptBuilder
+from sampler.decide.segments import SegmentCounts
 from sampler.decide.strata import chance_of, is_drawn
 from sampler.decide.summary import Summary
-from sampler.reading import Outlook
+from sampler.reading import Prescan
 
 _EARLIEST_PLAUSIBLE = 946_684_800  # The year 2000.
 _CLOCK_SKEW_SECONDS = 300
 
 
 @dataclass(slots=True)
-class Plan:
+class TracePlan:
     """With neither `wait_until` nor `decision`, its new spans change nothing. `demand` is its rate unthinned."""
 
-    due: buffer.Due
-    earlier: Decision | None
+    due: buffer.BufferedTrace
+    earlier: SamplingDecision | None
     wait_until: float | None = None
-    decision: Decision | None = None
+    decision: SamplingDecision | None = None
     sample: Sample | None = None
     demand: float = 0
     is_early: bool = False
@@ -54,7 +54,7 @@ class Planner:
 
     sampling: Sampling
     masker: Masker
-    copier: Copier
+    copier: TranscriptBuilder
     now: float
     listening_since: float | None = None
     thinning: Thinning | None = None
@@ -65,15 +65,17 @@ class Planner:
     def is_from_file(self) -> bool:
         return self.listening_since is None
 
-    def plan(self, connection: Connection, due: Sequence[buffer.Due]) -> tuple[list[Plan], SegmentBook]:
+    def plan(
+        self, connection: Connection, due: Sequence[buffer.BufferedTrace]
+    ) -> tuple[list[TracePlan], SegmentCounts]:
         trace_ids = [entry.trace_id for entry in due]
         parts, remembered = buffer.summaries(connection, trace_ids), decisions.get(connection, trace_ids)
         summaries = [Summary.merged(parts[trace_id]) for trace_id in trace_ids]
         times = list(map(_own_time, summaries, due))
-        book = SegmentBook(connection, self.sampling, self.masker.text, times)
-        plans = [Plan(entry, remembered.get(entry.trace_id)) for entry in due]
+        book = SegmentCounts(connection, self.sampling, self.masker.text, times)
+        plans = [TracePlan(entry, remembered.get(entry.trace_id)) for entry in due]
         known_callers = callers.known(connection, self.now)
-        drawn: list[tuple[Plan, Decision, Summary, Outlook]] = []
+        drawn: list[tuple[TracePlan, SamplingDecision, Summary, Prescan]] = []
         for plan, summary, traced_at in zip(plans, summaries, times, strict=True):
             outlook = summary.outlook()
             if not self.is_from_file:
@@ -86,11 +88,11 @@ class Planner:
                 if plan.decision.sampled:
                     drawn.append((plan, plan.decision, summary, outlook))
         traces = self.copier.copy_out(
-            connection, [Drawn(plan.due, summary, outlook) for plan, _, summary, outlook in drawn]
+            connection, [SampledTrace(plan.due, summary, outlook) for plan, _, summary, outlook in drawn]
         )
         for (plan, decision, _, outlook), trace in zip(drawn, traces, strict=True):
             if isinstance(trace, Skip):
-                plan.decision = Decision(
+                plan.decision = SamplingDecision(
                     *decision[:3], skip=trace, from_file=self.is_from_file, called_service=decision.called_service
                 )
             else:
@@ -99,18 +101,18 @@ class Planner:
                 plan.sample = Sample(trace, decision.traced_at, *chance, orjson.loads(decision.segments), failed_tools)
         return plans, book
 
-    def _is_whole(self, due: buffer.Due, earlier: Decision) -> bool:
+    def _is_whole(self, due: buffer.BufferedTrace, earlier: SamplingDecision) -> bool:
         """Whether the spans on which the earlier decision was based are still in the buffer."""
         return self.is_from_file or due.first_seen_at <= earlier.decided_at
 
-    def _reopens(self, plan: Plan, earlier: Decision, outlook: Outlook) -> bool:
+    def _reopens(self, plan: TracePlan, earlier: SamplingDecision, outlook: Prescan) -> bool:
         """Late spans can only raise a trace's chance: by bringing something to judge, or a failed tool call."""
         if earlier.skip:
             return self._is_whole(plan.due, earlier) or plan.due.has_llm
         is_raised = _has_new_failure(earlier, outlook) or (self.everything and earlier.rate < 1)
         return is_raised and self._is_whole(plan.due, earlier)
 
-    def _amended(self, earlier: Decision, summary: Summary, outlook: Outlook) -> Decision | None:
+    def _amended(self, earlier: SamplingDecision, summary: Summary, outlook: Prescan) -> SamplingDecision | None:
         """The earlier decision with a note of what came too late for it, or None if nothing did."""
         if earlier.skip:
             return None
@@ -119,7 +121,9 @@ class Planner:
             amended = amended._replace(late_failure=True)
         return None if amended == earlier else amended
 
-    def _is_ready(self, plan: Plan, summary: Summary, outlook: Outlook, known_callers: Mapping[str, Callers]) -> bool:
+    def _is_ready(
+        self, plan: TracePlan, summary: Summary, outlook: Prescan, known_callers: Mapping[str, Callers]
+    ) -> bool:
         if self.listening_since is None or outlook.skip is Skip.OWN:
             return True
         ready_at = complete_at(plan.due, summary, self.sampling, self.listening_since, known_callers)
@@ -129,7 +133,9 @@ class Planner:
             plan.wait_until = ready_at
         return plan.wait_until is None
 
-    def _decide(self, plan: Plan, summary: Summary, outlook: Outlook, traced_at: float, book: SegmentBook) -> Decision:
+    def _decide(
+        self, plan: TracePlan, summary: Summary, outlook: Prescan, traced_at: float, book: SegmentCounts
+    ) -> SamplingDecision:
         trace_id = plan.due.trace_id
         skip = None if summary.is_unreadable else outlook.skip
         called = summary.called_services[0] if summary.has_local_root else ""
@@ -137,7 +143,9 @@ class Planner:
             # Keeping the first time keeps a trace that goes on sending spans from renewing its grace period.
             decided_at = plan.earlier.decided_at if plan.earlier else self.now
             skip = skip or Skip.NOT_LLM
-            return Decision(trace_id, decided_at, traced_at, skip, from_file=self.is_from_file, called_service=called)
+            return SamplingDecision(
+                trace_id, decided_at, traced_at, skip, from_file=self.is_from_file, called_service=called
+            )
         segments = book.segments_of(summary, outlook.model, traced_at)
         tool_failed, under_minimum = bool(outlook.failed_tools), book.under_minimum(segments, traced_at)
         chance = chance_of(self.sampling, tool_failed, summary.conditions_met, summary.trace_state, under_minimum)
@@ -149,7 +157,7 @@ class Planner:
         book.count(segments, traced_at, drawn)
         spelled = orjson.dumps(segments, option=orjson.OPT_SORT_KEYS).decode()
         outcome = (chance.stratum, spelled, rate, chance.upstream, drawn)
-        return Decision(
+        return SamplingDecision(
             *(trace_id, self.now, traced_at, "", *outcome),
             from_file=self.is_from_file,
             span_ids=id_ends(summary.span_ids),
@@ -157,11 +165,11 @@ class Planner:
         )
 
 
-def _has_new_failure(earlier: Decision, outlook: Outlook) -> bool:
+def _has_new_failure(earlier: SamplingDecision, outlook: Prescan) -> bool:
     return bool(outlook.failed_tools) and earlier.stratum != FAILED_TOOLS
 
 
-def _callers_seen(earlier: Decision | None, summary: Summary) -> tuple[tuple[str, Callers], ...]:
+def _callers_seen(earlier: SamplingDecision | None, summary: Summary) -> tuple[tuple[str, Callers], ...]:
     """What this trace shows about the callers of its services, so that their later traces wait long enough."""
     seen = [(service, Callers.EXPORT) for service in summary.services_with_callers]
     # A caller begins before the service that it calls, whereas the next turn of a session begins after it.
@@ -170,7 +178,7 @@ def _callers_seen(earlier: Decision | None, summary: Summary) -> tuple[tuple[str
     return tuple(seen)
 
 
-def _own_time(summary: Summary, entry: buffer.Due) -> float:
+def _own_time(summary: Summary, entry: buffer.BufferedTrace) -> float:
     """The trace's start, unless its clock was plainly wrong; then its arrival."""
     started_at = summary.earliest[0] / 1e9 if summary.earliest else 0
     plausible = _EARLIEST_PLAUSIBLE < started_at < entry.last_seen_at + _CLOCK_SKEW_SECONDS

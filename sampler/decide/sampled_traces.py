@@ -15,7 +15,7 @@ from judgecore.trace import JudgedSpan, Skip, Trace, Transcript
 from sampler import side_processes
 from sampler.decide.masked_reading import Flaw, Unread, read_masked
 from sampler.decide.summary import Summary
-from sampler.reading import Outlook
+from sampler.reading import Prescan
 from sampler.side_processes import DeadlineMissed, SideProcesses, SideProcessFailed
 
 log = logging.getLogger(__name__)
@@ -24,19 +24,19 @@ MAX_TRACE_SPANS = 50_000
 MAX_TRACE_BYTES = 256 * 2**20
 
 
-class Drawn(NamedTuple):
-    due: buffer.Due
+class SampledTrace(NamedTuple):
+    due: buffer.BufferedTrace
     summary: Summary
-    outlook: Outlook
+    outlook: Prescan
 
 
-class Copier:
+class TranscriptBuilder:
     def __init__(self, settings: Settings, masker: Masker, processes: SideProcesses | None) -> None:
         self._settings = settings
         self._masker = masker
         self._processes = processes
 
-    def copy_out(self, connection: Connection, drawn: Sequence[Drawn]) -> list[Trace | Skip]:
+    def copy_out(self, connection: Connection, drawn: Sequence[SampledTrace]) -> list[Trace | Skip]:
         """A trace that cannot be read comes back with a flaw, so that it ends as an unscored verdict, in sight."""
         readings: dict[str, Trace | Skip | Flaw] = {
             each.due.trace_id: flaw for each in drawn if (flaw := _too_large(each))
@@ -74,7 +74,7 @@ class Copier:
             return read_masked([trace], self._settings, self._masker)[0]
 
 
-def _too_large(drawn: Drawn) -> Flaw | None:
+def _too_large(drawn: SampledTrace) -> Flaw | None:
     spans, size = drawn.summary.span_count, drawn.due.bytes
     if spans <= MAX_TRACE_SPANS and size <= MAX_TRACE_BYTES:
         return None
@@ -82,7 +82,7 @@ def _too_large(drawn: Drawn) -> Flaw | None:
     return Flaw(f"too_large: the trace has {spans:,} spans and {size >> 20} MiB; the limits are {limits}")
 
 
-def _flawed(drawn: Drawn, flaw: Flaw) -> Trace:
+def _flawed(drawn: SampledTrace, flaw: Flaw) -> Trace:
     log.warning("Trace %s is %s", drawn.due.trace_id, flaw.text)
     start_ns, end_ns, span_id = drawn.summary.earliest or (0, 0, "")
     span = JudgedSpan(span_id, start_ns, end_ns)

@@ -15,7 +15,7 @@ _LONGEST_VALUE = 100
 _TIMES_OF_DAY = ("night", "morning", "afternoon", "evening")
 
 
-class SegmentBook:
+class SegmentCounts:
     """Lives for one round. `times` are the own times of the traces that it will be asked about."""
 
     def __init__(

@@ -11,7 +11,7 @@ from judgecore.thinning import Thinning
 _THRESHOLD = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?th:([0-9a-f]{1,14})(?![0-9a-f])")
 
 
-class Chance(NamedTuple):
+class SamplingRate(NamedTuple):
     """`rate` is our own; `upstream` is the share of such traces that reached us at all."""
 
     stratum: str
@@ -22,7 +22,7 @@ class Chance(NamedTuple):
     def probability(self) -> float:
         return self.rate * self.upstream
 
-    def thinned(self, thinning: Thinning) -> "Chance":
+    def thinned(self, thinning: Thinning) -> "SamplingRate":
         factor = thinning.failed_tools if self.stratum == FAILED_TOOLS else thinning.others
         return self._replace(rate=self.rate * factor)
 
@@ -38,7 +38,7 @@ def chance_of(
     met: Collection[str] = (),
     trace_state: str = "",
     under_minimum: bool = False,
-) -> Chance:
+) -> SamplingRate:
     """Everything that bears on the chance is settled here, before the draw, which keeps weighted figures unbiased."""
     rule = next((rule for rule in sampling.rules if _holds(rule.when, met)), None)
     if tool_failed:
@@ -48,7 +48,7 @@ def chance_of(
         stratum, rate = (rule.name, rule.rate) if rule else (SUCCESSES, sampling.successes)
     if under_minimum and rate:
         rate = 1.0
-    return Chance(stratum, rate, _upstream_rate(sampling, tool_failed, met, trace_state))
+    return SamplingRate(stratum, rate, _upstream_rate(sampling, tool_failed, met, trace_state))
 
 
 def is_drawn(sampling: Sampling, trace_id: str, rate: float) -> bool:

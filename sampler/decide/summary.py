@@ -16,7 +16,7 @@ from judgecore.settings.sampling import attribute_text
 from judgecore.trace import OWN_SCOPE
 from sampler.decide.strata import condition
 from sampler.otlp.records import LogRecord, Span
-from sampler.reading import Glance, Outlook, combine, glance
+from sampler.reading import PartialPrescan, Prescan, combine, prescan_part
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _LONGEST_VALUE = 1000
 class Summary:
     """A glance is None where the spans could not be read."""
 
-    glances: list[Glance | None] = field(default_factory=list)
+    glances: list[PartialPrescan | None] = field(default_factory=list)
     span_ids: list[str] = field(default_factory=list)
     # Of parents in the same process. A root's is empty.
     parent_ids: list[str] = field(default_factory=list)
@@ -47,7 +47,7 @@ class Summary:
     def merged(cls, stored: Iterable[bytes]) -> Self:
         whole = cls()
         for part in map(orjson.loads, stored):
-            whole.glances += [None if fields is None else Glance(**fields) for fields in part["glances"]]
+            whole.glances += [None if fields is None else PartialPrescan(**fields) for fields in part["glances"]]
             whole.span_ids += part["span_ids"]
             whole.parent_ids += part["parent_ids"]
             whole.conditions_met += part["conditions_met"]
@@ -109,7 +109,7 @@ class Summary:
     def is_unreadable(self) -> bool:
         return None in self.glances
 
-    def outlook(self) -> Outlook:
+    def outlook(self) -> Prescan:
         return combine([part for part in self.glances if part is not None])
 
 
@@ -148,9 +148,9 @@ class Summarizer:
                 self._watch(summary, {SPAN_NAME: span.name}, span)
         return summary
 
-    def _glance(self, spans: Sequence[Span], logs: Sequence[LogRecord]) -> Glance | None:
+    def _glance(self, spans: Sequence[Span], logs: Sequence[LogRecord]) -> PartialPrescan | None:
         try:
-            return glance(spans, logs, self._reading)
+            return prescan_part(spans, logs, self._reading)
         except Exception as error:
             # One odd trace must not cost the others in its request. The error's text could quote the trace.
             log.error("Could not read part of trace %s: %s", (spans or logs)[0].trace_id, type(error).__name__)

@@ -15,7 +15,7 @@ from sampler.files.json_records import records_in_json
 from sampler.files.protobuf_records import RESOURCE_TAG, framed_records, requests_in_protobuf, resource_records
 from sampler.formats.records import at_place, requests_in
 from sampler.otlp.from_json import OnBadRecord
-from sampler.otlp.records import Request, TraceRequest
+from sampler.otlp.records import OtlpRequest, TraceRequest
 
 _GZIP = b"\x1f\x8b"
 _ZSTD = b"\x28\xb5\x2f\xfd"
@@ -26,7 +26,7 @@ _MAX_LAYERS = 4
 _MAX_BAD_RECORDS_AT_START = 1000
 
 
-def read_file(path: Path, on_bad_record: OnBadRecord) -> Iterator[Request]:
+def read_file(path: Path, on_bad_record: OnBadRecord) -> Iterator[OtlpRequest]:
     """Reports each bad record as "FILE, PLACE: CAUSE". Raises UserError instead if no record is good."""
     # Held back until a good record shows that this is a trace file at all.
     held: list[str] = []
@@ -56,7 +56,7 @@ def read_file(path: Path, on_bad_record: OnBadRecord) -> Iterator[Request]:
         raise refusal()
 
 
-def _read_stream(stream: io.BufferedReader, report: OnBadRecord, layers: int) -> Iterator[Request]:
+def _read_stream(stream: io.BufferedReader, report: OnBadRecord, layers: int) -> Iterator[OtlpRequest]:
     head = stream.peek(1)[:4096]
     if layers > _MAX_LAYERS:
         report("at its start: compressed too many times over")
@@ -83,7 +83,7 @@ def _read_stream(stream: io.BufferedReader, report: OnBadRecord, layers: int) ->
             report(f"text: not valid {encoding.upper()}; save the file as UTF-8")
 
 
-def _has_records(request: Request) -> bool:
+def _has_records(request: OtlpRequest) -> bool:
     if isinstance(request, TraceRequest):
         return any(scope.spans for resource in request.resource_spans for scope in resource.scope_spans)
     return any(scope.log_records for resource in request.resource_logs for scope in resource.scope_logs)

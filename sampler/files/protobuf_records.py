@@ -8,7 +8,7 @@ from sampler.files.json_text import MAX_RECORD_BYTES
 from sampler.formats.spans import span_messages
 from sampler.otlp.from_json import OnBadRecord
 from sampler.otlp.from_protobuf import decode
-from sampler.otlp.records import LogsRequest, Request, TraceRequest
+from sampler.otlp.records import LogsRequest, OtlpRequest, TraceRequest
 
 # Field 1, length-delimited: the list of resources in either kind of request.
 RESOURCE_TAG = b"\n"
@@ -42,7 +42,7 @@ def resource_records(stream: BufferedReader, on_bad_record: OnBadRecord) -> Iter
         offset += len(header) + size
 
 
-def requests_in_protobuf(body: bytes, on_bad_record: OnBadRecord) -> Iterator[Request]:
+def requests_in_protobuf(body: bytes, on_bad_record: OnBadRecord) -> Iterator[OtlpRequest]:
     """Yields nothing for metrics, or for logs that belong to no trace."""
     is_damaged = False
     try:

@@ -1,19 +1,19 @@
 """A row of the `otel_traces` table that the Collector's ClickHouse exporter fills."""
 
-from sampler.formats.spans import Row, nanoseconds, request_from, span_kind
+from sampler.formats.spans import SpanRow, nanoseconds, request_from, span_kind
 from sampler.otlp.from_json import OnBadRecord
 from sampler.otlp.records import Event, Span, TraceRequest
 
 
-def matches(record: Row) -> bool:
+def matches(record: SpanRow) -> bool:
     return "TraceId" in record and "SpanName" in record
 
 
-def read(row: Row, on_bad_record: OnBadRecord) -> TraceRequest:
+def read(row: SpanRow, on_bad_record: OnBadRecord) -> TraceRequest:
     return request_from([row], _span, on_bad_record)
 
 
-def _span(row: Row) -> Span:
+def _span(row: SpanRow) -> Span:
     start_ns = nanoseconds(row["Timestamp"])
     return Span(
         trace_id=row["TraceId"],
@@ -33,7 +33,7 @@ def _span(row: Row) -> Span:
     )
 
 
-def _events(row: Row, start_ns: int) -> list[Event]:
+def _events(row: SpanRow, start_ns: int) -> list[Event]:
     """A nested column comes as one list of objects, or flattened into a list for each field."""
     if "Events" in row:
         return [Event(event["Name"], nanoseconds(event["Timestamp"]), event["Attributes"]) for event in row["Events"]]

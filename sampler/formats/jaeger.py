@@ -3,21 +3,21 @@
 from functools import partial
 from typing import Any
 
-from sampler.formats.spans import Row, request_from, span_kind
+from sampler.formats.spans import SpanRow, request_from, span_kind
 from sampler.otlp.from_json import OnBadRecord
 from sampler.otlp.records import Attributes, Event, Span, TraceRequest
 
 
-def matches(record: Row) -> bool:
+def matches(record: SpanRow) -> bool:
     return "traceID" in record and isinstance(record.get("spans"), list)
 
 
-def read(trace: Row, on_bad_record: OnBadRecord) -> TraceRequest:
+def read(trace: SpanRow, on_bad_record: OnBadRecord) -> TraceRequest:
     resources = {key: _resource(process) for key, process in (trace.get("processes") or {}).items()}
     return request_from(trace["spans"], partial(_span, resources), on_bad_record)
 
 
-def _span(resources: dict[str, Attributes], row: Row) -> Span:
+def _span(resources: dict[str, Attributes], row: SpanRow) -> Span:
     tags = _tags(row.get("tags"))
     start_ns = int(row["startTime"]) * 1000
     failed = str(tags.pop("error", "")).lower() == "true"
@@ -42,7 +42,7 @@ def _span(resources: dict[str, Attributes], row: Row) -> Span:
     )
 
 
-def _parent_id(row: Row) -> str:
+def _parent_id(row: SpanRow) -> str:
     """Links are references too. A parent is in the same trace, and CHILD_OF comes before FOLLOWS_FROM."""
     references = [reference for reference in row.get("references") or () if reference["traceID"] == row["traceID"]]
     references.sort(key=lambda reference: reference["refType"] != "CHILD_OF")
@@ -50,12 +50,12 @@ def _parent_id(row: Row) -> str:
     return parent_id and parent_id.zfill(16)
 
 
-def _event(log: Row) -> Event:
+def _event(log: SpanRow) -> Event:
     fields = _tags(log.get("fields"))
     return Event(str(fields.pop("event", "")), int(log["timestamp"]) * 1000, fields)
 
 
-def _resource(process: Row) -> Attributes:
+def _resource(process: SpanRow) -> Attributes:
     return _tags(process.get("tags")) | {"service.name": process.get("serviceName")}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from sampler.formats.spans import Row, decoded, nanoseconds, request_from
+from sampler.formats.spans import SpanRow, decoded, nanoseconds, request_from
 from sampler.otlp.from_json import OnBadRecord
 from sampler.otlp.records import Attributes, Span, TraceRequest
 
@@ -27,11 +27,11 @@ _TRACE_FIELDS = {
 }
 
 
-def matches(record: Row) -> bool:
+def matches(record: SpanRow) -> bool:
     return isinstance(record.get("observations"), list) or _is_observation(record) or _is_trace(record)
 
 
-def read(record: Row, on_bad_record: OnBadRecord) -> TraceRequest:
+def read(record: SpanRow, on_bad_record: OnBadRecord) -> TraceRequest:
     if _is_observation(record):
         return request_from([record], span, on_bad_record)
     trace = _camel_case(record.get("trace") or record)
@@ -42,7 +42,7 @@ def read(record: Row, on_bad_record: OnBadRecord) -> TraceRequest:
     roots = [row for row in rows if isinstance(row, dict) and not _camel_case(row).get("parentObservationId")]
     stand_in = None if len(roots) == 1 else _stand_in_root(trace, roots)
 
-    def span_in_trace(row: Row) -> Span:
+    def span_in_trace(row: SpanRow) -> Span:
         made = span({"traceId": trace["id"]} | row)
         if stand_in and row is not stand_in:
             made.parent_id = made.parent_id or stand_in["id"]
@@ -54,7 +54,7 @@ def read(record: Row, on_bad_record: OnBadRecord) -> TraceRequest:
     return request_from([*rows, stand_in] if needs_root else rows, span_in_trace, on_bad_record)
 
 
-def span(observation: Row) -> Span:
+def span(observation: SpanRow) -> Span:
     row = _camel_case(observation)
     kept, metadata = _split_metadata(row.get("metadata"))
     own = {
@@ -85,17 +85,17 @@ def span(observation: Row) -> Span:
     )
 
 
-def _is_observation(record: Row) -> bool:
+def _is_observation(record: SpanRow) -> bool:
     keys = record.keys()
     return {"id", "type"} <= keys and ({"traceId", "startTime"} <= keys or {"trace_id", "start_time"} <= keys)
 
 
-def _is_trace(record: Row) -> bool:
+def _is_trace(record: SpanRow) -> bool:
     keys = record.keys()
     return {"id", "timestamp", "input", "output"} <= keys and ("sessionId" in keys or "session_id" in keys)
 
 
-def _stand_in_root(trace: Row, children: list[Row]) -> Row:
+def _stand_in_root(trace: SpanRow, children: list[SpanRow]) -> SpanRow:
     """Before Langfuse took OpenTelemetry, the trace itself was the root, and held the request and the answer."""
     ends = [end for row in children if (end := _camel_case(row).get("endTime"))]
     return {
@@ -109,7 +109,7 @@ def _stand_in_root(trace: Row, children: list[Row]) -> Row:
     }
 
 
-def _trace_attributes(trace: Row) -> Attributes:
+def _trace_attributes(trace: SpanRow) -> Attributes:
     _, metadata = _split_metadata(trace.get("metadata"))
     return _given(
         {name: trace.get(field) for field, name in _TRACE_FIELDS.items()}
@@ -144,7 +144,7 @@ def _given(attributes: Attributes) -> Attributes:
     return {key: value for key, value in attributes.items() if value not in (None, "", [])}
 
 
-def _camel_case(row: Row) -> Row:
+def _camel_case(row: SpanRow) -> SpanRow:
     """Blob storage exports use the database's own column names."""
     is_snake_case = "start_time" in row or "session_id" in row
     return {_to_camel(key): value for key, value in row.items()} if is_snake_case else row

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from sampler.formats.spans import Row, decoded, request_from
+from sampler.formats.spans import SpanRow, decoded, request_from
 from sampler.otlp.from_json import OnBadRecord, read_id, trace_request
 from sampler.otlp.records import Event, Span, TraceRequest, spans_in
 
 _STANDARD_NAMES = {"mlflow.trace.session": "session.id", "mlflow.trace.user": "user.id"}
 
 
-def matches(record: Row) -> bool:
+def matches(record: SpanRow) -> bool:
     spans = _spans(record)
     if not isinstance(spans, list):
         return False
@@ -19,7 +19,7 @@ def matches(record: Row) -> bool:
     return has_info or (isinstance(attributes, dict) and "mlflow.traceRequestId" in attributes)
 
 
-def read(trace: Row, on_bad_record: OnBadRecord) -> TraceRequest:
+def read(trace: SpanRow, on_bad_record: OnBadRecord) -> TraceRequest:
     info = trace.get("trace_info") or trace.get("info") or trace
     metadata = info.get("trace_metadata") or info.get("request_metadata") or {}
     # The user's own tags and metadata belong to the whole trace, and may name its segments.
@@ -38,12 +38,12 @@ def read(trace: Row, on_bad_record: OnBadRecord) -> TraceRequest:
     return request_from(_spans(trace), lambda row: labelled(_span(row)), on_bad_record)
 
 
-def _spans(trace: Row) -> Any:
+def _spans(trace: SpanRow) -> Any:
     data = trace.get("data")
     return (data if isinstance(data, dict) else trace).get("spans")
 
 
-def _span(row: Row) -> Span:
+def _span(row: SpanRow) -> Span:
     # MLflow 2 has hex ids under `context`, and shorter names for the rest.
     ids = row.get("context") or row
     parent_id = row.get("parent_span_id") or row.get("parent_id")
@@ -70,7 +70,7 @@ def _span(row: Row) -> Span:
     )
 
 
-def _event_time(event: Row) -> int:
+def _event_time(event: SpanRow) -> int:
     return int(event.get("time_unix_nano") or event.get("timestamp") or 0)
 
 

@@ -1,19 +1,19 @@
 """A span as Phoenix's /v1/projects/{project}/spans returns it."""
 
-from sampler.formats.spans import Row, nanoseconds, request_from
+from sampler.formats.spans import SpanRow, nanoseconds, request_from
 from sampler.otlp.from_json import OnBadRecord
 from sampler.otlp.records import Event, Span, TraceRequest
 
 
-def matches(record: Row) -> bool:
+def matches(record: SpanRow) -> bool:
     return {"context", "span_kind", "status_code"} <= record.keys()
 
 
-def read(row: Row, on_bad_record: OnBadRecord) -> TraceRequest:
+def read(row: SpanRow, on_bad_record: OnBadRecord) -> TraceRequest:
     return request_from([row], span, on_bad_record)
 
 
-def span(row: Row) -> Span:
+def span(row: SpanRow) -> Span:
     attributes = dict(row.get("attributes") or {})
     # Phoenix says UNKNOWN for any span that came without a kind.
     if row["span_kind"] != "UNKNOWN":

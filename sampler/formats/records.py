@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from sampler.formats import clickhouse, jaeger, langfuse, mlflow, phoenix
-from sampler.formats.spans import MALFORMED, Row, explain
+from sampler.formats.spans import MALFORMED, SpanRow, explain
 from sampler.otlp.from_json import OnBadRecord, logs_request, trace_request
-from sampler.otlp.records import Request
+from sampler.otlp.records import OtlpRequest
 
 _FORMATS = (jaeger, clickhouse, mlflow, langfuse, phoenix)
 # Keys under which APIs and recorders put a record, or a list of them.
@@ -15,7 +15,7 @@ _MAX_ENVELOPES = 4
 _KNOWN = "OTLP (JSON or protobuf) or an export of Jaeger, Tempo, Langfuse, MLflow, Phoenix or ClickHouse"
 
 
-def requests_in(record: Any, on_bad_record: OnBadRecord, depth: int = 0) -> Iterator[Request]:
+def requests_in(record: Any, on_bad_record: OnBadRecord, depth: int = 0) -> Iterator[OtlpRequest]:
     if not isinstance(record, dict):
         on_bad_record(f"expected a JSON object in {_KNOWN}")
         return
@@ -41,8 +41,8 @@ def at_place(place: str, on_bad_record: OnBadRecord) -> OnBadRecord:
     return lambda cause: on_bad_record(f"{place}: {cause}")
 
 
-def _convert(record: Row, on_bad_record: OnBadRecord) -> list[Request] | None:
-    requests: list[Request] = []
+def _convert(record: SpanRow, on_bad_record: OnBadRecord) -> list[OtlpRequest] | None:
+    requests: list[OtlpRequest] = []
     if "resourceSpans" in record or "resource_spans" in record:
         requests.append(trace_request(record, on_bad_record))
     if "resourceLogs" in record or "resource_logs" in record:
@@ -56,7 +56,7 @@ def _convert(record: Row, on_bad_record: OnBadRecord) -> list[Request] | None:
     return next(([form.read(record, on_bad_record)] for form in _FORMATS if form.matches(record)), None)
 
 
-def _why_unknown(record: Row) -> str:
+def _why_unknown(record: SpanRow) -> str:
     if record.keys() & {"spans", "span_id", "spanId", "context", "spanContext", "attributes"}:
         return (
             "this is a dump of span objects in a layout of its own, where ids, times and status have no fixed meaning. "

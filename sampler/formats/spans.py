@@ -19,7 +19,7 @@ ORIGINAL_SPAN_ID = f"{SOURCE_PREFIX}span_id"
 # What reading a record raises when a field is missing or of another kind than its format says.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
-Row = dict[str, Any]
+SpanRow = dict[str, Any]
 
 _HEX = re.compile(r"[0-9a-fA-F]+")
 _KINDS = dict(trace_pb2.Span.SpanKind.items())

@@ -10,7 +10,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import ResourceLogs, ScopeLogs
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans
 
 from judgecore.compression import zstd
-from judgecore.fragment import Fragment, Signal
+from judgecore.fragment import BufferedSignal, Fragment
 from judgecore.settings import Settings
 from judgecore.trace import Skip, Trace
 from sampler.decide.summary import Summarizer
@@ -18,7 +18,7 @@ from sampler.otlp.from_protobuf import with_children
 from sampler.otlp.records import (
     LogRecord,
     LogsRequest,
-    Request,
+    OtlpRequest,
     Span,
     TraceRequest,
     logs_in,
@@ -27,7 +27,7 @@ from sampler.otlp.records import (
     read_span,
     spans_in,
 )
-from sampler.reading import Outlook, read_trace
+from sampler.reading import Prescan, read_trace
 
 BAD_IDS = "a span needs a trace id of 16 bytes and a span id of 8, neither all zeros"
 _LONGEST_SERVICE_NAME = 100
@@ -52,9 +52,9 @@ class _Share:
     logs: list[LogRecord] = field(default_factory=list)
 
 
-def split(request: Request, settings: Settings) -> Split:
+def split(request: OtlpRequest, settings: Settings) -> Split:
     shares, rejected = _share_spans(request) if isinstance(request, TraceRequest) else (_share_logs(request), 0)
-    signal: Signal = "traces" if isinstance(request, TraceRequest) else "logs"
+    signal: BufferedSignal = "traces" if isinstance(request, TraceRequest) else "logs"
     summarizer = Summarizer(settings)
     # A conversation repeats itself in every model call, so this saves more in writing and wiping than it costs.
     compressor = zstd.ZstdCompressor(level=-1)
@@ -69,7 +69,7 @@ def split(request: Request, settings: Settings) -> Split:
 
 
 def read_bodies(
-    bodies: Iterable[tuple[Signal, bytes]], settings: Settings, outlook: Outlook | None = None
+    bodies: Iterable[tuple[BufferedSignal, bytes]], settings: Settings, outlook: Prescan | None = None
 ) -> Trace | Skip:
     """Reads one trace in full from its fragments."""
     spans: list[Span] = []

@@ -14,9 +14,9 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-__all__ = ["Event", "LogRecord", "LogsRequest", "Request", "Span", "TraceRequest", "logs_in", "spans_in"]
+__all__ = ["Event", "LogRecord", "LogsRequest", "OtlpRequest", "Span", "TraceRequest", "logs_in", "spans_in"]
 
-Request = TraceRequest | LogsRequest
+OtlpRequest = TraceRequest | LogsRequest
 Attributes = dict[str, Any]
 
 _ERROR = trace_pb2.Status.STATUS_CODE_ERROR

@@ -31,13 +31,13 @@ class SourceError(UserError):
         return self.status in (None, 401, 403, 429, 502, 503)
 
 
-class Reply(NamedTuple):
+class BackendResponse(NamedTuple):
     status: int
     body: bytes
     retry_after: float | None
 
 
-class Api:
+class BackendClient:
     """Error messages show only the origin of the address, since the rest may be a secret.
 
     `requests` counts those made, and `rate_limit` is the number that a 429 answer said were allowed.
@@ -73,14 +73,14 @@ class Api:
         *,
         expect: tuple[int, ...] = (),
         accept: str = "application/json",
-    ) -> Reply:
+    ) -> BackendResponse:
         """Returns a success or a status in `expect`. Query values that are None are left out."""
         given = {name: value for name, value in (query or {}).items() if value is not None}
         self.requests += 1
         try:
             with self._client.stream("GET", path, params=given, headers={"accept": accept}) as response:
                 retry_after = retry_after_seconds(response.headers.get("retry-after"))
-                reply = Reply(response.status_code, self._read(response), retry_after)
+                reply = BackendResponse(response.status_code, self._read(response), retry_after)
         except httpx2.HTTPError as error:
             raise SourceError(f"cannot reach {self.origin}: {str(error) or type(error).__name__}") from None
         if response.is_success or reply.status in expect:
@@ -89,7 +89,7 @@ class Api:
             self.rate_limit = int(allowed)
         raise self.refusal(reply)
 
-    def refusal(self, reply: Reply) -> SourceError:
+    def refusal(self, reply: BackendResponse) -> SourceError:
         answer = f"{reply.status} {httpx2.codes.get_reason_phrase(reply.status)}"
         return SourceError(f"{self.origin} answered {answer}{self._advice(reply)}", reply.status, reply.retry_after)
 
@@ -102,7 +102,7 @@ class Api:
                 raise SourceError(f"{self.origin} sent more than {_MAX_REPLY_BYTES >> 20} MiB; lower `page_size`")
         return b"".join(parts)
 
-    def _advice(self, reply: Reply) -> str:
+    def _advice(self, reply: BackendResponse) -> str:
         if reply.status in (401, 403):
             keys = "`public_key` and `secret_key`" if self._source.type == "langfuse" else "`api_key` or `headers`"
             return f"; check {keys}"

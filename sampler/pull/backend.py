@@ -10,10 +10,10 @@ from judgecore.settings.pull import PullSource
 from sampler.formats.spans import span_messages
 from sampler.otlp.from_json import OnBadRecord
 from sampler.otlp.records import TraceRequest
-from sampler.pull.api import Api
+from sampler.pull.api import BackendClient
 
 
-class Search(NamedTuple):
+class TraceSearch(NamedTuple):
     """Times are whole seconds since the epoch. `token` names a later page of the same search."""
 
     scope: str
@@ -23,7 +23,7 @@ class Search(NamedTuple):
     token: str | None = None
 
 
-class Sighting(NamedTuple):
+class SearchHit(NamedTuple):
     """One look at a trace: all that the backend has of it in `request`, or only some of its span ids.
 
     `scope` is what `fetch` needs to find the trace, where that is not the scope that was searched.
@@ -37,10 +37,10 @@ class Sighting(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class TracePage:
     """A backend that has pages gives `token`. One that has none says in `used` how much of the limit was taken."""
 
-    sightings: list[Sighting] = field(default_factory=list)
+    sightings: list[SearchHit] = field(default_factory=list)
     token: str | None = None
     used: int = 0
 
@@ -52,7 +52,7 @@ class Backend(ABC):
     # What `doctor` should add.
     advice = ""
 
-    def __init__(self, source: PullSource, api: Api, on_bad_record: OnBadRecord) -> None:
+    def __init__(self, source: PullSource, api: BackendClient, on_bad_record: OnBadRecord) -> None:
         self.source = source
         self.api = api
         self.on_bad_record = on_bad_record
@@ -66,20 +66,20 @@ class Backend(ABC):
         return None
 
     @abstractmethod
-    def search(self, search: Search) -> Page: ...
+    def search(self, search: TraceSearch) -> TracePage: ...
 
     @abstractmethod
-    def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[Sighting]:
+    def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[SearchHit]:
         """Leaves out the traces that the backend does not have."""
 
 
-def listed(ids: Iterable[tuple[str, str]]) -> list[Sighting]:
+def listed(ids: Iterable[tuple[str, str]]) -> list[SearchHit]:
     """From pairs of trace id and span id."""
     by_trace = defaultdict(set)
     for trace_id, span_id in ids:
         by_trace[trace_id].add(span_id)
-    return [Sighting(trace_id, frozenset(span_ids)) for trace_id, span_ids in by_trace.items()]
+    return [SearchHit(trace_id, frozenset(span_ids)) for trace_id, span_ids in by_trace.items()]
 
 
-def whole(trace_id: str, request: TraceRequest, is_running: bool = False) -> Sighting:
-    return Sighting(trace_id, frozenset(span.span_id.hex() for span in span_messages(request)), request, is_running)
+def whole(trace_id: str, request: TraceRequest, is_running: bool = False) -> SearchHit:
+    return SearchHit(trace_id, frozenset(span.span_id.hex() for span in span_messages(request)), request, is_running)

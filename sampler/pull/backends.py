@@ -8,8 +8,8 @@ from judgecore.settings.fields import origin
 from judgecore.settings.pull import PullSource
 from judgecore.times import HOUR
 from sampler.formats.spans import MALFORMED, explain
-from sampler.pull.api import Api, SourceError
-from sampler.pull.backend import Backend, Search
+from sampler.pull.api import BackendClient, SourceError
+from sampler.pull.backend import Backend, TraceSearch
 from sampler.pull.jaeger import Jaeger
 from sampler.pull.langfuse import Langfuse
 from sampler.pull.phoenix import Phoenix
@@ -33,12 +33,12 @@ def understood(source: PullSource) -> Iterator[None]:
 
 def check_source(source: PullSource) -> str:
     """Searches and fetches as pulling does, and says what it found. Raises UserError with the cause and the fix."""
-    with closing(Api(source)) as api, understood(source):
+    with closing(BackendClient(source)) as api, understood(source):
         backend = BACKENDS[source.type](source, api, lambda cause: None)
         end = int(time.time()) - backend.delay_seconds
         found = "has no traces from the last hour"
         for scope in backend.scopes()[:_SCOPES_TO_TRY]:
-            sightings = backend.search(Search(scope, end - HOUR, end, limit=1)).sightings
+            sightings = backend.search(TraceSearch(scope, end - HOUR, end, limit=1)).sightings
             if sightings and backend.fetch(sightings[0].scope or scope, [sightings[0].trace_id]):
                 found = "a recent trace was read"
                 break

@@ -10,14 +10,14 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from judgecore.settings.pull import PullSource
 from judgecore.settings.sampling import Sampling
-from judgecore.store.ingest.buffer import Due
+from judgecore.store.ingest.buffer import BufferedTrace
 from judgecore.store.ingest.pulled import Pulled
 from judgecore.trace import OWN_SCOPE
 from sampler.decide.completion import complete_at
 from sampler.decide.summary import Summary, outline
 from sampler.formats.spans import SOURCE_PREFIX, span_messages
 from sampler.otlp.records import TraceRequest, spans_in
-from sampler.pull.backend import Sighting
+from sampler.pull.backend import SearchHit
 
 _LONGEST_GAP_SECONDS = 300
 
@@ -31,7 +31,7 @@ class Settled(NamedTuple):
 
 
 def settle(
-    known: Pulled | None, sighting: Sighting, scope: str, now: float, source: PullSource, sampling: Sampling
+    known: Pulled | None, sighting: SearchHit, scope: str, now: float, source: PullSource, sampling: Sampling
 ) -> Settled:
     trace = known or Pulled(sighting.trace_id, scope, "", "", now, now, now + sampling.quiet_seconds)
     seen, delivered = set(trace.seen.split()), set(trace.delivered.split())
@@ -59,7 +59,9 @@ def settle(
         summary = outline(list(spans_in(request)))
     # One that is still running is waited for as one without a root is.
     so_far = Summary() if sighting.is_running else summary
-    complete = complete_at(Due(trace.trace_id, trace.first_seen_at, trace.changed_at, 0, False), so_far, sampling, 0)
+    complete = complete_at(
+        BufferedTrace(trace.trace_id, trace.first_seen_at, trace.changed_at, 0, False), so_far, sampling, 0
+    )
     silence = now - max(span.end_time_unix_nano for span in spans) / 1e9
     is_history = silence > max(source.lookback_seconds, sampling.root_wait_seconds)
     if now < complete and not is_history:

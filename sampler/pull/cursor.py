@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from judgecore.retry import backoff_seconds
 from judgecore.settings.pull import PullSource
 from judgecore.times import read_time
-from sampler.pull.backend import Page, Search
+from sampler.pull.backend import TracePage, TraceSearch
 
 OVERLAP_SECONDS = 30
 LONGEST_BACKOFF_SECONDS = 300
@@ -39,12 +39,12 @@ class Scan:
     token: str | None = None
     found: int = 0
 
-    def next_search(self) -> Search:
-        return Search(
+    def next_search(self) -> TraceSearch:
+        return TraceSearch(
             self.scopes[-1], self.position, min(self.position + self.stride, self.end), self.limit, self.token
         )
 
-    def advance(self, page: Page) -> bool:
+    def advance(self, page: TracePage) -> bool:
         """Narrows the search if its page was full, else moves on. Returns False if traces had to be left behind."""
         search = self.next_search()
         seconds, is_full = search.end - search.start, page.used >= self.limit

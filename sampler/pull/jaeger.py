@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from sampler.formats.spans import span_messages
 from sampler.otlp import from_json
 from sampler.otlp.records import TraceRequest
-from sampler.pull.api import Reply, SourceError, iso_time
-from sampler.pull.backend import Backend, Page, Search, Sighting, whole
+from sampler.pull.api import BackendResponse, SourceError, iso_time
+from sampler.pull.backend import Backend, SearchHit, TracePage, TraceSearch, whole
 
 # Jaeger traces its own queries, so reading these would make more of them.
 _ITS_OWN_SERVICES = frozenset({"jaeger", "jaeger-query", "jaeger-all-in-one"})
@@ -22,7 +22,7 @@ class Jaeger(Backend):
         found = self.source.services or set(self.api.json("/api/v3/services").get("services") or ()) - _ITS_OWN_SERVICES
         return sorted(found)
 
-    def search(self, search: Search) -> Page:
+    def search(self, search: TraceSearch) -> TracePage:
         query = {
             "query.service_name": search.scope,
             "query.start_time_min": iso_time(search.start),
@@ -35,13 +35,13 @@ class Jaeger(Backend):
         traces = self._traces(self.api.get("/api/v3/traces", query, expect=_MAY_MEAN_NOTHING))
         window = range(search.start * 10**9, search.end * 10**9 + 1)
         spans = sum(span.start_time_unix_nano in window for trace in traces.values() for span in span_messages(trace))
-        return Page([whole(*trace) for trace in traces.items()], used=max(len(traces), spans // _SPANS_PER_TRACE))
+        return TracePage([whole(*trace) for trace in traces.items()], used=max(len(traces), spans // _SPANS_PER_TRACE))
 
-    def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[Sighting]:
+    def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[SearchHit]:
         reply = self.api.get(f"/api/v3/traces/{trace_ids[0]}", {"raw_traces": "true"}, expect=_MAY_MEAN_NOTHING)
         return [whole(*trace) for trace in self._traces(reply).items()]
 
-    def _traces(self, reply: Reply) -> dict[str, TraceRequest]:
+    def _traces(self, reply: BackendResponse) -> dict[str, TraceRequest]:
         """Jaeger 1 streams a line for each trace, and Jaeger 2 mixes all traces in one."""
         traces: dict[str, TraceRequest] = defaultdict(TraceRequest)
         if reply.status != 200 and not reply.body.startswith(b'{"error"'):

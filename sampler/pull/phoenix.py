@@ -7,17 +7,17 @@ from typing import Any
 
 from judgecore.settings.pull import PullSource
 from sampler.formats import phoenix
-from sampler.formats.spans import Row, otlp_id, request_from
+from sampler.formats.spans import SpanRow, otlp_id, request_from
 from sampler.otlp.from_json import OnBadRecord
 from sampler.otlp.records import Span
-from sampler.pull.api import Api, SourceError, iso_time
-from sampler.pull.backend import Backend, Page, Search, Sighting, listed, whole
+from sampler.pull.api import BackendClient, SourceError, iso_time
+from sampler.pull.backend import Backend, SearchHit, TracePage, TraceSearch, listed, whole
 
 
 class Phoenix(Backend):
     traces_per_fetch = 50
 
-    def __init__(self, source: PullSource, api: Api, on_bad_record: OnBadRecord) -> None:
+    def __init__(self, source: PullSource, api: BackendClient, on_bad_record: OnBadRecord) -> None:
         super().__init__(source, api, on_bad_record)
         self._project_ids = {project["name"]: project["id"] for project in self._rows("/v1/projects", {})}
 
@@ -29,15 +29,15 @@ class Phoenix(Backend):
             raise SourceError(f"{self.api.origin} has no project {wanted[0]!r} yet. It has {known}")
         return sorted(name for name in self._project_ids if name in wanted or not wanted)
 
-    def search(self, search: Search) -> Page:
+    def search(self, search: TraceSearch) -> TracePage:
         if search.scope not in self._project_ids:
-            return Page()
+            return TracePage()
         query = {"start_time": iso_time(search.start), "end_time": iso_time(search.end), "limit": search.limit}
         reply = self.api.json(self._spans_path(search.scope), query | {"cursor": search.token})
         ids = [(row["context"]["trace_id"], otlp_id(row["context"]["span_id"], 16)) for row in reply["data"]]
-        return Page(listed(ids), reply["next_cursor"])
+        return TracePage(listed(ids), reply["next_cursor"])
 
-    def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[Sighting]:
+    def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[SearchHit]:
         if scope not in self._project_ids:
             return []
         by_trace = defaultdict(list)
@@ -48,7 +48,7 @@ class Phoenix(Backend):
         # Phoenix keeps nothing of the resource but the project.
         resource = {"openinference.project.name": scope, "service.name": scope}
 
-        def span(row: Row) -> Span:
+        def span(row: SpanRow) -> Span:
             return replace(phoenix.span(row), resource=resource)
 
         return [whole(trace_id, request_from(rows, span, self.on_bad_record)) for trace_id, rows in by_trace.items()]
@@ -57,7 +57,7 @@ class Phoenix(Backend):
         """By id, since a name with a slash in it cannot stand in the path."""
         return f"/v1/projects/{self._project_ids[project]}/spans"
 
-    def _rows(self, path: str, query: dict[str, Any]) -> Iterator[Row]:
+    def _rows(self, path: str, query: dict[str, Any]) -> Iterator[SpanRow]:
         cursor = None
         while True:
             reply = self.api.json(path, query | {"cursor": cursor})

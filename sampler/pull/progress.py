@@ -14,7 +14,7 @@ from sampler.pull.cursor import Cursor
 
 
 @dataclass(slots=True)
-class Progress:
+class PullProgress:
     cursor: Cursor | None = None
     # Counts commits, so that of two pullers that started from the same state only one can go on.
     step: int = 0
@@ -47,14 +47,14 @@ class Overtaken(Exception):
     """Another process has pulled from the same source in the meantime."""
 
 
-_PROGRESS = TypeAdapter(Progress)
+_PROGRESS = TypeAdapter(PullProgress)
 
 
-def load(connection: Connection, source: str) -> Progress:
+def load(connection: Connection, source: str) -> PullProgress:
     return _PROGRESS.validate_python(state.get(connection, f"pull:{source}") or {})
 
 
-def save(connection: Connection, source: str, progress: Progress) -> None:
+def save(connection: Connection, source: str, progress: PullProgress) -> None:
     hold_lock(connection, f"pull:{source}")
     if load(connection, source).step != progress.step:
         raise Overtaken

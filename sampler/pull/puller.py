@@ -20,8 +20,8 @@ from judgecore.times import DAY, HOUR
 from sampler.otlp.fragments import BAD_IDS, split
 from sampler.otlp.records import TraceRequest
 from sampler.pull import progress
-from sampler.pull.api import Api, SourceError, iso_time
-from sampler.pull.backend import Backend, Sighting
+from sampler.pull.api import BackendClient, SourceError, iso_time
+from sampler.pull.backend import Backend, SearchHit
 from sampler.pull.backends import BACKENDS, understood
 from sampler.pull.completion import Settled, postponed, settle
 from sampler.pull.cursor import LONGEST_BACKOFF_SECONDS, MAX_LIMIT, Cursor, Gap, Scan
@@ -157,7 +157,7 @@ class Puller:
             raise failure
         return True
 
-    def _fetch(self, traces: Sequence[pulled.Pulled]) -> tuple[list[Sighting], SourceError | None]:
+    def _fetch(self, traces: Sequence[pulled.Pulled]) -> tuple[list[SearchHit], SourceError | None]:
         """All that could be fetched, and the gravest failure."""
         by_scope = defaultdict(list)
         for trace in traces:
@@ -168,7 +168,7 @@ class Puller:
             ]
         failures: list[SourceError] = []
 
-        def fetch(batch: tuple[str, list[str]]) -> list[Sighting]:
+        def fetch(batch: tuple[str, list[str]]) -> list[SearchHit]:
             scope, trace_ids = batch
             if not any(failure.is_general for failure in failures):
                 try:
@@ -184,7 +184,7 @@ class Puller:
             sightings = [sighting for found in threads.map(fetch, batches) for sighting in found]
         return sightings, max(failures, key=lambda failure: failure.is_general, default=None)
 
-    def _settle(self, sightings: Sequence[Sighting], scope: str) -> list[Settled]:
+    def _settle(self, sightings: Sequence[SearchHit], scope: str) -> list[Settled]:
         with self._database.read() as connection:
             known = pulled.get(connection, self._source.name, [sighting.trace_id for sighting in sightings])
         now, sampling = self._now(), self._settings.sampling
@@ -239,7 +239,7 @@ class Puller:
         """Connects on first use, since many turns find nothing due."""
         with understood(self._source):
             if not self._backend:
-                api = self._cleanup.enter_context(closing(Api(self._source)))
+                api = self._cleanup.enter_context(closing(BackendClient(self._source)))
                 self._backend = BACKENDS[self._source.type](self._source, api, self._skip)
             yield self._backend
 

@@ -10,7 +10,7 @@ from judgecore.attributes import write_attributes
 from judgecore.store.ingest.buffer import LONGEST_OPEN_SECONDS
 from sampler.otlp.from_protobuf import decode
 from sampler.otlp.records import TraceRequest
-from sampler.pull.backend import Backend, Page, Search, Sighting, whole
+from sampler.pull.backend import Backend, SearchHit, TracePage, TraceSearch, whole
 from sampler.reading.content.truncation import PARTIAL
 
 # The most that Tempo allows by default.
@@ -26,7 +26,7 @@ class Tempo(Backend):
         "left unscored. Set `distributor.max_attribute_bytes: 0` in Tempo's configuration to keep them whole."
     )
 
-    def search(self, search: Search) -> Page:
+    def search(self, search: TraceSearch) -> TracePage:
         query = {"q": self.source.query, "start": search.start, "end": search.end, "limit": search.limit}
         hits = self.api.json("/api/search", query | {"spss": _SPAN_IDS_PER_TRACE}).get("traces") or ()
         sightings, margin = [], LONGEST_OPEN_SECONDS + self.source.lookback_seconds
@@ -36,10 +36,10 @@ class Tempo(Backend):
             spans = (span for span_set in hit.get("spanSets") or () for span in span_set.get("spans") or ())
             # Search drops leading zeros.
             span_ids = frozenset(span["spanID"].zfill(16) for span in spans)
-            sightings.append(Sighting(hit["traceID"].zfill(32), span_ids, scope=times))
-        return Page(sightings, used=len(hits))
+            sightings.append(SearchHit(hit["traceID"].zfill(32), span_ids, scope=times))
+        return TracePage(sightings, used=len(hits))
 
-    def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[Sighting]:
+    def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[SearchHit]:
         path = f"/api/v2/traces/{trace_ids[0]}"
         times = dict(zip(("start", "end"), scope.split(), strict=False))
         reply = self.api.get(path, times | {"span_pruning": "false"}, accept="application/protobuf")

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from judgecore.settings.reading import Reading
+from judgecore.settings.reading import ReadingSettings
 from judgecore.trace import JUDGE_PROMPT_CLOSING, JUDGE_PROMPT_MARK, OWN_SCOPE, Skip
 from sampler.otlp.records import Event, LogRecord, Span
 from sampler.reading.content.hosted_tools import may_hold_hosted_tools
-from sampler.reading.content.messages import Call, Item, Result, Turn, items_in
+from sampler.reading.content.messages import CallPart, MessagePart, Result, Turn, items_in
 from sampler.reading.content.payload import encodable
-from sampler.reading.spans.dialects import Kind
+from sampler.reading.spans.dialects import SpanKind
 from sampler.reading.spans.events import MESSAGE_ROLES, as_event, message_in
 from sampler.reading.spans.observation import Content, Observation, observe
 from sampler.reading.spans.own_calls import could_be_a_verdict, has_judge_instructions, is_judge_record
@@ -25,7 +25,7 @@ _A_REPLY = Turn("assistant", "")
 
 
 @dataclass(slots=True)
-class Glance:
+class PartialPrescan:
     """Facts about some of a trace's spans and log records. Times are in nanoseconds, and 0 is never."""
 
     has_own: bool = False
@@ -50,7 +50,7 @@ class Glance:
     unread_keys: list[str] = field(default_factory=list)
 
 
-class Outlook(NamedTuple):
+class Prescan(NamedTuple):
     """`unread_keys` is set only where the trace has no content: the unknown keys under which its spans hold text."""
 
     skip: Skip | None
@@ -59,8 +59,8 @@ class Outlook(NamedTuple):
     unread_keys: tuple[str, ...] = ()
 
 
-def glance(spans: Sequence[Span], logs: Sequence[LogRecord], reading: Reading) -> Glance:
-    seen = Glance()
+def prescan_part(spans: Sequence[Span], logs: Sequence[LogRecord], reading: ReadingSettings) -> PartialPrescan:
+    seen = PartialPrescan()
     for span in spans:
         if span.scope == OWN_SCOPE:
             seen.has_own = True
@@ -83,7 +83,7 @@ def glance(spans: Sequence[Span], logs: Sequence[LogRecord], reading: Reading) -
     return seen
 
 
-def combine(glances: Iterable[Glance]) -> Outlook:
+def combine(glances: Iterable[PartialPrescan]) -> Prescan:
     seen = pieces[0] if len(pieces := list(glances)) == 1 else _together(pieces)
     failed = set(seen.failed_tools)
     if seen.failed_if_after_reply:
@@ -99,11 +99,11 @@ def combine(glances: Iterable[Glance]) -> Outlook:
     names = sorted(failed - {""}) or ["tool"] * len(failed)
     skip = _skip(seen)
     unread = tuple(sorted(set(seen.unread_keys))[:MOST_UNREAD_KEYS]) if skip is Skip.NO_CONTENT else ()
-    return Outlook(skip, tuple(names), seen.model, unread)
+    return Prescan(skip, tuple(names), seen.model, unread)
 
 
-def _together(pieces: list[Glance]) -> Glance:
-    whole = Glance()
+def _together(pieces: list[PartialPrescan]) -> PartialPrescan:
+    whole = PartialPrescan()
     for piece in pieces:
         for flag in _FLAGS:
             setattr(whole, flag, getattr(whole, flag) or getattr(piece, flag))
@@ -120,7 +120,7 @@ def _together(pieces: list[Glance]) -> Glance:
     return whole
 
 
-def _skip(seen: Glance) -> Skip | None:
+def _skip(seen: PartialPrescan) -> Skip | None:
     if seen.is_judge_call or (seen.has_judge_record and not seen.has_other_work):
         return Skip.OWN
     if not seen.has_llm:
@@ -130,13 +130,13 @@ def _skip(seen: Glance) -> Skip | None:
     return None if seen.has_content else Skip.NO_CONTENT
 
 
-def _note_span(seen: Glance, observation: Observation, reading: Reading) -> None:
+def _note_span(seen: PartialPrescan, observation: Observation, reading: ReadingSettings) -> None:
     span, kind = observation.span, observation.kind
-    if kind is Kind.RETRIEVER or kind is Kind.CHECK:
+    if kind is SpanKind.RETRIEVER or kind is SpanKind.CHECK:
         seen.has_retrieval = True
         return
     seen.has_llm = True
-    if kind is Kind.MODEL:
+    if kind is SpanKind.MODEL:
         # A span that only names a model may be about speech, as LiveKit's are.
         _note_model(seen, observation, span.end_ns if observation.layout.keys.kind or observation.input_keys else 0)
         seen.last_asked_at = max(seen.last_asked_at, span.start_ns)
@@ -145,7 +145,7 @@ def _note_span(seen: Glance, observation: Observation, reading: Reading) -> None
         return
     if is_pause(observation):
         seen.paused_at = max(seen.paused_at, span.end_ns, 1)
-    if kind is Kind.TOOL:
+    if kind is SpanKind.TOOL:
         seen.has_other_work = True
         if tool_span_failed(observation, reading):
             seen.failed_tools.append(_short(observation.tool_name()))
@@ -153,7 +153,11 @@ def _note_span(seen: Glance, observation: Observation, reading: Reading) -> None
     _note_model(seen, observation, 0)
     seen.has_content = seen.has_content or observation.has_input()
     # The steps inside a chain repeat its state, so only what may be an application's own handler is searched.
-    if kind is Kind.AGENT or span.is_local_root or observation.attributes.get("langfuse.observation.type") == "span":
+    if (
+        kind is SpanKind.AGENT
+        or span.is_local_root
+        or observation.attributes.get("langfuse.observation.type") == "span"
+    ):
         if not seen.has_other_work:
             _note_work(seen, observation, observation.raw(observation.input_keys))
         output = observation.raw(observation.output_keys)
@@ -161,7 +165,7 @@ def _note_span(seen: Glance, observation: Observation, reading: Reading) -> None
             _note_failures(seen, observation.output(), "assistant", 0, reading)
 
 
-def _note_model(seen: Glance, observation: Observation, at: int) -> None:
+def _note_model(seen: PartialPrescan, observation: Observation, at: int) -> None:
     keys = observation.layout.keys.model
     if not keys or at < seen.model_at:
         return
@@ -171,7 +175,7 @@ def _note_model(seen: Glance, observation: Observation, at: int) -> None:
         seen.model_at, seen.model = max((seen.model_at, seen.model or ""), (at, name))
 
 
-def _note_call(seen: Glance, observation: Observation, reading: Reading) -> None:
+def _note_call(seen: PartialPrescan, observation: Observation, reading: ReadingSettings) -> None:
     """Searching text is many times cheaper than decoding it, and most calls hold nothing of interest."""
     seen.has_content = seen.has_content or observation.has_input()
     prompt = observation.raw(observation.input_keys + observation.layout.keys.system)
@@ -192,23 +196,25 @@ def _note_call(seen: Glance, observation: Observation, reading: Reading) -> None
             seen.paused_at = max(seen.paused_at, observation.span.end_ns, observation.span.start_ns + 1)
 
 
-def _note_work(seen: Glance, observation: Observation, prompt: str) -> None:
+def _note_work(seen: PartialPrescan, observation: Observation, prompt: str) -> None:
     """Sorts a span into a judge call that lost its system message, or other work. One with no text is neither."""
     if JUDGE_PROMPT_CLOSING in prompt and is_judge_record(_items(observation.input(), "user")):
         seen.has_judge_record = True
     elif observation.has_input():
         # A gateway's outer span holds the request in a form of its own.
-        seen.has_other_work = observation.kind is Kind.MODEL or JUDGE_PROMPT_CLOSING not in prompt
+        seen.has_other_work = observation.kind is SpanKind.MODEL or JUDGE_PROMPT_CLOSING not in prompt
         return
     replies = _items(observation.output(), "assistant")
     seen.has_other_work = not all(isinstance(item, Turn) and could_be_a_verdict(item.text) for item in replies)
 
 
-def _items(content: Content, default_role: str) -> list[Item]:
+def _items(content: Content, default_role: str) -> list[MessagePart]:
     return [item for message in content.messages for item in items_in(message, default_role)]
 
 
-def _note_failures(seen: Glance, content: Content, default_role: str, at: int, reading: Reading) -> None:
+def _note_failures(
+    seen: PartialPrescan, content: Content, default_role: str, at: int, reading: ReadingSettings
+) -> None:
     # Where the end is cut off, there is no telling this turn from history.
     if content.is_cut:
         return
@@ -224,7 +230,7 @@ def _note_failures(seen: Glance, content: Content, default_role: str, at: int, r
 
 
 def _note_logged_message(
-    seen: Glance, span_id: str, event: Event, call_names: dict[str, str], reading: Reading
+    seen: PartialPrescan, span_id: str, event: Event, call_names: dict[str, str], reading: ReadingSettings
 ) -> None:
     seen.has_llm = True
     items = items_in(message_in(event), "user")
@@ -234,7 +240,7 @@ def _note_logged_message(
     elif items:
         seen.has_other_work = True
     for item in items:
-        if isinstance(item, Call):
+        if isinstance(item, CallPart):
             call_names[item.id] = item.name
         elif isinstance(item, Result):
             if result_failed(item, reading):
@@ -245,7 +251,7 @@ def _note_logged_message(
                 seen.logged.append([span_id, event.time_ns, None])
 
 
-def _newest_first(messages: list[Any], default_role: str, *, skim: bool) -> Iterator[Item]:
+def _newest_first(messages: list[Any], default_role: str, *, skim: bool) -> Iterator[MessagePart]:
     for message in reversed(messages):
         if skim and type(message) is dict and message.get("role") == "assistant":
             yield _A_REPLY

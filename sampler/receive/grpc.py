@@ -5,13 +5,13 @@ from typing import Any
 
 import grpc
 
-from judgecore.fragment import Signal
+from judgecore.fragment import BufferedSignal
 from judgecore.settings.listen import HostPort, Tls
 from sampler.receive.intake import Intake, Overloaded
 from sampler.receive.limits import TooLarge
 from sampler.receive.unpack import Upload
 
-_SERVICES: dict[str, Signal] = {
+_SERVICES: dict[str, BufferedSignal] = {
     "opentelemetry.proto.collector.trace.v1.TraceService": "traces",
     "opentelemetry.proto.collector.logs.v1.LogsService": "logs",
 }
@@ -38,7 +38,7 @@ async def start_grpc(intake: Intake, address: HostPort, tls: Tls | None) -> grpc
     return server
 
 
-async def _export(intake: Intake, signal: Signal, body: bytes, context: Any) -> bytes:
+async def _export(intake: Intake, signal: BufferedSignal, body: bytes, context: Any) -> bytes:
     if not intake.admits(dict(context.invocation_metadata()).get("authorization")):
         advice = "Send the metadata `authorization: Bearer TOKEN`, with `listen.ingest_token`."
         await context.abort(grpc.StatusCode.UNAUTHENTICATED, advice)

@@ -7,7 +7,7 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
 
-from judgecore.fragment import Signal
+from judgecore.fragment import BufferedSignal
 from judgecore.store.database import Database
 from sampler.receive.health import add_health_routes
 from sampler.receive.intake import RETRY_AFTER_SECONDS, Intake, Overloaded
@@ -28,7 +28,7 @@ def receiver_app(intake: Intake, database: Database) -> web.Application:
     return app
 
 
-async def _export(intake: Intake, signal: Signal, request: web.Request) -> web.Response:
+async def _export(intake: Intake, signal: BufferedSignal, request: web.Request) -> web.Response:
     encoding = request.headers.get("Content-Encoding", "").strip().lower() or "identity"
     if refusal := _refusal(intake, request, encoding):
         return refusal

@@ -14,7 +14,7 @@ from judgecore.errors import DatabaseUnavailable
 from judgecore.settings import Settings
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer
-from judgecore.store.ingest.buffer_space import Room, RoomMeter
+from judgecore.store.ingest.buffer_space import BufferSpace, BufferSpaceMeter
 from judgecore.store.queues import inline_buffer, outbox
 from sampler.otlp.fragments import BAD_IDS
 from sampler.receive.auth import token_matches
@@ -42,7 +42,7 @@ class Intake:
         self._settings = settings
         self._processes = processes
         self._batcher = Batcher(self._commit, pause=0.01)
-        self._meter = RoomMeter(database, settings)
+        self._meter = BufferSpaceMeter(database, settings)
         self._refusals = RefusalReporter(database)
         self._bytes_in_hand = 0
         self._in_hand_since: list[float] = []
@@ -107,10 +107,10 @@ class Intake:
             if sinks := self._settings.inline_sinks:
                 spans = [part for part in fragments if part.signal == "traces"]
                 inline_buffer.add_spans(connection, spans, now + min(sink.inline_deadline_seconds for sink in sinks))
-                logs = [outbox.Item(unpacked.logs_to_forward) for unpacked in batch if unpacked.logs_to_forward]
+                logs = [outbox.OutboxItem(unpacked.logs_to_forward) for unpacked in batch if unpacked.logs_to_forward]
                 outbox.add(connection, [outbox.queue_name("forward_logs", sink.name) for sink in sinks], logs, now)
 
 
-def _refusal(room: Room, unpacked: Unpacked) -> str | None:
+def _refusal(room: BufferSpace, unpacked: Unpacked) -> str | None:
     """A request that names no service, such as an empty one, is refused while any service is."""
     return room.refusal({fragment.service for fragment in unpacked.split.fragments} or room.by_service)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from judgecore.settings.listen import Listen
-from sampler.otlp.records import Request, TraceRequest
+from sampler.otlp.records import OtlpRequest, TraceRequest
 
 MAX_ITEMS = 100_000
 MAX_REPEATED_BYTES = 256 * 2**20
@@ -21,7 +21,7 @@ def body_too_large(limit: int) -> str:
     return f"The body is over {limit >> 20} MiB, the limit set by `listen.max_request_mb`."
 
 
-def refuse_oversized(request: Request) -> None:
+def refuse_oversized(request: OtlpRequest) -> None:
     """For a request that is small enough to read, but would grow past all bounds when it is split by trace."""
     is_traces = isinstance(request, TraceRequest)
     groups: Any = request.resource_spans if isinstance(request, TraceRequest) else request.resource_logs

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from judgecore.errors import DatabaseUnavailable
-from judgecore.logs import Occasionally
+from judgecore.logs import ThrottledLog
 from judgecore.store.database import Database
 from judgecore.store.ingest import refusals
 from judgecore.store.ingest.refusals import Refusals
@@ -25,7 +25,7 @@ class RefusalReporter:
     def __init__(self, database: Database) -> None:
         self.is_failing = False
         self._database = database
-        self._complaint = Occasionally(log)
+        self._complaint = ThrottledLog(log)
         self._unrecorded: Refusals | None = None
         self._recording: asyncio.Task[None] | None = None
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from judgecore.compression import zstd
-from judgecore.fragment import Signal
+from judgecore.fragment import BufferedSignal
 from judgecore.settings import Settings
 from sampler.otlp import from_json, from_protobuf
 from sampler.otlp.fragments import Split, split
-from sampler.otlp.records import LogsRequest, Request, TraceRequest
+from sampler.otlp.records import LogsRequest, OtlpRequest, TraceRequest
 from sampler.receive.limits import TooLarge, body_limit, body_too_large, refuse_oversized
 
 DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
@@ -22,7 +22,7 @@ DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
 
 
 class Upload(NamedTuple):
-    signal: Signal
+    signal: BufferedSignal
     body: bytes
     encoding: str = "identity"
     is_json: bool = False
@@ -45,7 +45,7 @@ def unpack(upload: Upload, settings: Settings) -> Unpacked:
     return Unpacked(split(request, settings), request.SerializeToString() if is_forwarded else None)
 
 
-def _decode(upload: Upload, settings: Settings) -> Request:
+def _decode(upload: Upload, settings: Settings) -> OtlpRequest:
     limit = body_limit(settings.listen)
     try:
         plain = DECOMPRESSORS[upload.encoding](upload.body, limit + 1)

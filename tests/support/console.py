@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import httpx2
 
-from judgecore.alert import Alert, Change, Example
+from judgecore.alert import Alert, Example, RateChange
 from judgecore.settings import Settings
 from judgecore.settings.listen import HostPort
 from judgecore.store.ingest import samples
@@ -76,7 +76,7 @@ def drift_alert(examples=(), title="task_success fell from 90.0% to 70.0%", **ch
     linked = tuple(
         Example(each.trace_id, "previous" if each.traced_at < now - 7 * DAY else "current") for each in examples
     )
-    return Alert(title, "drift", title, "Week on week.", now, RUBRIC.name, Change(**defaults | change), linked)
+    return Alert(title, "drift", title, "Week on week.", now, RUBRIC.name, RateChange(**defaults | change), linked)
 
 
 def words_of(response):

@@ -7,7 +7,7 @@ import yaml
 
 from tests.support.replay import reply, shown, two_tiers
 from tests.support.verdict_history import NOW
-from tracejudge.api import open_bench
+from tracejudge.api import open_dataset_judge
 from tracejudge.demo.simulated_provider import SimulatedProvider
 from worker.evals.calibration.run import run_calibration
 
@@ -42,7 +42,7 @@ class Desk:
         return self.folder / name
 
     def bench(self, rubric="task_success"):
-        return open_bench(rubric, self.config)
+        return open_dataset_judge(rubric, self.config)
 
     def calibrate(self, gold, rubric="task_success", now=NOW):
         with self.bench(rubric) as bench:

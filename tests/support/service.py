@@ -8,7 +8,7 @@ from judgecore.settings import load_settings
 from judgecore.store.database import Database
 from tests.support.cli import TRACEJUDGE
 from tests.support.programs import Process, free_port, wait_for
-from tracejudge.queries.status import overview
+from tracejudge.queries.status import pipeline_status
 
 PRICE = {"input": 0.1, "output": 0.5}
 
@@ -72,7 +72,7 @@ class Deployment:
     def status(self):
         database = Database.open(self.settings)
         try:
-            return overview(database, self.settings, time.time())
+            return pipeline_status(database, self.settings, time.time())
         finally:
             database.close()
 

@@ -52,7 +52,9 @@ def store(database, *groups):
     counts = {}
     for each in new:
         segments = orjson.dumps(each.segments, option=orjson.OPT_SORT_KEYS).decode()
-        count = counts.setdefault(traffic.Cell(hour_of(each.traced_at), "", each.stratum, segments), traffic.Count())
+        count = counts.setdefault(
+            traffic.TrafficKey(hour_of(each.traced_at), "", each.stratum, segments), traffic.Count()
+        )
         count.traces += round(1 / each.sampling_probability)
         count.weight += 1 / each.sampling_probability
         count.sampled += 1

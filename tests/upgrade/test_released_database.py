@@ -82,7 +82,7 @@ def test_every_row_is_kept_and_reads_as_it_did(released_url, cli):
         assert covers(counts, {name: len(rows) for name, rows in TABLES.items()})
         assert covers(as_json(alert.record() for alert in alerts.listed(connection)), PRINTED["alerts list"])
         assert covers(as_json(gold_records(connection, "task_success")), PRINTED["labels --rubric task_success"])
-        found = browse.page(connection, browse.Search(text="invents"), 10).verdicts
+        found = browse.page(connection, browse.VerdictSearch(text="invents"), 10).verdicts
         assert [verdict.trace_id for verdict in found] == [trace_id("failed")]
 
     [then], [now] = PRINTED["report"], gather_report(database, settings, None, None, None, time.time()).records()

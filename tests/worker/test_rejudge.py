@@ -20,7 +20,7 @@ from tests.support.service import PRICE, Deployment, judges, reply
 from tests.support.verdict_history import store, verdict
 from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
 from worker import rejudge
-from worker.backfill import Plan, queue_backfill
+from worker.backfill import BackfillPlan, queue_backfill
 from worker.drift.week_over_week import readings
 from worker.rejudge import rejudge_past
 from worker.reporting.rates import window_figures
@@ -160,7 +160,7 @@ def test_a_backfill_afterwards_counts_every_trace_once(database, provider, monke
     assert new_verdicts(pipeline)
     rubric = pipeline.rubrics[NAME]
     ids = pipeline.read(backfill.unjudged_ids, NAME, rubric.version, None, None)
-    queue_backfill(database, rubric, Plan(ids), export=False, batch=False)
+    queue_backfill(database, rubric, BackfillPlan(ids), export=False, batch=False)
     pipeline.judge(ids)
     assert sum(1 / each.sampling_probability for each in new_verdicts(pipeline)) == 100
     assert pipeline.read(window_figures)[0].pass_rate.value == approx(0.8)

@@ -168,7 +168,9 @@ def test_a_prompt_that_waits_for_a_batch_expires_with_its_transcript(database):
     settings = pipeline.settings.changed(privacy=pipeline.settings.privacy.changed(transcript_days=1))
     with database.write() as connection:
         prompt = Prompt("rubric", "transcript", {})
-        queued = [batches.Queued(str(key), trace_id(key), "judge", "cheap", prompt, now, 0, now) for key in (0, 3)]
+        queued = [
+            batches.QueuedPrompt(str(key), trace_id(key), "judge", "cheap", prompt, now, 0, now) for key in (0, 3)
+        ]
         batches.queue(connection, queued)
     expire_old(database, settings, now + 2 * DAY)
     assert list(pipeline.read(batches.queued, ["0", "3"])) == ["3"]

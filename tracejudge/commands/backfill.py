@@ -19,7 +19,7 @@ def backfill(
 ) -> None:
     """Judge stored traces under a rubric's current version. Shows the cost first."""
     from judgecore.settings import load_settings
-    from tracejudge.commands.backfill_run import Request, run_backfill
+    from tracejudge.commands.backfill_run import BackfillOptions, run_backfill
 
-    if not run_backfill(load_settings(config), Request(name, since, until, export, not direct, yes), as_json):
+    if not run_backfill(load_settings(config), BackfillOptions(name, since, until, export, not direct, yes), as_json):
         raise typer.Exit(1)

@@ -15,11 +15,11 @@ from rubrics.validation import refuse_broken_check, refuse_unreachable
 from tracejudge.commands.judge_files import export_now, verdicts_of
 from tracejudge.output.terminal import complain, dollars, progress
 from tracejudge.output.verdicts import print_verdicts
-from worker.backfill import Plan, plan_backfill, queue_backfill
+from worker.backfill import BackfillPlan, plan_backfill, queue_backfill
 from worker.queue.foreground import judge_now
 
 
-class Request(NamedTuple):
+class BackfillOptions(NamedTuple):
     rubric: str
     since: float | None = None
     until: float | None = None
@@ -28,7 +28,7 @@ class Request(NamedTuple):
     agreed: bool = False
 
 
-def run_backfill(settings: Settings, request: Request, as_json: bool) -> bool:
+def run_backfill(settings: Settings, request: BackfillOptions, as_json: bool) -> bool:
     """Returns whether every trace got its verdict and, if asked for, every sink took it."""
     # The request says whether to use batches, whatever the rubric does on live traffic.
     rubric = replace(find_rubric(request.rubric, settings), urgent=True)
@@ -61,7 +61,7 @@ def run_backfill(settings: Settings, request: Request, as_json: bool) -> bool:
     return exported and not left
 
 
-def _refuse_if_unready(settings: Settings, rubric: Rubric, request: Request) -> None:
+def _refuse_if_unready(settings: Settings, rubric: Rubric, request: BackfillOptions) -> None:
     if load_rubrics(settings).get(rubric.name, rubric).version != rubric.version:
         raise UserError(
             f"Another rubric called {rubric.name} is in use, and the two would take each other's work. "
@@ -77,7 +77,7 @@ def _refuse_if_unready(settings: Settings, rubric: Rubric, request: Request) -> 
         refuse_own_port(settings)
 
 
-def _cost(plan: Plan, settings: Settings, rubric: Rubric, batch: bool) -> str:
+def _cost(plan: BackfillPlan, settings: Settings, rubric: Rubric, batch: bool) -> str:
     if rubric.check:
         return "It is a code check, which costs nothing."
     rule, cap = settings.judges.escalate, settings.budget.usd_per_day

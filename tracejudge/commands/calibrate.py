@@ -25,11 +25,11 @@ def calibrate(
     config: ConfigFile = None,
 ) -> None:
     """Measure how far the judges agree with people."""
-    from tracejudge.api import open_bench
+    from tracejudge.api import open_dataset_judge
     from tracejudge.output.calibration import print_calibration
     from worker.evals.calibration.run import run_calibration
 
-    with open_bench(rubric, config) as bench:
+    with open_dataset_judge(rubric, config) as bench:
         result = run_calibration(bench, gold, time.time())
     if as_json:
         print_json(result.records())

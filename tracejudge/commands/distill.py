@@ -15,12 +15,12 @@ def distill(
     config: ConfigFile = None,
 ) -> None:
     """Train a free judge from stored verdicts. It is used if it proves right."""
-    from tracejudge.api import open_bench
+    from tracejudge.api import open_dataset_judge
     from tracejudge.output.calibration import percent
     from worker.judging.distilled.review import switch_off
     from worker.judging.distilled.training import run_distillation
 
-    with open_bench(rubric, config) as bench:
+    with open_dataset_judge(rubric, config) as bench:
         if off:
             name = switch_off(bench.database, bench.settings, bench.rubric.name, time.time())
             if as_json:

@@ -6,10 +6,10 @@ from tracejudge.output.terminal import print_json, print_table, progress
 
 def doctor(as_json: AsJson = False, config: ConfigFile = None) -> None:
     """Check each part of the set-up. Makes one very short call to each judge."""
-    from tracejudge.commands.doctor_checks import checkup
+    from tracejudge.commands.doctor_checks import run_checks
 
     with progress("Checking"):
-        findings = list(checkup(config))
+        findings = list(run_checks(config))
     if as_json:
         print_json(finding._asdict() for finding in findings)
     else:

@@ -47,7 +47,7 @@ class Finding(NamedTuple):
     detail: str
 
 
-def checkup(config: Path | None) -> Iterator[Finding]:
+def run_checks(config: Path | None) -> Iterator[Finding]:
     try:
         settings = load_settings(config)
         rubrics = load_rubrics(settings)

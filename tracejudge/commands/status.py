@@ -11,13 +11,13 @@ def status(as_json: AsJson = False, config: ConfigFile = None) -> None:
     from judgecore.settings import load_settings
     from judgecore.store.database import Database
     from tracejudge.output.status import print_status, status_record
-    from tracejudge.queries.status import overview
+    from tracejudge.queries.status import pipeline_status
 
     # Else the interpreter spends a sixth of this command's time collecting, at exit, all that was just imported.
     collect_garbage_rarely()
     settings = load_settings(config)
     with closing(Database.open(settings)) as database:
-        counts = overview(database, settings, time.time())
+        counts = pipeline_status(database, settings, time.time())
         pulls = []
         if settings.pull:
             # It brings an HTTP client and every dialect with it, which is slow to import.

@@ -16,7 +16,7 @@ from rubrics.loader import load_rubrics
 from sampler.receive.health import add_health_routes
 from tracejudge.console import access, alert_pages, labelling, sign_in
 from tracejudge.console.overview_page import overview_page
-from tracejudge.console.page_request import CONSOLE, Console, NotFound, Visit, threaded
+from tracejudge.console.page_request import CONSOLE, Console, NotFound, PageRequest, threaded
 from tracejudge.console.verdict_csv import verdict_csv
 from tracejudge.console.verdict_list import verdict_list
 from tracejudge.console.verdict_page import verdict_page
@@ -57,7 +57,7 @@ def console_app(database: Database, settings: Settings) -> web.Application:
     return app
 
 
-def _metrics(visit: Visit) -> web.Response:
+def _metrics(visit: PageRequest) -> web.Response:
     text = metrics_text(visit.console.database, visit.console.settings, time.time())
     return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
@@ -79,7 +79,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         raise web.HTTPForbidden(text="The console takes no requests from other sites. Open it in a tab of its own.\n")
     if route in _OPEN_PATHS or access.is_admitted(request, settings.listen.console_token):
         return await handler(request)
-    return await request.app[CONSOLE].in_thread(sign_in.ask_for_token, Visit(request, {}))
+    return await request.app[CONSOLE].in_thread(sign_in.ask_for_token, PageRequest(request, {}))
 
 
 @web.middleware
@@ -96,7 +96,7 @@ async def _explain_problems(request: web.Request, handler: Handler) -> web.Strea
         status, heading, message = 503, "Try again in a moment", str(error)
     except UserError as error:
         status, heading, message = 400, "That did not work", str(error)
-    page = partial(Visit(request, {}).page, "problem.html", status=status, heading=heading, message=message)
+    page = partial(PageRequest(request, {}).page, "problem.html", status=status, heading=heading, message=message)
     return await request.app[CONSOLE].in_thread(page)
 
 

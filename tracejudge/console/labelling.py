@@ -10,7 +10,7 @@ from aiohttp import web
 from judgecore.errors import UserError
 from judgecore.store.calibration import label_queue, labels
 from rubrics.rubric import Rubric
-from tracejudge.console.page_request import NotFound, Visit
+from tracejudge.console.page_request import NotFound, PageRequest
 from tracejudge.console.transcript import as_judged
 from tracejudge.queries.gold_set import gold_records
 
@@ -19,25 +19,25 @@ LONGEST_NOTE = 2000
 _HEAD_OF_QUEUE = 10
 
 
-def choose_rubric(visit: Visit) -> web.Response:
+def choose_rubric(visit: PageRequest) -> web.Response:
     rubrics = visit.console.rubrics
     with visit.console.database.read() as connection:
         counts = {name: labels.count(connection, name) for name in rubrics}
     return visit.page("labelling_start.html", rubrics=rubrics, counts=counts, goal=label_queue.GOLD_SET_SIZE)
 
 
-def next_trace(visit: Visit) -> web.Response:
+def next_trace(visit: PageRequest) -> web.Response:
     rubric = _rubric(visit)
     with visit.console.database.read() as connection:
         offers = label_queue.next_offers(connection, rubric.name, rubric.version, _HEAD_OF_QUEUE)
     return _form(visit, rubric, *random.choice(offers)) if offers else _form(visit, rubric, None)
 
 
-def chosen_trace(visit: Visit) -> web.Response:
+def chosen_trace(visit: PageRequest) -> web.Response:
     return _form(visit, _rubric(visit), visit.request.match_info["trace_id"])
 
 
-def _form(visit: Visit, rubric: Rubric, trace_id: str | None, probability: float | None = None) -> web.Response:
+def _form(visit: PageRequest, rubric: Rubric, trace_id: str | None, probability: float | None = None) -> web.Response:
     with visit.console.database.read() as connection:
         counts = labels.count(connection, rubric.name)
         sample = labels.sample_of(connection, trace_id) if trace_id else None
@@ -59,7 +59,7 @@ def _form(visit: Visit, rubric: Rubric, trace_id: str | None, probability: float
     )
 
 
-def save_label(visit: Visit) -> web.Response:
+def save_label(visit: PageRequest) -> web.Response:
     rubric, trace_id = _rubric(visit), visit.request.match_info["trace_id"]
     label = _posted_label(visit, rubric, trace_id)
     with visit.console.database.write() as connection:
@@ -71,7 +71,7 @@ def save_label(visit: Visit) -> web.Response:
     return visit.redirect(f"labelling/{rubric.name}", after=trace_id)
 
 
-def _posted_label(visit: Visit, rubric: Rubric, trace_id: str) -> labels.Label:
+def _posted_label(visit: PageRequest, rubric: Rubric, trace_id: str) -> labels.Label:
     """An empty label means that the person could not tell."""
     name, note = visit.fields.get("label"), visit.fields.get("note", "")
     grade = rubric.grades.get(name or "")
@@ -93,7 +93,7 @@ def _probability(text: str) -> float:
     raise UserError("This form is damaged: `offered` is not a probability that the queue gives. Reload the page.")
 
 
-def gold_file(visit: Visit) -> web.Response:
+def gold_file(visit: PageRequest) -> web.Response:
     rubric = _rubric(visit)
     with visit.console.database.read() as connection:
         lines = [orjson.dumps(record) + b"\n" for record in gold_records(connection, rubric.name)]
@@ -101,7 +101,7 @@ def gold_file(visit: Visit) -> web.Response:
     return web.Response(body=b"".join(lines), content_type="application/jsonl", headers=disposition)
 
 
-def _rubric(visit: Visit) -> Rubric:
+def _rubric(visit: PageRequest) -> Rubric:
     rubrics = visit.console.rubrics
     if rubric := rubrics.get(visit.request.match_info["rubric"]):
         return rubric

@@ -14,36 +14,36 @@ from judgecore.trace import Skip
 from judgecore.verdict import Verdict
 from rubrics.rubric import Rubric
 from tracejudge.console.chart import Chart, Point
-from tracejudge.console.page_request import Console, Visit
+from tracejudge.console.page_request import Console, PageRequest
 from tracejudge.queries.stalls import find_stalls
-from tracejudge.queries.status import overview
+from tracejudge.queries.status import pipeline_status
 from worker.budget.spending import spending, spending_today
 from worker.evals.calibration.state import CalibrationState, calibration_state
-from worker.reporting.rates import Figure, daily_trend, window_figures
+from worker.reporting.rates import RateEstimate, daily_trend, window_figures
 
 _DAYS_SHOWN = 28
 _FAILURES_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Standing:
+class RubricSummary:
     """`last_week` is None when it was judged under another version of the rubric, or by other judges."""
 
     rubric: Rubric
-    this_week: Figure | None
-    last_week: Figure | None
+    this_week: RateEstimate | None
+    last_week: RateEstimate | None
     chart: Chart
     calibration: CalibrationState
 
 
-def overview_page(visit: Visit) -> web.Response:
+def overview_page(visit: PageRequest) -> web.Response:
     console, now = visit.console, time.time()
     with console.database.read() as connection:
         open_alerts = alerts.listed(connection)
-        has_verdicts = bool(browse.page(connection, browse.Search(), 1).verdicts)
+        has_verdicts = bool(browse.page(connection, browse.VerdictSearch(), 1).verdicts)
         failures = _latest_failures(connection, console)
     if not has_verdicts:
-        arrived = overview(console.database, console.settings, now)
+        arrived = pipeline_status(console.database, console.settings, now)
         return visit.page("first_trace.html", arrived=arrived, alerts=open_alerts, skips=list(Skip))
     return visit.page(
         "overview.html",
@@ -60,12 +60,12 @@ def _latest_failures(connection: Connection, console: Console) -> list[Verdict]:
     failing = {
         label for rubric in console.rubrics.values() for label, grade in rubric.grades.items() if not grade.passed
     }
-    pages = (browse.page(connection, browse.Search(label=label), _FAILURES_SHOWN) for label in failing)
+    pages = (browse.page(connection, browse.VerdictSearch(label=label), _FAILURES_SHOWN) for label in failing)
     found = (verdict for page in pages for verdict in page.verdicts if not verdict.final.passed)
     return sorted(found, key=lambda verdict: -verdict.traced_at)[:_FAILURES_SHOWN]
 
 
-def _standings(console: Console, now: float) -> list[Standing]:
+def _standings(console: Console, now: float) -> list[RubricSummary]:
     # On the hour, since figures are kept by the hour and no hour may count in both weeks.
     week_began = hour_of(now) + HOUR - WEEK
     standings = []
@@ -83,5 +83,5 @@ def _standings(console: Console, now: float) -> list[Standing]:
             days = daily_trend(connection, latest.instrument, now - (_DAYS_SHOWN - 1) * DAY, now) if latest else []
             points = [Point(day.start, *day.pass_rate, day.judged, day.waiting) for day in days if day.pass_rate]
             calibration = calibration_state(console.database, rubric, console.settings.judges, now)
-            standings.append(Standing(rubric, current, previous, Chart.ending(now, points), calibration))
+            standings.append(RubricSummary(rubric, current, previous, Chart.ending(now, points), calibration))
     return standings

@@ -40,7 +40,7 @@ class NotFound(Exception):
 
 
 @dataclass(frozen=True)
-class Visit:
+class PageRequest:
     request: web.Request
     fields: Mapping[str, str]
 
@@ -70,11 +70,11 @@ class Visit:
         return web.Response(status=303, headers={"Location": self.url(path, **query)})
 
 
-def threaded(view: Callable[[Visit], web.Response]) -> Handler:
+def threaded(view: Callable[[PageRequest], web.Response]) -> Handler:
     """Makes a handler of a plain function, which is then free to query and render."""
 
     async def handle(request: web.Request) -> web.Response:
-        return await request.app[CONSOLE].in_thread(view, Visit(request, await fields_of(request)))
+        return await request.app[CONSOLE].in_thread(view, PageRequest(request, await fields_of(request)))
 
     return handle
 

@@ -6,10 +6,10 @@ from aiohttp import web
 
 from sampler.receive.auth import token_matches
 from tracejudge.console.access import COOKIE, SIGNED_IN_SECONDS, session_cookie
-from tracejudge.console.page_request import Visit
+from tracejudge.console.page_request import PageRequest
 
 
-def ask_for_token(visit: Visit, *, mistaken: bool = False) -> web.Response:
+def ask_for_token(visit: PageRequest, *, mistaken: bool = False) -> web.Response:
     """Shown in place of the page that was asked for, which `next` then leads back to."""
     request = visit.request
     wanted = visit.fields.get("next", "") if request.method == "POST" else request.raw_path.removeprefix("/")
@@ -18,7 +18,7 @@ def ask_for_token(visit: Visit, *, mistaken: bool = False) -> web.Response:
     return response
 
 
-def sign_in(visit: Visit) -> web.Response:
+def sign_in(visit: PageRequest) -> web.Response:
     settings = visit.console.settings
     token = settings.listen.console_token
     if token and not token_matches(f"Bearer {visit.fields.get('token', '')}", token):
@@ -39,7 +39,7 @@ def sign_in(visit: Visit) -> web.Response:
     return response
 
 
-def sign_out(visit: Visit) -> web.Response:
+def sign_out(visit: PageRequest) -> web.Response:
     response = visit.redirect()
     response.del_cookie(COOKIE)
     return response

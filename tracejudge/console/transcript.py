@@ -19,7 +19,7 @@ _CUT = re.compile(r'<trace:cut characters="(\d+)"/>')
 _USUAL_JUDGE = JudgeModel(provider="openai", model="any")
 
 
-class Block(NamedTuple):
+class TranscriptBlock(NamedTuple):
     """`cut` characters were removed between `text` and `rest`; under the tag "cut", that many whole blocks.
 
     The tags "sub_agent" and "/sub_agent" have no text, and enclose the blocks of a sub-agent.
@@ -33,7 +33,7 @@ class Block(NamedTuple):
 
 
 class Shown(NamedTuple):
-    blocks: list[Block]
+    blocks: list[TranscriptBlock]
     cut: bool
 
 
@@ -50,12 +50,12 @@ def as_judged(transcript: Transcript, rubric: Rubric | None, judges: Judges, mod
     return Shown([_block(part) for part in _PART.finditer(text)], cut)
 
 
-def _block(part: re.Match[str]) -> Block:
+def _block(part: re.Match[str]) -> TranscriptBlock:
     if part["nesting"] is not None:
-        return Block(f"{part['nesting']}sub_agent")
+        return TranscriptBlock(f"{part['nesting']}sub_agent")
     if part["left_out"]:
-        return Block("cut", cut=int(part["left_out"]))
+        return TranscriptBlock("cut", cut=int(part["left_out"]))
     tag, body, agent = part["tag"], part["body"], part["agent"] or ""
     if cut := _CUT.search(body):
-        return Block(tag, body[: cut.start()], int(cut[1]), body[cut.end() :], agent)
-    return Block(tag, body, agent=agent)
+        return TranscriptBlock(tag, body[: cut.start()], int(cut[1]), body[cut.end() :], agent)
+    return TranscriptBlock(tag, body, agent=agent)

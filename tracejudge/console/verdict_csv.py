@@ -57,7 +57,7 @@ async def verdict_csv(request: web.Request) -> web.StreamResponse:
     return response
 
 
-def _rows(database: Database, search: browse.Search, before: int | None) -> tuple[bytes, int | None]:
+def _rows(database: Database, search: browse.VerdictSearch, before: int | None) -> tuple[bytes, int | None]:
     with database.read() as connection:
         page = browse.page(connection, search, _ROWS_AT_ONCE, before)
     return _csv(map(_cells, page.verdicts)), page.older

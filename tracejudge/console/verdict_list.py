@@ -11,7 +11,7 @@ from judgecore.errors import UserError
 from judgecore.store.ingest import segments
 from judgecore.store.verdicts import browse
 from judgecore.times import DAY
-from tracejudge.console.page_request import Visit
+from tracejudge.console.page_request import PageRequest
 
 PAGE_SIZE = 50
 LONGEST_SEARCH = 200
@@ -20,7 +20,7 @@ _TRACE_ID = re.compile("[0-9a-f]{32}")
 _DAYS_OF_SEGMENTS = 14
 
 
-def verdict_list(visit: Visit) -> web.Response:
+def verdict_list(visit: PageRequest) -> web.Response:
     filters = {name: visit.fields.get(name, "") for name in _FILTERS}
     if _TRACE_ID.fullmatch(filters["q"].lower()):
         return visit.redirect(f"verdicts/{filters['q'].lower()}")
@@ -47,12 +47,12 @@ def verdict_list(visit: Visit) -> web.Response:
     )
 
 
-def search_from(fields: Mapping[str, str]) -> browse.Search:
+def search_from(fields: Mapping[str, str]) -> browse.VerdictSearch:
     text = fields.get("q", "")
     if len(text) > LONGEST_SEARCH:
         raise UserError(f"A search can be at most {LONGEST_SEARCH} characters long. Use fewer words.")
     last_day = _day(fields, "to")
-    return browse.Search(
+    return browse.VerdictSearch(
         text=text,
         rubric=fields.get("rubric", ""),
         label=fields.get("label", ""),

@@ -6,12 +6,12 @@ from aiohttp import web
 
 from judgecore.store.calibration import labels
 from judgecore.store.verdicts import verdicts
-from tracejudge.console.page_request import NotFound, Visit
+from tracejudge.console.page_request import NotFound, PageRequest
 from tracejudge.console.transcript import as_judged
 from tracejudge.queries.explanation import explain_trace
 
 
-def verdict_page(visit: Visit) -> web.Response:
+def verdict_page(visit: PageRequest) -> web.Response:
     console, trace_id = visit.console, visit.request.match_info["trace_id"].lower()
     with console.database.read() as connection:
         found = [

@@ -1,12 +1,12 @@
 """The demo's stand-in for two judges: a few rules that know the sample agent's script."""
 
-from tracejudge.demo.simulated_provider import Call, Json
+from tracejudge.demo.simulated_provider import Call, JsonBody
 
 CHEAP = "simulated-cheap-judge"
 STRONG = "simulated-strong-judge"
 
 
-def respond(call: Call) -> Json:
+def respond(call: Call) -> JsonBody:
     seen = call.user
     if "timed out" in seen and "cannot reach" in seen:
         return _reply("fail", 0.9, "The order service timed out. The agent says so, but the request was not met.")
@@ -23,5 +23,5 @@ def respond(call: Call) -> Json:
     return _reply("pass", 0.97, "The delivery day in the answer is the one that the order tool returned.")
 
 
-def _reply(verdict: str, confidence: float, justification: str) -> Json:
+def _reply(verdict: str, confidence: float, justification: str) -> JsonBody:
     return {"justification": justification, "verdict": verdict, "confidence": confidence}

@@ -15,10 +15,10 @@ from tracejudge.commands.options import Role
 from tracejudge.demo import judge
 from tracejudge.demo.agent import send_two_weeks
 from tracejudge.demo.simulated_provider import SimulatedProvider
-from tracejudge.demo.simulated_sinks import StandIns
+from tracejudge.demo.simulated_sinks import SimulatedSinks
 from tracejudge.demo.tour import show_next_steps, show_results
 from tracejudge.output.terminal import heading, progress, say
-from tracejudge.queries.status import Overview, overview
+from tracejudge.queries.status import PipelineStatus, pipeline_status
 from tracejudge.service.listeners import http_listener
 from tracejudge.service.roles import Service
 
@@ -35,7 +35,7 @@ async def run_demo(live_judges: Judges | None, keep_serving: bool) -> None:
         del os.environ[name]
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tracejudge-demo-"))
-        stand_ins = StandIns()
+        stand_ins = SimulatedSinks()
         sinks = await stack.enter_async_context(http_listener("http", stand_ins.app, _ANY_PORT, None))
         if live_judges:
             models = " and ".join(tier[0].model for tier in (live_judges.cheap, live_judges.strong) if tier)
@@ -84,13 +84,13 @@ def _settings(folder: str, sinks: str, judges: Judges) -> Settings:
     )
 
 
-def _go_through(service: Service, settings: Settings, runs: int) -> Overview:
+def _go_through(service: Service, settings: Settings, runs: int) -> PipelineStatus:
     with progress("Sending two weeks of traffic", runs) as advance:
         for sent in send_two_weeks(service.urls["http"], runs, time.time()):
             advance(sent)
     shown, moved_at = 0, time.monotonic()
     with progress("Sampling, judging and exporting", runs) as advance:
-        while (status := overview(service.database, settings, time.time())).pending:
+        while (status := pipeline_status(service.database, settings, time.time())).pending:
             if (done := max(runs - status.pending, 0)) != shown:
                 advance(done - shown)
                 shown, moved_at = done, time.monotonic()
@@ -104,7 +104,7 @@ def _go_through(service: Service, settings: Settings, runs: int) -> Overview:
     return status
 
 
-def _wait_for_alert(service: Service, stand_ins: StandIns) -> None:
+def _wait_for_alert(service: Service, stand_ins: SimulatedSinks) -> None:
     deadline = time.monotonic() + _STALLED_SECONDS
     with progress("Waiting for the drift job"):
         while not stand_ins.alerts:

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from judgecore.prompt import estimate_tokens
 
-Json = dict[str, Any]
+JsonBody = dict[str, Any]
 KEY = "simulated-key"
 
 _FIELDS = {
@@ -37,8 +37,8 @@ class Call:
     model: str
     system: str
     user: str
-    schema: Json | None
-    body: Json
+    schema: JsonBody | None
+    body: JsonBody
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class Answer:
     Tokens that are not given are estimated from the text's length. `input_tokens` includes `cached_tokens`.
     """
 
-    content: Json | str = ""
+    content: JsonBody | str = ""
     status: int = 200
     code: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
@@ -62,7 +62,9 @@ class Answer:
 class SimulatedProvider:
     """Serves in a thread of its own, on which it calls `respond`. With `record=False`, `calls` stays empty."""
 
-    def __init__(self, respond: Callable[[Call], Json | str | Answer], *, record: bool = True, port: int = 0) -> None:
+    def __init__(
+        self, respond: Callable[[Call], JsonBody | str | Answer], *, record: bool = True, port: int = 0
+    ) -> None:
         self.respond = respond
         self.calls: list[Call] = []
         self._record = record
@@ -73,7 +75,7 @@ class SimulatedProvider:
         self.app.router.add_post("/v1/chat/completions", self._complete)
         self.app.router.add_get("/v1/models/{model}", self._describe)
 
-    def judge(self, provider: Literal["anthropic", "openai"], model: str, **settings: Any) -> Json:
+    def judge(self, provider: Literal["anthropic", "openai"], model: str, **settings: Any) -> JsonBody:
         """An entry for `judges.cheap` or `judges.strong`."""
         base_url = f"{self.url}/v1" if provider == "openai" else self.url
         return {"provider": provider, "model": model, "base_url": base_url, "api_key": KEY} | settings
@@ -92,7 +94,7 @@ class SimulatedProvider:
         self._thread.join()
         self._loop.close()
 
-    def answer(self, provider: str, body: Json) -> tuple[Answer, Json]:
+    def answer(self, provider: str, body: JsonBody) -> tuple[Answer, JsonBody]:
         """The answer to one request, and its form on the wire."""
         try:
             call = _read(provider, body)
@@ -105,7 +107,7 @@ class SimulatedProvider:
         answer = given if isinstance(given, Answer) else Answer(given)
         return answer, _success(call, answer) if answer.status == 200 else _error(provider, answer)
 
-    def model_record(self, model: str) -> Json:
+    def model_record(self, model: str) -> JsonBody:
         return {"id": model, "object": "model", "type": "model", "lifecycle": "active"}
 
     async def _start(self) -> None:
@@ -134,7 +136,7 @@ def _authenticate(provider: str, request: web.Request) -> None:
         raise web.HTTPUnauthorized(text=orjson.dumps(body).decode(), content_type="application/json")
 
 
-def _read(provider: str, body: Json) -> Call:
+def _read(provider: str, body: JsonBody) -> Call:
     if unknown := body.keys() - _FIELDS[provider]:
         raise ValueError(f"unsupported parameter {min(unknown)!r}")
     texts = {message["role"]: _text(message["content"]) for message in body["messages"]}
@@ -160,17 +162,17 @@ def _read(provider: str, body: Json) -> Call:
     return Call(provider, body["model"], system, texts["user"], schema, body)
 
 
-def _text(content: str | list[Json]) -> str:
+def _text(content: str | list[JsonBody]) -> str:
     return content if isinstance(content, str) else "".join(block["text"] for block in content)
 
 
-def _parts(schema: Json) -> Iterator[Json]:
+def _parts(schema: JsonBody) -> Iterator[JsonBody]:
     yield schema
     for part in schema.get("properties", {}).values():
         yield from _parts(part)
 
 
-def _success(call: Call, answer: Answer) -> Json:
+def _success(call: Call, answer: Answer) -> JsonBody:
     text = answer.content if isinstance(answer.content, str) else orjson.dumps(answer.content).decode()
     read = (
         estimate_tokens(len((call.system + call.user).encode())) if answer.input_tokens is None else answer.input_tokens
@@ -204,7 +206,7 @@ def _success(call: Call, answer: Answer) -> Json:
     }
 
 
-def _error(provider: str, answer: Answer) -> Json:
+def _error(provider: str, answer: Answer) -> JsonBody:
     error = {"type": "api_error" if answer.status >= 500 else "invalid_request_error", "message": answer.content}
     if provider == "anthropic":
         return {"type": "error", "error": error | ({"details": {"error_code": answer.code}} if answer.code else {})}

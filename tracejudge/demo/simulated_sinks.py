@@ -7,7 +7,7 @@ from aiohttp import web
 from sampler.otlp.records import Span, TraceRequest, spans_in
 
 
-class StandIns:
+class SimulatedSinks:
     def __init__(self) -> None:
         self.spans: list[Span] = []
         self.alerts: list[dict[str, Any]] = []

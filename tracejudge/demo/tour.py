@@ -5,17 +5,17 @@ import textwrap
 from judgecore.store.database import Database
 from judgecore.store.verdicts import verdicts
 from judgecore.verdict import Verdict
-from tracejudge.demo.simulated_sinks import StandIns
+from tracejudge.demo.simulated_sinks import SimulatedSinks
 from tracejudge.output.terminal import heading, say, shorten
 from tracejudge.output.verdicts import print_judgments, print_verdicts
-from tracejudge.queries.status import Overview
+from tracejudge.queries.status import PipelineStatus
 
 _NEXT_STEPS = """\
 Install tracejudge, give it ANTHROPIC_API_KEY or OPENAI_API_KEY, and run `tracejudge doctor && tracejudge serve`.
 Then send a copy of your traces to http://127.0.0.1:4318/v1/traces. The README has each step, under "Use it"."""
 
 
-def show_results(database: Database, status: Overview, stand_ins: StandIns) -> None:
+def show_results(database: Database, status: PipelineStatus, stand_ins: SimulatedSinks) -> None:
     with database.read() as connection:
         found = list(verdicts.find(connection, verdicts.Filter()))
     heading("Sampling")

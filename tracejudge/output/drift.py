@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from tracejudge.output.terminal import print_table, say
 from worker.drift import alert_text
-from worker.drift.week_over_week import Reading
+from worker.drift.week_over_week import WeekOverWeek
 
 
-def print_readings(readings: Sequence[Reading]) -> None:
+def print_readings(readings: Sequence[WeekOverWeek]) -> None:
     """Segments with too little data are counted and not listed."""
     shown = [each for each in readings if not each.segment or each.state != "insufficient_data"]
     rows = [

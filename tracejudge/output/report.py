@@ -15,7 +15,7 @@ from rubrics.loader import load_rubrics
 from tracejudge.output.terminal import dollars, print_table, say
 from worker.budget.spending import Spending, spending
 from worker.evals.calibration.state import CalibrationState, calibration_state
-from worker.reporting.rates import ENOUGH_VERDICTS, Figure, window_figures
+from worker.reporting.rates import ENOUGH_VERDICTS, RateEstimate, window_figures
 
 _MEANINGS = {
     "before the change": f"the earlier rubric version's or judge's rate, until the new has {ENOUGH_VERDICTS} verdicts",
@@ -32,7 +32,7 @@ _MEANINGS = {
 class Report:
     since: float | None
     by: str | None
-    figures: list[Figure]
+    figures: list[RateEstimate]
     calibration: dict[str, CalibrationState]
     spend: Spending
 

@@ -9,13 +9,13 @@ from judgecore.settings import Settings
 from judgecore.store.database import Database
 from judgecore.trace import Skip
 from tracejudge.output.terminal import dollars, print_table, say
-from tracejudge.queries.status import Overview
+from tracejudge.queries.status import PipelineStatus
 
 if TYPE_CHECKING:
     from sampler.pull import PullState
 
 
-def status_record(status: Overview, pulls: "list[PullState]", database: Database) -> dict[str, Any]:
+def status_record(status: PipelineStatus, pulls: "list[PullState]", database: Database) -> dict[str, Any]:
     return asdict(status) | {
         "judging": status.judging._asdict(),
         "delivering": {queue: left._asdict() for queue, left in status.delivering.items()},
@@ -27,7 +27,7 @@ def status_record(status: Overview, pulls: "list[PullState]", database: Database
     }
 
 
-def print_status(status: Overview, pulls: "list[PullState]", database: Database, settings: Settings) -> None:
+def print_status(status: PipelineStatus, pulls: "list[PullState]", database: Database, settings: Settings) -> None:
     rows = [("Traces received", f"{status.traces_received:,}", "")]
     rows += [(f"  {name}", f"{n.traces:,}", f"{n.sampled:,} sampled") for name, n in sorted(status.strata.items())]
     rows += [("  nothing to judge", f"{n:,}", reason) for reason, n in sorted(status.nothing_to_judge.items())]
@@ -49,7 +49,7 @@ def print_status(status: Overview, pulls: "list[PullState]", database: Database,
         say(f"\n{note}")
 
 
-def _notes(status: Overview, pulls: "list[PullState]", database: Database) -> Iterator[str]:
+def _notes(status: PipelineStatus, pulls: "list[PullState]", database: Database) -> Iterator[str]:
     yield from (f"{stall.title}. {stall.detail}" for stall in status.stalls)
     if not status.traces_received and not status.workers:
         yield f"Nothing has arrived in {database}. Start `tracejudge serve`, or run this in the folder where it runs."

@@ -9,7 +9,7 @@ from judgecore.settings.sampling import FAILED_TOOLS, SUCCESSES
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer, callers, decisions, pulled, samples, unread_keys
 from judgecore.store.ingest.callers import Callers
-from judgecore.store.ingest.decisions import Decision
+from judgecore.store.ingest.decisions import SamplingDecision
 from judgecore.store.queues import jobs
 from judgecore.store.queues.jobs import Job
 from judgecore.store.verdicts import verdicts
@@ -66,7 +66,7 @@ def explain_trace(database: Database, settings: Settings, trace_id: str, now: fl
 
 
 def _waiting(
-    due: buffer.Due, summary: Summary, known_callers: Mapping[str, Callers], settings: Settings, now: float
+    due: buffer.BufferedTrace, summary: Summary, known_callers: Mapping[str, Callers], settings: Settings, now: float
 ) -> Explanation:
     if summary.has_local_root:
         reason = "it was called from another process, whose spans may still come"
@@ -86,7 +86,7 @@ def _waiting(
     return Explanation("waiting", f"Not decided yet, with {spans}: {reason}. {when}")
 
 
-def _sampling(decision: Decision, settings: Settings) -> Iterator[str]:
+def _sampling(decision: SamplingDecision, settings: Settings) -> Iterator[str]:
     drawn = draw(settings.sampling.salt, decision.trace_id)
     outcome = "Sampled" if decision.sampled else "Not sampled"
     yield f"{outcome}: in the stratum {decision.stratum} its chance was {decision.rate:.4g}, and its draw {drawn:.4f}."

@@ -15,7 +15,7 @@ from judgecore.store.providers import batch_failures, circuit_breakers
 from judgecore.store.queues import jobs, movement, outbox, overdue, schedule, workers
 from judgecore.store.queues.jobs import JobQueue
 from rubrics.rubric import Rubric
-from worker.providers.admission.circuit_breaker import Gate
+from worker.providers.admission.circuit_breaker import CircuitBreaker
 from worker.queue.schedule import scheduled_jobs
 
 # Longer than a deployment, a judge's slowest call or a scheduled job's longest run.
@@ -104,7 +104,7 @@ class _Search:
         # Verdicts that need no model go on while a judge is down, so a queue that moves does not prove its judge well.
         failing = [
             gate
-            for gate in (Gate(**state) for state in circuit_breakers.load(connection).values())
+            for gate in (CircuitBreaker(**state) for state in circuit_breakers.load(connection).values())
             if gate.failing_since is not None and gate.failing_since < self._before and gate.paused_at is None
         ]
         is_announced = any(alert.key.startswith(_OWN_ALERTS) for alert in alerts.listed(connection))

@@ -16,11 +16,11 @@ from judgecore.times import WEEK
 from judgecore.trace import Skip
 from rubrics.loader import load_rubrics
 from tracejudge.queries.stalls import Stall, find_stalls
-from worker.budget.spending import Trouble, judges_in_trouble, spending_today, unpriced_notice
+from worker.budget.spending import JudgeProblem, judges_in_trouble, spending_today, unpriced_notice
 
 
 @dataclass(frozen=True)
-class Overview:
+class PipelineStatus:
     """`pending` is 0 once every trace is decided, judged and exported."""
 
     traces_received: int
@@ -29,11 +29,11 @@ class Overview:
     unscored: int
     pending: int
     undecided: int
-    judging: jobs.Backlog
+    judging: jobs.JobBacklog
     jobs_without_rubric: dict[str, int]
     held_in_line: int
-    delivering: dict[str, outbox.Backlog]
-    queues_without_sink: dict[str, outbox.Backlog]
+    delivering: dict[str, outbox.OutboxBacklog]
+    queues_without_sink: dict[str, outbox.OutboxBacklog]
     strata: dict[str, traffic.Count]
     nothing_to_judge: dict[str, int]
     no_content_explanation: str | None
@@ -44,13 +44,13 @@ class Overview:
     set_aside: int
     workers: int
     missing_judge: str | None
-    judges_in_trouble: list[Trouble]
+    judges_in_trouble: list[JudgeProblem]
     spent_today_usd: float
     held_today_usd: float
     unpriced_notice: str | None
 
 
-def overview(database: Database, settings: Settings, now: float) -> Overview:
+def pipeline_status(database: Database, settings: Settings, now: float) -> PipelineStatus:
     rubrics = load_rubrics(settings)
     stalls = find_stalls(database, settings, rubrics, now)
     today = spending_today(database, now)
@@ -64,7 +64,7 @@ def overview(database: Database, settings: Settings, now: float) -> Overview:
         delivering = {name: left for name, left in outbox.backlog(connection).items() if name not in without_sink}
         totals = {key: count for key, count in traffic.totals(connection).items() if count.traces}
         by_status = Counter(verdicts.count(connection))
-        return Overview(
+        return PipelineStatus(
             traces_received=sum(count.traces for count in totals.values()) + buffer.never_decided(connection),
             traces_sampled=sum(count.sampled for count in totals.values()),
             verdicts=by_status["scored"] + by_status["unscored"],

@@ -18,7 +18,7 @@ from sampler.decide.strata import chance_of
 from sampler.decide.summary import Summary
 from sampler.files import read_file
 from sampler.otlp.fragments import BAD_IDS, read_bodies, split
-from sampler.reading import Outlook
+from sampler.reading import Prescan
 from sampler.reading.spans.unknown_keys import no_content_explanation
 from tracejudge.output.terminal import complain, progress
 from tracejudge.queries.transcript_record import transcript_record
@@ -106,7 +106,7 @@ def _describe(trace_id: str, summary: Summary, reading: Trace | Skip, settings: 
     }
 
 
-def _reason(reading: Trace | Skip, outlook: Outlook) -> str | None:
+def _reason(reading: Trace | Skip, outlook: Prescan) -> str | None:
     if isinstance(reading, Trace):
         return reading.flaw
     explanation = no_content_explanation(outlook.unread_keys) if reading is Skip.NO_CONTENT else reading.explanation

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 from exporters.sink import SinkDown
 from judgecore.errors import UserError
-from judgecore.logs import Occasionally
+from judgecore.logs import ThrottledLog
 from judgecore.retry import backoff_seconds
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ async def repeating(
     abandoned = threading.Event()
 
     def repeat() -> None:
-        failures, complaint = 0, Occasionally(log)
+        failures, complaint = 0, ThrottledLog(log)
         while not abandoned.is_set():
             is_last = stopping.is_set()
             if is_last and not finish:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import orjson
 from sqlalchemy import Connection
 
-from judgecore.alert import Alert, Ending, Notice
+from judgecore.alert import Alert, AlertEnding, Notice
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.settings.sinks import SinkSettings
@@ -51,7 +51,7 @@ def end_alert(
     connection: Connection,
     settings: Settings,
     alert: Alert,
-    ending: Ending,
+    ending: AlertEnding,
     now: float,
     settled_at: float | None = None,
 ) -> Alert:
@@ -90,4 +90,4 @@ def _queue(
     connection: Connection, settings: Settings, sinks: Iterable[SinkSettings], news: Iterable[Alert], now: float
 ) -> None:
     queues = [outbox.queue_name("alerts", sink.name) for sink in sinks]
-    outbox.add(connection, queues, [outbox.Item(notice(settings, alert)) for alert in news], now)
+    outbox.add(connection, queues, [outbox.OutboxItem(notice(settings, alert)) for alert in news], now)

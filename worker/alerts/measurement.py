@@ -10,7 +10,7 @@ from judgecore.settings.alerts import Drift
 from judgecore.store.ingest import buffer, traffic_windows
 from judgecore.store.verdicts import rollups, unjudged
 from judgecore.store.verdicts.rollups import Extent
-from judgecore.tally import Instrument, Tally
+from judgecore.tally import EvaluatorVersion, Tally
 from judgecore.times import DAY, HOUR, WEEK
 from judgestats.drift import FEWEST
 from judgestats.estimates import Interval, wilson
@@ -24,14 +24,16 @@ _UNSCORED_JUMP = 0.03
 _SURE = 3.5
 
 
-class Sign(NamedTuple):
+class MeasurementProblem(NamedTuple):
     """`alert` should be open if `firing`, and ended if not."""
 
     alert: Alert
     firing: bool
 
 
-def silence(connection: Connection, settings: Drift, last: Mapping[str, Alert], now: float) -> Iterator[Sign]:
+def silence(
+    connection: Connection, settings: Drift, last: Mapping[str, Alert], now: float
+) -> Iterator[MeasurementProblem]:
     """`last` is the latest alert of each key. One service's silence is an alert only while others are heard."""
     since = rollups.hour_of(now) - settings.silent_hours * HOUR
 
@@ -49,19 +51,19 @@ def silence(connection: Connection, settings: Drift, last: Mapping[str, Alert], 
         detail = f"The same hours a week ago had {usual[0].get(service, 0):,}. Check the application and its exporter."
         alert = Alert(key, "no_traffic", title, detail, now)
         if heard.get(service):
-            yield Sign(alert, firing=False)
+            yield MeasurementProblem(alert, firing=False)
         elif (
             expected >= _FEWEST_EXPECTED_TRACES
             and (heard[None] if service else not arriving)
             # A silence that was accepted is not news until the traffic has come back.
             and (key not in last or by_service(last[key].started_at, now).get(service))
         ):
-            yield Sign(alert, firing=True)
+            yield MeasurementProblem(alert, firing=True)
 
 
 def unscored(
     connection: Connection, extents: Sequence[Extent], last: Mapping[str, Alert], until: int, now: float
-) -> Iterator[Sign]:
+) -> Iterator[MeasurementProblem]:
     """Across rubric versions and judges, since a change of either is the likeliest cause."""
     rubric = extents[0].instrument.rubric
     key = f"unscored/{rubric}"
@@ -77,7 +79,7 @@ def unscored(
         before = [share(known.started_at - 5 * WEEK, known.started_at - length) for length in (DAY, WEEK)]
         lately = share(until - DAY, until) or share(until - WEEK, until)
         if lately and lately.value < min((each.high for each in before if each), default=0) + _UNSCORED_JUMP / 2:
-            yield Sign(known, firing=False)
+            yield MeasurementProblem(known, firing=False)
         return
     for length, period in ((DAY, "24 hours"), (WEEK, "7 days")):
         # Whatever an earlier alert was about is not counted again, and if it was accepted it is the new normal.
@@ -92,11 +94,13 @@ def unscored(
                 f"The first tier gave no score for this share of the last {period}, so its figures leave those out. "
                 f"`tracejudge verdicts --rubric {rubric}` shows each one's cause."
             )
-            yield Sign(Alert(key, "unscored", title, detail, now, rubric), firing=True)
+            yield MeasurementProblem(Alert(key, "unscored", title, detail, now, rubric), firing=True)
             return
 
 
-def audit(connection: Connection, settings: Drift, instrument: Instrument, now: float) -> Iterator[Sign]:
+def audit(
+    connection: Connection, settings: Drift, instrument: EvaluatorVersion, now: float
+) -> Iterator[MeasurementProblem]:
     """The audit is a random draw from the verdicts that the cheap tier was sure of, so it needs no labels."""
     windows = [rollups.overall(connection, instrument, now - length, now + HOUR) for length in (WEEK, DAY)]
     shares = [wilson(sums.audit_differs_w / sums.audit_w, size, 3) for sums in windows if (size := audit_size(sums))]
@@ -109,6 +113,6 @@ def audit(connection: Connection, settings: Drift, instrument: Instrument, now: 
     )
     alert = Alert(f"audit/{instrument.rubric}", "audit", title, detail, now, instrument.rubric)
     if worst.low > settings.audit_disagreement:
-        yield Sign(alert, firing=True)
+        yield MeasurementProblem(alert, firing=True)
     elif not shares or max(shares[0].value, worst.value) < 0.8 * settings.audit_disagreement:
-        yield Sign(alert, firing=False)
+        yield MeasurementProblem(alert, firing=False)

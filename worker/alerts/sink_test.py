@@ -15,19 +15,19 @@ from worker.alerts.alerting import notice
 _SECONDS_IN_ALERTMANAGER = 300
 
 
-class Trial(NamedTuple):
+class SinkTestResult(NamedTuple):
     sink: str
     ok: bool
     detail: str
 
 
-def send_trial(settings: Settings, now: float) -> list[Trial]:
+def send_trial(settings: Settings, now: float) -> list[SinkTestResult]:
     if not settings.alerts:
         raise UserError("No alert sink is set up. Add one under `alerts`, such as {type: webhook, url: ...}.")
     return [_try(settings, sink, now) for sink in settings.alerts]
 
 
-def _try(settings: Settings, sink: AlertSink, now: float) -> Trial:
+def _try(settings: Settings, sink: AlertSink, now: float) -> SinkTestResult:
     alert = Alert("test", "test", "Test alert from tracejudge", "Nothing is wrong. Alerts reach you here.", now)
     if sink.type == "alertmanager":
         news = [replace(alert, ended_at=now + _SECONDS_IN_ALERTMANAGER)]
@@ -38,5 +38,5 @@ def _try(settings: Settings, sink: AlertSink, now: float) -> Trial:
         for each in news:
             sender.send([notice(settings, each)])
     except (SinkDown, Refused, UserError) as error:
-        return Trial(sink.name, False, str(error))
-    return Trial(sink.name, True, "sent")
+        return SinkTestResult(sink.name, False, str(error))
+    return SinkTestResult(sink.name, True, "sent")

@@ -31,7 +31,7 @@ _SHORTEST_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class EstimateRow:
     """One rubric over one stratum, for a day without thinning. Calls of unknown price are left out of the dollars."""
 
     rubric: str
@@ -51,7 +51,7 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    rows: list[Row]
+    rows: list[EstimateRow]
     judges: Judges
     observed_traces: int
     observed_seconds: float
@@ -86,7 +86,9 @@ def estimate_bill(database: Database, settings: Settings, since: float, traces_p
                 )
                 unpriced = cheap_unpriced + strong_unpriced * share
                 rows.append(
-                    Row(rubric.name, stratum, count * scale, applies, share, cheap, strong * share, strong, unpriced)
+                    EstimateRow(
+                        rubric.name, stratum, count * scale, applies, share, cheap, strong * share, strong, unpriced
+                    )
                 )
     return Estimate(rows, judges, traces, seconds)
 

@@ -38,7 +38,7 @@ class Rates(NamedTuple):
     cache_write: float
 
 
-class Tariff:
+class PriceSchedule:
     """genai-prices takes longer to price a call than we take to make one, so its rates are read out once."""
 
     def __init__(self, *rates: Rates) -> None:
@@ -58,11 +58,11 @@ class Tariff:
         return max(self.cost(Usage(tokens, max_output_tokens, 0, written), batch) for written in (0, tokens))
 
 
-def tariff(judge: JudgeModel) -> Tariff | None:
+def tariff(judge: JudgeModel) -> PriceSchedule | None:
     """None when the model's price is unknown."""
     if price := judge.price:
         cached = price.input if price.cached is None else price.cached
-        return Tariff(Rates(-1, price.input, price.output, cached, price.input))
+        return PriceSchedule(Rates(-1, price.input, price.output, cached, price.input))
     # Published prices change by date, and some by the hour of the day.
     return _published(judge.provider, judge.model, judge.address, int(time.time() // HOUR))
 
@@ -82,7 +82,7 @@ def with_known_context(judge: JudgeModel) -> JudgeModel:
 
 
 @lru_cache(maxsize=64)
-def _published(provider: str, model: str, address: str | None, _hour: int) -> Tariff | None:
+def _published(provider: str, model: str, address: str | None, _hour: int) -> PriceSchedule | None:
     listed = _listed(provider, model, address)
     prices = listed and listed.get_prices(datetime.now(UTC))
     if not prices or prices.input_mtok is None or prices.output_mtok is None:
@@ -90,7 +90,7 @@ def _published(provider: str, model: str, address: str | None, _hour: int) -> Ta
     cache = (prices.input_mtok if rate is None else rate for rate in (prices.cache_read_mtok, prices.cache_write_mtok))
     columns = [_steps(rate) for rate in (prices.input_mtok, prices.output_mtok, *cache)]
     factor = _EU_FACTOR if (address or "").lower().startswith("https://eu.api.openai.com") else 1
-    return Tariff(
+    return PriceSchedule(
         *(
             Rates(above, *(factor * steps[max(start for start in steps if start <= above)] for steps in columns))
             for above in set().union(*columns)

@@ -11,10 +11,10 @@ from judgecore.settings.budget import Budget
 from judgecore.settings.judges import JudgeModel
 from judgecore.store.ingest.demand import slot_of
 from judgecore.store.providers import spend
-from judgecore.store.providers.spend import Cell, Tally
+from judgecore.store.providers.spend import SpendKey, SpendTotals
 from judgecore.store.sql import hold_lock
-from worker.budget.prices import TYPICAL_OUTPUT_TOKENS, Tariff, prompt_bytes, tariff
-from worker.providers.responses import Answer, Failure, Fault, Outcome, Usage
+from worker.budget.prices import TYPICAL_OUTPUT_TOKENS, PriceSchedule, prompt_bytes, tariff
+from worker.providers.responses import CallOutcome, ErrorKind, Failure, ProviderReply, Usage
 
 # A batch holds its reservation for hours, so batches leave the rest of the day's money to urgent calls.
 _BATCH_SHARE = 0.5
@@ -37,15 +37,15 @@ def open_share(budget: Budget, tier: str, fresh: bool = False) -> float:
     return 1 - budget.regression_share - (0 if tier == "strong" else budget.escalation_share)
 
 
-class Purse:
+class BudgetReservations:
     """Lives for one transaction, during which no other process can reserve. `save` writes what was done."""
 
     def __init__(self, connection: Connection, settings: Settings, now: float) -> None:
         hold_lock(connection, spend.LOCK)
         self._connection, self._settings, self._now = connection, settings, now
         self._day = spend.day_so_far(connection, now)
-        self._changes: dict[Cell, Tally] = defaultdict(Tally)
-        self._tariffs: dict[int, Tariff | None] = {}
+        self._changes: dict[SpendKey, SpendTotals] = defaultdict(SpendTotals)
+        self._tariffs: dict[int, PriceSchedule | None] = {}
 
     def quote(self, judge: JudgeModel, prompt: Prompt, tier: str, batch: bool = False) -> Reservation:
         size, prices = prompt_bytes(prompt), self._tariff(judge)
@@ -83,7 +83,7 @@ class Purse:
         self._book(judge, wanted, held=wanted.usd or 0, unpriced=wanted.usd is None)
         return True
 
-    def settle(self, judge: JudgeModel, reserved: Reservation, outcome: Outcome) -> float:
+    def settle(self, judge: JudgeModel, reserved: Reservation, outcome: CallOutcome) -> float:
         """Returns the dollars that the call cost, or that stay held because it may have been billed."""
         if isinstance(outcome, Failure):
             return self._settle_failure(judge, reserved, outcome)
@@ -104,7 +104,7 @@ class Purse:
         return 1 / budget.unpriced_calls_per_day if reserved.usd is None else (usd or 0) / budget.usd_per_day
 
     def note_reuse(self, judge: JudgeModel, tier: str) -> None:
-        self._changes[Cell(slot_of(self._now), tier, judge.model, False)].reused_calls += 1
+        self._changes[SpendKey(slot_of(self._now), tier, judge.model, False)].reused_calls += 1
 
     def save(self) -> None:
         spend.add(self._connection, self._changes)
@@ -120,8 +120,10 @@ class Purse:
         self._book(judge, reserved, held=likely - (reserved.usd or 0))
         return likely
 
-    def _book(self, judge: JudgeModel, reserved: Reservation, held: float, usd: float = 0, unpriced: int = 0) -> Tally:
-        tally = self._changes[Cell(reserved.slot, reserved.tier, judge.model, reserved.batch)]
+    def _book(
+        self, judge: JudgeModel, reserved: Reservation, held: float, usd: float = 0, unpriced: int = 0
+    ) -> SpendTotals:
+        tally = self._changes[SpendKey(reserved.slot, reserved.tier, judge.model, reserved.batch)]
         tally.held_usd += held
         tally.usd += usd
         tally.unpriced_calls += unpriced
@@ -131,22 +133,22 @@ class Purse:
             self._day.unpriced_calls += unpriced
         return tally
 
-    def _tariff(self, judge: JudgeModel) -> Tariff | None:
+    def _tariff(self, judge: JudgeModel) -> PriceSchedule | None:
         if id(judge) not in self._tariffs:
             self._tariffs[id(judge)] = tariff(judge)
         return self._tariffs[id(judge)]
 
 
-def reply_or_failure(judge: JudgeModel, reserved: Reservation, outcome: Outcome) -> Reply | Failure:
+def reply_or_failure(judge: JudgeModel, reserved: Reservation, outcome: CallOutcome) -> Reply | Failure:
     """The priced reply, which for a prompt that will never be taken is an error. Any other failure may pass."""
     if isinstance(outcome, Failure):
-        return Reply(error=outcome.detail) if outcome.fault is Fault.UNFIT else outcome
+        return Reply(error=outcome.detail) if outcome.fault is ErrorKind.UNFIT else outcome
     usage, prices = _usage(outcome, reserved), tariff(judge)
     cost = prices.cost(usage, reserved.batch) if prices else None
     return Reply(outcome.text, outcome.error, usage.input, usage.output, cost)
 
 
-def _usage(answer: Answer, reserved: Reservation) -> Usage:
+def _usage(answer: ProviderReply, reserved: Reservation) -> Usage:
     """A server that counts no tokens is charged by the length of the text."""
     sizes = (reserved.prompt_bytes, len(answer.text.encode()))
     return answer.usage or Usage(*map(estimate_tokens, sizes))

@@ -7,11 +7,11 @@ from judgecore.settings import Settings
 from judgecore.store.database import Database
 from judgecore.store.ingest import demand
 from judgecore.store.providers import batches, circuit_breakers, replies, spend
-from judgecore.store.providers.spend import Tally, midnight_before
+from judgecore.store.providers.spend import SpendTotals, midnight_before
 from judgecore.times import DAY
 from worker.budget.forecast import HISTORY_DAYS
 from worker.budget.prices import tariff
-from worker.providers.admission.circuit_breaker import Gate
+from worker.providers.admission.circuit_breaker import CircuitBreaker
 
 _SPEND_DAYS = 400
 _QUEUE_DAYS = 3
@@ -27,7 +27,7 @@ class Spending:
     `strong_alone_usd` is None when there is no strong judge, no price for it, or no call to compare.
     """
 
-    by_model: dict[tuple[str, str], Tally]
+    by_model: dict[tuple[str, str], SpendTotals]
     usd: float
     held_usd: float
     strong_alone_usd: float | None
@@ -79,7 +79,7 @@ def unpriced_notice(settings: Settings) -> str | None:
     )
 
 
-class Trouble(NamedTuple):
+class JudgeProblem(NamedTuple):
     """A judge that is `paused` needs somebody to act. The others are down or rate-limited."""
 
     judge: str
@@ -87,11 +87,11 @@ class Trouble(NamedTuple):
     detail: str
 
 
-def judges_in_trouble(database: Database, now: float) -> list[Trouble]:
+def judges_in_trouble(database: Database, now: float) -> list[JudgeProblem]:
     with database.read() as connection:
-        known = [Gate(**state) for state in circuit_breakers.load(connection).values()]
+        known = [CircuitBreaker(**state) for state in circuit_breakers.load(connection).values()]
     return [
-        Trouble(gate.name, gate.paused_at is not None, gate.explanation)
+        JudgeProblem(gate.name, gate.paused_at is not None, gate.explanation)
         for gate in known
         if gate.is_closed or gate.throttled_until > now
     ]

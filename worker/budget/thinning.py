@@ -13,7 +13,7 @@ from judgecore.settings.budget import Budget
 from judgecore.store import alerts, state
 from judgecore.store.database import Database
 from judgecore.store.ingest import demand
-from judgecore.store.ingest.demand import Backlog, Demand
+from judgecore.store.ingest.demand import Demand, UnjudgedWork
 from judgecore.store.providers import spend
 from judgecore.store.providers.spend import midnight_before
 from judgecore.thinning import Thinning
@@ -31,7 +31,7 @@ _MARGIN = 0.05
 _OVERHANG_SECONDS = 1200
 
 
-class Outlook(NamedTuple):
+class BudgetForecast(NamedTuple):
     """The slow part of the plan, which samplers share and renew now and then."""
 
     made_at: float
@@ -43,7 +43,7 @@ class Outlook(NamedTuple):
         return 0 <= now - self.made_at < seconds and midnight_before(now) <= self.made_at
 
 
-_READ_OUTLOOK = TypeAdapter[Outlook | None](Outlook | None)
+_READ_OUTLOOK = TypeAdapter[BudgetForecast | None](BudgetForecast | None)
 
 
 def current_thinning(database: Database, settings: Settings, now: float) -> Thinning:
@@ -85,7 +85,9 @@ def unthinned_share(budget: Budget) -> float:
     return open_share(budget, "cheap") - _MARGIN
 
 
-def fit_to_cap(budget: Budget, cap: float, spent: float, costs: Costs, coming: Demand, backlog: Backlog) -> Thinning:
+def fit_to_cap(
+    budget: Budget, cap: float, spent: float, costs: Costs, coming: Demand, backlog: UnjudgedWork
+) -> Thinning:
     """`cap`, `spent` and `costs` are all in dollars, or all in calls of unknown price."""
     owed = backlog.new * costs.job + backlog.escalated * costs.escalation
     left = cap * open_share(budget, "cheap") * (1 + _OVERHANG_SECONDS / DAY) - spent - owed
@@ -106,13 +108,13 @@ def fit_to_backlog(fullness: float, floor: float) -> Thinning:
     return Thinning(*(min(max((end - fullness) * 4, floor), 1.0) for end in (1.5, 1.25)))
 
 
-def _renew_outlook(database: Database, settings: Settings, now: float) -> Outlook:
+def _renew_outlook(database: Database, settings: Settings, now: float) -> BudgetForecast:
     with database.read() as connection:
         costs = recent_costs(connection, settings.judges, now)
         history = demand.since(connection, now - (HISTORY_DAYS + 1) * DAY)
     until = midnight_before(now) + DAY + _OVERHANG_SECONDS
     coming = Demand(*(expected({slot: seen[kind] for slot, seen in history.items()}, now, until) for kind in range(2)))
-    outlook = Outlook(now, costs, coming)
+    outlook = BudgetForecast(now, costs, coming)
     with database.write() as connection:
         state.put(connection, _OUTLOOK, _READ_OUTLOOK.dump_python(outlook, mode="json"))
     return outlook

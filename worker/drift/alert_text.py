@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from judgecore.alert import Change, Culprit
+from judgecore.alert import Culprit, RateChange
 
 _COMPARED = {
     "week": "The last 7 days against the 7 before",
@@ -18,13 +18,13 @@ _CAUSES = {
 }
 
 
-def title(rubric: str, change: Change) -> str:
+def title(rubric: str, change: RateChange) -> str:
     where = f" for {change.segment}" if change.segment else ""
     verb = "fell" if change.size < 0 else "rose"
     return f"{rubric} {verb} from {change.previous:.1%} to {change.current:.1%}{where}"
 
 
-def detail(change: Change) -> str:
+def detail(change: RateChange) -> str:
     began = datetime.fromtimestamp(change.began_at, UTC)
     lines = [
         f"{_COMPARED[change.test]}: {change.size * 100:+.1f} points (± {change.margin * 100:.1f} at 95%) "

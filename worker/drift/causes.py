@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from judgecore.alert import Alert, Cause, Change, Culprit
+from judgecore.alert import Alert, Cause, Culprit, RateChange
 from judgecore.tally import FAILED_TOOL, OVERALL, STRATUM, segment_name, series_named
 from judgestats import drift
 from judgestats.causes import judge_moved, mix_effects, shares, standing_out
@@ -22,7 +22,7 @@ _MOST_CULPRITS = 3
 _RELEASES = ("model", "version")
 
 
-def explain(history: History, alerts: Sequence[Alert], change: Change, rejudged: Sequence[float]) -> Change:
+def explain(history: History, alerts: Sequence[Alert], change: RateChange, rejudged: Sequence[float]) -> RateChange:
     """`rejudged` is how each item of the regression set has moved since before the change."""
     place = history.series.index(series_named(change.segment))
     days = history.days * (like_with_like(history, alerts)[WEIGHT, place] > 0)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from judgecore.alert import Alert, Change
+from judgecore.alert import Alert, RateChange
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.store import alerts, state
@@ -86,7 +86,11 @@ def _note_coverage(database: Database, settings: Settings, now: float) -> None:
 
 
 def _follow(
-    database: Database, settings: Settings, signs: Sequence[measurement.Sign], last: Mapping[str, Alert], now: float
+    database: Database,
+    settings: Settings,
+    signs: Sequence[measurement.MeasurementProblem],
+    last: Mapping[str, Alert],
+    now: float,
 ) -> None:
     for alert, firing in signs:
         is_open = alert.key in last and not last[alert.key].ending
@@ -153,7 +157,7 @@ def _check_rubric(
         state.put(connection, name, seen)
 
 
-def _alert(connection: Connection, rubric: str, change: Change, known: Sequence[Alert], now: float) -> Alert:
+def _alert(connection: Connection, rubric: str, change: RateChange, known: Sequence[Alert], now: float) -> Alert:
     # scikit-learn takes a second to import, and is seldom needed.
     from worker.drift.themes import themes_of
 

@@ -15,7 +15,7 @@ from judgecore.store import keys, state
 from judgecore.store.database import Database
 from judgecore.store.sql import hold_lock
 from judgecore.store.verdicts import control_set
-from judgecore.tally import Instrument
+from judgecore.tally import EvaluatorVersion
 from judgecore.times import HOUR, WEEK
 from judgecore.trace import Transcript
 from rubrics.masking import masked_rubric
@@ -23,7 +23,7 @@ from rubrics.rubric import Rubric
 from worker.alerts.alerting import raise_alert, resolve_alert
 from worker.evals.datasets import read_items
 from worker.judging.tiers import judge_first, judge_version
-from worker.providers.client import Providers
+from worker.providers.client import ProviderClient
 
 # An alert waits no longer than this for the set, nor does another scheduler for this one.
 _LONGEST_RUN_SECONDS = 300
@@ -79,9 +79,9 @@ def _name(rubric: Rubric) -> str:
     return f"drift.regression.{rubric.name}"
 
 
-def _instrument(rubric: Rubric, settings: Settings) -> Instrument:
+def _instrument(rubric: Rubric, settings: Settings) -> EvaluatorVersion:
     """The cheap tier as configured, without any distilled judge in front of it."""
-    return Instrument(rubric.name, rubric.version, judge_version(rubric, settings.judges))
+    return EvaluatorVersion(rubric.name, rubric.version, judge_version(rubric, settings.judges))
 
 
 def _frozen(database: Database, settings: Settings, rubric: Rubric, before: float) -> Items:
@@ -124,7 +124,7 @@ async def _judge(database: Database, settings: Settings, rubric: Rubric, items: 
     passed: dict[str, bool] = {}
     waiting = iter(items.items())
 
-    async def work(providers: Providers) -> None:
+    async def work(providers: ProviderClient) -> None:
         for item, load in waiting:
             if (transcript := load()) is None:
                 continue
@@ -143,7 +143,7 @@ async def _judge(database: Database, settings: Settings, rubric: Rubric, items: 
             else:
                 return
 
-    async with Providers(settings, database) as providers:
+    async with ProviderClient(settings, database) as providers:
         with suppress(TimeoutError):
             async with asyncio.timeout(_LONGEST_RUN_SECONDS - 30):
                 await asyncio.gather(*(work(providers) for _ in range(settings.judges.concurrency)))

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from judgecore.store import state
 from judgecore.store.verdicts import rollups, unjudged
-from judgecore.tally import OVERALL, Instrument, Series
+from judgecore.tally import OVERALL, EvaluatorVersion, Series
 from judgecore.times import DAY, HOUR
 from judgestats.drift import AGE, DAYS, WEIGHT
 from judgestats.estimates import Floats, Mask
@@ -35,7 +35,7 @@ class History:
     each series' traces of the last two weeks that have no verdict yet.
     """
 
-    instrument: Instrument
+    instrument: EvaluatorVersion
     until: int
     series: list[Series]
     days: Floats
@@ -53,7 +53,7 @@ class History:
         return float(self.until - (AGE[days].max() + 1) * DAY), float(self.until - AGE[days].min() * DAY)
 
 
-def load_history(connection: Connection, instrument: Instrument, until: int) -> History:
+def load_history(connection: Connection, instrument: EvaluatorVersion, until: int) -> History:
     """`until` is a whole hour. The connection must stay open for as long as `hours` may be called."""
     since = until - DAYS * DAY
     backlog = list(unjudged.for_instrument(unjudged.by_hour(connection, since, until, instrument.rubric), instrument))

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from judgecore.alert import Alert, Change
+from judgecore.alert import Alert, RateChange
 from judgecore.settings.alerts import Drift
 from judgecore.tally import FAILED_TOOL, OVERALL, STRATUM, Series, segment_name, series_named
 from judgecore.times import DAY, HOUR, WEEK
 from judgestats import drift
-from judgestats.drift import AGE, FEWEST, PASSED, TESTS, WEIGHT, Comparison
+from judgestats.drift import AGE, FEWEST, PASSED, TESTS, WEIGHT, RateComparison
 from judgestats.estimates import Z95, Floats, Mask
 from worker.drift.history import History
 
@@ -21,7 +21,7 @@ _OVERALL_TOO = 3
 class Findings(NamedTuple):
     """By test and series. `excess` is z over its threshold, so beyond 1 or -1 the series has moved."""
 
-    results: dict[str, Comparison]
+    results: dict[str, RateComparison]
     fall_limits: dict[str, Floats]
     excess: dict[str, Floats]
 
@@ -76,7 +76,7 @@ def ordinary_variance(history: History, alerts: Sequence[Alert], settings: Drift
     return drift.daily_variance(history.days * ~unsettled, settings.daily_variation)
 
 
-def new_change(history: History, alerts: Sequence[Alert], settings: Drift, rubrics: int) -> Change | None:
+def new_change(history: History, alerts: Sequence[Alert], settings: Drift, rubrics: int) -> RateChange | None:
     """The change that should be announced now, given the rubric's earlier alerts. Its cause is yet to be found."""
     days = like_with_like(history, alerts)
     results, _, excess = examine(history.series, days, ordinary_variance(history, alerts, settings), settings, rubrics)
@@ -111,12 +111,12 @@ def recovered_at(history: History, alert: Alert, settings: Drift) -> float | Non
     return None
 
 
-def _surely_begun(alert: Alert, change: Change) -> float:
+def _surely_begun(alert: Alert, change: RateChange) -> float:
     """The onset is an estimate. A test of one day vouches for that day only."""
     return max(change.began_at, alert.started_at - DAY * int(TESTS[change.test].current.sum()))
 
 
-def _is_back(days: Floats, length: int, change: Change, normal: float, variation: Floats) -> bool:
+def _is_back(days: Floats, length: int, change: RateChange, normal: float, variation: Floats) -> bool:
     """Whether the last `length` of the `days` since the change are near normal, and clearly unlike the change."""
 
     def distance(window: Mask) -> tuple[float, float]:
@@ -133,7 +133,7 @@ def _is_back(days: Floats, length: int, change: Change, normal: float, variation
     return left + 4 * error < max(abs(change.size) - change.margin, lasted - 2 * lasted_error)
 
 
-def _known(history: History, alerts: Sequence[Alert]) -> list[tuple[Alert, Change, int, float]]:
+def _known(history: History, alerts: Sequence[Alert]) -> list[tuple[Alert, RateChange, int, float]]:
     """The changes that this instrument saw both sides of, with the place of their series and its normal rate."""
     known = []
     for alert in alerts:
@@ -159,7 +159,7 @@ def _overlapping(history: History, place: int) -> Mask:
     return others
 
 
-def _is_echo(history: History, alerts: Sequence[Alert], place: int, result: Comparison) -> bool:
+def _is_echo(history: History, alerts: Sequence[Alert], place: int, result: RateComparison) -> bool:
     """Whether it is only an open alert's change easing, or still setting in."""
     size = result.current[place] - result.previous[place]
     for alert, change, origin, _ in _known(history, [alert for alert in alerts if not alert.ending]):
@@ -170,7 +170,7 @@ def _is_echo(history: History, alerts: Sequence[Alert], place: int, result: Comp
     return False
 
 
-def describe(history: History, tested: Floats, place: int, test: str, result: Comparison) -> Change:
+def describe(history: History, tested: Floats, place: int, test: str, result: RateComparison) -> RateChange:
     """The rates are as they were measured, over the days that `like_with_like` left in `tested`."""
     days, used = history.days[:, place], tested[WEIGHT, place] > 0
     baseline = TESTS[test].baseline & used
@@ -181,7 +181,7 @@ def describe(history: History, tested: Floats, place: int, test: str, result: Co
     # One weekday's rate is no measure of whole weeks.
     if TESTS[test].current.sum() == 1 and (before := used & history.days_within(began_at - 4 * WEEK, began_at)).any():
         baseline = before
-    return Change(
+    return RateChange(
         *history.instrument[1:],
         segment=segment_name(history.series[place]),
         test=test,

@@ -2,9 +2,9 @@
 
 from sqlalchemy import Connection
 
-from judgecore.alert import Change, Example, Period, Theme
+from judgecore.alert import Example, Period, RateChange, Theme
 from judgecore.store.verdicts import rollups, verdicts
-from judgecore.tally import Instrument, Tally, series_named
+from judgecore.tally import EvaluatorVersion, Tally, series_named
 from judgecore.verdict import Verdict
 from judgestats.themes import Reason, grown_groups
 
@@ -14,7 +14,7 @@ _EXAMPLES = 3
 
 
 def themes_of(
-    connection: Connection, rubric: str, change: Change, until: float
+    connection: Connection, rubric: str, change: RateChange, until: float
 ) -> tuple[tuple[Theme, ...], tuple[Example, ...]]:
     """For a rise, the themes are those that went away."""
     before, after = (change.baseline[0], min(change.baseline[1], change.began_at)), (change.began_at, until)
@@ -36,7 +36,7 @@ def themes_of(
     return tuple(themes), tuple(examples)
 
 
-def _failures(connection: Connection, rubric: str, change: Change, since: float, until: float) -> list[Verdict]:
+def _failures(connection: Connection, rubric: str, change: RateChange, since: float, until: float) -> list[Verdict]:
     """By the first tier, so that the strong tier's state makes no difference. A distilled judge gives no reasons."""
     segments = dict([series_named(change.segment)]) if change.segment else {}
     wanted = verdicts.Filter(
@@ -45,9 +45,9 @@ def _failures(connection: Connection, rubric: str, change: Change, since: float,
     return [each for each in verdicts.first_tier_failures(connection, wanted, _FAILURES_READ) if each.first.reasoning]
 
 
-def _all_passed(connection: Connection, rubric: str, change: Change, since: float, until: float) -> bool:
+def _all_passed(connection: Connection, rubric: str, change: RateChange, since: float, until: float) -> bool:
     dimension, value = series_named(change.segment)
-    instrument = Instrument(rubric, change.rubric_version, change.judge_version)
+    instrument = EvaluatorVersion(rubric, change.rubric_version, change.judge_version)
     parts = (
         rollups.totals(connection, each, dimension, since, until).get(value, Tally())
         for each in rollups.sharing_first_tier(connection, instrument)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection
 
-from judgecore.alert import Alert, Cause, Change
+from judgecore.alert import Alert, Cause, RateChange
 from judgecore.settings.alerts import Drift
 from judgecore.store import alerts
 from judgecore.store.verdicts import control_set, rollups, unjudged
@@ -25,7 +25,7 @@ _BLIND_BEYOND = 0.3
 
 
 @dataclass(frozen=True)
-class Reading:
+class WeekOverWeek:
     """The rates are the first tier's. `detectable` is the smallest fall that the weekly test would likely see."""
 
     rubric: str
@@ -36,7 +36,7 @@ class Reading:
     cause: Cause | None = None
     detectable: float | None = None
     alert: str | None = None
-    change: Change | None = None
+    change: RateChange | None = None
     waiting: int = 0
 
     def record(self) -> dict[str, Any]:
@@ -44,7 +44,7 @@ class Reading:
         return vars(self) | {"instrument": "first_tier"}
 
 
-def readings(connection: Connection, settings: Drift, rubrics: Collection[str], at: float) -> Iterator[Reading]:
+def readings(connection: Connection, settings: Drift, rubrics: Collection[str], at: float) -> Iterator[WeekOverWeek]:
     until = math.ceil(max(at, 0) / HOUR) * HOUR
     extents = rollups.extents(connection, until - DAYS * DAY, until)
     for rubric in sorted({*rubrics, *extents}):
@@ -55,7 +55,7 @@ def readings(connection: Connection, settings: Drift, rubrics: Collection[str], 
             yield from _of_rubric(connection, history, begun, settings, len(extents))
         else:
             backlog = unjudged.by_hour(connection, until - 2 * WEEK, until, rubric)
-            yield Reading(rubric, waiting=sum(each.waiting.traces for each in backlog))
+            yield WeekOverWeek(rubric, waiting=sum(each.waiting.traces for each in backlog))
 
 
 def _as_it_stood(alert: Alert, at: float) -> Alert:
@@ -64,7 +64,7 @@ def _as_it_stood(alert: Alert, at: float) -> Alert:
 
 def _of_rubric(
     connection: Connection, history: History, known: Sequence[Alert], settings: Drift, rubrics: int
-) -> Iterator[Reading]:
+) -> Iterator[WeekOverWeek]:
     rubric, ended = history.instrument.rubric, [alert for alert in known if alert.ending]
     firing = {alert.change.segment: alert for alert in reversed(known) if alert.change and not alert.ending}
     days = like_with_like(history, ended)
@@ -88,7 +88,7 @@ def _of_rubric(
                 change = explain(history, ended, change, control_set.moves(connection, rubric, change, history.until))
         whole = whole if place else change
         reach = float(detectable[place]) if weeks.enough[place] else None
-        yield Reading(
+        yield WeekOverWeek(
             rubric,
             segment_name(series),
             "drift" if change else "ok" if reach and reach <= _BLIND_BEYOND else "insufficient_data",

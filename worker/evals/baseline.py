@@ -20,7 +20,7 @@ class Baseline(BaseModel):
     passed: dict[str, bool | None]
 
 
-class Change(NamedTuple):
+class BaselineChange(NamedTuple):
     """`worse` has the ids that passed in the baseline and do not now; `missing` counts those that were not judged."""
 
     worse: list[str]
@@ -50,11 +50,11 @@ def read_baseline(path: Path, planned: Baseline) -> Baseline:
     return baseline
 
 
-def change_from(baseline: Baseline, run: Baseline) -> Change:
+def change_from(baseline: Baseline, run: Baseline) -> BaselineChange:
     """An item that is now unscored, skipped or gone no longer passes, and one that was unscored cannot improve."""
     from judgestats.paired import chance_of_such_a_drop
 
     worse = [item for item, passed in baseline.passed.items() if passed and not run.passed.get(item)]
     better = [item for item, passed in baseline.passed.items() if passed is False and run.passed.get(item)]
     missing = sum(item not in run.passed for item in worse)
-    return Change(worse, better, missing, chance_of_such_a_drop(len(worse), len(better)))
+    return BaselineChange(worse, better, missing, chance_of_such_a_drop(len(worse), len(better)))

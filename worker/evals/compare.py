@@ -10,12 +10,12 @@ from judgecore.verdict import Escalation, Judgment
 from judgestats.estimates import Interval, Sums, weighted_mean
 from worker.evals.datasets import Dataset, read_items
 from worker.evals.gate import check_share
-from worker.evals.offline import Bench, Choice, Ruling
+from worker.evals.offline import Choice, DatasetJudge, ItemResult
 
 _POINTS_FOR_B = {"a": 0.0, "tie": 0.5, "b": 1.0}
 
 
-class Pair(NamedTuple):
+class JudgedPair(NamedTuple):
     """`consistent` says whether both orders gave the same winner. It and `winner` are None if the pair is unscored."""
 
     id: str
@@ -33,7 +33,7 @@ class Comparison:
     """
 
     rubric: str
-    pairs: list[Pair]
+    pairs: list[JudgedPair]
     win_rate: Interval | None
     discounted_win_rate: Interval | None
     min_win_rate: float | None
@@ -78,7 +78,7 @@ class Comparison:
             yield own | said | overall
 
 
-def run_compare(bench: Bench, dataset: Dataset, choice: Choice, min_win_rate: float | None) -> Comparison:
+def run_compare(bench: DatasetJudge, dataset: Dataset, choice: Choice, min_win_rate: float | None) -> Comparison:
     check_share("The minimum win rate", min_win_rate)
     if bench.rubric.kind != "pairwise":
         raise UserError(f"The rubric {bench.rubric.name} judges one answer. Use a pairwise one, such as preference.")
@@ -91,9 +91,9 @@ def run_compare(bench: Bench, dataset: Dataset, choice: Choice, min_win_rate: fl
     return Comparison(bench.rubric.name, pairs, win_rate, _win_rate(discounted), min_win_rate, skipped, spent_usd)
 
 
-def _pair(item_id: str, ruling: Ruling) -> Pair:
+def _pair(item_id: str, ruling: ItemResult) -> JudgedPair:
     winner, (ab, ba) = ruling.judgment.label, ruling.labels
-    return Pair(item_id, winner, ab == ba if winner else None, ruling.escalation, ruling.judgment)
+    return JudgedPair(item_id, winner, ab == ba if winner else None, ruling.escalation, ruling.judgment)
 
 
 def _win_rate(winners: Sequence[str | None]) -> Interval | None:

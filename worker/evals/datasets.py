@@ -12,14 +12,14 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from judgecore.errors import UserError
-from judgecore.settings.reading import Reading
+from judgecore.settings.reading import ReadingSettings
 from judgecore.trace import Message, Skip, ToolCall, Transcript
 from sampler.otlp.records import Span
 from sampler.reading import read_trace
 from sampler.reading.content.messages import role_of
 from sampler.reading.content.payload import encodable
 from sampler.reading.spans.events import INPUT, OUTPUT
-from worker.evals.rows import Row, read_rows, row_of
+from worker.evals.rows import FileRow, read_rows, row_of
 
 Dataset = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
@@ -29,7 +29,7 @@ _STAND_IN_REPLY = '[{"role": "assistant", "content": "The answer"}]'
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class DatasetItem:
     """The text is as the file has it, not yet masked. In a pair, the transcript's answer is `output_a`.
 
     `human` and `annotators` are labels as people spelled them, the latter by the number of each one who gave a label.
@@ -52,14 +52,14 @@ def label_weight(sampling_probability: float, offer_probability: float | None) -
     return 1 / (sampling_probability * (offer_probability or 1))
 
 
-def read_items(dataset: Dataset, *, pairs: bool = False) -> list[Item]:
+def read_items(dataset: Dataset, *, pairs: bool = False) -> list[DatasetItem]:
     """Reads a file, or rows given as mappings. Any flaw is a UserError that names its place."""
     required = ("input", "output_a", "output_b") if pairs else ("input", "output")
     if isinstance(dataset, str | os.PathLike):
         name, rows = str(dataset), read_rows(Path(dataset), required)
     else:
         name, rows = "The data set", (row_of(record, f"row {number}") for number, record in enumerate(dataset, 1))
-    items: dict[str, Item] = {}
+    items: dict[str, DatasetItem] = {}
     for number, row in enumerate(rows, 1):
         if number > MAX_ITEMS:
             raise UserError(f"{name} has more than {MAX_ITEMS:,} rows. Split it, or take a sample of its rows.")
@@ -72,13 +72,13 @@ def read_items(dataset: Dataset, *, pairs: bool = False) -> list[Item]:
     return list(items.values())
 
 
-def _item(row: Row, number: int, required: tuple[str, ...]) -> Item:
+def _item(row: FileRow, number: int, required: tuple[str, ...]) -> DatasetItem:
     place, cells = row
     if missing := [name for name in required if name not in cells]:
         raise UserError(f"{place}: no {' or '.join(missing)}. Every row needs {', '.join(required)}.")
     origin = _origin(cells, place)
     answer = _text(cells[required[1]])
-    return Item(
+    return DatasetItem(
         id=_word(cells.get("id")) or _word(cells.get("trace_id")) or str(number),
         place=place,
         transcript=replace(_transcript(cells, origin.transcript, place), answer=answer),
@@ -187,7 +187,7 @@ def _conversation(given: Any, place: str) -> Transcript:
     if not (isinstance(given, list) and all(map(role_of, given))):
         return Transcript(request=_text(given))
     attributes = {"gen_ai.operation.name": "chat", INPUT: _text(given), OUTPUT: _STAND_IN_REPLY}
-    trace = read_trace([Span("", "", attributes=attributes)], [], Reading())
+    trace = read_trace([Span("", "", attributes=attributes)], [], ReadingSettings())
     if isinstance(trace, Skip):
         raise UserError(f'{place}: the input holds no request. Give it a message with the role "user".')
     steps = list(trace.transcript.steps)

@@ -7,9 +7,9 @@ from typing import Any
 from judgecore.errors import UserError
 from judgecore.verdict import Judgment
 from judgestats.estimates import wilson
-from worker.evals.baseline import Baseline, Change, change_from, read_baseline
+from worker.evals.baseline import Baseline, BaselineChange, change_from, read_baseline
 from worker.evals.datasets import Dataset, read_items
-from worker.evals.offline import Bench, Choice, Judge
+from worker.evals.offline import Choice, DatasetJudge, Judge
 from worker.judging.tiers import judge_version, judges_version
 
 DEFAULT_BAR = 0.9
@@ -24,7 +24,7 @@ class GateResult:
     low: float
     high: float
     min_pass_rate: float | None
-    change: Change | None
+    change: BaselineChange | None
     judgments: dict[str, Judgment]
     skipped: dict[str, str]
     spent_usd: float | None
@@ -92,7 +92,7 @@ def check_share(name: str, share: float | None) -> None:
 
 
 def run_gate(
-    bench: Bench, dataset: Dataset, choice: Choice, min_pass_rate: float | None, baseline_file: Path | None
+    bench: DatasetJudge, dataset: Dataset, choice: Choice, min_pass_rate: float | None, baseline_file: Path | None
 ) -> GateResult:
     """With neither a bar nor a baseline, the bar is DEFAULT_BAR."""
     check_share("The minimum pass rate", min_pass_rate)
@@ -122,6 +122,6 @@ def run_gate(
     )
 
 
-def _version(bench: Bench, judge: Judge) -> str:
+def _version(bench: DatasetJudge, judge: Judge) -> str:
     judges = bench.settings.judges
     return judges_version(bench.rubric, judges) if judge == "cascade" else judge_version(bench.rubric, judges, judge)

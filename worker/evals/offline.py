@@ -17,24 +17,24 @@ from judgecore.verdict import Escalation, Judgment
 from rubrics.format import Need
 from rubrics.masking import masked_rubric
 from rubrics.rubric import Rubric
-from worker.evals.datasets import Item
+from worker.evals.datasets import DatasetItem
 from worker.judging.escalation import doubt
 from worker.judging.families import is_related
-from worker.judging.retry import PatientCalls
+from worker.judging.retry import RetryingCalls
 from worker.judging.tiers import Ask, ModelTier, judge_first, judge_pair, judge_strong
-from worker.providers.client import Providers
+from worker.providers.client import ProviderClient
 
 Judge = Literal["cheap", "strong", "cascade"]
 Choice = Literal[Judge, "held-out"]
 # Given a description and a total, it yields a function that is told of each item done.
-Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+ProgressBar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
 
 def no_progress(description: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
     return nullcontext(lambda steps: None)
 
 
-class Ruling(NamedTuple):
+class ItemResult(NamedTuple):
     """`labels` has the verdict's label or, for a pair, each order's own winner; None is no verdict.
 
     The judgment's cost is the list price, even where the reply had been paid for before.
@@ -45,23 +45,23 @@ class Ruling(NamedTuple):
     escalation: Escalation | None = None
 
 
-class Rulings(NamedTuple):
+class ItemResults(NamedTuple):
     """`spent_usd` is what this run paid, or None where a price is unknown."""
 
-    by_judge: dict[Judge, list[Ruling]]
+    by_judge: dict[Judge, list[ItemResult]]
     spent_usd: float | None
 
 
 @dataclass(frozen=True)
-class Bench:
+class DatasetJudge:
     """What judging needs besides the items."""
 
     settings: Settings
     database: Database
     rubric: Rubric
-    progress: Progress = no_progress
+    progress: ProgressBar = no_progress
 
-    def seat(self, choice: Choice) -> tuple["Bench", Judge]:
+    def seat(self, choice: Choice) -> tuple["DatasetJudge", Judge]:
         """The bench and judge that a user's choice comes to. The held-out judge sits as the only tier."""
         judges = self.settings.judges
         if choice not in get_args(Choice):
@@ -79,7 +79,9 @@ class Bench:
         alone = judges.changed(cheap=judges.held_out, strong=judges.held_out, panel={})
         return replace(self, settings=self.settings.changed(judges=alone)), "strong"
 
-    def applicable(self, items: Sequence[Item], waived: tuple[Need, ...] = ()) -> tuple[list[Item], dict[str, str]]:
+    def applicable(
+        self, items: Sequence[DatasetItem], waived: tuple[Need, ...] = ()
+    ) -> tuple[list[DatasetItem], dict[str, str]]:
         """The items that the rubric applies to, and by id the reason for each of the others."""
         if items[0].output_b is not None:
             # Each answer of a pair is the other's reference.
@@ -93,7 +95,7 @@ class Bench:
             )
         return [item for item in items if item.id not in skipped], skipped
 
-    def judge(self, items: Sequence[Item], wanted: Collection[Judge]) -> Rulings:
+    def judge(self, items: Sequence[DatasetItem], wanted: Collection[Judge]) -> ItemResults:
         """Raises UserError, rather than return a part of the items, when a judge stays away."""
         if not self.rubric.check and (missing := self.settings.judges.missing):
             raise UserError(missing)
@@ -105,14 +107,14 @@ class Bench:
                 return thread.submit(asyncio.run, work).result()
 
     async def _judge_all(
-        self, items: Sequence[Item], wanted: Collection[Judge], advance: Callable[[int], None]
-    ) -> Rulings:
+        self, items: Sequence[DatasetItem], wanted: Collection[Judge], advance: Callable[[int], None]
+    ) -> ItemResults:
         masker = keys.masker(self.database, self.settings)
         bench = replace(self, rubric=masked_rubric(self.rubric, masker))
         waiting = iter(items)
-        done: dict[str, dict[Judge, Ruling]] = {}
+        done: dict[str, dict[Judge, ItemResult]] = {}
 
-        async def work(calls: PatientCalls) -> None:
+        async def work(calls: RetryingCalls) -> None:
             for item in waiting:
                 masked = replace(
                     item,
@@ -122,8 +124,8 @@ class Bench:
                 done[item.id] = await bench._judge_item(masked, wanted, calls.asker(item.trace_id))
                 advance(1)
 
-        async with Providers(self.settings, self.database) as providers:
-            calls = PatientCalls(providers)
+        async with ProviderClient(self.settings, self.database) as providers:
+            calls = RetryingCalls(providers)
             try:
                 async with asyncio.TaskGroup() as group:
                     for _ in range(min(self.settings.judges.concurrency, len(items))):
@@ -135,11 +137,11 @@ class Bench:
                     f"{str(error).rstrip('.')}. Stopped after {len(done)} of {len(items)} items, with no result. "
                     "`tracejudge doctor` checks the judges; replies already paid for are kept for the next run."
                 ) from None
-        return Rulings({judge: [done[item.id][judge] for item in items] for judge in wanted}, calls.spent_usd)
+        return ItemResults({judge: [done[item.id][judge] for item in items] for judge in wanted}, calls.spent_usd)
 
-    async def _judge_item(self, item: Item, wanted: Collection[Judge], ask: Ask) -> dict[Judge, Ruling]:
+    async def _judge_item(self, item: DatasetItem, wanted: Collection[Judge], ask: Ask) -> dict[Judge, ItemResult]:
         judges = self.settings.judges
-        rulings: dict[Judge, Ruling] = {}
+        rulings: dict[Judge, ItemResult] = {}
         reason = None
         if "cheap" in wanted or "cascade" in wanted:
             rulings["cheap"] = rulings["cascade"] = await self._ruling(item, "cheap", ask)
@@ -151,13 +153,13 @@ class Bench:
             rulings["cascade"] = rulings["strong"]._replace(escalation=reason)
         return rulings
 
-    async def _ruling(self, item: Item, tier: ModelTier, ask: Ask) -> Ruling:
+    async def _ruling(self, item: DatasetItem, tier: ModelTier, ask: Ask) -> ItemResult:
         rubric, transcript, judges = self.rubric, item.transcript, self.settings.judges
         if item.output_b is not None:
             judgment, ab, ba = await judge_pair(rubric, transcript, transcript.answer, item.output_b, tier, judges, ask)
-            return Ruling(judgment, (ab, ba))
+            return ItemResult(judgment, (ab, ba))
         judgment = await (judge_first if tier == "cheap" else judge_strong)(rubric, transcript, judges, ask)
-        return Ruling(judgment, (judgment.label,))
+        return ItemResult(judgment, (judgment.label,))
 
 
 def _inside_event_loop() -> bool:

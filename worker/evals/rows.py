@@ -18,7 +18,7 @@ _SEPARATORS = ",;\t|"
 _LINES_SEARCHED_FOR_HEADER = 30
 
 
-class Row(NamedTuple):
+class FileRow(NamedTuple):
     """`place` says where the row is, for messages. The keys of `cells` are spelled by `column_name`."""
 
     place: str
@@ -30,15 +30,15 @@ def column_name(heading: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s-]+", "_", heading.strip().lstrip("\ufeff")).lower()
 
 
-def row_of(record: Any, place: str) -> Row:
+def row_of(record: Any, place: str) -> FileRow:
     if not isinstance(record, Mapping):
         raise UserError(f'{place}: expected an object such as {{"id": "1", "input": "...", "output": "..."}}.')
     names = [column_name(str(key)) for key in record]
     _refuse_repeats(names, place)
-    return Row(place, dict(zip(names, record.values(), strict=True)))
+    return FileRow(place, dict(zip(names, record.values(), strict=True)))
 
 
-def read_rows(path: Path, required: Collection[str]) -> Iterator[Row]:
+def read_rows(path: Path, required: Collection[str]) -> Iterator[FileRow]:
     """A table's header is its first row that names the `required` columns."""
     text = _text(path)
     if path.suffix.lower() in _JSON_SUFFIXES or text.lstrip().startswith("{"):
@@ -60,7 +60,7 @@ def _text(path: Path) -> str:
         ) from None
 
 
-def _json_rows(text: str, path: Path) -> Iterator[Row]:
+def _json_rows(text: str, path: Path) -> Iterator[FileRow]:
     if text.lstrip().startswith("["):
         for number, record in enumerate(_parse(text, path, first_line=1), 1):
             yield row_of(record, f"{path}, item {number}")
@@ -80,7 +80,7 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
         ) from None
 
 
-def _table_rows(text: str, path: Path, required: Collection[str]) -> Iterator[Row]:
+def _table_rows(text: str, path: Path, required: Collection[str]) -> Iterator[FileRow]:
     csv.field_size_limit(MAX_BYTES)
     lines = io.StringIO(text).readlines()
     header_line, separator, names = _header(lines, path, required)
@@ -102,7 +102,7 @@ def _table_rows(text: str, path: Path, required: Collection[str]) -> Iterator[Ro
             )
         is_header_again = bool(cells) and column_name(cells[0][:100]) == names[0] and _names(cells) == names
         if any(cell.strip() for cell in cells) and not is_header_again:
-            yield Row(place, dict(zip(names, cells, strict=False)))
+            yield FileRow(place, dict(zip(names, cells, strict=False)))
 
 
 def _header(lines: list[str], path: Path, required: Collection[str]) -> tuple[int, str, list[str]]:

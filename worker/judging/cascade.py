@@ -15,11 +15,11 @@ from rubrics.rubric import Rubric
 from worker.judging.distilled.judge import Distilled, load_distilled
 from worker.judging.escalation import WINDOW, RecentScores, escalation_for
 from worker.judging.tiers import Ask, judge_first, judge_strong, judge_version, judges_version
-from worker.providers.client import Providers
+from worker.providers.client import ProviderClient
 
 
 class Cascade:
-    def __init__(self, database: Database, settings: Settings, rubric: Rubric, providers: Providers) -> None:
+    def __init__(self, database: Database, settings: Settings, rubric: Rubric, providers: ProviderClient) -> None:
         self.rubric = masked_rubric(rubric, keys.masker(database, settings))
         self._database = database
         self._judges = settings.judges

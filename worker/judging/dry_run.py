@@ -11,7 +11,7 @@ from worker.budget.prices import estimate_cost
 from worker.judging.tiers import ModelTier, judge_first, judge_strong
 
 
-class Call(NamedTuple):
+class PlannedCall(NamedTuple):
     judge: JudgeModel
     prompt: Prompt
 
@@ -20,12 +20,12 @@ class Call(NamedTuple):
         return estimate_cost(self.judge, self.prompt, batch=batch and not self.judge.is_elsewhere)
 
 
-async def calls_for(rubric: Rubric, transcript: Transcript, tier: ModelTier, judges: Judges) -> list[Call]:
+async def calls_for(rubric: Rubric, transcript: Transcript, tier: ModelTier, judges: Judges) -> list[PlannedCall]:
     """Empty where the verdict needs no model."""
     calls = []
 
     async def note(judge: JudgeModel, prompt: Prompt, _tier: Tier) -> Reply:
-        calls.append(Call(judge, prompt))
+        calls.append(PlannedCall(judge, prompt))
         return Reply(error="rehearsal: not sent")
 
     if not rubric.check:

@@ -20,7 +20,7 @@ from worker.judging.families import choose_judges, is_related
 
 Ask = Callable[[JudgeModel, Prompt, Tier], Awaitable[Reply]]
 ModelTier = Literal["cheap", "strong"]
-Pair = tuple[str, str]
+AnswerPair = tuple[str, str]
 T = TypeVar("T")
 
 _PAIR_GRADES = {"second": Grade(0.0, False, ""), "tie": Grade(0.5, True, ""), "first": Grade(1.0, True, "")}
@@ -35,7 +35,7 @@ def _seated(judges: Judges, tier: ModelTier, generating_model: str | None) -> li
 
 
 async def consult(
-    rubric: Rubric, transcript: Transcript, pair: Pair | None, tier: ModelTier, judges: Judges, ask: Ask
+    rubric: Rubric, transcript: Transcript, pair: AnswerPair | None, tier: ModelTier, judges: Judges, ask: Ask
 ) -> Judgment:
     """With a `pair`, the label is first, second or tie."""
     members = _seated(judges, tier, transcript.model)
@@ -66,7 +66,7 @@ def with_totals(judgment: Judgment, parts: Sequence[Judgment]) -> Judgment:
 
 
 async def _ask_one(
-    rubric: Rubric, transcript: Transcript, pair: Pair | None, tier: ModelTier, judge: JudgeModel, ask: Ask
+    rubric: Rubric, transcript: Transcript, pair: AnswerPair | None, tier: ModelTier, judge: JudgeModel, ask: Ask
 ) -> Judgment:
     judge = with_known_context(judge)
     room = room_for_trace(rubric, judge)

@@ -9,7 +9,7 @@ from judgecore.prompt import JudgePaused, JudgeUnavailable, Prompt, Reply
 from judgecore.settings.judges import JudgeModel
 from judgecore.verdict import Tier
 from worker.judging.tiers import Ask
-from worker.providers.client import Providers
+from worker.providers.client import ProviderClient
 
 # A judge that has never answered is more likely set up wrongly than busy.
 FIRST_PATIENCE_SECONDS = 20
@@ -17,10 +17,10 @@ PATIENCE_SECONDS = 120
 _SUSPECT_TRIES = 3
 
 
-class PatientCalls:
+class RetryingCalls:
     """Waits out a judge that is busy or away, for as long as it has answered some call lately."""
 
-    def __init__(self, providers: Providers) -> None:
+    def __init__(self, providers: ProviderClient) -> None:
         self.spent_usd: float | None = 0.0
         self._providers = providers
         self._answered: set[JudgeModel] = set()

@@ -8,8 +8,8 @@ import orjson
 
 from judgecore.prompt import FLAGGED, Prompt
 from judgecore.settings.judges import JudgeModel
-from worker.providers.base import Api, ApiWithBatches, Json, RemoteBatch, Style
-from worker.providers.responses import Answer, Outcome, Usage
+from worker.providers.base import ApiWithBatches, Json, ProviderBase, RemoteBatch, RequestOptions
+from worker.providers.responses import CallOutcome, ProviderReply, Usage
 
 _STOPS = {
     "refusal": "refusal: the model declined to judge this content",
@@ -24,8 +24,8 @@ _STATUSES = {"invalid_request_error": 400, "billing_error": 402, "not_found_erro
 class ProviderApi(ApiWithBatches):
     home = "https://api.anthropic.com"
     path = "/v1/messages"
-    styles = tuple(Style(structured, marks) for structured in (True, False) for marks in (True, False))
-    errors = (*Api.errors, anthropic.AnthropicError)
+    styles = tuple(RequestOptions(structured, marks) for structured in (True, False) for marks in (True, False))
+    errors = (*ProviderBase.errors, anthropic.AnthropicError)
     client: anthropic.AsyncAnthropic
 
     def __init__(self, judge: JudgeModel) -> None:
@@ -36,7 +36,7 @@ class ProviderApi(ApiWithBatches):
             open_telemetry={"traces": False, "propagation": False},
         )
 
-    def request(self, prompt: Prompt, style: Style) -> Json:
+    def request(self, prompt: Prompt, style: RequestOptions) -> Json:
         system: Json = {"type": "text", "text": prompt.system}
         if style.cache_marks:
             system["cache_control"] = {"type": "ephemeral"}
@@ -50,15 +50,15 @@ class ProviderApi(ApiWithBatches):
             "messages": [{"role": "user", "content": prompt.user}],
         } | ({"output_config": output} if output else {})
 
-    def read(self, body: Json) -> Answer:
+    def read(self, body: Json) -> ProviderReply:
         text = "".join(block["text"] for block in body["content"] if block["type"] == "text")
         usage = None
         if counts := body.get("usage"):
             read, written = (int(counts.get(f"cache_{use}_input_tokens") or 0) for use in ("read", "creation"))
             usage = Usage(int(counts["input_tokens"]) + read + written, int(counts["output_tokens"]), read, written)
         if body["stop_reason"] == "refusal" and (category := (body.get("stop_details") or {}).get("category")):
-            return Answer("", usage, f"{FLAGGED}, as {category}")
-        return Answer(text, usage, _STOPS.get(body["stop_reason"]))
+            return ProviderReply("", usage, f"{FLAGGED}, as {category}")
+        return ProviderReply(text, usage, _STOPS.get(body["stop_reason"]))
 
     async def retirement(self) -> str | None:
         retires_at = (await self.client.models.retrieve(self.judge.model)).retires_at
@@ -77,7 +77,7 @@ class ProviderApi(ApiWithBatches):
                 return
             yield RemoteBatch(batch.id, sum(batch.request_counts.model_dump().values()))
 
-    async def batch_results(self, batch_id: str) -> dict[str, Outcome] | None:
+    async def batch_results(self, batch_id: str) -> dict[str, CallOutcome] | None:
         if (await self.client.messages.batches.retrieve(batch_id)).processing_status != "ended":
             return None
         results = {}

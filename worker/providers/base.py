@@ -16,12 +16,12 @@ from judgecore.prompt import Prompt
 from judgecore.retry import backoff_seconds, retry_after_seconds
 from judgecore.settings.judges import JudgeModel
 from judgecore.times import HOUR
-from worker.providers.responses import GARBLED, Answer, Failure, Fault, Outcome, Usage, read_error
+from worker.providers.responses import GARBLED, CallOutcome, ErrorKind, Failure, ProviderReply, Usage, read_error
 
 Json = dict[str, Any]
 
 
-class Style(NamedTuple):
+class RequestOptions(NamedTuple):
     """The optional parts of a request. Not every server takes all of them."""
 
     structured: bool
@@ -33,7 +33,7 @@ class Style(NamedTuple):
 
 
 class _Fallback(NamedTuple):
-    style: Style
+    style: RequestOptions
     until: float
     times: int
 
@@ -45,13 +45,13 @@ class RemoteBatch(NamedTuple):
     label: str | None = None
 
 
-class Api(ABC):
+class ProviderBase(ABC):
     """One judge's connection."""
 
     home: str
     path: str
     # The fullest comes first.
-    styles: Sequence[Style]
+    styles: Sequence[RequestOptions]
     # The SDKs let some of their transport's errors through.
     errors: tuple[type[Exception], ...] = (TimeoutError, aiohttp.ClientError, httpx2.HTTPError)
     client: Any
@@ -86,16 +86,16 @@ class Api(ABC):
         return headers | ({"anthropic-workspace-id": self.judge.workspace} if self.judge.workspace else {})
 
     @abstractmethod
-    def request(self, prompt: Prompt, style: Style) -> Json: ...
+    def request(self, prompt: Prompt, style: RequestOptions) -> Json: ...
 
     @abstractmethod
-    def read(self, body: Json) -> Answer: ...
+    def read(self, body: Json) -> ProviderReply: ...
 
     @abstractmethod
     async def retirement(self) -> str | None:
         """The date on which the model stops answering, if one is announced."""
 
-    def style(self, prompt: Prompt) -> Style:
+    def style(self, prompt: Prompt) -> RequestOptions:
         fallback = self._fallbacks.get(prompt.system)
         return fallback.style if fallback and time.time() < fallback.until else self.styles[0]
 
@@ -106,10 +106,10 @@ class Api(ABC):
         certainly_free = context - len(prompt.system.encode()) - len(prompt.user.encode())
         return min(self.judge.max_output_tokens, max(certainly_free, context // 4))
 
-    async def call(self, prompt: Prompt) -> Outcome:
+    async def call(self, prompt: Prompt) -> CallOutcome:
         return await self._send(prompt, self.style(prompt))
 
-    async def find_style(self, prompt: Prompt) -> Outcome:
+    async def find_style(self, prompt: Prompt) -> CallOutcome:
         """Sends a prompt that holds no trace in each style, fullest first, until the server takes one.
 
         A plainer style is adopted only if the fullest one fails again after it, only for this rubric, and only for
@@ -117,15 +117,15 @@ class Api(ABC):
         """
         fullest, *plainer_styles = self.styles
         first = await self._send(prompt, fullest)
-        if isinstance(first, Answer):
+        if isinstance(first, ProviderReply):
             self._fallbacks.pop(prompt.system, None)
         if not _may_be_about_style(first):
             return first
         for style in plainer_styles:
             outcome = await self._send(prompt, style)
-            if isinstance(outcome, Answer):
+            if isinstance(outcome, ProviderReply):
                 again = await self._send(prompt, fullest)
-                if isinstance(again, Answer):
+                if isinstance(again, ProviderReply):
                     return replace(again, usage=_both(outcome.usage, again.usage))
                 times = self._fallbacks[prompt.system].times + 1 if prompt.system in self._fallbacks else 1
                 self._fallbacks[prompt.system] = _Fallback(style, time.time() + backoff_seconds(times, 60, HOUR), times)
@@ -133,7 +133,7 @@ class Api(ABC):
                 return outcome
         return first
 
-    async def _send(self, prompt: Prompt, style: Style) -> Outcome:
+    async def _send(self, prompt: Prompt, style: RequestOptions) -> CallOutcome:
         body = self.request(prompt, style)
         try:
             # The client's timeout is for each read, so a reply that trickles would outlast it.
@@ -144,13 +144,15 @@ class Api(ABC):
             return self.failure(error)
         return self.outcome(200, response.content)
 
-    def outcome(self, status: int, body: bytes | Json) -> Outcome:
+    def outcome(self, status: int, body: bytes | Json) -> CallOutcome:
         if status != 200:
             return read_error(status, body, self.judge.key)
         try:
             return self.read(orjson.loads(body) if isinstance(body, bytes) else body)
         except GARBLED:
-            return Failure(Fault.BROKEN, "answered 200 with something that is not a model's reply", maybe_billed=True)
+            return Failure(
+                ErrorKind.BROKEN, "answered 200 with something that is not a model's reply", maybe_billed=True
+            )
 
     def failure(self, error: BaseException) -> Failure:
         response: httpx2.Response | None = getattr(error, "response", None)
@@ -161,7 +163,7 @@ class Api(ABC):
         cause: BaseException | None = error
         while cause:
             if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-                return Failure(Fault.BROKEN, f"cannot be reached ({type(cause).__name__})")
+                return Failure(ErrorKind.BROKEN, f"cannot be reached ({type(cause).__name__})")
             timed_out |= isinstance(cause, TimeoutError)
             cause = cause.__cause__
         detail = (
@@ -169,10 +171,10 @@ class Api(ABC):
             if timed_out
             else "dropped the connection, or did not speak HTTP"
         )
-        return Failure(Fault.BROKEN, detail, maybe_billed=True, timed_out=timed_out)
+        return Failure(ErrorKind.BROKEN, detail, maybe_billed=True, timed_out=timed_out)
 
 
-class ApiWithBatches(Api):
+class ApiWithBatches(ProviderBase):
     """A provider that also has a batch API. These methods raise one of `errors`, which `failure` reads."""
 
     has_batches = True
@@ -185,7 +187,7 @@ class ApiWithBatches(Api):
     def batches_since(self, moment: float) -> AsyncIterator[RemoteBatch]: ...
 
     @abstractmethod
-    async def batch_results(self, batch_id: str) -> dict[str, Outcome] | None:
+    async def batch_results(self, batch_id: str) -> dict[str, CallOutcome] | None:
         """None until the batch has ended. A request that was never run has no result."""
 
     @abstractmethod
@@ -193,8 +195,8 @@ class ApiWithBatches(Api):
         """Deletes the provider's copy of the prompts and results."""
 
 
-def _may_be_about_style(outcome: Outcome) -> bool:
-    return isinstance(outcome, Failure) and outcome.fault is Fault.REJECTED and outcome.status != 403
+def _may_be_about_style(outcome: CallOutcome) -> bool:
+    return isinstance(outcome, Failure) and outcome.fault is ErrorKind.REJECTED and outcome.status != 403
 
 
 def _both(one: Usage | None, other: Usage | None) -> Usage | None:

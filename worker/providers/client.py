@@ -10,18 +10,18 @@ from judgecore.settings.judges import JudgeModel
 from judgecore.store.database import Database
 from judgecore.verdict import Tier
 from worker.providers.admission.circuit_breaker import PAUSE_SECONDS
-from worker.providers.admission.control import Ledger, Request
-from worker.providers.endpoint import Line
+from worker.providers.admission.control import AdmissionControl, CallRequest
+from worker.providers.endpoint import JudgeEndpoint
 from worker.providers.sdk_loading import connect
 
 
-class Providers:
+class ProviderClient:
     """Make one for each event loop, and keep it: it holds the connections, and learns what each judge can take."""
 
     def __init__(self, settings: Settings, database: Database) -> None:
         self._concurrency = settings.judges.concurrency
-        self._ledger = Batcher(Ledger(settings, database).enter, pause=0.02)
-        self._lines: dict[JudgeModel, Line] = {}
+        self._ledger = Batcher(AdmissionControl(settings, database).enter, pause=0.02)
+        self._lines: dict[JudgeModel, JudgeEndpoint] = {}
         self._connecting = asyncio.Lock()
         self._in_flight: dict[str, asyncio.Future[Reply | None]] = {}
 
@@ -50,7 +50,9 @@ class Providers:
         """
         line = self._lines.get(judge) or await self._connect(judge)
         digest = None if fresh else line.identity.digest(prompt)
-        request = Request(judge, line.identity, prompt, tier, digest, trace_id, fresh, batch and line.api.has_batches)
+        request = CallRequest(
+            judge, line.identity, prompt, tier, digest, trace_id, fresh, batch and line.api.has_batches
+        )
         if digest is None:
             return await line.ask(request)
         while earlier := self._in_flight.get(digest):
@@ -64,10 +66,10 @@ class Providers:
         finally:
             self._in_flight.pop(digest).set_result(reply)
 
-    async def _connect(self, judge: JudgeModel) -> Line:
+    async def _connect(self, judge: JudgeModel) -> JudgeEndpoint:
         if judge.missing:
             raise JudgePaused(judge.missing, PAUSE_SECONDS)
         async with self._connecting:
             if judge not in self._lines:
-                self._lines[judge] = Line(await connect(judge), self._ledger, self._concurrency)
+                self._lines[judge] = JudgeEndpoint(await connect(judge), self._ledger, self._concurrency)
         return self._lines[judge]

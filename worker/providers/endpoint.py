@@ -13,14 +13,14 @@ from judgecore.prompt import JudgePaused, JudgeUnavailable, Reply
 from judgecore.retry import backoff_seconds
 from worker.budget.reservations import reply_or_failure
 from worker.providers.admission.circuit_breaker import PAUSE_SECONDS
-from worker.providers.admission.concurrency import Slots
-from worker.providers.admission.control import Decision, Ending, Request, Ticket, Wait
+from worker.providers.admission.concurrency import AdaptiveConcurrency
+from worker.providers.admission.control import Admission, CallRequest, CallResult, Permit, Wait
 from worker.providers.admission.reply_cache import is_worth_keeping
 from worker.providers.identity import identify
-from worker.providers.responses import Failure, Fault
+from worker.providers.responses import ErrorKind, Failure
 
 if TYPE_CHECKING:
-    from worker.providers.base import Api
+    from worker.providers.base import ProviderBase
 
 # How long a call waits here for its turn. After that the job goes back to the queue and makes room for others.
 PATIENCE_SECONDS = 10
@@ -36,16 +36,18 @@ class _LatestControl:
     failure: Failure | None = None
 
 
-class Line:
-    def __init__(self, api: "Api", ledger: Batcher[Request | Ending, Decision | None], concurrency: int) -> None:
+class JudgeEndpoint:
+    def __init__(
+        self, api: "ProviderBase", ledger: Batcher[CallRequest | CallResult, Admission | None], concurrency: int
+    ) -> None:
         self.api = api
         self.identity = identify(api.judge)
         self._ledger = ledger
-        self._slots = Slots(concurrency, api.judge.timeout_seconds)
+        self._slots = AdaptiveConcurrency(concurrency, api.judge.timeout_seconds)
         self._failures: Counter[str] = Counter()
         self._controls: dict[str, _LatestControl] = defaultdict(_LatestControl)
 
-    async def ask(self, request: Request) -> Reply:
+    async def ask(self, request: CallRequest) -> Reply:
         try:
             await self._slots.take(PATIENCE_SECONDS)
         except TimeoutError:
@@ -55,14 +57,14 @@ class Line:
         finally:
             self._slots.give_back()
 
-    async def _ask(self, request: Request, was_rejected: bool = False) -> Reply:
+    async def _ask(self, request: CallRequest, was_rejected: bool = False) -> Reply:
         ticket = await self._admit(request)
         if isinstance(ticket, Reply):
             return ticket
         result = await self._call(request, ticket)
         if isinstance(result, Reply):
             return result
-        if result.fault is not Fault.REJECTED:
+        if result.fault is not ErrorKind.REJECTED:
             raise await self._diagnose(request, ticket, result)
         if not was_rejected:
             if control := await self._control(request):
@@ -72,7 +74,7 @@ class Line:
                 return await self._ask(request, was_rejected=True)
         return Reply(error=f"rejected: the provider {result.detail}")
 
-    async def _admit(self, request: Request) -> Ticket | Reply:
+    async def _admit(self, request: CallRequest) -> Permit | Reply:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             try:
@@ -88,21 +90,21 @@ class Line:
             elif decision:
                 return decision
 
-    async def _call(self, request: Request, ticket: Ticket) -> Reply | Failure:
+    async def _call(self, request: CallRequest, ticket: Permit) -> Reply | Failure:
         started_at = time.monotonic()
         outcome = await (self.api.find_style if request.control else self.api.call)(request.prompt)
         self._slots.note(outcome, started_at, time.monotonic())
-        if request.control and isinstance(outcome, Failure) and outcome.fault is Fault.REJECTED:
-            outcome = replace(outcome, fault=Fault.SHUT_OUT, detail=f"rejects every request. It {outcome.detail}")
+        if request.control and isinstance(outcome, Failure) and outcome.fault is ErrorKind.REJECTED:
+            outcome = replace(outcome, fault=ErrorKind.SHUT_OUT, detail=f"rejects every request. It {outcome.detail}")
         result = reply_or_failure(request.judge, ticket.reservation, outcome)
         keep = result if isinstance(result, Reply) and is_worth_keeping(request.prompt, result) else None
         # If it cannot be settled, the reservation stays held. That is better than dropping a reply that is paid for.
         with suppress(DatabaseUnavailable):
-            await self._ledger.submit(Ending(request, ticket, outcome, keep))
+            await self._ledger.submit(CallResult(request, ticket, outcome, keep))
         return result
 
-    async def _diagnose(self, request: Request, ticket: Ticket, failure: Failure) -> JudgeUnavailable:
-        if failure.fault is not Fault.BROKEN or not (failure.status or failure.maybe_billed):
+    async def _diagnose(self, request: CallRequest, ticket: Permit, failure: Failure) -> JudgeUnavailable:
+        if failure.fault is not ErrorKind.BROKEN or not (failure.status or failure.maybe_billed):
             return self._unavailable(failure)
         failures = self._count_failure(request)
         doubted = failures >= FAILURES_BEFORE_SUSPICION
@@ -110,7 +112,7 @@ class Line:
         judge_answers = (doubted or ticket.probe) and not await self._control(request)
         return self._unavailable(failure, failures, suspect=doubted and judge_answers)
 
-    async def _control(self, request: Request) -> Failure | None:
+    async def _control(self, request: CallRequest) -> Failure | None:
         """Asks the same rubric about no trace at all. If that fails too, the trace was not at fault.
 
         Calls that fail together share one control call.
@@ -121,12 +123,12 @@ class Line:
                 prompt = replace(request.prompt, user=CONTROL_TEXT)
                 request = replace(request, prompt=prompt, digest=None, batch=False, control=True)
                 ticket = await self._admit(request)
-                result = await self._call(request, ticket) if isinstance(ticket, Ticket) else ticket
+                result = await self._call(request, ticket) if isinstance(ticket, Permit) else ticket
                 control.failure = result if isinstance(result, Failure) else None
                 control.ended_at = time.monotonic()
             return control.failure
 
-    def _count_failure(self, request: Request) -> int:
+    def _count_failure(self, request: CallRequest) -> int:
         if len(self._failures) >= _MOST_REMEMBERED:
             self._failures.clear()
         digest = request.digest or self.identity.digest(request.prompt)
@@ -135,6 +137,6 @@ class Line:
 
     def _unavailable(self, failure: Failure, failures: int = 1, suspect: bool = False) -> JudgeUnavailable:
         reason = f"The judge {self.identity.name} {failure.detail}"
-        if failure.fault is Fault.SHUT_OUT:
+        if failure.fault is ErrorKind.SHUT_OUT:
             return JudgePaused(reason, PAUSE_SECONDS)
         return JudgeUnavailable(reason, failure.retry_after or backoff_seconds(failures, 1, 20), suspect)

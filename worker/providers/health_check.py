@@ -9,7 +9,7 @@ from judgecore.prompt import Prompt
 from judgecore.settings.judges import JudgeModel
 from judgecore.trace import JUDGE_PROMPT_MARK
 from worker.budget.prices import tariff
-from worker.providers.responses import GARBLED, Failure, Fault
+from worker.providers.responses import GARBLED, ErrorKind, Failure
 from worker.providers.sdk_loading import connect
 
 _NOTICE = timedelta(days=30)
@@ -44,7 +44,7 @@ async def check_judge(judge: JudgeModel) -> Health:
         with suppress(*api.errors, *GARBLED):
             retires = await asyncio.wait_for(api.retirement(), 10)
     notes = [f"It retires on {retires}: name another model before then."] if retires else []
-    if isinstance(outcome, Failure) and outcome.fault is not Fault.THROTTLED:
+    if isinstance(outcome, Failure) and outcome.fault is not ErrorKind.THROTTLED:
         return Health(False, " ".join([f"The judge {judge.name} {outcome.detail}", *notes]))
     if not api.style(_PROMPT).structured:
         notes.append("It takes no JSON schema, so its replies are only checked afterwards.")

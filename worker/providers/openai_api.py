@@ -12,8 +12,8 @@ from judgecore.prompt import FLAGGED, Prompt
 from judgecore.settings.judges import JudgeModel
 from judgecore.times import DAY
 from worker.budget.model_names import hosted_model
-from worker.providers.base import Api, ApiWithBatches, Json, RemoteBatch, Style
-from worker.providers.responses import Answer, Outcome, Usage
+from worker.providers.base import ApiWithBatches, Json, ProviderBase, RemoteBatch, RequestOptions
+from worker.providers.responses import CallOutcome, ProviderReply, Usage
 
 _OWN_MODEL = re.compile(r"gpt-(\d+)(?:\.(\d+))?|o\d")
 _FIRST_WITH_CACHE_MARKS = (5, 6)
@@ -27,7 +27,7 @@ _RESULT_SECONDS = 30 * DAY
 class ProviderApi(ApiWithBatches):
     home = "https://api.openai.com/v1"
     path = "/chat/completions"
-    errors = (*Api.errors, openai.OpenAIError)
+    errors = (*ProviderBase.errors, openai.OpenAIError)
     client: openai.AsyncOpenAI
 
     def __init__(self, judge: JudgeModel) -> None:
@@ -37,7 +37,7 @@ class ProviderApi(ApiWithBatches):
             self.client.organization = self.client.project = None
         self.styles = _styles(judge)
 
-    def request(self, prompt: Prompt, style: Style) -> Json:
+    def request(self, prompt: Prompt, style: RequestOptions) -> Json:
         system: Json = {"role": "system", "content": prompt.system}
         body: Json = {
             "model": self.judge.model,
@@ -63,7 +63,7 @@ class ProviderApi(ApiWithBatches):
             system["content"] = [{"type": "text", "text": system["content"]} | mark]
         return body
 
-    def read(self, body: Json) -> Answer:
+    def read(self, body: Json) -> ProviderReply:
         choice = body["choices"][0]
         usage = None
         if (counts := body.get("usage")) and counts.get("prompt_tokens"):
@@ -77,13 +77,13 @@ class ProviderApi(ApiWithBatches):
         # Gemini adds its reason, as in "content_filter: PROHIBITED_CONTENT", and sends no message.
         stop = choice.get("finish_reason") or ""
         if stop.startswith("content_filter"):
-            return Answer("", usage, FLAGGED)
+            return ProviderReply("", usage, FLAGGED)
         message = choice.get("message", {}) if stop else choice["message"]
         if message.get("refusal"):
-            return Answer("", usage, "refusal: the model declined to judge this content")
+            return ProviderReply("", usage, "refusal: the model declined to judge this content")
         content = message.get("content") or ""
         text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-        return Answer(text, usage, _TRUNCATED if stop == "length" else None)
+        return ProviderReply(text, usage, _TRUNCATED if stop == "length" else None)
 
     async def retirement(self) -> str | None:
         return (await self.client.models.retrieve(self.judge.model)).shutdown_date
@@ -115,7 +115,7 @@ class ProviderApi(ApiWithBatches):
             size = batch.request_counts.total if batch.request_counts else 0
             yield RemoteBatch(batch.id, size, (batch.metadata or {}).get("tracejudge", ""))
 
-    async def batch_results(self, batch_id: str) -> dict[str, Outcome] | None:
+    async def batch_results(self, batch_id: str) -> dict[str, CallOutcome] | None:
         batch = await self.client.batches.retrieve(batch_id)
         if batch.status not in _ENDED:
             return None
@@ -135,12 +135,12 @@ class ProviderApi(ApiWithBatches):
                 await self.client.files.delete(file_id)
 
 
-def _styles(judge: JudgeModel) -> list[Style]:
+def _styles(judge: JudgeModel) -> list[RequestOptions]:
     hosted = hosted_model(judge.model)
     own = _OWN_MODEL.match(hosted or "")
     has_marks = own is not None and tuple(map(int, own.groups("0"))) >= _FIRST_WITH_CACHE_MARKS
     own_styles = [
-        Style(structured, marks, private, limit_field="max_completion_tokens")
+        RequestOptions(structured, marks, private, limit_field="max_completion_tokens")
         # OpenAI itself is never sent a trace that it may store.
         for private in ((True,) if judge.is_direct else (True, False))
         for structured in (True, False)
@@ -149,7 +149,7 @@ def _styles(judge: JudgeModel) -> list[Style]:
     if judge.is_direct:
         return own_styles
     other_styles = [
-        Style(structured, temperature=temperature)
+        RequestOptions(structured, temperature=temperature)
         for structured in (True, False)
         # Hosted models reject a temperature, or are tuned for their own.
         for temperature in ((False,) if hosted else (True, False))

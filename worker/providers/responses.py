@@ -39,7 +39,7 @@ class Usage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answer:
+class ProviderReply:
     """`usage` is None when the server does not count. `error` is as in Reply."""
 
     text: str
@@ -47,7 +47,7 @@ class Answer:
     error: str | None = None
 
 
-class Fault(Enum):
+class ErrorKind(Enum):
     THROTTLED = auto()
     # A server error, a timeout or no connection: an outage, or else a prompt that breaks the server.
     BROKEN = auto()
@@ -61,7 +61,7 @@ class Fault(Enum):
 
 @dataclass(frozen=True)
 class Failure:
-    fault: Fault
+    fault: ErrorKind
     detail: str
     status: int | None = None
     retry_after: float | None = None
@@ -69,7 +69,7 @@ class Failure:
     timed_out: bool = False
 
 
-Outcome = Answer | Failure
+CallOutcome = ProviderReply | Failure
 
 
 def read_error(status: int, body: Any, key: str, retry_after: float | None = None) -> Failure:
@@ -80,27 +80,27 @@ def read_error(status: int, body: Any, key: str, retry_after: float | None = Non
     text = (body if isinstance(body, bytes) else orjson.dumps(body)).decode(errors="replace")
     said = f"answered {status}: {_message(text, key) or 'no reason given'}"
     if status == 402 or (status == 429 and _SPENT.search(text)):
-        fault, detail = Fault.SHUT_OUT, f"is out of credit; add some, or raise the provider's limit. It {said}"
+        fault, detail = ErrorKind.SHUT_OUT, f"is out of credit; add some, or raise the provider's limit. It {said}"
     elif status == 401:
-        fault, detail = Fault.SHUT_OUT, f"refuses the key; set a valid one and restart. It {said}"
+        fault, detail = ErrorKind.SHUT_OUT, f"refuses the key; set a valid one and restart. It {said}"
     elif status in (404, 405, 410):
-        fault, detail = Fault.SHUT_OUT, f"is retired or not there; check `model` and `base_url`. It {said}"
+        fault, detail = ErrorKind.SHUT_OUT, f"is retired or not there; check `model` and `base_url`. It {said}"
     # A gateway may pass a flagged prompt's error on under a status of its own.
     elif _FLAGGED.search(text):
-        fault, detail = Fault.UNFIT, f"{FLAGGED}. It {said}"
+        fault, detail = ErrorKind.UNFIT, f"{FLAGGED}. It {said}"
     elif status == 413 or (status in (400, 422) and _TOO_LONG.search(text)) or "Request too large for" in text:
-        fault, detail = Fault.UNFIT, f"overflow: the provider {said}"
+        fault, detail = ErrorKind.UNFIT, f"overflow: the provider {said}"
     elif status in (429, 529) or retry_after is not None:
-        fault, detail = Fault.THROTTLED, said
+        fault, detail = ErrorKind.THROTTLED, said
     elif status == 400 and "anthropic-workspace-id" in text:
         advice = "Set ANTHROPIC_WORKSPACE_ID or the judge's `workspace_id`, and restart."
-        fault, detail = Fault.REJECTED, f"{said} {advice}"
+        fault, detail = ErrorKind.REJECTED, f"{said} {advice}"
     # A 403 may be about the key, or be a firewall's dislike of one trace.
     # Some servers answer a schema that they cannot compile with 500. A 503 about one is an outage, and passes.
     elif status in (400, 403, 422) or (status in (500, 501) and _SCHEMA.search(text)):
-        fault, detail = Fault.REJECTED, said
+        fault, detail = ErrorKind.REJECTED, said
     else:
-        fault, detail = Fault.BROKEN, said
+        fault, detail = ErrorKind.BROKEN, said
     # A gateway that gives up has often passed the call on.
     return Failure(fault, detail, status, retry_after and min(retry_after, _LONGEST_RETRY_AFTER), status in (504, 524))
 

@@ -9,21 +9,21 @@ from judgecore.settings.judges import JudgeModel
 from worker.budget.prices import with_known_context
 
 if TYPE_CHECKING:
-    from worker.providers.base import Api
+    from worker.providers.base import ProviderBase
 
 # Each call in flight takes a socket, and many systems start a process with room for 256 or 1,024.
 _OPEN_FILES = 10_240
 
 
-async def connect(judge: JudgeModel) -> "Api":
+async def connect(judge: JudgeModel) -> "ProviderBase":
     return await asyncio.to_thread(_load, judge)
 
 
-def _load(judge: JudgeModel) -> "Api":
+def _load(judge: JudgeModel) -> "ProviderBase":
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 < soft < _OPEN_FILES:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 < hard < _OPEN_FILES else _OPEN_FILES, hard))
     # This loads the price list, which is also slow the first time.
     judge = with_known_context(judge)
-    api: Api = importlib.import_module(f"worker.providers.{judge.provider}_api").ProviderApi(judge)
+    api: ProviderBase = importlib.import_module(f"worker.providers.{judge.provider}_api").ProviderApi(judge)
     return api

@@ -19,7 +19,7 @@ class _Usage:
     waiting: deque[tuple[asyncio.Future[None], int]] = field(default_factory=deque)
 
 
-class Turns:
+class JobLimiter:
     """Lets `most_jobs` jobs run at once, with `most_bytes` of transcripts. A free turn goes to the queue with fewest.
 
     A queue that hangs must not keep all of either. So a job that has run for `slow_seconds` counts only against its

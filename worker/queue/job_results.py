@@ -16,14 +16,16 @@ from worker.alerts.alerting import raise_alert, resolve_alert
 SET_ASIDE_ALERT = "traces_set_aside"
 
 
-class Outcome(NamedTuple):
+class JobResult(NamedTuple):
     """`job` is as it should now be stored, or has the state `done`."""
 
     job: Job
     verdict: Verdict | None = None
 
 
-def settle(connection: Connection, settings: Settings, owner: str, outcomes: Sequence[Outcome], now: float) -> set[int]:
+def settle(
+    connection: Connection, settings: Settings, owner: str, outcomes: Sequence[JobResult], now: float
+) -> set[int]:
     """Returns the ids of the jobs that were still `owner`'s. The outcomes of the others are dropped."""
     held = jobs.lock_held(connection, [job.id for job, _ in outcomes], owner)
     outcomes = [outcome for outcome in outcomes if outcome.job.id in held]
@@ -48,12 +50,14 @@ def settle(connection: Connection, settings: Settings, owner: str, outcomes: Seq
 def _export(connection: Connection, settings: Settings, finished: list[Verdict], in_line: set[str], now: float) -> None:
     if not settings.export:
         return
-    items = [outbox.Item(orjson.dumps(verdict), verdict.trace_id) for verdict in finished]
+    items = [outbox.OutboxItem(orjson.dumps(verdict), verdict.trace_id) for verdict in finished]
     inline = {outbox.queue_name("export", sink.name) for sink in settings.inline_sinks}
     others = [name for sink in settings.export if (name := outbox.queue_name("export", sink.name)) not in inline]
     outbox.add(connection, others, items, now)
     outbox.add(connection, inline, [item for item in items if item.trace_id not in in_line], now)
-    waiting = [inline_buffer.Held(trace_id, "verdict", payload) for payload, trace_id in items if trace_id in in_line]
+    waiting = [
+        inline_buffer.InlineItem(trace_id, "verdict", payload) for payload, trace_id in items if trace_id in in_line
+    ]
     inline_buffer.add(connection, waiting)
 
 

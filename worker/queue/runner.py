@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from judgecore.batching import Batcher
 from judgecore.chunks import chunks
 from judgecore.errors import DatabaseUnavailable
-from judgecore.logs import Occasionally
+from judgecore.logs import ThrottledLog
 from judgecore.prompt import AwaitingBatch, JudgeUnavailable
 from judgecore.settings import Settings
 from judgecore.settings.judges import Judges
@@ -24,9 +24,9 @@ from judgecore.trace import Sample
 from rubrics.checks.process import HELPERS_A_CHECK
 from rubrics.rubric import Rubric
 from worker.judging.cascade import Cascade
-from worker.providers.client import Providers
-from worker.queue.job_limits import Turns
-from worker.queue.job_results import Outcome, settle
+from worker.providers.client import ProviderClient
+from worker.queue.job_limits import JobLimiter
+from worker.queue.job_results import JobResult, settle
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +61,8 @@ class Runner:
         self.queues = queues
         checks = [queue for queue in queues if cascades[queue.rubric].rubric.check]
         models = [queue for queue in queues if queue not in checks]
-        self._check_turns = Turns(checks, HELPERS_A_CHECK, _MOST_BYTES_FOR_CHECKS, slow_seconds=1)
-        self._model_turns = Turns(models, settings.judges.concurrency, _MOST_BYTES_FOR_MODELS, slow_seconds=10)
+        self._check_turns = JobLimiter(checks, HELPERS_A_CHECK, _MOST_BYTES_FOR_CHECKS, slow_seconds=1)
+        self._model_turns = JobLimiter(models, settings.judges.concurrency, _MOST_BYTES_FOR_MODELS, slow_seconds=10)
         self._database = database
         self._settings = settings
         self._cascades = cascades
@@ -76,7 +76,7 @@ class Runner:
         self._draining = False
         self._loader = Batcher(self._load)
         self._settler = Batcher(self._settle, pause=0.05)
-        self._complaint = Occasionally(log)
+        self._complaint = ThrottledLog(log)
 
     @property
     def room(self) -> int:
@@ -153,13 +153,13 @@ class Runner:
                 outcome = await self._judge_in_turn(job, size)
                 if outcome and outcome.job.state == "running":
                     if not await self._commit(outcome):
-                        outcome = Outcome(job._replace(state="done"))
+                        outcome = JobResult(job._replace(state="done"))
                     else:
                         self._move_to_strong_queue(job)
                         job = outcome.job
                         outcome = await self._judge_in_turn(job, size)
             except Exception as error:
-                outcome = Outcome(self._deferred(job, error))
+                outcome = JobResult(self._deferred(job, error))
                 # The traceback's frames hold the transcript, in a cycle that would outlive the turn.
                 trouble = error.with_traceback(None)
             if outcome:
@@ -182,7 +182,7 @@ class Runner:
         self._held[job.queue] -= 1
         self._held[strong] += 1
 
-    async def _judge_in_turn(self, job: Job, size: int) -> Outcome | None:
+    async def _judge_in_turn(self, job: Job, size: int) -> JobResult | None:
         """Returns None if the worker began to stop while the job waited for its turn."""
         turns = self._check_turns if self._rubrics[job.rubric].check else self._model_turns
         async with turns.taken(job.queue, size):
@@ -193,7 +193,7 @@ class Runner:
             self._failing_since.pop(job.queue, None)
         return outcome
 
-    async def _judge(self, job: Job, sample: Sample | None) -> Outcome:
+    async def _judge(self, job: Job, sample: Sample | None) -> JobResult:
         """Asks one tier. The job is left running if it is to go on to the strong tier."""
         cascade = self._cascades[job.rubric]
         done = job._replace(state="done")
@@ -202,15 +202,15 @@ class Runner:
             await asyncio.to_thread(self._withdraw_pending, job)
             verdict = None
         if sample is None or (not sample.trace.flaw and cascade.rubric.skips(sample.trace.transcript, sample.segments)):
-            return Outcome(done)
+            return JobResult(done)
         if job.tries > MAX_TRIES:
             cause = job.error or "the worker stopped each time"
             verdict = cascade.unscored(sample, f"set_aside: judging failed {MAX_TRIES} times; {cause}", verdict)
-            return Outcome(job._replace(state="set_aside", due_at=None, error=cause), verdict)
+            return JobResult(job._replace(state="set_aside", due_at=None, error=cause), verdict)
         if verdict:
-            return Outcome(done, await cascade.strong(sample, verdict, job.batch))
+            return JobResult(done, await cascade.strong(sample, verdict, job.batch))
         verdict = await cascade.first(sample, job.batch)
-        return Outcome(job._replace(escalated=verdict) if verdict.status == "pending" else done, verdict)
+        return JobResult(job._replace(escalated=verdict) if verdict.status == "pending" else done, verdict)
 
     def _deferred(self, job: Job, error: Exception) -> Job:
         now = time.time()
@@ -231,7 +231,7 @@ class Runner:
         with self._database.write() as connection:
             verdicts.withdraw(connection, verdicts.Filter([job.trace_id], job.rubric, status="pending"))
 
-    async def _commit(self, outcome: Outcome) -> bool:
+    async def _commit(self, outcome: JobResult) -> bool:
         """Returns whether the job was still ours. An answer that is paid for waits for the database to return."""
         while True:
             try:
@@ -240,7 +240,7 @@ class Runner:
                 self._complaint.warning(f"Keeping verdicts in memory. {error}")
                 await asyncio.sleep(1)
 
-    def _settle(self, outcomes: list[Outcome]) -> list[bool]:
+    def _settle(self, outcomes: list[JobResult]) -> list[bool]:
         with self._database.write() as connection:
             held = settle(connection, self._settings, self.owner, outcomes, time.time())
         return [job.id in held for job, _ in outcomes]
@@ -264,7 +264,7 @@ async def running(
     """Without `queues`, the runner takes every job of `rubrics`."""
     if queues is None:
         queues = [JobQueue(name, escalated) for name in rubrics for escalated in (False, True)]
-    async with Providers(settings, database) as providers:
+    async with ProviderClient(settings, database) as providers:
         cascades = {name: Cascade(database, settings, rubric, providers) for name, rubric in rubrics.items()}
         runner = Runner(database, settings, cascades, queues, on_stop)
         leases = asyncio.create_task(runner.keep_leases())

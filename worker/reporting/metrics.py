@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 from exporters.metrics import Metric, otlp_request, prometheus_text
 from exporters.otlp.transport import OtlpTransport
 from exporters.sink import Dropped, Refused, SinkDown
-from judgecore.alert import Kind
+from judgecore.alert import AlertKind
 from judgecore.settings import Settings
 from judgecore.store import alerts, state
 from judgecore.store.database import Database
@@ -165,7 +165,7 @@ def _queues(connection: Connection, settings: Settings, rubrics: Collection[str]
 
 
 def _health(connection: Connection, now: float) -> Iterator[Metric]:
-    open_alerts = _zeros(get_args(Kind))
+    open_alerts = _zeros(get_args(AlertKind))
     open_alerts.update((alert.kind,) for alert in alerts.listed(connection))
     yield Metric("alerts_open", "Alerts that are firing.", ("kind",), open_alerts)
     yield _single("workers", "Workers that are alive.", workers.alive(connection, now))

@@ -12,7 +12,7 @@ _NOTHING = 1e-3
 FEWEST_CHECKS = 20
 
 
-class Check(NamedTuple):
+class SecondOpinion(NamedTuple):
     """A person's label beside the cascade's verdict: `shift` is 1 if only the person passed it, -1 if only failed."""
 
     weight: float
@@ -62,7 +62,7 @@ def audit_size(sums: Tally) -> float:
     return sums.audit_w**2 / sums.audit_ww if sums.audit_w > _NOTHING else 0
 
 
-def labelled(checks: Sequence[Check], plain: Interval | None) -> Interval | None:
+def labelled(checks: Sequence[SecondOpinion], plain: Interval | None) -> Interval | None:
     """What people would say of all the traffic."""
     if plain is None or len(checks) < FEWEST_CHECKS:
         return None

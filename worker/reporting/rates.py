@@ -16,7 +16,16 @@ from judgecore.store.ingest import traffic_windows
 from judgecore.store.verdicts import rollups, unjudged
 from judgecore.store.verdicts.rollups import Extent
 from judgecore.store.verdicts.unjudged import Unjudged
-from judgecore.tally import OVERALL, Instrument, Series, Tally, cascade_judgment, instrument_of, series_named, series_of
+from judgecore.tally import (
+    OVERALL,
+    EvaluatorVersion,
+    Series,
+    Tally,
+    cascade_judgment,
+    evaluator_version_of,
+    series_named,
+    series_of,
+)
 from judgecore.times import DAY, HOUR
 from judgestats.estimates import Interval, with_unknown_share
 from worker.reporting import rate_estimates
@@ -27,7 +36,7 @@ ENOUGH_VERDICTS = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Figure:
+class RateEstimate:
     """`pass_rate` and `mean_score` are the fixed cascade's. A level is None where there is no data for it.
 
     `judged` counts the verdicts behind them, and `left_out` those of other rubric versions or judges. `waiting`
@@ -35,7 +44,7 @@ class Figure:
     for them. `previous` is an earlier version's or judge's figure, for as long as this one has too few verdicts.
     """
 
-    instrument: Instrument
+    instrument: EvaluatorVersion
     segment: str | None
     pass_rate: Interval | None
     mean_score: Interval | None
@@ -49,7 +58,7 @@ class Figure:
     waiting_share: float
     traffic: int
     left_out: int
-    previous: "Figure | None" = None
+    previous: "RateEstimate | None" = None
 
     def record(self) -> dict[str, Any]:
         """The public form, as `--json` prints it."""
@@ -71,7 +80,7 @@ class Figure:
 
 
 @dataclass(frozen=True, slots=True)
-class Day:
+class DailyRate:
     start: int
     pass_rate: Interval | None
     judged: int
@@ -80,16 +89,18 @@ class Day:
 
 def window_figures(
     connection: Connection, since: float | None = None, until: float | None = None, by: str | None = None
-) -> list[Figure]:
+) -> list[RateEstimate]:
     """A figure for each rubric, or with `by` for each rubric and value, from its latest instrument in the window."""
     dimension = by or OVERALL[0]
     backlog = unjudged.by_hour(connection, since, until)
     traffic = traffic_windows.judgeable(connection, dimension, since, until)
     # A rubric of which every trace is waiting has a figure too, which names no version.
-    extents = {each.rubric: [Extent(Instrument(each.rubric, "", ""), 0, 0, 0)] for each in backlog}
+    extents = {each.rubric: [Extent(EvaluatorVersion(each.rubric, "", ""), 0, 0, 0)] for each in backlog}
     extents |= rollups.extents(connection, since, until)
 
-    def of_extent(extent: Extent, waiting: Mapping[str, Unjudged], also: Collection[str] = ()) -> dict[str, Figure]:
+    def of_extent(
+        extent: Extent, waiting: Mapping[str, Unjudged], also: Collection[str] = ()
+    ) -> dict[str, RateEstimate]:
         usual = _usual(connection, extent.instrument, extent.last_hour + HOUR)
         checks = _checks(connection, extent)
         totals = rollups.totals(connection, extent.instrument, dimension, since, until)
@@ -100,7 +111,7 @@ def window_figures(
         for value, sums in sorted(by_value.items(), key=lambda item: (-item[1].all_w, item[0])):
             rate, unknown = rate_estimates.pass_rate(sums, usual), waiting.get(value, Unjudged())
             whole = partial(_of_all_traffic, sums, unknown)
-            figures[value] = Figure(
+            figures[value] = RateEstimate(
                 extent.instrument,
                 value if by else None,
                 whole(rate),
@@ -134,12 +145,12 @@ def window_figures(
 
 def daily_trend(
     connection: Connection,
-    instrument: Instrument,
+    instrument: EvaluatorVersion,
     since: float,
     until: float,
     segment: str | None = None,
     first_tier: bool = False,
-) -> list[Day]:
+) -> list[DailyRate]:
     """Each UTC day with verdicts, oldest first. `segment` is written as in an alert: `feature=search`.
 
     With `first_tier` the rates are the first tier's, whichever strong judge stood behind it.
@@ -158,7 +169,7 @@ def daily_trend(
     for step, sums in sorted((row[2], Tally._make(row[3:])) for row in rows):
         rate = rate_estimates.first_tier(sums) if first_tier else rate_estimates.pass_rate(sums, usual)
         whole = _of_all_traffic(sums, waiting[step], rate)
-        days.append(Day(start + step * DAY, whole, round(sums.scored), waiting[step].traces))
+        days.append(DailyRate(start + step * DAY, whole, round(sums.scored), waiting[step].traces))
     return days
 
 
@@ -171,17 +182,22 @@ def _share(sums: Tally, waiting: Unjudged) -> float:
     return waiting.weight and waiting.weight / (waiting.weight + max(sums.scored_w, 0))
 
 
-def _usual(connection: Connection, instrument: Instrument, until: int) -> Tally:
+def _usual(connection: Connection, instrument: EvaluatorVersion, until: int) -> Tally:
     return rollups.overall(connection, instrument, until - _USUAL_DAYS * DAY, until)
 
 
-def _checks(connection: Connection, extent: Extent) -> dict[Series, list[rate_estimates.Check]]:
+def _checks(connection: Connection, extent: Extent) -> dict[Series, list[rate_estimates.SecondOpinion]]:
     rubric, version, _ = extent.instrument
     checks = defaultdict(list)
     window = extent.first_hour, extent.last_hour + HOUR
     for verdict, passed, offer_probability in labels.beside_verdicts(connection, rubric, version, *window):
-        if instrument_of(verdict) == extent.instrument and (judged := cascade_judgment(verdict).passed) is not None:
-            check = rate_estimates.Check(1 / (verdict.sampling_probability * offer_probability), passed - judged)
+        if (
+            evaluator_version_of(verdict) == extent.instrument
+            and (judged := cascade_judgment(verdict).passed) is not None
+        ):
+            check = rate_estimates.SecondOpinion(
+                1 / (verdict.sampling_probability * offer_probability), passed - judged
+            )
             for series in series_of(verdict):
                 checks[series].append(check)
     return checks

@@ -14,7 +14,7 @@ from judgecore.verdict import Verdict
 
 
 @dataclass(frozen=True, slots=True)
-class Model:
+class DistilledModel:
     """A softmax over `labels`. `weights` has a row for each label and a column for each hash in `features`.
 
     It may give a label in `thresholds` at that probability or more, to a trace of whose features it knows
@@ -29,7 +29,7 @@ class Model:
     least_familiar: float
 
 
-class Entry(NamedTuple):
+class DistilledEntry(NamedTuple):
     """`tolerances` is, for each label that the judge gives, the share of those answers that may be wrong."""
 
     rubric: str
@@ -47,20 +47,22 @@ distilled = Table(
     Column("name", Text, nullable=False),
     Column("tolerances", Document(dict[str, float]), nullable=False),
     Column("withdrawn_at", Double),
-    Column("model", Document(Model), nullable=False),
+    Column("model", Document(DistilledModel), nullable=False),
 )
 
 
-def save(connection: Connection, entry: Entry, model: Model) -> None:
+def save(connection: Connection, entry: DistilledEntry, model: DistilledModel) -> None:
     connection.execute(insert(distilled).values(**entry._asdict(), model=model))
 
 
-def entries(connection: Connection) -> dict[str, Entry]:
+def entries(connection: Connection) -> dict[str, DistilledEntry]:
     """By rubric."""
-    return {row.rubric: Entry(*row) for row in connection.execute(select(*distilled.c[Entry._fields]))}
+    return {
+        row.rubric: DistilledEntry(*row) for row in connection.execute(select(*distilled.c[DistilledEntry._fields]))
+    }
 
 
-def model_named(connection: Connection, name: str) -> Model | None:
+def model_named(connection: Connection, name: str) -> DistilledModel | None:
     return connection.scalars(select(distilled.c.model).where(distilled.c.name == name)).first()
 
 

@@ -24,7 +24,7 @@ from sqlalchemy import (
     update,
 )
 
-from judgecore.fragment import Fragment, Signal, sizes_by_trace
+from judgecore.fragment import BufferedSignal, Fragment, sizes_by_trace
 from judgecore.store.ingest.decisions import decisions
 from judgecore.store.sql import RowId, among, insert_rows, metadata
 from judgecore.times import HOUR
@@ -61,7 +61,7 @@ fragments = Table(
 )
 
 
-class Due(NamedTuple):
+class BufferedTrace(NamedTuple):
     trace_id: str
     first_seen_at: float
     last_seen_at: float
@@ -80,7 +80,7 @@ _REOPEN = f"""ON CONFLICT (trace_id) DO UPDATE SET
     last_seen_at = excluded.last_seen_at, bytes = waiting.bytes + excluded.bytes, decided = excluded.decided,
     has_llm = waiting.has_llm OR excluded.has_llm
     RETURNING trace_id, id"""
-_WAITING = select(*(waiting.c[name] for name in Due._fields))
+_WAITING = select(*(waiting.c[name] for name in BufferedTrace._fields))
 
 
 def add(connection: Connection, new: Sequence[Fragment], now: float, due_at: float) -> None:
@@ -95,23 +95,23 @@ def add(connection: Connection, new: Sequence[Fragment], now: float, due_at: flo
     insert_rows(connection, fragments, rows, names=fragments.c.keys()[1:])
 
 
-def take_due(connection: Connection, now: float, limit: int) -> list[Due]:
+def take_due(connection: Connection, now: float, limit: int) -> list[BufferedTrace]:
     """Locks undecided traces against other samplers and against new spans."""
     query = _WAITING.where(waiting.c.due_at <= now, ~waiting.c.decided).order_by(waiting.c.due_at).limit(limit)
-    return list(map(Due._make, connection.execute(query.with_for_update(skip_locked=True)).all()))
+    return list(map(BufferedTrace._make, connection.execute(query.with_for_update(skip_locked=True)).all()))
 
 
-def take(connection: Connection, trace_ids: Collection[str]) -> list[Due]:
+def take(connection: Connection, trace_ids: Collection[str]) -> list[BufferedTrace]:
     # Given `decided` as a condition, SQLite would walk its index through every undecided trace.
     return [due for due in _lock(connection, trace_ids) if not due.decided]
 
 
-def _lock(connection: Connection, trace_ids: Collection[str]) -> Iterator[Due]:
+def _lock(connection: Connection, trace_ids: Collection[str]) -> Iterator[BufferedTrace]:
     query = _WAITING.where(among(connection, waiting.c.trace_id, trace_ids)).order_by(waiting.c.trace_id)
-    return map(Due._make, connection.execute(query.with_for_update()).all())
+    return map(BufferedTrace._make, connection.execute(query.with_for_update()).all())
 
 
-def in_rounds(traces: Sequence[Due]) -> Iterator[list[Due]]:
+def in_rounds(traces: Sequence[BufferedTrace]) -> Iterator[list[BufferedTrace]]:
     """Groups of about _ROUND_BYTES. That bounds the memory that reading takes, and the log that deleting writes."""
     before = accumulate((entry.bytes for entry in traces), initial=0)
     for _, group in groupby(zip(traces, before, strict=False), key=lambda pair: pair[1] // _ROUND_BYTES):
@@ -125,7 +125,7 @@ def summaries(connection: Connection, trace_ids: Collection[str]) -> dict[str, l
     return found
 
 
-def bodies(connection: Connection, trace_ids: Collection[str]) -> dict[str, list[tuple[Signal, bytes]]]:
+def bodies(connection: Connection, trace_ids: Collection[str]) -> dict[str, list[tuple[BufferedSignal, bytes]]]:
     found = defaultdict(list)
     for _, trace_id, signal, body in _fragments_of(connection, trace_ids, fragments.c.signal, fragments.c.body):
         found[trace_id].append((signal, body))
@@ -161,7 +161,7 @@ def keep_for_grace(connection: Connection, trace_ids: Collection[str], until: fl
 def remove_expired(connection: Connection, now: float, limit: int) -> bool:
     """Deletes some of the traces whose grace period is over, and returns whether more may be left."""
     query = _WAITING.where(waiting.c.due_at <= now, waiting.c.decided).limit(limit)
-    over = list(map(Due._make, connection.execute(query.with_for_update(skip_locked=True)).all()))
+    over = list(map(BufferedTrace._make, connection.execute(query.with_for_update(skip_locked=True)).all()))
     removed = remove(connection, [entry.trace_id for entry in next(in_rounds(over), [])])
     return len(over) == limit or len(removed) < len(over)
 
@@ -173,7 +173,7 @@ def remove_decided(connection: Connection, trace_ids: Collection[str]) -> None:
 
 def most_expendable(
     connection: Connection, without_llm: Collection[str], with_llm: Collection[str], begun_by: float, limit: int
-) -> list[Due]:
+) -> list[BufferedTrace]:
     """Traces to clear out early, of the services named for each kind: first those that hold nothing for a judge.
 
     Within a kind the decided go first, then the longest silent. One begun after `begun_by` is still arriving.
@@ -184,7 +184,7 @@ def most_expendable(
         | (among(connection, service, with_llm) & (waiting.c.decided | (waiting.c.first_seen_at <= begun_by)))
     )
     query = query.order_by(has_llm, waiting.c.decided.desc(), waiting.c.last_seen_at).limit(limit)
-    return list(map(Due._make, connection.execute(query).all()))
+    return list(map(BufferedTrace._make, connection.execute(query).all()))
 
 
 def remove(connection: Connection, trace_ids: Collection[str]) -> Collection[str]:
@@ -202,9 +202,9 @@ def any_due(connection: Connection, now: float) -> bool:
     return connection.scalar(select(waiting.c.due_at).where(due).limit(1)) is not None
 
 
-def find(connection: Connection, trace_id: str) -> Due | None:
+def find(connection: Connection, trace_id: str) -> BufferedTrace | None:
     row = connection.execute(_WAITING.where(waiting.c.trace_id == trace_id)).first()
-    return Due(*row) if row else None
+    return BufferedTrace(*row) if row else None
 
 
 def undecided(connection: Connection) -> int:

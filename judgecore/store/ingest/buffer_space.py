@@ -24,7 +24,7 @@ _RESERVED_SHARE = 0.1
 _PLENTY_BYTES = 2**30
 
 
-class Room(NamedTuple):
+class BufferSpace(NamedTuple):
     """`limit` is `listen.max_buffer_mb`, or less if the disk sets it. `by_service` is empty unless it is crowded."""
 
     used: int
@@ -61,17 +61,17 @@ class Room(NamedTuple):
         return None
 
 
-class RoomMeter:
+class BufferSpaceMeter:
     """Measuring reads a row for each buffered trace, so a measurement is used for a while."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database
         self._settings = settings
-        self._latest: Room | None = None
+        self._latest: BufferSpace | None = None
         self._measured_at = -math.inf
         self._good_for_seconds = 0.0
 
-    def room(self, now: float) -> Room:
+    def room(self, now: float) -> BufferSpace:
         if self._latest and 0 <= now - self._measured_at < self._good_for_seconds:
             return self._latest
         started_at = time.thread_time()
@@ -87,15 +87,15 @@ class RoomMeter:
         self._good_for_seconds = 0
 
 
-def measure(connection: Connection, database: Database, settings: Settings) -> Room:
+def measure(connection: Connection, database: Database, settings: Settings) -> BufferSpace:
     """It only reads, so it works on a disk that is full to the last byte."""
     used, limit = buffer.size(connection), settings.listen.max_buffer_mb * 2**20
     cause = "The buffer of undecided traces is full. Raise `listen.max_buffer_mb`, or add a sampler."
-    room = Room(used, limit, {}, cause)
+    room = BufferSpace(used, limit, {}, cause)
     on_disk = _room_on_disk(connection, database.file) if database.file else math.inf
     if on_disk <= 0 or used + on_disk < limit:
         cause = f"The disk that holds {database.file} is nearly full. Free some space on it."
-        room = Room(used, int(min(max(used + on_disk, 0), limit)), {}, cause, is_disk_full=on_disk <= 0)
+        room = BufferSpace(used, int(min(max(used + on_disk, 0), limit)), {}, cause, is_disk_full=on_disk <= 0)
     return room._replace(by_service=buffer.size_by_service(connection)) if room.excess else room
 
 

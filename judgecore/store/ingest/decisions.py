@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Boolean, Column, Connection, Double, Index, Integer, LargeBinary, Table, Text, select
 
-from judgecore.store.ingest.traffic import Cell
+from judgecore.store.ingest.traffic import TrafficKey
 from judgecore.store.sql import among, insert_rows, metadata, replacing
 from judgecore.times import HOUR
 
@@ -30,8 +30,8 @@ decisions = Table(
 )
 
 
-class Decision(NamedTuple):
-    """`skip`, `stratum` and `segments` are spelled as in a traffic `Cell`.
+class SamplingDecision(NamedTuple):
+    """`skip`, `stratum` and `segments` are spelled as in a traffic `TrafficKey`.
 
     `late_failure` marks a failed tool call that arrived after the rest of its trace was deleted. What came
     `from_file` never expires, since the file may be read again at any time and must not count twice.
@@ -57,16 +57,16 @@ class Decision(NamedTuple):
     called_service: str = ""
 
     @property
-    def cell(self) -> Cell:
-        return Cell(int(self.traced_at // HOUR * HOUR), self.skip, self.stratum, self.segments)
+    def cell(self) -> TrafficKey:
+        return TrafficKey(int(self.traced_at // HOUR * HOUR), self.skip, self.stratum, self.segments)
 
 
-def get(connection: Connection, trace_ids: Collection[str]) -> dict[str, Decision]:
+def get(connection: Connection, trace_ids: Collection[str]) -> dict[str, SamplingDecision]:
     rows = connection.execute(select(decisions).where(among(connection, decisions.c.trace_id, trace_ids)))
-    return {row.trace_id: Decision(*row) for row in rows}
+    return {row.trace_id: SamplingDecision(*row) for row in rows}
 
 
-def save(connection: Connection, new: Sequence[Decision]) -> None:
+def save(connection: Connection, new: Sequence[SamplingDecision]) -> None:
     insert_rows(connection, decisions, new, replacing(decisions))
 
 

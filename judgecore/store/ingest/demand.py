@@ -27,7 +27,7 @@ class Demand(NamedTuple):
     others: float = 0.0
 
 
-class Backlog(NamedTuple):
+class UnjudgedWork(NamedTuple):
     """Jobs of live traffic, by whether the first tier has been paid for."""
 
     new: int = 0
@@ -48,10 +48,10 @@ def since(connection: Connection, moment: float) -> dict[int, Demand]:
     return {slot: Demand(failed_tools, others) for slot, failed_tools, others in rows}
 
 
-def backlog(connection: Connection) -> Backlog:
+def backlog(connection: Connection) -> UnjudgedWork:
     query = select(func.count(), func.count(jobs.c.escalated)).where(IS_LIVE, ~jobs.c.batch)
     total, escalated = connection.execute(query).one()
-    return Backlog(total - escalated, escalated)
+    return UnjudgedWork(total - escalated, escalated)
 
 
 def share_with_verdicts(connection: Connection, since: float, until: float, limit: int) -> float:

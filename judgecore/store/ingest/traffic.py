@@ -37,7 +37,7 @@ segment_traffic = Table(
 )
 
 
-class Cell(NamedTuple):
+class TrafficKey(NamedTuple):
     """`segments` is a JSON object."""
 
     hour: int
@@ -53,7 +53,7 @@ class Count:
     sampled: int = 0
 
 
-def add(connection: Connection, counts: Mapping[Cell, Count]) -> None:
+def add(connection: Connection, counts: Mapping[TrafficKey, Count]) -> None:
     by_stratum: dict[Any, list[float]] = defaultdict(lambda: [0, 0, 0])
     by_segment: dict[Any, list[float]] = defaultdict(lambda: [0])
     for cell, count in counts.items():

@@ -35,7 +35,7 @@ batches = Table(
 )
 
 
-class Queued(NamedTuple):
+class QueuedPrompt(NamedTuple):
     digest: str
     trace_id: str | None
     judge: str
@@ -57,14 +57,14 @@ class Batch(NamedTuple):
     reservations: dict[str, Any]
 
 
-def queue(connection: Connection, new: Sequence[Queued]) -> None:
+def queue(connection: Connection, new: Sequence[QueuedPrompt]) -> None:
     if new:
         connection.execute(upsert(connection, batch_prompts).on_conflict_do_nothing(), [row._asdict() for row in new])
 
 
-def queued(connection: Connection, digests: Collection[str]) -> dict[str, Queued]:
+def queued(connection: Connection, digests: Collection[str]) -> dict[str, QueuedPrompt]:
     rows = connection.execute(select(batch_prompts).where(batch_prompts.c.digest.in_(digests))) if digests else ()
-    return {row.digest: Queued(*row) for row in rows}
+    return {row.digest: QueuedPrompt(*row) for row in rows}
 
 
 def unsent(

@@ -28,7 +28,7 @@ from judgecore.times import DAY
 LOCK = "spend"
 
 
-class Cell(NamedTuple):
+class SpendKey(NamedTuple):
     """A call is booked to the slot in which it was reserved."""
 
     slot: int
@@ -38,7 +38,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(slots=True)
-class Tally:
+class SpendTotals:
     """`held_usd` is the most that unfinished calls can cost, and the likely price of those that were cut off.
 
     `reused_calls` were answered from stored replies. `strong_usd` prices the cheap tier's tokens at the strong one's.
@@ -55,7 +55,7 @@ class Tally:
 
 
 @dataclass(slots=True)
-class Day:
+class DailySpend:
     """`gone_usd` is billed, or held for calls that were cut off. `held_usd` is for calls that may still end."""
 
     gone_usd: float
@@ -63,7 +63,7 @@ class Day:
     unpriced_calls: int
 
 
-_KINDS: dict[str, Any] = {field.name: field.type for field in fields(Tally)}
+_KINDS: dict[str, Any] = {field.name: field.type for field in fields(SpendTotals)}
 
 spend = Table(
     "spend",
@@ -86,22 +86,24 @@ def midnight_before(moment: float) -> int:
     return int(moment // DAY) * DAY
 
 
-def add(connection: Connection, changes: Mapping[Cell, Tally]) -> None:
+def add(connection: Connection, changes: Mapping[SpendKey, SpendTotals]) -> None:
     increase(connection, spend, {cell: [getattr(tally, name) for name in _KINDS] for cell, tally in changes.items()})
 
 
-def day_so_far(connection: Connection, now: float) -> Day:
+def day_so_far(connection: Connection, now: float) -> DailySpend:
     bounds = {"midnight": midnight_before(now), "open_since": slot_of(now - LONGEST_CALL_SECONDS - SLOT)}
     gone, held, unpriced = connection.execute(_DAY, bounds).one()
-    return Day(gone or 0.0, held or 0.0, int(unpriced or 0))
+    return DailySpend(gone or 0.0, held or 0.0, int(unpriced or 0))
 
 
-def between(connection: Connection, since: float, until: float) -> dict[tuple[str, str], Tally]:
+def between(connection: Connection, since: float, until: float) -> dict[tuple[str, str], SpendTotals]:
     """By tier and model, from the start of the slot that holds `since`."""
     query = select(spend.c.tier, spend.c.model, *(func.sum(spend.c[name]) for name in _KINDS))
     query = query.where(spend.c.slot >= slot_of(since), spend.c.slot <= until).group_by(spend.c.tier, spend.c.model)
     return {
-        (tier, model): Tally(**{name: kind(total) for (name, kind), total in zip(_KINDS.items(), sums, strict=True)})
+        (tier, model): SpendTotals(
+            **{name: kind(total) for (name, kind), total in zip(_KINDS.items(), sums, strict=True)}
+        )
         for tier, model, *sums in connection.execute(query.order_by(spend.c.tier, spend.c.model))
     }
 

@@ -7,7 +7,7 @@ from sqlalchemy import BigInteger, Column, Connection, Table, Text, select
 from judgecore.store.sql import increase, metadata
 
 # `down` counts attempts; the others count items.
-Outcome = Literal["delivered", "down", "refused", "dropped"]
+DeliveryOutcome = Literal["delivered", "down", "refused", "dropped"]
 
 deliveries = Table(
     "deliveries",
@@ -18,7 +18,7 @@ deliveries = Table(
 )
 
 
-def count(connection: Connection, queue: str, outcome: Outcome, n: int = 1) -> None:
+def count(connection: Connection, queue: str, outcome: DeliveryOutcome, n: int = 1) -> None:
     if n:
         increase(connection, deliveries, {(queue, outcome): [n]})
 

@@ -40,7 +40,7 @@ held = Table(
 )
 
 
-class Held(NamedTuple):
+class InlineItem(NamedTuple):
     trace_id: str
     kind: Literal["spans", "verdict"]
     body: bytes
@@ -50,12 +50,12 @@ def add_spans(connection: Connection, new: Sequence[Fragment], deadline: float) 
     """They stay compressed. A trace that is already held keeps its earlier deadline."""
     rows = [(trace_id, deadline, size) for trace_id, size in sizes_by_trace(new)]
     insert_rows(connection, holds, rows, "ON CONFLICT (trace_id) DO UPDATE SET bytes = holds.bytes + excluded.bytes")
-    add(connection, [Held(fragment.trace_id, "spans", fragment.body) for fragment in new])
+    add(connection, [InlineItem(fragment.trace_id, "spans", fragment.body) for fragment in new])
 
 
-def add(connection: Connection, new: Sequence[Held]) -> None:
+def add(connection: Connection, new: Sequence[InlineItem]) -> None:
     """To traces that are held and locked."""
-    insert_rows(connection, held, new, names=Held._fields)
+    insert_rows(connection, held, new, names=InlineItem._fields)
 
 
 def lock(connection: Connection, trace_ids: Collection[str]) -> set[str]:
@@ -73,9 +73,9 @@ def any_due(connection: Connection, now: float) -> bool:
     return connection.scalar(select(holds.c.due_at).where(holds.c.due_at <= now).limit(1)) is not None
 
 
-def take_due(connection: Connection, now: float, most_traces: int, most_bytes: int) -> dict[str, list[Held]]:
+def take_due(connection: Connection, now: float, most_traces: int, most_bytes: int) -> dict[str, list[InlineItem]]:
     due = select(holds.c.trace_id, holds.c.bytes).where(holds.c.due_at <= now).order_by(holds.c.due_at)
-    taken: dict[str, list[Held]] = {}
+    taken: dict[str, list[InlineItem]] = {}
     for trace_id, size in connection.execute(due.limit(most_traces).with_for_update(skip_locked=True)):
         if most_bytes > 0:
             taken[trace_id] = []
@@ -84,7 +84,7 @@ def take_due(connection: Connection, now: float, most_traces: int, most_bytes: i
     for row in sorted(
         connection.execute(delete(held).where(among(connection, held.c.trace_id, taken)).returning(held))
     ):
-        taken[row.trace_id].append(Held(*row[1:]))
+        taken[row.trace_id].append(InlineItem(*row[1:]))
     return taken
 
 

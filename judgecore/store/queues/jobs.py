@@ -94,7 +94,7 @@ class _Versioned(Protocol):
 Rubrics = Mapping[str, _Versioned]
 
 
-class Backlog(NamedTuple):
+class JobBacklog(NamedTuple):
     jobs: int
     oldest_at: float | None
     error: str | None
@@ -267,10 +267,10 @@ def count_set_aside(connection: Connection) -> int:
     return connection.execute(select(func.count()).where(_SET_ASIDE)).scalar_one()
 
 
-def backlog(connection: Connection, rubrics: Rubrics | None = None) -> Backlog:
+def backlog(connection: Connection, rubrics: Rubrics | None = None) -> JobBacklog:
     """Leaves out jobs that are set aside."""
     query = select(func.count(), func.min(jobs.c.created_at), func.max(jobs.c.error)).where(~_SET_ASIDE)
-    return Backlog(*connection.execute(query if rubrics is None else query.where(_under(rubrics))).one())
+    return JobBacklog(*connection.execute(query if rubrics is None else query.where(_under(rubrics))).one())
 
 
 def hasten(connection: Connection, trace_ids: Collection[str], rubrics: Rubrics, now: float) -> list[int]:

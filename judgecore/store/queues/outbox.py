@@ -39,21 +39,21 @@ outbox = Table(
 )
 
 
-class Item(NamedTuple):
+class OutboxItem(NamedTuple):
     """`trace_id` lets erasure find what is still queued about a trace."""
 
     payload: bytes
     trace_id: str | None = None
 
 
-class Queued(NamedTuple):
+class QueuedDelivery(NamedTuple):
     id: int
     created_at: float
     refusals: int
     payload: bytes
 
 
-class Backlog(NamedTuple):
+class OutboxBacklog(NamedTuple):
     items: int
     oldest_at: float
     error: str | None
@@ -63,9 +63,9 @@ def queue_name(section: Literal["export", "alerts", "forward", "forward_logs"], 
     return f"{section}.{sink_name}"
 
 
-def add(connection: Connection, queues: Iterable[str], items: Sequence[Item], now: float) -> None:
+def add(connection: Connection, queues: Iterable[str], items: Sequence[OutboxItem], now: float) -> None:
     rows = [(*item, queue, now, now, 0) for queue in queues for item in items]
-    insert_rows(connection, outbox, rows, names=(*Item._fields, "sink", "due_at", "created_at", "refusals"))
+    insert_rows(connection, outbox, rows, names=(*OutboxItem._fields, "sink", "due_at", "created_at", "refusals"))
 
 
 def any_due(connection: Connection, queue: str, now: float) -> bool:
@@ -81,7 +81,7 @@ def lease(
     limit: int,
     most_bytes: float = math.inf,
     size: Callable[[bytes], int] = len,
-) -> list[Queued]:
+) -> list[QueuedDelivery]:
     """Hides due items from other processes until `until`, and returns them oldest first.
 
     Their payloads' `size` adds up to `most_bytes` at most, but the first is taken however large it is.
@@ -90,8 +90,8 @@ def lease(
     due = due.order_by(outbox.c.due_at, outbox.c.id).limit(limit).with_for_update(skip_locked=True)
     # The stored sizes bound what is read. A compressed payload's full size is known only once it has been read.
     ids = _within(most_bytes, dict(connection.execute(due).all()))
-    rows = select(*(outbox.c[name] for name in Queued._fields)).where(among(connection, outbox.c.id, ids))
-    found = {row.id: Queued(*row) for row in connection.execute(rows)}
+    rows = select(*(outbox.c[name] for name in QueuedDelivery._fields)).where(among(connection, outbox.c.id, ids))
+    found = {row.id: QueuedDelivery(*row) for row in connection.execute(rows)}
     ids = _within(most_bytes, {item_id: size(found[item_id].payload) for item_id in ids})
     connection.execute(update(outbox).where(among(connection, outbox.c.id, ids)).values(due_at=until))
     return [found[item_id] for item_id in sorted(ids)]
@@ -107,7 +107,7 @@ def replace(connection: Connection, item_id: int, payloads: Sequence[bytes]) -> 
     removal = delete(outbox).where(outbox.c.id == item_id)
     if old := connection.execute(removal.returning(outbox.c.trace_id, outbox.c.sink, outbox.c.created_at)).first():
         # A millisecond puts them before the items that were queued together with the old one.
-        add(connection, [old.sink], [Item(payload, old.trace_id) for payload in payloads], old.created_at - 0.001)
+        add(connection, [old.sink], [OutboxItem(payload, old.trace_id) for payload in payloads], old.created_at - 0.001)
 
 
 def remove(connection: Connection, ids: Collection[int]) -> None:
@@ -146,6 +146,6 @@ def added_to_since(connection: Connection, moment: float) -> set[str]:
     return set(connection.scalars(select(outbox.c.sink).where(outbox.c.created_at > moment).distinct()))
 
 
-def backlog(connection: Connection) -> dict[str, Backlog]:
+def backlog(connection: Connection) -> dict[str, OutboxBacklog]:
     query = select(outbox.c.sink, func.count(), func.min(outbox.c.created_at), func.max(outbox.c.error))
-    return {row.sink: Backlog._make(row[1:]) for row in connection.execute(query.group_by(outbox.c.sink))}
+    return {row.sink: OutboxBacklog._make(row[1:]) for row in connection.execute(query.group_by(outbox.c.sink))}

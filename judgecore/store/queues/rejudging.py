@@ -9,14 +9,14 @@ from judgecore.store.ingest.samples import samples
 from judgecore.store.queues.jobs import jobs
 from judgecore.store.sql import among, insert_rows, metadata
 from judgecore.store.verdicts import verdicts
-from judgecore.tally import Instrument, instrument_of
+from judgecore.tally import EvaluatorVersion, evaluator_version_of
 from judgecore.verdict import Verdict
 
 # A row that is `done` marks a stored verdict whose weight includes the row's `probability`.
 rejudging = Table(
     "rejudging",
     metadata,
-    *(Column(name, Text, primary_key=True) for name in ("trace_id", *Instrument._fields)),
+    *(Column(name, Text, primary_key=True) for name in ("trace_id", *EvaluatorVersion._fields)),
     Column("probability", Double, nullable=False),
     Column("place", Double, nullable=False),
     Column("done", Boolean, nullable=False),
@@ -40,7 +40,7 @@ def stored_ids(connection: Connection, since: float, until: float) -> Iterator[s
     return iter(connection.scalars(query.execution_options(yield_per=5000)))
 
 
-def add(connection: Connection, first_tier: Instrument, drawn: Sequence[Redrawn]) -> None:
+def add(connection: Connection, first_tier: EvaluatorVersion, drawn: Sequence[Redrawn]) -> None:
     """Leaves out the traces that this first tier has judged, or has a job to judge, since those count already."""
     ids = [each.trace_id for each in drawn]
     # The jobs are read first, so that one which ends in between is seen as a verdict.
@@ -54,12 +54,12 @@ def add(connection: Connection, first_tier: Instrument, drawn: Sequence[Redrawn]
     )
 
 
-def waiting(connection: Connection, first_tier: Instrument, limit: int) -> list[Redrawn]:
+def waiting(connection: Connection, first_tier: EvaluatorVersion, limit: int) -> list[Redrawn]:
     query = select(*(rejudging.c[name] for name in Redrawn._fields)).where(*_of(first_tier), ~rejudging.c.done)
     return [Redrawn(*row) for row in connection.execute(query.order_by(rejudging.c.place).limit(limit))]
 
 
-def finish(connection: Connection, first_tier: Instrument, ids: Collection[str], new: Sequence[Verdict]) -> None:
+def finish(connection: Connection, first_tier: EvaluatorVersion, ids: Collection[str], new: Sequence[Verdict]) -> None:
     """Ends the work on the traces `ids`. Verdicts of traces that were erased or finished meanwhile are dropped."""
 
     def rows_of(wanted: Collection[str]) -> list[ColumnElement[bool]]:
@@ -88,12 +88,14 @@ def withdraw(connection: Connection, rubric: str, version: str, ids: Collection[
         verdicts.withdraw(connection, verdicts.Filter(done, rubric, version))
 
 
-def _judged_by(connection: Connection, instrument: Instrument, ids: Collection[str]) -> dict[str, Instrument]:
+def _judged_by(
+    connection: Connection, instrument: EvaluatorVersion, ids: Collection[str]
+) -> dict[str, EvaluatorVersion]:
     """The first tier behind each trace's verdict under the instrument's rubric version, pending or not."""
     wanted = verdicts.Filter(ids, instrument.rubric, instrument.rubric_version)
     found = connection.scalars(select(verdicts.verdicts.c.verdict).where(*wanted.conditions_at_any_status()))
-    return {verdict.trace_id: instrument_of(verdict).first_tier for verdict in found}
+    return {verdict.trace_id: evaluator_version_of(verdict).first_tier for verdict in found}
 
 
-def _of(first_tier: Instrument) -> list[ColumnElement[bool]]:
+def _of(first_tier: EvaluatorVersion) -> list[ColumnElement[bool]]:
     return [rejudging.c[name] == part for name, part in first_tier._asdict().items()]

@@ -17,7 +17,7 @@ _FEW_MATCHES = 5000
 
 
 @dataclass(frozen=True)
-class Search:
+class VerdictSearch:
     """Everything that is set must match. `label` may be "unscored", and `segment` is written "name=value"."""
 
     text: str = ""
@@ -34,14 +34,14 @@ class Search:
         return [*words(self.text), *(value_term(field, value) for field, value in values.items() if value)]
 
 
-class Page(NamedTuple):
+class VerdictPage(NamedTuple):
     """`older` is the `before` of the next page, if there is one."""
 
     verdicts: list[Verdict]
     older: int | None
 
 
-def page(connection: Connection, search: Search, size: int, before: int | None = None) -> Page:
+def page(connection: Connection, search: VerdictSearch, size: int, before: int | None = None) -> VerdictPage:
     """Newest trace first."""
     low = first_id_at(search.since or 0)
     high = _PAST_EVERY_ID if search.until is None else first_id_at(search.until)
@@ -49,7 +49,7 @@ def page(connection: Connection, search: Search, size: int, before: int | None =
     same_verdict = and_(*(entries.c[key.name] == key for key in verdicts.primary_key))
     query = select(verdicts.c.verdict).join_from(entries, verdicts, same_verdict).where(entries.c.id.in_(ids[:size]))
     found = list(connection.scalars(query.order_by(entries.c.id.desc())))
-    return Page(found, ids[size - 1] if len(ids) > size else None)
+    return VerdictPage(found, ids[size - 1] if len(ids) > size else None)
 
 
 def _newest_ids(connection: Connection, terms: list[str], low: int, high: int, limit: int) -> list[int]:

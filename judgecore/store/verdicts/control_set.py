@@ -6,11 +6,11 @@ from statistics import fmean
 
 from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, delete, func, select
 
-from judgecore.alert import Change
+from judgecore.alert import RateChange
 from judgecore.store.ingest import samples
 from judgecore.store.sql import Document, metadata, upsert
 from judgecore.store.verdicts.verdicts import verdicts
-from judgecore.tally import Instrument, instrument_of
+from judgecore.tally import EvaluatorVersion, evaluator_version_of
 from judgecore.times import WEEK
 from judgecore.trace import Transcript
 from judgecore.verdict import Verdict
@@ -28,7 +28,7 @@ items = Table(
 results = Table(
     "regression_results",
     metadata,
-    *(Column(name, Text, primary_key=True) for name in Instrument._fields),
+    *(Column(name, Text, primary_key=True) for name in EvaluatorVersion._fields),
     # For an item of the user's own file, a hash of its content.
     Column("trace_id", Text, primary_key=True),
     Column("at", Double, primary_key=True),
@@ -60,7 +60,7 @@ def freeze(connection: Connection, judged: Sequence[Verdict]) -> None:
     ]
     connection.execute(upsert(connection, items).on_conflict_do_nothing(), rows)
     live = [
-        _result(instrument_of(each).first_tier, each.trace_id, each.traced_at, bool(each.first.passed))
+        _result(evaluator_version_of(each).first_tier, each.trace_id, each.traced_at, bool(each.first.passed))
         for each in judged
     ]
     connection.execute(upsert(connection, results).on_conflict_do_nothing(), live)
@@ -75,13 +75,13 @@ def transcript(connection: Connection, rubric: str, trace_id: str) -> Transcript
     return connection.scalars(query).first()
 
 
-def record(connection: Connection, instrument: Instrument, passed: Mapping[str, bool], at: float) -> None:
+def record(connection: Connection, instrument: EvaluatorVersion, passed: Mapping[str, bool], at: float) -> None:
     if passed:
         rows = [_result(instrument, item, at, outcome) for item, outcome in passed.items()]
         connection.execute(upsert(connection, results).on_conflict_do_nothing(), rows)
 
 
-def moves(connection: Connection, rubric: str, change: Change, until: float) -> list[float]:
+def moves(connection: Connection, rubric: str, change: RateChange, until: float) -> list[float]:
     """For each item judged since the change began, its latest result less its mean during the change's baseline."""
     of_rubric = results.c.rubric == rubric, results.c.rubric_version == change.rubric_version, results.c.at <= until
     # The judge that ran last. Live verdicts carry another version when a distilled judge stands in front of it.
@@ -104,5 +104,5 @@ def expire(connection: Connection, now: float) -> None:
     connection.execute(delete(results).where(results.c.at < now - _KEPT_SECONDS))
 
 
-def _result(instrument: Instrument, item: str, at: float, passed: bool) -> dict[str, object]:
+def _result(instrument: EvaluatorVersion, item: str, at: float, passed: bool) -> dict[str, object]:
     return instrument._asdict() | {"trace_id": item, "at": at, "passed": passed}

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import BigInteger, Column, ColumnElement, Connection, Double, Table, Text, delete, func, select
 
 from judgecore.store.sql import insert_rows, metadata
-from judgecore.tally import OVERALL, Instrument, Tally, instrument_of, series_of, tally
+from judgecore.tally import OVERALL, EvaluatorVersion, Tally, evaluator_version_of, series_of, tally
 from judgecore.times import DAY, HOUR
 from judgecore.verdict import Verdict
 
-_KEY = ("dimension", *Instrument._fields, "hour", "value")
+_KEY = ("dimension", *EvaluatorVersion._fields, "hour", "value")
 _CONVERSATION_SECONDS = 2 * DAY
 
 rollups = Table(
@@ -51,7 +51,7 @@ _ADD_CONVERSATIONS = (
 class Extent(NamedTuple):
     """What an instrument has judged in a window."""
 
-    instrument: Instrument
+    instrument: EvaluatorVersion
     verdicts: int
     first_hour: int
     last_hour: int
@@ -72,7 +72,7 @@ def change(
     judged_at: dict[tuple[Any, ...], float] = defaultdict(float)
 
     def count(verdict: Verdict, amounts: Sequence[float], at: float = 0) -> None:
-        instrument, hour = instrument_of(verdict), hour_of(verdict.traced_at)
+        instrument, hour = evaluator_version_of(verdict), hour_of(verdict.traced_at)
         for dimension, value in series_of(verdict):
             key = (dimension, *instrument, hour, value.replace("\0", "\ufffd"))
             parts[key].append(amounts)
@@ -102,7 +102,7 @@ def _pairs(connection: Connection, signed: Sequence[tuple[Verdict, int]]) -> lis
     judged_at = 0.0
     for place, (verdict, sign) in enumerate(signed):
         if verdict.conversation_id and verdict.first.score is not None:
-            name = repr((*instrument_of(verdict), hour_of(verdict.traced_at), verdict.conversation_id))
+            name = repr((*evaluator_version_of(verdict), hour_of(verdict.traced_at), verdict.conversation_id))
             key = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
             weight = sign / verdict.sampling_probability
             members[key].append((place, weight, weight * bool(verdict.first.passed)))
@@ -132,7 +132,7 @@ def expire(connection: Connection, now: float) -> None:
 
 def extents(connection: Connection, since: float | None = None, until: float | None = None) -> dict[str, list[Extent]]:
     """By rubric, with the instrument that judged last, and so is the one in use, first."""
-    columns = [rollups.c[name] for name in Instrument._fields]
+    columns = [rollups.c[name] for name in EvaluatorVersion._fields]
     verdicts = func.sum(rollups.c.verdicts)
     query = (
         select(verdicts, func.min(rollups.c.hour), func.max(rollups.c.hour), *columns)
@@ -142,7 +142,7 @@ def extents(connection: Connection, since: float | None = None, until: float | N
     )
     found = defaultdict(list)
     for row in connection.execute(query):
-        found[row.rubric].append(Extent(Instrument._make(row[3:]), round(row[0]), row[1], row[2]))
+        found[row.rubric].append(Extent(EvaluatorVersion._make(row[3:]), round(row[0]), row[1], row[2]))
     return dict(found)
 
 
@@ -154,7 +154,7 @@ def dimensions(connection: Connection) -> list[str]:
     return found[1:]
 
 
-def sharing_first_tier(connection: Connection, instrument: Instrument) -> list[Instrument]:
+def sharing_first_tier(connection: Connection, instrument: EvaluatorVersion) -> list[EvaluatorVersion]:
     """The instruments whose first-tier sums may be added to this one's, itself included."""
     query = select(rollups.c.judge_version).distinct().where(*_of_rubric_version(instrument, [OVERALL[0]]))
     found = {instrument, *(instrument._replace(judge_version=version) for version in connection.scalars(query))}
@@ -162,7 +162,7 @@ def sharing_first_tier(connection: Connection, instrument: Instrument) -> list[I
 
 
 def totals(
-    connection: Connection, instrument: Instrument, dimension: str, since: float | None, until: float | None
+    connection: Connection, instrument: EvaluatorVersion, dimension: str, since: float | None, until: float | None
 ) -> dict[str, Tally]:
     """By value."""
     query = select(rollups.c.value, *(func.sum(rollups.c[name]) for name in Tally._fields))
@@ -172,13 +172,13 @@ def totals(
     return {row[0]: Tally._make(row[1:]) for row in connection.execute(query)}
 
 
-def overall(connection: Connection, instrument: Instrument, since: float | None, until: float | None) -> Tally:
+def overall(connection: Connection, instrument: EvaluatorVersion, since: float | None, until: float | None) -> Tally:
     return totals(connection, instrument, OVERALL[0], since, until).get(OVERALL[1], Tally())
 
 
 def steps(
     connection: Connection,
-    instruments: Sequence[Instrument],
+    instruments: Sequence[EvaluatorVersion],
     wanted: Collection[str],
     since: int,
     until: int,
@@ -195,13 +195,13 @@ def steps(
     return connection.execute(query.group_by(rollups.c.dimension, rollups.c.value, place)).all()
 
 
-def _of(instruments: Sequence[Instrument], wanted: Collection[str]) -> list[ColumnElement[bool]]:
+def _of(instruments: Sequence[EvaluatorVersion], wanted: Collection[str]) -> list[ColumnElement[bool]]:
     """The instruments are of one rubric version."""
     judges = [each.judge_version for each in instruments]
     return [*_of_rubric_version(instruments[0], wanted), rollups.c.judge_version.in_(judges)]
 
 
-def _of_rubric_version(instrument: Instrument, wanted: Collection[str]) -> list[ColumnElement[bool]]:
+def _of_rubric_version(instrument: EvaluatorVersion, wanted: Collection[str]) -> list[ColumnElement[bool]]:
     rubric, version, _ = instrument
     return [rollups.c.dimension.in_(wanted), rollups.c.rubric == rubric, rollups.c.rubric_version == version]
 

@@ -11,7 +11,7 @@ from judgecore.store.ingest.samples import samples
 from judgecore.store.queues.jobs import IS_LIVE, jobs
 from judgecore.store.verdicts.rollups import hour_of
 from judgecore.store.verdicts.verdicts import verdicts
-from judgecore.tally import OVERALL, STRATUM, Instrument, Series
+from judgecore.tally import OVERALL, STRATUM, EvaluatorVersion, Series
 from judgecore.times import HOUR
 
 
@@ -75,7 +75,9 @@ def by_hour(
     ]
 
 
-def for_instrument(hours: Iterable[UnjudgedHour], instrument: Instrument) -> Iterator[tuple[Series, int, Unjudged]]:
+def for_instrument(
+    hours: Iterable[UnjudgedHour], instrument: EvaluatorVersion
+) -> Iterator[tuple[Series, int, Unjudged]]:
     """Each series and hour that the instrument has yet to judge. A backfill's jobs are for one rubric version only."""
     for each in hours:
         if each.rubric == instrument.rubric and each.rubric_version in (None, instrument.rubric_version):

@@ -12,7 +12,7 @@ from judgecore.verdict import Verdict
 RESULTS = ("pass", "fail", "unscored")
 
 
-class Kind(NamedTuple):
+class VerdictCategory(NamedTuple):
     """`escalation` is empty if there was none, and `cause` unless the result is `unscored`."""
 
     rubric: str
@@ -24,7 +24,7 @@ class Kind(NamedTuple):
 verdict_totals = Table(
     "verdict_totals",
     metadata,
-    *(Column(name, Text, primary_key=True) for name in Kind._fields),
+    *(Column(name, Text, primary_key=True) for name in VerdictCategory._fields),
     Column("total", BigInteger, nullable=False),
 )
 
@@ -34,11 +34,11 @@ def add(connection: Connection, stored: Iterable[Verdict]) -> None:
     increase(connection, verdict_totals, {kind: [count] for kind, count in counts.items()})
 
 
-def read(connection: Connection) -> dict[Kind, int]:
-    return {Kind._make(row[:-1]): row.total for row in connection.execute(select(verdict_totals))}
+def read(connection: Connection) -> dict[VerdictCategory, int]:
+    return {VerdictCategory._make(row[:-1]): row.total for row in connection.execute(select(verdict_totals))}
 
 
-def _kind(verdict: Verdict) -> Kind:
+def _kind(verdict: Verdict) -> VerdictCategory:
     final = verdict.final
     result = "unscored" if final.score is None else "pass" if final.passed else "fail"
-    return Kind(verdict.rubric, result, str(verdict.escalation or ""), final.error_code or "")
+    return VerdictCategory(verdict.rubric, result, str(verdict.escalation or ""), final.error_code or "")

@@ -5,7 +5,7 @@ from typing import Any
 
 from sampler.reading.content.payload import as_text, decode, first
 
-Block = dict[str, Any]
+ContentBlock = dict[str, Any]
 
 # Items of OpenAI's Responses API that hold a call together with its result.
 _WITH_RESULT = {"mcp_call", "web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"}
@@ -40,7 +40,7 @@ def is_hosted(kind: str) -> bool:
     return kind in _WITH_RESULT or kind in _CALLS or kind in _OUTPUTS or kind.endswith("_tool_result")
 
 
-def hosted_blocks(part: Block) -> list[Block] | None:
+def hosted_blocks(part: ContentBlock) -> list[ContentBlock] | None:
     """None for a part of a message that is not about such a tool."""
     kind = as_text(part.get("type"))
     if kind in _WITH_RESULT:
@@ -72,7 +72,7 @@ def hosted_blocks(part: Block) -> list[Block] | None:
     return None
 
 
-def grounding_in(candidate: Block) -> list[Block]:
+def grounding_in(candidate: ContentBlock) -> list[ContentBlock]:
     """Gemini reports its searches and the pages that it fetched beside its message. They come as one more message."""
     blocks = []
     if isinstance(grounding := first(candidate, ("grounding_metadata", "groundingMetadata")), dict):
@@ -91,7 +91,7 @@ def grounding_in(candidate: Block) -> list[Block]:
     return [{"role": "assistant", "content": blocks}] if blocks else []
 
 
-def _call_with_result(kind: str, item: Block) -> list[Block]:
+def _call_with_result(kind: str, item: ContentBlock) -> list[ContentBlock]:
     call_id, error = item.get("id") or kind, item.get("error")
     call = _use(call_id, _name(kind, item), first(item, _ARGUMENTS))
     if error or item.get("status") == "failed":
@@ -102,7 +102,7 @@ def _call_with_result(kind: str, item: Block) -> list[Block]:
     return [call, _result(call_id, _NOT_RETURNED if value is None else value, False)]
 
 
-def _server_result(block: Block) -> Block:
+def _server_result(block: ContentBlock) -> ContentBlock:
     """Anthropic's block, or LangChain's standard form of it."""
     # OpenInference keeps the whole block as JSON in the place of its text.
     if isinstance(whole := decode(block.get("text"))[0], dict):
@@ -115,7 +115,7 @@ def _server_result(block: Block) -> Block:
     return _result(first(block, ("tool_use_id", "tool_call_id")), _NOT_RETURNED if value is None else value, failed)
 
 
-def _gemini_block(what: str, fields: Block) -> Block:
+def _gemini_block(what: str, fields: ContentBlock) -> ContentBlock:
     if what == "code":
         return _use(fields.get("id") or "code", "code_execution", fields.get("code"))
     if what == "outcome":
@@ -140,7 +140,7 @@ def _crashed(value: Any) -> bool:
     return False
 
 
-def _name(kind: str, item: Block) -> str:
+def _name(kind: str, item: ContentBlock) -> str:
     return as_text(item.get("name")) or kind.removesuffix("_call")
 
 
@@ -148,9 +148,9 @@ def _without(value: Any, key: str) -> Any:
     return {name: held for name, held in value.items() if name != key} if isinstance(value, dict) else value
 
 
-def _use(call_id: Any, name: str, arguments: Any) -> Block:
+def _use(call_id: Any, name: str, arguments: Any) -> ContentBlock:
     return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
 
 
-def _result(call_id: Any, value: Any, failed: Any) -> Block:
+def _result(call_id: Any, value: Any, failed: Any) -> ContentBlock:
     return {"type": "tool_result", "tool_use_id": call_id, "content": value, "is_error": failed}

@@ -15,7 +15,7 @@ class Turn:
 
 
 @dataclass(slots=True)
-class Call:
+class CallPart:
     id: str
     name: str
     arguments: Any
@@ -31,7 +31,7 @@ class Result:
     flagged: bool = False
 
 
-Item = Turn | Call | Result
+MessagePart = Turn | CallPart | Result
 
 # Marks a message from a carrier that writes content blocks as JSON text. Elsewhere, JSON that a user typed is text.
 ENCODED = "blocks_may_be_json"
@@ -84,7 +84,7 @@ def role_of(message: Any) -> str | None:
     return _ROLES.get(kind.lower()) if "content" in message or "data" in message else None
 
 
-def items_in(message: Any, default_role: str) -> list[Item]:
+def items_in(message: Any, default_role: str) -> list[MessagePart]:
     stated_role = role_of(message)
     role = stated_role or default_role
     if not isinstance(message, dict):
@@ -113,8 +113,8 @@ def items_in(message: Any, default_role: str) -> list[Item]:
     spoken = [] if content in ('""', "null") else _read_content(content, role)
     # A call may be listed both among the content blocks and beside them. One that has its result keeps its place.
     done = {item.id for item in spoken if isinstance(item, Result)}
-    in_place = [item for item in spoken if not isinstance(item, Call) or item.id in done]
-    placed = {item.id for item in in_place if isinstance(item, Call)}
+    in_place = [item for item in spoken if not isinstance(item, CallPart) or item.id in done]
+    placed = {item.id for item in in_place if isinstance(item, CallPart)}
     others = [call for call in calls if call.id not in placed]
     return [*(call for call in others if call.id in done), *in_place, *(call for call in others if call.id not in done)]
 
@@ -157,12 +157,12 @@ def _is_media(kind: str, part: dict[str, Any]) -> bool:
     return kind in _MEDIA and not part.keys().isdisjoint((kind, "data", "source", "content", "image_url", "file_id"))
 
 
-def _read_tool_message(message: dict[str, Any], content: Any) -> list[Item]:
+def _read_tool_message(message: dict[str, Any], content: Any) -> list[MessagePart]:
     if isinstance(content, dict) and content.get("type") == "function":
         return []  # Langfuse lists the definitions of the available tools as tool messages.
     parts = decode(content)[0] if isinstance(content, str) and content.startswith("[{") else content
     if isinstance(parts, list):
-        results: list[Item] = [part for part in map(_read_tool_part, parts) if part]
+        results: list[MessagePart] = [part for part in map(_read_tool_part, parts) if part]
         if results:
             return results
         if parts and isinstance(parts[0], dict) and parts[0].get("type") == "function":
@@ -188,20 +188,20 @@ def _decoded_blocks(content: Any, role: str) -> Any:
     return parts if are_calls or (all(map(is_part, parts)) and _read_content(parts, role)) else content
 
 
-def _requested_calls(message: dict[str, Any]) -> list[Call]:
+def _requested_calls(message: dict[str, Any]) -> list[CallPart]:
     extra = message.get("additional_kwargs")
     calls = first(message, ("tool_calls", "toolCalls")) or (isinstance(extra, dict) and extra.get("tool_calls"))
     calls = decode(calls)[0] if calls else [message.get("function_call")]
     return [_call(call) for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
 
 
-def _read_content(content: Any, role: str) -> list[Item]:
+def _read_content(content: Any, role: str) -> list[MessagePart]:
     if isinstance(content, str):
         return _turn(role, [content])
     # Nearly every message is one piece of text.
     if isinstance(content, list) and len(content) == 1 and _is_text(content[0]):
         return _turn(role, [as_text(first(content[0], ("text", "content")))])
-    items: list[Item] = []
+    items: list[MessagePart] = []
     texts: list[str] = []
     start, is_cited = 0, False
     for part in _parts(content):
@@ -237,14 +237,14 @@ def _parts(content: Any) -> list[Any]:
     return parts
 
 
-def _turn(role: str, texts: list[str]) -> list[Item]:
+def _turn(role: str, texts: list[str]) -> list[MessagePart]:
     text = "".join(texts)
     if role == "assistant" and "[tool: " in text:
         text = _TOOL_PLACEHOLDER.sub("", text).strip()
     return [Turn(role, text)] if text.strip() else []
 
 
-def _read_part(part: dict[str, Any]) -> str | Call | Result:
+def _read_part(part: dict[str, Any]) -> str | CallPart | Result:
     kind = as_text(part.get("type") or part.get("block_type"))
     if kind.endswith("text") or kind == "refusal":
         return as_text(first(part, ("text", "content", "refusal")))
@@ -276,12 +276,12 @@ def _media(kind: str, part: dict[str, Any]) -> str:
     return f"[{as_text(described).removeprefix('input_').removeprefix('output_').removesuffix('_url')[:60]}]"
 
 
-def _call(call: dict[str, Any]) -> Call:
+def _call(call: dict[str, Any]) -> CallPart:
     function = call["function"] if isinstance(call.get("function"), dict) else call
     # LangChain names every call through a provider's MCP connector `remote_mcp`, and keeps the tool's name aside.
     extras = call.get("extras")
     name = (isinstance(extras, dict) and extras.get("tool_name")) or first(function, _NAMES)
-    return Call(as_text(first(call, _IDS)), as_text(name), first(function, _ARGUMENTS))
+    return CallPart(as_text(first(call, _IDS)), as_text(name), first(function, _ARGUMENTS))
 
 
 def _result(holder: dict[str, Any], value: Any) -> Result:

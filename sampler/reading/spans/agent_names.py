@@ -3,7 +3,7 @@
 import re
 
 from sampler.reading.content.payload import as_text
-from sampler.reading.spans.dialects import Kind
+from sampler.reading.spans.dialects import SpanKind
 from sampler.reading.spans.observation import Observation
 
 _NAME_KEYS = ("gen_ai.agent.name", "agent.name", "agent_name")
@@ -22,13 +22,13 @@ _LONGEST_NAME = 200
 
 
 def agent_name(observation: Observation) -> str:
-    if observation.kind is not Kind.AGENT and _SIGNS.isdisjoint(observation.attributes):
+    if observation.kind is not SpanKind.AGENT and _SIGNS.isdisjoint(observation.attributes):
         return ""
     name = _metadata(observation, "lc_agent_name")
-    if not name and observation.kind is Kind.MODEL:
+    if not name and observation.kind is SpanKind.MODEL:
         name = _graph_node(observation)
     name = name or observation.label(_NAME_KEYS)
-    if not name and observation.kind is Kind.AGENT:
+    if not name and observation.kind is SpanKind.AGENT:
         name = observation.label(_AGENT_SPAN_NAME_KEYS) or observation.span.name.removeprefix("invoke_agent ")
         # These name the operation, and not the agent.
         name = "" if name.startswith(("ai.", "invoke_")) else name.removesuffix(".run")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 
-class Kind(Enum):
+class SpanKind(Enum):
     MODEL = auto()
     TOOL = auto()
     AGENT = auto()
@@ -15,8 +15,8 @@ class Kind(Enum):
     OTHER = auto()
 
 
-def _kinds(**names: str) -> dict[str, Kind]:
-    return {name: Kind[kind.upper()] for kind, listed in names.items() for name in listed.split()}
+def _kinds(**names: str) -> dict[str, SpanKind]:
+    return {name: SpanKind[kind.upper()] for kind, listed in names.items() for name in listed.split()}
 
 
 Keys = tuple[str, ...]
@@ -30,7 +30,7 @@ class Dialect:
     """Keys are in order of preference. One that ends in a dot is the prefix of a list flattened into many keys."""
 
     kind: Keys = ()
-    kinds: dict[str, Kind] = field(default_factory=dict)
+    kinds: dict[str, SpanKind] = field(default_factory=dict)
     # Keys that mark a model call or a tool call on a span that does not state its kind.
     model_signs: Keys = ()
     tool_signs: Keys = ()

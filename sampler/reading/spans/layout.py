@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sampler.otlp.records import Attributes
 from sampler.reading.content.payload import WITHHELD
-from sampler.reading.spans.dialects import COMMON_WORDS, DIALECTS, Dialect, Keys, Kind
+from sampler.reading.spans.dialects import COMMON_WORDS, DIALECTS, Dialect, Keys, SpanKind
 
 _FIELDS = {
     field.name: tuple(key for dialect in DIALECTS for key in getattr(dialect, field.name))
@@ -34,22 +34,22 @@ class Layout(NamedTuple):
     # Whether a list may have lost elements, as happens once an SDK's limit on the number of attributes is reached.
     is_crowded: bool
 
-    def kind(self, attributes: Attributes) -> Kind | None:
+    def kind(self, attributes: Attributes) -> SpanKind | None:
         stated = None
         for key in self.keys.kind:
             # MLflow encodes every value as JSON.
             if stated := _KINDS[key].get(str(attributes[key]).strip('"').lower()):
                 break
-        if self.keys.tool_signs and stated in (None, Kind.CHAIN):
-            return Kind.TOOL
+        if self.keys.tool_signs and stated in (None, SpanKind.CHAIN):
+            return SpanKind.TOOL
         # OpenInference calls any LangChain run an agent that has the word in its name, a tool included.
-        if stated is Kind.AGENT and "tool.name" in attributes:
-            return Kind.TOOL
+        if stated is SpanKind.AGENT and "tool.name" in attributes:
+            return SpanKind.TOOL
         if stated:
             return stated
         if self.keys.model_signs:
-            return Kind.MODEL
-        return Kind.CHAIN if self.keys.input or self.keys.output or self.keys.answer else None
+            return SpanKind.MODEL
+        return SpanKind.CHAIN if self.keys.input or self.keys.output or self.keys.answer else None
 
     def unflatten(self, prefix: str, attributes: Attributes) -> list[dict[str, Any]]:
         elements = []

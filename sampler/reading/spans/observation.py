@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from judgecore.settings.reading import Reading
+from judgecore.settings.reading import ReadingSettings
 from sampler.otlp.records import Attributes, Span
 from sampler.reading.content.envelopes import (
     ANSWER_KEYS,
@@ -21,11 +21,11 @@ from sampler.reading.content.payload import WITHHELD, as_text, decode, first
 from sampler.reading.content.spring import spring_messages
 from sampler.reading.content.streams import streamed_messages
 from sampler.reading.content.truncation import is_at_a_limit
-from sampler.reading.spans.dialects import GOOGLE_ADK, OPENLLMETRY, Keys, Kind
+from sampler.reading.spans.dialects import GOOGLE_ADK, OPENLLMETRY, Keys, SpanKind
 from sampler.reading.spans.events import INPUT, OUTPUT, attributes_in, packed_in
 from sampler.reading.spans.layout import Layout, layout_of
 
-RUNS = (Kind.AGENT, Kind.CHAIN)
+RUNS = (SpanKind.AGENT, SpanKind.CHAIN)
 # ADK writes an empty object both when capture is off and on its tool spans.
 _EMPTY = (*WITHHELD, "{}", "[]", "null")
 _FAILED = ("error", "ERROR", "failure", True)
@@ -48,7 +48,7 @@ class Content:
 @dataclass(slots=True, eq=False)
 class Observation:
     span: Span
-    kind: Kind
+    kind: SpanKind
     attributes: Attributes
     layout: Layout
     input_keys: Keys
@@ -150,7 +150,7 @@ class Observation:
                 if key in OPENLLMETRY.input:
                     content.messages = [message | {ENCODED: True} for message in content.messages]
                 # OpenInference flattens only the first of a chain's messages.
-                is_whole = self.kind is Kind.MODEL and not (self.layout.is_crowded or self.span.dropped_attributes)
+                is_whole = self.kind is SpanKind.MODEL and not (self.layout.is_crowded or self.span.dropped_attributes)
                 # An SDK that drops the attributes set last loses the reply, and the end of a long prompt before it.
                 content.is_cut = bool(self.span.dropped_attributes) and not self.output_keys
             elif (value := self.attributes[key]) in _EMPTY:
@@ -166,7 +166,7 @@ class Observation:
     def _read(self, value: Any, role: str, text_keys: Keys, *, is_json: bool) -> Content:
         data, is_cut = decode(value)
         data = unwrap(data)
-        is_reply = role == "assistant" and self.kind is Kind.MODEL
+        is_reply = role == "assistant" and self.kind is SpanKind.MODEL
         if role == "assistant" and (streamed := streamed_messages(data, self.span, is_model=is_reply)) is not None:
             return Content(streamed, is_cut=is_cut, is_stream=True)
         if is_cut and not (is_json or messages_in(data) or is_at_a_limit(value)):
@@ -196,17 +196,17 @@ def _worth(content: Content) -> tuple[bool, int, bool]:
     return bool(content.messages) and not content.is_cut, len(content.messages), content.is_stream
 
 
-def observe(span: Span, reading: Reading) -> Observation | None:
+def observe(span: Span, reading: ReadingSettings) -> Observation | None:
     """None for a span that has nothing to do with models, such as an HTTP request or a query."""
     attributes = span.attributes
     layout = layout_of(attributes)
     kind = layout.kind(attributes)
-    events = packed_in(attributes["events"]) if kind is Kind.MODEL and "events" in attributes else span.events
-    if events and kind is not Kind.OTHER and (carried := attributes_in(events)):
+    events = packed_in(attributes["events"]) if kind is SpanKind.MODEL and "events" in attributes else span.events
+    if events and kind is not SpanKind.OTHER and (carried := attributes_in(events)):
         attributes = carried | attributes
         layout = layout_of(attributes)
         kind = layout.kind(attributes)
-    if kind is Kind.MODEL and "gen_ai.prompt" in attributes and (spring := spring_messages(attributes)):
+    if kind is SpanKind.MODEL and "gen_ai.prompt" in attributes and (spring := spring_messages(attributes)):
         attributes = spring | attributes
         layout = layout_of(attributes)
     input_keys, output_keys = layout.keys.input, layout.keys.output
@@ -214,9 +214,9 @@ def observe(span: Span, reading: Reading) -> Observation | None:
         own_inputs = tuple(key for key in reading.input_keys if key in attributes)
         own_outputs = tuple(key for key in reading.output_keys if key in attributes)
         input_keys, output_keys = own_inputs + input_keys, own_outputs + output_keys
-        if (own_inputs or own_outputs) and kind in (None, Kind.OTHER):
-            kind = Kind.AGENT
+        if (own_inputs or own_outputs) and kind in (None, SpanKind.OTHER):
+            kind = SpanKind.AGENT
     # ADK adds a span that repeats the results of parallel calls.
-    if kind is None or kind is Kind.OTHER or span.name.startswith("execute_tool (merged"):
+    if kind is None or kind is SpanKind.OTHER or span.name.startswith("execute_tool (merged"):
         return None
     return Observation(span, kind, attributes, layout, input_keys, output_keys)

@@ -8,7 +8,7 @@ from typing import Any
 from judgecore.trace import OfferedTool
 from sampler.reading.content.envelopes import unwrap
 from sampler.reading.content.payload import as_text, data_in, first, presentable
-from sampler.reading.spans.dialects import Kind
+from sampler.reading.spans.dialects import SpanKind
 from sampler.reading.spans.observation import Observation
 from sampler.reading.spans.tool_parameters import signature
 
@@ -64,7 +64,7 @@ def _listings(observation: Observation) -> Iterator[Any]:
     # An SDK's limit on attributes may have dropped some of these, so they are read after the whole copies.
     if not observation.layout.is_crowded:
         yield listed
-    if observation.kind is Kind.MODEL:
+    if observation.kind is SpanKind.MODEL:
         yield from (_lists_in(data_in(attributes[key])) for key in _SETTINGS_KEYS if key in attributes)
         # A reply of OpenAI's Responses API repeats the tools of its request.
         yield from (_in_a_body(attributes.get(key)) for key in observation.input_keys + observation.output_keys)

@@ -1,15 +1,15 @@
 """Recognises a gateway's record of one of tracejudge's own judge calls. Judging it would cause another, for ever."""
 
 from judgecore.trace import JUDGE_PROMPT_CLOSING, JUDGE_PROMPT_MARK
-from sampler.reading.content.messages import Item, Turn
+from sampler.reading.content.messages import MessagePart, Turn
 
 
-def has_judge_instructions(items: list[Item]) -> bool:
+def has_judge_instructions(items: list[MessagePart]) -> bool:
     """The first sign, which is enough alone because a user cannot write a system message."""
     return any(isinstance(i, Turn) and i.role == "system" and i.text.startswith(JUDGE_PROMPT_MARK) for i in items)
 
 
-def is_judge_record(items: list[Item]) -> bool:
+def is_judge_record(items: list[MessagePart]) -> bool:
     """The second sign, for a call whose system message was dropped or folded into the user's.
 
     A user can paste such a text, so it must be the whole prompt, and the trace must hold no other work.

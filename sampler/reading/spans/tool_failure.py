@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from judgecore.settings.reading import Reading
+from judgecore.settings.reading import ReadingSettings
 from sampler.reading.content.envelopes import result_layers
-from sampler.reading.content.messages import Call, Item, Result, Turn
+from sampler.reading.content.messages import CallPart, MessagePart, Result, Turn
 from sampler.reading.content.payload import as_text
 from sampler.reading.spans.observation import Observation
 from sampler.reading.spans.pauses import is_handoff, is_pause
@@ -51,14 +51,14 @@ _AWAITS_A_PERSON = re.compile(
 )
 
 
-def tool_span_failed(observation: Observation, reading: Reading) -> bool:
+def tool_span_failed(observation: Observation, reading: ReadingSettings) -> bool:
     result = observation.result()
     if not (observation.has_failed() or _reports_failure(result, reading)):
         return False
     return not (is_pause(observation) or is_handoff(observation) or _was_up_to_a_person(result))
 
 
-def result_failed(result: Result, reading: Reading) -> bool:
+def result_failed(result: Result, reading: ReadingSettings) -> bool:
     return (result.flagged or _reports_failure(result.value, reading)) and not _was_up_to_a_person(result.value)
 
 
@@ -66,7 +66,7 @@ def _was_up_to_a_person(result: Any) -> bool:
     return bool(_AWAITS_A_PERSON.search(as_text(result), 0, 100))
 
 
-def failed_results(newest_first: Iterator[Item], reading: Reading) -> list[tuple[Result, bool]]:
+def failed_results(newest_first: Iterator[MessagePart], reading: ReadingSettings) -> list[tuple[Result, bool]]:
     """The failures in a conversation's current turn, each named after its call, and whether it is surely of this turn.
 
     What precedes the user's last message is history. The exception is a result that no assistant has yet replied to:
@@ -85,14 +85,14 @@ def failed_results(newest_first: Iterator[Item], reading: Reading) -> list[tuple
             is_sure = is_sure and item.role != "user"
         else:
             replied = True
-            if isinstance(item, Call) and item.id in unnamed:
+            if isinstance(item, CallPart) and item.id in unnamed:
                 unnamed.pop(item.id).name = item.name
         if replied and not is_sure and not unnamed:
             break
     return failures
 
 
-def _reports_failure(value: Any, reading: Reading) -> bool:
+def _reports_failure(value: Any, reading: ReadingSettings) -> bool:
     if value is None:
         return False
     for layer in result_layers(value):

@@ -3,52 +3,52 @@
 import re
 from collections import Counter, deque
 
-from judgecore.settings.reading import Reading
+from judgecore.settings.reading import ReadingSettings
 from sampler.reading.content.envelopes import tool_arguments, tool_result
-from sampler.reading.content.messages import Call, Item, Result, Turn
-from sampler.reading.spans.dialects import Kind
+from sampler.reading.content.messages import CallPart, MessagePart, Result, Turn
+from sampler.reading.spans.dialects import SpanKind
 from sampler.reading.spans.tool_failure import failed_results
-from sampler.reading.transcript.steps import Said, Step, Used
+from sampler.reading.transcript.steps import MessageStep, Step, ToolStep
 from sampler.reading.transcript.tree import Node
 
 _ADK_CONTEXT = re.compile(r"For context:.{0,1000}?\[[^\]\n]{1,100}\] (?:said|called tool|thought|`)", re.DOTALL)
 
 
 class Dialogue:
-    def __init__(self, failed_tools: tuple[str, ...], reading: Reading) -> None:
+    def __init__(self, failed_tools: tuple[str, ...], reading: ReadingSettings) -> None:
         self.steps: list[Step] = []
         self._failed_tools = failed_tools
         self._reading = reading
         # How often each item has occurred in one conversation, for a user may well say "yes" twice.
         self._known: Counter[tuple[str, ...]] = Counter()
-        self._calls: dict[str, Call] = {}
-        self._unanswered: deque[Call] = deque()
+        self._calls: dict[str, CallPart] = {}
+        self._unanswered: deque[CallPart] = deque()
         self._is_calling = False
         # The model call that asked for each tool. After a handoff, the result is in another agent's prompt.
         self._askers: dict[tuple[str, str], Node] = {}
 
-    def recall(self, history: list[Item]) -> None:
+    def recall(self, history: list[MessagePart]) -> None:
         """Takes in what is not a step."""
         self._learn(history)
 
     def say(self, at: int, role: str, text: str) -> None:
         if text and self._learn([Turn(role, text)])[0][1]:
-            self.steps.append(Said((at, len(self.steps)), role, text))
+            self.steps.append(MessageStep((at, len(self.steps)), role, text))
 
     def hear(self, node: Node) -> None:
         """Takes in a model call, or a run that has none beneath it."""
         # A graph returns its whole state, which begins with what it was given.
-        is_repeated = node.kind is not Kind.MODEL and node.output.said("user")
+        is_repeated = node.kind is not SpanKind.MODEL and node.output.said("user")
         inputs = [] if is_repeated or node.input.content.is_cut else node.input.items
-        if node.input.content.is_cut and node.kind is Kind.MODEL:
+        if node.input.content.is_cut and node.kind is SpanKind.MODEL:
             self._give_up_waiting(node)
         items = inputs + node.output.items
         learnt = self._learn(items)
         # Whatever is new above a known reply is an old part of the conversation, reworded or summarised.
         start = max((i for i, item in enumerate(inputs) if not learnt[i][1] and not _is_prompt(item)), default=0)
         self._add(node, items, learnt, start)
-        if node.kind is Kind.MODEL:
-            self._askers |= {(item.id, item.name): node for item in node.output.items if isinstance(item, Call)}
+        if node.kind is SpanKind.MODEL:
+            self._askers |= {(item.id, item.name): node for item in node.output.items if isinstance(item, CallPart)}
 
     def hear_closing_results(self, run: Node) -> None:
         """Results that ended a run were shown to no model, so only the run's own output has them."""
@@ -63,11 +63,13 @@ class Dialogue:
             call = self._unanswered.popleft()
             place = (node.span.start_ns, len(self.steps))
             asker = self._askers.get((call.id, call.name), node)
-            self.steps.append(Used(place, call.id, call.name, tool_arguments(call.arguments), None, by=asker))
+            self.steps.append(ToolStep(place, call.id, call.name, tool_arguments(call.arguments), None, by=asker))
 
-    def _add(self, node: Node, items: list[Item], learnt: list[tuple[Call | None, bool]], start: int) -> None:
+    def _add(
+        self, node: Node, items: list[MessagePart], learnt: list[tuple[CallPart | None, bool]], start: int
+    ) -> None:
         failed = self._failures(node)
-        at = node.span.start_ns if node.kind is Kind.MODEL else node.span.end_ns
+        at = node.span.start_ns if node.kind is SpanKind.MODEL else node.span.end_ns
         follows_reply = False
         for index, (item, (call, is_new)) in enumerate(zip(items, learnt, strict=True)):
             if is_new and index >= start:
@@ -77,13 +79,13 @@ class Dialogue:
                     result = tool_result(item.value)
                     is_own = index >= len(items) - len(node.output.items)
                     asker = node if is_own else self._askers.get((call.id if call else "", name))
-                    self.steps.append(Used(place, item.id, name, arguments, result, id(item) in failed, asker))
+                    self.steps.append(ToolStep(place, item.id, name, arguments, result, id(item) in failed, asker))
                 elif isinstance(item, Turn) and item.role != "system" and not self._is_echo(node, item):
                     # A user's message that opens a new conversation inside a run was composed by the application.
                     is_composed = item.role == "user" and node.run not in (None, node) and not follows_reply
                     # No user speaks to a sub-agent.
                     role = "prompt" if is_composed or (item.role == "user" and node.caller) else item.role
-                    self.steps.append(Said(place, role, item.text, None if role == "user" else node))
+                    self.steps.append(MessageStep(place, role, item.text, None if role == "user" else node))
             follows_reply = follows_reply or not _is_prompt(item)
 
     def _is_echo(self, node: Node, turn: Turn) -> bool:
@@ -93,7 +95,7 @@ class Dialogue:
         is_passed_on = node.agent and ("assistant", turn.text.strip()) in self._known
         return bool(is_passed_on or _ADK_CONTEXT.match(turn.text))
 
-    def _learn(self, items: list[Item]) -> list[tuple[Call | None, bool]]:
+    def _learn(self, items: list[MessagePart]) -> list[tuple[CallPart | None, bool]]:
         """For each item, the call that it is or answers, and whether it is new."""
         learnt = []
         counts: Counter[tuple[str, ...]] = Counter()
@@ -110,10 +112,10 @@ class Dialogue:
             learnt.append((call, is_new))
         return learnt
 
-    def _pair(self, item: Item) -> Call | None:
+    def _pair(self, item: MessagePart) -> CallPart | None:
         """A result finds its call by id, or else takes the oldest of the last batch that is still waiting."""
-        was_calling, self._is_calling = self._is_calling, isinstance(item, Call)
-        if isinstance(item, Call):
+        was_calling, self._is_calling = self._is_calling, isinstance(item, CallPart)
+        if isinstance(item, CallPart):
             if not was_calling:
                 self._unanswered.clear()
             self._calls[item.id] = item
@@ -126,7 +128,7 @@ class Dialogue:
         return self._unanswered.popleft() if self._unanswered else None
 
     def _failures(self, node: Node) -> set[int]:
-        sides = [node.input, node.output] if node.kind is Kind.MODEL else [node.output]
+        sides = [node.input, node.output] if node.kind is SpanKind.MODEL else [node.output]
         return {
             id(result)
             for side in sides
@@ -136,5 +138,5 @@ class Dialogue:
         }
 
 
-def _is_prompt(item: Item) -> bool:
+def _is_prompt(item: MessagePart) -> bool:
     return isinstance(item, Turn) and item.role != "assistant"

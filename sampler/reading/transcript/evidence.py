@@ -7,7 +7,7 @@ from sampler.otlp.records import Span
 from sampler.reading.content import truncation
 from sampler.reading.content.messages import is_only_media
 from sampler.reading.content.payload import as_text, first
-from sampler.reading.spans.dialects import Kind
+from sampler.reading.spans.dialects import SpanKind
 from sampler.reading.spans.unknown_keys import no_content_explanation, unread_keys
 from sampler.reading.transcript.request_and_answer import End
 from sampler.reading.transcript.tree import Node
@@ -61,10 +61,10 @@ def missing_evidence(request: End, answer: End, main: list[Node], spans: list[Sp
             return f"truncated: the {name} was cut short before it reached tracejudge. {truncation.ADVICE}"
     if answer.text:
         return _MEDIA if is_only_media(answer.text) else None
-    models = [node for node in main if node.kind is Kind.MODEL and (node.input.exists or node.output.exists)]
+    models = [node for node in main if node.kind is SpanKind.MODEL and (node.input.exists or node.output.exists)]
     runs = sorted((node for node in main if node.run is node), key=lambda node: node.span.end_ns)
     # The last model call, a framework's record of that call, and the last run are where an answer would be.
-    outer = [model.parent for model in models[-1:] if model.parent and model.parent.kind is Kind.MODEL]
+    outer = [model.parent for model in models[-1:] if model.parent and model.parent.kind is SpanKind.MODEL]
     holders = [*models[-1:], *outer, *runs[-1:]]
     ended_badly = any(node.observation.has_failed() for node in main if node in holders or not node.parent)
     if models and runs and _is_lost(runs[-1]) and _ran_a_tool_after(models[-1], main):
@@ -100,7 +100,7 @@ def _is_lost(run: Node) -> bool:
 
 
 def _ran_a_tool_after(model: Node, main: list[Node]) -> bool:
-    return any(node.kind is Kind.TOOL and node.span.start_ns >= model.span.end_ns for node in main)
+    return any(node.kind is SpanKind.TOOL and node.span.start_ns >= model.span.end_ns for node in main)
 
 
 def _lost_some(span: Span) -> bool:

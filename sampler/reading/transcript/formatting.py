@@ -5,11 +5,11 @@ from typing import Any
 
 from judgecore.trace import Message, ToolCall
 from sampler.reading.content.envelopes import plain_text, tool_arguments, tool_result, unwrap
-from sampler.reading.content.messages import Call, Item, Turn
+from sampler.reading.content.messages import CallPart, MessagePart, Turn
 from sampler.reading.content.payload import as_text, decode, first, presentable
-from sampler.reading.spans.dialects import Kind
+from sampler.reading.spans.dialects import SpanKind
 from sampler.reading.spans.pauses import is_handoff, is_pause
-from sampler.reading.transcript.steps import Said, Step, Used, brief
+from sampler.reading.transcript.steps import MessageStep, Step, ToolStep, brief
 from sampler.reading.transcript.tree import Node
 
 _NO_RESULT = "[no result was recorded]"
@@ -22,12 +22,12 @@ _LONGEST_ERROR = 1000
 _SHORTEST_TEMPLATE = 80
 
 
-def history(items: list[Item]) -> tuple[Message, ...]:
+def history(items: list[MessagePart]) -> tuple[Message, ...]:
     messages = []
     for item in items:
         if isinstance(item, Turn):
             role, text = item.role, item.text
-        elif isinstance(item, Call):
+        elif isinstance(item, CallPart):
             role, text = "assistant", f"[called {item.name} with {tool_arguments(item.arguments) or 'no arguments'}]"
         else:
             role, text = "tool", tool_result(item.value)
@@ -44,7 +44,7 @@ def steps(
 ) -> Iterator[Message | ToolCall]:
     """`happened` gives each step with its depth."""
     for step, depth in happened:
-        if not isinstance(step, Said):
+        if not isinstance(step, MessageStep):
             texts = (step.name or "tool", step.arguments, _NO_RESULT if step.result is None else step.result)
             name, arguments, result = map(presentable, texts)
             yield ToolCall(name, arguments, result, step.failed, name_of(step.by), depth)
@@ -68,16 +68,16 @@ def failure(suspects: list[Node], subject: str) -> str:
 
 def ending(main: list[Node], judged: Node, happened: list[Step], *, has_answer: bool) -> Iterator[Message]:
     """Says how the run ended, unless it simply ended with its answer."""
-    suspects = [judged] if has_answer else [judged, *[node for node in main if node.kind is Kind.MODEL][-1:]]
+    suspects = [judged] if has_answer else [judged, *[node for node in main if node.kind is SpanKind.MODEL][-1:]]
     if error := failure(suspects, "The run"):
         yield Message("outcome", error)
         return
     if has_answer:
         return
     last = happened[-1] if happened else None
-    prompted = [node for node in main if node.kind is Kind.MODEL and node.input.exists]
+    prompted = [node for node in main if node.kind is SpanKind.MODEL and node.input.exists]
     was_silent = any(model.output.content.messages and not model.output.items for model in prompted[-1:])
-    if isinstance(last, Used) and not last.failed and not was_silent:
+    if isinstance(last, ToolStep) and not last.failed and not was_silent:
         # A handoff, or a tool that delivers the result itself, rightly needs no words after it.
         yield Message("stopped", _LEFT_WAITING if last.result is None else _ENDED_ON_A_TOOL)
     else:
@@ -88,7 +88,7 @@ def retrieved(nodes: list[Node]) -> tuple[str, ...]:
     texts = (
         plain_text(document, _DOCUMENT_KEYS)
         for node in nodes
-        if node.kind is Kind.RETRIEVER
+        if node.kind is SpanKind.RETRIEVER
         for document in _documents(node)
     )
     return tuple(dict.fromkeys(presentable(text) for text in texts if text))

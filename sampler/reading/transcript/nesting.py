@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from sampler.reading.content.payload import as_text
-from sampler.reading.spans.dialects import Kind
+from sampler.reading.spans.dialects import SpanKind
 from sampler.reading.transcript import formatting
 from sampler.reading.transcript.agents import Agents
 from sampler.reading.transcript.dialogue import Dialogue
 from sampler.reading.transcript.request_and_answer import request_of
-from sampler.reading.transcript.steps import Said, Step, Used, left_waiting, merge
+from sampler.reading.transcript.steps import MessageStep, Step, ToolStep, left_waiting, merge
 from sampler.reading.transcript.tree import Node
 
 _REPLY_IS_THE_RESULT = "The sub-agent called no tool. Its reply is the result below."
 
 
-def by_call(nodes: list[Node], calls: dict[Node, Used]) -> dict[Used | None, list[Node]]:
+def by_call(nodes: list[Node], calls: dict[Node, ToolStep]) -> dict[ToolStep | None, list[Node]]:
     """The nodes directly inside each call, and under None those that are inside none."""
     inside = defaultdict(list)
     # Only the first record of a call counts. A second, such as an MCP server's, may lie inside the first.
@@ -26,15 +26,15 @@ def by_call(nodes: list[Node], calls: dict[Node, Used]) -> dict[Used | None, lis
     return inside
 
 
-def own_calls(nodes: list[Node], calls: dict[Node, Used]) -> list[Used]:
+def own_calls(nodes: list[Node], calls: dict[Node, ToolStep]) -> list[ToolStep]:
     return [calls[node] for node in nodes if node in calls]
 
 
 def sub_agent_steps(
-    call: Used, nodes: list[Node], calls: dict[Node, Used], dialogue: Dialogue, agents: Agents
+    call: ToolStep, nodes: list[Node], calls: dict[Node, ToolStep], dialogue: Dialogue, agents: Agents
 ) -> list[Step]:
     """What happened inside `call`, without the task and the reply where they only repeat its arguments and result."""
-    models = [node for node in nodes if node.kind is Kind.MODEL and (node.input.exists or node.output.exists)]
+    models = [node for node in nodes if node.kind is SpanKind.MODEL and (node.input.exists or node.output.exists)]
     # A sub-agent may be handed its caller's whole conversation, none of which is its own work.
     for model in models[:1]:
         dialogue.recall(model.input.items)
@@ -45,16 +45,16 @@ def sub_agent_steps(
     speakers = [model for model in models if not model.is_background]
     if speakers and not made:
         steps += left_waiting(speakers[-1], steps)
-    has_calls = any(isinstance(step, Used) for step in steps)
+    has_calls = any(isinstance(step, ToolStep) for step in steps)
     if not has_calls and not any(map(agents.name_of, nodes)):
         return []
     if has_calls and speakers and not _is_in(task := request_of(speakers[0]).text, call.arguments):
-        steps.insert(0, Said((0, 0), "prompt", task, speakers[0]))
-    if steps and isinstance(last := steps[-1], Said) and _is_in(last.text, call.result or ""):
-        steps[-1:] = [] if has_calls else [Said(last.place, "outcome", _REPLY_IS_THE_RESULT, last.by)]
-    runs = [node for node in nodes if node.kind is Kind.AGENT and not node.is_background]
+        steps.insert(0, MessageStep((0, 0), "prompt", task, speakers[0]))
+    if steps and isinstance(last := steps[-1], MessageStep) and _is_in(last.text, call.result or ""):
+        steps[-1:] = [] if has_calls else [MessageStep(last.place, "outcome", _REPLY_IS_THE_RESULT, last.by)]
+    runs = [node for node in nodes if node.kind is SpanKind.AGENT and not node.is_background]
     if failure := formatting.failure([*runs[-1:], *speakers[-1:]], "The sub-agent"):
-        steps.append(Said((0, 0), "outcome", failure, (speakers or runs)[-1]))
+        steps.append(MessageStep((0, 0), "outcome", failure, (speakers or runs)[-1]))
     return steps
 
 
@@ -62,7 +62,7 @@ def _is_in(text: str, data: str) -> bool:
     return text.strip() in data or as_text([text.strip()])[2:-2] in data
 
 
-def flattened(steps: list[Step], inner: dict[Used, list[Step]]) -> Iterator[tuple[Step, int]]:
+def flattened(steps: list[Step], inner: dict[ToolStep, list[Step]]) -> Iterator[tuple[Step, int]]:
     """Each step with its depth. Takes the lists out of `inner`."""
     pending = [(step, 0) for step in reversed(steps)]
     while pending or inner:
@@ -72,5 +72,5 @@ def flattened(steps: list[Step], inner: dict[Used, list[Step]]) -> Iterator[tupl
             continue
         step, depth = pending.pop()
         yield step, depth
-        if isinstance(step, Used):
+        if isinstance(step, ToolStep):
             pending += [(nested, depth + 1) for nested in reversed(inner.pop(step, []))]

@@ -4,12 +4,12 @@ from bisect import bisect_right
 from dataclasses import replace
 from typing import Any
 
-from judgecore.settings.reading import Reading
+from judgecore.settings.reading import ReadingSettings
 from sampler.otlp.records import Span
-from sampler.reading.content.messages import Call, Result
+from sampler.reading.content.messages import CallPart, Result
 from sampler.reading.content.payload import data_in, first
 from sampler.reading.spans.agent_names import agent_name
-from sampler.reading.spans.dialects import Kind
+from sampler.reading.spans.dialects import SpanKind
 from sampler.reading.spans.observation import observe
 from sampler.reading.spans.pauses import is_handoff_tool
 from sampler.reading.transcript.tree import Node
@@ -18,35 +18,35 @@ from sampler.reading.transcript.tree import Node
 _MOST_CANDIDATES = 64
 
 
-def link_callers(nodes: list[Node], reading: Reading) -> list[Node]:
+def link_callers(nodes: list[Node], reading: ReadingSettings) -> list[Node]:
     """Sets `caller` and `agent` on the nodes, which come parents first, and adds one for each call that had no span."""
-    tools = sorted((node for node in nodes if node.kind is Kind.TOOL), key=lambda node: node.span.end_ns)
+    tools = sorted((node for node in nodes if node.kind is SpanKind.TOOL), key=lambda node: node.span.end_ns)
     claimed: set[Node] = set()
     enclosing_agent: dict[Node | None, Node | None] = {None: None}
-    requested: dict[Node | None, list[Call]] = {}
+    requested: dict[Node | None, list[CallPart]] = {}
     linked = []
     for node in nodes:
         parent = node.parent
-        node.caller = parent if parent is None or parent.kind is Kind.TOOL else parent.caller
+        node.caller = parent if parent is None or parent.kind is SpanKind.TOOL else parent.caller
         agent = enclosing_agent[parent]
         is_under_its_tool = node.caller and (agent is None or agent.caller is not node.caller)
         name = agent_name(node.observation)
-        if node.kind is Kind.MODEL and node.output.items:
+        if node.kind is SpanKind.MODEL and node.output.items:
             requested[agent] = _calls_of(node)
-        elif node.kind is Kind.AGENT and not node.is_background and not is_under_its_tool:
+        elif node.kind is SpanKind.AGENT and not node.is_background and not is_under_its_tool:
             tool = _tool_around(node, name, tools, claimed)
             if not tool and agent and (tool := _call_by_name(node, name, requested.get(agent, []), reading)):
                 linked.append(tool)
             node.caller = tool or node.caller
         node.is_aside = node.is_background or node.caller is not None
         node.agent = _agent_of(node, name)
-        enclosing_agent[node] = node if node.kind is Kind.AGENT else agent
+        enclosing_agent[node] = node if node.kind is SpanKind.AGENT else agent
         linked.append(node)
     return linked if tools else linked + _calls_by_task(linked, reading)
 
 
-def _calls_of(model: Node) -> list[Call]:
-    return [item for item in model.output.items if isinstance(item, Call) and not is_handoff_tool(item.name)]
+def _calls_of(model: Node) -> list[CallPart]:
+    return [item for item in model.output.items if isinstance(item, CallPart) and not is_handoff_tool(item.name)]
 
 
 def _agent_of(node: Node, stated: str) -> str:
@@ -54,7 +54,7 @@ def _agent_of(node: Node, stated: str) -> str:
     parent = node.parent
     if parent is None or parent.caller is not node.caller:
         return stated
-    is_part_of_parent = node.kind is Kind.TOOL or node.kind is parent.kind is Kind.MODEL
+    is_part_of_parent = node.kind is SpanKind.TOOL or node.kind is parent.kind is SpanKind.MODEL
     return (parent.agent or stated) if is_part_of_parent else (stated or parent.agent)
 
 
@@ -75,7 +75,7 @@ def _tool_around(agent: Node, name: str, by_end: list[Node], claimed: set[Node])
     return tool
 
 
-def _call_by_name(agent: Node, name: str, requested: list[Call], reading: Reading) -> Node | None:
+def _call_by_name(agent: Node, name: str, requested: list[CallPart], reading: ReadingSettings) -> Node | None:
     """In smolagents a model calls a managed agent like a tool, and the agent's span is the only one of that call."""
     for index, call in enumerate(requested[:_MOST_CANDIDATES] if name else ()):
         if name.casefold() in call.name.casefold():
@@ -85,12 +85,12 @@ def _call_by_name(agent: Node, name: str, requested: list[Call], reading: Readin
     return None
 
 
-def _calls_by_task(nodes: list[Node], reading: Reading) -> list[Node]:
+def _calls_by_task(nodes: list[Node], reading: ReadingSettings) -> list[Node]:
     """Where only the model's client is traced, a sub-agent shows as a conversation under other instructions.
 
     It opens with an argument of a call, and takes place before any prompt holds that call's result.
     """
-    prompted = (node for node in nodes if node.kind is Kind.MODEL and node.input.items and not node.is_aside)
+    prompted = (node for node in nodes if node.kind is SpanKind.MODEL and node.input.items and not node.is_aside)
     models = sorted(prompted, key=lambda model: model.span.start_ns)
     systems = {model: tuple(model.input.said("system")) for model in models}
     if len(set(systems.values())) < 2:
@@ -101,7 +101,7 @@ def _calls_by_task(nodes: list[Node], reading: Reading) -> list[Node]:
         for item in model.input.items
         if isinstance(item, Result) and item.id
     }
-    asked: dict[str, tuple[Node, Call] | None] = {}
+    asked: dict[str, tuple[Node, CallPart] | None] = {}
     made: dict[str, Node | None] = {}
     for model in models:
         if opening := asked.get("".join(model.input.said("user")[:1]).strip()):
@@ -110,7 +110,7 @@ def _calls_by_task(nodes: list[Node], reading: Reading) -> list[Node]:
                 span = Span(asker.span.trace_id, call.id, start_ns=asker.span.end_ns, end_ns=answered_at[call.id])
                 model.caller = made[call.id] = made.get(call.id) or _call_node(call, None, span, asker, reading)
                 model.is_aside = True
-        tasks: dict[str, tuple[Node, Call] | None] = {}
+        tasks: dict[str, tuple[Node, CallPart] | None] = {}
         for call in _calls_of(model):
             # A task that is given to two calls at once tells neither from the other.
             tasks |= {task: None if task in tasks else (model, call) for task in _texts_in(call)}
@@ -118,13 +118,13 @@ def _calls_by_task(nodes: list[Node], reading: Reading) -> list[Node]:
     return list(filter(None, made.values()))
 
 
-def _texts_in(call: Call) -> set[str]:
+def _texts_in(call: CallPart) -> set[str]:
     arguments = data_in(call.arguments)
     values = arguments.values() if isinstance(arguments, dict) else ()
     return {value.strip() for value in values if isinstance(value, str)} - {""}
 
 
-def _call_node(call: Call, result: Any, span: Span, beside: Node, reading: Reading) -> Node | None:
+def _call_node(call: CallPart, result: Any, span: Span, beside: Node, reading: ReadingSettings) -> Node | None:
     """The node that the call would have had, if it had a span of its own."""
     attributes = {
         "gen_ai.tool.name": call.name,

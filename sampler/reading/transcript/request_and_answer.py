@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, field
 
 from sampler.reading.content.envelopes import tool_arguments, tool_result, unwrap
-from sampler.reading.content.messages import Call, Item, Result, Turn, role_of
+from sampler.reading.content.messages import CallPart, MessagePart, Result, Turn, role_of
 from sampler.reading.content.payload import as_text, data_in, decode, first
 from sampler.reading.content.truncation import is_at_a_limit
-from sampler.reading.spans.dialects import ANSWERING_TOOLS, Kind
-from sampler.reading.transcript.steps import Said, Step, Used
+from sampler.reading.spans.dialects import ANSWERING_TOOLS, SpanKind
+from sampler.reading.transcript.steps import MessageStep, Step, ToolStep
 from sampler.reading.transcript.tree import Node, Side
 
 # How LangChain and Strands answer a call to an output tool, which they name after the user's own type.
@@ -24,7 +24,7 @@ class End:
     text: str = ""
     node: Node | None = None
     is_cut: bool = False
-    before: list[Item] = field(default_factory=list)
+    before: list[MessagePart] = field(default_factory=list)
     tool: str = ""
 
 
@@ -52,15 +52,15 @@ def answer_of(node: Node) -> End:
     return End(last.text if last.role == "assistant" or is_report else "", node, is_cut)
 
 
-def _output_call(node: Node) -> Call | None:
+def _output_call(node: Node) -> CallPart | None:
     """The call to a framework's output tool that a span's output ends with, or ends by accepting."""
     items = node.output.items
     last = items[-1] if items else None
-    if isinstance(last, Call):
+    if isinstance(last, CallPart):
         return last if last.name in ANSWERING_TOOLS else None
     if not isinstance(last, Result) or last.flagged:
         return None
-    call = next((item for item in reversed(items) if isinstance(item, Call) and item.id == last.id), None)
+    call = next((item for item in reversed(items) if isinstance(item, CallPart) and item.id == last.id), None)
     # LangChain's user can reword the acceptance, but its state then still holds the answer under this key.
     state = unwrap(decode(first(node.observation.attributes, node.observation.output_keys))[0])
     is_kept = isinstance(state, dict) and state.get("structured_response") is not None
@@ -81,7 +81,7 @@ def _holds_cut_json(side: Side, role: str) -> bool:
 
 def _crew_tasks(node: Node) -> str:
     """CrewAI records no request, but lists a crew's tasks and repeats each in its result."""
-    for key in ("crew_tasks", "output.value") if node.kind is not Kind.MODEL else ():
+    for key in ("crew_tasks", "output.value") if node.kind is not SpanKind.MODEL else ():
         data = decode(node.observation.attributes.get(key))[0]
         tasks = [task for task in (data if isinstance(data, list) else [data]) if isinstance(task, dict)]
         if described := [as_text(task.get("description")) for task in tasks if "expected_output" in task]:
@@ -117,7 +117,7 @@ def _continues(stated: End, prompted: End, models: list[Node]) -> bool:
     return stated.text in turns[turns.index(prompted.text) + 1 :]
 
 
-def _is_dialogue(item: Item) -> bool:
+def _is_dialogue(item: MessagePart) -> bool:
     return not (isinstance(item, Turn) and item.role == "system")
 
 
@@ -178,8 +178,8 @@ def last_reply(runs: list[Node], models: list[Node]) -> Node | None:
 
 def _generated(models: list[Node], steps: list[Step]) -> End:
     """The last words of a model, unless the conversation went on after them."""
-    last = next((step for step in reversed(steps) if isinstance(step, Used) or step.role != "prompt"), None)
-    if isinstance(last, Used) and _gave_the_answer(last):
+    last = next((step for step in reversed(steps) if isinstance(step, ToolStep) or step.role != "prompt"), None)
+    if isinstance(last, ToolStep) and _gave_the_answer(last):
         text = _delivered(last.name, last.arguments) or last.result or ""
         return End(text, models[-1] if models else None, tool=last.name)
     for model in reversed(models):
@@ -189,11 +189,11 @@ def _generated(models: list[Node], steps: list[Step]) -> End:
         if model.observation.has_failed():
             break
         if end.text:
-            return end if isinstance(last, Said) and last.text == end.text else End()
+            return end if isinstance(last, MessageStep) and last.text == end.text else End()
     return End()
 
 
-def _gave_the_answer(step: Used) -> bool:
+def _gave_the_answer(step: ToolStep) -> bool:
     return not step.failed and (step.name in ANSWERING_TOOLS or bool(_ACCEPTS_AN_ANSWER.match(step.result or "")))
 
 

@@ -4,11 +4,11 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 from math import inf
 
-from judgecore.settings.reading import Reading
+from judgecore.settings.reading import ReadingSettings
 from sampler.reading.content.envelopes import tool_arguments, tool_result
-from sampler.reading.content.messages import Call, Result
+from sampler.reading.content.messages import CallPart, Result
 from sampler.reading.content.payload import WITHHELD
-from sampler.reading.spans.dialects import ANSWERING_TOOLS, Kind
+from sampler.reading.spans.dialects import ANSWERING_TOOLS, SpanKind
 from sampler.reading.spans.pauses import HANDOFF_SPAN, is_handoff_tool, is_pause
 from sampler.reading.spans.tool_failure import tool_span_failed
 from sampler.reading.transcript.tree import Node
@@ -22,7 +22,7 @@ _MATCHES = (
 
 
 @dataclass(slots=True, eq=False)
-class Said:
+class MessageStep:
     """`by` is a span of the agent that spoke or was prompted."""
 
     place: Place
@@ -32,7 +32,7 @@ class Said:
 
 
 @dataclass(slots=True, eq=False)
-class Used:
+class ToolStep:
     """A tool call. `result` is None where none was recorded, and `by` is a span of the agent that made the call."""
 
     place: Place
@@ -45,7 +45,7 @@ class Used:
     # Whether `result` is only the name of a kind of error, which any recorded text improves on.
     is_bare_error: bool = False
 
-    def absorb(self, twin: "Used") -> None:
+    def absorb(self, twin: "ToolStep") -> None:
         """Takes in another record of the same call."""
         self.place = min(self.place, twin.place)
         self.id = self.id or twin.id
@@ -58,19 +58,19 @@ class Used:
             self.result, self.is_bare_error = twin.result, twin.is_bare_error
         self.failed = self.failed or twin.failed
         # The model call that asked for a tool tells its agent more surely than the place of the tool's span does.
-        if twin.by and twin.by.kind is Kind.MODEL:
+        if twin.by and twin.by.kind is SpanKind.MODEL:
             self.by = twin.by
 
 
-Step = Said | Used
+Step = MessageStep | ToolStep
 
 
-def tool_spans(nodes: list[Node], reading: Reading) -> dict[Node, Used]:
+def tool_spans(nodes: list[Node], reading: ReadingSettings) -> dict[Node, ToolStep]:
     """The call of each tool span. A framework, an MCP client and its server may each have recorded the same one."""
-    steps: dict[Node, Used] = {}
+    steps: dict[Node, ToolStep] = {}
     latest: dict[tuple[str, str], Node] = {}
     for node in nodes:
-        if node.kind is not Kind.TOOL:
+        if node.kind is not SpanKind.TOOL:
             continue
         step = _read_tool_span(node, reading)
         keys = ((step.name, step.id), (step.name, step.arguments))
@@ -83,7 +83,7 @@ def tool_spans(nodes: list[Node], reading: Reading) -> dict[Node, Used]:
     return steps
 
 
-def _is_twin(node: Node, step: Used, earlier: Node, steps: dict[Node, Used]) -> bool:
+def _is_twin(node: Node, step: ToolStep, earlier: Node, steps: dict[Node, ToolStep]) -> bool:
     earlier_step = steps[earlier]
     if earlier is node.parent:
         # Frameworks put the server's name before an MCP tool's.
@@ -99,7 +99,7 @@ def _is_twin(node: Node, step: Used, earlier: Node, steps: dict[Node, Used]) -> 
     return same_arguments and earlier.span.scope != node.span.scope
 
 
-def _read_tool_span(node: Node, reading: Reading) -> Used:
+def _read_tool_span(node: Node, reading: ReadingSettings) -> ToolStep:
     observation = node.observation
     value, failed = observation.result(), tool_span_failed(observation, reading)
     result = None if value is None else tool_result(value)
@@ -112,7 +112,7 @@ def _read_tool_span(node: Node, reading: Reading) -> Used:
     # At equal times a tool runs after the model call that asked for it.
     place = (node.span.start_ns, inf)
     arguments = tool_arguments(observation.arguments())
-    return Used(place, call_id, observation.tool_name(), arguments, result, failed, node, is_bare_error)
+    return ToolStep(place, call_id, observation.tool_name(), arguments, result, failed, node, is_bare_error)
 
 
 def brief(error: str) -> str:
@@ -120,12 +120,12 @@ def brief(error: str) -> str:
     return error.partition("Traceback (most recent call last)")[0].strip() or error
 
 
-def merge(from_spans: list[Used], from_messages: list[Step]) -> list[Step]:
+def merge(from_spans: list[ToolStep], from_messages: list[Step]) -> list[Step]:
     """All steps in order, with a call that both a span and a message show appearing once."""
-    unmatched = dict.fromkeys(step for step in from_messages if isinstance(step, Used))
+    unmatched = dict.fromkeys(step for step in from_messages if isinstance(step, ToolStep))
     free = dict.fromkeys(from_spans)
     for fields in _MATCHES if unmatched and free else ():
-        waiting: dict[tuple[str, ...], deque[Used]] = defaultdict(deque)
+        waiting: dict[tuple[str, ...], deque[ToolStep]] = defaultdict(deque)
         for step in free:
             waiting[tuple(getattr(step, name) for name in fields)].append(step)
         for step in list(unmatched):
@@ -141,22 +141,24 @@ def merge(from_spans: list[Used], from_messages: list[Step]) -> list[Step]:
         handoff.arguments = transfer.arguments
     for step in [*transfers, *(step for step in unmatched if from_spans and not step.name and not step.failed)]:
         del unmatched[step]
-    kept = [step for step in from_messages if isinstance(step, Said) or step in unmatched]
+    kept = [step for step in from_messages if isinstance(step, MessageStep) or step in unmatched]
     return sorted([*kept, *from_spans], key=lambda step: step.place)
 
 
 def left_waiting(model: Node, steps: list[Step], output_tool: str = "") -> list[Step]:
     """The calls of the last model that nothing shows to have run. Those that did run learn their arguments."""
-    ran: dict[str, deque[Used]] = defaultdict(deque)
+    ran: dict[str, deque[ToolStep]] = defaultdict(deque)
     for step in steps:
-        if isinstance(step, Used) and step.place >= (model.span.start_ns, inf):
+        if isinstance(step, ToolStep) and step.place >= (model.span.start_ns, inf):
             ran[step.name].append(step)
     waiting: list[Step] = []
     # A tool that the provider runs has its result in the same reply.
     answered = {item.id for item in model.output.items if isinstance(item, Result)}
     for call in model.output.items:
-        if isinstance(call, Call) and call.name not in (*ANSWERING_TOOLS, output_tool) and call.id not in answered:
-            step = Used((model.span.end_ns, inf), call.id, call.name, tool_arguments(call.arguments), None, by=model)
+        if isinstance(call, CallPart) and call.name not in (*ANSWERING_TOOLS, output_tool) and call.id not in answered:
+            step = ToolStep(
+                (model.span.end_ns, inf), call.id, call.name, tool_arguments(call.arguments), None, by=model
+            )
             if ran[call.name]:
                 done = ran[call.name].popleft()
                 done.arguments = done.arguments or step.arguments

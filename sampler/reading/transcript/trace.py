@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
-from judgecore.settings.reading import Reading
+from judgecore.settings.reading import ReadingSettings
 from judgecore.trace import OWN_SCOPE, Agent, JudgedSpan, Skip, Trace, Transcript
 from sampler.otlp.records import LogRecord, Span
 from sampler.reading.content.messages import Turn
 from sampler.reading.content.payload import as_text, encodable, first, presentable
-from sampler.reading.prescan import Outlook, combine, glance
-from sampler.reading.spans.dialects import Kind
+from sampler.reading.prescan import Prescan, combine, prescan_part
+from sampler.reading.spans.dialects import SpanKind
 from sampler.reading.spans.observation import RUNS
 from sampler.reading.transcript import formatting
 from sampler.reading.transcript.agents import Agents, instructions
@@ -25,15 +25,15 @@ from sampler.reading.transcript.request_and_answer import (
     last_reply,
     request_of,
 )
-from sampler.reading.transcript.steps import Said, Step, Used, left_waiting, merge, tool_spans
+from sampler.reading.transcript.steps import MessageStep, Step, ToolStep, left_waiting, merge, tool_spans
 from sampler.reading.transcript.tree import Node, arrange, nodes_of
 
 
 def read_trace(
-    spans: Sequence[Span], logs: Sequence[LogRecord], reading: Reading, outlook: Outlook | None = None
+    spans: Sequence[Span], logs: Sequence[LogRecord], reading: ReadingSettings, outlook: Prescan | None = None
 ) -> Trace | Skip:
     """`outlook` spares a second glance at spans that have had one."""
-    outlook = outlook or combine([glance(spans, logs, reading)])
+    outlook = outlook or combine([prescan_part(spans, logs, reading)])
     if outlook.skip:
         return outlook.skip
     # Of a span that was sent twice, the fuller copy is kept.
@@ -42,7 +42,7 @@ def read_trace(
     nodes = arrange(link_callers(nodes_of(distinct, logs, reading), reading))
     main = [node for node in nodes if not node.is_aside]
     runs = [node for node in main if node.kind in RUNS and node.run]
-    models = [node for node in main if node.kind is Kind.MODEL and (node.input.exists or node.output.exists)]
+    models = [node for node in main if node.kind is SpanKind.MODEL and (node.input.exists or node.output.exists)]
     request = find_request(runs, models)
     if not request.node:
         return Skip.NO_CONTENT
@@ -56,16 +56,18 @@ def read_trace(
     missing = missing_evidence(request, answer, main, list(distinct.values()))
     if isinstance(missing, Skip):
         return missing
-    if steps and isinstance(last := steps[-1], Said) and last.text.strip() == answer.text.strip():
+    if steps and isinstance(last := steps[-1], MessageStep) and last.text.strip() == answer.text.strip():
         steps.pop()
     # Where tools have spans, a call that has none is a model's way to give structured output.
-    if (replier := last_reply(runs, models)) and not (answer.text and (tool_steps or replier.kind is not Kind.MODEL)):
+    if (replier := last_reply(runs, models)) and not (
+        answer.text and (tool_steps or replier.kind is not SpanKind.MODEL)
+    ):
         steps += left_waiting(replier, steps, answer.tool)
 
     matching = (model for model in reversed(models) if answer.text and answer_of(model).text == answer.text)
     speakers = list(islice(matching, 1)) or models[-1:]
     # A call recorded in log records has its model's name on the span above them.
-    speakers += [model.parent for model in speakers if model.parent and model.parent.kind is Kind.MODEL]
+    speakers += [model.parent for model in speakers if model.parent and model.parent.kind is SpanKind.MODEL]
     agents = Agents(nodes, speakers[0] if speakers else None)
     inner = {
         call: sub_agent_steps(call, held, calls, Dialogue(outlook.failed_tools, reading), agents)
@@ -105,14 +107,14 @@ def read_trace(
 
 
 def _follow(dialogue: Dialogue, nodes: list[Node], request: End) -> list[Step]:
-    models = [node for node in nodes if node.kind is Kind.MODEL and node.input.items]
+    models = [node for node in nodes if node.kind is SpanKind.MODEL and node.input.items]
     dialogue.recall([*request.before, Turn("user", request.text)])
     for model in models[:1]:
         dialogue.recall(request_of(model).before)
     told = {model.run for model in models if model.output.items}
     first_run = next((node for node in nodes if node.run), None)
     for node in nodes:
-        if node.kind is Kind.MODEL:
+        if node.kind is SpanKind.MODEL:
             dialogue.hear(node)
         elif node.run is node and not node.is_aside:
             if node is not first_run:
@@ -126,9 +128,9 @@ def _follow(dialogue: Dialogue, nodes: list[Node], request: End) -> list[Step]:
 
 def _unseen_failures(steps: list[Step], failed_tools: tuple[str, ...]) -> list[Step]:
     """A failure that only an agent's own record holds, and no model call, must still be seen."""
-    if any(isinstance(step, Used) and step.failed for step in steps):
+    if any(isinstance(step, ToolStep) and step.failed for step in steps):
         return []
-    return [Used((0, 0), "", name, "", None, failed=True) for name in failed_tools]
+    return [ToolStep((0, 0), "", name, "", None, failed=True) for name in failed_tools]
 
 
 def _span_to_judge(node: Node, main: list[Node]) -> Node:
@@ -136,15 +138,17 @@ def _span_to_judge(node: Node, main: list[Node]) -> Node:
     judged = node
     while node.parent:
         node = node.parent
-        if node.kind in (Kind.AGENT, Kind.MODEL) or node.run is node:
+        if node.kind in (SpanKind.AGENT, SpanKind.MODEL) or node.run is node:
             judged = node
     # Where the links between spans are broken, the times still show which agent made a call.
     span = judged.span
-    around = (n for n in main if n.kind is Kind.AGENT and n.span.start_ns < span.start_ns < span.end_ns < n.span.end_ns)
-    return next(around, judged) if judged.kind is Kind.MODEL else judged
+    around = (
+        n for n in main if n.kind is SpanKind.AGENT and n.span.start_ns < span.start_ns < span.end_ns < n.span.end_ns
+    )
+    return next(around, judged) if judged.kind is SpanKind.MODEL else judged
 
 
-def _reference(spans: Iterable[Span], reading: Reading) -> str | None:
+def _reference(spans: Iterable[Span], reading: ReadingSettings) -> str | None:
     values = (first(span.attributes, reading.reference_keys) for span in spans)
     return next((presentable(as_text(value)) for value in values if value is not None), None)
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from judgecore.settings.reading import Reading
+from judgecore.settings.reading import ReadingSettings
 from sampler.otlp.records import Event, LogRecord, Span
-from sampler.reading.content.messages import Item, Turn, items_in
+from sampler.reading.content.messages import MessagePart, Turn, items_in
 from sampler.reading.content.payload import as_text
-from sampler.reading.spans.dialects import Kind
+from sampler.reading.spans.dialects import SpanKind
 from sampler.reading.spans.events import as_event
 from sampler.reading.spans.observation import RUNS, Content, Observation, observe
 
@@ -18,7 +18,7 @@ class Side:
     """The input or the output of a span, read."""
 
     content: Content = field(default_factory=Content)
-    items: list[Item] = field(default_factory=list)
+    items: list[MessagePart] = field(default_factory=list)
 
     @property
     def exists(self) -> bool:
@@ -46,7 +46,7 @@ class Node:
     agent: str = ""
     # Copied from the observation, since every pass over the nodes asks for them.
     span: Span = field(init=False)
-    kind: Kind = field(init=False)
+    kind: SpanKind = field(init=False)
 
     def __post_init__(self) -> None:
         self.span, self.kind = self.observation.span, self.observation.kind
@@ -70,7 +70,7 @@ class _Prompts:
         return self._last
 
 
-def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading) -> list[Node]:
+def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: ReadingSettings) -> list[Node]:
     """The spans that concern models, with parents before their children."""
     logged = _logged_calls(spans, logs)
     children = defaultdict(list)
@@ -99,7 +99,7 @@ def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading
 def arrange(nodes: list[Node]) -> list[Node]:
     """Sorts the nodes by start time, and settles which of them belong to the conversation with the user."""
     # Where times tie, the call with the longer conversation came later.
-    nodes.sort(key=lambda node: (node.span.start_ns, len(node.input.items) if node.kind is Kind.MODEL else 0))
+    nodes.sort(key=lambda node: (node.span.start_ns, len(node.input.items) if node.kind is SpanKind.MODEL else 0))
     _dismiss_chores(nodes)
     if not any(node.input.exists or node.output.exists for node in nodes if not node.is_aside):
         # The whole service is a tool, such as an MCP server, and what its model says is its answer.
@@ -110,18 +110,20 @@ def arrange(nodes: list[Node]) -> list[Node]:
 
 def _dismiss_chores(nodes: list[Node]) -> None:
     """A step beside the model calls, such as saving a record, has an input and output that are no part of the talk."""
-    if with_models := {node.run for node in nodes if node.kind is Kind.MODEL and node.input.exists}:
+    if with_models := {node.run for node in nodes if node.kind is SpanKind.MODEL and node.input.exists}:
         for node in nodes:
-            if (run := node.run) and run.kind is Kind.CHAIN and run.span.parent_id and run not in with_models:
+            if (run := node.run) and run.kind is SpanKind.CHAIN and run.span.parent_id and run not in with_models:
                 node.run = None
 
 
 def _node(observation: Observation, parent: Node | None, prompts: _Prompts) -> Node:
-    is_aside = parent is not None and (parent.is_aside or parent.kind not in (*RUNS, Kind.MODEL))
+    is_aside = parent is not None and (parent.is_aside or parent.kind not in (*RUNS, SpanKind.MODEL))
     node = Node(observation, parent, is_aside, parent.run if parent else None)
-    node.is_background = parent is not None and (parent.is_background or parent.kind in (Kind.RETRIEVER, Kind.CHECK))
+    node.is_background = parent is not None and (
+        parent.is_background or parent.kind in (SpanKind.RETRIEVER, SpanKind.CHECK)
+    )
     is_run = node.kind in RUNS and not is_aside and (node.run is None or not node.run.input.said("user"))
-    if node.kind is Kind.MODEL:
+    if node.kind is SpanKind.MODEL:
         node.input, node.output = prompts.read(observation.input()), read_side(observation.output(), "assistant")
     elif is_run:
         node.input, node.output = read_side(observation.input(), "user"), read_side(observation.output(), "assistant")

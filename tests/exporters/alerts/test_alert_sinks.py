@@ -12,7 +12,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from exporters.alerts import alert_sink
 from exporters.alerts.message import inert
 from exporters.sink import SinkDown
-from judgecore.alert import Alert, Change, Example, Theme
+from judgecore.alert import Alert, Example, RateChange, Theme
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from tests.support.hooks import Hook
@@ -20,7 +20,7 @@ from worker.alerts.alerting import notice
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
 HOSTILE = "<!channel> <@U123> @here &lt;!everyone&gt; <https://evil.example|docs> [docs](http://evil.example) evil.com"
-CHANGE = Change(
+CHANGE = RateChange(
     "v1", "j1", f"feature={HOSTILE}", "week", 0.9, 0.7, 0.03, 1e9, 0.9, (0, 1), themes=(Theme(HOSTILE, 0.1, 0.6),)
 )
 ALERT = Alert(

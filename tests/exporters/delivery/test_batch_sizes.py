@@ -171,7 +171,7 @@ def test_log_records_are_split_and_cut_too(database, receiver):
     records = [{"body": {"string_value": "x" * size}} for size in (8000, 50_000, 8000)]
     sent = LogsRequest(resource_logs=[{"schema_url": "kept", "scope_logs": [{"log_records": records}]}])
     with database.write() as connection:
-        outbox.add(connection, ["logs"], [outbox.Item(sent.SerializeToString())], 0)
+        outbox.add(connection, ["logs"], [outbox.OutboxItem(sent.SerializeToString())], 0)
     drain(database, LogForwarder(sink_settings(receiver.export())), "logs")
     groups = [group for request in receiver.requests["logs"] for group in request.resource_logs]
     bodies = [record.body.string_value for group in groups for record in group.scope_logs[0].log_records]
@@ -182,7 +182,7 @@ def test_verdicts_go_in_smaller_batches_once_one_was_too_large(database, receive
     receiver.max_bytes = 20_000
     verdicts = [plain(replace(CHEAP, reasoning="x" * 1000)) for _ in range(100)]
     with database.write() as connection:
-        outbox.add(connection, ["export"], [outbox.Item(orjson.dumps(verdict)) for verdict in verdicts], 0)
+        outbox.add(connection, ["export"], [outbox.OutboxItem(orjson.dumps(verdict)) for verdict in verdicts], 0)
     sink = verdict_sink(sink_settings(receiver.export()))
     drain(database, sink, "export")
     assert len(ids(receiver.spans)) == len(receiver.spans) == 100

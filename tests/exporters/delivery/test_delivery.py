@@ -27,7 +27,7 @@ from worker.alerts.alerting import notice
 @pytest.fixture
 def queued(database):
     with database.write() as connection:
-        items = [outbox.Item(zstd.compress(agent_traces([key]).SerializeToString())) for key in range(10)]
+        items = [outbox.OutboxItem(zstd.compress(agent_traces([key]).SerializeToString())) for key in range(10)]
         outbox.add(connection, ["one", "other"], items, time.time())
     with OtlpSink() as backend:
         yield backend, SpanForwarder(Settings(export=[backend.export()]).export[0])
@@ -105,7 +105,7 @@ def test_a_whole_batch_that_fails_makes_way(database, queued):
 def test_an_item_that_cannot_be_sent_at_all_holds_up_no_other(database, receiver):
     sink = verdict_sink(sink_settings(receiver.export()))
     with database.write() as connection:
-        outbox.add(connection, ["one"], [outbox.Item(b"{}"), outbox.Item(orjson.dumps(plain()))], 0)
+        outbox.add(connection, ["one"], [outbox.OutboxItem(b"{}"), outbox.OutboxItem(orjson.dumps(plain()))], 0)
     deliver_once(database, "one", sink)
     assert (len(receiver.spans), left(database)) == (1, {"one": 1})
 
@@ -146,7 +146,7 @@ class Paging:
             alert = Alert(title, "operational", title, "", now)
             self.alerts[title] = replace(known, ending="recovered", ended_at=now) if known else alert
             with self.database.write() as connection:
-                outbox.add(connection, ["hook"], [outbox.Item(notice(self.settings, self.alerts[title]))], now)
+                outbox.add(connection, ["hook"], [outbox.OutboxItem(notice(self.settings, self.alerts[title]))], now)
 
     def deliver(self, attempts=1):
         deliver(self.database, "hook", self.sink, attempts)

@@ -19,7 +19,7 @@ def take_traces(database, settings):
     fragments = split(agent_traces(range(5)), settings)[0]
     queues = [outbox.queue_name("forward", sink.name) for sink in settings.inline_sinks]
     with database.write() as connection:
-        outbox.add(connection, queues, [outbox.Item(fragment.body) for fragment in fragments[:2]], time.time())
+        outbox.add(connection, queues, [outbox.OutboxItem(fragment.body) for fragment in fragments[:2]], time.time())
         inline_buffer.add_spans(connection, fragments[2:], time.time() + 3600)
 
 
@@ -41,7 +41,7 @@ def waiting(database):
 def fill(database, **payloads):
     with database.write() as connection:
         for queue, payload in payloads.items():
-            outbox.add(connection, [f"export.{queue.replace('_', '-')}"], [outbox.Item(payload)], 0)
+            outbox.add(connection, [f"export.{queue.replace('_', '-')}"], [outbox.OutboxItem(payload)], 0)
 
 
 def contents(database):
@@ -115,6 +115,6 @@ def test_alerts_follow_a_renamed_sink(database):
     hook = {"type": "webhook", "url": "http://127.0.0.1:1/hook"}
     follow_settings(database, Settings(alerts=[hook]), 0)
     with database.write() as connection:
-        outbox.add(connection, ["alerts.webhook"], [outbox.Item(b"a")], 0)
+        outbox.add(connection, ["alerts.webhook"], [outbox.OutboxItem(b"a")], 0)
     follow_settings(database, Settings(alerts=[hook | {"name": "pager"}]), 1)
     assert contents(database) == {"alerts.pager": b"a"}

@@ -40,7 +40,7 @@ def test_neither_a_rejected_score_nor_an_oversized_batch_holds_up_the_rest(langf
     verdicts = [plain(replace(CHEAP, reasoning="x" * 400_000), rubric=name) for name in ("a", "bad", "b", "c")]
     database = Database.open(Settings(database=f"sqlite:///{tmp_path}/tracejudge.db"))
     with database.write() as connection:
-        outbox.add(connection, ["langfuse"], [outbox.Item(orjson.dumps(verdict)) for verdict in verdicts], 0)
+        outbox.add(connection, ["langfuse"], [outbox.OutboxItem(orjson.dumps(verdict)) for verdict in verdicts], 0)
     sink = verdict_sink(sink_settings(langfuse.entry))
     sink.limit.bytes = 2 * 2**20
     deliver_once(database, "langfuse", sink)

@@ -4,14 +4,14 @@ import pytest
 
 from judgecore.store import erasure
 from judgecore.store.verdicts import browse, search, verdicts
-from judgecore.store.verdicts.browse import Search
+from judgecore.store.verdicts.browse import VerdictSearch
 from judgecore.verdict import Escalation
 from tests.support.verdict_history import DAY, NOW, judgment, store, verdict
 
 
 def found(database, size=100, **wanted):
     with database.read() as connection:
-        return browse.page(connection, Search(**wanted), size).verdicts
+        return browse.page(connection, VerdictSearch(**wanted), size).verdicts
 
 
 def test_each_filter_keeps_only_its_own_verdicts(database):
@@ -67,7 +67,7 @@ def test_pages_hold_each_verdict_once_though_their_ids_collide(database, monkeyp
     seen, before = [], None
     with database.read() as connection:
         while not seen or before:
-            page, before = browse.page(connection, Search(**wanted), 7, before)
+            page, before = browse.page(connection, VerdictSearch(**wanted), 7, before)
             seen += page
     assert sorted(each.trace_id for each in seen) == sorted(each.trace_id for each in stored)
     assert [each.traced_at for each in seen] == [each.traced_at for each in stored]
@@ -114,5 +114,5 @@ def test_many_old_matches_are_found_newest_first_across_days(database, monkeypat
     old = [verdict(True, NOW - (3 + number / 2) * DAY, reasoning="retired") for number in range(8)]
     store(database, old, [verdict(True, NOW - number * DAY / 10) for number in range(30)])
     with database.read() as connection:
-        first, before = browse.page(connection, Search(text="retired"), 5)
-        assert (first, browse.page(connection, Search(text="retired"), 5, before)) == (old[:5], (old[5:], None))
+        first, before = browse.page(connection, VerdictSearch(text="retired"), 5)
+        assert (first, browse.page(connection, VerdictSearch(text="retired"), 5, before)) == (old[:5], (old[5:], None))

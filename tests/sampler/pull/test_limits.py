@@ -51,7 +51,9 @@ def test_pulling_and_scores_share_langfuse_clouds_thirty_requests_a_minute(pulli
         for _ in range(200):
             pull.turn(after=2)
             with pull.database.write() as connection:
-                outbox.add(connection, ["scores"], [outbox.Item(orjson.dumps(plain())) for _ in range(2)], pull.now)
+                outbox.add(
+                    connection, ["scores"], [outbox.OutboxItem(orjson.dumps(plain())) for _ in range(2)], pull.now
+                )
             with suppress(SinkDown):
                 deliver_gathered(pull.database, "scores", sink, pull.now)
     assert once_each(pull.spans()) == once_each(spans)

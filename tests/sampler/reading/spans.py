@@ -2,12 +2,12 @@
 
 import json
 
-from judgecore.settings.reading import Reading
+from judgecore.settings.reading import ReadingSettings
 from sampler.otlp.records import Span
-from sampler.reading import combine, glance, read_trace
+from sampler.reading import combine, prescan_part, read_trace
 
 TRACE = "ab" * 16
-DEFAULTS = Reading()
+DEFAULTS = ReadingSettings()
 
 
 def span(number, attributes, *, parent=1, start=None, end=None, **fields):
@@ -121,7 +121,7 @@ def read(spans, logs=(), reading=DEFAULTS):
 def outlook(spans, logs=(), reading=DEFAULTS):
     """With each span and record in a request of its own."""
     shares = [([one], []) for one in spans] + [([], [record]) for record in logs]
-    return combine(glance(*share, reading) for share in shares)
+    return combine(prescan_part(*share, reading) for share in shares)
 
 
 def by_trace(spans):

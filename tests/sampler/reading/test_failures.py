@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from judgecore.settings.reading import Reading
+from judgecore.settings.reading import ReadingSettings
 from judgecore.trace import Skip
 from sampler.otlp.records import Event, LogRecord
-from sampler.reading import Glance, combine, glance
+from sampler.reading import PartialPrescan, combine, prescan_part
 from tests.sampler.reading.spans import (
     DEFAULTS,
     TRACE,
@@ -113,7 +113,7 @@ def test_an_error_outside_a_tool_is_not_a_tools_failure():
 
 
 def test_users_add_their_own_patterns():
-    reading = Reading(failure_patterns=[r"^E\d+\b"])
+    reading = ReadingSettings(failure_patterns=[r"^E\d+\b"])
     spans = one_call('{"result": "E42 out of stock"}')
     assert (failed(spans), failed(spans, reading=reading)) == ([], ["lookup"])
 
@@ -200,9 +200,11 @@ def test_sampler_and_transcript_agree_however_a_trace_is_split(conversation, dia
         random.shuffle(members)
         for member in members:
             random.choice(shares)[side].append(member)
-    stored = [orjson.dumps(asdict(glance(*share, DEFAULTS))) for share in shares]
+    stored = [orjson.dumps(asdict(prescan_part(*share, DEFAULTS))) for share in shares]
 
     results = [message["content"] for message in messages[since:] if message["role"] == "tool"]
     made = read(spans, logs).transcript.tool_calls
     assert sorted(call.failed for call in made) == sorted(result != "fine" for result in results)
-    assert bool(combine(Glance(**orjson.loads(fields)) for fields in stored).failed_tools) == ("Error: no" in results)
+    assert bool(combine(PartialPrescan(**orjson.loads(fields)) for fields in stored).failed_tools) == (
+        "Error: no" in results
+    )

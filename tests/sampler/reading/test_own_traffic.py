@@ -5,7 +5,7 @@ import pytest
 from judgecore.trace import JUDGE_PROMPT_MARK, OWN_SCOPE, Skip, Transcript
 from rubrics.prompt.rendering import render
 from sampler.otlp.records import LogRecord
-from sampler.reading import Glance, Outlook, combine
+from sampler.reading import PartialPrescan, Prescan, combine
 from tests.sampler.reading.errand import ERRAND, chain, text
 from tests.sampler.reading.spans import (
     TRACE,
@@ -98,4 +98,4 @@ def test_a_glance_that_the_first_release_stored_is_still_read():
     stored = {"has_own": False, "has_foreign": True, "has_llm": True, "has_content": True, "is_judge_call": False}
     stored |= {"model": "desk-1", "model_at": 5, "first_reply_at": 5, "last_asked_at": 1, "paused_at": 0}
     stored |= {"failed_tools": ["lookup"], "failed_if_after_reply": {}, "logged": []}
-    assert combine([Glance(**stored), Glance()]) == Outlook(None, ("lookup",), "desk-1")
+    assert combine([PartialPrescan(**stored), PartialPrescan()]) == Prescan(None, ("lookup",), "desk-1")

@@ -16,13 +16,13 @@ from tests.rubrics.written import PASS_FAIL, rubric_from
 from tests.support.batch_provider import BatchProvider
 from tests.support.otlp_sink import OtlpSink
 from tests.support.traces import ROOT, trace_id
-from tracejudge.commands.backfill_run import Request, run_backfill
+from tracejudge.commands.backfill_run import BackfillOptions, run_backfill
 from tracejudge.demo.simulated_provider import Answer
 
 NOW = time.time()
 PRICE = {"input": 100, "output": 100}
 NO_ESCALATION = {"bottom_share": 0, "audit_share": 0}
-DIRECT = Request("mine", batch=False, agreed=True)
+DIRECT = BackfillOptions("mine", batch=False, agreed=True)
 
 
 def sample(number, flaw=None):
@@ -148,7 +148,7 @@ def test_a_trace_that_was_set_aside_under_an_earlier_version_is_judged(shop):
 def test_a_code_check_needs_no_judge(tmp_path, shop):
     settings, database = shop
     rubric_from(tmp_path, {"check": {"regex": "today"}})
-    assert run_backfill(settings(judges={}), Request("mine", agreed=True), as_json=True)
+    assert run_backfill(settings(judges={}), BackfillOptions("mine", agreed=True), as_json=True)
     assert [(each.final.tier, each.final.label) for each in stored_verdicts(database)] == [("code", "pass")] * 4
 
 

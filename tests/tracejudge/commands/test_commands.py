@@ -17,7 +17,7 @@ from tests.support.traces import agent_spans, agent_traces, request_of, trace_id
 from tracejudge.cli import app
 from tracejudge.demo.simulated_provider import SimulatedProvider
 from tracejudge.output.terminal import dollars
-from tracejudge.queries.status import overview
+from tracejudge.queries.status import pipeline_status
 
 HOSTILE = "\x1b]0;title\x07[bold red]It failed.[/] \x1b[2J"
 VERDICT_KEYS = {
@@ -193,13 +193,13 @@ def test_status_names_the_database_when_it_may_be_the_wrong_one(cli):
 def test_a_missing_key_is_the_running_workers_and_not_this_shells(database):
     now = time.time()
     keyless, keyed = Settings(), Settings(judges={"cheap": [{"provider": "openai", "model": "m", "api_key": "key"}]})
-    assert "No judge is set up" in overview(database, keyless, now).missing_judge
+    assert "No judge is set up" in pipeline_status(database, keyless, now).missing_judge
     with database.write() as connection:
         workers.announce(connection, "without a key", 0, now + 10)
-    assert "started without a judge" in overview(database, keyed, now).missing_judge
+    assert "started without a judge" in pipeline_status(database, keyed, now).missing_judge
     with database.write() as connection:
         workers.announce(connection, "with a key", 8, now + 10)
-    assert overview(database, keyless, now).missing_judge is None
+    assert pipeline_status(database, keyless, now).missing_judge is None
 
 
 def test_python_m_runs_beside_a_users_own_worker_module(cli):

@@ -61,7 +61,9 @@ def test_the_empty_overview_shows_how_to_send_a_trace_and_what_has_arrived(datab
     expect(page.locator("pre").first).to_contain_text("OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:4318")
     expect(page.get_by_text("Nothing so far.")).to_be_visible()
     with database.write() as connection:
-        traffic.add(connection, {traffic.Cell(hour_of(time.time()), Skip.NO_CONTENT, "", "{}"): traffic.Count(7, 7, 0)})
+        traffic.add(
+            connection, {traffic.TrafficKey(hour_of(time.time()), Skip.NO_CONTENT, "", "{}"): traffic.Count(7, 7, 0)}
+        )
     page.reload()
     expect(page.get_by_role("row").filter(has_text="Switch content capture on")).to_contain_text("7")
 

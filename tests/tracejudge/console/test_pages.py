@@ -50,7 +50,9 @@ def test_the_overview_shows_spend_and_calibration(database, console):
     run = Calibrated(RUBRIC.name, RUBRIC.version, judges_version(RUBRIC, Settings().judges), now, 210, 0.71, "fit")
     with database.write() as connection:
         for ago, usd in (0, 12.5), (2 * DAY, 30):
-            spend.add(connection, {spend.Cell(slot_of(now - ago), "cheap", "judge", False): spend.Tally(usd=usd)})
+            spend.add(
+                connection, {spend.SpendKey(slot_of(now - ago), "cheap", "judge", False): spend.SpendTotals(usd=usd)}
+            )
         calibrations.save(connection, run)
     page = words_of(console.get("/"))
     assert "$12.50 of $50.00 spent today $42.50 in 7 days" in page

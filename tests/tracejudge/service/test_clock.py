@@ -12,7 +12,7 @@ from sampler.pull.cursor import Cursor
 from tests.support.pipeline import Pipeline
 from tests.support.traces import agent_traces, trace_id
 from tracejudge.service import clock
-from worker.providers.admission.circuit_breaker import Gate
+from worker.providers.admission.circuit_breaker import CircuitBreaker
 
 QUEUE = jobs.JobQueue("task_success", escalated=False)
 
@@ -30,15 +30,17 @@ def pipeline(database, monkeypatch):
         jobs.claim(connection, jobs.mark_sent(connection, QUEUE, [], now, now, 1), busy.rubrics, "one", now, now + 15)
         workers.announce(connection, "one", 8, now + 15)
         inline_buffer.add_spans(connection, split(agent_traces([3]), busy.settings).fragments, now + 120)
-        outbox.add(connection, ["export.otlp"], [outbox.Item(b"leased"), outbox.Item(b"next")], now)
+        outbox.add(connection, ["export.otlp"], [outbox.OutboxItem(b"leased"), outbox.OutboxItem(b"next")], now)
         outbox.lease(connection, "export.otlp", now, now + 30, 1)
         schedule.start(connection, ["pull"], now + 2)
         circuit_breakers.put(
-            connection, "judge", asdict(Gate("judge", paused_at=now, probe_at=now + 60, throttled_until=now + 9))
+            connection,
+            "judge",
+            asdict(CircuitBreaker("judge", paused_at=now, probe_at=now + 60, throttled_until=now + 9)),
         )
         cursor = Cursor.starting(busy.settings.pull[0], int(now))
         cursor.rest_until["recent"] = now + 10
-        progress.save(connection, "tempo", progress.Progress(cursor, retry_at=now + 10))
+        progress.save(connection, "tempo", progress.PullProgress(cursor, retry_at=now + 10))
         movement.record(connection, now)
     return busy
 
@@ -66,7 +68,7 @@ def test_after_a_step_back_everything_is_due_as_soon_as_it_was(pipeline, while_r
     assert due(pipeline, 0) == {"jobs": 1, "items": 1, "held": False, "workers": 1}
     assert due(pipeline, 120) == {"jobs": 2, "items": 2, "held": True, "workers": 0}
     assert pipeline.read(schedule.any_due, ["pull"], pipeline.now + 2)
-    gate = Gate(**pipeline.read(circuit_breakers.load)["judge"])
+    gate = CircuitBreaker(**pipeline.read(circuit_breakers.load)["judge"])
     assert (gate.closed_for(pipeline.now), gate.busy_for(pipeline.now), gate.paused_at) == (0, 0, pipeline.now)
     source = pipeline.read(progress.load, "tempo")
     assert source.retry_at <= pipeline.now

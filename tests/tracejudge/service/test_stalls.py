@@ -160,7 +160,7 @@ def test_jobs_of_a_rubric_that_no_worker_has_stall_even_if_one_takes_them_for_or
 
 def test_a_missing_worker_broker_or_scheduler_is_one_alert(watched):
     watched.decide(agent_traces([1], failed=True))
-    watched.write(outbox.add, ["export.otlp"], [outbox.Item(b"")], watched.now)
+    watched.write(outbox.add, ["export.otlp"], [outbox.OutboxItem(b"")], watched.now)
     watched.pass_time(HOUR, worker=False)
     assert (list(watched.stalls()), watched.alerting()) == (["workers", "judging", "export.otlp"], ["workers"])
     watched.write(outbox.clear, "export.otlp")
@@ -194,7 +194,7 @@ def test_a_sink_that_answers_401_stalls_until_it_takes_something(database):
 
 
 def test_one_item_that_a_working_sink_refuses_is_no_stall(watched):
-    watched.write(outbox.add, ["export.otlp"], [outbox.Item(b"")], watched.now)
+    watched.write(outbox.add, ["export.otlp"], [outbox.OutboxItem(b"")], watched.now)
     [item] = watched.write(outbox.lease, "export.otlp", watched.now, watched.now, 1)
     watched.write(outbox.refuse, item.id, "400", watched.now)
     watched.pass_time(HOUR)
@@ -229,7 +229,7 @@ def test_refused_ingest_stalls_unless_it_was_brief(watched):
 @pytest.mark.parametrize("error", ["answered 401", None])
 def test_a_pull_source_that_fails_or_does_nothing_stalls(database, error):
     watched = Watched(database, pull=[{"type": "tempo", "url": "http://127.0.0.1:9"}])
-    stored = progress.Progress(Cursor.starting(watched.settings.pull[0], int(watched.now)), error=error)
+    stored = progress.PullProgress(Cursor.starting(watched.settings.pull[0], int(watched.now)), error=error)
     watched.write(progress.save, "tempo", stored)
     watched.pass_time(HOUR)
     assert watched.alerting() == ["pull.tempo"]
@@ -273,7 +273,7 @@ def test_a_stall_is_announced_once_by_any_number_of_processes_and_ends(watched, 
                 process.check()
         return [(alert.title, alert.status) for alert in watched.read(alerts.listed, 0)]
 
-    watched.write(outbox.add, ["export.otlp"], [outbox.Item(b"")], watched.now)
+    watched.write(outbox.add, ["export.otlp"], [outbox.OutboxItem(b"")], watched.now)
     assert run_for(15) == []
     assert run_for(45) == [("Nothing is reaching export.otlp", "firing")]
     watched.write(outbox.clear, "export.otlp")

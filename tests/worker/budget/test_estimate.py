@@ -42,7 +42,7 @@ def test_the_estimate_comes_close_to_the_bill_that_follows(database):
 def test_traffic_whose_transcripts_have_expired_does_not_swell_the_daily_rate(database):
     pipeline = Pipeline(database)
     with database.write() as connection:
-        traffic.add(connection, {traffic.Cell(0, "", "successes", "{}"): traffic.Count(1000, 1000, 100)})
+        traffic.add(connection, {traffic.TrafficKey(0, "", "successes", "{}"): traffic.Count(1000, 1000, 100)})
     six_hours_of_traffic(pipeline, 40)
     rows = estimate_bill(database, pipeline.settings, 0, None).rows
     assert sum(row.traces for row in rows) == pytest.approx(160, rel=0.15)

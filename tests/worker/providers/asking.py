@@ -8,7 +8,7 @@ from judgecore.settings import Settings
 from judgecore.store import alerts
 from rubrics.loader import load_rubric
 from worker.budget.spending import spending_today
-from worker.providers.client import Providers
+from worker.providers.client import ProviderClient
 
 RUBRIC = load_rubric("task_success")
 GOOD = {"justification": "It does what was asked.", "verdict": "pass", "confidence": 0.9}
@@ -19,7 +19,7 @@ def prompt(text):
 
 
 class Worker:
-    """One process's `Providers`. What it raises is returned in place of the reply."""
+    """One process's `ProviderClient`. What it raises is returned in place of the reply."""
 
     def __init__(self, database, judge, strong=(), **sections):
         self.database = database
@@ -28,7 +28,7 @@ class Worker:
 
     def __enter__(self):
         self._runner = asyncio.Runner()
-        self._providers = Providers(self.settings, self.database)
+        self._providers = ProviderClient(self.settings, self.database)
         return self
 
     def __exit__(self, *_):

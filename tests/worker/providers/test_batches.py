@@ -11,7 +11,7 @@ from tests.worker.providers.asking import GOOD, Worker, spent
 from tracejudge.demo.simulated_provider import Answer
 from worker.budget.spending import expire_spending
 from worker.providers.batch.batches import advance_batches
-from worker.providers.batch.records import SENDING_SECONDS, TRIES, BatchBooks
+from worker.providers.batch.records import SENDING_SECONDS, TRIES, BatchRecords
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_a_batch_that_was_recorded_and_never_sent_goes_out_later(sqlite, batch_p
     batch_provider.at_once = True
     with Worker(sqlite, batch_provider.judge(*model)) as worker:
         ask(worker)
-        BatchBooks(sqlite, worker.settings, worker.judge, time.time()).open()
+        BatchRecords(sqlite, worker.settings, worker.judge, time.time()).open()
         advance(worker)
         assert not batch_provider.batches
         for _ in range(3):

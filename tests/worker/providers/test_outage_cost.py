@@ -8,7 +8,7 @@ from judgecore.prompt import Reply
 from tests.worker.providers.asking import GOOD, Worker, prompt, spent
 from tracejudge.demo.simulated_provider import Answer
 from worker.providers import endpoint
-from worker.providers.admission.control import Ledger, Request, Ticket
+from worker.providers.admission.control import AdmissionControl, CallRequest, Permit
 from worker.providers.identity import identify
 
 SONNET = ("anthropic", "claude-sonnet-5-6")
@@ -74,8 +74,10 @@ def test_workers_that_are_killed_again_and_again_hold_little_and_stop_no_other(d
     worker = Worker(database, provider.judge(*SONNET), budget={"usd_per_day": CAP})
 
     def start_calls_and_die():
-        requests = [Request(worker.judge, identify(worker.judge), prompt(text), "strong", None) for text in traces(60)]
-        return sum(isinstance(each, Ticket) for each in Ledger(worker.settings, database).enter(requests))
+        requests = [
+            CallRequest(worker.judge, identify(worker.judge), prompt(text), "strong", None) for text in traces(60)
+        ]
+        return sum(isinstance(each, Permit) for each in AdmissionControl(worker.settings, database).enter(requests))
 
     assert start_calls_and_die() > 20
     for _ in range(30):

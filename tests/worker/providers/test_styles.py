@@ -15,7 +15,7 @@ from tests.worker.providers.asking import GOOD, RUBRIC, Worker, spent
 from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
 from worker.judging.tiers import judge_first
 from worker.providers.batch.batches import advance_batches
-from worker.providers.client import Providers
+from worker.providers.client import ProviderClient
 from worker.providers.endpoint import CONTROL_TEXT
 from worker.providers.sdk_loading import connect
 
@@ -111,7 +111,7 @@ def judged(database, judge, answer):
     settings = Settings(judges={"cheap": [judge], "strong": []})
 
     async def run():
-        async with Providers(settings, database) as providers:
+        async with ProviderClient(settings, database) as providers:
             transcript = Transcript(request="Say a lot.", answer=answer)
             return await judge_first(RUBRIC, transcript, settings.judges, providers.ask)
 

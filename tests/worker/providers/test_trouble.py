@@ -9,11 +9,11 @@ from tests.support.programs import free_port
 from tests.worker.providers.asking import GOOD, RUBRIC, Worker, alerts_so_far, spent
 from tracejudge.demo.simulated_provider import Answer
 from worker.budget.spending import judges_in_trouble
-from worker.providers.admission.circuit_breaker import OUTAGE_FAILURES, Gate
-from worker.providers.admission.concurrency import Slots
+from worker.providers.admission.circuit_breaker import OUTAGE_FAILURES, CircuitBreaker
+from worker.providers.admission.concurrency import AdaptiveConcurrency
 from worker.providers.health_check import check_judge
-from worker.providers.responses import Answer as Answered
-from worker.providers.responses import Failure, Fault
+from worker.providers.responses import ErrorKind, Failure
+from worker.providers.responses import ProviderReply as Answered
 
 LUNA = ("openai", "gpt-6-luna")
 
@@ -33,7 +33,7 @@ def test_retry_after_stops_every_worker_until_it_is_over(database, provider, clo
 
 
 def test_refusals_in_flight_together_are_one_step_of_backoff():
-    gate, throttled = Gate("judge"), Failure(Fault.THROTTLED, "429")
+    gate, throttled = CircuitBreaker("judge"), Failure(ErrorKind.THROTTLED, "429")
     for _ in range(100):
         gate.note(throttled, started_at=0, now=1)
     assert 0.75 <= gate.busy_for(1) <= 1
@@ -166,7 +166,11 @@ def test_calls_in_flight_double_while_answers_are_quick_and_fall_under_strain():
         return round(slots.limit)
 
     async def limits():
-        slots, quick, refused = Slots(200, timeout_seconds=100), Answered("", None), Failure(Fault.THROTTLED, "")
+        slots, quick, refused = (
+            AdaptiveConcurrency(200, timeout_seconds=100),
+            Answered("", None),
+            Failure(ErrorKind.THROTTLED, ""),
+        )
         rounds = [(quick, 1)] * 3 + [(refused, 1), (quick, 60), (quick, 30), (quick, 1)]
         return [await round_of(slots, outcome, 100 * at, seconds) for at, (outcome, seconds) in enumerate(rounds)]
 

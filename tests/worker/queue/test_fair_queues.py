@@ -19,7 +19,7 @@ from tests.support.traces import agent_traces, trace_id
 from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
 from worker.queue import runner as runner_module
 from worker.queue.dispatch import send_due_jobs
-from worker.queue.job_limits import Turns
+from worker.queue.job_limits import JobLimiter
 from worker.queue.runner import queues_with_keys, running
 
 FIRST, STRONG = JobQueue("task_success", False), JobQueue("task_success", True)
@@ -62,9 +62,9 @@ def started(turns, wanted, seconds=0):
 
 def test_a_queue_that_hangs_keeps_neither_all_turns_nor_all_bytes():
     wanted = [(STRONG, 10)] * 5 + [(FIRST, 10)]
-    assert started(Turns([FIRST, STRONG], 2, 1000, 600), wanted) == [(STRONG, 10)] * 2
-    assert started(Turns([FIRST, STRONG], 2, 1000, 0), wanted, 0.05) == [(STRONG, 10)] * 2 + [(FIRST, 10)]
-    assert started(Turns([FIRST, STRONG], 100, 30, 600), wanted) == [(STRONG, 10)] * 3 + [(FIRST, 10)]
+    assert started(JobLimiter([FIRST, STRONG], 2, 1000, 600), wanted) == [(STRONG, 10)] * 2
+    assert started(JobLimiter([FIRST, STRONG], 2, 1000, 0), wanted, 0.05) == [(STRONG, 10)] * 2 + [(FIRST, 10)]
+    assert started(JobLimiter([FIRST, STRONG], 100, 30, 600), wanted) == [(STRONG, 10)] * 3 + [(FIRST, 10)]
 
 
 def test_only_the_transcripts_being_judged_are_loaded(database, provider, monkeypatch):

@@ -72,9 +72,9 @@ def test_what_traces_say_adds_no_series(database):
 
 def test_spend_is_the_days_alone(database):
     midnight = spend.midnight_before(NOW)
-    booked = {midnight - DAY: spend.Tally(calls=9, usd=9.0), midnight: spend.Tally(calls=2, usd=0.25)}
+    booked = {midnight - DAY: spend.SpendTotals(calls=9, usd=9.0), midnight: spend.SpendTotals(calls=2, usd=0.25)}
     with database.write() as connection:
-        spend.add(connection, {spend.Cell(slot, "cheap", "small", False): tally for slot, tally in booked.items()})
+        spend.add(connection, {spend.SpendKey(slot, "cheap", "small", False): tally for slot, tally in booked.items()})
     found = scrape(database)
     assert (found["spend_today_usd", "small", "cheap"], found["judge_calls_today", "small", "cheap"]) == (0.25, 2)
 
@@ -94,7 +94,7 @@ def test_a_sinks_outage_and_recovery_show(database):
         settings = Settings(export=[receiver.export()])
         sink = verdict_sink(settings.export[0])
         with database.write() as connection:
-            outbox.add(connection, ["export.otlp"], [outbox.Item(orjson.dumps(verdict(True)))] * 3, 1000)
+            outbox.add(connection, ["export.otlp"], [outbox.OutboxItem(orjson.dumps(verdict(True)))] * 3, 1000)
         receiver.status = 503
         with pytest.raises(SinkDown):
             deliver_once(database, "export.otlp", sink)

@@ -7,13 +7,13 @@ from pytest import approx
 
 from judgecore.store.calibration import labels
 from judgecore.store.verdicts import rollups, verdicts
-from judgecore.tally import Instrument
+from judgecore.tally import EvaluatorVersion
 from judgecore.trace import Sample, Trace, Transcript
 from judgecore.verdict import Escalation
 from tests.support.verdict_history import DAY, NOW, judgment, spread, store, verdict
 from worker.reporting.rates import daily_trend, window_figures
 
-INSTRUMENT = Instrument("task_success", "v1", "j1")
+INSTRUMENT = EvaluatorVersion("task_success", "v1", "j1")
 
 
 def figures(database, **options):

@@ -7,9 +7,9 @@ from pytest import approx
 from judgecore.settings import Settings
 from judgecore.store import alerts
 from judgecore.store.ingest import decisions, samples
-from judgecore.store.ingest.decisions import Decision
+from judgecore.store.ingest.decisions import SamplingDecision
 from judgecore.store.queues import jobs
-from judgecore.tally import Instrument
+from judgecore.tally import EvaluatorVersion
 from judgecore.trace import Sample, Trace, Transcript
 from judgecore.verdict import Escalation
 from tests.support.console import running_console, words_of
@@ -29,7 +29,9 @@ def leave_waiting(database, *groups, version=None):
         for each in (each for group in groups for each in group):
             key, at, chance = each.trace_id, each.traced_at, each.sampling_probability
             segments = orjson.dumps(each.segments).decode()
-            decisions.save(connection, [Decision(key, at, at, "", each.stratum, segments, chance, sampled=True)])
+            decisions.save(
+                connection, [SamplingDecision(key, at, at, "", each.stratum, segments, chance, sampled=True)]
+            )
             samples.add(connection, [Sample(Trace(key, 1, each.span, Transcript()), at, each.stratum, chance)], at)
             jobs.add(connection, [key], [each.rubric], at, version=version)
 
@@ -61,7 +63,7 @@ def test_each_segment_stratum_and_day_allows_for_its_own_waiting_traces(database
         ("failed_tools", 5, False),
     ]
     with database.read() as connection:
-        *earlier, today = daily_trend(connection, Instrument("task_success", "v1", "j1"), NOW - 4 * DAY, NOW)
+        *earlier, today = daily_trend(connection, EvaluatorVersion("task_success", "v1", "j1"), NOW - 4 * DAY, NOW)
     assert (today.waiting, {day.waiting for day in earlier}) == (65, {0})
     assert today.pass_rate.low < 0.3
 

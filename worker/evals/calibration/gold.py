@@ -8,7 +8,7 @@ from judgecore.errors import UserError
 from judgecore.store.calibration import labels as stored_labels
 from judgecore.store.database import Database
 from rubrics.rubric import Rubric
-from worker.evals.datasets import Dataset, Item, label_weight, read_items
+from worker.evals.datasets import Dataset, DatasetItem, label_weight, read_items
 
 _SPELLINGS = {
     "pass": ("passed", "yes", "y", "true", "1", "correct"),
@@ -51,7 +51,7 @@ PAIRS = Scale(("b", "tie", "a"), (0.0, 0.5, 1.0), None)
 class Gold(NamedTuple):
     """`unlabelled` counts the items that were left out for want of a label."""
 
-    items: list[Item]
+    items: list[DatasetItem]
     scale: Scale
     unlabelled: int
 
@@ -85,7 +85,7 @@ def gold_from_console(database: Database, rubric: Rubric) -> Gold:
     """Labels outlive an edit of the rubric, so long as it still has a label of that name."""
     with database.read() as connection:
         items = [
-            Item(
+            DatasetItem(
                 id=label.trace_id,
                 place=f"trace {label.trace_id}",
                 transcript=sample.trace.transcript,

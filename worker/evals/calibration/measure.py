@@ -11,7 +11,7 @@ from judgestats.agreement import NO_VERDICT, PeoplePair, Ratings
 from judgestats.agreement_bias import length_lean
 from judgestats.estimates import Interval
 from worker.evals.calibration.gold import Gold, Scale
-from worker.evals.offline import Judge, Ruling
+from worker.evals.offline import ItemResult, Judge
 
 UNFIT = "rework"
 _MOST_ANNOTATORS = 12
@@ -96,7 +96,7 @@ def among_people(gold: Gold) -> list[PeoplePair]:
     return agreement.among_people(dict(zip(numbers, labels, strict=True)), len(gold.scale.labels), gold.scale.ordered)
 
 
-def measure(judge: Judge, gold: Gold, rulings: Sequence[Ruling]) -> Measurement:
+def measure(judge: Judge, gold: Gold, rulings: Sequence[ItemResult]) -> Measurement:
     scale = gold.scale
     ratings = ratings_of(gold, [ruling.labels for ruling in rulings])
     answered = ratings.answered()
@@ -145,7 +145,7 @@ def _length_bias(gold: Gold, ratings: Ratings) -> Interval | None:
     return length_lean(scores, (lengths > rivals)[usable], kept.people, kept.weights)
 
 
-def _position(rulings: Sequence[Ruling], combined: Ratings) -> Position | None:
+def _position(rulings: Sequence[ItemResult], combined: Ratings) -> Position | None:
     orders = [ruling.labels for ruling in rulings if ruling.judgment.tier != "code" and None not in ruling.labels]
     if not orders:
         return None
@@ -160,7 +160,7 @@ def _position(rulings: Sequence[Ruling], combined: Ratings) -> Position | None:
     )
 
 
-def _disagreements(gold: Gold, rulings: Sequence[Ruling]) -> list[Disagreement]:
+def _disagreements(gold: Gold, rulings: Sequence[ItemResult]) -> list[Disagreement]:
     """The surest first, since those are the ones that no threshold will catch."""
     found = [
         Disagreement(item.id, item.human, said.label, said.confidence, said.reasoning or said.error, item.note)

@@ -13,7 +13,7 @@ from worker.evals.calibration.gold import gold_from_console, gold_from_file
 from worker.evals.calibration.measure import UNFIT, Measurement, among_people, measure, reading_of
 from worker.evals.calibration.thresholds import threshold_advice
 from worker.evals.datasets import Dataset
-from worker.evals.offline import Bench, Judge
+from worker.evals.offline import DatasetJudge, Judge
 from worker.judging.tiers import judges_version
 
 
@@ -67,7 +67,7 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
-def run_calibration(bench: Bench, dataset: Dataset | None, now: float) -> Calibration:
+def run_calibration(bench: DatasetJudge, dataset: Dataset | None, now: float) -> Calibration:
     """Without a `dataset`, the gold set is what people labelled in the console."""
     rubric, judges = bench.rubric, bench.settings.judges
     gold = gold_from_console(bench.database, rubric) if dataset is None else gold_from_file(dataset, rubric)

@@ -16,7 +16,7 @@ from worker.judging.distilled.features import features_of
 MOST_VERDICTS = 20_000
 
 
-class Lesson(NamedTuple):
+class TrainingExample(NamedTuple):
     """`weight` is the number of judged traces that it stands for: 0 for one that only a person has judged.
 
     `lot`, in [0, 1), decides which split it falls in, and is the same for traces that would give each other away.
@@ -28,16 +28,16 @@ class Lesson(NamedTuple):
     lot: float
 
 
-class Lessons(NamedTuple):
-    lessons: list[Lesson]
+class TrainingExamples(NamedTuple):
+    lessons: list[TrainingExample]
     audited: int
     unescalated: int
     by_people: int
 
 
-def gather(database: Database, rubric: Rubric) -> Lessons:
+def gather(database: Database, rubric: Rubric) -> TrainingExamples:
     """The strong tier sees every doubted trace but few of the rest, so each audited one stands for many."""
-    lessons: dict[str, Lesson] = {}
+    lessons: dict[str, TrainingExample] = {}
     audited = []
     oldest = 0.0
     with database.read() as connection:
@@ -55,11 +55,11 @@ def gather(database: Database, rubric: Rubric) -> Lessons:
                 strong = lessons.get(label.trace_id)
                 lessons[label.trace_id] = _lesson(sample, label.label, strong.weight if strong else 0)
                 by_people += 1
-    return Lessons(list(lessons.values()), len(audited), unescalated, by_people)
+    return TrainingExamples(list(lessons.values()), len(audited), unescalated, by_people)
 
 
-def _lesson(sample: Sample, label: str, weight: float) -> Lesson:
+def _lesson(sample: Sample, label: str, weight: float) -> TrainingExample:
     transcript = sample.trace.transcript
     kin = [sample.trace.conversation_id] if sample.trace.conversation_id else [transcript.request, transcript.answer]
     # A set of Python integers would take fifteen times the memory.
-    return Lesson(array("I", features_of(transcript)), label, weight, draw("distil", *kin))
+    return TrainingExample(array("I", features_of(transcript)), label, weight, draw("distil", *kin))

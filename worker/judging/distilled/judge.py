@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from judgecore.settings.judges import Judges
 from judgecore.store.calibration import distilled as store
-from judgecore.store.calibration.distilled import Model
+from judgecore.store.calibration.distilled import DistilledModel
 from judgecore.store.database import Database
 from judgecore.trace import Transcript
 from judgecore.verdict import Judgment
@@ -25,7 +25,7 @@ class Guess(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: DistilledModel) -> None:
         self.model = model
         self._weights = dict(zip(model.features, zip(*model.weights, strict=True), strict=True))
 
@@ -41,7 +41,7 @@ class Predictor:
         return Guess(self.model.labels[logits.index(best)], probability, len(known) / len(features))
 
 
-def may_answer(model: Model, guess: Guess) -> bool:
+def may_answer(model: DistilledModel, guess: Guess) -> bool:
     return guess.probability >= model.thresholds.get(guess.label, math.inf) and guess.familiar >= model.least_familiar
 
 

@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from judgecore.settings import Settings
 from judgecore.store.calibration import distilled as store
-from judgecore.store.calibration.distilled import Entry
+from judgecore.store.calibration.distilled import DistilledEntry
 from judgecore.store.database import Database
 from judgecore.store.verdicts import verdicts
 from judgecore.times import DAY
@@ -45,7 +45,7 @@ def switch_off(database: Database, settings: Settings, rubric: str, now: float) 
     return entry.name if entry else None
 
 
-def retire(connection: Connection, settings: Settings, entry: Entry, now: float) -> None:
+def retire(connection: Connection, settings: Settings, entry: DistilledEntry, now: float) -> None:
     store.remove(connection, entry.name)
     resolve_alert(connection, settings, _alert_key(entry.rubric), now)
 
@@ -54,7 +54,7 @@ def _alert_key(rubric: str) -> str:
     return f"distilled/{rubric}"
 
 
-def _fault(connection: Connection, entry: Entry) -> str | None:
+def _fault(connection: Connection, entry: DistilledEntry) -> str | None:
     """Among answers with one label the bottom share is drawn at random, so it counts as audit too."""
     wanted = verdicts.Filter(rubric=entry.rubric, rubric_version=entry.rubric_version, status="scored", tier="strong")
     overruled = defaultdict(list)

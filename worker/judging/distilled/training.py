@@ -15,12 +15,12 @@ from sklearn.linear_model import LogisticRegression
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.store.calibration import distilled as store
-from judgecore.store.calibration.distilled import Entry, Model
+from judgecore.store.calibration.distilled import DistilledEntry, DistilledModel
 from judgecore.store.database import Database
 from judgestats.agreement import share_of
 from judgestats.estimates import Interval
 from rubrics.rubric import Rubric
-from worker.judging.distilled.examples import Lesson, Lessons, gather
+from worker.judging.distilled.examples import TrainingExample, TrainingExamples, gather
 from worker.judging.distilled.judge import Guess, Predictor, feature_value, is_audited, may_answer
 from worker.judging.distilled.review import retire
 
@@ -40,7 +40,7 @@ _MOST_FEATURES = 30_000
 _FEWEST_SIGHTINGS = 5
 _UNFAMILIAR_SHARE = 0.02
 
-_Trial = Sequence[tuple[Lesson, Guess]]
+_Trial = Sequence[tuple[TrainingExample, Guess]]
 
 
 class Answers(NamedTuple):
@@ -102,11 +102,11 @@ def run_distillation(database: Database, settings: Settings, rubric: Rubric, now
     with database.write() as connection:
         if earlier := store.entries(connection).get(rubric.name):
             retire(connection, settings, earlier, now)
-        store.save(connection, Entry(rubric.name, rubric.version, name, tolerances), model)
+        store.save(connection, DistilledEntry(rubric.name, rubric.version, name, tolerances), model)
     return replace(result, name=name)
 
 
-def _lack(gathered: Lessons) -> str | None:
+def _lack(gathered: TrainingExamples) -> str | None:
     # Copies of one trace, or turns of one conversation, are one piece of evidence.
     distinct = Counter(label for label, _ in {(each.label, each.lot) for each in gathered.lessons if each.weight})
     if distinct.total() < _FEWEST_LESSONS:
@@ -118,10 +118,10 @@ def _lack(gathered: Lessons) -> str | None:
     return None
 
 
-def _train(lessons: Sequence[Lesson]) -> tuple[Model, list[Answers]]:
+def _train(lessons: Sequence[TrainingExample]) -> tuple[DistilledModel, list[Answers]]:
     """Thresholds are chosen by cross-validation inside the training traces, and the held-out ones are used once."""
     training = [lesson for lesson in lessons if lesson.lot >= _HELD_OUT]
-    rehearsal: list[tuple[Lesson, Guess]] = []
+    rehearsal: list[tuple[TrainingExample, Guess]] = []
     for fold in range(_FOLDS):
         rest = [lesson for lesson in training if _fold(lesson) != fold]
         rehearsal += _trial(_fit(rest), [lesson for lesson in training if _fold(lesson) == fold])
@@ -139,23 +139,23 @@ def _train(lessons: Sequence[Lesson]) -> tuple[Model, list[Answers]]:
     return replace(model, thresholds=thresholds), answers
 
 
-def _fold(lesson: Lesson) -> int:
+def _fold(lesson: TrainingExample) -> int:
     return int((lesson.lot - _HELD_OUT) / (1 - _HELD_OUT) * _FOLDS)
 
 
-def _tolerance(lessons: Sequence[Lesson], label: str) -> float:
+def _tolerance(lessons: Sequence[TrainingExample], label: str) -> float:
     """Where 96% of traces pass, a judge that passes them all is 96% right and has missed every failure."""
     others = sum(lesson.weight for lesson in lessons if lesson.label != label)
     these = sum(lesson.weight for lesson in lessons if lesson.label == label)
     return min(_MOST_WRONG, _MOST_MISSED * others / these) if these else 0.0
 
 
-def _trial(model: Model, lessons: Sequence[Lesson]) -> _Trial:
+def _trial(model: DistilledModel, lessons: Sequence[TrainingExample]) -> _Trial:
     predictor = Predictor(model)
     return [(lesson, predictor.guess(lesson.features)) for lesson in lessons if lesson.weight]
 
 
-def _answers(model: Model, trial: _Trial, label: str, threshold: float | None, tolerance: float) -> Answers:
+def _answers(model: DistilledModel, trial: _Trial, label: str, threshold: float | None, tolerance: float) -> Answers:
     limited = replace(model, thresholds={label: threshold} if threshold else {})
     given = [lesson for lesson, guess in trial if may_answer(limited, guess)]
     # Kin are right or wrong together, so they count as one trial with their joint weight.
@@ -167,7 +167,7 @@ def _answers(model: Model, trial: _Trial, label: str, threshold: float | None, t
     return Answers(label, threshold, share, wrong, tolerance)
 
 
-def _fit(lessons: Sequence[Lesson]) -> Model:
+def _fit(lessons: Sequence[TrainingExample]) -> DistilledModel:
     sightings = Counter(chain.from_iterable(lesson.features for lesson in lessons))
     features = sorted(feature for feature, count in sightings.most_common(_MOST_FEATURES) if count >= _FEWEST_SIGHTINGS)
     column = {feature: index for index, feature in enumerate(features)}
@@ -180,4 +180,4 @@ def _fit(lessons: Sequence[Lesson]) -> Model:
     if len(weights) == 1:
         # With two labels scikit-learn gives one row: the second label's odds against the first.
         weights, intercepts = [[0.0] * len(features), *weights], [0.0, *intercepts]
-    return Model(fitted.classes_.tolist(), features, weights, intercepts, thresholds={}, least_familiar=0)
+    return DistilledModel(fitted.classes_.tolist(), features, weights, intercepts, thresholds={}, least_familiar=0)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from judgecore.retry import backoff_seconds
-from worker.providers.responses import Failure, Fault, Outcome
+from worker.providers.responses import CallOutcome, ErrorKind, Failure
 
 OUTAGE_FAILURES = 5
 PAUSE_SECONDS = 60
@@ -11,7 +11,7 @@ _BURST_SECONDS = 0.25
 
 
 @dataclass(slots=True)
-class Gate:
+class CircuitBreaker:
     """While a judge is paused or down, one call at a time is let through to see whether it is back."""
 
     name: str
@@ -53,27 +53,31 @@ class Gate:
         self.failures = self.probes = 0
         self.paused_at = None
 
-    def note(self, outcome: Outcome, started_at: float, now: float) -> None:
-        if isinstance(outcome, Failure) and outcome.fault in (Fault.THROTTLED, Fault.BROKEN, Fault.SHUT_OUT):
+    def note(self, outcome: CallOutcome, started_at: float, now: float) -> None:
+        if isinstance(outcome, Failure) and outcome.fault in (
+            ErrorKind.THROTTLED,
+            ErrorKind.BROKEN,
+            ErrorKind.SHUT_OUT,
+        ):
             self.failing_since = self.failing_since or now
         if not isinstance(outcome, Failure):
             # A slow answer from before the pause says nothing about the key or the credit now.
             if started_at >= (self.paused_at or 0):
                 self.reopen()
                 self.trouble, self.failing_since, self.throttles = None, None, 0
-        elif outcome.fault is Fault.THROTTLED:
+        elif outcome.fault is ErrorKind.THROTTLED:
             # Calls that were in flight together are one refusal, not a reason to double the wait for each.
             if started_at >= self.throttled_until:
                 self.throttles += 1
             wait = backoff_seconds(self.throttles or 1, 1, 60) if outcome.retry_after is None else outcome.retry_after
             self.throttled_until = max(self.throttled_until, now + wait)
             self._remember(outcome)
-        elif outcome.fault is Fault.BROKEN:
+        elif outcome.fault is ErrorKind.BROKEN:
             self.failures += 1
             if self.failures == OUTAGE_FAILURES:
                 self._put_off_probe(now)
             self._remember(outcome)
-        elif outcome.fault is Fault.SHUT_OUT:
+        elif outcome.fault is ErrorKind.SHUT_OUT:
             self.paused_at, self.trouble = now, outcome.detail
             self._put_off_probe(now)
 

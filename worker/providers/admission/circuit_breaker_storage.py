@@ -7,27 +7,29 @@ from sqlalchemy import Connection
 from judgecore.settings import Settings
 from judgecore.store.providers import circuit_breakers
 from worker.alerts.alerting import raise_alert, resolve_alert
-from worker.providers.admission.circuit_breaker import Gate
+from worker.providers.admission.circuit_breaker import CircuitBreaker
 from worker.providers.identity import Identity
 
 
-class Gatehouse:
+class CircuitBreakerStorage:
     """Lives for one transaction, which holds `spend.LOCK`. A healthy gate with no rate limit is never written."""
 
     def __init__(self, connection: Connection, settings: Settings, now: float) -> None:
         self._connection, self._settings, self._now = connection, settings, now
         self._stored = circuit_breakers.load(connection)
-        self._gates: dict[str, Gate] = {}
+        self._gates: dict[str, CircuitBreaker] = {}
 
-    def gate(self, identity: Identity) -> Gate:
+    def gate(self, identity: Identity) -> CircuitBreaker:
         if identity.gate not in self._gates:
-            self._gates[identity.gate] = Gate(**self._stored.setdefault(identity.gate, asdict(Gate(identity.name))))
+            self._gates[identity.gate] = CircuitBreaker(
+                **self._stored.setdefault(identity.gate, asdict(CircuitBreaker(identity.name)))
+            )
         return self._gates[identity.gate]
 
     def forget_replaced(self, in_use: set[str]) -> None:
         """Ends the pauses and outages of keys, models and addresses that are no longer configured."""
         for other in self._stored.keys() - in_use - self._gates.keys():
-            gate = Gate(**self._stored[other])
+            gate = CircuitBreaker(**self._stored[other])
             if gate.alerted or gate.is_closed:
                 resolve_alert(self._connection, self._settings, _alert_key(other), self._now)
                 circuit_breakers.remove(self._connection, other)

@@ -3,12 +3,12 @@
 import asyncio
 from collections import deque
 
-from worker.providers.responses import Failure, Fault, Outcome
+from worker.providers.responses import CallOutcome, ErrorKind, Failure
 
 _FIRST_LIMIT = 32
 
 
-class Slots:
+class AdaptiveConcurrency:
     """The limit doubles with each round of quick answers. After the first sign of strain it grows by a quarter."""
 
     def __init__(self, most: int, timeout_seconds: float) -> None:
@@ -39,10 +39,10 @@ class Slots:
         self._taken -= 1
         self._wake()
 
-    def note(self, outcome: Outcome, started_at: float, now: float) -> None:
+    def note(self, outcome: CallOutcome, started_at: float, now: float) -> None:
         slowness = (now - started_at) / self._timeout_seconds
         failed = isinstance(outcome, Failure)
-        if slowness > 0.5 or (isinstance(outcome, Failure) and outcome.fault is Fault.THROTTLED):
+        if slowness > 0.5 or (isinstance(outcome, Failure) and outcome.fault is ErrorKind.THROTTLED):
             # Once for all the calls that were in flight together.
             if started_at >= self._cut_at:
                 self.limit = max(min(self.limit, self._taken) * 0.7, 1)

@@ -16,13 +16,13 @@ from judgecore.store.providers import batches, replies, spend
 from judgecore.times import DAY
 from worker.alerts.alerting import raise_alert, resolve_alert
 from worker.budget.outage_cost import MOST_AT_RISK, Exposures
-from worker.budget.reservations import Purse, Reservation
-from worker.providers.admission.circuit_breaker import Gate
-from worker.providers.admission.circuit_breaker_storage import Gatehouse
+from worker.budget.reservations import BudgetReservations, Reservation
+from worker.providers.admission.circuit_breaker import CircuitBreaker
+from worker.providers.admission.circuit_breaker_storage import CircuitBreakerStorage
 from worker.providers.admission.reply_cache import reuse_seconds
 from worker.providers.batch.records import batch_wait
 from worker.providers.identity import Identity, identify
-from worker.providers.responses import Answer, Outcome
+from worker.providers.responses import CallOutcome, ProviderReply
 
 _CAP_SPENT = "budget_spent"
 # Not until midnight, so that a raised cap takes effect.
@@ -31,7 +31,7 @@ _POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class CallRequest:
     """`digest` is None for a call that is never shared. A `control` call passes a closed gate."""
 
     judge: JudgeModel
@@ -45,7 +45,7 @@ class Request:
     control: bool = False
 
 
-class Ticket(NamedTuple):
+class Permit(NamedTuple):
     """Allows one call. A `probe` finds out whether a judge is back. An `extra` call is past its bound on exposure."""
 
     reservation: Reservation
@@ -61,19 +61,19 @@ class Wait(NamedTuple):
     seconds: float
 
 
-class Ending(NamedTuple):
+class CallResult(NamedTuple):
     """`keep` is the reply, if it is fit to be given to whoever sends the same prompt."""
 
-    request: Request
-    ticket: Ticket
-    outcome: Outcome
+    request: CallRequest
+    ticket: Permit
+    outcome: CallOutcome
     keep: Reply | None
 
 
-Decision = Ticket | Reply | Wait | JudgeUnavailable
+Admission = Permit | Reply | Wait | JudgeUnavailable
 
 
-class Ledger:
+class AdmissionControl:
     def __init__(self, settings: Settings, database: Database) -> None:
         self.settings = settings
         self._database = database
@@ -83,31 +83,31 @@ class Ledger:
         self.answered: set[str] = set()
         self.cap_seen: list[float] = []
 
-    def enter(self, entries: Sequence[Request | Ending]) -> list[Decision | None]:
+    def enter(self, entries: Sequence[CallRequest | CallResult]) -> list[Admission | None]:
         with self._database.write() as connection:
             page = _Page(self, connection, time.time())
-            page.end([entry for entry in entries if isinstance(entry, Ending)])
-            decisions = iter(page.decide([entry for entry in entries if isinstance(entry, Request)]))
+            page.end([entry for entry in entries if isinstance(entry, CallResult)])
+            decisions = iter(page.decide([entry for entry in entries if isinstance(entry, CallRequest)]))
             page.save()
-        return [next(decisions) if isinstance(entry, Request) else None for entry in entries]
+        return [next(decisions) if isinstance(entry, CallRequest) else None for entry in entries]
 
 
 class _Page:
-    def __init__(self, ledger: Ledger, connection: Connection, now: float) -> None:
+    def __init__(self, ledger: AdmissionControl, connection: Connection, now: float) -> None:
         self._ledger, self._connection, self._now = ledger, connection, now
-        self._purse = Purse(connection, ledger.settings, now)
-        self._gates = Gatehouse(connection, ledger.settings, now)
+        self._purse = BudgetReservations(connection, ledger.settings, now)
+        self._gates = CircuitBreakerStorage(connection, ledger.settings, now)
         self._exposures = Exposures(connection, now)
         self._claims: list[replies.Stored] = []
-        self._queue: list[batches.Queued] = []
+        self._queue: list[batches.QueuedPrompt] = []
         self._line_seconds: dict[str, float] = {}
         self._cap_spent: str | None = None
 
-    def end(self, endings: Sequence[Ending]) -> None:
+    def end(self, endings: Sequence[CallResult]) -> None:
         for request, ticket, outcome, _ in endings:
             self._settle(request, ticket, outcome)
             self._gate(request).note(outcome, ticket.issued_at, self._now)
-            if isinstance(outcome, Answer) and request.identity.gate not in self._ledger.answered:
+            if isinstance(outcome, ProviderReply) and request.identity.gate not in self._ledger.answered:
                 self._ledger.answered.add(request.identity.gate)
                 self._gates.forget_replaced(self._ledger.configured)
         claimed = [(ending.request.digest, ending.keep) for ending in endings if ending.request.digest]
@@ -115,7 +115,7 @@ class _Page:
         replies.fill(self._connection, kept, self._now + reuse_seconds(self._ledger.settings))
         replies.release(self._connection, [digest for digest, reply in claimed if not reply])
 
-    def decide(self, requests: Sequence[Request]) -> list[Decision]:
+    def decide(self, requests: Sequence[CallRequest]) -> list[Admission]:
         stored = replies.get(self._connection, [each.digest for each in requests if each.digest], self._now)
         queued = batches.queued(self._connection, [each.digest for each in requests if each.digest and each.batch])
         return [
@@ -133,21 +133,21 @@ class _Page:
         self._exposures.save()
         self._alert_about_the_cap()
 
-    def _settle(self, request: Request, ticket: Ticket, outcome: Outcome) -> None:
+    def _settle(self, request: CallRequest, ticket: Permit, outcome: CallOutcome) -> None:
         reserved = ticket.reservation
         share = self._purse.share_of_cap(reserved, self._purse.settle(request.judge, reserved, outcome))
         if request.control:
             return
-        paid, cut_off = (share, 0.0) if isinstance(outcome, Answer) else (0.0, share * outcome.maybe_billed)
+        paid, cut_off = (share, 0.0) if isinstance(outcome, ProviderReply) else (0.0, share * outcome.maybe_billed)
         exposure, deadline = self._exposures[request.identity.gate], _deadline(request.judge, ticket.issued_at)
         exposure.end_call(self._purse.share_of_cap(reserved, reserved.usd), deadline, paid, cut_off)
         if ticket.extra:
             exposure.end_extra_call(paid, cut_off, self._now)
 
-    def _gate(self, request: Request) -> Gate:
+    def _gate(self, request: CallRequest) -> CircuitBreaker:
         return self._gates.gate(request.identity)
 
-    def _reuse(self, request: Request, stored: replies.Stored | None) -> Reply | Wait | None:
+    def _reuse(self, request: CallRequest, stored: replies.Stored | None) -> Reply | Wait | None:
         if stored is None:
             return None
         own = stored.trace_id == request.trace_id
@@ -159,7 +159,7 @@ class _Page:
         self._purse.note_reuse(request.judge, request.tier)
         return stored.reply.reused()
 
-    def _leave_to_a_batch(self, request: Request, queued: batches.Queued | None) -> JudgeUnavailable | None:
+    def _leave_to_a_batch(self, request: CallRequest, queued: batches.QueuedPrompt | None) -> JudgeUnavailable | None:
         if not (request.batch and request.digest):
             return None
         if queued is None:
@@ -168,14 +168,14 @@ class _Page:
             if paused := self._past_the_cap(self._purse.quote(request.judge, request.prompt, request.tier, batch=True)):
                 return paused
             who = (request.trace_id, request.identity.judge, request.tier)
-            queued = batches.Queued(request.digest, *who, request.prompt, self._now, 0, self._now)
+            queued = batches.QueuedPrompt(request.digest, *who, request.prompt, self._now, 0, self._now)
             self._queue.append(queued)
         if queued.prompt is None:
             return None
         wait = batch_wait(self._now - queued.created_at)
         return AwaitingBatch(f"Waiting for a batch of {request.identity.name}, which may take a day.", wait)
 
-    def _admit(self, request: Request) -> Decision:
+    def _admit(self, request: CallRequest) -> Admission:
         gate, judge, now = self._gate(request), request.judge, self._now
         if request.identity.gate not in self._ledger.tried:
             # A process is often started because somebody has just put things right.
@@ -206,7 +206,7 @@ class _Page:
             return Wait("The rest of today's cap is reserved for calls in flight.", _POLL_SECONDS)
 
         extra = at_risk > 0 and exposure.start_call(at_risk, _deadline(judge, now), now)
-        ticket = Ticket(wanted, now, gate.is_closed, extra)
+        ticket = Permit(wanted, now, gate.is_closed, extra)
         gate.let_through(now, share)
         if request.digest:
             self._claims.append(replies.Stored(request.digest, request.trace_id, _deadline(judge, now)))

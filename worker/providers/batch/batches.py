@@ -15,9 +15,9 @@ from judgecore.store.database import Database
 from judgecore.store.providers import batches
 from judgecore.store.providers.batches import Batch
 from judgecore.times import HOUR
-from worker.providers.batch.records import SENDING_SECONDS, BatchBooks
+from worker.providers.batch.records import SENDING_SECONDS, BatchRecords
 from worker.providers.identity import identify
-from worker.providers.responses import GARBLED, Fault, Outcome
+from worker.providers.responses import GARBLED, CallOutcome, ErrorKind
 from worker.providers.sdk_loading import connect
 
 if TYPE_CHECKING:
@@ -34,10 +34,10 @@ def advance_batches(database: Database, settings: Settings, now: float) -> None:
         busy = batches.judges_with_work(connection, now)
     judges = {identify(judge).judge: judge for judge in settings.judges.models if not judge.missing}
     for judge_id in busy & judges.keys():
-        asyncio.run(_advance(judges[judge_id], BatchBooks(database, settings, judges[judge_id], now)))
+        asyncio.run(_advance(judges[judge_id], BatchRecords(database, settings, judges[judge_id], now)))
 
 
-async def _advance(judge: JudgeModel, books: BatchBooks) -> None:
+async def _advance(judge: JudgeModel, books: BatchRecords) -> None:
     # Only a judge whose provider has a batch API ever has prompts queued for one.
     api = cast("ApiWithBatches", await connect(judge))
     async with api.client:
@@ -47,7 +47,7 @@ async def _advance(judge: JudgeModel, books: BatchBooks) -> None:
             pass
 
 
-async def _submit(api: "ApiWithBatches", books: BatchBooks) -> bool:
+async def _submit(api: "ApiWithBatches", books: BatchRecords) -> bool:
     """Returns whether a batch went out."""
     opened = books.open()
     if opened is None:
@@ -64,9 +64,9 @@ async def _submit(api: "ApiWithBatches", books: BatchBooks) -> bool:
         failure = api.failure(error)
         log.warning("A batch was not sent: the judge %s %s", api.judge.name, failure.detail)
         books.note_request(failure)
-        if failure.fault is Fault.THROTTLED or not (failure.status or failure.maybe_billed):
+        if failure.fault is ErrorKind.THROTTLED or not (failure.status or failure.maybe_billed):
             books.close(batch, {})
-        elif failure.fault is not Fault.BROKEN or failure.status == 501:
+        elif failure.fault is not ErrorKind.BROKEN or failure.status == 501:
             books.call_directly(batch)
         return False
     books.note_request(None)
@@ -74,7 +74,7 @@ async def _submit(api: "ApiWithBatches", books: BatchBooks) -> bool:
     return True
 
 
-async def _collect(api: "ApiWithBatches", books: BatchBooks, batch: Batch) -> None:
+async def _collect(api: "ApiWithBatches", books: BatchRecords, batch: Batch) -> None:
     try:
         found = await (_results(api, batch, batch.remote_id) if batch.remote_id else _search(api, books, batch))
     except api.errors + GARBLED as error:
@@ -96,7 +96,7 @@ async def _collect(api: "ApiWithBatches", books: BatchBooks, batch: Batch) -> No
             await api.forget_batch(remote_id)
 
 
-async def _results(api: "ApiWithBatches", batch: Batch, remote_id: str) -> tuple[str, dict[str, Outcome] | None]:
+async def _results(api: "ApiWithBatches", batch: Batch, remote_id: str) -> tuple[str, dict[str, CallOutcome] | None]:
     """By digest, and only for this batch's own prompts."""
     results = await api.batch_results(remote_id)
     prefix = f"{batch.label}-"
@@ -106,8 +106,8 @@ async def _results(api: "ApiWithBatches", batch: Batch, remote_id: str) -> tuple
 
 
 async def _search(
-    api: "ApiWithBatches", books: BatchBooks, batch: Batch
-) -> tuple[str | None, dict[str, Outcome] | None]:
+    api: "ApiWithBatches", books: BatchRecords, batch: Batch
+) -> tuple[str | None, dict[str, CallOutcome] | None]:
     """Anthropic keeps no name for a batch, so one of the right size is known as ours only once it has results."""
     known, undecided = books.remote_ids_of_others(batch), books.may_be_on_its_way(batch)
     async for remote in api.batches_since(batch.created_at - _CLOCK_SKEW_SECONDS):

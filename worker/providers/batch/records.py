@@ -16,11 +16,11 @@ from judgecore.store.providers import batch_failures, batches, replies, spend
 from judgecore.store.providers.batches import Batch
 from judgecore.store.sql import hold_lock
 from judgecore.times import DAY, HOUR
-from worker.budget.reservations import Purse, Reservation, reply_or_failure
-from worker.providers.admission.circuit_breaker_storage import Gatehouse
+from worker.budget.reservations import BudgetReservations, Reservation, reply_or_failure
+from worker.providers.admission.circuit_breaker_storage import CircuitBreakerStorage
 from worker.providers.admission.reply_cache import is_worth_keeping, reuse_seconds
 from worker.providers.identity import identify
-from worker.providers.responses import Failure, Fault, Outcome
+from worker.providers.responses import CallOutcome, ErrorKind, Failure
 
 # After this long, whoever was sending a batch has finished or died.
 SENDING_SECONDS = 240
@@ -37,7 +37,7 @@ def batch_wait(age: float) -> float:
     return min(max(age / 4, 2), 900)
 
 
-class BatchBooks:
+class BatchRecords:
     def __init__(self, database: Database, settings: Settings, judge: JudgeModel, now: float) -> None:
         self._database, self._settings, self._judge, self._now = database, settings, judge, now
         self._identity = identify(judge)
@@ -60,7 +60,7 @@ class BatchBooks:
         now = self._now + time.monotonic() - self._began
         prompts, reservations, size = {}, {}, 0
         with self._database.write() as connection:
-            purse = Purse(connection, self._settings, now)
+            purse = BudgetReservations(connection, self._settings, now)
             with closing(batches.unsent(connection, self._identity.judge, self._now, _MOST_PROMPTS)) as unsent:
                 for digest, tier, prompt in unsent:
                     wanted = purse.quote(self._judge, prompt, tier, batch=True)
@@ -85,17 +85,17 @@ class BatchBooks:
         with self._database.write() as connection:
             batches.look_again(connection, batch.label, remote_id, self._now + batch_wait(self._now - batch.created_at))
 
-    def close(self, batch: Batch, results: Mapping[str, Outcome], maybe_billed: bool = False) -> bool:
+    def close(self, batch: Batch, results: Mapping[str, CallOutcome], maybe_billed: bool = False) -> bool:
         """Books the results. A prompt with none goes into a later batch. False when another process was first."""
         with self._database.write() as connection:
-            purse = Purse(connection, self._settings, self._now)
+            purse = BudgetReservations(connection, self._settings, self._now)
             if not batches.close_batch(connection, batch.label):
                 return False
             for digest, reserved in batch.reservations.items():
                 if digest in results:
                     purse.settle(self._judge, Reservation(*reserved), results[digest])
                 else:
-                    no_result = Failure(Fault.BROKEN, "gave no result", maybe_billed=maybe_billed)
+                    no_result = Failure(ErrorKind.BROKEN, "gave no result", maybe_billed=maybe_billed)
                     purse.settle(self._judge, Reservation(*reserved), no_result)
             purse.save()
             self._pass_on(connection, batch, results)
@@ -107,12 +107,12 @@ class BatchBooks:
         self.note_request(None)
         with self._database.write() as connection:
             hold_lock(connection, spend.LOCK)
-            gates = Gatehouse(connection, self._settings, self._now)
+            gates = CircuitBreakerStorage(connection, self._settings, self._now)
             gates.gate(self._identity).no_batches_until = self._now + _DIRECT_SECONDS
             gates.save()
             batches.dequeue_unsent(connection, self._identity.judge)
 
-    def _pass_on(self, connection: Connection, batch: Batch, results: Mapping[str, Outcome]) -> None:
+    def _pass_on(self, connection: Connection, batch: Batch, results: Mapping[str, CallOutcome]) -> None:
         """Prompts that were erased meanwhile are no longer queued, so nothing is stored about them."""
         answered = []
         given_up: list[str] = []

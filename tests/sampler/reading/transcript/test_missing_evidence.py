@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from judgecore.settings import Settings
-from judgecore.settings.reading import Reading
+from judgecore.settings.reading import ReadingSettings
 from judgecore.store.database import Database
 from judgecore.store.ingest import unread_keys
 from judgecore.trace import Skip
@@ -141,7 +141,7 @@ def test_unknown_keys_that_hold_text_are_named():
     assert (read(spans), keys) == (Skip.NO_CONTENT, ("shop.question", "shop.said"))
     assert "reading.input_keys" in no_content_explanation(keys)
     assert "capture" not in no_content_explanation(keys)
-    assert read(spans, reading=Reading(input_keys=keys[:1], output_keys=keys[1:])).transcript.answer == ANSWER
+    assert read(spans, reading=ReadingSettings(input_keys=keys[:1], output_keys=keys[1:])).transcript.answer == ANSWER
 
 
 def test_an_unknown_key_that_may_hold_the_missing_reply_is_named():

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from judgecore.trace import Skip
-from sampler.reading import glance
+from sampler.reading import prescan_part
 from sampler.reading.spans.dialects import DIALECTS
 from tests.sampler.reading.errand import ERRAND, chain
 from tests.sampler.reading.spans import (
@@ -80,6 +80,6 @@ def test_any_values_under_known_keys_are_survived(parts):
         for number, (kind, given, returned, others) in enumerate(parts, 1)
     ]
     trace = read(spans)
-    orjson.dumps([trace, glance(spans, [], DEFAULTS)])
+    orjson.dumps([trace, prescan_part(spans, [], DEFAULTS)])
     if not isinstance(trace, Skip):
         assert bool(outlook(spans).failed_tools) == any(call.failed for call in trace.transcript.tool_calls)

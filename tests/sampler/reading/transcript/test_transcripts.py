@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from judgecore.settings.reading import Reading
+from judgecore.settings.reading import ReadingSettings
 from judgecore.trace import Message, Skip
 from sampler.otlp.records import LogRecord
 from tests.sampler.reading.errand import ERRAND, THE_CALL, chain, text
@@ -98,7 +98,7 @@ def test_content_in_a_log_record_joins_its_span():
 
 def test_config_names_in_house_keys():
     spans = [span(1, {"shop.asked": "Go", "shop.said": "Done", "shop.expected": 42})]
-    reading = Reading(input_keys=["shop.asked"], output_keys=["shop.said"], reference_keys=["shop.expected"])
+    reading = ReadingSettings(input_keys=["shop.asked"], output_keys=["shop.said"], reference_keys=["shop.expected"])
     transcript = read(spans, reading=reading).transcript
     assert read(spans) is Skip.NOT_LLM
     assert (transcript.request, transcript.answer, transcript.reference) == ("Go", "Done", "42")

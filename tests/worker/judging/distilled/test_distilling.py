@@ -23,7 +23,7 @@ from worker.judging.distilled.examples import gather
 from worker.judging.distilled.judge import load_distilled
 from worker.judging.distilled.review import review_distilled, switch_off
 from worker.judging.distilled.training import run_distillation
-from worker.providers.client import Providers
+from worker.providers.client import ProviderClient
 
 desk = evals.desk
 SHIPPED = Transcript("Where is my lamp?", "Your lamp has shipped and arrives on day 3.")
@@ -146,7 +146,7 @@ def test_in_the_cascade_it_spares_the_cheap_call_is_audited_and_changes_the_judg
 
     async def first_verdicts():
         with desk.bench() as live:
-            async with Providers(live.settings, live.database) as providers:
+            async with ProviderClient(live.settings, live.database) as providers:
                 cascade = Cascade(live.database, live.settings, live.rubric, providers)
                 return [await cascade.first(sample_of("ab", each), False) for each in (SHIPPED, UNCLEAR)]
 
