@@ -76,7 +76,7 @@ def advise(tiers: Tiers, escalated_at: Mapping[float, Mask]) -> Advice:
 
 
 def _cheapest(tiers: Tiers, escalated_at: Mapping[float, Mask], among: Mask) -> float | None:
-    """Walks down from the dearest threshold and stops at the first that falls short, so a lucky dip is not picked."""
+    """Goes down from the highest threshold to the first that loses too much kappa, so none is picked by luck."""
     strong = tiers.outcome(np.ones_like(among), among).kappa
     chosen, cost = None, 1.0
     for threshold in sorted(escalated_at, reverse=True):

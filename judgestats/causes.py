@@ -1,6 +1,6 @@
 """Splits a change in a pass rate into what moved between parts of the traffic and what moved within them.
 
-Each argument holds the drift `FIELDS` of one window, by part.
+Each argument holds the sums of one time window (`drift.FIELDS`), with a column for each part, such as a segment value.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ def shares(parts: Floats) -> Floats:
 
 
 def standing_out(before: Floats, now: Floats, all_before: Floats, all_now: Floats) -> Floats:
-    """For each part, the z of its change against that of the rest. A new part starts from the old overall rate."""
+    """Gives the z-score of each part's change against that of the rest. A new part starts at the old overall rate."""
     rest_before, rest_now = np.maximum(all_before[:, None] - before, 0), np.maximum(all_now[:, None] - now, 0)
     before, rest_before = (np.where(size(side) >= FEWEST, side, all_before[:, None]) for side in (before, rest_before))
     gap = rate(now) - rate(before) - (rate(rest_now) - rate(rest_before))
@@ -36,7 +36,7 @@ def standing_out(before: Floats, now: Floats, all_before: Floats, all_now: Float
 
 
 def judge_moved(differences: Sequence[float], live_change: float) -> bool:
-    """Whether the same items, judged again, moved with the live rate: beyond chance, and by a third as much or more."""
+    """Whether the judge control set moved the same way as the live rate, significantly and by a third as much."""
     if len(differences) < FEWEST:
         return False
     towards = np.asarray(differences) * np.sign(live_change)

@@ -25,19 +25,19 @@ TINY = 1e-9
 
 
 class Test(NamedTuple):
-    """`budget` is its share of the false alerts."""
+    """Compares the `current` days with the `baseline` days. `budget` is this test's share of the false alerts."""
 
     current: Mask
     baseline: Mask
     budget: float
 
 
-# In the order in which they are preferred for describing a change.
+# When several tests find a change, the first of them describes it.
 TESTS = {
     "week": Test(AGE < 7, (AGE >= 7) & (AGE < 14), 0.2),
     "day": Test(AGE == 0, (AGE > 0) & (AGE % 7 == 0), 0.7),
     "slide": Test(AGE < 7, AGE >= 21, 0.1),
-    # Stands in for `day`, and spends its share, until the same weekday has come round.
+    # This replaces `day`, with the same budget, until the history holds an earlier day of the same weekday.
     "early_day": Test(AGE == 0, (AGE > 0) & (AGE < 14), 0.7),
 }
 _FALLS_SHARE = 0.85
@@ -59,12 +59,12 @@ def rate(sums: Floats) -> Floats:
 
 
 def size(sums: Floats) -> Floats:
-    """How many equally weighted verdicts the sums are worth."""
+    """The effective sample size (Kish): how many equally weighted verdicts the sums are worth."""
     return np.asarray(sums[WEIGHT] ** 2 / (np.abs(sums[WEIGHT2]) + TINY))
 
 
 def steadied_rate(sums: Floats) -> Floats:
-    """With two passes and two failures added, so that a variance taken from it is never zero."""
+    """The rate with two passes and two failures added, so that a variance taken from it is never zero."""
     return (rate(sums) * size(sums) + 2) / (size(sums) + 4)
 
 
@@ -77,13 +77,13 @@ def run_tests(days: Floats, variation: Floats) -> dict[str, RateComparison]:
 def compare(days: Floats, current: Mask, baseline: Mask, variation: Floats) -> RateComparison:
     now, before = days @ current.astype(float), days @ baseline.astype(float)
     rate_now, rate_before = rate(now), rate(before)
-    # Not of the two together: after a change of sampling rate a few heavy verdicts would decide it.
+    # Each window has its own design effect. If they were pooled, a few heavily weighted verdicts would decide it.
     effect = np.maximum(_design_effect(now), _design_effect(before))
     size_now, size_before = size(now) / effect + TINY, size(before) / effect + TINY
-    # By size, not by traffic: the two windows may have been sampled at very different rates.
+    # The rates are pooled by sample size, not by traffic, since the windows' sampling rates may differ widely.
     pooled = np.clip((rate_now * size_now + rate_before * size_before) / (size_now + size_before), TINY, 1 - TINY)
     difference = rate_now - rate_before
-    # The variance that the likelihood ratio implies. The plain one overstates the evidence of a few rare failures.
+    # The variance comes from the likelihood ratio, since the binomial one makes a few rare failures look significant.
     deviance = 2 * (size_now * _divergence(rate_now, pooled) + size_before * _divergence(rate_before, pooled))
     plain = pooled * (1 - pooled) * (1 / size_now + 1 / size_before)
     sampling = np.where(deviance > 0.01, difference**2 / (deviance + TINY), plain)
@@ -105,7 +105,7 @@ def level_error(days: Floats, window: Mask, variation: Floats) -> Floats:
 
 
 def daily_variance(days: Floats, ordinary: float) -> Floats:
-    """Of a day's true rate around its weekday's: `ordinary` squared, or more where earlier weeks show more."""
+    """How much a day's true rate varies around its weekday's: `ordinary` squared, or more if past weeks show it."""
     past = days[:3, ..., 7:]
     whole = days @ (AGE >= 0).astype(float)
     spread = rate(whole) * (1 - rate(whole))
@@ -113,19 +113,19 @@ def daily_variance(days: Floats, ordinary: float) -> Floats:
     rates, sizes = rate(past), size(past)
     sampling = (spread * _design_effect(whole))[..., None] / (sizes + TINY)
     usable = (sizes[..., :-7] >= FEWEST) & (sizes[..., 7:] >= FEWEST)
-    # Differences between the same weekdays of neighbouring weeks, in which a change of level shows only once.
+    # The same weekdays of neighbouring weeks are compared, so that a lasting change counts only once.
     expected = sampling[..., :-7] + sampling[..., 7:] + 2 * floor[..., None]
     surprise = (rates[..., :-7] - rates[..., 7:]) / np.sqrt(expected)
-    # Those far beyond the median's measure were events, and no part of ordinary variation.
+    # Outliers, by the median absolute deviation, were incidents and are no part of ordinary variation.
     middle = usable.sum(axis=-1, keepdims=True) // 2
     median = np.take_along_axis(np.sort(np.where(usable, np.abs(surprise), np.inf)), middle, axis=-1)
     usable &= np.abs(surprise) < 4 * np.maximum(median / _MEDIAN_ABSOLUTE_NORMAL, 1)
     total = (usable / expected**2).sum(axis=-1) + TINY
     seen = floor + (usable * (surprise**2 - 1) / expected).sum(axis=-1) / total / 2
-    # A day of ours mostly straddles two calendar days, which on average hides a third of their variance.
+    # A 24-hour window mostly straddles two calendar days, which on average hides a third of their variance.
     excess, noise = 1.5 * seen - floor, 1.5 * np.sqrt(0.75 / total)
     pairs = usable.sum(axis=-1)
-    # An excess within its own noise is discounted. A clear one is raised, since it is measured on few days.
+    # Excess variance that could be noise is discounted. A clear excess is raised, since few days measure it.
     belief = np.clip(excess / noise / 2.5, 0, 1 + 32 / (pairs + 16))
     unmeasured = 1.25 * np.clip(1 - pairs / 14, 0, 1)
     return np.asarray(floor * (1 + unmeasured) + excess * belief)
@@ -148,8 +148,8 @@ def threshold(test: str, falls: bool, segments: int | None, alerts_a_year: float
 
 
 def onset(hours: Floats, days: Floats, baseline: Mask, falls: bool) -> int:
-    """How many hours ago one series most likely stepped away from its baseline. Both start with the latest."""
-    # Without this a change on a Monday would seem to have begun with the weekend.
+    """How many hours ago one series most likely left its baseline. `hours` and `days` start with the latest."""
+    # Weekday effects are taken out, or a change on a Monday would seem to have begun with the weekend.
     older = days * (AGE >= 14)
     by_weekday = older @ _WEEKDAYS
     is_known = (size(by_weekday) >= 5 * FEWEST).all()

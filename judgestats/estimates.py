@@ -14,7 +14,7 @@ Mask = NDArray[np.bool_]
 Number = TypeVar("Number", float, Floats)
 
 Z95 = 1.959964
-# Until the data says otherwise, the traces of a conversation are taken to agree, with the weight of this many.
+# The prior assumes that the traces of a conversation agree, and counts as much as this many conversations.
 _PRIOR_CONVERSATIONS = 3
 
 
@@ -25,7 +25,7 @@ class Interval(NamedTuple):
 
 
 class Sums(NamedTuple, Generic[Number]):
-    """Of w, w², wy, w²y and w²y², for values y between 0 and 1 with weights w."""
+    """The sums of w, w², wy, w²y and w²y², for values y between 0 and 1 with weights w."""
 
     weight: Number
     weight2: Number
@@ -35,7 +35,7 @@ class Sums(NamedTuple, Generic[Number]):
 
 
 class Pairs(NamedTuple, Generic[Number]):
-    """Of w·w', w·w'·y and w·w'·y·y', over the ordered pairs of traces that share a conversation."""
+    """The sums of w·w', w·w'·y and w·w'·y·y', over the ordered pairs of traces that share a conversation."""
 
     weight: Number
     passed: Number
@@ -43,7 +43,7 @@ class Pairs(NamedTuple, Generic[Number]):
 
 
 def wilson(share: float, size: float, z: float = Z95) -> Interval:
-    """`share` of `size` independent trials, where `size` need not be whole."""
+    """The Wilson interval for a `share` of `size` independent trials, where `size` need not be whole."""
     share = _clamped(share)
     centre = (share * size + z * z / 2) / (size + z * z)
     half = z * sqrt(size * share * (1 - share) + z * z / 4) / (size + z * z)
@@ -53,7 +53,7 @@ def wilson(share: float, size: float, z: float = Z95) -> Interval:
 def spread_ratio(sums: Sums[Number]) -> Number:
     """The variance of a weighted mean over that of passes and failures which have nothing to do with the weights."""
     weight, weight2, value, value_weight2, value2_weight2 = sums
-    # Two typical passes and two failures steady it, where a few light verdicts would otherwise decide it.
+    # Two passes and two failures of typical weight are added, so that a few light verdicts cannot decide it.
     extra = 4 * weight2 / weight
     extra2 = extra * weight2 / weight
     mean = (value + extra / 2) / (weight + extra)

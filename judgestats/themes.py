@@ -39,7 +39,7 @@ class Group(NamedTuple):
 
 
 def grown_groups(before: Sequence[Reason], after: Sequence[Reason]) -> list[Group]:
-    """Greatest growth first, and only growth beyond chance."""
+    """Returns the groups whose share grew significantly, the greatest growth first."""
     texts = [reason.text[:_LONGEST_TEXT] for reason in (*before, *after)]
     weights = np.array([reason.weight for reason in (*before, *after)])
     later = np.arange(len(texts)) >= len(before)
@@ -69,7 +69,7 @@ def grown_groups(before: Sequence[Reason], after: Sequence[Reason]) -> list[Grou
 
 
 def _share(inside: Mask, weights: Floats) -> tuple[float, float]:
-    """And the effective size of the sample."""
+    """Returns the weighted share of the texts that are `inside`, and the effective sample size."""
     if not len(weights):
         return 0.0, 0.0
     return float(weights[inside].sum() / weights.sum()), float(weights.sum() ** 2 / (weights**2).sum())

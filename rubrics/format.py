@@ -116,7 +116,7 @@ class RubricFile(Section):
 
     @property
     def ranked_levels(self) -> list[tuple[str, Level]]:
-        """Worst first."""
+        """The levels, from the worst to the best."""
         return sorted((self.levels or {}).items(), key=lambda item: item[1].score)
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""Refuses a rubric that is well formed but could not work, and so would give no figures or wrong ones."""
+"""Refuses a rubric that is well formed but could not work, and so would give no pass rate or a wrong one."""
 
 import asyncio
 
@@ -16,7 +16,7 @@ def refuse_broken_check(rubric: Rubric) -> None:
 
 
 def refuse_unreachable(rubric: Rubric, settings: Settings) -> None:
-    """On live traffic, a rubric sees only the segments that are recorded, and what fits beside it."""
+    """Refuses a rubric that names a segment which is not recorded, or that leaves a judge no room for a trace."""
     known = settings.sampling.segment_names
     if unknown := rubric.applies_to.keys() - set(known):
         raise UserError(

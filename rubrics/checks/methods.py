@@ -1,4 +1,4 @@
-"""Exact checks, which need no model."""
+"""The kinds of code check: exact match, regular expression, JSON Schema and Python function."""
 
 import re
 import sys
@@ -137,13 +137,13 @@ def _json_schema(check: CodeCheck) -> _Method:
 
 
 def _masked_kinds_behind(fault: "ValidationError", shown: Substitutes) -> set[str]:
-    """Empty if the real value would break the schema as its stand-in does."""
+    """Empty if the real value would break the schema as its substitute does."""
     if fault.context:
         return {kind for cause in fault.context for kind in _masked_kinds_behind(cause, shown)}
     if fault.validator == "type" or isinstance(fault.instance, dict | list):
         return set()
     kinds = shown.kinds_in(str(fault.instance))
-    # Any address or card number that the schema lists has been put back, so a stand-in is truly another one.
+    # Any address or card number that the schema lists has been put back, so a substitute is truly another one.
     return kinds - {"email", "card"} if fault.validator in ("const", "enum") else kinds
 
 

@@ -1,6 +1,7 @@
 """Runs code checks in helper processes.
 
 A thread would not do: a regular expression holds the interpreter's lock while it runs, and no thread can be stopped.
+Nor would a pool such as pebble's: its processes run the main script again, which breaks scripts that call `gate`.
 """
 
 import asyncio
@@ -32,14 +33,14 @@ _idle: list["subprocess.Popen[bytes]"] = []
 async def run_check(
     check: CodeCheck, transcript: Transcript | None, seconds: float = TIME_LIMIT_SECONDS
 ) -> CheckResult:
-    """Without a transcript, only finds out whether the check can be prepared."""
+    """Without a transcript, this only finds out whether the check can be prepared."""
     request = orjson.dumps((check, transcript, seconds), option=orjson.OPT_APPEND_NEWLINE)
     return await asyncio.get_running_loop().run_in_executor(_threads(check), _exchange, request, seconds)
 
 
 @cache
 def _threads(_check: CodeCheck) -> ThreadPoolExecutor:
-    """Each check has its own, so that one that hangs holds up no other."""
+    """Each check has its own threads, so that one that hangs holds up no other."""
     return ThreadPoolExecutor(HELPERS_A_CHECK, thread_name_prefix="check")
 
 
@@ -83,7 +84,7 @@ def _stop_helpers() -> None:
 
 
 def _serve() -> None:
-    """Answers a line with a line until its input ends, which also happens when the parent is killed."""
+    """Reads a request a line and writes a result a line, until the parent closes the pipe or is killed."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # A check that prints or reads must not touch the exchange.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -16,9 +16,9 @@ from judgecore.trace import Transcript
 
 _TRANSCRIPT = TypeAdapter(Transcript)
 _QUOTED_NUMBER = re.compile(rf'(?<!\\)\\++"([^"\\]{{1,200}}){re.escape(NUMBER_NOTE)}\\++"')
-# Without vowels, a stand-in spells no word that a check may be looking for.
+# Without vowels, a substitute spells no word that a check may be looking for.
 _AS_CONSONANTS = str.maketrans("0123456789abcdef", "bcdfghjkmnpqrvxz")
-_STAND_IN = re.compile(r"[b-z]{8}@zz\.zz|[bcdfghjkmnpqrvxz]{16}|4\d{15}")
+_SUBSTITUTE = re.compile(r"[b-z]{8}@zz\.zz|[bcdfghjkmnpqrvxz]{16}|4\d{15}")
 
 
 def looks_for_placeholders(rule: str, text: str) -> bool:
@@ -41,20 +41,20 @@ class Substitutes:
 
     def kinds_in(self, text: str) -> set[str]:
         """The kinds of masked value for which the text holds a made-up one."""
-        return {self._made_up[found]["kind"] for found in _STAND_IN.findall(text) if found in self._made_up}
+        return {self._made_up[found]["kind"] for found in _SUBSTITUTE.findall(text) if found in self._made_up}
 
     def with_placeholders(self, text: str) -> str:
-        return _STAND_IN.sub(lambda found: (self._made_up.get(found.group()) or found).group(), text)
+        return _SUBSTITUTE.sub(lambda found: (self._made_up.get(found.group()) or found).group(), text)
 
     def _replaced(self, json_text: str, as_number: bool) -> str:
-        def stand_in(placeholder: re.Match[str]) -> str:
+        def substitute(placeholder: re.Match[str]) -> str:
             if value := self._known.get(placeholder[0]):
                 return re.sub(r"\D", "", value) if as_number else orjson.dumps(value).decode()[1:-1]
             value = _made_up(placeholder, as_number)
             self._made_up[value] = placeholder
             return value
 
-        return PLACEHOLDER.sub(stand_in, json_text)
+        return PLACEHOLDER.sub(substitute, json_text)
 
 
 def _made_up(placeholder: re.Match[str], as_number: bool) -> str:

@@ -61,7 +61,7 @@ def system_prompt(name: str, file: RubricFile) -> str:
 
 
 def reply_schema(file: RubricFile) -> dict[str, Any]:
-    """Closed, with every key required and no numeric bounds: what both providers' strict modes accept."""
+    """Both providers' strict modes need a closed object, with every key required and no numeric bounds."""
     fields: dict[str, dict[str, Any]] = {
         "justification": {
             "type": "string",

@@ -19,7 +19,7 @@ LEAST_ROOM_TOKENS = 300
 
 _TAG_OF_ROLE = {role: role for role in ("user", "assistant", "system", "tool", "prompt", "outcome")}
 _TAG_OF_ROLE |= {"stopped": "outcome", "handover": "outcome"}
-_WORTH_OF_TAG = {"prompt": Priority.ASIDE, "outcome": Priority.SUPPORT, "user": Priority.SUPPORT}
+_PRIORITY_OF_TAG = {"prompt": Priority.ASIDE, "outcome": Priority.SUPPORT, "user": Priority.SUPPORT}
 _NESTING = ("<trace:sub_agent>", "</trace:sub_agent>")
 _NESTING_BYTES = sum(len(tag) + 1 for tag in _NESTING)
 # Steps that lie deeper are shown at this depth, still in order and under their agents' names.
@@ -53,17 +53,17 @@ class _Record:
         # The results of the calls whose sub-agents are still being listed, each with its call's depth.
         self._waiting: list[tuple[int, _Tagged]] = []
 
-    def add(self, tag: str, text: str, worth: Priority, agent: str = "", depth: int = 0) -> _Tagged:
+    def add(self, tag: str, text: str, priority: Priority, agent: str = "", depth: int = 0) -> _Tagged:
         while self._waiting and self._waiting[-1][0] >= depth:
             self.blocks.append(self._waiting.pop()[1])
-        self.blocks.append(block := _tagged(tag, text, worth, agent, depth))
+        self.blocks.append(block := _tagged(tag, text, priority, agent, depth))
         self.turns.append([block])
         return block
 
     def add_call(self, call: ToolCall, *, has_sub_agent: bool) -> None:
-        worth = Priority.SUPPORT if call.failed or has_sub_agent else Priority.DETAIL
-        self.add("tool_call", f"{call.name} {call.arguments}", worth, call.agent, call.depth)
-        result = _tagged("failed_tool_result" if call.failed else "tool_result", call.result, worth, "", call.depth)
+        priority = Priority.SUPPORT if call.failed or has_sub_agent else Priority.DETAIL
+        self.add("tool_call", f"{call.name} {call.arguments}", priority, call.agent, call.depth)
+        result = _tagged("failed_tool_result" if call.failed else "tool_result", call.result, priority, "", call.depth)
         self.turns[-1].append(result)
         self._waiting.append((call.depth, result))
 
@@ -97,7 +97,7 @@ def _record(transcript: Transcript, pair: tuple[str, str] | None) -> _Record:
             record.add_call(step, has_sub_agent=index < len(steps) and steps[index].depth > step.depth)
         # The run's own remarks would give away which of a pair it wrote.
         elif not pair or step.role == "user":
-            record.add(tag := _tag(step), step.text, _WORTH_OF_TAG.get(tag, Priority.DETAIL), step.agent, step.depth)
+            record.add(tag := _tag(step), step.text, _PRIORITY_OF_TAG.get(tag, Priority.DETAIL), step.agent, step.depth)
     for text in _not_in_a_result(transcript):
         record.add("retrieved", text, Priority.DETAIL)
     if transcript.reference:
@@ -123,10 +123,10 @@ def _spellings(text: str) -> set[str]:
     return {text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], repr(text)[1:-1]}
 
 
-def _tagged(tag: str, text: str, worth: Priority, agent: str, depth: int) -> _Tagged:
+def _tagged(tag: str, text: str, priority: Priority, agent: str, depth: int) -> _Tagged:
     attributes = f' agent="{defused(_NOT_IN_A_NAME.sub("_", _short_name(agent)))}"' if agent else ""
     size, depth = byte_size(text), min(max(depth, 0), _DEEPEST)
-    return _Tagged(worth, size, size, byte_size(attributes) + depth * _NESTING_BYTES, tag, text, attributes, depth)
+    return _Tagged(priority, size, size, byte_size(attributes) + depth * _NESTING_BYTES, tag, text, attributes, depth)
 
 
 def _short_name(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Shortens a transcript to a judge's context in stages, giving up the least telling text first."""
+"""Shortens a transcript to a judge's context in stages, giving up the least important text first."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,13 +25,13 @@ class PromptBlock:
     `markup` is how many bytes the block needs beyond the usual tags, to name its agent and to show its nesting.
     """
 
-    worth: Priority
+    priority: Priority
     size: int
     kept: int | None
     markup: int
 
 
-# The blocks of a turn, such as a call and its result, have one worth and are left out together.
+# The blocks of a turn, such as a call and its result, have one priority and are left out together.
 BlockGroups = Sequence[Sequence[PromptBlock]]
 
 
@@ -43,7 +43,9 @@ def fit(turns: BlockGroups, room: int) -> bool:
     """Lowers `kept` until the blocks take at most `room` bytes, and says whether anything was cut."""
     if _cost(turns) <= room:
         return False
-    aside, detail, support, essential = ([turn for turn in turns if turn[0].worth == worth] for worth in Priority)
+    aside, detail, support, essential = (
+        [turn for turn in turns if turn[0].priority == priority] for priority in Priority
+    )
     # What could never fit is cut first and with room to spare, or all the rest would be given up for it in vain.
     if _cost(essential) > room:
         _shorten(essential, _cost(essential) - room * 2 // 3, floor=0)
@@ -77,7 +79,7 @@ def _shorten(turns: BlockGroups, excess: int, floor: int) -> int:
 
 
 def _leave_out(turns: BlockGroups, excess: int) -> int:
-    """Works outwards from a third of the way in: how a run began and, above all, how it ended tell most."""
+    """Works outwards from a third of the way in: how a run began and, above all, how it ended matter most."""
     if excess <= 0:
         return excess
     centre = len(turns) / 3
