@@ -14,6 +14,7 @@ from judgecore.settings import Settings
 from judgecore.settings.listen import HostPort
 from judgecore.store.ingest import samples
 from judgecore.trace import Sample, Trace, Transcript
+from rubrics.config import Config
 from rubrics.loader import load_rubric
 from tests.support import verdict_history
 from tests.support.verdict_history import DAY
@@ -29,7 +30,8 @@ def running_console(database, **sections):
     """Yields a client whose `base_url` is the console's. It has a thread of its own, as Playwright needs."""
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)
-    listener = http_listener("console", console_app(database, Settings(**sections)), HostPort("127.0.0.1", 0), None)
+    app = console_app(database, Config.of(Settings(**sections)))
+    listener = http_listener("console", app, HostPort("127.0.0.1", 0), None)
     thread.start()
     try:
         url = asyncio.run_coroutine_threadsafe(listener.__aenter__(), loop).result()

@@ -6,6 +6,7 @@ import httpx2
 
 from judgecore.settings import load_settings
 from judgecore.store.database import Database
+from rubrics.config import Config
 from tests.support.cli import TRACEJUDGE
 from tests.support.programs import Process, free_port, wait_for
 from tracejudge.queries.status import pipeline_status
@@ -72,7 +73,7 @@ class Deployment:
     def status(self):
         database = Database.open(self.settings)
         try:
-            return pipeline_status(database, self.settings, time.time())
+            return pipeline_status(database, Config.of(self.settings), time.time())
         finally:
             database.close()
 

@@ -16,14 +16,15 @@ from judgecore.store import alerts
 from judgecore.store.database import Database
 from judgecore.store.schema import all_tables
 from judgecore.store.verdicts import browse
+from rubrics.config import Config
 from tests.support.hooks import Hook
 from tests.support.otlp_sink import OtlpSink
 from tests.support.programs import wait_for
 from tests.support.service import Deployment, judges, reply
 from tests.support.traces import trace_id
 from tracejudge.demo.simulated_provider import SimulatedProvider
-from tracejudge.output.report import gather_report
 from tracejudge.queries.gold_set import gold_records
+from tracejudge.queries.report import gather_report
 
 RELEASED = json.loads(
     Path(__file__).with_name("released_database.json").read_text(),
@@ -85,7 +86,8 @@ def test_every_row_is_kept_and_reads_as_it_did(released_url, cli):
         found = browse.page(connection, browse.VerdictSearch(text="invents"), 10).verdicts
         assert [verdict.trace_id for verdict in found] == [trace_id("failed")]
 
-    [then], [now] = PRINTED["report"], gather_report(database, settings, None, None, None, time.time()).records()
+    report = gather_report(database, Config.of(settings), None, None, None, time.time())
+    [then], [now] = PRINTED["report"], report.records()
     database.close()
     kept = ("rubric_version", "judge_version", "pass_rate", "judged", "pending", "traffic", "left_out")
     assert {key: now[key] for key in kept} == {key: then[key] for key in kept}

@@ -17,7 +17,7 @@ from exporters.own_port import refuse_own_port
 from exporters.sink import Sink, SinkDown
 from exporters.verdict_sinks import verdict_sink
 from judgecore.errors import UserError
-from judgecore.settings import Settings, load_settings
+from judgecore.settings import Settings
 from judgecore.settings.fields import origin
 from judgecore.settings.judges import JudgeModel
 from judgecore.settings.listen import HostPort
@@ -27,7 +27,7 @@ from judgecore.store.ingest import traffic, unread_keys
 from judgecore.store.verdicts import verdicts
 from judgecore.times import WEEK
 from judgecore.trace import Skip
-from rubrics.loader import load_rubrics
+from rubrics.config import Config
 from rubrics.rubric import Rubric
 from rubrics.validation import refuse_broken_check
 from sampler.pull import check_source
@@ -47,13 +47,13 @@ class Finding(NamedTuple):
     detail: str
 
 
-def run_checks(config: Path | None) -> Iterator[Finding]:
+def run_checks(file: Path | None) -> Iterator[Finding]:
     try:
-        settings = load_settings(config)
-        rubrics = load_rubrics(settings)
+        config = Config.load(file)
     except UserError as error:
         yield Finding("config", False, str(error))
         return
+    settings, rubrics = config.settings, config.rubrics
     yield _try("config", partial(_config, settings))
     try:
         database = Database.open(settings)

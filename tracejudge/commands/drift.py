@@ -11,15 +11,15 @@ def drift(
     config: ConfigFile = None,
 ) -> None:
     """Compare a week with the week before. Sends nothing."""
-    from judgecore.settings import load_settings
     from judgecore.store.database import Database
-    from rubrics.loader import load_rubrics
+    from rubrics.config import Config
     from tracejudge.output.drift import print_readings
     from worker.drift.week_over_week import readings
 
-    settings = load_settings(config)
+    loaded = Config.load(config)
+    settings = loaded.settings
     with Database.open(settings).read() as connection:
-        found = list(readings(connection, settings.drift, load_rubrics(settings), time.time() if at is None else at))
+        found = list(readings(connection, settings.drift, loaded.rubrics, time.time() if at is None else at))
     if as_json:
         print_json(reading.record() for reading in found)
     else:

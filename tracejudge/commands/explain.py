@@ -13,16 +13,16 @@ def explain(
     config: ConfigFile = None,
 ) -> None:
     """Say why a trace was or was not judged."""
-    from judgecore.settings import load_settings
     from judgecore.store.database import Database
+    from rubrics.config import Config
     from tracejudge.output.verdicts import print_judgments
     from tracejudge.queries.explanation import explain_trace
     from tracejudge.queries.trace_ids import find_trace_id
 
-    settings = load_settings(config)
-    database = Database.open(settings)
+    loaded = Config.load(config)
+    database = Database.open(loaded.settings)
     trace_id = find_trace_id(database, trace_id)
-    found = explain_trace(database, settings, trace_id, time.time())
+    found = explain_trace(database, loaded, trace_id, time.time())
     if as_json:
         records = [verdict.record() for verdict in found.verdicts]
         print_json([{"trace_id": trace_id, "fate": found.fate, "detail": found.detail, "verdicts": records}])

@@ -13,14 +13,13 @@ def labels(
     config: ConfigFile = None,
 ) -> None:
     """Print the labels given in the console, as a gold file."""
-    from judgecore.settings import load_settings
     from judgecore.store.database import Database
-    from rubrics.loader import find_rubric
+    from rubrics.config import Config
     from tracejudge.queries.gold_set import gold_records
 
-    settings = load_settings(config)
-    name = find_rubric(rubric, settings).name
-    with Database.open(settings).read() as connection:
+    loaded = Config.load(config)
+    name = loaded.find_rubric(rubric).name
+    with Database.open(loaded.settings).read() as connection:
         records = list(gold_records(connection, name))
     if not records:
         raise UserError(f"No trace has been labelled for {name}. Label some in the console, under Labelling.")

@@ -17,12 +17,13 @@ def report(
     config: ConfigFile = None,
 ) -> None:
     """Show weighted pass rates with their intervals, and spend."""
-    from judgecore.settings import load_settings
     from judgecore.store.database import Database
-    from tracejudge.output.report import gather_report, print_report
+    from rubrics.config import Config
+    from tracejudge.output.report import print_report
+    from tracejudge.queries.report import gather_report
 
-    settings = load_settings(config)
-    found = gather_report(Database.open(settings), settings, since, until, by, time.time())
+    loaded = Config.load(config)
+    found = gather_report(Database.open(loaded.settings), loaded, since, until, by, time.time())
     if as_json:
         print_json(found.records())
     else:

@@ -12,12 +12,12 @@ def serve(
     """Receive, sample, judge, export and alert, until stopped."""
     import asyncio
 
-    from judgecore.settings import load_settings
+    from rubrics.config import Config
     from tracejudge.output.terminal import log_to_terminal
 
-    settings = load_settings(config)
+    loaded = Config.load(config)
     log_to_terminal()
     from tracejudge.service.run import run_until_stopped
 
-    if not asyncio.run(run_until_stopped(settings, role or list(Role))):
+    if not asyncio.run(run_until_stopped(loaded, role or list(Role))):
         raise typer.Exit(1)

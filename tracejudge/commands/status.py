@@ -8,16 +8,17 @@ from tracejudge.output.terminal import print_json
 
 def status(as_json: AsJson = False, config: ConfigFile = None) -> None:
     """Show counts and backlog."""
-    from judgecore.settings import load_settings
     from judgecore.store.database import Database
+    from rubrics.config import Config
     from tracejudge.output.status import print_status, status_record
     from tracejudge.queries.status import pipeline_status
 
     # Else the interpreter spends a sixth of this command's time collecting, at exit, all that was just imported.
     collect_garbage_rarely()
-    settings = load_settings(config)
+    loaded = Config.load(config)
+    settings = loaded.settings
     with closing(Database.open(settings)) as database:
-        counts = pipeline_status(database, settings, time.time())
+        counts = pipeline_status(database, loaded, time.time())
         pulls = []
         if settings.pull:
             # It brings an HTTP client and every dialect with it, which is slow to import.

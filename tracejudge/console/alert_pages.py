@@ -53,5 +53,5 @@ def _chart(connection: Connection, alert: Alert, change: RateChange) -> Chart:
 
 def accept(visit: PageRequest) -> web.Response:
     with visit.console.database.write() as connection:
-        alert = accept_alert(connection, visit.console.settings, visit.request.match_info["id"], time.time())
+        alert = accept_alert(connection, visit.console.config.settings, visit.request.match_info["id"], time.time())
     return visit.redirect(f"alerts/{alert.id}")

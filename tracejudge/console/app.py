@@ -10,9 +10,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from judgecore.errors import DatabaseUnavailable, UserError
-from judgecore.settings import Settings
 from judgecore.store.database import Database
-from rubrics.loader import load_rubrics
+from rubrics.config import Config
 from sampler.receive.health import add_health_routes
 from tracejudge.console import access, alert_pages, labelling, sign_in
 from tracejudge.console.overview_page import overview_page
@@ -28,9 +27,9 @@ _HEALTH_PATHS = ("/healthz", "/readyz")
 _OPEN_PATHS = ("/sign-in", "/static")
 
 
-def console_app(database: Database, settings: Settings) -> web.Application:
+def console_app(database: Database, config: Config) -> web.Application:
     app = web.Application(middlewares=[_guard, _explain_problems])
-    app[CONSOLE] = Console(database, settings, load_rubrics(settings), ThreadPoolExecutor(_THREADS, "console"))
+    app[CONSOLE] = Console(database, config, ThreadPoolExecutor(_THREADS, "console"))
     app.cleanup_ctx.append(_stop_threads)
     app.on_response_prepare.append(_add_headers)
     add_health_routes(app, database)
@@ -58,13 +57,13 @@ def console_app(database: Database, settings: Settings) -> web.Application:
 
 
 def _metrics(visit: PageRequest) -> web.Response:
-    text = metrics_text(visit.console.database, visit.console.settings, time.time())
+    text = metrics_text(visit.console.database, visit.console.config.settings, time.time())
     return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
 
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    settings = request.app[CONSOLE].settings
+    settings = request.app[CONSOLE].config.settings
     # By the route that matched, which no spelling of a path can confuse.
     resource = request.match_info.route.resource
     route = resource.canonical if resource else None

@@ -20,7 +20,7 @@ _HEAD_OF_QUEUE = 10
 
 
 def choose_rubric(visit: PageRequest) -> web.Response:
-    rubrics = visit.console.rubrics
+    rubrics = visit.console.config.rubrics
     with visit.console.database.read() as connection:
         counts = {name: labels.count(connection, name) for name in rubrics}
     return visit.page("labelling_start.html", rubrics=rubrics, counts=counts, goal=label_queue.GOLD_SET_SIZE)
@@ -49,7 +49,7 @@ def _form(visit: PageRequest, rubric: Rubric, trace_id: str | None, probability:
         "labelling.html",
         rubric=rubric,
         trace_id=trace_id,
-        shown=sample and as_judged(sample.trace.transcript, rubric, visit.console.settings.judges),
+        shown=sample and as_judged(sample.trace.transcript, rubric, visit.console.config.settings.judges),
         probability=probability,
         given=given,
         latest=latest,
@@ -102,7 +102,7 @@ def gold_file(visit: PageRequest) -> web.Response:
 
 
 def _rubric(visit: PageRequest) -> Rubric:
-    rubrics = visit.console.rubrics
+    rubrics = visit.console.config.rubrics
     if rubric := rubrics.get(visit.request.match_info["rubric"]):
         return rubric
     raise NotFound(f"No rubric of that name is in use. Those under `rubrics` are {', '.join(rubrics)}.")

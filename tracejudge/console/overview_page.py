@@ -43,13 +43,13 @@ def overview_page(visit: PageRequest) -> web.Response:
         has_verdicts = bool(browse.page(connection, browse.VerdictSearch(), 1).verdicts)
         failures = _latest_failures(connection, console)
     if not has_verdicts:
-        arrived = pipeline_status(console.database, console.settings, now)
+        arrived = pipeline_status(console.database, console.config, now)
         return visit.page("first_trace.html", arrived=arrived, alerts=open_alerts, skips=list(Skip))
     return visit.page(
         "overview.html",
         standings=_standings(console, now),
         alerts=open_alerts,
-        stalls=find_stalls(console.database, console.settings, console.rubrics, now),
+        stalls=find_stalls(console.database, console.config.settings, console.config.rubrics, now),
         today=spending_today(console.database, now),
         week=spending(console.database, now - WEEK, now),
         failures=failures,
@@ -57,9 +57,8 @@ def overview_page(visit: PageRequest) -> web.Response:
 
 
 def _latest_failures(connection: Connection, console: Console) -> list[Verdict]:
-    failing = {
-        label for rubric in console.rubrics.values() for label, grade in rubric.grades.items() if not grade.passed
-    }
+    rubrics = console.config.rubrics.values()
+    failing = {label for rubric in rubrics for label, grade in rubric.grades.items() if not grade.passed}
     pages = (browse.page(connection, browse.VerdictSearch(label=label), _FAILURES_SHOWN) for label in failing)
     found = (verdict for page in pages for verdict in page.verdicts if not verdict.final.passed)
     return sorted(found, key=lambda verdict: -verdict.traced_at)[:_FAILURES_SHOWN]
@@ -74,7 +73,7 @@ def _standings(console: Console, now: float) -> list[RubricSummary]:
             {figure.instrument.rubric: figure for figure in window_figures(connection, since, since + WEEK)}
             for since in (week_began, week_began - WEEK)
         )
-        for name, rubric in console.rubrics.items():
+        for name, rubric in console.config.rubrics.items():
             current, previous = this_week.get(name), last_week.get(name)
             # While all of this week's traces wait, its figure has no instrument.
             latest = current if current and current.instrument.rubric_version else previous
@@ -82,6 +81,6 @@ def _standings(console: Console, now: float) -> list[RubricSummary]:
                 previous = None
             days = daily_trend(connection, latest.instrument, now - (_DAYS_SHOWN - 1) * DAY, now) if latest else []
             points = [Point(day.start, *day.pass_rate, day.judged, day.waiting) for day in days if day.pass_rate]
-            calibration = calibration_state(console.database, rubric, console.settings.judges, now)
+            calibration = calibration_state(console.database, rubric, console.config.settings.judges, now)
             standings.append(RubricSummary(rubric, current, previous, Chart.ending(now, points), calibration))
     return standings

@@ -11,9 +11,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from judgecore.errors import UserError
-from judgecore.settings import Settings
 from judgecore.store.database import Database
-from rubrics.rubric import Rubric
+from rubrics.config import Config
 from tracejudge.console.templating import templates
 
 T = TypeVar("T")
@@ -24,8 +23,7 @@ class Console:
     """`threads` are the console's own, so that a slow page never holds up the receivers on the same event loop."""
 
     database: Database
-    settings: Settings
-    rubrics: dict[str, Rubric]
+    config: Config
     threads: Executor
 
     async def in_thread(self, work: Callable[..., T], *arguments: Any) -> T:
@@ -55,12 +53,12 @@ class PageRequest:
         return top + path + (f"?{urlencode(given)}" if given else "")
 
     def backend_url(self, trace_id: str) -> str | None:
-        template = self.console.settings.trace_url
+        template = self.console.config.settings.trace_url
         return template and template.replace("{trace_id}", trace_id)
 
     def page(self, template: str, *, status: int = 200, **values: Any) -> web.Response:
         html = templates.get_template(template).render(
-            visit=self, url=self.url, settings=self.console.settings, **values
+            visit=self, url=self.url, settings=self.console.config.settings, **values
         )
         return web.Response(
             body=html.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8"

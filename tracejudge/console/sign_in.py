@@ -19,7 +19,7 @@ def ask_for_token(visit: PageRequest, *, mistaken: bool = False) -> web.Response
 
 
 def sign_in(visit: PageRequest) -> web.Response:
-    settings = visit.console.settings
+    settings = visit.console.config.settings
     token = settings.listen.console_token
     if token and not token_matches(f"Bearer {visit.fields.get('token', '')}", token):
         return ask_for_token(visit, mistaken=True)

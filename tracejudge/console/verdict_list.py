@@ -34,7 +34,7 @@ def verdict_list(visit: PageRequest) -> web.Response:
     pairs = {(name, value) for _, name, value in seen}
     for verdict in page.verdicts:
         pairs |= {*verdict.segments.items(), ("stratum", verdict.stratum)}
-    rubrics = visit.console.rubrics
+    rubrics = visit.console.config.rubrics
     labels = dict.fromkeys(label for rubric in rubrics.values() for label in reversed(rubric.grades))
     choices = {
         "rubric": list(rubrics),

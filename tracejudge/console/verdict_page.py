@@ -22,14 +22,11 @@ def verdict_page(visit: PageRequest) -> web.Response:
         sample = labels.sample_of(connection, trace_id)
         labelled = labels.of_trace(connection, trace_id)
     if not found:
-        why = explain_trace(console.database, console.settings, trace_id, time.time()).detail
+        why = explain_trace(console.database, console.config, trace_id, time.time()).detail
         raise NotFound(f"This trace has no verdict. {why}")
     # The one that was clicked comes first, and it is that judge's view of the transcript that is shown.
     found.sort(key=lambda verdict: (verdict.rubric != visit.fields.get("rubric"), verdict.rubric, -verdict.judged_at))
     first = found[0]
-    shown = sample and as_judged(
-        sample.trace.transcript, console.rubrics.get(first.rubric), console.settings.judges, first.final.model
-    )
-    return visit.page(
-        "verdict.html", verdicts=found, sample=sample, shown=shown, labelled=labelled, rubrics=console.rubrics
-    )
+    rubrics, judges = console.config.rubrics, console.config.settings.judges
+    shown = sample and as_judged(sample.trace.transcript, rubrics.get(first.rubric), judges, first.final.model)
+    return visit.page("verdict.html", verdicts=found, sample=sample, shown=shown, labelled=labelled, rubrics=rubrics)

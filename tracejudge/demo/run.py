@@ -11,6 +11,7 @@ from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.settings.judges import Judges
 from judgecore.settings.listen import HostPort
+from rubrics.config import Config
 from tracejudge.commands.options import Role
 from tracejudge.demo import judge
 from tracejudge.demo.agent import send_two_weeks
@@ -44,11 +45,11 @@ async def run_demo(live_judges: Judges | None, keep_serving: bool) -> None:
             say("The judges are SIMULATED: rules on a loopback server, called through the real SDKs. No key is used.")
             say("The agent is scripted. All else is the real pipeline, on a database that is deleted afterwards.")
         judges = live_judges or _simulated(stack.enter_context(SimulatedProvider(judge.respond, record=False)))
-        settings = _settings(folder, sinks, judges)
-        service = Service(settings, list(Role))
+        config = Config.of(_settings(folder, sinks, judges))
+        service = Service(config, list(Role))
         await stack.enter_async_context(service.running())
         runs = _LIVE_RUNS if live_judges else _RUNS
-        status = await asyncio.to_thread(_go_through, service, settings, runs)
+        status = await asyncio.to_thread(_go_through, service, config, runs)
         if not live_judges:
             await asyncio.to_thread(_wait_for_alert, service, stand_ins)
         show_results(service.database, status, stand_ins)
@@ -84,13 +85,13 @@ def _settings(folder: str, sinks: str, judges: Judges) -> Settings:
     )
 
 
-def _go_through(service: Service, settings: Settings, runs: int) -> PipelineStatus:
+def _go_through(service: Service, config: Config, runs: int) -> PipelineStatus:
     with progress("Sending two weeks of traffic", runs) as advance:
         for sent in send_two_weeks(service.urls["http"], runs, time.time()):
             advance(sent)
     shown, moved_at = 0, time.monotonic()
     with progress("Sampling, judging and exporting", runs) as advance:
-        while (status := pipeline_status(service.database, settings, time.time())).pending:
+        while (status := pipeline_status(service.database, config, time.time())).pending:
             if (done := max(runs - status.pending, 0)) != shown:
                 advance(done - shown)
                 shown, moved_at = done, time.monotonic()

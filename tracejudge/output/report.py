@@ -1,21 +1,13 @@
-"""What `report` gathers and prints."""
+"""Prints the pass rates, calibration and spend for `report`."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from judgecore.alert import timestamp
-from judgecore.errors import UserError
-from judgecore.settings import Settings
-from judgecore.store.database import Database
 from judgecore.store.verdicts import rollups
-from judgecore.tally import FAILED_TOOL, STRATUM
 from judgestats.estimates import Interval
-from rubrics.loader import load_rubrics
 from tracejudge.output.terminal import dollars, print_table, say
-from worker.budget.spending import Spending, spending
-from worker.evals.calibration.state import CalibrationState, calibration_state
-from worker.reporting.rates import ENOUGH_VERDICTS, RateEstimate, window_figures
+from tracejudge.queries.report import Report
+from worker.reporting.rates import ENOUGH_VERDICTS
 
 _MEANINGS = {
     "before the change": f"the earlier rubric version's or judge's rate, until the new has {ENOUGH_VERDICTS} verdicts",
@@ -26,36 +18,6 @@ _MEANINGS = {
         "interval allows for any outcome of theirs. `tracejudge status` says why they wait"
     ),
 }
-
-
-@dataclass(frozen=True)
-class Report:
-    since: float | None
-    by: str | None
-    figures: list[RateEstimate]
-    calibration: dict[str, CalibrationState]
-    spend: Spending
-
-    def records(self) -> Iterator[dict[str, Any]]:
-        for figure in self.figures:
-            calibration = self.calibration.get(figure.instrument.rubric)
-            yield figure.record() | {"by": self.by, "calibration": calibration, "spend": self.spend.record()}
-
-
-def gather_report(
-    database: Database, settings: Settings, since: float | None, until: float | None, by: str | None, now: float
-) -> Report:
-    since, until = since and max(since, 0), until and max(until, 0)
-    if since is not None and until is not None and since >= until:
-        raise UserError("--since must be earlier than --until.")
-    with database.read() as connection:
-        known = {STRATUM, *settings.sampling.segment_names, *rollups.dimensions(connection)} - {FAILED_TOOL}
-        if by is not None and by not in known:
-            raise UserError(f"There is no segment {by!r}. --by takes one of: {', '.join(sorted(known))}.")
-        figures = window_figures(connection, since, until, by)
-    rubrics = load_rubrics(settings).items()
-    calibration = {name: calibration_state(database, rubric, settings.judges, now) for name, rubric in rubrics}
-    return Report(since, by, figures, calibration, spending(database, since or 0, until or now))
 
 
 def print_report(report: Report) -> None:

@@ -15,7 +15,7 @@ from judgecore.store.queues.jobs import Job
 from judgecore.store.verdicts import verdicts
 from judgecore.trace import Sample, Skip
 from judgecore.verdict import Verdict
-from rubrics.loader import load_rubrics
+from rubrics.config import Config
 from rubrics.rubric import Rubric
 from sampler.decide.completion import complete_at
 from sampler.decide.summary import Summary
@@ -32,7 +32,8 @@ class Explanation:
     verdicts: list[Verdict] = field(default_factory=list)
 
 
-def explain_trace(database: Database, settings: Settings, trace_id: str, now: float) -> Explanation:
+def explain_trace(database: Database, config: Config, trace_id: str, now: float) -> Explanation:
+    settings = config.settings
     with database.snapshot() as connection:
         decision = decisions.get(connection, [trace_id]).get(trace_id)
         due = buffer.find(connection, trace_id)
@@ -59,7 +60,7 @@ def explain_trace(database: Database, settings: Settings, trace_id: str, now: fl
         return Explanation(
             "unknown", f"No span of this trace has arrived, or it was passed over more than {days} days ago."
         )
-    sentences += _judging(found, open_jobs, sample, load_rubrics(settings), missing)
+    sentences += _judging(found, open_jobs, sample, config.rubrics, missing)
     states = {job.state for job in open_jobs}
     fate = "set_aside" if "set_aside" in states else "queued" if states else "judged" if found else "no_verdict"
     return Explanation(fate, " ".join(sentences), found)

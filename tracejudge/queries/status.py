@@ -14,7 +14,7 @@ from judgecore.store.queues import inline_buffer, jobs, outbox, workers
 from judgecore.store.verdicts import verdicts
 from judgecore.times import WEEK
 from judgecore.trace import Skip
-from rubrics.loader import load_rubrics
+from rubrics.config import Config
 from tracejudge.queries.stalls import Stall, find_stalls
 from worker.budget.spending import JudgeProblem, judges_in_trouble, spending_today, unpriced_notice
 
@@ -50,8 +50,8 @@ class PipelineStatus:
     unpriced_notice: str | None
 
 
-def pipeline_status(database: Database, settings: Settings, now: float) -> PipelineStatus:
-    rubrics = load_rubrics(settings)
+def pipeline_status(database: Database, config: Config, now: float) -> PipelineStatus:
+    settings, rubrics = config.settings, config.rubrics
     stalls = find_stalls(database, settings, rubrics, now)
     today = spending_today(database, now)
     with database.snapshot() as connection:

@@ -14,10 +14,9 @@ from exporters.delivery.loop import deliver_gathered
 from exporters.own_port import refuse_own_port
 from judgecore.errors import UserError
 from judgecore.runtime import collect_garbage_rarely
-from judgecore.settings import Settings
 from judgecore.store.database import Database
 from judgecore.store.queues import backfill, schedule, workers
-from rubrics.loader import load_rubrics
+from rubrics.config import Config
 from rubrics.validation import refuse_broken_check
 from sampler.decide.decider import Decider
 from sampler.receive.http import receiver_app
@@ -44,7 +43,8 @@ _PORTS = {Role.SAMPLER: ("http", "grpc"), Role.CONSOLE: ("console",)}
 class Service:
     """`urls` holds the base URLs of the `http` and `console` listeners, once they are open."""
 
-    def __init__(self, settings: Settings, roles: Collection[Role]) -> None:
+    def __init__(self, config: Config, roles: Collection[Role]) -> None:
+        settings = config.settings
         require_tokens(settings.listen, [name for role in roles for name in _PORTS.get(role, ())])
         refuse_own_port(settings)
         if Role.SCHEDULER in roles and Role.WORKER not in roles and not settings.broker:
@@ -52,9 +52,10 @@ class Service:
         self.urls: dict[str, str] = {}
         self.stopping = asyncio.Event()
         self.failed = False
+        self._config = config
         self._settings = settings
         self._roles = roles
-        self._rubrics = load_rubrics(settings)
+        self._rubrics = config.rubrics
         needs_a_model = not all(rubric.check for rubric in self._rubrics.values())
         self.missing_judge = settings.judges.missing if needs_a_model else None
         self._celery = celery_app(settings)
@@ -70,7 +71,7 @@ class Service:
             if Role.SAMPLER in self._roles:
                 await self._start_sampler(front, back)
             if Role.CONSOLE in self._roles and (address := self._settings.listen.console):
-                app = console_app(self.database, self._settings)
+                app = console_app(self.database, self._config)
                 listener = http_listener("console", app, address, self._settings.listen.tls)
                 self.urls["console"] = await front.enter_async_context(listener)
             if Role.WORKER in self._roles:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection
 
 from judgecore.settings import Settings
+from rubrics.config import Config
 from tracejudge.commands.options import Role
 from tracejudge.service.roles import Service
 from worker.budget.spending import unpriced_notice
@@ -11,11 +12,11 @@ from worker.budget.spending import unpriced_notice
 log = logging.getLogger(__name__)
 
 
-async def run_until_stopped(settings: Settings, roles: Collection[Role]) -> bool:
+async def run_until_stopped(config: Config, roles: Collection[Role]) -> bool:
     """Returns whether it was asked to stop, rather than failed."""
-    service = Service(settings, roles)
+    service = Service(config, roles)
     async with service.running():
-        _introduce(service, settings, roles)
+        _introduce(service, config.settings, roles)
         await service.stopping.wait()
         log.info("Stopping: finishing the work in hand.")
     service.database.close()

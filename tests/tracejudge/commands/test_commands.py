@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from judgecore.settings import Settings
 from judgecore.store.queues import workers
+from rubrics.config import Config
 from tests.support.cli import Cli
 from tests.support.otlp_sink import OtlpSink
 from tests.support.programs import ROOT, free_port
@@ -192,7 +193,8 @@ def test_status_names_the_database_when_it_may_be_the_wrong_one(cli):
 
 def test_a_missing_key_is_the_running_workers_and_not_this_shells(database):
     now = time.time()
-    keyless, keyed = Settings(), Settings(judges={"cheap": [{"provider": "openai", "model": "m", "api_key": "key"}]})
+    keyless = Config.of(Settings())
+    keyed = Config.of(Settings(judges={"cheap": [{"provider": "openai", "model": "m", "api_key": "key"}]}))
     assert "No judge is set up" in pipeline_status(database, keyless, now).missing_judge
     with database.write() as connection:
         workers.announce(connection, "without a key", 0, now + 10)

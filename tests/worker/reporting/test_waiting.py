@@ -12,10 +12,12 @@ from judgecore.store.queues import jobs
 from judgecore.tally import EvaluatorVersion
 from judgecore.trace import Sample, Trace, Transcript
 from judgecore.verdict import Escalation
+from rubrics.config import Config
 from tests.support.console import running_console, words_of
 from tests.support.verdict_history import DAY, NOW, spread, store, verdict
 from tests.worker.reporting.test_metrics import scrape
-from tracejudge.output.report import gather_report, print_report
+from tracejudge.output.report import print_report
+from tracejudge.queries.report import gather_report
 from worker.drift.check import check
 from worker.drift.week_over_week import readings
 from worker.reporting.rates import daily_trend, window_figures
@@ -99,7 +101,7 @@ def test_the_report_the_metrics_and_the_overview_show_what_waits_and_the_earlier
     store(database, spread(300, 0.9, 3, 1), [verdict(False, rubric_version="v2")])
     leave_waiting(database, spread(3, 1, 0.01, 0.01))
     monkeypatch.setenv("COLUMNS", "200")
-    print_report(gather_report(database, Settings(), None, None, None, NOW))
+    print_report(gather_report(database, Config.of(Settings()), None, None, None, NOW))
     printed = capsys.readouterr().out
     assert "before the change" in printed and "90.0% (" in printed and "3 (75%)" in printed
     assert scrape(database)["pass_rate_waiting", "task_success", "1d"] == 3
