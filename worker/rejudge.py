@@ -10,7 +10,6 @@ import time
 from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import accumulate
 
 from judgecore.draw import draw
@@ -28,7 +27,7 @@ from judgecore.tally import EvaluatorVersion
 from judgecore.times import DAY, WEEK
 from judgecore.trace import Sample
 from judgecore.verdict import Verdict
-from rubrics.loader import load_rubric
+from rubrics.config import Config
 from rubrics.rubric import Rubric
 from worker.judging.cascade import Cascade
 from worker.judging.distilled.judge import load_distilled
@@ -49,12 +48,10 @@ _ROUND_BYTES = 8 * 2**20
 _LEASE_SECONDS = 300
 _LEASE = "rejudge.running_since"
 _SPENT = "rejudge.spent"
-# Read once, as the workers do: a file that someone is editing is not the rubric that they have.
-_rubric = cache(load_rubric)
 
 
-def rejudge_past(database: Database, settings: Settings, now: float) -> None:
-    rubrics = [_rubric(entry) for entry in settings.rubrics]
+def rejudge_past(database: Database, config: Config, now: float) -> None:
+    settings, rubrics = config.settings, list(config.rubrics.values())
     unfinished = {}
     for rubric in rubrics:
         if rubric.check or not settings.judges.missing:

@@ -1,6 +1,5 @@
 """Forgets what has reached its age, and what a user asks to have erased."""
 
-import logging
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -9,7 +8,6 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from judgecore.chunks import chunks
-from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.store import alerts, erasure, keys
 from judgecore.store.database import Database
@@ -17,10 +15,8 @@ from judgecore.store.ingest import pulled, segments
 from judgecore.store.queues import jobs, workers
 from judgecore.store.verdicts import control_set, rollups
 from judgecore.times import DAY
-from rubrics.loader import load_rubrics
+from rubrics.config import Config
 from worker.budget.spending import expire_spending
-
-log = logging.getLogger(__name__)
 
 # Small transactions leave room for the receivers in between.
 _ROWS_AT_ONCE = 500
@@ -37,9 +33,10 @@ class Erased(NamedTuple):
     copies_remain: bool
 
 
-def expire_old(database: Database, settings: Settings, now: float) -> None:
+def expire_old(database: Database, config: Config, now: float) -> None:
     """Runs every step even if one fails, and then raises the first failure."""
-    privacy = settings.privacy
+    config = Config.of(config) if isinstance(config, Settings) else config
+    privacy = config.settings.privacy
     verdict_days = max(privacy.verdict_days, privacy.decision_days, privacy.transcript_days)
 
     def at_once(expire: Callable[[Connection, float], None], moment: float = now) -> None:
@@ -54,8 +51,11 @@ def expire_old(database: Database, settings: Settings, now: float) -> None:
                 if deleted and expire is erasure.expire_verdicts:
                     erasure.purge_index_within_a_day(connection, now)
 
+    def mark_orphans(connection: Connection, before: float) -> None:
+        jobs.mark_orphans(connection, config.rubrics, before)
+
     steps: list[Callable[[], object]] = [
-        partial(_mark_orphans, database, settings, now),
+        partial(at_once, mark_orphans, now - _ORPHANED_AFTER_SECONDS),
         partial(in_parts, erasure.expire_transcripts, privacy.transcript_days),
         partial(in_parts, erasure.expire_decisions, privacy.decision_days),
         partial(in_parts, erasure.expire_verdicts, verdict_days),
@@ -73,16 +73,6 @@ def expire_old(database: Database, settings: Settings, now: float) -> None:
             failures.append(error)
     if failures:
         raise failures[0]
-
-
-def _mark_orphans(database: Database, settings: Settings, now: float) -> None:
-    try:
-        rubrics = load_rubrics(settings)
-    except UserError as error:
-        log.warning("The jobs of removed rubrics cannot be told from the others until the rubrics load. %s", error)
-        return
-    with database.write() as connection:
-        jobs.mark_orphans(connection, rubrics, now - _ORPHANED_AFTER_SECONDS)
 
 
 def erase_traces(database: Database, settings: Settings, trace_ids: Iterable[str], user: str | None) -> Erased:

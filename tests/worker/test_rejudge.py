@@ -13,6 +13,7 @@ from judgecore.store.queues import backfill, jobs, outbox
 from judgecore.store.queues.rejudging import rejudging
 from judgecore.times import DAY
 from judgecore.trace import Sample, Trace, Transcript
+from rubrics.config import Config
 from tests.support.otlp_sink import OtlpSink
 from tests.support.pipeline import Pipeline
 from tests.support.programs import wait_for
@@ -73,7 +74,7 @@ def store_past(database, count=400, odd=lambda number: False, **instrument):
 
 
 def run(pipeline, later=0):
-    rejudge_past(pipeline.database, pipeline.settings, time.time() + later)
+    rejudge_past(pipeline.database, Config.of(pipeline.settings), time.time() + later)
 
 
 def new_verdicts(pipeline):

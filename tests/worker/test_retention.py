@@ -15,6 +15,7 @@ from judgecore.store.ingest import demand, samples
 from judgecore.store.providers import batches
 from judgecore.store.schema import all_tables
 from judgecore.store.verdicts import rollups
+from rubrics.config import Config
 from tests.support.cli import Cli
 from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply
@@ -51,10 +52,10 @@ def files_in(folder):
 def test_transcripts_expire_while_scores_and_unjudged_work_stay(database):
     pipeline = judged(database)
     pipeline.decide(request_of([agent_spans("web")[0] | {"attributes": {}}]))
-    expire_old(database, pipeline.settings, time.time() + 29 * DAY)
+    expire_old(database, Config.of(pipeline.settings), time.time() + 29 * DAY)
     assert pipeline.sample(trace_id(0)) is not None
     assert (pipeline.decision(trace_id(0)).sampled, pipeline.decision(trace_id("web"))) == (True, None)
-    expire_old(database, pipeline.settings, time.time() + 31 * DAY)
+    expire_old(database, Config.of(pipeline.settings), time.time() + 31 * DAY)
     assert [pipeline.sample(trace_id(key)) is not None for key in range(4)] == [False, False, False, True]
     assert len(pipeline.verdicts()) == 3
 
@@ -65,9 +66,9 @@ def test_verdicts_expire_and_leave_their_figures_and_what_people_labelled(databa
     with database.write() as connection:
         label = labels.Label(trace_id(2), "task_success", "", "pass", 1, True, "", time.time())
         labels.save(connection, label, pipeline.sample(trace_id(2)))
-    expire_old(database, pipeline.settings, time.time() + 399 * DAY)
+    expire_old(database, Config.of(pipeline.settings), time.time() + 399 * DAY)
     assert len(pipeline.verdicts()) == 3
-    expire_old(database, pipeline.settings, time.time() + 401 * DAY)
+    expire_old(database, Config.of(pipeline.settings), time.time() + 401 * DAY)
     assert [verdict.trace_id for verdict in pipeline.verdicts()] == [trace_id(2)]
     assert [trace_id(key) in everything_in(database) for key in range(4)] == [False, False, True, True]
     assert pipeline.read(rollups.extents)["task_success"][0].verdicts == 3
@@ -76,15 +77,15 @@ def test_verdicts_expire_and_leave_their_figures_and_what_people_labelled(databa
 def test_the_jobs_of_a_rubric_that_is_gone_hold_neither_budget_nor_transcripts(database):
     pipeline = judged(database)
     settings = pipeline.settings.changed(rubrics=("safety",))
-    expire_old(database, settings, time.time() + DAY)
+    expire_old(database, Config.of(settings), time.time() + DAY)
     assert (sum(pipeline.read(demand.backlog)), pipeline.jobs()) == (0, 1)
-    expire_old(database, settings, time.time() + 31 * DAY)
+    expire_old(database, Config.of(settings), time.time() + 31 * DAY)
     assert (pipeline.sample(trace_id(3)), pipeline.jobs()) == (None, 0)
 
 
 def test_erasing_a_user_leaves_none_of_their_text_even_after_expiry(database):
     pipeline = judged(database)
-    expire_old(database, pipeline.settings, time.time() + 31 * DAY)
+    expire_old(database, Config.of(pipeline.settings), time.time() + 31 * DAY)
     assert "miasecret" in everything_in(database)
     assert erase_traces(database, pipeline.settings, [], "Mia@example.com") == (sorted(map(trace_id, [0, 1])), False)
     assert "miasecret" not in everything_in(database)
@@ -106,8 +107,10 @@ def test_an_erased_trace_is_gone_from_the_files_and_does_not_come_back(tmp_path)
 
 def test_a_typo_in_a_rubric_does_not_stop_expiry(database, tmp_path):
     pipeline = judged(database)
+    (tmp_path / "mine.yaml").write_text("{question: Is it right, pass: It is., fail: It is not.}")
+    config = Config.of(pipeline.settings.changed(rubrics=(tmp_path / "mine.yaml",)))
     (tmp_path / "mine.yaml").write_text("questoin: Is it right?")
-    expire_old(database, pipeline.settings.changed(rubrics=(tmp_path / "mine.yaml",)), time.time() + 31 * DAY)
+    expire_old(database, config, time.time() + 31 * DAY)
     assert [pipeline.sample(trace_id(key)) is not None for key in range(4)] == [False, False, False, True]
 
 
@@ -117,7 +120,7 @@ def test_a_failing_step_is_reported_and_the_later_ones_still_run(database, monke
     pipeline.decide(request_of([agent_spans("web")[0] | {"attributes": {}}]))
     assert pipeline.decision(trace_id("web"))
     with pytest.raises(ZeroDivisionError):
-        expire_old(database, pipeline.settings, time.time() + 8 * DAY)
+        expire_old(database, Config.of(pipeline.settings), time.time() + 8 * DAY)
     assert pipeline.decision(trace_id("web")) is None
 
 
@@ -126,7 +129,7 @@ def test_expired_text_leaves_the_files_and_the_search_index(tmp_path):
     pipeline.wait(60)
     assert b"leesecret" in files_in(tmp_path)
     for days in (401, 402.1):
-        expire_old(pipeline.database, pipeline.settings, time.time() + days * DAY)
+        expire_old(pipeline.database, Config.of(pipeline.settings), time.time() + days * DAY)
     assert b"eesecret" not in files_in(tmp_path)
 
 
@@ -140,7 +143,7 @@ def test_erase_says_when_a_reader_holds_the_text_and_expiry_finishes_it(tmp_path
         assert "not yet overwritten" in result.stderr
         assert b"leesecret" in files_in(tmp_path)
         reader.execute("COMMIT")
-        expire_old(pipeline.database, pipeline.settings, time.time())
+        expire_old(pipeline.database, Config.of(pipeline.settings), time.time())
         assert b"eesecret" not in files_in(tmp_path)
 
 
@@ -172,5 +175,5 @@ def test_a_prompt_that_waits_for_a_batch_expires_with_its_transcript(database):
             batches.QueuedPrompt(str(key), trace_id(key), "judge", "cheap", prompt, now, 0, now) for key in (0, 3)
         ]
         batches.queue(connection, queued)
-    expire_old(database, settings, now + 2 * DAY)
+    expire_old(database, Config.of(settings), now + 2 * DAY)
     assert list(pipeline.read(batches.queued, ["0", "3"])) == ["3"]

@@ -8,7 +8,6 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from judgecore.alert import Alert, RateChange
-from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.store import alerts, state
 from judgecore.store.database import Database
@@ -18,7 +17,7 @@ from judgecore.store.verdicts.rollups import Extent, hour_of
 from judgecore.tally import series_named
 from judgecore.times import DAY, HOUR, WEEK
 from judgestats.drift import DAYS
-from rubrics.loader import load_rubrics
+from rubrics.config import Config
 from rubrics.rubric import Rubric
 from worker.alerts import measurement
 from worker.alerts.alerting import end_alert, start_alert
@@ -33,14 +32,20 @@ _USUAL_LAG_SECONDS = 300
 _BACK_DATED_SECONDS = 3 * HOUR
 
 
-def check(database: Database, settings: Settings, now: float) -> None:
+def check_drift(database: Database, config: Config, now: float) -> None:
+    settings = config.settings
     _note_coverage(database, settings, now)
     with database.read() as connection:
         by_rubric = rollups.extents(connection, now - DAYS * DAY, hour_of(now) + HOUR)
         last = {alert.key: alert for alert in reversed(alerts.listed(connection, now - DAYS * DAY))}
         signs = list(measurement.silence(connection, settings.drift, last, now))
     _follow(database, settings, signs, last, now)
-    rubrics = _rubrics_in_use(settings, by_rubric)
+    # The judge control set can vouch only for the rubric version that the latest verdicts were made under.
+    rubrics = {
+        name: rubric
+        for name, rubric in config.rubrics.items()
+        if name in by_rubric and by_rubric[name][0].instrument.rubric_version == rubric.version
+    }
     for name, extents in by_rubric.items():
         with database.read() as connection:
             if (until := _judged_until(connection, extents[0], now)) is None:
@@ -53,19 +58,6 @@ def check(database: Database, settings: Settings, now: float) -> None:
         _check_rubric(database, settings, extents[0], rubrics.get(name), len(by_rubric), until, now)
     for rubric in rubrics.values():
         run_weekly(database, settings, rubric, now)
-
-
-def _rubrics_in_use(settings: Settings, by_rubric: Mapping[str, Sequence[Extent]]) -> dict[str, Rubric]:
-    """For the regression set. A file that someone is editing is not the rubric that the workers have."""
-    try:
-        loaded = load_rubrics(settings)
-    except UserError:
-        return {}
-    return {
-        name: rubric
-        for name, rubric in loaded.items()
-        if name in by_rubric and by_rubric[name][0].instrument.rubric_version == rubric.version
-    }
 
 
 def _note_coverage(database: Database, settings: Settings, now: float) -> None:

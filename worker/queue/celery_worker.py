@@ -12,15 +12,18 @@ from celery.worker import WorkController, state
 from judgecore.errors import DatabaseUnavailable
 from judgecore.settings import Settings
 from judgecore.store.database import Database
+from rubrics.config import Config
 from worker.queue.celery_app import ANY_WORKER_QUEUE, JUDGE_TASK, SCHEDULED_TASK, WITH_KEYS_QUEUE, broker_queue
 from worker.queue.runner import Runner
-from worker.queue.schedule import run_scheduled, scheduled_jobs
+from worker.queue.schedule import scheduled_jobs
+from worker.queue.scheduled_run import run_scheduled
 
 
 @contextmanager
 def celery_worker(
-    app: Celery, database: Database, settings: Settings, runner: Runner, has_keys: bool
+    app: Celery, database: Database, config: Config, runner: Runner, has_keys: bool
 ) -> Iterator[threading.Thread]:
+    config = Config.of(config) if isinstance(config, Settings) else config
     loop = asyncio.get_running_loop()
     under_way: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -34,7 +37,7 @@ def celery_worker(
         # A run that outlasts its lease is sent again, and its copies must not fill the pool.
         if under_way[name].acquire(blocking=False):
             try:
-                run_scheduled(database, settings, name)
+                run_scheduled(database, config, name)
             finally:
                 under_way[name].release()
 
@@ -45,7 +48,7 @@ def celery_worker(
         queues=[ANY_WORKER_QUEUE, *[WITH_KEYS_QUEUE] * has_keys, *map(broker_queue, runner.queues)],
         pool_cls="threads",
         # Judging keeps two threads even when every scheduled job is running.
-        concurrency=len(scheduled_jobs(settings)) + 2,
+        concurrency=len(scheduled_jobs(config.settings)) + 2,
         without_heartbeat=True,
         without_mingle=True,
         without_gossip=True,

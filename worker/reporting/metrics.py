@@ -6,7 +6,6 @@ Labels come from the configuration or from fixed lists, never from a trace.
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterator
-from functools import cache
 from itertools import product
 from typing import get_args
 
@@ -27,7 +26,7 @@ from judgecore.store.verdicts import verdict_totals
 from judgecore.times import DAY, WEEK
 from judgecore.trace import Skip
 from judgecore.verdict import Escalation
-from rubrics.loader import load_rubric
+from rubrics.config import Config
 from worker.queue.schedule import scheduled_jobs
 from worker.reporting.rates import window_figures
 
@@ -35,23 +34,22 @@ log = logging.getLogger(__name__)
 
 _WINDOWS = {"1d": DAY, "7d": WEEK}
 _FIRST_PUSH = "metrics.first_push"
-# Read once, as the workers do, so that editing a rubric's file cannot fail a scrape.
-_rubric = cache(load_rubric)
 
 
-def metrics_text(database: Database, settings: Settings, now: float) -> bytes:
-    return prometheus_text(_measure(database, settings, now))
+def metrics_text(database: Database, config: Config, now: float) -> bytes:
+    config = Config.of(config) if isinstance(config, Settings) else config
+    return prometheus_text(_measure(database, config, now))
 
 
-def push_metrics(database: Database, settings: Settings, now: float) -> None:
+def push_metrics(database: Database, config: Config, now: float) -> None:
     """A push that fails is not repeated, since the next one holds the same totals."""
-    sinks = [sink for sink in settings.export if sink.type == "otlp" and sink.metrics]
+    sinks = [sink for sink in config.settings.export if sink.type == "otlp" and sink.metrics]
     if not sinks:
         return
     with database.write() as connection:
         first_push = state.get(connection, _FIRST_PUSH) or now
         state.put(connection, _FIRST_PUSH, first_push)
-    request = otlp_request(_measure(database, settings, now), first_push, now)
+    request = otlp_request(_measure(database, config, now), first_push, now)
     for sink in sinks:
         try:
             OtlpTransport(sink).send("metrics", request)
@@ -59,15 +57,15 @@ def push_metrics(database: Database, settings: Settings, now: float) -> None:
             log.warning("Metrics did not reach %s: %s", sink.name, error)
 
 
-def _measure(database: Database, settings: Settings, now: float) -> list[Metric]:
-    rubrics = [_rubric(entry).name for entry in settings.rubrics]
+def _measure(database: Database, config: Config, now: float) -> list[Metric]:
+    settings, rubrics = config.settings, list(config.rubrics)
     with database.read() as connection:
         metrics = [
             *_pass_rates(connection, rubrics, now),
             *_verdicts(connection, rubrics),
             *_traffic(connection, settings, now),
             *_spend(connection, settings, now),
-            *_queues(connection, settings, rubrics, now),
+            *_queues(connection, config, now),
             *_health(connection, now),
         ]
     return [metric._replace(name=f"tracejudge_{metric.name}") for metric in metrics]
@@ -133,7 +131,8 @@ def _spend(connection: Connection, settings: Settings, now: float) -> Iterator[M
     yield _single("budget_usd", "The daily cap.", settings.budget.usd_per_day)
 
 
-def _queues(connection: Connection, settings: Settings, rubrics: Collection[str], now: float) -> Iterator[Metric]:
+def _queues(connection: Connection, config: Config, now: float) -> Iterator[Metric]:
+    settings = config.settings
     sinks = [
         *(queue_name("export", sink.name) for sink in settings.export),
         *(queue_name("alerts", sink.name) for sink in settings.alerts),
@@ -144,8 +143,8 @@ def _queues(connection: Connection, settings: Settings, rubrics: Collection[str]
     # A queue whose sink is gone still has a backlog to show, and later the count of what was deleted from it.
     dropped_from = {queue for queue, outcome in totals if outcome == "dropped"}
     sinks += sorted((outbox.queues(connection) | dropped_from) - set(sinks))
-    urgent = [rubric.name for rubric in map(_rubric, settings.rubrics) if rubric.urgent]
-    judging, batch = lags.judging(connection, rubrics, urgent)
+    urgent = [name for name, rubric in config.rubrics.items() if rubric.urgent]
+    judging, batch = lags.judging(connection, config.rubrics, urgent)
     queues = {
         "deciding": lags.deciding(connection),
         "judging": judging,

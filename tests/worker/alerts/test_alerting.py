@@ -7,12 +7,13 @@ from exporters.delivery.loop import deliver_once
 from judgecore.settings import Settings
 from judgecore.store import alerts
 from judgecore.store.queues import outbox
+from rubrics.config import Config
 from tests.support.hooks import Alertmanager, Hook
 from tests.support.programs import wait_for
 from tests.support.verdict_history import DAY, NOW, spread, store
 from worker.alerts.alerting import raise_alert, repeat_firing, resolve_alert
 from worker.alerts.sink_test import send_trial
-from worker.drift.check import check
+from worker.drift.check import check_drift
 
 
 def deliver(database, settings):
@@ -60,7 +61,7 @@ def test_a_drift_alert_fires_stays_firing_and_resolves_in_a_real_alertmanager(da
         settings = Settings(alerts=[{"type": "alertmanager", "url": manager.url, "labels": {"team": "agents"}}])
         assert "answers" in alert_sink(settings.alerts[0]).check()
         store(database, spread(500, 0.9, ago + 17), spread(500, 0.6, ago + 10))
-        check(database, settings, time.time() - 3 * DAY)
+        check_drift(database, Config.of(settings), time.time() - 3 * DAY)
         deliver(database, settings)
         [fired] = wait_for(lambda: pager.posts, "the page")[0].json["alerts"]
         assert fired["labels"].items() >= {"alertname": "TracejudgeDrift", "cause": "quality", "team": "agents"}.items()
@@ -76,7 +77,7 @@ def test_a_drift_alert_fires_stays_firing_and_resolves_in_a_real_alertmanager(da
         assert [alert["fingerprint"] for alert in manager.firing()] == [fired["fingerprint"]]
 
         store(database, spread(600, 0.9, ago + 3, 3))
-        check(database, settings, time.time())
+        check_drift(database, Config.of(settings), time.time())
         deliver(database, settings)
         assert manager.firing() == []
         wait_for(lambda: pager.posts[-1].json["status"] == "resolved", "the all-clear")

@@ -6,9 +6,10 @@ from judgecore.settings import Settings
 from judgecore.store import alerts
 from judgecore.store.database import Database
 from judgecore.store.queues import outbox
+from rubrics.config import Config
 from tests.support.verdict_history import NOW, store
 from worker.alerts.alerting import accept_alert
-from worker.drift.check import check
+from worker.drift.check import check_drift
 from worker.drift.week_over_week import readings
 
 
@@ -28,7 +29,7 @@ class Watch:
 
     def check(self, now=NOW):
         """Returns the alerts whose start or end is newly queued."""
-        check(self.database, self.settings, now)
+        check_drift(self.database, Config.of(self.settings), now)
         with self.database.write() as connection:
             queued = outbox.lease(connection, "alerts.webhook", 1e12, 1e13, 100)
         return [TypeAdapter(Notice).validate_json(item.payload).alert for item in queued]

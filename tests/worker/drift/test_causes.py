@@ -6,6 +6,7 @@ from pytest import approx
 
 from judgecore.store import alerts
 from judgecore.store.verdicts import control_set, verdicts
+from rubrics.config import Config
 from rubrics.loader import load_rubric
 from tests.support.service import judges, reply
 from tests.support.verdict_history import DAY, NOW, spread, store_samples
@@ -123,7 +124,7 @@ def test_the_frozen_set_is_judged_weekly_and_outlives_expiry_but_not_erasure(wat
     watch.check()
     watch.check(NOW + 6 * DAY)
     assert len(provider.calls) == 60
-    expire_old(watch.database, watch.settings, NOW + 40 * DAY)
+    expire_old(watch.database, Config.of(watch.settings), NOW + 40 * DAY)
     watch.check(NOW + 40 * DAY)
     assert len(provider.calls) == 120
     erase_traces(watch.database, watch.settings, frozen(watch)[:1], None)

@@ -10,13 +10,14 @@ from judgecore.store.calibration.calibrations import Calibrated
 from judgecore.store.database import Database
 from judgecore.store.verdicts import control_set
 from judgecore.verdict import STRONG_JUDGE_CHANGED
+from rubrics.config import Config
 from rubrics.loader import load_rubric
 from tests.support.pipeline import Pipeline
 from tests.support.service import PRICE, judges, reply
 from tests.support.traces import agent_traces, trace_id
 from tests.support.verdict_history import NOW, spread, store, store_samples
 from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
-from worker.drift.check import check
+from worker.drift.check import check_drift
 from worker.evals.calibration.state import calibration_state
 from worker.judging.tiers import judges_version
 from worker.reporting.rates import window_figures
@@ -76,7 +77,7 @@ def test_two_strong_judges_never_share_a_rate(database):
 def test_drift_and_the_regression_set_keep_their_past_when_the_strong_judge_changes(database):
     old = store(database, spread(700, 0.9, 14, judge_version="small/large/0.7"))
     store(database, spread(700, 0.6, 7, judge_version="small/other/0.7"))
-    check(database, Settings(), NOW)
+    check_drift(database, Config.of(Settings()), NOW)
     store_samples(database, old[:1])
     with database.write() as connection:
         [alert] = alerts.listed(connection)

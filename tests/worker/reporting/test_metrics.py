@@ -12,6 +12,7 @@ from judgecore.store.providers import spend
 from judgecore.store.queues import jobs, outbox
 from judgecore.store.verdicts import verdict_totals
 from judgecore.verdict import Escalation
+from rubrics.config import Config
 from sampler.otlp.records import read_attributes
 from tests.support.otlp_sink import OtlpSink
 from tests.support.verdict_history import DAY, NOW, judgment, spread, store, verdict
@@ -20,7 +21,7 @@ from worker.reporting.metrics import metrics_text, push_metrics
 
 def scrape(database, settings=None, now=NOW):
     """Values by name, less its prefix, and then the label values in the order of their names."""
-    text = metrics_text(database, settings or Settings(), now).decode()
+    text = metrics_text(database, Config.of(settings or Settings()), now).decode()
     samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
     return {key(sample.name, sample.labels): sample.value for sample in samples}
 
@@ -113,8 +114,8 @@ def test_otlp_carries_the_same_values_and_a_failing_sink_holds_up_no_other(datab
     with OtlpSink() as down, OtlpSink() as up:
         down.status = 503
         settings = Settings(export=[down.export(metrics=True), up.export(protocol, metrics=True), up.export()])
-        push_metrics(database, settings, NOW - 60)
-        push_metrics(database, settings, NOW)
+        push_metrics(database, Config.of(settings), NOW - 60)
+        push_metrics(database, Config.of(settings), NOW)
     _, request = up.requests["metrics"]
     metrics = request.resource_metrics[0].scope_metrics[0].metrics
     pushed = {
