@@ -108,7 +108,7 @@ def test_an_erased_trace_is_gone_from_the_files_and_does_not_come_back(tmp_path)
 def test_a_typo_in_a_rubric_does_not_stop_expiry(database, tmp_path):
     pipeline = judged(database)
     (tmp_path / "mine.yaml").write_text("{question: Is it right, pass: It is., fail: It is not.}")
-    config = Config.of(pipeline.settings.changed(rubrics=(tmp_path / "mine.yaml",)))
+    config = Config.of(pipeline.settings.changed(rubrics=(*pipeline.settings.rubrics, tmp_path / "mine.yaml")))
     (tmp_path / "mine.yaml").write_text("questoin: Is it right?")
     expire_old(database, config, time.time() + 31 * DAY)
     assert [pipeline.sample(trace_id(key)) is not None for key in range(4)] == [False, False, False, True]

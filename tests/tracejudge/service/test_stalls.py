@@ -12,6 +12,7 @@ from judgecore.store.database import Database
 from judgecore.store.ingest import refusals
 from judgecore.store.queues import deliveries, inline_buffer, jobs, movement, outbox, schedule, workers
 from judgecore.times import DAY, HOUR
+from rubrics.config import Config
 from sampler.otlp.fragments import split
 from sampler.pull import progress
 from sampler.pull.cursor import Cursor
@@ -28,7 +29,7 @@ from worker import retention
 from worker.alerts.alerting import raise_alert
 from worker.providers.batch.batches import advance_batches
 from worker.queue.runner import queues_with_keys
-from worker.queue.schedule import run_scheduled
+from worker.queue.scheduled_run import run_scheduled
 
 EXPORT = [{"type": "otlp", "endpoint": "http://127.0.0.1:9"}]
 
@@ -242,7 +243,7 @@ def test_a_scheduled_job_that_keeps_failing_stalls_until_it_succeeds(watched, mo
     def run():
         watched.write(schedule.start, ["retention"], 0)
         watched.write(schedule.mark_sent, ["retention"], 0, 0)
-        run_scheduled(watched.database, watched.settings, "retention")
+        run_scheduled(watched.database, Config.of(watched.settings), "retention")
 
     with monkeypatch.context() as patched:
         patched.setattr(retention, "expire_old", lambda *_: 1 / 0)
