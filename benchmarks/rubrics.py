@@ -27,8 +27,8 @@ from rubrics.loader import load_rubrics
 from tests.sampler.reading.spans import read, replay
 from tests.support.programs import ROOT
 from tracejudge.demo.simulated_provider import SimulatedProvider
+from worker.evals.dataset_judge import DatasetJudge
 from worker.evals.datasets import DatasetItem, read_items
-from worker.evals.offline import DatasetJudge
 
 DATA = ROOT.parent / "shared" / "data"
 LABELS = ("fail", "pass")

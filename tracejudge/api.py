@@ -12,9 +12,9 @@ from rubrics.loader import find_rubric
 from tracejudge.output.junit import junit_xml
 from tracejudge.output.terminal import progress
 from worker.evals.compare import Comparison, run_compare
+from worker.evals.dataset_judge import Choice, DatasetJudge
 from worker.evals.datasets import Dataset
 from worker.evals.gate import GateResult, run_gate
-from worker.evals.offline import Choice, DatasetJudge
 
 __all__ = ["Comparison", "GateResult", "UserError", "compare", "gate"]
 
@@ -37,8 +37,8 @@ def gate(
     It fails below `min_pass_rate`, or on a significant drop from `baseline`; with neither, the bar is 0.9.
     Raises UserError for bad input, or for a judge that cannot be reached.
     """
-    with open_dataset_judge(rubric, config) as bench:
-        result = run_gate(bench, dataset, judge, min_pass_rate, Path(baseline) if baseline else None)
+    with open_dataset_judge(rubric, config) as dataset_judge:
+        result = run_gate(dataset_judge, dataset, judge, min_pass_rate, Path(baseline) if baseline else None)
     if junit:
         _write(Path(junit), junit_xml(result))
     # A drop that became the baseline would pass when the job is run again.
@@ -56,8 +56,8 @@ def compare(
     config: File | None = None,
 ) -> Comparison:
     """Judges `output_a` against `output_b` in both orders. The win rate is b's, and so is `min_win_rate`."""
-    with open_dataset_judge(rubric, config) as bench:
-        return run_compare(bench, pairs, judge, min_win_rate)
+    with open_dataset_judge(rubric, config) as dataset_judge:
+        return run_compare(dataset_judge, pairs, judge, min_win_rate)
 
 
 @contextmanager

@@ -29,12 +29,12 @@ def calibrate(
     from tracejudge.output.calibration import print_calibration
     from worker.evals.calibration.run import run_calibration
 
-    with open_dataset_judge(rubric, config) as bench:
-        result = run_calibration(bench, gold, time.time())
+    with open_dataset_judge(rubric, config) as dataset_judge:
+        result = run_calibration(dataset_judge, gold, time.time())
     if as_json:
         print_json(result.records())
     else:
-        print_calibration(result, bench.settings.judges.escalate, disagreements)
+        print_calibration(result, dataset_judge.settings.judges.escalate, disagreements)
     for warning in result.warnings:
         complain(f"Warning: {warning}")
     if min_kappa is not None and (shortfall := result.shortfall(min_kappa)):

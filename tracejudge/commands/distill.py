@@ -20,15 +20,15 @@ def distill(
     from worker.judging.distilled.review import switch_off
     from worker.judging.distilled.training import run_distillation
 
-    with open_dataset_judge(rubric, config) as bench:
+    with open_dataset_judge(rubric, config) as dataset_judge:
         if off:
-            name = switch_off(bench.database, bench.settings, bench.rubric.name, time.time())
+            name = switch_off(dataset_judge.database, dataset_judge.settings, dataset_judge.rubric.name, time.time())
             if as_json:
-                print_json([{"rubric": bench.rubric.name, "removed": name}])
+                print_json([{"rubric": dataset_judge.rubric.name, "removed": name}])
             else:
-                say(f"Removed {name}." if name else f"{bench.rubric.name} has no distilled judge.")
+                say(f"Removed {name}." if name else f"{dataset_judge.rubric.name} has no distilled judge.")
             return
-        result = run_distillation(bench.database, bench.settings, bench.rubric, time.time())
+        result = run_distillation(dataset_judge.database, dataset_judge.settings, dataset_judge.rubric, time.time())
     if as_json:
         print_json([result.record()])
     else:

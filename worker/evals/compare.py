@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from judgecore.errors import UserError
 from judgecore.verdict import Escalation, Judgment
 from judgestats.estimates import Interval, Sums, weighted_mean
+from worker.evals.dataset_judge import Choice, DatasetJudge, ItemResult
 from worker.evals.datasets import Dataset, read_items
 from worker.evals.gate import check_share
-from worker.evals.offline import Choice, DatasetJudge, ItemResult
 
 _POINTS_FOR_B = {"a": 0.0, "tie": 0.5, "b": 1.0}
 
@@ -78,22 +78,28 @@ class Comparison:
             yield own | said | overall
 
 
-def run_compare(bench: DatasetJudge, dataset: Dataset, choice: Choice, min_win_rate: float | None) -> Comparison:
+def run_compare(
+    dataset_judge: DatasetJudge, dataset: Dataset, choice: Choice, min_win_rate: float | None
+) -> Comparison:
     check_share("The minimum win rate", min_win_rate)
-    if bench.rubric.kind != "pairwise":
-        raise UserError(f"The rubric {bench.rubric.name} judges one answer. Use a pairwise one, such as preference.")
-    bench, judge = bench.seat(choice)
-    items, skipped = bench.applicable(read_items(dataset, pairs=True))
-    rulings, spent_usd = bench.judge(items, [judge])
-    pairs = [_pair(item.id, ruling) for item, ruling in zip(items, rulings[judge], strict=True)]
+    if dataset_judge.rubric.kind != "pairwise":
+        raise UserError(
+            f"The rubric {dataset_judge.rubric.name} judges one answer. Use a pairwise one, such as preference."
+        )
+    dataset_judge, judge = dataset_judge.seat(choice)
+    items, skipped = dataset_judge.applicable(read_items(dataset, pairs=True))
+    results, spent_usd = dataset_judge.judge(items, [judge])
+    pairs = [_pair(item.id, result) for item, result in zip(items, results[judge], strict=True)]
     discounted = ["tie" if "longer_answer_won" in pair.judgment.flags else pair.winner for pair in pairs]
     win_rate = _win_rate([pair.winner for pair in pairs])
-    return Comparison(bench.rubric.name, pairs, win_rate, _win_rate(discounted), min_win_rate, skipped, spent_usd)
+    return Comparison(
+        dataset_judge.rubric.name, pairs, win_rate, _win_rate(discounted), min_win_rate, skipped, spent_usd
+    )
 
 
-def _pair(item_id: str, ruling: ItemResult) -> JudgedPair:
-    winner, (ab, ba) = ruling.judgment.label, ruling.labels
-    return JudgedPair(item_id, winner, ab == ba if winner else None, ruling.escalation, ruling.judgment)
+def _pair(item_id: str, result: ItemResult) -> JudgedPair:
+    winner, (ab, ba) = result.judgment.label, result.labels
+    return JudgedPair(item_id, winner, ab == ba if winner else None, result.escalation, result.judgment)
 
 
 def _win_rate(winners: Sequence[str | None]) -> Interval | None:

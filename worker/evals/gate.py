@@ -8,8 +8,8 @@ from judgecore.errors import UserError
 from judgecore.verdict import Judgment
 from judgestats.estimates import wilson
 from worker.evals.baseline import Baseline, BaselineChange, change_from, read_baseline
+from worker.evals.dataset_judge import Choice, DatasetJudge, Judge
 from worker.evals.datasets import Dataset, read_items
-from worker.evals.offline import Choice, DatasetJudge, Judge
 from worker.judging.tiers import judge_version, judges_version
 
 DEFAULT_BAR = 0.9
@@ -92,23 +92,27 @@ def check_share(name: str, share: float | None) -> None:
 
 
 def run_gate(
-    bench: DatasetJudge, dataset: Dataset, choice: Choice, min_pass_rate: float | None, baseline_file: Path | None
+    dataset_judge: DatasetJudge,
+    dataset: Dataset,
+    choice: Choice,
+    min_pass_rate: float | None,
+    baseline_file: Path | None,
 ) -> GateResult:
     """With neither a bar nor a baseline, the bar is DEFAULT_BAR."""
     check_share("The minimum pass rate", min_pass_rate)
-    bench, judge = bench.seat(choice)
-    rubric = bench.rubric
+    dataset_judge, judge = dataset_judge.seat(choice)
+    rubric = dataset_judge.rubric
     # An application that has fallen silent must fail the gate, not be excused from it.
-    items, skipped = bench.applicable(read_items(dataset), waived=("answer",))
+    items, skipped = dataset_judge.applicable(read_items(dataset), waived=("answer",))
     run = Baseline(
         rubric=rubric.name,
         rubric_version=rubric.version,
-        judge_version=_version(bench, judge),
+        judge_version=_version(dataset_judge, judge),
         passed=dict.fromkeys(item.id for item in items),
     )
     baseline = read_baseline(baseline_file, run) if baseline_file else None
-    rulings, spent_usd = bench.judge(items, [judge])
-    judgments = {item.id: ruling.judgment for item, ruling in zip(items, rulings[judge], strict=True)}
+    results, spent_usd = dataset_judge.judge(items, [judge])
+    judgments = {item.id: result.judgment for item, result in zip(items, results[judge], strict=True)}
     run.passed = {item: judgment.passed for item, judgment in judgments.items()}
     return GateResult(
         rubric.name,
@@ -122,6 +126,10 @@ def run_gate(
     )
 
 
-def _version(bench: DatasetJudge, judge: Judge) -> str:
-    judges = bench.settings.judges
-    return judges_version(bench.rubric, judges) if judge == "cascade" else judge_version(bench.rubric, judges, judge)
+def _version(dataset_judge: DatasetJudge, judge: Judge) -> str:
+    judges = dataset_judge.settings.judges
+    return (
+        judges_version(dataset_judge.rubric, judges)
+        if judge == "cascade"
+        else judge_version(dataset_judge.rubric, judges, judge)
+    )

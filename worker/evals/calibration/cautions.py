@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from worker.evals.calibration.gold import Gold
 from worker.evals.calibration.measure import UNFIT, Measurement
 from worker.evals.calibration.state import ENOUGH_LABELS
-from worker.evals.offline import ItemResult, Judge
+from worker.evals.dataset_judge import ItemResult, Judge
 
 _LOPSIDED_SHARE = 0.8
 _NOTABLE_LEAN = 0.1
@@ -52,11 +52,11 @@ def about_a_judge(line: Measurement) -> Iterator[str]:
         yield f"{called} has a position bias: the answer shown first wins {first.value:.0%} of the time."
 
 
-def about_escalation(gold: Gold, rulings: Mapping[Judge, Sequence[ItemResult]]) -> Iterator[str]:
+def about_escalation(gold: Gold, results: Mapping[Judge, Sequence[ItemResult]]) -> Iterator[str]:
     """Escalation can only mend the errors that the cheap judge doubts."""
     kept = [
         (item.human, cascade.judgment.label, strong.judgment.label)
-        for item, cascade, strong in zip(gold.items, rulings["cascade"], rulings["strong"], strict=True)
+        for item, cascade, strong in zip(gold.items, results["cascade"], results["strong"], strict=True)
         if cascade.judgment.tier == "cheap"
     ]
     wrong = sum(label != human for human, label, _ in kept)

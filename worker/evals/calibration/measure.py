@@ -1,4 +1,4 @@
-"""One judge's rulings on a gold set, as figures."""
+"""One judge's results on a gold set, as figures."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from judgestats.agreement import NO_VERDICT, PeoplePair, Ratings
 from judgestats.agreement_bias import length_lean
 from judgestats.estimates import Interval
 from worker.evals.calibration.gold import Gold, Scale
-from worker.evals.offline import ItemResult, Judge
+from worker.evals.dataset_judge import ItemResult, Judge
 
 UNFIT = "rework"
 _MOST_ANNOTATORS = 12
@@ -96,18 +96,18 @@ def among_people(gold: Gold) -> list[PeoplePair]:
     return agreement.among_people(dict(zip(numbers, labels, strict=True)), len(gold.scale.labels), gold.scale.ordered)
 
 
-def measure(judge: Judge, gold: Gold, rulings: Sequence[ItemResult]) -> Measurement:
+def measure(judge: Judge, gold: Gold, results: Sequence[ItemResult]) -> Measurement:
     scale = gold.scale
-    ratings = ratings_of(gold, [ruling.labels for ruling in rulings])
+    ratings = ratings_of(gold, [result.labels for result in results])
     answered = ratings.answered()
-    combined = ratings_of(gold, [[ruling.judgment.label] for ruling in rulings])
-    counts = replace(combined, weights=np.ones(len(rulings))).tables()[0].astype(int).tolist()
+    combined = ratings_of(gold, [[result.judgment.label] for result in results])
+    counts = replace(combined, weights=np.ones(len(results))).tables()[0].astype(int).tolist()
     return Measurement(
         judge=judge,
-        models=sorted({ruling.judgment.model for ruling in rulings if ruling.judgment.model}),
+        models=sorted({result.judgment.model for result in results if result.judgment.model}),
         n=len(answered.people),
-        unscored=len(rulings) - len(answered.people),
-        escalated=sum(ruling.escalation is not None for ruling in rulings),
+        unscored=len(results) - len(answered.people),
+        escalated=sum(result.escalation is not None for result in results),
         kappa=agreement.kappa_with_interval(answered),
         kappa_at_worst=agreement.kappa(ratings.at_worst()),
         unweighted_kappa=agreement.kappa(replace(answered, ordered=False)) if scale.ordered else None,
@@ -118,8 +118,8 @@ def measure(judge: Judge, gold: Gold, rulings: Sequence[ItemResult]) -> Measurem
             label: dict(zip(scale.labels, row, strict=False)) for label, row in zip(scale.labels, counts, strict=False)
         },
         length_bias=_length_bias(gold, ratings),
-        position=_position(rulings, combined) if scale.passes is None else None,
-        disagreements=_disagreements(gold, rulings),
+        position=_position(results, combined) if scale.passes is None else None,
+        disagreements=_disagreements(gold, results),
     )
 
 
@@ -145,8 +145,8 @@ def _length_bias(gold: Gold, ratings: Ratings) -> Interval | None:
     return length_lean(scores, (lengths > rivals)[usable], kept.people, kept.weights)
 
 
-def _position(rulings: Sequence[ItemResult], combined: Ratings) -> Position | None:
-    orders = [ruling.labels for ruling in rulings if ruling.judgment.tier != "code" and None not in ruling.labels]
+def _position(results: Sequence[ItemResult], combined: Ratings) -> Position | None:
+    orders = [result.labels for result in results if result.judgment.tier != "code" and None not in result.labels]
     if not orders:
         return None
     picked_first = np.array(
@@ -160,11 +160,11 @@ def _position(rulings: Sequence[ItemResult], combined: Ratings) -> Position | No
     )
 
 
-def _disagreements(gold: Gold, rulings: Sequence[ItemResult]) -> list[Disagreement]:
+def _disagreements(gold: Gold, results: Sequence[ItemResult]) -> list[Disagreement]:
     """The surest first, since those are the ones that no threshold will catch."""
     found = [
         Disagreement(item.id, item.human, said.label, said.confidence, said.reasoning or said.error, item.note)
-        for item, (said, _, _) in zip(gold.items, rulings, strict=True)
+        for item, (said, _, _) in zip(gold.items, results, strict=True)
         if said.label != item.human
     ]
     return sorted(found, key=lambda disagreement: -(disagreement.confidence or 0))

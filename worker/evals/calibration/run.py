@@ -12,8 +12,8 @@ from worker.evals.calibration import cautions
 from worker.evals.calibration.gold import gold_from_console, gold_from_file
 from worker.evals.calibration.measure import UNFIT, Measurement, among_people, measure, reading_of
 from worker.evals.calibration.thresholds import threshold_advice
+from worker.evals.dataset_judge import DatasetJudge, Judge
 from worker.evals.datasets import Dataset
-from worker.evals.offline import DatasetJudge, Judge
 from worker.judging.tiers import judges_version
 
 
@@ -67,29 +67,31 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
-def run_calibration(bench: DatasetJudge, dataset: Dataset | None, now: float) -> Calibration:
+def run_calibration(dataset_judge: DatasetJudge, dataset: Dataset | None, now: float) -> Calibration:
     """Without a `dataset`, the gold set is what people labelled in the console."""
-    rubric, judges = bench.rubric, bench.settings.judges
-    gold = gold_from_console(bench.database, rubric) if dataset is None else gold_from_file(dataset, rubric)
-    items, skipped = bench.applicable(gold.items)
+    rubric, judges = dataset_judge.rubric, dataset_judge.settings.judges
+    gold = gold_from_console(dataset_judge.database, rubric) if dataset is None else gold_from_file(dataset, rubric)
+    items, skipped = dataset_judge.applicable(gold.items)
     gold = gold._replace(items=items)
     two_tiers = bool(judges.strong) and not rubric.check
-    rulings, spent_usd = bench.judge(items, ("cheap", "strong", "cascade") if two_tiers else ("cheap", "cascade"))
-    lines = {judge: measure(judge, gold, rulings[judge]) for judge in rulings}
+    results, spent_usd = dataset_judge.judge(
+        items, ("cheap", "strong", "cascade") if two_tiers else ("cheap", "cascade")
+    )
+    lines = {judge: measure(judge, gold, results[judge]) for judge in results}
 
     warnings = list(cautions.about_the_labels(gold, skipped))
     for line in lines.values() if two_tiers else [lines["cheap"]]:
         warnings += cautions.about_a_judge(line)
     advice = None
     if two_tiers:
-        warnings += cautions.about_escalation(gold, rulings)
+        warnings += cautions.about_escalation(gold, results)
         if lines["strong"].reading not in (None, UNFIT):
-            advice = threshold_advice(gold, rulings["cheap"], rulings["strong"], judges.escalate)
+            advice = threshold_advice(gold, results["cheap"], results["strong"], judges.escalate)
 
     if (kappa := lines["cascade"].trusted_kappa) is not None:
         run = calibrations.Calibrated(
             rubric.name, rubric.version, judges_version(rubric, judges), now, len(items), kappa, reading_of(kappa)
         )
-        with bench.database.write() as connection:
+        with dataset_judge.database.write() as connection:
             calibrations.save(connection, run)
     return Calibration(rubric, lines, among_people(gold), advice, warnings, spent_usd)

@@ -9,7 +9,7 @@ from judgestats.agreement_thresholds import Advice, Tiers, advise
 from judgestats.estimates import Mask
 from worker.evals.calibration.gold import Gold
 from worker.evals.calibration.measure import ratings_of
-from worker.evals.offline import ItemResult
+from worker.evals.dataset_judge import ItemResult
 from worker.judging.escalation import doubt
 
 _CANDIDATES = (0.0, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.98, 1.0)
@@ -25,12 +25,12 @@ def threshold_advice(
     distinct: dict[bytes, tuple[float, Mask]] = {}
     for threshold in (*_CANDIDATES, rule.confidence_below):
         candidate = rule.changed(confidence_below=threshold)
-        escalated = np.array([doubt(ruling.judgment, candidate) is not None for ruling in cheap])
+        escalated = np.array([doubt(result.judgment, candidate) is not None for result in cheap])
         distinct[escalated.tobytes()] = threshold, escalated
-    costs = [[ruling.judgment.cost_usd for ruling in tier] for tier in (cheap, strong)]
+    costs = [[result.judgment.cost_usd for result in tier] for tier in (cheap, strong)]
     tiers = Tiers(
-        ratings_of(gold, [ruling.labels for ruling in cheap]),
-        ratings_of(gold, [ruling.labels for ruling in strong]),
+        ratings_of(gold, [result.labels for result in cheap]),
+        ratings_of(gold, [result.labels for result in strong]),
         None if any(None in tier for tier in costs) else np.array(costs),
     )
     return advise(tiers, dict(distinct.values()))

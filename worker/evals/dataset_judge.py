@@ -62,7 +62,7 @@ class DatasetJudge:
     progress: ProgressBar = no_progress
 
     def seat(self, choice: Choice) -> tuple["DatasetJudge", Judge]:
-        """The bench and judge that a user's choice comes to. The held-out judge sits as the only tier."""
+        """The dataset_judge and judge that a user's choice comes to. The held-out judge sits as the only tier."""
         judges = self.settings.judges
         if choice not in get_args(Choice):
             raise UserError(f"There is no judge called {choice!r}. Choose one of {', '.join(get_args(Choice))}.")
@@ -110,7 +110,7 @@ class DatasetJudge:
         self, items: Sequence[DatasetItem], wanted: Collection[Judge], advance: Callable[[int], None]
     ) -> ItemResults:
         masker = keys.masker(self.database, self.settings)
-        bench = replace(self, rubric=masked_rubric(self.rubric, masker))
+        dataset_judge = replace(self, rubric=masked_rubric(self.rubric, masker))
         waiting = iter(items)
         done: dict[str, dict[Judge, ItemResult]] = {}
 
@@ -121,7 +121,7 @@ class DatasetJudge:
                     transcript=masker.transcript(item.transcript),
                     output_b=item.output_b and masker.text(item.output_b),
                 )
-                done[item.id] = await bench._judge_item(masked, wanted, calls.asker(item.trace_id))
+                done[item.id] = await dataset_judge._judge_item(masked, wanted, calls.asker(item.trace_id))
                 advance(1)
 
         async with ProviderClient(self.settings, self.database) as providers:
@@ -141,19 +141,19 @@ class DatasetJudge:
 
     async def _judge_item(self, item: DatasetItem, wanted: Collection[Judge], ask: Ask) -> dict[Judge, ItemResult]:
         judges = self.settings.judges
-        rulings: dict[Judge, ItemResult] = {}
+        results: dict[Judge, ItemResult] = {}
         reason = None
         if "cheap" in wanted or "cascade" in wanted:
-            rulings["cheap"] = rulings["cascade"] = await self._ruling(item, "cheap", ask)
+            results["cheap"] = results["cascade"] = await self._result(item, "cheap", ask)
             if judges.strong and "cascade" in wanted:
-                reason = doubt(rulings["cheap"].judgment, judges.escalate)
+                reason = doubt(results["cheap"].judgment, judges.escalate)
         if reason or "strong" in wanted:
-            rulings["strong"] = await self._ruling(item, "strong", ask)
+            results["strong"] = await self._result(item, "strong", ask)
         if reason:
-            rulings["cascade"] = rulings["strong"]._replace(escalation=reason)
-        return rulings
+            results["cascade"] = results["strong"]._replace(escalation=reason)
+        return results
 
-    async def _ruling(self, item: DatasetItem, tier: ModelTier, ask: Ask) -> ItemResult:
+    async def _result(self, item: DatasetItem, tier: ModelTier, ask: Ask) -> ItemResult:
         rubric, transcript, judges = self.rubric, item.transcript, self.settings.judges
         if item.output_b is not None:
             judgment, ab, ba = await judge_pair(rubric, transcript, transcript.answer, item.output_b, tier, judges, ask)
