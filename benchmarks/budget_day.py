@@ -29,7 +29,7 @@ from judgecore.store.queues import jobs
 from judgecore.store.verdicts import verdicts
 from judgecore.times import DAY
 from judgecore.trace import JudgedSpan, Sample, Trace
-from rubrics.loader import load_rubrics
+from rubrics.config import Config
 from sampler.decide.strata import chance_of, is_drawn
 from tests.sampler.reading.spans import Otel, read, replay
 from tests.support.tau_bench import tau_runs
@@ -62,7 +62,7 @@ def respond(call):
 class Simulation:
     def __init__(self, settings, database, providers, transcripts, failed_share):
         self.settings, self.database, self.failed_share = settings, database, failed_share
-        self.cascades = [Cascade(database, settings, each, providers) for each in load_rubrics(settings).values()]
+        self.cascades = [Cascade(database, settings, each, providers) for each in Config.of(settings).rubrics.values()]
         self.runs = {
             failed: [each for each in transcripts if any(call.failed for call in each.tool_calls) == failed]
             for failed in (True, False)
@@ -99,8 +99,7 @@ class Simulation:
     async def judge(self, cascade, sample):
         while True:
             try:
-                verdict = await cascade.first(sample, False)
-                return await cascade.strong(sample, verdict, False) if verdict.escalation else verdict
+                return await cascade.judge(sample)
             except JudgePaused:
                 self.waiting.append((cascade, sample))
                 return None

@@ -23,7 +23,7 @@ from judgecore.settings import Settings, load_settings
 from judgecore.store import state
 from judgecore.store.database import Database
 from judgestats.agreement import NO_VERDICT, Ratings, kappa_with_interval
-from rubrics.loader import load_rubrics
+from rubrics.config import Config
 from tests.sampler.reading.spans import read, replay
 from tests.support.programs import ROOT
 from tracejudge.demo.simulated_provider import SimulatedProvider
@@ -69,7 +69,7 @@ def judge(rubric, items, judges):
             with database.write() as connection:
                 # A fixed masking key gives the same placeholders, and so the same prompts, at every run.
                 state.put(connection, "masking_key", "00" * 32)
-            results = DatasetJudge(settings, database, load_rubrics(settings)[rubric]).judge(items, ["cheap"])
+            results = DatasetJudge(settings, database, Config.of(settings).rubrics[rubric]).judge(items, ["cheap"])
     return [result.judgment.label for result in results.by_judge["cheap"]]
 
 

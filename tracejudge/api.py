@@ -6,9 +6,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from judgecore.errors import UserError
-from judgecore.settings import load_settings
 from judgecore.store.database import Database
-from rubrics.loader import find_rubric
+from rubrics.config import Config
 from tracejudge.output.junit import junit_xml
 from tracejudge.output.terminal import progress
 from worker.evals.compare import Comparison, run_compare
@@ -63,10 +62,10 @@ def compare(
 @contextmanager
 def open_dataset_judge(rubric: File, config: File | None) -> Iterator[DatasetJudge]:
     """`rubric` is the name of a configured or built-in rubric, or else a file."""
-    settings = load_settings(Path(config) if config else None)
-    chosen = find_rubric(rubric if isinstance(rubric, str) else Path(rubric), settings)
-    with closing(Database.open(settings)) as database:
-        yield DatasetJudge(settings, database, chosen, progress)
+    loaded = Config.load(Path(config) if config else None)
+    chosen = loaded.find_rubric(rubric if isinstance(rubric, str) else Path(rubric))
+    with closing(Database.open(loaded.settings)) as database:
+        yield DatasetJudge(loaded.settings, database, chosen, progress)
 
 
 def _write(path: Path, content: bytes) -> None:

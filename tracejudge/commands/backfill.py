@@ -18,8 +18,8 @@ def backfill(
     config: ConfigFile = None,
 ) -> None:
     """Judge stored traces under a rubric's current version. Shows the cost first."""
-    from judgecore.settings import load_settings
+    from rubrics.config import Config
     from tracejudge.commands.backfill_run import BackfillOptions, run_backfill
 
-    if not run_backfill(load_settings(config), BackfillOptions(name, since, until, export, not direct, yes), as_json):
+    if not run_backfill(Config.load(config), BackfillOptions(name, since, until, export, not direct, yes), as_json):
         raise typer.Exit(1)

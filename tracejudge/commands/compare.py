@@ -5,7 +5,7 @@ import typer
 
 from tracejudge.commands.dataset_options import JudgeChoice, RubricName
 from tracejudge.commands.options import AsJson, ConfigFile
-from tracejudge.output.terminal import complain, print_json, say, shorten
+from tracejudge.output.terminal import complain, print_json
 
 
 def compare(
@@ -20,16 +20,13 @@ def compare(
 ) -> None:
     """Judge pairs of answers in both orders, and give the win rate."""
     from tracejudge import api
+    from tracejudge.output.evals import print_comparison
 
     result = api.compare(pairs, rubric, min_win_rate=min_win_rate, judge=judge, config=config)
     if as_json:
         print_json(result.records())
         complain(repr(result))
     else:
-        width = min(max(len(pair.id) for pair in result.pairs), 40)
-        for pair in result.pairs:
-            why = "The orders disagree." if pair.consistent is False else pair.judgment.reasoning or pair.judgment.error
-            say(f"{shorten(pair.id, width):{width}}  {pair.winner or 'unscored':8}  {shorten(why, 100)}")
-        say(f"\n{result!r}")
+        print_comparison(result)
     if not result.passed:
         raise typer.Exit(1)

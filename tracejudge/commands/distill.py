@@ -5,7 +5,7 @@ import typer
 
 from tracejudge.commands.dataset_options import RubricName
 from tracejudge.commands.options import AsJson, ConfigFile
-from tracejudge.output.terminal import print_json, print_table, say
+from tracejudge.output.terminal import print_json, say
 
 
 def distill(
@@ -14,9 +14,9 @@ def distill(
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Train a free judge from stored verdicts. It is used if it proves right."""
+    """Experimental: train a free judge from stored verdicts, and use it if it is accurate."""
     from tracejudge.api import open_dataset_judge
-    from tracejudge.output.calibration import percent
+    from tracejudge.output.evals import print_distillation
     from worker.judging.distilled.review import switch_off
     from worker.judging.distilled.training import run_distillation
 
@@ -32,16 +32,6 @@ def distill(
     if as_json:
         print_json([result.record()])
     else:
-        if result.answers:
-            print_table(
-                ["label", "share of traffic", "wrong (95% interval)", "may be wrong", "used"],
-                [
-                    (each.label, percent(each.share), percent(each.wrong), percent(each.tolerance), each.proven)
-                    for each in result.answers
-                ],
-                title=f"On the held-out part of {result.lessons} traces, {result.by_people} of them labelled by people",
-            )
-        accepted = f"Accepted {result.name}. It will answer about {result.answered:.0%} of judged traces, under audit."
-        say(f"Refused. {result.refusal}" if result.refusal else accepted)
+        print_distillation(result)
     if result.refusal:
         raise typer.Exit(1)

@@ -5,9 +5,7 @@ import typer
 
 from tracejudge.commands.dataset_options import JudgeChoice, RubricName
 from tracejudge.commands.options import AsJson, ConfigFile
-from tracejudge.output.terminal import print_json, print_table, say, shorten
-
-_FAILURES_SHOWN = 20
+from tracejudge.output.terminal import print_json
 
 
 def gate(
@@ -25,6 +23,7 @@ def gate(
 ) -> None:
     """Judge a regression set, and fail below a bar or on a drop."""
     from tracejudge import api
+    from tracejudge.output.evals import print_gate
 
     result = api.gate(
         dataset,
@@ -39,16 +38,6 @@ def gate(
     if as_json:
         print_json([result.record()])
     else:
-        if failures := list(result.failures.items()):
-            print_table(
-                ["id", "verdict", "why"],
-                [
-                    (shorten(item, 40), said.label or "unscored", shorten(said.reasoning or said.error, 300))
-                    for item, said in failures[:_FAILURES_SHOWN]
-                ],
-            )
-            more = len(failures) - _FAILURES_SHOWN
-            say(f"And {more} more, which --json and --junit list.\n" if more > 0 else "")
-        say(repr(result))
+        print_gate(result)
     if not result.passed:
         raise typer.Exit(1)

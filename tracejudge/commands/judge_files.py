@@ -1,4 +1,4 @@
-"""`judge`: the whole pipeline once, on files."""
+"""Runs `judge`: takes the traces in files through the whole pipeline, once."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from exporters.delivery.loop import deliver_once
 from exporters.delivery.queues import verdict_queues
+from exporters.own_port import refuse_own_port
 from exporters.sink import SinkDown
 from judgecore.chunks import chunks
 from judgecore.errors import UserError
@@ -16,19 +17,22 @@ from judgecore.store.ingest import decisions, samples
 from judgecore.store.queues import jobs, outbox
 from judgecore.store.verdicts import verdicts
 from judgecore.verdict import Verdict
+from rubrics.config import Config
 from rubrics.rubric import Rubric
 from rubrics.validation import refuse_broken_check
 from sampler.decide.decider import Decider
 from tracejudge.output.terminal import complain, progress
+from tracejudge.output.verdicts import print_verdicts
 from tracejudge.queries.trace_files import Loader
 from worker.queue.foreground import judge_now
 from worker.retention import expire_old
 
 
-def judge_files(
-    database: Database, settings: Settings, rubrics: Mapping[str, Rubric], files: Iterable[Path], everything: bool
-) -> list[str]:
-    """Returns the ids of the sampled traces."""
+def run_judge(config: Config, files: Iterable[Path], everything: bool, as_json: bool) -> bool:
+    """Returns whether every export target took the verdicts."""
+    settings, rubrics = config.settings, config.rubrics
+    refuse_own_port(settings)
+    database = Database.open(settings)
     if settings.judges.missing and not all(rubric.check for rubric in rubrics.values()):
         raise UserError(f"{settings.judges.missing} `tracejudge inspect` shows how traces are read without one.")
     for rubric in rubrics.values():
@@ -42,26 +46,28 @@ def judge_files(
         with database.write() as connection:
             decided = decisions.get(connection, chunk)
             skipped += sum(bool(decision.skip) for decision in decided.values())
-            drawn = samples.present(connection, chunk)
+            stored = samples.present(connection, chunk)
             sampled += [trace_id for trace_id in chunk if trace_id in decided and decided[trace_id].sampled]
             # A trace that was judged by an earlier run still needs a verdict under a rubric that is new or edited.
             for name, rubric in rubrics.items():
-                judged = verdicts.find(connection, verdicts.Filter(drawn, name, rubric.version))
-                wanting = drawn - {verdict.trace_id for verdict in judged}
-                jobs.add(connection, wanting, [name], time.time())
-                work += len(wanting)
+                judged = verdicts.find(connection, verdicts.Filter(stored, name, rubric.version))
+                unjudged = stored - {verdict.trace_id for verdict in judged}
+                jobs.add(connection, unjudged, [name], time.time())
+                work += len(unjudged)
     total = len(loader.trace_ids)
     hint = "" if everything or len(sampled) + skipped == total else " Add --all to judge every trace."
     complain(f"Traces read: {total:,}. Sampled: {len(sampled):,}. With nothing to judge: {skipped:,}.{hint}")
     with progress("Judging", work) as advance:
         judge_now(database, settings, rubrics, sampled, advance)
-    # Whoever only judges files runs no scheduler.
-    expire_old(database, settings, time.time())
-    return sampled
+    # A user who only judges files runs no scheduler, so old data is deleted here.
+    expire_old(database, config, time.time())
+    exported = export_now(database, settings)
+    print_verdicts(verdicts_of(database, rubrics, sampled), as_json)
+    return exported
 
 
 def verdicts_of(database: Database, rubrics: Mapping[str, Rubric], trace_ids: Iterable[str]) -> Iterator[Verdict]:
-    """Those under each rubric's current version, in the order of `trace_ids`."""
+    """Yields the verdicts under each rubric's current version, in the order of `trace_ids`."""
     for chunk in chunks(trace_ids):
         position = {trace_id: index for index, trace_id in enumerate(chunk)}
         with database.read() as connection:

@@ -1,13 +1,9 @@
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tracejudge.commands.options import AsJson, ConfigFile
-from tracejudge.output.terminal import print_json, print_table, say
-
-if TYPE_CHECKING:
-    from rubrics.rubric import Rubric
+from tracejudge.output.terminal import print_json, say
 
 rubrics = typer.Typer(help="List, write and check rubrics, and see what a judge is sent.", no_args_is_help=True)
 
@@ -15,12 +11,13 @@ rubrics = typer.Typer(help="List, write and check rubrics, and see what a judge 
 @rubrics.command("list")
 def list_rubrics(as_json: AsJson = False, config: ConfigFile = None) -> None:
     """List the rubrics in use, and the other built-in ones."""
-    from judgecore.settings import load_settings
-    from rubrics.loader import built_in_names, load_rubric, load_rubrics
+    from rubrics.config import Config
+    from rubrics.loader import built_in_names, load_rubric
+    from tracejudge.output.rubrics import print_rubrics
 
-    in_use = load_rubrics(load_settings(config))
+    in_use = Config.load(config).rubrics
     others = [load_rubric(name) for name in built_in_names() if name not in in_use]
-    _show([*in_use.values(), *others], in_use.values(), as_json)
+    print_rubrics([*in_use.values(), *others], in_use.values(), as_json)
 
 
 @rubrics.command()
@@ -47,17 +44,17 @@ def check(
     config: ConfigFile = None,
 ) -> None:
     """Check rubrics for mistakes, and show their versions. Calls no model."""
-    from judgecore.settings import load_settings
-    from rubrics.loader import find_rubric, load_rubrics
+    from rubrics.config import Config
     from rubrics.validation import refuse_broken_check, refuse_unreachable
+    from tracejudge.output.rubrics import print_rubrics
 
-    settings = load_settings(config)
-    in_use = load_rubrics(settings).values()
-    checked = [find_rubric(name, settings) for name in names] if names else in_use
+    loaded = Config.load(config)
+    in_use = loaded.rubrics.values()
+    checked = [loaded.find_rubric(name) for name in names] if names else in_use
     for rubric in checked:
-        refuse_unreachable(rubric, settings)
+        refuse_unreachable(rubric, loaded.settings)
         refuse_broken_check(rubric)
-    _show(checked, in_use, as_json)
+    print_rubrics(checked, in_use, as_json)
 
 
 @rubrics.command()
@@ -69,29 +66,13 @@ def prompt(
     config: ConfigFile = None,
 ) -> None:
     """Print the prompt that a judge would be sent for a trace. Calls no model."""
-    from judgecore.settings import load_settings
-    from rubrics.loader import find_rubric
+    from rubrics.config import Config
     from tracejudge.commands.rubric_prompts import prompts_for
 
-    settings = load_settings(config)
-    for call in prompts_for(find_rubric(name, settings), trace, settings, strong):
+    loaded = Config.load(config)
+    for call in prompts_for(loaded.find_rubric(name), trace, loaded.settings, strong):
         if as_json:
             print_json([call])
         else:
             say(f"===== trace {call['trace_id']}, for {call['model']}: system message\n{call['system']}")
             say(f"===== user message\n{call['user']}\n")
-
-
-def _show(shown: Iterable["Rubric"], in_use: Iterable["Rubric"], as_json: bool) -> None:
-    used = {(rubric.name, rubric.version) for rubric in in_use}
-    records: list[dict[str, Any]] = [
-        rubric.record() | {"in_use": (rubric.name, rubric.version) in used} for rubric in shown
-    ]
-    if as_json:
-        print_json(records)
-        return
-    rows = (
-        (row["rubric"], row["version"], row["kind"], "yes" * row["in_use"], ", ".join(row["needs"]), row["description"])
-        for row in records
-    )
-    print_table(("rubric", "version", "kind", "in use", "needs", "description"), rows)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from judgecore.chunks import chunks
 from judgecore.errors import UserError
-from judgecore.prompt import JudgePaused, JudgeUnavailable
+from judgecore.prompt import JudgeUnavailable
 from judgecore.settings import Settings
 from judgecore.store import keys, state
 from judgecore.store.database import Database
@@ -18,17 +18,16 @@ from judgecore.store.verdicts import control_set
 from judgecore.tally import EvaluatorVersion
 from judgecore.times import HOUR, WEEK
 from judgecore.trace import Transcript
-from rubrics.masking import masked_rubric
 from rubrics.rubric import Rubric
 from worker.alerts.alerting import raise_alert, resolve_alert
 from worker.evals.datasets import read_items
-from worker.judging.tiers import judge_first, judge_version
+from worker.judging.evaluator import Evaluator
+from worker.judging.retry import RetryingCalls
 from worker.providers.client import ProviderClient
 
 # An alert waits no longer than this for the set, nor does another scheduler for this one.
 _LONGEST_RUN_SECONDS = 300
 _RETRY_SECONDS = HOUR
-_TRIES = 3
 # Small transactions leave room for the receivers in between.
 _FROZEN_AT_ONCE = 50
 
@@ -81,7 +80,7 @@ def _name(rubric: Rubric) -> str:
 
 def _instrument(rubric: Rubric, settings: Settings) -> EvaluatorVersion:
     """The cheap tier as configured, without any distilled judge in front of it."""
-    return EvaluatorVersion(rubric.name, rubric.version, judge_version(rubric, settings.judges))
+    return EvaluatorVersion(rubric.name, rubric.version, Evaluator(rubric, settings.judges).version("cheap"))
 
 
 def _frozen(database: Database, settings: Settings, rubric: Rubric, before: float) -> Items:
@@ -119,32 +118,22 @@ def _from_file(database: Database, settings: Settings, rubric: Rubric, file: Pat
 
 
 async def _judge(database: Database, settings: Settings, rubric: Rubric, items: Items) -> dict[str, bool]:
-    """Returns what could be judged in the time."""
-    rubric = masked_rubric(rubric, keys.masker(database, settings))
+    """Returns whether each item passed, for the items that could be judged in time."""
+    evaluator = Evaluator.masked(database, settings, rubric)
     passed: dict[str, bool] = {}
     waiting = iter(items.items())
 
-    async def work(providers: ProviderClient) -> None:
-        for item, load in waiting:
-            if (transcript := load()) is None:
-                continue
-            for _ in range(_TRIES):
-                try:
-                    ask = partial(providers.ask, trace_id=item, fresh=True)
-                    judgment = await judge_first(rubric, transcript, settings.judges, ask)
-                except JudgePaused:
-                    return
-                except JudgeUnavailable as trouble:
-                    await asyncio.sleep(trouble.retry_after)
-                else:
-                    if judgment.passed is not None:
-                        passed[item] = judgment.passed
-                    break
-            else:
-                return
+    async def work(calls: RetryingCalls) -> None:
+        with suppress(JudgeUnavailable):
+            for item, load in waiting:
+                if transcript := load():
+                    result = await evaluator.ask_tier("cheap", transcript, partial(calls.ask, trace_id=item))
+                    if result.judgment.passed is not None:
+                        passed[item] = result.judgment.passed
 
     async with ProviderClient(settings, database) as providers:
+        calls = RetryingCalls(providers, fresh=True)
         with suppress(TimeoutError):
             async with asyncio.timeout(_LONGEST_RUN_SECONDS - 30):
-                await asyncio.gather(*(work(providers) for _ in range(settings.judges.concurrency)))
+                await asyncio.gather(*(work(calls) for _ in range(settings.judges.concurrency)))
     return passed

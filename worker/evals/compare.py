@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from judgecore.errors import UserError
 from judgecore.verdict import Escalation, Judgment
 from judgestats.estimates import Interval, Sums, weighted_mean
-from worker.evals.dataset_judge import Choice, DatasetJudge, ItemResult
+from worker.evals.dataset_judge import Choice, DatasetJudge
 from worker.evals.datasets import Dataset, read_items
 from worker.evals.gate import check_share
+from worker.judging.evaluator import Evaluation
 
 _POINTS_FOR_B = {"a": 0.0, "tie": 0.5, "b": 1.0}
 
@@ -86,7 +87,7 @@ def run_compare(
         raise UserError(
             f"The rubric {dataset_judge.rubric.name} judges one answer. Use a pairwise one, such as preference."
         )
-    dataset_judge, judge = dataset_judge.seat(choice)
+    dataset_judge, judge = dataset_judge.select_judge(choice)
     items, skipped = dataset_judge.applicable(read_items(dataset, pairs=True))
     results, spent_usd = dataset_judge.judge(items, [judge])
     pairs = [_pair(item.id, result) for item, result in zip(items, results[judge], strict=True)]
@@ -97,7 +98,7 @@ def run_compare(
     )
 
 
-def _pair(item_id: str, result: ItemResult) -> JudgedPair:
+def _pair(item_id: str, result: Evaluation) -> JudgedPair:
     winner, (ab, ba) = result.judgment.label, result.labels
     return JudgedPair(item_id, winner, ab == ba if winner else None, result.escalation, result.judgment)
 

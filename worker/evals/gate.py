@@ -8,9 +8,9 @@ from judgecore.errors import UserError
 from judgecore.verdict import Judgment
 from judgestats.estimates import wilson
 from worker.evals.baseline import Baseline, BaselineChange, change_from, read_baseline
-from worker.evals.dataset_judge import Choice, DatasetJudge, Judge
+from worker.evals.dataset_judge import Choice, DatasetJudge
 from worker.evals.datasets import Dataset, read_items
-from worker.judging.tiers import judge_version, judges_version
+from worker.judging.evaluator import Evaluator
 
 DEFAULT_BAR = 0.9
 
@@ -100,14 +100,14 @@ def run_gate(
 ) -> GateResult:
     """With neither a bar nor a baseline, the bar is DEFAULT_BAR."""
     check_share("The minimum pass rate", min_pass_rate)
-    dataset_judge, judge = dataset_judge.seat(choice)
+    dataset_judge, judge = dataset_judge.select_judge(choice)
     rubric = dataset_judge.rubric
     # An application that has fallen silent must fail the gate, not be excused from it.
     items, skipped = dataset_judge.applicable(read_items(dataset), waived=("answer",))
     run = Baseline(
         rubric=rubric.name,
         rubric_version=rubric.version,
-        judge_version=_version(dataset_judge, judge),
+        judge_version=Evaluator(rubric, dataset_judge.settings.judges).version(judge),
         passed=dict.fromkeys(item.id for item in items),
     )
     baseline = read_baseline(baseline_file, run) if baseline_file else None
@@ -123,13 +123,4 @@ def run_gate(
         skipped=skipped,
         spent_usd=spent_usd,
         as_baseline=run,
-    )
-
-
-def _version(dataset_judge: DatasetJudge, judge: Judge) -> str:
-    judges = dataset_judge.settings.judges
-    return (
-        judges_version(dataset_judge.rubric, judges)
-        if judge == "cascade"
-        else judge_version(dataset_judge.rubric, judges, judge)
     )

@@ -1,4 +1,4 @@
-"""One tier's judgment of a transcript, or of a pair of answers. What needs no model is settled without one."""
+"""Gets one tier's judgment of a transcript or of a pair of answers, and gives the tiers' judges a version."""
 
 import hashlib
 from dataclasses import replace
@@ -13,18 +13,7 @@ from rubrics.checks.process import run_check
 from rubrics.rubric import Rubric, remarks, stopped_after_a_call
 from worker.judging.panel import Ask, ModelTier, consult, together, with_totals
 
-__all__ = [
-    "Ask",
-    "ModelTier",
-    "PairJudgment",
-    "judge_first",
-    "judge_pair",
-    "judge_strong",
-    "judge_version",
-    "judges_version",
-]
-
-LENGTH_RATIO = 1.5
+_MUCH_LONGER_RATIO = 1.5
 _LONGEST_REASONING = 500
 _AGAINST_REFERENCE = {"a": "win", "tie": "tie", "b": "loss"}
 _WINNER_A_FIRST = {"first": "a", "second": "b", "tie": "tie"}
@@ -40,7 +29,7 @@ class PairJudgment(NamedTuple):
 
 
 def judge_version(rubric: Rubric, judges: Judges, tier: ModelTier = "cheap") -> str:
-    """Changes when the tier would be another instrument, and not with its keys, prices or addresses."""
+    """The version changes with what can change the tier's verdicts, and not with its keys, prices or addresses."""
     if rubric.check:
         return "code"
     # The context size decides how much of a long trace the judge is shown.
@@ -59,7 +48,7 @@ def judge_version(rubric: Rubric, judges: Judges, tier: ModelTier = "cheap") -> 
 def judges_version(rubric: Rubric, judges: Judges, distilled: str | None = None) -> str:
     """Identifies the whole cascade, for verdicts, calibrations and baselines alike.
 
-    The part before the first slash identifies the first tier, which includes the named `distilled` judge. The bottom
+    The part before the first slash identifies the cheap tier, which includes the named `distilled` judge. The bottom
     and audit shares are no part of it, since the strong verdicts that they bring do not change the cascade's answer.
     """
     first = judge_version(rubric, judges)
@@ -71,15 +60,10 @@ def judges_version(rubric: Rubric, judges: Judges, distilled: str | None = None)
     return f"{first}/{judge_version(rubric, judges, 'strong')}/{judges.escalate.confidence_below}"
 
 
-async def judge_first(rubric: Rubric, transcript: Transcript, judges: Judges, ask: Ask) -> Judgment:
-    return await _judge(rubric, transcript, "cheap", judges, ask)
-
-
-async def judge_strong(rubric: Rubric, transcript: Transcript, judges: Judges, ask: Ask) -> Judgment:
-    return await _judge(rubric, transcript, "strong", judges, ask)
-
-
-async def _judge(rubric: Rubric, transcript: Transcript, tier: ModelTier, judges: Judges, ask: Ask) -> Judgment:
+async def judge_first(
+    rubric: Rubric, transcript: Transcript, judges: Judges, ask: Ask, tier: ModelTier = "cheap"
+) -> Judgment:
+    """Code checks, empty answers and missing references are decided without a model."""
     transcript = rubric.with_reference(transcript)
     answer, reference = transcript.answer, transcript.reference
     if "reference" in rubric.needs and not reference:
@@ -101,7 +85,7 @@ async def _judge(rubric: Rubric, transcript: Transcript, tier: ModelTier, judges
 
 
 def _lacks_an_answer(rubric: Rubric, transcript: Transcript) -> bool:
-    """A run that stops after a tool call may need no words, and a lone symbol is an answer where it is expected."""
+    """A run that ends with a tool call needs no answer, and a lone symbol is an answer if the reference is too."""
     if stopped_after_a_call(transcript) and rubric.kind != "pairwise":
         return False
     answer = transcript.answer.strip()
@@ -119,8 +103,8 @@ async def judge_pair(
     """Judges both orders. The label is a, b or tie, and the score is a's: 1, 0 or 0.5."""
     if rubric.kind != "pairwise":
         raise UserError(f"The rubric {rubric.name} does not compare answers. Use a pairwise one, such as preference.")
-    if settled := _settle_pair(rubric, answer_a, answer_b):
-        return PairJudgment(settled, settled.label, settled.label)
+    if decided := _decide_pair_without_model(rubric, answer_a, answer_b):
+        return PairJudgment(decided, decided.label, decided.label)
     pairs = (answer_a, answer_b), (answer_b, answer_a)
     a_first, b_first = orders = await together(consult(rubric, transcript, pair, tier, judges, ask) for pair in pairs)
     ab, ba = _WINNER_A_FIRST.get(a_first.label or ""), _WINNER_B_FIRST.get(b_first.label or "")
@@ -133,7 +117,7 @@ async def judge_pair(
         flags.append(Escalation.ORDERS_DISAGREE.value)
     elif winner != "tie":
         won, lost = pairs[winner == "b"]
-        if len(won.strip()) > LENGTH_RATIO * len(lost.strip()):
+        if len(won.strip()) > _MUCH_LONGER_RATIO * len(lost.strip()):
             flags.append("longer_answer_won")
     score, passed, _ = rubric.grades[_AGAINST_REFERENCE[winner]]
     confidence = min(a_first.confidence or 0, b_first.confidence or 0)
@@ -142,7 +126,7 @@ async def judge_pair(
     return PairJudgment(with_totals(judgment, orders), ab, ba)
 
 
-def _settle_pair(rubric: Rubric, answer_a: str, answer_b: str) -> Judgment | None:
+def _decide_pair_without_model(rubric: Rubric, answer_a: str, answer_b: str) -> Judgment | None:
     a_empty, b_empty = says_nothing(answer_a), says_nothing(answer_b)
     flags: tuple[str, ...] = ("empty_answer",)
     if a_empty and b_empty:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 
@@ -23,7 +23,8 @@ from judgecore.store.verdicts import verdicts
 from judgecore.trace import Sample
 from rubrics.checks.process import HELPERS_A_CHECK
 from rubrics.rubric import Rubric
-from worker.judging.cascade import Cascade
+from worker.judging.cascade import Cascade, is_skipped
+from worker.judging.retry import Outage
 from worker.providers.client import ProviderClient
 from worker.queue.job_limits import JobLimiter
 from worker.queue.job_results import JobResult, settle
@@ -34,7 +35,6 @@ LEASE_SECONDS = 15
 # A try is an attempt that the trace itself may have spoiled: a dead worker, a fault of ours, a suspect prompt.
 MAX_TRIES = 5
 _DRAIN_SECONDS = 20
-_LONGEST_WAIT_SECONDS = 300
 # Jobs claimed ahead, so that the next is at hand when one ends, wherever the broker sends the next message.
 _MOST_SPARE_JOBS = 512
 # Transcripts are loaded only while they are judged, and then take several times their stored size.
@@ -70,8 +70,7 @@ class Runner:
         self._on_stop = on_stop
         self._running: dict[int, asyncio.Task[None]] = {}
         self._held: Counter[JobQueue] = Counter()
-        # By the monotonic clock, since when no model has answered for a queue whose jobs are being put off.
-        self._failing_since: dict[JobQueue, float] = {}
+        self._outages: dict[JobQueue, Outage] = defaultdict(Outage)
         self._claiming = asyncio.Lock()
         self._draining = False
         self._loader = Batcher(self._load)
@@ -190,7 +189,7 @@ class Runner:
                 return None
             outcome = await self._judge(job, await self._loader.submit(job.trace_id))
         if outcome.verdict and (outcome.verdict.strong or outcome.verdict.first).input_tokens:
-            self._failing_since.pop(job.queue, None)
+            self._outages[job.queue].end()
         return outcome
 
     async def _judge(self, job: Job, sample: Sample | None) -> JobResult:
@@ -201,7 +200,7 @@ class Runner:
         if verdict and verdict.rubric_version != cascade.rubric.version:
             await asyncio.to_thread(self._withdraw_pending, job)
             verdict = None
-        if sample is None or (not sample.trace.flaw and cascade.rubric.skips(sample.trace.transcript, sample.segments)):
+        if sample is None or is_skipped(cascade.rubric, sample):
             return JobResult(done)
         if job.tries > MAX_TRIES:
             cause = job.error or "the worker stopped each time"
@@ -222,9 +221,7 @@ class Runner:
             reason, wait, is_try = f"judging raised {type(error).__name__}", 1.0, True
             self._complaint.warning(f"Trace {job.trace_id}: {reason}.", with_traceback=True)
         if not is_try and not isinstance(error, AwaitingBatch):
-            # The longer an outage lasts, the less often its growing backlog is picked up only to be put down.
-            outage = time.monotonic() - self._failing_since.setdefault(job.queue, time.monotonic())
-            wait = max(wait, min(outage / 10, (now - job.created_at) / 10, _LONGEST_WAIT_SECONDS))
+            wait = max(wait, self._outages[job.queue].backoff(now - job.created_at))
         return job._replace(state="waiting", due_at=now + wait, tries=job.tries - (not is_try), error=reason)
 
     def _withdraw_pending(self, job: Job) -> None:

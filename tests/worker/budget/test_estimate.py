@@ -6,6 +6,7 @@ from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.store.database import Database
 from judgecore.store.ingest import traffic
+from rubrics.config import Config
 from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply
 from tests.support.traces import agent_spans, request_of, trace_id
@@ -29,7 +30,7 @@ def test_the_estimate_comes_close_to_the_bill_that_follows(database):
     with SimulatedProvider(respond) as provider:
         pipeline = Pipeline(database, judges=judges(provider))
         six_hours_of_traffic(pipeline)
-        rows = estimate_bill(database, pipeline.settings, 0, None).rows
+        rows = estimate_bill(database, Config.of(pipeline.settings), 0, None).rows
         assert provider.calls == []
         pipeline.judge(map(trace_id, range(400)))
     assert [(row.stratum, row.traces) for row in rows] == [
@@ -44,7 +45,7 @@ def test_traffic_whose_transcripts_have_expired_does_not_swell_the_daily_rate(da
     with database.write() as connection:
         traffic.add(connection, {traffic.TrafficKey(0, "", "successes", "{}"): traffic.Count(1000, 1000, 100)})
     six_hours_of_traffic(pipeline, 40)
-    rows = estimate_bill(database, pipeline.settings, 0, None).rows
+    rows = estimate_bill(database, Config.of(pipeline.settings), 0, None).rows
     assert sum(row.traces for row in rows) == pytest.approx(160, rel=0.15)
 
 
@@ -60,7 +61,7 @@ def test_without_a_key_the_command_prices_the_default_judges_and_says_what_does_
 def test_too_little_traffic_is_explained(database):
     pipeline = Pipeline(database)
     with pytest.raises(UserError, match="No sampled trace"):
-        estimate_bill(database, pipeline.settings, 0, None)
+        estimate_bill(database, Config.of(pipeline.settings), 0, None)
     pipeline.decide(request_of(agent_spans(1, failed=True)))
     with pytest.raises(UserError, match="--traces-per-day"):
-        estimate_bill(database, pipeline.settings, 0, None)
+        estimate_bill(database, Config.of(pipeline.settings), 0, None)

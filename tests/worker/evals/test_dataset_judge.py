@@ -42,7 +42,7 @@ def test_a_busy_judge_is_waited_for(desk):
 
 
 def test_a_slow_judge_is_not_taken_for_an_absent_one(desk, monkeypatch):
-    monkeypatch.setattr(retry, "FIRST_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(retry, "FIRST_ANSWER_TIMEOUT_SECONDS", 0)
     monkeypatch.setattr(endpoint, "PATIENCE_SECONDS", 0.05)
     desk.configure(concurrency=1)
     desk.provider.respond = lambda call: Answer(reply("tie").content, delay=0.3)
@@ -50,7 +50,7 @@ def test_a_slow_judge_is_not_taken_for_an_absent_one(desk, monkeypatch):
 
 
 def test_a_strong_tier_that_stays_away_gives_an_error_and_no_figure(desk, monkeypatch):
-    monkeypatch.setattr(retry, "FIRST_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(retry, "FIRST_ANSWER_TIMEOUT_SECONDS", 0)
     cheap, strong = desk.provider.judge("openai", "cheap"), desk.provider.judge("openai", "strong")
     away = strong | {"base_url": f"http://127.0.0.1:{free_port()}/v1"}
     desk.configure(sections={"judges": {"cheap": cheap, "strong": away}})

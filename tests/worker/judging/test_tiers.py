@@ -2,6 +2,7 @@ import asyncio
 import json
 import re
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -13,7 +14,7 @@ from rubrics.loader import load_rubric
 from tests.rubrics.written import LEVELS, rubric_from
 from worker.judging.escalation import doubt
 from worker.judging.families import family_of
-from worker.judging.tiers import judge_first, judge_pair, judge_strong, judge_version
+from worker.judging.tiers import judge_first, judge_pair, judge_version
 
 TASK, PREFERENCE = load_rubric("task_success"), load_rubric("preference")
 ASKED = Transcript("What is the capital of France?", "Paris.")
@@ -76,7 +77,7 @@ def test_a_disqualifier_scores_zero_whatever_the_verdict(tmp_path):
     assert judgment.flags == ("disqualified:rude",)
 
 
-@pytest.mark.parametrize("judge", [judge_first, judge_strong])
+@pytest.mark.parametrize("judge", [judge_first, partial(judge_first, tier="strong")])
 def test_no_model_is_given_the_chance_to_pass_an_empty_answer(judge):
     ask = Scripted(lambda *_: says("pass"))
     crashed = replace(ASKED, answer=" . ", steps=(Message("outcome", "The run ended with an error: boom"),))
@@ -92,7 +93,7 @@ def test_a_run_that_hands_over_is_judged_though_it_has_no_answer():
 
 def test_both_tiers_get_the_same_prompt_so_neither_hears_of_the_other():
     ask = Scripted(lambda *_: says("fail"))
-    for judge in (judge_first, judge_strong):
+    for judge in (judge_first, partial(judge_first, tier="strong")):
         asyncio.run(judge(TASK, ASKED, judges_of(), ask))
     assert [model for model, _ in ask.calls] == ["small", "large"]
     assert ask.calls[0][1] == ask.calls[1][1]

@@ -10,7 +10,7 @@ from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply
 from tests.support.traces import agent_traces, trace_id
 from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
-from worker.judging import cascade
+from worker.judging import evaluator
 from worker.queue.job_results import requeue
 from worker.queue.runner import MAX_TRIES, running
 
@@ -119,7 +119,7 @@ def test_a_job_is_claimed_once_until_its_lease_runs_out(pipeline):
 
 
 def test_a_poison_trace_is_set_aside_as_unscored_and_can_be_retried(pipeline, monkeypatch):
-    real, attempts = cascade.judge_first, []
+    real, attempts = evaluator.judge_first, []
 
     async def choke(rubric, transcript, *rest):
         if "order 1" in transcript.request:
@@ -128,7 +128,7 @@ def test_a_poison_trace_is_set_aside_as_unscored_and_can_be_retried(pipeline, mo
         return await real(rubric, transcript, *rest)
 
     with monkeypatch.context() as patched:
-        patched.setattr(cascade, "judge_first", choke)
+        patched.setattr(evaluator, "judge_first", choke)
         pipeline.judge(BOTH)
     assert len(attempts) == MAX_TRIES
     assert [(each.trace_id, each.final.error_code) for each in pipeline.verdicts(status="unscored")] == [

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from worker.evals.calibration.gold import Gold
 from worker.evals.calibration.measure import UNFIT, Measurement
 from worker.evals.calibration.state import ENOUGH_LABELS
-from worker.evals.dataset_judge import ItemResult, Judge
+from worker.judging.evaluator import Evaluation, JudgeMode
 
 _LOPSIDED_SHARE = 0.8
 _NOTABLE_LEAN = 0.1
@@ -52,7 +52,7 @@ def about_a_judge(line: Measurement) -> Iterator[str]:
         yield f"{called} has a position bias: the answer shown first wins {first.value:.0%} of the time."
 
 
-def about_escalation(gold: Gold, results: Mapping[Judge, Sequence[ItemResult]]) -> Iterator[str]:
+def about_escalation(gold: Gold, results: Mapping[JudgeMode, Sequence[Evaluation]]) -> Iterator[str]:
     """Escalation can only mend the errors that the cheap judge doubts."""
     kept = [
         (item.human, cascade.judgment.label, strong.judgment.label)

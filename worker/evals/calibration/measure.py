@@ -11,7 +11,7 @@ from judgestats.agreement import NO_VERDICT, PeoplePair, Ratings
 from judgestats.agreement_bias import length_lean
 from judgestats.estimates import Interval
 from worker.evals.calibration.gold import Gold, Scale
-from worker.evals.dataset_judge import ItemResult, Judge
+from worker.judging.evaluator import Evaluation, JudgeMode
 
 UNFIT = "rework"
 _MOST_ANNOTATORS = 12
@@ -44,7 +44,7 @@ class Measurement:
     `confusion` counts items by the person's label, then the judge's.
     """
 
-    judge: Judge
+    judge: JudgeMode
     models: list[str]
     n: int
     unscored: int
@@ -96,7 +96,7 @@ def among_people(gold: Gold) -> list[PeoplePair]:
     return agreement.among_people(dict(zip(numbers, labels, strict=True)), len(gold.scale.labels), gold.scale.ordered)
 
 
-def measure(judge: Judge, gold: Gold, results: Sequence[ItemResult]) -> Measurement:
+def measure(judge: JudgeMode, gold: Gold, results: Sequence[Evaluation]) -> Measurement:
     scale = gold.scale
     ratings = ratings_of(gold, [result.labels for result in results])
     answered = ratings.answered()
@@ -145,7 +145,7 @@ def _length_bias(gold: Gold, ratings: Ratings) -> Interval | None:
     return length_lean(scores, (lengths > rivals)[usable], kept.people, kept.weights)
 
 
-def _position(results: Sequence[ItemResult], combined: Ratings) -> Position | None:
+def _position(results: Sequence[Evaluation], combined: Ratings) -> Position | None:
     orders = [result.labels for result in results if result.judgment.tier != "code" and None not in result.labels]
     if not orders:
         return None
@@ -160,7 +160,7 @@ def _position(results: Sequence[ItemResult], combined: Ratings) -> Position | No
     )
 
 
-def _disagreements(gold: Gold, results: Sequence[ItemResult]) -> list[Disagreement]:
+def _disagreements(gold: Gold, results: Sequence[Evaluation]) -> list[Disagreement]:
     """The surest first, since those are the ones that no threshold will catch."""
     found = [
         Disagreement(item.id, item.human, said.label, said.confidence, said.reasoning or said.error, item.note)

@@ -12,15 +12,16 @@ from worker.evals.calibration import cautions
 from worker.evals.calibration.gold import gold_from_console, gold_from_file
 from worker.evals.calibration.measure import UNFIT, Measurement, among_people, measure, reading_of
 from worker.evals.calibration.thresholds import threshold_advice
-from worker.evals.dataset_judge import DatasetJudge, Judge
+from worker.evals.dataset_judge import DatasetJudge
 from worker.evals.datasets import Dataset
+from worker.judging.evaluator import JudgeMode
 from worker.judging.tiers import judges_version
 
 
 @dataclass(frozen=True)
 class Calibration:
     rubric: Rubric
-    lines: dict[Judge, Measurement]
+    lines: dict[JudgeMode, Measurement]
     among_people: list[PeoplePair]
     advice: Advice | None
     warnings: list[str]

@@ -9,15 +9,15 @@ from judgestats.agreement_thresholds import Advice, Tiers, advise
 from judgestats.estimates import Mask
 from worker.evals.calibration.gold import Gold
 from worker.evals.calibration.measure import ratings_of
-from worker.evals.dataset_judge import ItemResult
 from worker.judging.escalation import doubt
+from worker.judging.evaluator import Evaluation
 
 _CANDIDATES = (0.0, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.98, 1.0)
 _FEWEST_LABELS = 30
 
 
 def threshold_advice(
-    gold: Gold, cheap: Sequence[ItemResult], strong: Sequence[ItemResult], rule: Escalate
+    gold: Gold, cheap: Sequence[Evaluation], strong: Sequence[Evaluation], rule: Escalate
 ) -> Advice | None:
     if len(gold.items) < _FEWEST_LABELS:
         return None
