@@ -137,3 +137,8 @@ class Sample:
     probability: float
     segments: dict[str, str] = field(default_factory=dict)
     failed_tools: tuple[str, ...] = ()
+
+    @property
+    def subject_id(self) -> str:
+        """The id of what is judged. The store keeps it in the `trace_id` column of samples, labels and verdicts."""
+        return self.trace.trace_id

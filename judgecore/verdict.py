@@ -72,6 +72,16 @@ class Verdict:
     conversation_id: str | None = None
 
     @property
+    def subject_id(self) -> str:
+        """The id of what was judged, which is the `subject_id` of its sample."""
+        return self.trace_id
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """At most one verdict is stored for each identity."""
+        return self.subject_id, self.rubric, self.rubric_version
+
+    @property
     def final(self) -> Judgment:
         return self.strong or self.first
 
@@ -91,8 +101,7 @@ class Verdict:
     @property
     def id(self) -> str:
         """Sixteen hex digits that are the same at every delivery: the id of the verdict's span."""
-        identity = f"{self.trace_id}/{self.rubric}/{self.rubric_version}"
-        return hashlib.blake2b(identity.encode(), digest_size=8).hexdigest()
+        return hashlib.blake2b("/".join(self.identity).encode(), digest_size=8).hexdigest()
 
     def record(self) -> dict[str, Any]:
         """The public form, as `--json` prints it."""

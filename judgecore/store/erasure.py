@@ -5,17 +5,18 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, Select, delete, exists, select
 
-from judgecore.store import state
+from judgecore.store import alerts, state
 from judgecore.store.calibration.labels import labels
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer
 from judgecore.store.ingest.decisions import decisions
-from judgecore.store.ingest.pulled import pulled
 from judgecore.store.ingest.samples import LONGEST_USER_ID, samples, trace_users
 from judgecore.store.providers.batches import batch_prompts
+from judgecore.store.providers.replies import replies
+from judgecore.store.queues import inline_buffer
 from judgecore.store.queues.jobs import IS_LIVE, jobs
 from judgecore.store.queues.outbox import outbox, queue_name
-from judgecore.store.schema import all_tables
+from judgecore.store.queues.rejudging import rejudging
 from judgecore.store.sql import among
 from judgecore.store.verdicts import control_set, search
 from judgecore.store.verdicts.verdicts import verdicts
@@ -25,6 +26,24 @@ from judgecore.times import DAY
 _PURGE_DUE = "search_purge_due"
 # Writers wait while a checkpoint waits for readers, so it must give up soon.
 _CHECKPOINT_WAIT_MS = 100
+# Jobs go first: deleting one waits for a worker that is storing its verdict, and stops any other from doing so.
+_ERASED_TABLES = (
+    jobs,
+    alerts.examples,
+    batch_prompts,
+    inline_buffer.held,
+    inline_buffer.holds,
+    labels,
+    outbox,
+    control_set.items,
+    control_set.results,
+    rejudging,
+    replies,
+    samples,
+    trace_users,
+    search.entries,
+    verdicts,
+)
 
 
 def traces_of_user(connection: Connection, user_id: str) -> list[str]:
@@ -32,17 +51,21 @@ def traces_of_user(connection: Connection, user_id: str) -> list[str]:
     return list(connection.scalars(query))
 
 
-def erase(connection: Connection, trace_ids: Collection[str]) -> set[str]:
-    """Returns the traces of which anything was held.
+def _subjects_holding(trace_ids: Collection[str]) -> set[str]:
+    """Returns the ids of the judged subjects that hold text of these traces. Each trace is its own subject."""
+    return set(trace_ids)
 
-    The records that it was decided and pulled stay: they hold no text, and keep the trace from coming back.
+
+def erase(connection: Connection, trace_ids: Collection[str]) -> set[str]:
+    """Deletes what is stored about the traces, and returns the ids under which anything was found.
+
+    The rows in `decisions` and `pulled` stay: they hold no text, and keep the trace from being read in again.
     """
-    apart = (jobs, decisions, pulled, buffer.waiting)
-    tables = [jobs, *(table for table in all_tables() if "trace_id" in table.c and table not in apart)]
-    # The buffer and the jobs go first. That waits for whoever is storing a sample or a verdict, and stops any other.
+    # The buffer goes first. That waits for a sampler that is storing one of these traces, and stops any other.
     found = set(buffer.remove(connection, trace_ids))
-    for table in tables:
-        statement = delete(table).where(table.c.trace_id.in_(trace_ids)).returning(table.c.trace_id)
+    subject_ids = _subjects_holding(trace_ids)
+    for table in _ERASED_TABLES:
+        statement = delete(table).where(table.c.trace_id.in_(subject_ids)).returning(table.c.trace_id)
         found.update(connection.scalars(statement))
     if found:
         state.put(connection, _PURGE_DUE, 0)

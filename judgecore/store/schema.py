@@ -1,13 +1,10 @@
 """Brings a database to the schema of this version."""
 
-import importlib
-import pkgutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, Table, column, inspect, select, table
 
-import judgecore.store
 from judgecore.errors import UserError
 from judgecore.store.sql import hold_lock, metadata
 
@@ -21,8 +18,16 @@ VERSION_TABLE = "tracejudge_version"
 
 
 def all_tables() -> list[Table]:
-    for module in pkgutil.walk_packages(judgecore.store.__path__, "judgecore.store."):
-        importlib.import_module(module.name)
+    """Importing a module declares its tables. That is put off until here, so that commands start quickly."""
+    # ruff: disable[F401]
+    from judgecore.store import alerts, state
+    from judgecore.store.calibration import calibrations, distilled, labels
+    from judgecore.store.ingest import buffer, decisions, demand, pulled, samples, segments, traffic
+    from judgecore.store.providers import batches, circuit_breakers, replies, spend
+    from judgecore.store.queues import deliveries, inline_buffer, jobs, outbox, rejudging, schedule, workers
+    from judgecore.store.verdicts import control_set, rollups, search, verdict_totals, verdicts
+    # ruff: enable[F401]
+
     return metadata.sorted_tables
 
 

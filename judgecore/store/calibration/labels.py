@@ -53,7 +53,7 @@ _LABEL = [labels.c[field.name] for field in fields(Label)]
 
 def save(connection: Connection, label: Label, sample: Sample) -> None:
     """Replaces any earlier label. A correction keeps the probability with which the trace was offered."""
-    row = {column.name: getattr(label, column.name) for column in _LABEL}
+    row = {column.name: getattr(label, column.name) for column in _LABEL} | {"trace_id": sample.subject_id}
     insert = upsert(connection, labels).values(**row, sample=sample)
     changes = {column.name: insert.excluded[column.name] for column in _LABEL if not column.primary_key}
     earlier = case((labels.c.rubric_version == label.rubric_version, labels.c.offer_probability))

@@ -28,14 +28,14 @@ LONGEST_USER_ID = 500
 
 def add(connection: Connection, new: Sequence[Sample], now: float) -> set[str]:
     """Returns the ids of the traces that were not already stored."""
-    users = [(each.trace.trace_id, user[:LONGEST_USER_ID]) for each in new if (user := each.trace.user_id)]
+    users = [(each.subject_id, user[:LONGEST_USER_ID]) for each in new if (user := each.trace.user_id)]
     insert_rows(connection, trace_users, users, "ON CONFLICT DO NOTHING")
-    rows = [(sample.trace.trace_id, now, sample.traced_at, sample) for sample in new]
+    rows = [(sample.subject_id, now, sample.traced_at, sample) for sample in new]
     return {row.trace_id for row in insert_rows(connection, samples, rows, "ON CONFLICT DO NOTHING RETURNING trace_id")}
 
 
 def replace(connection: Connection, sample: Sample) -> None:
-    connection.execute(update(samples).where(samples.c.trace_id == sample.trace.trace_id).values(sample=sample))
+    connection.execute(update(samples).where(samples.c.trace_id == sample.subject_id).values(sample=sample))
 
 
 def get(connection: Connection, trace_ids: Collection[str]) -> dict[str, Sample]:

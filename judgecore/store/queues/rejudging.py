@@ -67,12 +67,13 @@ def finish(connection: Connection, first_tier: EvaluatorVersion, ids: Collection
 
     ending = update(rejudging).where(*rows_of(ids), ~rejudging.c.done).values(done=True)
     ours = set(connection.scalars(ending.returning(rejudging.c.trace_id)))
-    new = [verdict for verdict in new if verdict.trace_id in ours]
+    new = [verdict for verdict in new if verdict.subject_id in ours]
     judged_by = _judged_by(connection, first_tier, ours)
     # A trace has one verdict for each rubric version, and an earlier judge's may have been exported, so it stays.
-    only_counted = [verdict for verdict in new if judged_by.get(verdict.trace_id, first_tier) != first_tier]
-    stored = verdicts.save(connection, [verdict for verdict in new if verdict.trace_id not in judged_by], only_counted)
-    connection.execute(delete(rejudging).where(*rows_of(ours - {verdict.trace_id for verdict in stored})))
+    only_counted = [verdict for verdict in new if judged_by.get(verdict.subject_id, first_tier) != first_tier]
+    unstored = [verdict for verdict in new if verdict.subject_id not in judged_by]
+    stored = verdicts.save(connection, unstored, only_counted)
+    connection.execute(delete(rejudging).where(*rows_of(ours - {verdict.subject_id for verdict in stored})))
 
 
 def withdraw(connection: Connection, rubric: str, version: str, ids: Collection[str]) -> None:
@@ -94,7 +95,7 @@ def _judged_by(
     """The first tier behind each trace's verdict under the instrument's rubric version, pending or not."""
     wanted = verdicts.Filter(ids, instrument.rubric, instrument.rubric_version)
     found = connection.scalars(select(verdicts.verdicts.c.verdict).where(*wanted.conditions_at_any_status()))
-    return {verdict.trace_id: evaluator_version_of(verdict).first_tier for verdict in found}
+    return {verdict.subject_id: evaluator_version_of(verdict).first_tier for verdict in found}
 
 
 def _of(first_tier: EvaluatorVersion) -> list[ColumnElement[bool]]:

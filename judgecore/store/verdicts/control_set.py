@@ -51,16 +51,16 @@ def candidates(connection: Connection, rubric: str, version: str, before: float,
 
 def freeze(connection: Connection, judged: Sequence[Verdict]) -> None:
     """Adds the traces to their rubric's set. Their live verdicts are its first results."""
-    found = samples.get(connection, [verdict.trace_id for verdict in judged])
-    if not (judged := [verdict for verdict in judged if verdict.trace_id in found]):
+    found = samples.get(connection, [verdict.subject_id for verdict in judged])
+    if not (judged := [verdict for verdict in judged if verdict.subject_id in found]):
         return
     rows = [
-        {"rubric": each.rubric, "trace_id": each.trace_id, "transcript": found[each.trace_id].trace.transcript}
+        {"rubric": each.rubric, "trace_id": each.subject_id, "transcript": found[each.subject_id].trace.transcript}
         for each in judged
     ]
     connection.execute(upsert(connection, items).on_conflict_do_nothing(), rows)
     live = [
-        _result(evaluator_version_of(each).first_tier, each.trace_id, each.traced_at, bool(each.first.passed))
+        _result(evaluator_version_of(each).first_tier, each.subject_id, each.traced_at, bool(each.first.passed))
         for each in judged
     ]
     connection.execute(upsert(connection, results).on_conflict_do_nothing(), live)

@@ -19,6 +19,8 @@ from judgecore.store.sql import RowId, metadata, upsert
 from judgecore.times import DAY
 from judgecore.verdict import Verdict
 
+# The columns that hold `Verdict.identity`, here and in the table of verdicts.
+IDENTITY = ("trace_id", "rubric", "rubric_version")
 _IDS_A_MILLISECOND = 1 << 20
 _LAST_MILLISECOND = (1 << 63) // _IDS_A_MILLISECOND - 1
 _LONGEST_WORD = 64
@@ -70,25 +72,24 @@ def add(connection: Connection, stored: Sequence[Verdict]) -> None:
     text = bindparam("text", type_=Text)
     terms = func.to_tsvector("english", text) if connection.dialect.name == "postgresql" else text
     insert = upsert(connection, entries).values(terms=terms).on_conflict_do_nothing()
-    returning = insert.returning(entries.c.trace_id, entries.c.rubric, entries.c.rubric_version)
     waiting = [verdict for verdict in stored if verdict.status != "pending"]
     # Whichever of them drew an id that was taken draws again.
     while waiting:
         # FTS5 writes out a new segment each time that ids go backwards.
         rows = sorted(map(_row, waiting), key=lambda row: row["id"])
-        added = {tuple(row) for row in connection.execute(returning, rows)}
-        waiting = [each for each in waiting if (each.trace_id, each.rubric, each.rubric_version) not in added]
+        added = {tuple(row) for row in connection.execute(insert.returning(*entries.c[IDENTITY]), rows)}
+        waiting = [each for each in waiting if each.identity not in added]
 
 
 def _row(verdict: Verdict) -> dict[str, Any]:
     return {
         "id": first_id_at(verdict.traced_at) + random.randrange(_IDS_A_MILLISECOND),
-        "trace_id": verdict.trace_id,
+        "trace_id": verdict.subject_id,
         "rubric": verdict.rubric,
         "rubric_version": verdict.rubric_version,
         "first_passed": verdict.first.passed,
-        "place": draw("place", verdict.trace_id, verdict.rubric, verdict.rubric_version),
-        "lot": draw("offer", verdict.trace_id, verdict.rubric, verdict.rubric_version),
+        "place": draw("place", *verdict.identity),
+        "lot": draw("offer", *verdict.identity),
         "text": " ".join(_terms(verdict)),
     }
 
@@ -106,10 +107,9 @@ def _terms(verdict: Verdict) -> Iterable[str]:
 
 def remove(connection: Connection, gone: Sequence[Verdict]) -> None:
     """For verdicts that have just been deleted."""
-    identity = ("trace_id", "rubric", "rubric_version")
     if gone:
-        statement = delete(entries).where(*(entries.c[name] == bindparam(name) for name in identity))
-        connection.execute(statement, [{name: getattr(verdict, name) for name in identity} for verdict in gone])
+        statement = delete(entries).where(*(entries.c[name] == bindparam(name) for name in IDENTITY))
+        connection.execute(statement, [dict(zip(IDENTITY, verdict.identity, strict=True)) for verdict in gone])
 
 
 def purge(connection: Connection) -> None:

@@ -26,13 +26,11 @@ from judgecore.store.sql import Document, insert_rows, metadata
 from judgecore.store.verdicts import rollups, search
 from judgecore.verdict import Verdict
 
-_IDENTITY = ("trace_id", "rubric", "rubric_version")
-
 # `verdict` is the whole record; the other columns repeat the parts of it that queries need.
 verdicts = Table(
     "verdicts",
     metadata,
-    *(Column(name, Text, primary_key=True) for name in _IDENTITY),
+    *(Column(name, Text, primary_key=True) for name in search.IDENTITY),
     Column("traced_at", Double, nullable=False, index=True),
     Column("status", Text, nullable=False, index=True),
     Column("tier", Text, nullable=False),
@@ -91,12 +89,12 @@ def save(connection: Connection, new: Sequence[Verdict], only_counted: Sequence[
     # Of two with one identity the first finished one counts, as it would in separate calls.
     by_identity: dict[tuple[str, ...], Verdict] = {}
     for verdict in new:
-        if by_identity.setdefault(_identity(verdict), verdict).status == "pending":
-            by_identity[_identity(verdict)] = verdict
+        if by_identity.setdefault(verdict.identity, verdict).status == "pending":
+            by_identity[verdict.identity] = verdict
     if not by_identity and not only_counted:
         return []
     rows = [_row(by_identity[identity]) for identity in sorted(by_identity)]
-    unless_there = f"ON CONFLICT DO NOTHING RETURNING {', '.join(_IDENTITY)}"
+    unless_there = f"ON CONFLICT DO NOTHING RETURNING {', '.join(search.IDENTITY)}"
     added = set(map(tuple, insert_rows(connection, verdicts, rows, unless_there)))
     replaced = _replace_pending(connection, {key: value for key, value in by_identity.items() if key not in added})
     stored = [verdict for identity, verdict in by_identity.items() if identity in added or identity in replaced]
@@ -114,14 +112,14 @@ def _replace_pending(connection: Connection, new: Mapping[tuple[str, ...], Verdi
     if not new:
         return {}
     query = select(verdicts.c.verdict).where(
-        verdicts.c.trace_id.in_({verdict.trace_id for verdict in new.values()}),
+        verdicts.c.trace_id.in_({verdict.subject_id for verdict in new.values()}),
         verdicts.c.rubric.in_({verdict.rubric for verdict in new.values()}),
         verdicts.c.status == "pending",
     )
     pending = connection.scalars(query.order_by(*verdicts.primary_key).with_for_update())
-    old = {_identity(verdict): verdict for verdict in pending if _identity(verdict) in new}
+    old = {verdict.identity: verdict for verdict in pending if verdict.identity in new}
     if old:
-        statement = update(verdicts).where(*(verdicts.c[name] == bindparam(f"its_{name}") for name in _IDENTITY))
+        statement = update(verdicts).where(*(verdicts.c[name] == bindparam(f"its_{name}") for name in search.IDENTITY))
         names = [f"its_{column.name}" if column.primary_key else column.name for column in verdicts.c]
         connection.execute(statement, [dict(zip(names, _row(new[identity]), strict=True)) for identity in old])
     return old
@@ -135,14 +133,10 @@ def withdraw(connection: Connection, wanted: Filter) -> list[Verdict]:
     return gone
 
 
-def _identity(verdict: Verdict) -> tuple[str, ...]:
-    return verdict.trace_id, verdict.rubric, verdict.rubric_version
-
-
 def _row(verdict: Verdict) -> tuple[Any, ...]:
     final, first = verdict.final, verdict.first
     outcome = (verdict.status, final.tier, final.label, first.score, first.passed)
-    return (*_identity(verdict), verdict.traced_at, *outcome, verdict.stratum, verdict.segments, verdict)
+    return (*verdict.identity, verdict.traced_at, *outcome, verdict.stratum, verdict.segments, verdict)
 
 
 def find(connection: Connection, wanted: Filter, limit: int | None = None) -> Iterator[Verdict]:
