@@ -1,12 +1,12 @@
 """Alerts, open and past."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import astuple, replace
 
-from sqlalchemy import Column, Connection, Double, Integer, Table, Text, delete, insert, or_, select, update
+from sqlalchemy import Column, Connection, Double, Integer, Table, Text, delete, select, update
 
 from judgecore.alert import Alert, Example
-from judgecore.store.sql import AnyText, Document, metadata, upsert
+from judgecore.store.sql import AnyText, Document, insert_rows, metadata, upsert
 from judgecore.times import DAY
 
 _KEPT_SECONDS = 400 * DAY
@@ -38,9 +38,8 @@ def start(connection: Connection, alert: Alert) -> bool:
     row = {"id": alert.id, "open_key": alert.key, "started_at": alert.started_at, "alert": replace(alert, examples=())}
     if not connection.scalar(upsert(connection, alerts).values(row).on_conflict_do_nothing().returning(alerts.c.id)):
         return False
-    rows = [asdict(example) | {"alert_id": alert.id, "place": place} for place, example in enumerate(alert.examples)]
-    if rows:
-        connection.execute(insert(examples), rows)
+    rows = [(alert.id, place, *astuple(example)) for place, example in enumerate(alert.examples)]
+    insert_rows(connection, examples, rows)
     return True
 
 
@@ -58,10 +57,9 @@ def open_with_key(connection: Connection, key: str) -> Alert | None:
 def listed(connection: Connection, ended_since: float | None = None) -> list[Alert]:
     """The open alerts, and those that ended at or after `ended_since`, newest first and without their examples."""
     wanted = alerts.c.ended_at.is_(None)
-    query = select(alerts.c.alert).where(
-        wanted if ended_since is None else or_(wanted, alerts.c.ended_at >= ended_since)
-    )
-    return list(connection.scalars(query.order_by(alerts.c.started_at.desc())))
+    if ended_since is not None:
+        wanted |= alerts.c.ended_at >= ended_since
+    return list(connection.scalars(select(alerts.c.alert).where(wanted).order_by(alerts.c.started_at.desc())))
 
 
 def of_changes(connection: Connection, rubric: str, ended_since: float) -> list[Alert]:

@@ -1,7 +1,7 @@
 """Column types and statements that hide the differences between SQLite and PostgreSQL."""
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
@@ -19,6 +19,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     any_,
+    exists,
     func,
     literal,
     literal_column,
@@ -102,7 +103,7 @@ def insert_rows(
     return returned
 
 
-def replacing(table: Table, change: str = "excluded.{name}") -> str:
+def _replacing(table: Table, change: str = "excluded.{name}") -> str:
     """The ON CONFLICT clause that sets every column after the primary key."""
     changes = (f"{name} = {change.format(name=name)}" for name, column in table.c.items() if not column.primary_key)
     return f"ON CONFLICT ({', '.join(table.primary_key.c.keys())}) DO UPDATE SET {', '.join(changes)}"
@@ -111,7 +112,23 @@ def replacing(table: Table, change: str = "excluded.{name}") -> str:
 def increase(connection: Connection, table: Table, amounts: Mapping[Any, Sequence[float]]) -> None:
     """Adds to the columns after the primary key. Rows go in order, so that two writers cannot deadlock over them."""
     rows = [(*key, *amounts[key]) for key in sorted(amounts)]
-    insert_rows(connection, table, rows, replacing(table, f"{table.name}.{{name}} + excluded.{{name}}"))
+    insert_rows(connection, table, rows, _replacing(table, f"{table.name}.{{name}} + excluded.{{name}}"))
+
+
+def put_rows(connection: Connection, table: Table, rows: Iterable[Sequence[Any]]) -> None:
+    """Inserts the rows, _replacing any that have the same primary key. No two of them may share a key."""
+    insert_rows(connection, table, rows, _replacing(table))
+
+
+def distinct_values(connection: Connection, column: ColumnElement[str]) -> Iterator[str]:
+    """Yields the non-empty values by stepping along the column's index, where DISTINCT would read every row."""
+    value = ""
+    while value := connection.scalar(select(func.min(column)).where(column > value)) or "":
+        yield value
+
+
+def any_row(connection: Connection, *conditions: ColumnElement[bool]) -> bool:
+    return bool(connection.scalar(select(exists().where(*conditions))))
 
 
 def hold_lock(connection: Connection, name: str) -> None:

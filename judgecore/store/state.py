@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Column, Connection, Table, Text, select
 
-from judgecore.store.sql import Document, hold_lock, metadata, upsert
+from judgecore.store.sql import Document, hold_lock, metadata, put_rows
 
 LATE_FAILURES = "late_failures"
 LATE_SPANS = "late_spans"
@@ -23,8 +23,7 @@ def get(connection: Connection, name: str) -> Any:
 
 
 def put(connection: Connection, name: str, value: Any) -> None:
-    insert = upsert(connection, state).values(name=name, value=value)
-    connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"value": insert.excluded.value}))
+    put_rows(connection, state, [(name, value)])
 
 
 def increase(connection: Connection, name: str, amount: int) -> None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Column, Connection, Double, Integer, Table, Text, select
 
-from judgecore.store.sql import metadata, upsert
+from judgecore.store.sql import metadata, put_rows
 
 calibrations = Table(
     "calibrations",
@@ -30,9 +30,7 @@ class Calibrated(NamedTuple):
 
 
 def save(connection: Connection, calibrated: Calibrated) -> None:
-    row = calibrated._asdict()
-    insert = upsert(connection, calibrations).values(row)
-    connection.execute(insert.on_conflict_do_update(index_elements=calibrations.primary_key, set_=row))
+    put_rows(connection, calibrations, [calibrated])
 
 
 def of_rubric(connection: Connection, rubric: str) -> list[Calibrated]:

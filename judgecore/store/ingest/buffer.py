@@ -26,7 +26,7 @@ from sqlalchemy import (
 
 from judgecore.fragment import BufferedSignal, Fragment, sizes_by_trace
 from judgecore.store.ingest.decisions import decisions
-from judgecore.store.sql import RowId, among, insert_rows, metadata
+from judgecore.store.sql import RowId, among, any_row, insert_rows, metadata
 from judgecore.times import HOUR
 
 # A trace that never goes quiet, as when a bug reuses one id, comes due at this age all the same.
@@ -198,8 +198,7 @@ def remove(connection: Connection, trace_ids: Collection[str]) -> Collection[str
 
 
 def any_due(connection: Connection, now: float) -> bool:
-    due = waiting.c.decided.in_([False, True]) & (waiting.c.due_at <= now)
-    return connection.scalar(select(waiting.c.due_at).where(due).limit(1)) is not None
+    return any_row(connection, waiting.c.decided.in_([False, True]), waiting.c.due_at <= now)
 
 
 def find(connection: Connection, trace_id: str) -> BufferedTrace | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Boolean, Column, Connection, Double, Index, Integer, LargeBinary, Table, Text, select
 
 from judgecore.store.ingest.traffic import TrafficKey
-from judgecore.store.sql import among, insert_rows, metadata, replacing
+from judgecore.store.sql import among, metadata, put_rows
 from judgecore.times import HOUR
 
 decisions = Table(
@@ -67,11 +67,10 @@ def get(connection: Connection, trace_ids: Collection[str]) -> dict[str, Samplin
 
 
 def save(connection: Connection, new: Sequence[SamplingDecision]) -> None:
-    insert_rows(connection, decisions, new, replacing(decisions))
+    put_rows(connection, decisions, new)
 
 
 def ids_between(connection: Connection, first: str, last: str) -> list[str]:
     """Two at most."""
-    return list(
-        connection.scalars(select(decisions.c.trace_id).where(decisions.c.trace_id.between(first, last)).limit(2))
-    )
+    query = select(decisions.c.trace_id).where(decisions.c.trace_id.between(first, last))
+    return list(connection.scalars(query.limit(2)))

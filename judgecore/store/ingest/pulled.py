@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Column, Connection, Double, Index, Table, Text, delete, func, select
 
-from judgecore.chunks import chunks
-from judgecore.store.sql import AnyText, metadata, upsert
+from judgecore.store.sql import AnyText, among, metadata, put_rows
 
 pulled = Table(
     "pulled",
@@ -42,8 +41,8 @@ _PULLED = select(*(pulled.c[name] for name in Pulled._fields))
 
 
 def get(connection: Connection, source: str, trace_ids: Collection[str]) -> dict[str, Pulled]:
-    queries = (_PULLED.where(pulled.c.source == source, pulled.c.trace_id.in_(some)) for some in chunks(trace_ids))
-    return {row.trace_id: Pulled(*row) for query in queries for row in connection.execute(query)}
+    query = _PULLED.where(pulled.c.source == source, among(connection, pulled.c.trace_id, trace_ids))
+    return {row.trace_id: Pulled(*row) for row in connection.execute(query)}
 
 
 def due(connection: Connection, source: str, now: float, limit: int) -> list[Pulled]:
@@ -52,11 +51,7 @@ def due(connection: Connection, source: str, now: float, limit: int) -> list[Pul
 
 
 def save(connection: Connection, source: str, traces: Sequence[Pulled]) -> None:
-    if traces:
-        insert = upsert(connection, pulled)
-        replaced = {name: insert.excluded[name] for name in Pulled._fields[1:]}
-        statement = insert.on_conflict_do_update(index_elements=["source", "trace_id"], set_=replaced)
-        connection.execute(statement, [trace._asdict() | {"source": source} for trace in traces])
+    put_rows(connection, pulled, {trace.trace_id: (source, *trace) for trace in traces}.values())
 
 
 def waiting(connection: Connection, source: str) -> int:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from sqlalchemy import Connection, func, select
 
 from judgecore.store.ingest.traffic import segment_traffic, traffic
+from judgecore.store.sql import any_row, distinct_values
 from judgecore.store.verdicts.rollups import hour_of, touched_hours
 from judgecore.tally import OVERALL, STRATUM
 
@@ -24,19 +25,12 @@ def judgeable(connection: Connection, dimension: str, since: float | None, until
 
 def mix(connection: Connection, since: float, until: float) -> dict[str, Counter[str]]:
     """Judgeable traces by the value of each segment, and of the stratum."""
-    names = [STRATUM]
-    # Steps from one name to the next along the primary key, where DISTINCT would read every row.
-    following = select(func.min(segment_traffic.c.name))
-    name = connection.scalar(following)
-    while name:
-        names.append(name)
-        name = connection.scalar(following.where(segment_traffic.c.name > name))
+    names = [STRATUM, *distinct_values(connection, segment_traffic.c.name)]
     return defaultdict(Counter, {name: judgeable(connection, name, since, until) for name in names})
 
 
 def any_before(connection: Connection, moment: float) -> bool:
-    query = select(traffic.c.hour).where(traffic.c.skip == "", traffic.c.hour <= hour_of(moment))
-    return connection.scalar(query.limit(1)) is not None
+    return any_row(connection, traffic.c.skip == "", traffic.c.hour <= hour_of(moment))
 
 
 def received_since(connection: Connection, since: float) -> int:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, Connection, Double, Integer, Table, Text, delete, insert, select, update
 
 from judgecore.prompt import Prompt
-from judgecore.store.sql import Document, metadata, upsert
+from judgecore.store.sql import Document, insert_rows, metadata
 
 batch_prompts = Table(
     "batch_prompts",
@@ -58,8 +58,7 @@ class Batch(NamedTuple):
 
 
 def queue(connection: Connection, new: Sequence[QueuedPrompt]) -> None:
-    if new:
-        connection.execute(upsert(connection, batch_prompts).on_conflict_do_nothing(), [row._asdict() for row in new])
+    insert_rows(connection, batch_prompts, new, "ON CONFLICT DO NOTHING")
 
 
 def queued(connection: Connection, digests: Collection[str]) -> dict[str, QueuedPrompt]:
@@ -131,8 +130,7 @@ def expire(connection: Connection, queued_before: float, sent_before: float) -> 
     """A job that still wants one of these prompts queues it again."""
     in_no_batch = batch_prompts.c.due_at.is_not(None) | batch_prompts.c.prompt.is_(None)
     connection.execute(delete(batch_prompts).where(batch_prompts.c.created_at < queued_before, in_no_batch))
-    for label, reservations in connection.execute(
-        select(batches.c.label, batches.c.reservations).where(batches.c.created_at < sent_before)
-    ).all():
+    old = select(batches.c.label, batches.c.reservations).where(batches.c.created_at < sent_before)
+    for label, reservations in connection.execute(old).all():
         close_batch(connection, label)
         dequeue(connection, reservations.keys())

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Column, Connection, Table, Text, delete, select
 
-from judgecore.store.sql import Document, metadata, upsert
+from judgecore.store.sql import Document, metadata, put_rows
 
 gates = Table(
     "gates",
@@ -12,16 +12,14 @@ gates = Table(
     Column("id", Text, primary_key=True),
     Column("state", Document(dict[str, Any]), nullable=False),
 )
-_ALL = select(gates)
 
 
 def load(connection: Connection) -> dict[str, dict[str, Any]]:
-    return dict(connection.execute(_ALL).all())
+    return dict(connection.execute(select(gates)).all())
 
 
 def put(connection: Connection, gate_id: str, state: dict[str, Any]) -> None:
-    insert = upsert(connection, gates)
-    statement = insert.on_conflict_do_update(index_elements=["id"], set_={"state": insert.excluded.state})
+    put_rows(connection, gates, [(gate_id, state)])
     connection.execute(statement, {"id": gate_id, "state": state})
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, bindparam, delete, select, update
 
 from judgecore.prompt import Reply
-from judgecore.store.sql import Document, insert_rows, metadata, replacing
+from judgecore.store.sql import Document, metadata, put_rows
 
 replies = Table(
     "replies",
@@ -37,7 +37,7 @@ def get(connection: Connection, digests: Collection[str], now: float) -> dict[st
 
 
 def put(connection: Connection, new: Sequence[Stored]) -> None:
-    insert_rows(connection, replies, {stored.digest: stored for stored in new}.values(), replacing(replies))
+    put_rows(connection, replies, {stored.digest: stored for stored in new}.values())
 
 
 def fill(connection: Connection, answered: Sequence[tuple[str, Reply]], expires_at: float) -> None:

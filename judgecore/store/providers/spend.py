@@ -14,6 +14,7 @@ from sqlalchemy import (
     Text,
     bindparam,
     case,
+    cast,
     delete,
     func,
     select,
@@ -98,14 +99,10 @@ def day_so_far(connection: Connection, now: float) -> DailySpend:
 
 def between(connection: Connection, since: float, until: float) -> dict[tuple[str, str], SpendTotals]:
     """By tier and model, from the start of the slot that holds `since`."""
-    query = select(spend.c.tier, spend.c.model, *(func.sum(spend.c[name]) for name in _KINDS))
-    query = query.where(spend.c.slot >= slot_of(since), spend.c.slot <= until).group_by(spend.c.tier, spend.c.model)
-    return {
-        (tier, model): SpendTotals(
-            **{name: kind(total) for (name, kind), total in zip(_KINDS.items(), sums, strict=True)}
-        )
-        for tier, model, *sums in connection.execute(query.order_by(spend.c.tier, spend.c.model))
-    }
+    sums = (cast(func.sum(spend.c[name]), spend.c[name].type) for name in _KINDS)
+    query = select(spend.c.tier, spend.c.model, *sums).where(spend.c.slot >= slot_of(since), spend.c.slot <= until)
+    rows = connection.execute(query.group_by(spend.c.tier, spend.c.model).order_by(spend.c.tier, spend.c.model))
+    return {(tier, model): SpendTotals(*totals) for tier, model, *totals in rows}
 
 
 def expire(connection: Connection, before: float) -> None:

@@ -19,7 +19,7 @@ from sqlalchemy import (
 
 from judgecore.fragment import Fragment, sizes_by_trace
 from judgecore.store.queues.jobs import jobs
-from judgecore.store.sql import RowId, among, insert_rows, metadata
+from judgecore.store.sql import RowId, among, any_row, insert_rows, metadata
 
 # Whoever adds to or takes from `held` first locks the trace's row here.
 holds = Table(
@@ -70,7 +70,7 @@ def release_unless_judging(connection: Connection, trace_ids: Collection[str], n
 
 
 def any_due(connection: Connection, now: float) -> bool:
-    return connection.scalar(select(holds.c.due_at).where(holds.c.due_at <= now).limit(1)) is not None
+    return any_row(connection, holds.c.due_at <= now)
 
 
 def take_due(connection: Connection, now: float, most_traces: int, most_bytes: int) -> dict[str, list[InlineItem]]:
@@ -81,9 +81,8 @@ def take_due(connection: Connection, now: float, most_traces: int, most_bytes: i
             taken[trace_id] = []
         most_bytes -= size
     connection.execute(delete(holds).where(among(connection, holds.c.trace_id, taken)))
-    for row in sorted(
-        connection.execute(delete(held).where(among(connection, held.c.trace_id, taken)).returning(held))
-    ):
+    removal = delete(held).where(among(connection, held.c.trace_id, taken))
+    for row in sorted(connection.execute(removal.returning(held))):
         taken[row.trace_id].append(InlineItem(*row[1:]))
     return taken
 

@@ -100,7 +100,6 @@ class JobBacklog(NamedTuple):
     error: str | None
 
 
-_JOB = [jobs.c[name] for name in Job._fields]
 _IDS = select(jobs.c.id)
 _SET_ASIDE = jobs.c.state == "set_aside"
 IS_OUT = jobs.c.state.in_(["sent", "running"])
@@ -192,7 +191,7 @@ def claim(
     claimed = _update_unlocked(
         connection, _IDS.where(free), state="running", owner=owner, due_at=until, tries=jobs.c.tries + 1
     )
-    return get(connection, claimed) if claimed else []
+    return _find(connection, among(connection, jobs.c.id, claimed)) if claimed else []
 
 
 def hand_back(connection: Connection, ids: Collection[int], now: float) -> None:
@@ -209,8 +208,7 @@ def with_those_of_workers(connection: Connection, rubrics: Rubrics, now: float) 
 def mark_orphans(connection: Connection, rubrics: Rubrics, before: float) -> None:
     """Overdue jobs of a rubric that is gone hold neither money nor transcripts. They run if the rubric returns."""
     is_orphan = (jobs.c.due_at < before) & IS_LIVE & ~_under(with_those_of_workers(connection, rubrics, before))
-    orphans = _IDS.where(is_orphan).with_for_update(skip_locked=True)
-    connection.execute(update(jobs).where(jobs.c.id.in_(orphans)).values(state="orphaned"))
+    _update_unlocked(connection, _IDS.where(is_orphan), state="orphaned")
 
 
 def count_without_rubric(connection: Connection, rubrics: Rubrics) -> dict[str, int]:
@@ -248,19 +246,17 @@ def remove(connection: Connection, ids: Collection[int]) -> None:
         connection.execute(delete(jobs).where(among(connection, jobs.c.id, ids)))
 
 
-def get(connection: Connection, ids: Collection[int]) -> list[Job]:
-    return [
-        Job(*row)
-        for row in connection.execute(select(*_JOB).where(among(connection, jobs.c.id, ids)).order_by(jobs.c.id))
-    ]
+def _find(connection: Connection, wanted: ColumnElement[bool]) -> list[Job]:
+    rows = connection.execute(select(*jobs.c[Job._fields]).where(wanted))
+    return sorted(map(Job._make, rows), key=lambda job: job.id)
 
 
 def of_traces(connection: Connection, trace_ids: Collection[str]) -> list[Job]:
-    return [Job(*row) for row in connection.execute(select(*_JOB).where(among(connection, jobs.c.trace_id, trace_ids)))]
+    return _find(connection, among(connection, jobs.c.trace_id, trace_ids))
 
 
 def set_aside(connection: Connection) -> list[Job]:
-    return [Job(*row) for row in connection.execute(select(*_JOB).where(_SET_ASIDE).order_by(jobs.c.id))]
+    return _find(connection, _SET_ASIDE)
 
 
 def count_set_aside(connection: Connection) -> int:

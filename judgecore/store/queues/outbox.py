@@ -21,7 +21,7 @@ from sqlalchemy import (
     update,
 )
 
-from judgecore.store.sql import AnyText, RowId, among, insert_rows, metadata
+from judgecore.store.sql import AnyText, RowId, among, any_row, insert_rows, metadata
 
 outbox = Table(
     "outbox",
@@ -69,8 +69,7 @@ def add(connection: Connection, queues: Iterable[str], items: Sequence[OutboxIte
 
 
 def any_due(connection: Connection, queue: str, now: float) -> bool:
-    query = select(outbox.c.id).where(outbox.c.sink == queue, outbox.c.due_at <= now).limit(1)
-    return connection.scalar(query) is not None
+    return any_row(connection, outbox.c.sink == queue, outbox.c.due_at <= now)
 
 
 def lease(

@@ -83,9 +83,8 @@ def withdraw(connection: Connection, rubric: str, version: str, ids: Collection[
         rejudging.c.rubric == rubric,
         rejudging.c.rubric_version == version,
     )
-    if done := [
-        key for key, done in connection.execute(statement.returning(rejudging.c.trace_id, rejudging.c.done)) if done
-    ]:
+    removed = connection.execute(statement.returning(rejudging.c.trace_id, rejudging.c.done))
+    if done := [row.trace_id for row in removed if row.done]:
         verdicts.withdraw(connection, verdicts.Filter(done, rubric, version))
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, select, update
+from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, update
 
 from judgecore.store import state
-from judgecore.store.sql import hold_lock, metadata, upsert
+from judgecore.store.sql import any_row, hold_lock, metadata, upsert
 
 schedule = Table(
     "schedule",
@@ -32,10 +32,7 @@ def start(connection: Connection, names: Collection[str], now: float) -> None:
 
 
 def any_due(connection: Connection, names: Collection[str], now: float) -> bool:
-    return (
-        connection.scalar(select(schedule.c.name).where(schedule.c.name.in_(names), schedule.c.due_at <= now))
-        is not None
-    )
+    return any_row(connection, schedule.c.name.in_(names), schedule.c.due_at <= now)
 
 
 def mark_sent(connection: Connection, names: Collection[str], now: float, until: float) -> list[str]:
@@ -62,7 +59,7 @@ def bring_forward(connection: Connection, name: str, latest: float) -> None:
 
 def any_on_its_way(connection: Connection, since: float) -> bool:
     """Whether a scheduler has lately sent a job that no worker has claimed."""
-    return connection.scalar(select(schedule.c.name).where(schedule.c.sent, schedule.c.due_at > since)) is not None
+    return any_row(connection, schedule.c.sent, schedule.c.due_at > since)
 
 
 def unfinished(connection: Connection, name: str) -> UnfinishedRun | None:

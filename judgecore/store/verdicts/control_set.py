@@ -8,7 +8,7 @@ from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, delete,
 
 from judgecore.alert import RateChange
 from judgecore.store.ingest import samples
-from judgecore.store.sql import Document, metadata, upsert
+from judgecore.store.sql import Document, insert_rows, metadata
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.tally import EvaluatorVersion, evaluator_version_of
 from judgecore.times import WEEK
@@ -52,18 +52,14 @@ def candidates(connection: Connection, rubric: str, version: str, before: float,
 def freeze(connection: Connection, judged: Sequence[Verdict]) -> None:
     """Adds the traces to their rubric's set. Their live verdicts are its first results."""
     found = samples.get(connection, [verdict.subject_id for verdict in judged])
-    if not (judged := [verdict for verdict in judged if verdict.subject_id in found]):
-        return
-    rows = [
-        {"rubric": each.rubric, "trace_id": each.subject_id, "transcript": found[each.subject_id].trace.transcript}
-        for each in judged
-    ]
-    connection.execute(upsert(connection, items).on_conflict_do_nothing(), rows)
+    judged = [verdict for verdict in judged if verdict.subject_id in found]
+    rows = [(each.rubric, each.subject_id, found[each.subject_id].trace.transcript) for each in judged]
+    insert_rows(connection, items, rows, "ON CONFLICT DO NOTHING")
     live = [
-        _result(evaluator_version_of(each).first_tier, each.subject_id, each.traced_at, bool(each.first.passed))
+        (*evaluator_version_of(each).first_tier, each.subject_id, each.traced_at, bool(each.first.passed))
         for each in judged
     ]
-    connection.execute(upsert(connection, results).on_conflict_do_nothing(), live)
+    insert_rows(connection, results, live, "ON CONFLICT DO NOTHING")
 
 
 def frozen_ids(connection: Connection, rubric: str) -> list[str]:
@@ -76,9 +72,8 @@ def transcript(connection: Connection, rubric: str, trace_id: str) -> Transcript
 
 
 def record(connection: Connection, instrument: EvaluatorVersion, passed: Mapping[str, bool], at: float) -> None:
-    if passed:
-        rows = [_result(instrument, item, at, outcome) for item, outcome in passed.items()]
-        connection.execute(upsert(connection, results).on_conflict_do_nothing(), rows)
+    rows = [(*instrument, item, at, outcome) for item, outcome in passed.items()]
+    insert_rows(connection, results, rows, "ON CONFLICT DO NOTHING")
 
 
 def moves(connection: Connection, rubric: str, change: RateChange, until: float) -> list[float]:
@@ -102,7 +97,3 @@ def moves(connection: Connection, rubric: str, change: RateChange, until: float)
 
 def expire(connection: Connection, now: float) -> None:
     connection.execute(delete(results).where(results.c.at < now - _KEPT_SECONDS))
-
-
-def _result(instrument: EvaluatorVersion, item: str, at: float, passed: bool) -> dict[str, object]:
-    return instrument._asdict() | {"trace_id": item, "at": at, "passed": passed}

@@ -4,12 +4,11 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from operator import sub
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, Column, ColumnElement, Connection, Double, Table, Text, delete, func, select
 
-from judgecore.store.sql import insert_rows, metadata
+from judgecore.store.sql import distinct_values, insert_rows, metadata
 from judgecore.tally import OVERALL, EvaluatorVersion, Tally, evaluator_version_of, series_of, tally
 from judgecore.times import DAY, HOUR
 from judgecore.verdict import Verdict
@@ -71,29 +70,23 @@ def change(
     parts: dict[tuple[Any, ...], list[Sequence[float]]] = defaultdict(list)
     judged_at: dict[tuple[Any, ...], float] = defaultdict(float)
 
-    def count(verdict: Verdict, amounts: Sequence[float], at: float = 0) -> None:
+    def count(verdict: Verdict, amounts: Sequence[float], sign: int, at: float = 0) -> None:
+        signed_amounts = amounts if sign > 0 else [-amount for amount in amounts]
         instrument, hour = evaluator_version_of(verdict), hour_of(verdict.traced_at)
         for dimension, value in series_of(verdict):
             key = (dimension, *instrument, hour, value.replace("\0", "\ufffd"))
-            parts[key].append(amounts)
+            parts[key].append(signed_amounts)
             judged_at[key] = max(judged_at[key], at)
 
     signed = [*((verdict, 1) for verdict in added), *((verdict, -1) for verdict in removed)]
     for (verdict, sign), pairs in zip(signed, _pairs(connection, signed), strict=True):
         amounts = tally(verdict)._replace(**pairs) if pairs else tally(verdict)
-        if sign > 0:
-            count(verdict, amounts, verdict.judged_at)
-        else:
-            count(verdict, _negated(amounts))
+        count(verdict, amounts, sign, verdict.judged_at if sign > 0 else 0)
     for old, new in replaced:
-        count(old, _negated(tally(old)))
-        count(new, tally(new))
+        count(old, tally(old), -1)
+        count(new, tally(new), 1)
     rows = [(*key, judged_at[key], *map(math.fsum, zip(*parts[key], strict=True))) for key in sorted(parts)]
     insert_rows(connection, rollups, rows, _ADD)
-
-
-def _negated(amounts: Tally) -> tuple[float, ...]:
-    return tuple(map(sub, Tally(), amounts))
 
 
 def _pairs(connection: Connection, signed: Sequence[tuple[Verdict, int]]) -> list[dict[str, float]]:
@@ -147,11 +140,7 @@ def extents(connection: Connection, since: float | None = None, until: float | N
 
 
 def dimensions(connection: Connection) -> list[str]:
-    """Steps from one to the next along the primary key, where DISTINCT would read every row."""
-    found = [OVERALL[0]]
-    while following := connection.scalar(select(func.min(rollups.c.dimension)).where(rollups.c.dimension > found[-1])):
-        found.append(following)
-    return found[1:]
+    return list(distinct_values(connection, rollups.c.dimension))
 
 
 def sharing_first_tier(connection: Connection, instrument: EvaluatorVersion) -> list[EvaluatorVersion]:
@@ -166,10 +155,8 @@ def totals(
 ) -> dict[str, Tally]:
     """By value."""
     query = select(rollups.c.value, *(func.sum(rollups.c[name]) for name in Tally._fields))
-    query = query.where(*_of([instrument], [dimension]), *touched_hours(rollups.c.hour, since, until)).group_by(
-        rollups.c.value
-    )
-    return {row[0]: Tally._make(row[1:]) for row in connection.execute(query)}
+    query = query.where(*_of([instrument], [dimension]), *touched_hours(rollups.c.hour, since, until))
+    return {row[0]: Tally._make(row[1:]) for row in connection.execute(query.group_by(rollups.c.value))}
 
 
 def overall(connection: Connection, instrument: EvaluatorVersion, since: float | None, until: float | None) -> Tally:
