@@ -1,1 +1,1 @@
-"""Vocabulary, settings, masking and the store."""
+"""The types, settings, masking and store that the other packages share."""

@@ -1,4 +1,4 @@
-"""What an alert is. It is announced once when it starts and once when it ends."""
+"""The alert record. Sinks are notified once when an alert starts and once when it ends."""
 
 import hashlib
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class Example:
 
 @dataclass(frozen=True, slots=True)
 class RateChange:
-    """A move in the first tier's weighted pass rate. `margin` is half the 95% interval of the difference.
+    """A change in the cheap tier's weighted pass rate. `margin` is half the 95% interval of the difference.
 
     The change is over when the rate is back at `normal`, its level during `baseline`, a span of the traces' time.
     `waiting` counts the sampled traces that had no verdict yet when the change was found.
@@ -98,7 +98,7 @@ class Alert:
         return "resolved" if self.ending else "firing"
 
     def record(self) -> dict[str, Any]:
-        """The public form, as the webhook sends it and `--json` prints it."""
+        """Returns the public form, which the webhook sends and `--json` prints."""
         change = self.change
         return {
             "version": RECORD_VERSION,
@@ -129,7 +129,7 @@ class Alert:
 
 @dataclass(frozen=True, slots=True)
 class Notice:
-    """What the outbox holds for an alert sink. `console` is the address that links start with."""
+    """An alert as it is queued for an alert sink. `console` is the address that its links start with."""
 
     alert: Alert
     console: str | None

@@ -10,7 +10,7 @@ _INT64 = range(-(2**63), 2**63)
 
 
 def write_attributes(target: RepeatedCompositeFieldContainer[KeyValue], attributes: Mapping[str, Any]) -> None:
-    """Appends to a message's `attributes`, leaving out None, which OTLP cannot say."""
+    """Appends to a message's `attributes`. None is left out, since OTLP has no null value."""
     for key, value in attributes.items():
         if value is not None:
             write_value(target.add(key=key).value, value)

@@ -6,7 +6,7 @@ T = TypeVar("T")
 
 
 def chunks(items: Iterable[T], size: int = 500) -> Iterator[list[T]]:
-    """Python 3.11 has no itertools.batched. The default size suits an SQL `IN` list."""
+    """Splits the items into lists, as itertools.batched does from Python 3.12."""
     remaining = iter(items)
     while chunk := list(islice(remaining, size)):
         yield chunk

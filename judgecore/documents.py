@@ -28,7 +28,7 @@ _HINTS = {
 
 
 class Section(BaseModel):
-    """A mapping in a file that people write: no unknown keys, and no values echoed, since some are secret."""
+    """A mapping in a YAML file. Unknown keys are refused, and errors quote no values, since some are secret."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, allow_inf_nan=False)
 

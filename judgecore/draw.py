@@ -4,6 +4,6 @@ import hashlib
 
 
 def draw(*key: str) -> float:
-    """A number in [0, 1), uniform over keys and independent between them."""
+    """Returns a number in [0, 1) that depends only on the key, and is uniform and independent across keys."""
     digest = hashlib.blake2b("\0".join(key).encode(), digest_size=8).digest()
     return (int.from_bytes(digest) >> 11) / (1 << 53)

@@ -1,4 +1,4 @@
-"""What the buffer holds. It is apart from the store, so that the processes that make and read it load no SQL."""
+"""The unit that the span buffer stores. It is outside the store, so that using it does not import SQLAlchemy."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ BufferedSignal = Literal["traces", "logs"]
 
 
 class Fragment(NamedTuple):
-    """One trace's share of one request. `body` is an OTLP request of `size` bytes, compressed.
+    """The part of one request that belongs to one trace. `body` is an OTLP request of `size` bytes, compressed.
 
     `has_llm` is false if it holds nothing that a judge could be shown, such as only HTTP and database spans.
     """
@@ -23,7 +23,7 @@ class Fragment(NamedTuple):
 
 
 def sizes_by_trace(fragments: Iterable[Fragment]) -> list[tuple[str, int]]:
-    """In order of id, so that two receivers lock shared traces in the same order."""
+    """Sums the sizes in order of trace id, so that two receivers lock shared traces in the same order."""
     sizes: dict[str, int] = defaultdict(int)
     for fragment in fragments:
         sizes[fragment.trace_id] += fragment.size

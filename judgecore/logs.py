@@ -1,4 +1,4 @@
-"""Logging for troubles that repeat many times a second."""
+"""Rate-limited logging, for problems that can repeat many times a second."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""What passes between a judge and its provider."""
+"""The prompt that is sent to a model provider, its reply, and the errors for a call that must wait."""
 
 from dataclasses import dataclass, replace
 from typing import Any

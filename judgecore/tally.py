@@ -1,4 +1,4 @@
-"""What a verdict adds to the hourly sums from which every figure is worked out."""
+"""Computes what a verdict adds to the hourly sums from which every rate is estimated."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _LONGEST_TOOL_NAME = 100
 
 
 class EvaluatorVersion(NamedTuple):
-    """Figures never mix two of these."""
+    """A rubric version with the judges that applied it. No rate mixes the verdicts of two of these."""
 
     rubric: str
     rubric_version: str
@@ -22,7 +22,7 @@ class EvaluatorVersion(NamedTuple):
 
     @property
     def first_tier(self) -> "EvaluatorVersion":
-        """The same for all cascades that differ only in the strong tier or in when it is asked."""
+        """The version of the cheap tier alone, which ignores the strong tier and the rules for escalating to it."""
         return self._replace(judge_version=self.judge_version.partition("/")[0])
 
 
@@ -33,7 +33,7 @@ class Tally(NamedTuple):
     pending: float = 0
     all_w: float = 0
     all_ww: float = 0
-    # The first tier, where it gave a score; then the part of that with a failed tool.
+    # These sum the cheap tier's scores, and `tool_` those of traces with a failed tool call.
     first_w: float = 0
     first_ww: float = 0
     first_pass_w: float = 0
@@ -44,7 +44,7 @@ class Tally(NamedTuple):
     pair_ww: float = 0
     pair_pass_ww: float = 0
     pair_both_ww: float = 0
-    # The fixed cascade.
+    # These sum the judgments that `cascade_judgment` picks.
     scored: float = 0
     unscored: float = 0
     scored_w: float = 0
@@ -54,12 +54,12 @@ class Tally(NamedTuple):
     score_w: float = 0
     score_ww: float = 0
     score_squared_ww: float = 0
-    # Doubted first judgments. A `shift` is the strong tier's answer less the first tier's.
+    # These sum escalations of doubtful judgments. A `shift` is the strong tier's answer minus the cheap tier's.
     doubt_waiting_w: float = 0
     doubt_done_w: float = 0
     doubt_shift_w: float = 0
     doubt_score_shift_w: float = 0
-    # Confident first judgments that the strong tier repeats.
+    # These sum confident cheap judgments that the strong tier checks, as the bottom share or as an audit.
     bottom_w: float = 0
     bottom_done_w: float = 0
     bottom_shift_w: float = 0
@@ -90,19 +90,19 @@ def segment_name(series: Series) -> str | None:
 
 
 def cascade_judgment(verdict: Verdict) -> Judgment:
-    """The fixed cascade's answer. The bottom share depends on the rest of the traffic, so it changes no figure."""
+    """Returns the judgment that rates use. Audits and the bottom share only check the cheap tier's answer."""
     if verdict.escalation in (Escalation.BOTTOM_SHARE, Escalation.AUDIT):
         return verdict.first
     return _own_strong(verdict) or verdict.first
 
 
 def _own_strong(verdict: Verdict) -> Judgment | None:
-    """A later strong judge's answer is the trace's verdict, but counts in no figure of the judge before it."""
+    """Returns the strong judgment, unless the strong judge was changed since, when it counts in no rate."""
     return None if verdict.strong and STRONG_JUDGE_CHANGED in verdict.strong.flags else verdict.strong
 
 
 def tally(verdict: Verdict) -> Tally:
-    """All but the sums over pairs, which depend on other verdicts."""
+    """Returns all of the verdict's sums except those over pairs, which depend on other verdicts."""
     w = 1 / verdict.sampling_probability
     ww = w * w
     first, answer, pending = verdict.first, cascade_judgment(verdict), verdict.status == "pending"

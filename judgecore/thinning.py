@@ -1,4 +1,4 @@
-"""How far the sample is cut back to fit the budget and the backlog."""
+"""The factors by which sampling is reduced to fit the budget and the backlog."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""What a trace is, once its dialect has been read. Slots would make these slow to pass between processes."""
+"""A trace in the form common to all conventions. The classes have no `__slots__`, which are slow to pickle."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -81,7 +81,7 @@ class Transcript:
 
 @dataclass(frozen=True)
 class JudgedSpan:
-    """The span that a verdict hangs under, with the attributes that route it to the same project."""
+    """The parent span of a verdict's span, with the attributes that route it to the same project."""
 
     span_id: str
     start_ns: int
@@ -129,7 +129,7 @@ class Trace:
 
 @dataclass(frozen=True)
 class Sample:
-    """A masked trace that was drawn for judging. `traced_at` is its own start, in seconds since the epoch."""
+    """A masked trace that was sampled for judging. `traced_at` is its own start, in seconds since the epoch."""
 
     trace: Trace
     traced_at: float

@@ -1,4 +1,4 @@
-"""What judges say about a trace."""
+"""The verdict record, and the judgment of each tier in it."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -51,7 +51,7 @@ class Judgment:
 class Verdict:
     """A trace judged under one rubric version. It is pending while an escalation awaits the strong tier.
 
-    `judge_version` changes with the models of either tier and with the rule that escalates doubts, so that figures
+    `judge_version` changes with the models of either tier and with the rule for escalating, so that reports
     can tell a new judge from a change in quality.
     """
 

@@ -84,7 +84,7 @@ class Masker:
         return {placeholder(kind, value, self._key): value for kind, value in values}
 
     def stored_spellings(self, user_id: str) -> set[str]:
-        """How a user id may have been stored, under these privacy settings or others, and by any release."""
+        """Returns each form in which a user id may be stored, under any privacy settings and by any release."""
         by_default = Masker(self._privacy.changed(mask=True, allow=()), self._key).text(user_id)
         # The first release kept no digits of a card, and took anything with an at sign for an address.
         earlier = PLACEHOLDER.sub(r"[\g<kind>:\g<hash>]", by_default), placeholder("email", user_id, self._key)

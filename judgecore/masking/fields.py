@@ -74,7 +74,7 @@ def named_secrets(text: str) -> Iterator[tuple[int, int]]:
 
 
 def without_scheme(text: str, start: int, end: int) -> tuple[int, int]:
-    """In "Bearer abc", only the second word is secret."""
+    """Narrows a span to leave out an authorization scheme. In "Bearer abc", only the second word is secret."""
     scheme = _SCHEME.match(text, start, end)
     return scheme.end() if scheme else start, end
 
@@ -118,7 +118,7 @@ def _fits_link(name: str, link: re.Match[str], found: re.Match[str], value: str,
 
 
 def _is_code_or_prose(name: str, link: re.Match[str], start: int, end: int) -> bool:
-    """For a value without quotes, such as `str`, `self.token` or the first word of a sentence."""
+    """Whether an unquoted value is code, such as `str` or `self.token`, or the first word of a sentence."""
     text = link.string
     value = text[start:end]
     is_setting = name.isupper() or text.endswith((";", "&", "?"), 0, link.start() - len(name))

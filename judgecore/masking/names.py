@@ -6,7 +6,7 @@ from functools import lru_cache
 
 
 class Expect(Enum):
-    """What a value must look like to be masked. The vaguer its name, the more is asked of it."""
+    """What a value must look like to be masked. The vaguer the field's name, the stricter the test of its value."""
 
     ANY_TEXT = auto()
     TOKEN = auto()
@@ -74,7 +74,7 @@ _WORDS_ONLY = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+)(?:[_.-](?:[A-Z]?[a-z]+|[A-Z]+
 
 
 def expected_under(name: str) -> Expect | None:
-    """None for a name that does not speak of a secret."""
+    """Returns what a secret under this name looks like, or None if the name does not suggest a secret."""
     return _expected_under(name[-_LONGEST_NAME:])
 
 

@@ -1,4 +1,4 @@
-"""How a masked value is written."""
+"""Builds and recognises the placeholders that stand in for masked values."""
 
 import hashlib
 import re
@@ -9,7 +9,7 @@ NUMBER_NOTE = " (a number)"
 
 
 def normalised(kind: str, value: str) -> str:
-    """The one spelling of a value that can be written in several ways."""
+    """Returns the canonical spelling of a value that can be written in several ways."""
     if kind == "card":
         return re.sub(r"\D", "", value)
     if kind == "email":

@@ -58,7 +58,7 @@ ExportSink = Annotated[OtlpSink | OtlpLogsSink | PhoenixSink | LangfuseSink | Ml
 
 
 def otlp_variable(name: str) -> str | None:
-    """The name of the standard variable that sets `name` for traces, if one does."""
+    """Returns the name of the standard environment variable that sets `name` for traces, if one is set."""
     return next(filter(os.environ.get, (f"OTEL_EXPORTER_OTLP_TRACES_{name}", f"OTEL_EXPORTER_OTLP_{name}")), None)
 
 

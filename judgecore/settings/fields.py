@@ -1,4 +1,4 @@
-"""Kinds of value that several sections take."""
+"""Field types that several sections of the settings share."""
 
 from typing import Annotated
 from urllib.parse import urlsplit

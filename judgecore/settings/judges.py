@@ -54,12 +54,12 @@ class JudgeModel(Section):
 
     @property
     def name(self) -> str:
-        """Safe to show."""
+        """The judge's name for messages and logs. It leaves out the parts of the address that can be secret."""
         return f"{self.model} at {origin(self.base_url)}" if self.base_url else self.model
 
     @property
     def address(self) -> str | None:
-        """None for the provider's own API."""
+        """The base URL from the settings or the environment, or None for the provider's own API."""
         if self.base_url:
             return self.base_url.get_secret_value()
         return os.environ.get(f"{self.provider.upper()}_BASE_URL") or None
@@ -77,7 +77,7 @@ class JudgeModel(Section):
 
     @property
     def key(self) -> str:
-        """Empty when there is none. The environment's key is never handed to a server elsewhere."""
+        """The API key, or an empty string. The environment's key is never sent to a server that `base_url` names."""
         if self.api_key:
             return self.api_key.get_secret_value().strip()
         return "" if self.is_elsewhere else _environment_key(self.provider)
@@ -91,7 +91,7 @@ class JudgeModel(Section):
 
     @property
     def missing(self) -> str | None:
-        """What must be set before this judge can be called."""
+        """A message that says what must be set before this judge can be called, or None."""
         if self.address and not _is_usable(self.address):
             where = "its `base_url`" if self.base_url else f"{self.provider.upper()}_BASE_URL"
             return f"The judge {self.name} needs {where} as http(s)://HOST[:PORT][/PATH], with no user or password."
@@ -106,7 +106,7 @@ class JudgeModel(Section):
 
 
 def _is_usable(address: str) -> bool:
-    """Credentials in an address would need the Authorization header, which the key has."""
+    """An address may not hold credentials, since the API key already takes the Authorization header."""
     try:
         TypeAdapter(Url).validate_python(address)
     except ValueError:
@@ -149,7 +149,7 @@ class Judges(Section):
 
     @model_validator(mode="after")
     def _choose_the_tiers_left_out(self) -> Self:
-        """Where one tier is named, the other keeps to its providers, so that traces go to nobody new."""
+        """If one tier is named, the other defaults to the same providers, so that no other one gets traces."""
         accounts: _Accounts
         if named := self.cheap + self.strong:
             accounts = {
@@ -169,7 +169,7 @@ class Judges(Section):
 
     @property
     def missing(self) -> str | None:
-        """What must be set before anything can be judged."""
+        """A message that says what must be set before anything can be judged, or None."""
         if self.strong and not self.cheap:
             return "No cheap judge is set up. Name one under `judges.cheap`; to use a single model, name it only there."
         if not self.cheap:
@@ -178,7 +178,7 @@ class Judges(Section):
 
 
 def default_judges(judges: Judges) -> Judges:
-    """With the models that both keys would bring."""
+    """Returns the settings with the models that are the defaults when both providers' keys are set."""
     accounts: _Accounts = {provider: {} for provider in _DEFAULT_MODELS["cheap"]}
     return judges.changed(**{tier: _default_models(tier, accounts) for tier in _DEFAULT_MODELS})
 

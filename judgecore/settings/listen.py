@@ -1,4 +1,4 @@
-"""The `listen` section: addresses, and what guards them."""
+"""The `listen` section: the addresses to listen on, with their tokens, TLS and size limits."""
 
 import ipaddress
 from typing import Annotated, Any, NamedTuple

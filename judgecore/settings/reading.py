@@ -1,4 +1,4 @@
-"""The `reading` section: help for traces that follow no known dialect."""
+"""The `reading` section: where to find the text of traces that follow no known convention."""
 
 import re
 

@@ -28,7 +28,7 @@ _SEGMENT_KEYS: dict[str, tuple[str, ...]] = {
 
 
 def attribute_text(value: Any) -> str:
-    """An attribute value as rules and segments spell it."""
+    """Returns an attribute value as the text that rules and segments compare with."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -53,7 +53,7 @@ class Rule(Section):
 
 
 class Upstream(Section):
-    """What an earlier sampler keeps of the traces that match, where it does not say so itself with `ot=th`."""
+    """The share of matching traces that an upstream sampler keeps, for one that does not report it in `ot=th`."""
 
     rate: float = Field(gt=0, le=1)
     failed_tools: float | None = Field(None, gt=0, le=1)

@@ -28,7 +28,7 @@ def _authorities(file: Path) -> Path:
 
 
 def _header_names(given: Any) -> Any:
-    """Checked here because an error about one key would quote it, and a malformed one is often the secret."""
+    """Pydantic's own error would quote the bad name, and a malformed name often contains the secret."""
     if isinstance(given, dict) and not all(re.fullmatch(r"[\w.-]+", str(name), re.ASCII) for name in given):
         raise ValueError("a header name may hold only letters, digits, '-', '_' and '.'")
     return given
@@ -53,7 +53,7 @@ SinkT = TypeVar("SinkT", bound=SinkSettings)
 
 
 def uniquely_named(sinks: tuple[SinkT, ...]) -> tuple[SinkT, ...]:
-    """Calls an unnamed sink by its type: `otlp`, then `otlp-2`."""
+    """Names each unnamed sink after its type, and numbers repeated names: `otlp`, then `otlp-2`."""
     seen: Counter[str] = Counter()
     named = []
     for sink in sinks:

@@ -1,4 +1,4 @@
-"""Alerts, open and past."""
+"""Stores open and past alerts."""
 
 from collections.abc import Iterable
 from dataclasses import astuple, replace
@@ -15,13 +15,13 @@ alerts = Table(
     "alerts",
     metadata,
     Column("id", Text, primary_key=True),
-    # Null once ended. Being unique, it lets only one of two processes open an alert.
+    # This is null once the alert has ended. It is unique, so that two processes cannot open the same alert.
     Column("open_key", AnyText, unique=True),
     Column("started_at", Double, nullable=False),
     Column("ended_at", Double, index=True),
     Column("alert", Document(Alert), nullable=False),
 )
-# Apart from the alert, so that erasing a trace removes the link to it and leaves the alert.
+# Examples have their own table, so that erasing a trace removes the link to it and leaves the alert.
 examples = Table(
     "alert_examples",
     metadata,
@@ -34,7 +34,7 @@ examples = Table(
 
 
 def start(connection: Connection, alert: Alert) -> bool:
-    """False if one with its key is already open."""
+    """Opens the alert, or returns False if one with its key is already open."""
     row = {"id": alert.id, "open_key": alert.key, "started_at": alert.started_at, "alert": replace(alert, examples=())}
     if not connection.scalar(upsert(connection, alerts).values(row).on_conflict_do_nothing().returning(alerts.c.id)):
         return False
@@ -44,7 +44,7 @@ def start(connection: Connection, alert: Alert) -> bool:
 
 
 def end(connection: Connection, ended: Alert) -> bool:
-    """False if it had already ended."""
+    """Ends the alert, or returns False if it had already ended."""
     statement = update(alerts).where(alerts.c.id == ended.id, alerts.c.ended_at.is_(None))
     values = {"open_key": None, "ended_at": ended.ended_at, "alert": replace(ended, examples=())}
     return connection.execute(statement.values(values)).rowcount == 1

@@ -1,4 +1,4 @@
-"""Connections and transactions, alike on SQLite and PostgreSQL."""
+"""Opens connections and transactions, with one interface for SQLite and PostgreSQL."""
 
 import sqlite3
 import threading
@@ -98,14 +98,14 @@ class Database:
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
-        """For several reads that must agree with each other."""
+        """Gives a connection on which all reads see the same state of the database."""
         with self.read() as connection:
             connection.exec_driver_sql("BEGIN" if self.file else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        """One transaction, committed at the end of the block. Do not nest them, or call out from inside one."""
+        """Runs one transaction and commits it at the end of the block. Do not nest it or make network calls in it."""
         with self._writer, self._connect(self._write_engine) as connection:
             try:
                 if self.file:
@@ -123,7 +123,7 @@ class Database:
 
 
 def _reuse_log(connection: Connection) -> None:
-    """A log that cannot grow never reaches the size at which SQLite checkpoints it and writes from its start again."""
+    """Checkpoints the write-ahead log. On a full disk it never grows to the size at which SQLite would do so."""
     with suppress(exc.OperationalError):
         connection.rollback()
         connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")

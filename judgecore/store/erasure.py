@@ -1,4 +1,4 @@
-"""Deletes what is held about traces, on request or with age."""
+"""Deletes what is stored about traces, on request or when it expires."""
 
 import math
 from collections.abc import Collection
@@ -93,13 +93,13 @@ def scrub(database: Database, now: float = math.inf) -> bool:
 
 
 def purge_index_within_a_day(connection: Connection, now: float) -> None:
-    """A purge rewrites the whole index, which is too much work for every run of expiry."""
+    """Schedules a purge. It rewrites the whole search index, which is too slow for every run of expiry."""
     if state.get(connection, _PURGE_DUE) is None:
         state.put(connection, _PURGE_DUE, now + DAY)
 
 
 def expire_transcripts(connection: Connection, before: float, limit: int) -> int:
-    """Spares those that are still to be judged, so that an outage delays verdicts and loses none."""
+    """Deletes old samples, except those still to be judged, so that an outage loses no verdicts."""
     unjudged = exists().where(jobs.c.trace_id == samples.c.trace_id, IS_LIVE)
     old = list(
         connection.scalars(select(samples.c.trace_id).where(samples.c.arrived_at < before, ~unjudged).limit(limit))
@@ -110,13 +110,13 @@ def expire_transcripts(connection: Connection, before: float, limit: int) -> int
 
 
 def expire_decisions(connection: Connection, before: float, limit: int) -> int:
-    """Of traces that were passed over."""
+    """Deletes the old decisions of traces that were not sampled."""
     old = _decided_before(before, sampled=False).limit(limit)
     return connection.execute(delete(decisions).where(decisions.c.trace_id.in_(old))).rowcount
 
 
 def expire_verdicts(connection: Connection, before: float, limit: int) -> int:
-    """With their decisions, and not their share of the hourly sums. Spares traces whose text is still held."""
+    """Deletes old verdicts and their decisions, unless the trace's text is still stored. Hourly sums stay."""
     query = _decided_before(before, sampled=True).where(
         *(~exists().where(table.c.trace_id == decisions.c.trace_id) for table in (samples, labels)),
         decisions.c.trace_id.not_in(select(control_set.items.c.trace_id)),

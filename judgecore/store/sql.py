@@ -40,7 +40,7 @@ T = TypeVar("T")
 
 
 class AnyText(TypeDecorator[str]):
-    """Text from outside. PostgreSQL refuses NUL, so it is replaced on both databases."""
+    """Text that users supply. PostgreSQL refuses NUL, so it is replaced on both databases."""
 
     impl = Text
     cache_ok = True
@@ -75,7 +75,7 @@ def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.I
 
 
 def among(connection: Connection, column: ColumnElement[Any], values: Iterable[str | int]) -> ColumnElement[bool]:
-    """`column IN values` with one parameter. With one for each value, the statement takes longer to make than run."""
+    """Builds `column IN values` with one parameter, since one for each value takes longer to build than to run."""
     if connection.dialect.name == "postgresql":
         return column == any_(literal(list(values), ARRAY(column.type)))
     return column.in_(select(literal_column("value")).select_from(func.json_each(orjson.dumps(list(values)).decode())))

@@ -1,4 +1,4 @@
-"""The cascade's agreement with people, as last measured for each rubric version and set of judges."""
+"""Stores the judges' agreement with human labels, as last measured for each rubric version and set of judges."""
 
 from typing import NamedTuple
 
@@ -34,6 +34,6 @@ def save(connection: Connection, calibrated: Calibrated) -> None:
 
 
 def of_rubric(connection: Connection, rubric: str) -> list[Calibrated]:
-    """Newest first."""
+    """Returns the rubric's calibrations, newest first."""
     query = select(calibrations).where(calibrations.c.rubric == rubric).order_by(calibrations.c.calibrated_at.desc())
     return [Calibrated(*row) for row in connection.execute(query)]

@@ -1,4 +1,4 @@
-"""Each rubric's distilled judge, and the strong verdicts that it learns from."""
+"""Stores each rubric's distilled judge, and finds the strong verdicts that it is trained on."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ def save(connection: Connection, entry: DistilledEntry, model: DistilledModel) -
 
 
 def entries(connection: Connection) -> dict[str, DistilledEntry]:
-    """By rubric."""
+    """Returns the distilled judges by rubric."""
     return {
         row.rubric: DistilledEntry(*row) for row in connection.execute(select(*distilled.c[DistilledEntry._fields]))
     }
@@ -75,7 +75,7 @@ def remove(connection: Connection, name: str) -> None:
 
 
 def strong_verdicts(connection: Connection, rubric: str, version: str, limit: int) -> Iterator[tuple[Verdict, Sample]]:
-    """Newest first, of the traces whose transcripts are still kept."""
+    """Yields the strong tier's verdicts whose transcripts are still stored, newest first."""
     wanted = Filter(rubric=rubric, rubric_version=version, status="scored", tier="strong")
     query = select(verdicts.c.verdict, samples.c.sample).join(samples, samples.c.trace_id == verdicts.c.trace_id)
     query = query.where(*wanted.conditions()).order_by(verdicts.c.traced_at.desc()).limit(limit)

@@ -27,7 +27,7 @@ class Offer(NamedTuple):
 
 
 def next_offers(connection: Connection, rubric: str, version: str, limit: int) -> list[Offer]:
-    """From the newest week of sampled traces, which live figures describe; when that is done, from before it."""
+    """Picks traces from the newest week, which live rates describe, and from older ones when those are labelled."""
     oldest = connection.scalar(select(func.min(samples.c.traced_at)))
     newest = connection.scalar(select(func.max(entries.c.id)))
     if oldest is None or newest is None:

@@ -1,4 +1,4 @@
-"""People's labels, one per trace and rubric. Each keeps a copy of its transcript, and so outlives expiry."""
+"""Stores human labels, one per subject and rubric. Each has a copy of its transcript, which does not expire."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -34,7 +34,7 @@ class Label:
     The queue goes through verdicts in random order and offers each with `offer_probability`, which is higher for
     the rarer outcome. A label therefore stands for traffic in proportion to 1 / (the verdict's sampling
     probability * `offer_probability`). People stop when they like, so only ratios of these weights mean anything.
-    A trace that someone chose to label has no `offer_probability`: it is gold, but can correct no figure.
+    A trace that someone chose to label has no `offer_probability`: it is in the gold set, but corrects no rate.
     """
 
     trace_id: str
@@ -66,7 +66,7 @@ def save(connection: Connection, label: Label, sample: Sample) -> None:
 
 
 def of_trace(connection: Connection, trace_id: str) -> dict[str, Label]:
-    """By rubric."""
+    """Returns the trace's labels by rubric."""
     rows = connection.execute(select(*_LABEL).where(labels.c.trace_id == trace_id))
     return {row.rubric: Label(*row) for row in rows}
 
@@ -80,7 +80,7 @@ def sample_of(connection: Connection, trace_id: str) -> Sample | None:
 def beside_verdicts(
     connection: Connection, rubric: str, version: str, since: float, until: float
 ) -> list[tuple[Verdict, bool, float]]:
-    """What can correct a figure: each verdict, whether the person passed its trace, and its `offer_probability`."""
+    """Returns what corrects a rate: each verdict, whether the person passed it, and its `offer_probability`."""
     # Given a join, SQLite prefers to walk all of the rubric's verdicts in time order.
     same_verdict = (key == labels.c[key.name] for key in verdicts.primary_key)
     verdict = select(verdicts.c.verdict).where(
@@ -103,6 +103,6 @@ def gold(connection: Connection, rubric: str) -> Iterator[tuple[Label, Sample]]:
 
 
 def count(connection: Connection, rubric: str) -> dict[str | None, int]:
-    """By label."""
+    """Returns how many times each label was given."""
     query = select(labels.c.label, func.count()).where(labels.c.rubric == rubric).group_by(labels.c.label)
     return dict(connection.execute(query.order_by(labels.c.label)).all())

@@ -1,4 +1,4 @@
-"""Spans as they were received, until their trace is decided. This is the only unmasked store."""
+"""Stores spans as they were received, until their trace is sampled or dropped. They are not yet masked."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -112,7 +112,7 @@ def _lock(connection: Connection, trace_ids: Collection[str]) -> Iterator[Buffer
 
 
 def in_rounds(traces: Sequence[BufferedTrace]) -> Iterator[list[BufferedTrace]]:
-    """Groups of about _ROUND_BYTES. That bounds the memory that reading takes, and the log that deleting writes."""
+    """Splits traces into groups of about _ROUND_BYTES, to bound the memory of a read and the log of a delete."""
     before = accumulate((entry.bytes for entry in traces), initial=0)
     for _, group in groupby(zip(traces, before, strict=False), key=lambda pair: pair[1] // _ROUND_BYTES):
         yield [entry for entry, _ in group]
@@ -133,7 +133,7 @@ def bodies(connection: Connection, trace_ids: Collection[str]) -> dict[str, list
 
 
 def _fragments_of(connection: Connection, trace_ids: Collection[str], *columns: Column[Any]) -> Sequence[Any]:
-    """In order of arrival. They are sorted here, since the database would copy every body to do it."""
+    """Returns rows in order of arrival. They are sorted here, since the database would copy every body."""
     query = select(fragments.c.id, waiting.c.trace_id, *columns).where(
         fragments.c.waiting_id == waiting.c.id, among(connection, waiting.c.trace_id, trace_ids)
     )
@@ -174,7 +174,7 @@ def remove_decided(connection: Connection, trace_ids: Collection[str]) -> None:
 def most_expendable(
     connection: Connection, without_llm: Collection[str], with_llm: Collection[str], begun_by: float, limit: int
 ) -> list[BufferedTrace]:
-    """Traces to clear out early, of the services named for each kind: first those that hold nothing for a judge.
+    """Picks traces of the given services to remove early, starting with those that hold nothing for a judge.
 
     Within a kind the decided go first, then the longest silent. One begun after `begun_by` is still arriving.
     """
@@ -188,7 +188,7 @@ def most_expendable(
 
 
 def remove(connection: Connection, trace_ids: Collection[str]) -> Collection[str]:
-    """Returns those that were there."""
+    """Deletes the traces, and returns the ids of those that were in the buffer."""
     if not trace_ids:
         return ()
     statement = delete(waiting).where(among(connection, waiting.c.trace_id, trace_ids))
@@ -211,7 +211,7 @@ def undecided(connection: Connection) -> int:
 
 
 def never_decided(connection: Connection) -> int:
-    """The traces that the traffic table does not count yet."""
+    """Counts the buffered traces that the traffic table does not include yet."""
     remembered = exists().where(decisions.c.trace_id == waiting.c.trace_id)
     return connection.execute(select(func.count()).where(~waiting.c.decided, ~remembered)).scalar_one()
 

@@ -1,4 +1,4 @@
-"""How much more the buffer can take, within its limit and on its disk, and which services fill it."""
+"""Measures how much more the buffer can take, within its limit and on its disk, and which services fill it."""
 
 import math
 import shutil
@@ -50,7 +50,7 @@ class BufferSpace(NamedTuple):
         return {name: size for name, size in large.items() if size >= even_share}
 
     def refusal(self, services: Collection[str] = ()) -> str | None:
-        """Why spans of these services cannot be taken now. Without `services`, why nobody's can be."""
+        """Returns why these services' spans must be refused now, if so. Without `services`, why all must be."""
         unreserved, largest = self.limit * (1 - _RESERVED_SHARE), self.largest_services
         # What the largest took beyond their part, between two measurements, must not count against the others.
         overshoot = max(sum(largest.values()) - unreserved, 0)
@@ -88,7 +88,7 @@ class BufferSpaceMeter:
 
 
 def measure(connection: Connection, database: Database, settings: Settings) -> BufferSpace:
-    """It only reads, so it works on a disk that is full to the last byte."""
+    """Measures without writing, so that it also works on a disk that is completely full."""
     used, limit = buffer.size(connection), settings.listen.max_buffer_mb * 2**20
     cause = "The buffer of undecided traces is full. Raise `listen.max_buffer_mb`, or add a sampler."
     room = BufferSpace(used, limit, {}, cause)

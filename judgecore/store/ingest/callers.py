@@ -1,4 +1,4 @@
-"""Which services are called by other services that also send their spans to us."""
+"""Records which services are called by other services that also export their spans to tracejudge."""
 
 from collections.abc import Iterable
 from enum import IntEnum
@@ -23,7 +23,7 @@ class Callers(IntEnum):
 
 
 def known(connection: Connection, now: float) -> dict[str, Callers]:
-    """By service key. A service that is missing has callers that never export."""
+    """Returns what was seen, by service key. The callers of a service that is missing never export."""
     return {key: Callers(seen) for key, (seen, _) in _unexpired(connection, now).items()}
 
 

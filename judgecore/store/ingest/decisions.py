@@ -1,4 +1,4 @@
-"""What was decided for each trace, remembered so that repeated spans never cause a second verdict."""
+"""Stores each trace's sampling decision, so that spans that are sent again never cause a second verdict."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -31,12 +31,12 @@ decisions = Table(
 
 
 class SamplingDecision(NamedTuple):
-    """`skip`, `stratum` and `segments` are spelled as in a traffic `TrafficKey`.
+    """`skip`, `stratum` and `segments` are spelled as in a `TrafficKey`.
 
     `late_failure` marks a failed tool call that arrived after the rest of its trace was deleted. What came
     `from_file` never expires, since the file may be read again at any time and must not count twice.
 
-    `span_ids` holds the ends of the ids that have been seen, and is None where they were not kept. `late_spans`
+    `span_ids` holds the last bytes of each span id seen, and is None where they were not kept. `late_spans`
     counts those that came after the decision. `called_service` is the key of the service whose local root stood in
     for the root.
     """
@@ -71,6 +71,6 @@ def save(connection: Connection, new: Sequence[SamplingDecision]) -> None:
 
 
 def ids_between(connection: Connection, first: str, last: str) -> list[str]:
-    """Two at most."""
+    """Returns at most two ids in the range, which is enough to tell whether a prefix is unique."""
     query = select(decisions.c.trace_id).where(decisions.c.trace_id.between(first, last))
     return list(connection.scalars(query.limit(2)))

@@ -1,4 +1,4 @@
-"""How many traces the sampler would have drawn without thinning, and how much drawn work is still to do."""
+"""Counts the traces that would be sampled without thinning, and the sampled ones that are still to be judged."""
 
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Demand(NamedTuple):
 
 
 class UnjudgedWork(NamedTuple):
-    """Jobs of live traffic, by whether the first tier has been paid for."""
+    """Counts of live traffic's jobs: `new` ones await the cheap tier, and `escalated` ones the strong tier."""
 
     new: int = 0
     escalated: int = 0
@@ -55,7 +55,7 @@ def backlog(connection: Connection) -> UnjudgedWork:
 
 
 def share_with_verdicts(connection: Connection, since: float, until: float, limit: int) -> float:
-    """Of the sampled traces that are done with, the share to which some rubric applied."""
+    """Estimates the share of finished samples to which at least one rubric applied."""
     judged = exists().where(verdicts.c.trace_id == samples.c.trace_id)
     done = ~exists().where(jobs.c.trace_id == samples.c.trace_id)
     query = select(judged).where(samples.c.traced_at.between(since, until), done).order_by(samples.c.traced_at)

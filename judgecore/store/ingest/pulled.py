@@ -1,4 +1,4 @@
-"""Which spans each pull source has shown and handed on, for as long as a search could return them again."""
+"""Records which spans of each pull source were seen and ingested, while a search could still return them."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -64,5 +64,5 @@ def forget(connection: Connection, source: str, before: float) -> None:
 
 
 def expire(connection: Connection, before: float) -> None:
-    """For what a source leaves behind when it is taken out of the configuration."""
+    """Deletes old rows of every source, including sources that were removed from the settings."""
     connection.execute(delete(pulled).where(pulled.c.changed_at < before))

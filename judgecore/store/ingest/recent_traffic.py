@@ -1,4 +1,4 @@
-"""Recent traffic, for an estimate of the bill. Times are the traces' own."""
+"""Reads recent traffic for the cost estimate. Times are those of the traces, not of their arrival."""
 
 from collections.abc import Iterator
 
@@ -18,14 +18,14 @@ def strata(connection: Connection, since: float) -> dict[str, tuple[int, int]]:
 
 
 def span_seconds(connection: Connection, since: float) -> float:
-    """From the first to the last sampled trace among those that `strata` counts."""
+    """Returns the time from the first to the last sampled trace among those that `strata` counts."""
     counted = samples.c.traced_at >= since // HOUR * HOUR
     first, last = (connection.scalar(select(end(samples.c.traced_at)).where(counted)) for end in (func.min, func.max))
     return float((last or 0) - (first or 0))
 
 
 def some_samples(connection: Connection, since: float, limit: int) -> Iterator[Sample]:
-    """Trace ids are random, so the lowest are a fair draw."""
+    """Returns the samples with the lowest trace ids. Ids are random, so these are a random subset."""
     ids = select(samples.c.trace_id).where(samples.c.traced_at >= since // HOUR * HOUR)
     query = select(samples.c.sample).where(samples.c.trace_id.in_(ids.order_by(samples.c.trace_id).limit(limit)))
     return iter(connection.scalars(query.execution_options(yield_per=20)))

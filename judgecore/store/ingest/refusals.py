@@ -1,4 +1,4 @@
-"""Since when, and why, the receivers have been refusing spans."""
+"""Records since when, and why, the receivers have been refusing spans."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The masked transcripts of sampled traces."""
+"""Stores the masked transcripts of sampled traces, under their `subject_id`."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -44,7 +44,7 @@ def get(connection: Connection, trace_ids: Collection[str]) -> dict[str, Sample]
 
 
 def one_by_one(connection: Connection, trace_ids: Collection[str]) -> Iterator[Sample]:
-    """For many samples, which can take megabytes each."""
+    """Yields the samples one at a time, since each can take megabytes."""
     query = select(samples.c.sample).where(among(connection, samples.c.trace_id, trace_ids))
     yield from connection.scalars(query.execution_options(yield_per=1))
 

@@ -28,7 +28,7 @@ def sampled_on(connection: Connection, days: Collection[int]) -> dict[Key, int]:
 
 
 def lock(connection: Connection) -> None:
-    """Held by whoever admits a new value."""
+    """Takes the lock that a sampler must hold while it adds a new segment value."""
     hold_lock(connection, "segments")
 
 

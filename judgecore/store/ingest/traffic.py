@@ -1,4 +1,4 @@
-"""How many traces there were in each hour, stratum and segment, sampled or not."""
+"""Counts the traces in each hour, stratum and segment, whether they were sampled or not."""
 
 from collections import defaultdict
 from collections.abc import Mapping

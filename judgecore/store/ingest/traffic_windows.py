@@ -34,5 +34,5 @@ def any_before(connection: Connection, moment: float) -> bool:
 
 
 def received_since(connection: Connection, since: float) -> int:
-    """Judgeable or not."""
+    """Counts all traces, including those that cannot be judged."""
     return int(connection.scalar(select(func.sum(traffic.c.traces)).where(traffic.c.hour >= hour_of(since))) or 0)

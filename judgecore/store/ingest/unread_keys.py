@@ -1,4 +1,4 @@
-"""The unknown attribute keys under which traces with no readable content held text, for `doctor` and `status`."""
+"""Records unknown attributes that held text in traces with no readable content, for `doctor` and `status`."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""Since when each judge's batch API has done nothing but fail, which tells an outage from an ordinary long wait."""
+"""Records since when each judge's batch API has been failing, to tell an outage from a normal long wait."""
 
 from sqlalchemy import Connection, select
 
@@ -13,7 +13,7 @@ def note(connection: Connection, judge: str, cause: str | None, now: float) -> N
 
 
 def cause_since(connection: Connection, before: float) -> str | None:
-    """Why prompts are held up by a batch API that has been failing since before then, if any are."""
+    """Returns the error of a batch API that has queued prompts and was already failing at `before`, if any."""
     for judge in connection.scalars(select(batch_prompts.c.judge).distinct()).all():
         since, cause = state.get(connection, f"batch_failure:{judge}") or (before, None)
         if since < before:

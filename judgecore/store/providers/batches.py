@@ -47,7 +47,7 @@ class QueuedPrompt(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """`reservations` is by digest. It outlives the erasure of a prompt, whose price must still be booked."""
+    """`reservations` is by prompt digest. It stays when a prompt is erased, since the cost must still be recorded."""
 
     label: str
     judge: str
@@ -69,7 +69,7 @@ def queued(connection: Connection, digests: Collection[str]) -> dict[str, Queued
 def unsent(
     connection: Connection, judge: str, now: float, limit: int
 ) -> Generator[tuple[str, str, Prompt], None, None]:
-    """Digest, tier and prompt, oldest first, read only as far as the caller goes."""
+    """Lazily yields the digest, tier and prompt of each prompt that is due to be sent, oldest first."""
     query = select(batch_prompts.c.digest, batch_prompts.c.tier, batch_prompts.c.prompt)
     query = query.where(batch_prompts.c.judge == judge, batch_prompts.c.due_at <= now).order_by(batch_prompts.c.due_at)
     with connection.execute(query.limit(limit).execution_options(yield_per=20)) as rows:
@@ -122,12 +122,12 @@ def look_again(connection: Connection, label: str, remote_id: str | None, due_at
 
 
 def close_batch(connection: Connection, label: str) -> bool:
-    """False when another process was first."""
+    """Deletes the batch, or returns False if another process has already done so."""
     return connection.execute(delete(batches).where(batches.c.label == label)).rowcount == 1
 
 
 def expire(connection: Connection, queued_before: float, sent_before: float) -> None:
-    """A job that still wants one of these prompts queues it again."""
+    """Deletes old prompts and batches. A job that still needs one of these prompts queues it again."""
     in_no_batch = batch_prompts.c.due_at.is_not(None) | batch_prompts.c.prompt.is_(None)
     connection.execute(delete(batch_prompts).where(batch_prompts.c.created_at < queued_before, in_no_batch))
     old = select(batches.c.label, batches.c.reservations).where(batches.c.created_at < sent_before)

@@ -1,4 +1,4 @@
-"""What all workers know about each judge: whether it may be called, and when."""
+"""Stores the circuit breakers, which tell all workers whether and when each judge may be called."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Replies that were paid for, by a digest of judge and prompt. A row without a reply claims a call in flight."""
+"""The reply cache, keyed by a digest of judge and prompt. A row without a reply marks a call in flight."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -41,7 +41,7 @@ def put(connection: Connection, new: Sequence[Stored]) -> None:
 
 
 def fill(connection: Connection, answered: Sequence[tuple[str, Reply]], expires_at: float) -> None:
-    """A claim that was erased while its call was in flight stays erased."""
+    """Stores the replies of calls in flight. A row that was erased during its call stays erased."""
     if answered:
         rows = [{"claimed": digest, "reply": reply, "expires_at": expires_at} for digest, reply in answered]
         connection.execute(_FILL, rows)

@@ -1,4 +1,4 @@
-"""Money spent on judges, and reserved for calls whose price is not known yet."""
+"""Records the money spent on judges, and that reserved for calls whose cost is not known yet."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -25,12 +25,12 @@ from judgecore.store.ingest.demand import SLOT, slot_of
 from judgecore.store.sql import increase, metadata
 from judgecore.times import DAY
 
-# Held by whoever reserves money or changes a gate.
+# A process holds this lock while it reserves money or changes a circuit breaker.
 LOCK = "spend"
 
 
 class SpendKey(NamedTuple):
-    """A call is booked to the slot in which it was reserved."""
+    """`slot` is the start of the ten-minute period in which the call's cost was reserved."""
 
     slot: int
     tier: str
@@ -98,7 +98,7 @@ def day_so_far(connection: Connection, now: float) -> DailySpend:
 
 
 def between(connection: Connection, since: float, until: float) -> dict[tuple[str, str], SpendTotals]:
-    """By tier and model, from the start of the slot that holds `since`."""
+    """Returns the totals by tier and model, from the start of the ten-minute period that holds `since`."""
     sums = (cast(func.sum(spend.c[name]), spend.c[name].type) for name in _KINDS)
     query = select(spend.c.tier, spend.c.model, *sums).where(spend.c.slot >= slot_of(since), spend.c.slot <= until)
     rows = connection.execute(query.group_by(spend.c.tier, spend.c.model).order_by(spend.c.tier, spend.c.model))

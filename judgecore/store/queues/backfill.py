@@ -11,7 +11,7 @@ from judgecore.store.verdicts.verdicts import verdicts
 def unjudged_ids(
     connection: Connection, rubric: str, version: str, since: float | None, until: float | None
 ) -> list[str]:
-    """Newest trace first. A pending verdict does not count as one, nor does one that stands for unjudged traces."""
+    """Returns ids, newest first. Pending verdicts, and those weighted for rejudging, count as not judged."""
     judged = exists().where(
         verdicts.c.trace_id == samples.c.trace_id,
         verdicts.c.rubric == rubric,
@@ -33,7 +33,7 @@ def unjudged_ids(
 
 
 def repin(connection: Connection, rubrics: Rubrics) -> None:
-    """Hands a backfill's waiting jobs to the rubric versions of a worker that is starting, which are the newest."""
+    """Moves a backfill's waiting jobs to the rubric versions of a worker that is starting, which are the newest."""
     for name, rubric in rubrics.items():
         outdated = update(jobs).where(jobs.c.rubric == name, jobs.c.version != rubric.version)
         connection.execute(outdated.values(version=rubric.version))

@@ -50,7 +50,7 @@ def after_step_forward(connection: Connection, settings: Settings, skipped_from:
 
 
 def _waits(settings: Settings) -> list[tuple[Column[Any], ColumnElement[bool], float]]:
-    """The times that protect something until they pass, each with the wait that it starts afresh with."""
+    """Lists the leases and waits that must not end early, each with the seconds that it gets when renewed."""
     held_seconds = min((sink.inline_deadline_seconds for sink in settings.inline_sinks), default=0)
     return [
         (waiting.c.due_at, ~waiting.c.decided, settings.sampling.quiet_seconds),

@@ -1,4 +1,4 @@
-"""In-line mode: spans on their way to the backend, and the verdicts waiting to be written onto them."""
+"""Stores in-line mode's spans until they are forwarded, with the verdicts to be written onto them."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
@@ -21,7 +21,7 @@ from judgecore.fragment import Fragment, sizes_by_trace
 from judgecore.store.queues.jobs import jobs
 from judgecore.store.sql import RowId, among, any_row, insert_rows, metadata
 
-# Whoever adds to or takes from `held` first locks the trace's row here.
+# This has a row for each trace, which must be locked before the trace's items in `held` are changed.
 holds = Table(
     "holds",
     metadata,
@@ -47,19 +47,19 @@ class InlineItem(NamedTuple):
 
 
 def add_spans(connection: Connection, new: Sequence[Fragment], deadline: float) -> None:
-    """They stay compressed. A trace that is already held keeps its earlier deadline."""
+    """Stores the spans, still compressed. A trace that is already buffered keeps its earlier deadline."""
     rows = [(trace_id, deadline, size) for trace_id, size in sizes_by_trace(new)]
     insert_rows(connection, holds, rows, "ON CONFLICT (trace_id) DO UPDATE SET bytes = holds.bytes + excluded.bytes")
     add(connection, [InlineItem(fragment.trace_id, "spans", fragment.body) for fragment in new])
 
 
 def add(connection: Connection, new: Sequence[InlineItem]) -> None:
-    """To traces that are held and locked."""
+    """Adds items to traces that are already in this buffer, and that the caller has locked."""
     insert_rows(connection, held, new, names=InlineItem._fields)
 
 
 def lock(connection: Connection, trace_ids: Collection[str]) -> set[str]:
-    """Those of the traces that are held, which stay so until this transaction ends."""
+    """Returns those of the traces that are in this buffer, and locks them until the transaction ends."""
     query = select(holds.c.trace_id).where(among(connection, holds.c.trace_id, trace_ids)).order_by(holds.c.trace_id)
     return set(connection.scalars(query.with_for_update()))
 

@@ -1,4 +1,4 @@
-"""Judging still to be done. A job is waiting, sent to the broker, running under a lease, orphaned or set aside.
+"""The queue of judging jobs. A job is waiting, sent to the broker, running under a lease, orphaned or set aside.
 
 Whatever its state, `due_at` is when it is next sent, so a lost message or a dead worker only delays it.
 """
@@ -67,7 +67,7 @@ class JobQueue(NamedTuple):
 
 
 class Job(NamedTuple):
-    """`escalated` is the pending verdict, once the first tier has been paid for."""
+    """`escalated` is the pending verdict, once the cheap tier has answered and the strong tier is needed."""
 
     id: int
     trace_id: str
@@ -154,7 +154,7 @@ def any_due(connection: Connection, queue: JobQueue, versions: Collection[str], 
 
 
 def count_out(connection: Connection, queue: JobQueue, now: float) -> int:
-    """Those that are with the broker or the workers."""
+    """Counts the queue's jobs that are with the broker or the workers."""
     query = select(jobs.c.rubric, _IN_TIER[True], func.count()).where(IS_OUT, jobs.c.due_at > now)
     # Given the queue as a condition, SQLite would walk its index through every job that is backing off.
     rows = connection.execute(query.group_by(jobs.c.rubric, _IN_TIER[True]))
@@ -176,7 +176,7 @@ def queues_of(connection: Connection, ids: Collection[int]) -> dict[int, JobQueu
 
 
 def _update_unlocked(connection: Connection, wanted: Select[int], **values: Any) -> list[int]:
-    """Passes over rows that another transaction is settling. Waiting for them in this order could deadlock."""
+    """Skips rows that another transaction has locked, since waiting for them in this order could deadlock."""
     ids = list(connection.scalars(wanted.with_for_update(skip_locked=True)).all())
     if ids:
         connection.execute(update(jobs).where(among(connection, jobs.c.id, ids)).values(values))
@@ -186,7 +186,7 @@ def _update_unlocked(connection: Connection, wanted: Select[int], **values: Any)
 def claim(
     connection: Connection, ids: Collection[int], rubrics: Rubrics, owner: str, now: float, until: float
 ) -> list[Job]:
-    """Of all the workers that are sent a job, only one gets it."""
+    """Leases the jobs to `owner`. If several workers were sent the same job, only one gets it."""
     free = among(connection, jobs.c.id, ids) & _under(rubrics) & ((jobs.c.state == "sent") | (jobs.c.due_at <= now))
     claimed = _update_unlocked(
         connection, _IDS.where(free), state="running", owner=owner, due_at=until, tries=jobs.c.tries + 1
@@ -201,12 +201,12 @@ def hand_back(connection: Connection, ids: Collection[int], now: float) -> None:
 
 
 def with_those_of_workers(connection: Connection, rubrics: Rubrics, now: float) -> Rubrics:
-    """`rubrics`, and those that only some running worker has."""
+    """Returns `rubrics` together with those that only some running worker has."""
     return {offer.rubric: offer for offer in workers.queue_capacities(connection, now)} | dict(rubrics)
 
 
 def mark_orphans(connection: Connection, rubrics: Rubrics, before: float) -> None:
-    """Overdue jobs of a rubric that is gone hold neither money nor transcripts. They run if the rubric returns."""
+    """Marks overdue jobs of a removed rubric, so that they keep no budget or transcript. They run if it returns."""
     is_orphan = (jobs.c.due_at < before) & IS_LIVE & ~_under(with_those_of_workers(connection, rubrics, before))
     _update_unlocked(connection, _IDS.where(is_orphan), state="orphaned")
 
@@ -230,7 +230,7 @@ def release_all(connection: Connection, owner: str, now: float) -> None:
 
 
 def lock_held(connection: Connection, ids: Collection[int], owner: str) -> set[int]:
-    """The jobs that are still this worker's to settle: not erased, restarted or taken over."""
+    """Locks the jobs that this worker still owns, which leaves out those erased, restarted or taken over."""
     query = _IDS.where(among(connection, jobs.c.id, ids), jobs.c.owner == owner).order_by(jobs.c.id)
     return set(connection.scalars(query.with_for_update()))
 

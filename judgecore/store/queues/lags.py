@@ -1,4 +1,4 @@
-"""How much waits at each stage, and since when. A time in the future means that nothing is due yet."""
+"""Measures how much waits at each stage, and since when. A time in the future means that nothing is due yet."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class Lag(NamedTuple):
 
 
 def deciding(connection: Connection) -> Lag:
-    """A trace is not late while it may still be growing."""
+    """Measures from when traces became due, since a trace is not late while more spans may arrive."""
     return Lag(
         buffer.undecided(connection),
         connection.scalar(select(func.min(buffer.waiting.c.due_at)).where(~buffer.waiting.c.decided)),
@@ -25,7 +25,7 @@ def deciding(connection: Connection) -> Lag:
 
 
 def judging(connection: Connection, rubrics: Collection[str], urgent: Collection[str]) -> tuple[Lag, Lag]:
-    """The urgent jobs, and those that a batch API may take a day over."""
+    """Returns the lag of the urgent jobs, and that of the jobs for which a batch API may take a day."""
     is_urgent = (jobs.c.rubric.in_(urgent) & ~jobs.c.batch).label("is_urgent")
     query = select(is_urgent, func.count(), func.min(jobs.c.created_at))
     query = query.where(IS_LIVE, jobs.c.rubric.in_(rubrics)).group_by(is_urgent)
@@ -34,7 +34,7 @@ def judging(connection: Connection, rubrics: Collection[str], urgent: Collection
 
 
 def delivering(connection: Connection, queue: str) -> Lag:
-    """By when items are due, which an index holds, and which leaves out a refused item until its next try."""
+    """Measures from due times, which are indexed, and by which a refused item is not late until its next try."""
     query = select(func.count(), func.min(outbox.c.due_at)).where(outbox.c.sink == queue)
     return Lag._make(connection.execute(query).one())
 

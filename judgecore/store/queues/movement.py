@@ -1,4 +1,4 @@
-"""When each queue last moved, which tells a backlog that is draining from one that is stuck."""
+"""Records when each queue last made progress, to tell a backlog that is draining from one that is stuck."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -33,7 +33,7 @@ def load(connection: Connection) -> Movement:
 
 
 def current(connection: Connection, now: float) -> Movement:
-    """What is stored, brought up to date."""
+    """Returns the stored progress, updated with the present counts."""
     stored, queues = load(connection), {}
     for name, count in _finished(connection).items():
         earlier, moved_at = stored.queues.get(name, (0, 0))

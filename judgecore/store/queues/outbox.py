@@ -1,4 +1,4 @@
-"""What is still to be delivered, a row per item and sink."""
+"""The queue of deliveries to sinks, with a row for each item and sink."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -114,7 +114,7 @@ def remove(connection: Connection, ids: Collection[int]) -> None:
 
 
 def put_back(connection: Connection, ids: Collection[int], error: str | None, due_at: float | None = None) -> None:
-    """For items that are not at fault. Without `due_at` they keep their place at the head of the queue."""
+    """Requeues items without counting a refusal. Without `due_at` they keep their place at the head of the queue."""
     values = {"due_at": outbox.c.created_at if due_at is None else due_at, "error": error or outbox.c.error}
     connection.execute(update(outbox).where(among(connection, outbox.c.id, ids)).values(values))
 

@@ -1,4 +1,4 @@
-"""What has waited since before a given time, at each stage of the pipeline."""
+"""Finds the work that has waited since before a given time, at each stage of the pipeline."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class OldJobs(NamedTuple):
 
 
 def traces(connection: Connection, before: float, longest_wait: float, now: float) -> OldItems:
-    """Undecided traces that nobody takes up, or that are taken up again and again."""
+    """Counts the undecided traces that no sampler takes, or that are retried again and again."""
     is_retried = (waiting.c.last_seen_at < before - longest_wait) & (waiting.c.due_at <= now + _SAMPLERS_LEASE_SECONDS)
     query = select(func.count(), func.min(waiting.c.last_seen_at))
     return OldItems(

@@ -1,4 +1,4 @@
-"""Stored traces that were drawn to be judged again by a new rubric version or first tier."""
+"""Tracks the stored traces that were sampled to be judged again by a new rubric version or cheap tier."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -24,7 +24,7 @@ rejudging = Table(
 
 
 class Redrawn(NamedTuple):
-    """`probability` is that of this second draw alone. `place` puts the traces in a random order."""
+    """`probability` is that of being sampled for rejudging. `place` puts the traces in a random order."""
 
     trace_id: str
     probability: float
@@ -41,7 +41,7 @@ def stored_ids(connection: Connection, since: float, until: float) -> Iterator[s
 
 
 def add(connection: Connection, first_tier: EvaluatorVersion, drawn: Sequence[Redrawn]) -> None:
-    """Leaves out the traces that this first tier has judged, or has a job to judge, since those count already."""
+    """Queues the traces, except those that this cheap tier has judged or has a job for, which count already."""
     ids = [each.trace_id for each in drawn]
     # The jobs are read first, so that one which ends in between is seen as a verdict.
     queued = select(jobs.c.trace_id).where(among(connection, jobs.c.trace_id, ids), jobs.c.rubric == first_tier.rubric)
@@ -77,7 +77,7 @@ def finish(connection: Connection, first_tier: EvaluatorVersion, ids: Collection
 
 
 def withdraw(connection: Connection, rubric: str, version: str, ids: Collection[str]) -> None:
-    """For a backfill, which judges every trace, so that none may go on standing for others."""
+    """Undoes the rejudging of these traces. A backfill judges every trace, so none may keep an extra weight."""
     statement = delete(rejudging).where(
         among(connection, rejudging.c.trace_id, ids),
         rejudging.c.rubric == rubric,
@@ -91,7 +91,7 @@ def withdraw(connection: Connection, rubric: str, version: str, ids: Collection[
 def _judged_by(
     connection: Connection, instrument: EvaluatorVersion, ids: Collection[str]
 ) -> dict[str, EvaluatorVersion]:
-    """The first tier behind each trace's verdict under the instrument's rubric version, pending or not."""
+    """Returns the cheap tier that gave each trace's verdict under this rubric version, pending or not."""
     wanted = verdicts.Filter(ids, instrument.rubric, instrument.rubric_version)
     found = connection.scalars(select(verdicts.verdicts.c.verdict).where(*wanted.conditions_at_any_status()))
     return {verdict.subject_id: evaluator_version_of(verdict).first_tier for verdict in found}

@@ -1,4 +1,4 @@
-"""When each scheduled job is next sent. Any number of schedulers share it."""
+"""Stores when each scheduled job is next due. Any number of schedulers can share it."""
 
 from collections.abc import Collection
 from typing import NamedTuple

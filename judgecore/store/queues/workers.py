@@ -1,4 +1,4 @@
-"""The workers that are alive and what each can do, so that the broker is sent only what they can start."""
+"""Records the live workers and their capacity, so that the broker is sent only jobs that they can start."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -42,7 +42,7 @@ class VerdictPage(NamedTuple):
 
 
 def page(connection: Connection, search: VerdictSearch, size: int, before: int | None = None) -> VerdictPage:
-    """Newest trace first."""
+    """Returns one page of the matching verdicts, newest trace first."""
     low = first_id_at(search.since or 0)
     high = _PAST_EVERY_ID if search.until is None else first_id_at(search.until)
     ids = _newest_ids(connection, search.terms, low, high if before is None else min(high, before), size + 1)
@@ -64,9 +64,9 @@ def _newest_ids(connection: Connection, terms: list[str], low: int, high: int, l
 
 
 def _newest_in_postgresql(connection: Connection, terms: list[str], in_range: Select[int], limit: int) -> list[int]:
-    """Its index gives matches in no order, and its planner takes a rare word for a fairly common one and reads the
-    table from the top. So common terms are sought among the newest entries, rare ones in the index, and those that
-    were common only long ago a day at a time.
+    """PostgreSQL's index gives matches in no order, and its planner scans the table even for a rare word. So this looks
+    for common terms among the newest entries, for rare ones in the index, and for terms that were common only long ago
+    one day at a time.
     """
 
     # From its tenth run a statement may be planned without its values, and then reads the whole table.

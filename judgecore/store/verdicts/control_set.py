@@ -1,4 +1,4 @@
-"""The fixed items by which the judge itself is watched, and what it said of them each time."""
+"""Stores the judge control set: fixed items that are judged repeatedly to detect a change in the judge."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from judgecore.verdict import Verdict
 
 _KEPT_SECONDS = 10 * WEEK
 
-# Copies, since these outlive the expiry of transcripts.
+# Each item has a copy of its transcript, since the control set outlives the expiry of samples.
 items = Table(
     "regression_items",
     metadata,

@@ -48,7 +48,7 @@ _ADD_CONVERSATIONS = (
 
 
 class Extent(NamedTuple):
-    """What an instrument has judged in a window."""
+    """How many verdicts an evaluator version gave in a window, and in which hours."""
 
     instrument: EvaluatorVersion
     verdicts: int
@@ -66,7 +66,7 @@ def change(
     replaced: Sequence[tuple[Verdict, Verdict]] = (),
     removed: Sequence[Verdict] = (),
 ) -> None:
-    """Rows are locked in one order, so transactions that each call this once cannot deadlock over them."""
+    """Updates the sums. Rows are locked in one order, so transactions that call this once cannot deadlock."""
     parts: dict[tuple[Any, ...], list[Sequence[float]]] = defaultdict(list)
     judged_at: dict[tuple[Any, ...], float] = defaultdict(float)
 
@@ -124,7 +124,7 @@ def expire(connection: Connection, now: float) -> None:
 
 
 def extents(connection: Connection, since: float | None = None, until: float | None = None) -> dict[str, list[Extent]]:
-    """By rubric, with the instrument that judged last, and so is the one in use, first."""
+    """Returns each rubric's evaluator versions. The first is the one that judged last, and so is in use."""
     columns = [rollups.c[name] for name in EvaluatorVersion._fields]
     verdicts = func.sum(rollups.c.verdicts)
     query = (
@@ -144,7 +144,7 @@ def dimensions(connection: Connection) -> list[str]:
 
 
 def sharing_first_tier(connection: Connection, instrument: EvaluatorVersion) -> list[EvaluatorVersion]:
-    """The instruments whose first-tier sums may be added to this one's, itself included."""
+    """Returns the evaluator versions that have the same cheap tier as this one, itself included."""
     query = select(rollups.c.judge_version).distinct().where(*_of_rubric_version(instrument, [OVERALL[0]]))
     found = {instrument, *(instrument._replace(judge_version=version) for version in connection.scalars(query))}
     return [each for each in found if each.first_tier == instrument.first_tier]
@@ -153,7 +153,7 @@ def sharing_first_tier(connection: Connection, instrument: EvaluatorVersion) -> 
 def totals(
     connection: Connection, instrument: EvaluatorVersion, dimension: str, since: float | None, until: float | None
 ) -> dict[str, Tally]:
-    """By value."""
+    """Returns the sums for each value of the dimension."""
     query = select(rollups.c.value, *(func.sum(rollups.c[name]) for name in Tally._fields))
     query = query.where(*_of([instrument], [dimension]), *touched_hours(rollups.c.hour, since, until))
     return {row[0]: Tally._make(row[1:]) for row in connection.execute(query.group_by(rollups.c.value))}
@@ -183,7 +183,7 @@ def steps(
 
 
 def _of(instruments: Sequence[EvaluatorVersion], wanted: Collection[str]) -> list[ColumnElement[bool]]:
-    """The instruments are of one rubric version."""
+    """All the evaluator versions must have the same rubric version."""
     judges = [each.judge_version for each in instruments]
     return [*_of_rubric_version(instruments[0], wanted), rollups.c.judge_version.in_(judges)]
 

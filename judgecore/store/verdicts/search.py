@@ -36,7 +36,7 @@ entries = Table(
     Column("trace_id", Text, nullable=False, index=True),
     Column("rubric", Text, nullable=False),
     Column("rubric_version", Text, nullable=False),
-    # For the labelling queue: the first tier's outcome, a place in its random order, and the draw to be offered.
+    # For the labelling queue: the cheap tier's outcome, a place in its random order, and the draw to be offered.
     Column("first_passed", Boolean),
     Column("place", Double, nullable=False),
     Column("lot", Double, nullable=False),
@@ -68,12 +68,12 @@ def time_of(entry_id: int) -> float:
 
 
 def add(connection: Connection, stored: Sequence[Verdict]) -> None:
-    """For verdicts that have just been stored. Pending ones are left until they are finished."""
+    """Indexes verdicts that have just been stored. Pending ones are left until they are finished."""
     text = bindparam("text", type_=Text)
     terms = func.to_tsvector("english", text) if connection.dialect.name == "postgresql" else text
     insert = upsert(connection, entries).values(terms=terms).on_conflict_do_nothing()
     waiting = [verdict for verdict in stored if verdict.status != "pending"]
-    # Whichever of them drew an id that was taken draws again.
+    # An entry whose random id was already taken is tried again with another.
     while waiting:
         # FTS5 writes out a new segment each time that ids go backwards.
         rows = sorted(map(_row, waiting), key=lambda row: row["id"])
@@ -106,12 +106,12 @@ def _terms(verdict: Verdict) -> Iterable[str]:
 
 
 def remove(connection: Connection, gone: Sequence[Verdict]) -> None:
-    """For verdicts that have just been deleted."""
+    """Deletes the entries of verdicts that have just been deleted."""
     if gone:
         statement = delete(entries).where(*(entries.c[name] == bindparam(name) for name in IDENTITY))
         connection.execute(statement, [dict(zip(IDENTITY, verdict.identity, strict=True)) for verdict in gone])
 
 
 def purge(connection: Connection) -> None:
-    """For SQLite, whose index keeps the words of deleted rows until it is next merged."""
+    """Merges SQLite's full-text index, which keeps the words of deleted rows until then."""
     connection.exec_driver_sql("INSERT INTO verdict_terms(verdict_terms) VALUES ('optimize')")

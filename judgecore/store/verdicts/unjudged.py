@@ -1,4 +1,4 @@
-"""How far the verdicts lag behind the traces."""
+"""Finds the sampled traces that have no score yet, so that reports can say how incomplete a rate is."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -78,14 +78,14 @@ def by_hour(
 def for_instrument(
     hours: Iterable[UnjudgedHour], instrument: EvaluatorVersion
 ) -> Iterator[tuple[Series, int, Unjudged]]:
-    """Each series and hour that the instrument has yet to judge. A backfill's jobs are for one rubric version only."""
+    """Yields each series and hour that the evaluator has yet to judge. A backfill job is for one version only."""
     for each in hours:
         if each.rubric == instrument.rubric and each.rubric_version in (None, instrument.rubric_version):
             yield from ((series, each.hour, each.waiting) for series in each.series)
 
 
 def oldest(connection: Connection, rubric: str, since: float, passing_over: int) -> tuple[float, float] | None:
-    """The trace's time and the job's, for the oldest trace from `since` that awaits the first tier, but for a few."""
+    """Returns the trace's and the job's time for the oldest trace awaiting the cheap tier, after `passing_over`."""
     query = (
         select(samples.c.traced_at, jobs.c.created_at)
         .join_from(jobs, samples, jobs.c.trace_id == samples.c.trace_id)

@@ -1,4 +1,4 @@
-"""Running totals of finished verdicts. Unlike the figures, they never go down, so a rate can be taken of them."""
+"""Running totals of finished verdicts. Unlike the hourly sums they never go down, so they serve as counters."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Stored verdicts. An escalated one is stored first as pending, so that figures can use its first judgment."""
+"""Stores verdicts. An escalated one is first stored as pending, so that rates can use its cheap judgment."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -83,7 +83,7 @@ class Filter:
 def save(connection: Connection, new: Sequence[Verdict], only_counted: Sequence[Verdict] = ()) -> list[Verdict]:
     """Stores each verdict unless a finished one has its identity, and returns those it stored.
 
-    Those in `only_counted` go into the figures and are not stored.
+    Those in `only_counted` go into the hourly sums and are not stored.
     Workers wait for each other's rollup rows, so call it once in a transaction, and as late as may be.
     """
     # Of two with one identity the first finished one counts, as it would in separate calls.
@@ -126,7 +126,7 @@ def _replace_pending(connection: Connection, new: Mapping[tuple[str, ...], Verdi
 
 
 def withdraw(connection: Connection, wanted: Filter) -> list[Verdict]:
-    """Deletes the matching verdicts, takes them out of every figure, and returns them."""
+    """Deletes the matching verdicts, takes them out of the hourly sums, and returns them."""
     gone = list(connection.scalars(delete(verdicts).where(*wanted.conditions()).returning(verdicts.c.verdict)))
     search.remove(connection, gone)
     rollups.change(connection, removed=gone)
@@ -146,13 +146,13 @@ def find(connection: Connection, wanted: Filter, limit: int | None = None) -> It
 
 
 def first_tier_failures(connection: Connection, wanted: Filter, limit: int) -> list[Verdict]:
-    """Newest first, and pending ones too."""
+    """Returns the verdicts that the cheap tier failed, newest first and including pending ones."""
     query = select(verdicts.c.verdict).where(*wanted.conditions_at_any_status(), ~verdicts.c.first_passed)
     return list(connection.scalars(query.order_by(verdicts.c.traced_at.desc()).limit(limit)))
 
 
 def count(connection: Connection) -> dict[str, int]:
-    """By status. Nearly all are scored, and counting every row is many times quicker than counting those."""
+    """Counts by status. Nearly all are scored, and counting every row is many times quicker than counting those."""
     query = select(verdicts.c.status, func.count()).where(verdicts.c.status.in_(["pending", "unscored"]))
     others = dict(connection.execute(query.group_by(verdicts.c.status)).all())
     total = connection.execute(select(func.count()).select_from(verdicts)).scalar_one()
@@ -160,7 +160,7 @@ def count(connection: Connection) -> dict[str, int]:
 
 
 def recent_first_scores(connection: Connection, rubric: str, version: str, limit: int) -> list[float]:
-    """Newest first."""
+    """Returns the cheap tier's scores, newest first."""
     query = select(verdicts.c.first_score).where(
         verdicts.c.rubric == rubric, verdicts.c.rubric_version == version, verdicts.c.first_score.is_not(None)
     )
