@@ -148,7 +148,7 @@ class Judges(Section):
     panel: dict[Literal["cheap", "strong"], Literal[1, 2, 3]] = {}
 
     @model_validator(mode="after")
-    def _choose_the_tiers_left_out(self) -> Self:
+    def _fill_in_default_tiers(self) -> Self:
         """If one tier is named, the other defaults to the same providers, so that no other one gets traces."""
         accounts: _Accounts
         if named := self.cheap + self.strong:

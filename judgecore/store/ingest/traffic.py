@@ -56,11 +56,11 @@ class Count:
 def add(connection: Connection, counts: Mapping[TrafficKey, Count]) -> None:
     by_stratum: dict[Any, list[float]] = defaultdict(lambda: [0, 0, 0])
     by_segment: dict[Any, list[float]] = defaultdict(lambda: [0])
-    for cell, count in counts.items():
-        sums = by_stratum[cell[:3]]
+    for key, count in counts.items():
+        sums = by_stratum[key[:3]]
         sums[:] = sums[0] + count.traces, sums[1] + count.weight, sums[2] + count.sampled
-        for name, value in orjson.loads(cell.segments).items():
-            by_segment[name, cell.hour, value][0] += count.weight
+        for name, value in orjson.loads(key.segments).items():
+            by_segment[name, key.hour, value][0] += count.weight
     increase(connection, traffic, by_stratum)
     increase(connection, segment_traffic, by_segment)
 

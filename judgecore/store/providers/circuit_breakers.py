@@ -18,10 +18,10 @@ def load(connection: Connection) -> dict[str, dict[str, Any]]:
     return dict(connection.execute(select(gates)).all())
 
 
-def put(connection: Connection, gate_id: str, state: dict[str, Any]) -> None:
-    put_rows(connection, gates, [(gate_id, state)])
-    connection.execute(statement, {"id": gate_id, "state": state})
+def put(connection: Connection, breaker_id: str, state: dict[str, Any]) -> None:
+    put_rows(connection, gates, [(breaker_id, state)])
+    connection.execute(statement, {"id": breaker_id, "state": state})
 
 
-def remove(connection: Connection, gate_id: str) -> None:
-    connection.execute(delete(gates).where(gates.c.id == gate_id))
+def remove(connection: Connection, breaker_id: str) -> None:
+    connection.execute(delete(gates).where(gates.c.id == breaker_id))

@@ -88,7 +88,7 @@ def midnight_before(moment: float) -> int:
 
 
 def add(connection: Connection, changes: Mapping[SpendKey, SpendTotals]) -> None:
-    increase(connection, spend, {cell: [getattr(tally, name) for name in _KINDS] for cell, tally in changes.items()})
+    increase(connection, spend, {key: [getattr(totals, name) for name in _KINDS] for key, totals in changes.items()})
 
 
 def day_so_far(connection: Connection, now: float) -> DailySpend:

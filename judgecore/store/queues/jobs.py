@@ -202,7 +202,7 @@ def hand_back(connection: Connection, ids: Collection[int], now: float) -> None:
 
 def with_those_of_workers(connection: Connection, rubrics: Rubrics, now: float) -> Rubrics:
     """Returns `rubrics` together with those that only some running worker has."""
-    return {offer.rubric: offer for offer in workers.queue_capacities(connection, now)} | dict(rubrics)
+    return {capacity.rubric: capacity for capacity in workers.queue_capacities(connection, now)} | dict(rubrics)
 
 
 def mark_orphans(connection: Connection, rubrics: Rubrics, before: float) -> None:

@@ -40,37 +40,37 @@ def stored_ids(connection: Connection, since: float, until: float) -> Iterator[s
     return iter(connection.scalars(query.execution_options(yield_per=5000)))
 
 
-def add(connection: Connection, first_tier: EvaluatorVersion, drawn: Sequence[Redrawn]) -> None:
+def add(connection: Connection, cheap_tier: EvaluatorVersion, sampled: Sequence[Redrawn]) -> None:
     """Queues the traces, except those that this cheap tier has judged or has a job for, which count already."""
-    ids = [each.trace_id for each in drawn]
+    ids = [each.trace_id for each in sampled]
     # The jobs are read first, so that one which ends in between is seen as a verdict.
-    queued = select(jobs.c.trace_id).where(among(connection, jobs.c.trace_id, ids), jobs.c.rubric == first_tier.rubric)
+    queued = select(jobs.c.trace_id).where(among(connection, jobs.c.trace_id, ids), jobs.c.rubric == cheap_tier.rubric)
     counted = dict.fromkeys(connection.scalars(queued), True)
-    counted |= {key: judge == first_tier for key, judge in _judged_by(connection, first_tier, ids).items()}
-    rows = [(key, *first_tier, *chance, False) for key, *chance in drawn if not counted.get(key)]
+    counted |= {key: judge == cheap_tier for key, judge in _judged_by(connection, cheap_tier, ids).items()}
+    rows = [(key, *cheap_tier, *chance, False) for key, *chance in sampled if not counted.get(key)]
     insert_rows(connection, rejudging, rows, "ON CONFLICT DO NOTHING")
     connection.execute(
         delete(rejudging).where(~select(samples).where(samples.c.trace_id == rejudging.c.trace_id).exists())
     )
 
 
-def waiting(connection: Connection, first_tier: EvaluatorVersion, limit: int) -> list[Redrawn]:
-    query = select(*(rejudging.c[name] for name in Redrawn._fields)).where(*_of(first_tier), ~rejudging.c.done)
+def waiting(connection: Connection, cheap_tier: EvaluatorVersion, limit: int) -> list[Redrawn]:
+    query = select(*(rejudging.c[name] for name in Redrawn._fields)).where(*_of(cheap_tier), ~rejudging.c.done)
     return [Redrawn(*row) for row in connection.execute(query.order_by(rejudging.c.place).limit(limit))]
 
 
-def finish(connection: Connection, first_tier: EvaluatorVersion, ids: Collection[str], new: Sequence[Verdict]) -> None:
+def finish(connection: Connection, cheap_tier: EvaluatorVersion, ids: Collection[str], new: Sequence[Verdict]) -> None:
     """Ends the work on the traces `ids`. Verdicts of traces that were erased or finished meanwhile are dropped."""
 
     def rows_of(wanted: Collection[str]) -> list[ColumnElement[bool]]:
-        return [*_of(first_tier), among(connection, rejudging.c.trace_id, wanted)]
+        return [*_of(cheap_tier), among(connection, rejudging.c.trace_id, wanted)]
 
     ending = update(rejudging).where(*rows_of(ids), ~rejudging.c.done).values(done=True)
     ours = set(connection.scalars(ending.returning(rejudging.c.trace_id)))
     new = [verdict for verdict in new if verdict.subject_id in ours]
-    judged_by = _judged_by(connection, first_tier, ours)
+    judged_by = _judged_by(connection, cheap_tier, ours)
     # A trace has one verdict for each rubric version, and an earlier judge's may have been exported, so it stays.
-    only_counted = [verdict for verdict in new if judged_by.get(verdict.subject_id, first_tier) != first_tier]
+    only_counted = [verdict for verdict in new if judged_by.get(verdict.subject_id, cheap_tier) != cheap_tier]
     unstored = [verdict for verdict in new if verdict.subject_id not in judged_by]
     stored = verdicts.save(connection, unstored, only_counted)
     connection.execute(delete(rejudging).where(*rows_of(ours - {verdict.subject_id for verdict in stored})))
@@ -89,13 +89,13 @@ def withdraw(connection: Connection, rubric: str, version: str, ids: Collection[
 
 
 def _judged_by(
-    connection: Connection, instrument: EvaluatorVersion, ids: Collection[str]
+    connection: Connection, evaluator: EvaluatorVersion, ids: Collection[str]
 ) -> dict[str, EvaluatorVersion]:
     """Returns the cheap tier that gave each trace's verdict under this rubric version, pending or not."""
-    wanted = verdicts.Filter(ids, instrument.rubric, instrument.rubric_version)
+    wanted = verdicts.Filter(ids, evaluator.rubric, evaluator.rubric_version)
     found = connection.scalars(select(verdicts.verdicts.c.verdict).where(*wanted.conditions_at_any_status()))
     return {verdict.subject_id: evaluator_version_of(verdict).first_tier for verdict in found}
 
 
-def _of(first_tier: EvaluatorVersion) -> list[ColumnElement[bool]]:
-    return [rejudging.c[name] == part for name, part in first_tier._asdict().items()]
+def _of(cheap_tier: EvaluatorVersion) -> list[ColumnElement[bool]]:
+    return [rejudging.c[name] == part for name, part in cheap_tier._asdict().items()]

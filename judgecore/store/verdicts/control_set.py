@@ -71,8 +71,8 @@ def transcript(connection: Connection, rubric: str, trace_id: str) -> Transcript
     return connection.scalars(query).first()
 
 
-def record(connection: Connection, instrument: EvaluatorVersion, passed: Mapping[str, bool], at: float) -> None:
-    rows = [(*instrument, item, at, outcome) for item, outcome in passed.items()]
+def record(connection: Connection, evaluator: EvaluatorVersion, passed: Mapping[str, bool], at: float) -> None:
+    rows = [(*evaluator, item, at, outcome) for item, outcome in passed.items()]
     insert_rows(connection, results, rows, "ON CONFLICT DO NOTHING")
 
 

@@ -72,9 +72,9 @@ def change(
 
     def count(verdict: Verdict, amounts: Sequence[float], sign: int, at: float = 0) -> None:
         signed_amounts = amounts if sign > 0 else [-amount for amount in amounts]
-        instrument, hour = evaluator_version_of(verdict), hour_of(verdict.traced_at)
+        evaluator, hour = evaluator_version_of(verdict), hour_of(verdict.traced_at)
         for dimension, value in series_of(verdict):
-            key = (dimension, *instrument, hour, value.replace("\0", "\ufffd"))
+            key = (dimension, *evaluator, hour, value.replace("\0", "\ufffd"))
             parts[key].append(signed_amounts)
             judged_at[key] = max(judged_at[key], at)
 
@@ -143,29 +143,29 @@ def dimensions(connection: Connection) -> list[str]:
     return list(distinct_values(connection, rollups.c.dimension))
 
 
-def sharing_first_tier(connection: Connection, instrument: EvaluatorVersion) -> list[EvaluatorVersion]:
+def sharing_first_tier(connection: Connection, evaluator: EvaluatorVersion) -> list[EvaluatorVersion]:
     """Returns the evaluator versions that have the same cheap tier as this one, itself included."""
-    query = select(rollups.c.judge_version).distinct().where(*_of_rubric_version(instrument, [OVERALL[0]]))
-    found = {instrument, *(instrument._replace(judge_version=version) for version in connection.scalars(query))}
-    return [each for each in found if each.first_tier == instrument.first_tier]
+    query = select(rollups.c.judge_version).distinct().where(*_of_rubric_version(evaluator, [OVERALL[0]]))
+    found = {evaluator, *(evaluator._replace(judge_version=version) for version in connection.scalars(query))}
+    return [each for each in found if each.first_tier == evaluator.first_tier]
 
 
 def totals(
-    connection: Connection, instrument: EvaluatorVersion, dimension: str, since: float | None, until: float | None
+    connection: Connection, evaluator: EvaluatorVersion, dimension: str, since: float | None, until: float | None
 ) -> dict[str, Tally]:
     """Returns the sums for each value of the dimension."""
     query = select(rollups.c.value, *(func.sum(rollups.c[name]) for name in Tally._fields))
-    query = query.where(*_of([instrument], [dimension]), *touched_hours(rollups.c.hour, since, until))
+    query = query.where(*_of([evaluator], [dimension]), *touched_hours(rollups.c.hour, since, until))
     return {row[0]: Tally._make(row[1:]) for row in connection.execute(query.group_by(rollups.c.value))}
 
 
-def overall(connection: Connection, instrument: EvaluatorVersion, since: float | None, until: float | None) -> Tally:
-    return totals(connection, instrument, OVERALL[0], since, until).get(OVERALL[1], Tally())
+def overall(connection: Connection, evaluator: EvaluatorVersion, since: float | None, until: float | None) -> Tally:
+    return totals(connection, evaluator, OVERALL[0], since, until).get(OVERALL[1], Tally())
 
 
 def steps(
     connection: Connection,
-    instruments: Sequence[EvaluatorVersion],
+    evaluators: Sequence[EvaluatorVersion],
     wanted: Collection[str],
     since: int,
     until: int,
@@ -176,20 +176,20 @@ def steps(
     """Rows of dimension, value, number of the step after `since`, and then the sum of each field."""
     place = ((rollups.c.hour - since) // step).label("step")
     query = select(rollups.c.dimension, rollups.c.value, place, *(func.sum(rollups.c[name]) for name in fields))
-    query = query.where(*_of(instruments, wanted), *touched_hours(rollups.c.hour, since, until))
+    query = query.where(*_of(evaluators, wanted), *touched_hours(rollups.c.hour, since, until))
     if value is not None:
         query = query.where(rollups.c.value == value)
     return connection.execute(query.group_by(rollups.c.dimension, rollups.c.value, place)).all()
 
 
-def _of(instruments: Sequence[EvaluatorVersion], wanted: Collection[str]) -> list[ColumnElement[bool]]:
+def _of(evaluators: Sequence[EvaluatorVersion], wanted: Collection[str]) -> list[ColumnElement[bool]]:
     """All the evaluator versions must have the same rubric version."""
-    judges = [each.judge_version for each in instruments]
-    return [*_of_rubric_version(instruments[0], wanted), rollups.c.judge_version.in_(judges)]
+    judges = [each.judge_version for each in evaluators]
+    return [*_of_rubric_version(evaluators[0], wanted), rollups.c.judge_version.in_(judges)]
 
 
-def _of_rubric_version(instrument: EvaluatorVersion, wanted: Collection[str]) -> list[ColumnElement[bool]]:
-    rubric, version, _ = instrument
+def _of_rubric_version(evaluator: EvaluatorVersion, wanted: Collection[str]) -> list[ColumnElement[bool]]:
+    rubric, version, _ = evaluator
     return [rollups.c.dimension.in_(wanted), rollups.c.rubric == rubric, rollups.c.rubric_version == version]
 
 

@@ -76,11 +76,11 @@ def by_hour(
 
 
 def for_instrument(
-    hours: Iterable[UnjudgedHour], instrument: EvaluatorVersion
+    hours: Iterable[UnjudgedHour], evaluator: EvaluatorVersion
 ) -> Iterator[tuple[Series, int, Unjudged]]:
     """Yields each series and hour that the evaluator has yet to judge. A backfill job is for one version only."""
     for each in hours:
-        if each.rubric == instrument.rubric and each.rubric_version in (None, instrument.rubric_version):
+        if each.rubric == evaluator.rubric and each.rubric_version in (None, evaluator.rubric_version):
             yield from ((series, each.hour, each.waiting) for series in each.series)
 
 

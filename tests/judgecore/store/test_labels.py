@@ -64,7 +64,7 @@ def test_the_newest_week_comes_first_and_then_older_traces(database):
     assert offers(database) == []
 
 
-def test_only_answers_to_the_queue_can_correct_a_figure(database):
+def test_only_answers_to_the_queue_can_correct_a_rate(database):
     drawn, picked, unclear = store_judged(database, [verdict(True) for _ in range(3)])
     give(database, drawn.trace_id, True, 0.25)
     give(database, drawn.trace_id, False)
