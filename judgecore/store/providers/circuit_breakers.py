@@ -20,7 +20,6 @@ def load(connection: Connection) -> dict[str, dict[str, Any]]:
 
 def put(connection: Connection, breaker_id: str, state: dict[str, Any]) -> None:
     put_rows(connection, gates, [(breaker_id, state)])
-    connection.execute(statement, {"id": breaker_id, "state": state})
 
 
 def remove(connection: Connection, breaker_id: str) -> None:
