@@ -90,7 +90,7 @@ def segment_name(series: Series) -> str | None:
 
 
 def cascade_judgment(verdict: Verdict) -> Judgment:
-    """Returns the judgment that rates use. Audits and the bottom share only check the cheap tier's answer."""
+    """Returns the judgment that rates use. Escalation for the bottom share depends on other traces, so is ignored."""
     if verdict.escalation in (Escalation.BOTTOM_SHARE, Escalation.AUDIT):
         return verdict.first
     return _own_strong(verdict) or verdict.first

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import astuple, replace
 
-from sqlalchemy import Column, Connection, Double, Integer, Table, Text, delete, select, update
+from sqlalchemy import Column, ColumnElement, Connection, Double, Integer, Table, Text, delete, select, update
 
 from judgecore.alert import Alert, Example
 from judgecore.store.sql import AnyText, Document, insert_rows, metadata, upsert
@@ -56,7 +56,7 @@ def open_with_key(connection: Connection, key: str) -> Alert | None:
 
 def listed(connection: Connection, ended_since: float | None = None) -> list[Alert]:
     """The open alerts, and those that ended at or after `ended_since`, newest first and without their examples."""
-    wanted = alerts.c.ended_at.is_(None)
+    wanted: ColumnElement[bool] = alerts.c.ended_at.is_(None)
     if ended_since is not None:
         wanted |= alerts.c.ended_at >= ended_since
     return list(connection.scalars(select(alerts.c.alert).where(wanted).order_by(alerts.c.started_at.desc())))

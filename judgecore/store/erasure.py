@@ -22,7 +22,7 @@ from judgecore.store.verdicts import control_set, search
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.times import DAY
 
-# Holds the time by which the search index must drop the words of deleted verdicts.
+# This key in `state` holds the time by which the search index must drop the words of deleted verdicts.
 _PURGE_DUE = "search_purge_due"
 # Writers wait while a checkpoint waits for readers, so it must give up soon.
 _CHECKPOINT_WAIT_MS = 100

@@ -25,7 +25,7 @@ _PLENTY_BYTES = 2**30
 
 
 class BufferSpace(NamedTuple):
-    """`limit` is `listen.max_buffer_mb`, or less if the disk sets it. `by_service` is empty unless it is crowded."""
+    """`limit` is `listen.max_buffer_mb`, or less if the disk sets it. `by_service` is filled only when `excess` > 0."""
 
     used: int
     limit: int
@@ -35,7 +35,7 @@ class BufferSpace(NamedTuple):
 
     @property
     def excess(self) -> int:
-        """How many bytes must go for the buffer to be no longer crowded. It is 0 if emptying it would not help."""
+        """The bytes to free to get back to _CROWDED_SHARE of the limit, or 0 if emptying the buffer cannot help."""
         return max(self.used - int(self.limit * _CROWDED_SHARE), 0) if self.limit else 0
 
     @property
@@ -52,7 +52,7 @@ class BufferSpace(NamedTuple):
     def refusal(self, services: Collection[str] = ()) -> str | None:
         """Returns why these services' spans must be refused now, if so. Without `services`, why all must be."""
         unreserved, largest = self.limit * (1 - _RESERVED_SHARE), self.largest_services
-        # What the largest took beyond their part, between two measurements, must not count against the others.
+        # What the largest services added to the reserve between two measurements must not block the others.
         overshoot = max(sum(largest.values()) - unreserved, 0)
         if self.is_disk_full or self.used - overshoot >= self.limit:
             return self.cause_when_full

@@ -15,11 +15,11 @@ batch_prompts = Table(
     Column("trace_id", Text),
     Column("judge", Text, nullable=False),
     Column("tier", Text, nullable=False),
-    # Null once the batch API has been given up on, so that this prompt is called directly.
+    # This is null once batching has been given up, so that the prompt is sent as a direct call.
     Column("prompt", Document(Prompt)),
     Column("created_at", Double, nullable=False),
     Column("tries", Integer, nullable=False),
-    # Null unless it is waiting to be sent.
+    # This is null unless the prompt is waiting to be sent.
     Column("due_at", Double, index=True),
 )
 batches = Table(
@@ -29,7 +29,7 @@ batches = Table(
     Column("judge", Text, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("due_at", Double, nullable=False),
-    # Null from just before the batch is sent until the provider is known to have it.
+    # This is null from just before the batch is sent until the provider is known to have it.
     Column("remote_id", Text),
     Column("reservations", Document(dict[str, Any]), nullable=False),
 )

@@ -38,7 +38,7 @@ def current(connection: Connection, now: float) -> Movement:
     for name, count in _finished(connection).items():
         earlier, moved_at = stored.queues.get(name, (0, 0))
         if name == SCHEDULE and not moved_at:
-            # The schedule has no items whose age could stand in for an unknown time.
+            # Other queues fall back on the age of their oldest item, but the schedule has no items.
             moved_at = now
         queues[name] = (count, now if count != earlier and stored.watched_at else min(moved_at, now))
     return Movement(stored.watched_at, queues)

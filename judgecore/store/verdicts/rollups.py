@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from operator import sub
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, Column, ColumnElement, Connection, Double, Table, Text, delete, func, select
@@ -70,23 +71,29 @@ def change(
     parts: dict[tuple[Any, ...], list[Sequence[float]]] = defaultdict(list)
     judged_at: dict[tuple[Any, ...], float] = defaultdict(float)
 
-    def count(verdict: Verdict, amounts: Sequence[float], sign: int, at: float = 0) -> None:
-        signed_amounts = amounts if sign > 0 else [-amount for amount in amounts]
+    def count(verdict: Verdict, amounts: Sequence[float], at: float = 0) -> None:
         evaluator, hour = evaluator_version_of(verdict), hour_of(verdict.traced_at)
         for dimension, value in series_of(verdict):
             key = (dimension, *evaluator, hour, value.replace("\0", "\ufffd"))
-            parts[key].append(signed_amounts)
+            parts[key].append(amounts)
             judged_at[key] = max(judged_at[key], at)
 
     signed = [*((verdict, 1) for verdict in added), *((verdict, -1) for verdict in removed)]
     for (verdict, sign), pairs in zip(signed, _pairs(connection, signed), strict=True):
         amounts = tally(verdict)._replace(**pairs) if pairs else tally(verdict)
-        count(verdict, amounts, sign, verdict.judged_at if sign > 0 else 0)
+        if sign > 0:
+            count(verdict, amounts, verdict.judged_at)
+        else:
+            count(verdict, _negated(amounts))
     for old, new in replaced:
-        count(old, tally(old), -1)
-        count(new, tally(new), 1)
+        count(old, _negated(tally(old)))
+        count(new, tally(new))
     rows = [(*key, judged_at[key], *map(math.fsum, zip(*parts[key], strict=True))) for key in sorted(parts)]
     insert_rows(connection, rollups, rows, _ADD)
+
+
+def _negated(amounts: Tally) -> tuple[float, ...]:
+    return tuple(map(sub, Tally(), amounts))
 
 
 def _pairs(connection: Connection, signed: Sequence[tuple[Verdict, int]]) -> list[dict[str, float]]:
