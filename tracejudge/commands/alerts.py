@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.commands.options import AsJson, ConfigFile, open_settings
 from tracejudge.output.terminal import print_json, print_table, say
 
 alerts = typer.Typer(help="List alerts, accept a change as the new normal, or send a test.", no_args_is_help=True)
@@ -11,43 +11,35 @@ alerts = typer.Typer(help="List alerts, accept a change as the new normal, or se
 
 @alerts.command("list")
 def list_alerts(
-    everything: Annotated[bool, typer.Option("--all", help="Those that have ended too.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Include the alerts that have ended.")] = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
     """Show the open alerts, newest first."""
-    from judgecore.alert import timestamp
-    from judgecore.settings import load_settings
-    from judgecore.store import alerts as stored
-    from judgecore.store.database import Database
+    from tracejudge.output.alerts import print_alerts
+    from tracejudge.queries.alerts import find_alerts
 
-    with Database.open(load_settings(config)).read() as connection:
-        found = stored.with_examples(connection, stored.listed(connection, ended_since=0 if everything else None))
+    _, database = open_settings(config)
+    found = find_alerts(database, ended_since=0 if everything else None, with_examples=True)
     if as_json:
         print_json(alert.record() for alert in found)
     elif found:
-        rows = [
-            (each.id, each.ending or "open", timestamp(each.started_at), f"{each.title}\n{each.detail}")
-            for each in found
-        ]
-        print_table(("id", "state", "started", "alert"), rows)
+        print_alerts(found)
     else:
         say("There have been no alerts." if everything else "No alert is open.")
 
 
 @alerts.command()
 def accept(
-    alert_id: Annotated[str, typer.Argument(metavar="ID", help="As `alerts list` shows it.")],
+    alert_id: Annotated[str, typer.Argument(metavar="ID", help="The id that `alerts list` shows.")],
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """End an alert by taking things as they are now for the new normal."""
-    from judgecore.settings import load_settings
-    from judgecore.store.database import Database
+    """End an alert, and accept the current state as the new normal."""
     from worker.alerts.alerting import accept_alert
 
-    settings = load_settings(config)
-    with Database.open(settings).write() as connection:
+    settings, database = open_settings(config)
+    with database.write() as connection:
         alert = accept_alert(connection, settings, alert_id, time.time())
     if as_json:
         print_json([alert.record()])
@@ -57,7 +49,7 @@ def accept(
 
 @alerts.command()
 def test(as_json: AsJson = False, config: ConfigFile = None) -> None:
-    """Send a test alert, and its end, straight to every alert sink."""
+    """Send a test alert, and then its resolution, to every alert sink."""
     from judgecore.settings import load_settings
     from worker.alerts.sink_test import send_trial
 

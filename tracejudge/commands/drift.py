@@ -1,7 +1,7 @@
 import time
 from typing import Annotated
 
-from tracejudge.commands.options import AsJson, ConfigFile, time_option
+from tracejudge.commands.options import AsJson, ConfigFile, open_config, time_option
 from tracejudge.output.terminal import print_json
 
 
@@ -11,15 +11,12 @@ def drift(
     config: ConfigFile = None,
 ) -> None:
     """Compare a week with the week before. Sends nothing."""
-    from judgecore.store.database import Database
-    from rubrics.config import Config
     from tracejudge.output.drift import print_readings
     from worker.drift.week_over_week import readings
 
-    loaded = Config.load(config)
-    settings = loaded.settings
-    with Database.open(settings).read() as connection:
-        found = list(readings(connection, settings.drift, loaded.rubrics, time.time() if at is None else at))
+    loaded, database = open_config(config)
+    with database.read() as connection:
+        found = list(readings(connection, loaded.settings.drift, loaded.rubrics, time.time() if at is None else at))
     if as_json:
         print_json(reading.record() for reading in found)
     else:

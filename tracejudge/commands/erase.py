@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from judgecore.errors import UserError
-from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.commands.options import AsJson, ConfigFile, open_settings
 from tracejudge.output.terminal import complain, print_json, say
 
 
@@ -14,15 +14,12 @@ def erase(
     config: ConfigFile = None,
 ) -> None:
     """Delete some traces, or those of one user. Their verdicts and labels go too."""
-    from judgecore.settings import load_settings
-    from judgecore.store.database import Database
     from tracejudge.queries.trace_ids import whole_trace_id
     from worker.retention import erase_traces
 
     if not trace_ids and not user:
         raise UserError("Name the traces to erase, or give --user.")
-    settings = load_settings(config)
-    database = Database.open(settings)
+    settings, database = open_settings(config)
     wanted = [whole_trace_id(database, text) for text in trace_ids or ()]
     erased, copies_remain = erase_traces(database, settings, wanted, user)
     count = "1 trace" if len(erased) == 1 else f"{len(erased):,} traces"

@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.commands.options import AsJson, ConfigFile
-from tracejudge.output.terminal import print_json, say
+from tracejudge.commands.options import AsJson, ConfigFile, open_config
+from tracejudge.output.terminal import print_json
 
 
 def explain(
@@ -13,21 +13,13 @@ def explain(
     config: ConfigFile = None,
 ) -> None:
     """Say why a trace was or was not judged."""
-    from judgecore.store.database import Database
-    from rubrics.config import Config
-    from tracejudge.output.verdicts import print_judgments
+    from tracejudge.output.explanation import print_explanation
     from tracejudge.queries.explanation import explain_trace
     from tracejudge.queries.trace_ids import find_trace_id
 
-    loaded = Config.load(config)
-    database = Database.open(loaded.settings)
-    trace_id = find_trace_id(database, trace_id)
-    found = explain_trace(database, loaded, trace_id, time.time())
+    loaded, database = open_config(config)
+    found = explain_trace(database, loaded, find_trace_id(database, trace_id), time.time())
     if as_json:
-        records = [verdict.record() for verdict in found.verdicts]
-        print_json([{"trace_id": trace_id, "fate": found.fate, "detail": found.detail, "verdicts": records}])
-        return
-    say(f"{trace_id}: {found.fate}\n{found.detail}")
-    for verdict in found.verdicts:
-        say(f"\n{verdict.rubric} (version {verdict.rubric_version})")
-        print_judgments(verdict)
+        print_json([found.record()])
+    else:
+        print_explanation(found)

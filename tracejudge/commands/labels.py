@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from judgecore.errors import UserError
-from tracejudge.commands.options import ConfigFile
+from tracejudge.commands.options import ConfigFile, open_config
 from tracejudge.output.terminal import print_json
 
 
@@ -13,13 +13,11 @@ def labels(
     config: ConfigFile = None,
 ) -> None:
     """Print the labels given in the console, as a gold file."""
-    from judgecore.store.database import Database
-    from rubrics.config import Config
     from tracejudge.queries.gold_set import gold_records
 
-    loaded = Config.load(config)
+    loaded, database = open_config(config)
     name = loaded.find_rubric(rubric).name
-    with Database.open(loaded.settings).read() as connection:
+    with database.read() as connection:
         records = list(gold_records(connection, name))
     if not records:
         raise UserError(f"No trace has been labelled for {name}. Label some in the console, under Labelling.")

@@ -1,21 +1,17 @@
-"""Options that several commands take."""
+"""Defines the options that several commands take, and opens what `--config` names."""
 
 import time
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from judgecore.times import read_time
 
-
-class Role(StrEnum):
-    SAMPLER = "sampler"
-    WORKER = "worker"
-    SCHEDULER = "scheduler"
-    CONSOLE = "console"
-
+if TYPE_CHECKING:
+    from judgecore.settings import Settings
+    from judgecore.store.database import Database
+    from rubrics.config import Config
 
 ConfigFile = Annotated[
     Path | None,
@@ -23,10 +19,33 @@ ConfigFile = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 TraceFiles = Annotated[list[Path], typer.Argument(metavar="FILE...", help="OTLP, or a tracing backend's export.")]
+RubricName = Annotated[str, typer.Option("--rubric", metavar="R", help="A rubric's name, or its file.")]
+JudgeChoice = Annotated[
+    Literal["cascade", "cheap", "strong", "held-out"],
+    typer.Option("--judge", help="held-out is the model under judges.held_out."),
+]
+
+
+def open_config(file: Path | None) -> "tuple[Config, Database]":
+    """Loads the settings and rubrics that `--config` names, and opens their database."""
+    from judgecore.store.database import Database
+    from rubrics.config import Config
+
+    config = Config.load(file)
+    return config, Database.open(config.settings)
+
+
+def open_settings(file: Path | None) -> "tuple[Settings, Database]":
+    """Like `open_config`, for commands that need no rubric and so must work while a rubric file is broken."""
+    from judgecore.settings import load_settings
+    from judgecore.store.database import Database
+
+    settings = load_settings(file)
+    return settings, Database.open(settings)
 
 
 def time_option(purpose: str) -> Any:
-    """An option that gives seconds since the epoch: `Annotated[float | None, time_option("...")]`."""
+    """Returns an option that is parsed to seconds since the epoch, for use in `Annotated[float | None, ...]`."""
     return typer.Option(parser=parse_time, metavar="TIME", help=f"{purpose} Such as 7d, 12h or 2027-01-02T09:00 (UTC).")
 
 

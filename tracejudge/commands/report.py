@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.commands.options import AsJson, ConfigFile, time_option
+from tracejudge.commands.options import AsJson, ConfigFile, open_config, time_option
 from tracejudge.output.terminal import print_json
 
 
@@ -17,13 +17,11 @@ def report(
     config: ConfigFile = None,
 ) -> None:
     """Show weighted pass rates with their intervals, and spend."""
-    from judgecore.store.database import Database
-    from rubrics.config import Config
     from tracejudge.output.report import print_report
     from tracejudge.queries.report import gather_report
 
-    loaded = Config.load(config)
-    found = gather_report(Database.open(loaded.settings), loaded, since, until, by, time.time())
+    loaded, database = open_config(config)
+    found = gather_report(database, loaded, since, until, by, time.time())
     if as_json:
         print_json(found.records())
     else:

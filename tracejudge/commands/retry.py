@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.commands.options import AsJson, ConfigFile, open_settings
 from tracejudge.output.terminal import print_json, print_table, say
 
 
@@ -14,14 +14,11 @@ def retry(
     config: ConfigFile = None,
 ) -> None:
     """Queue again the traces that kept failing and were set aside."""
-    from judgecore.settings import load_settings
-    from judgecore.store.database import Database
     from judgecore.store.queues import jobs
     from tracejudge.queries.trace_ids import find_trace_id
     from worker.queue.job_results import requeue
 
-    settings = load_settings(config)
-    database = Database.open(settings)
+    settings, database = open_settings(config)
     wanted = {find_trace_id(database, text) for text in trace_ids or ()}
     with database.write() as connection:
         chosen = [job for job in jobs.set_aside(connection) if not wanted or job.trace_id in wanted]

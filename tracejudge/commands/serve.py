@@ -2,7 +2,9 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.commands.options import ConfigFile, Role
+from tracejudge.commands.options import ConfigFile
+from tracejudge.output.terminal import log_to_terminal
+from tracejudge.service import Role
 
 
 def serve(
@@ -13,7 +15,6 @@ def serve(
     import asyncio
 
     from rubrics.config import Config
-    from tracejudge.output.terminal import log_to_terminal
 
     loaded = Config.load(config)
     log_to_terminal()

@@ -2,31 +2,21 @@ import time
 from contextlib import closing
 
 from judgecore.runtime import collect_garbage_rarely
-from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.commands.options import AsJson, ConfigFile, open_config
 from tracejudge.output.terminal import print_json
 
 
 def status(as_json: AsJson = False, config: ConfigFile = None) -> None:
     """Show counts and backlog."""
-    from judgecore.store.database import Database
-    from rubrics.config import Config
-    from tracejudge.output.status import print_status, status_record
+    from tracejudge.output.status import print_status
     from tracejudge.queries.status import pipeline_status
 
-    # Else the interpreter spends a sixth of this command's time collecting, at exit, all that was just imported.
+    loaded, database = open_config(config)
+    # Without this, a sixth of the command's time goes to collecting garbage at exit.
     collect_garbage_rarely()
-    loaded = Config.load(config)
-    settings = loaded.settings
-    with closing(Database.open(settings)) as database:
-        counts = pipeline_status(database, loaded, time.time())
-        pulls = []
-        if settings.pull:
-            # It brings an HTTP client and every dialect with it, which is slow to import.
-            from sampler.pull import pull_states
-
-            with database.read() as connection:
-                pulls = pull_states(connection, settings)
+    with closing(database):
+        found = pipeline_status(database, loaded, time.time())
     if as_json:
-        print_json([status_record(counts, pulls, database)])
+        print_json([found.record()])
     else:
-        print_status(counts, pulls, database, settings)
+        print_status(found, loaded.settings.budget.usd_per_day)

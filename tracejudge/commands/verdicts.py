@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 import typer
 
 from judgecore.errors import UserError
-from tracejudge.commands.options import AsJson, ConfigFile, time_option
+from tracejudge.commands.options import AsJson, ConfigFile, open_settings, time_option
 
 
 def verdicts(
@@ -16,20 +16,18 @@ def verdicts(
     trace: Annotated[str | None, typer.Option(metavar="TRACE_ID")] = None,
     since: Annotated[float | None, time_option("Traces that began then or later.")] = None,
     until: Annotated[float | None, time_option("Traces that began before then.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="At most so many.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="List at most this many.")] = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
     """List stored verdicts, newest trace first."""
-    from judgecore.settings import load_settings
-    from judgecore.store.database import Database
     from judgecore.store.verdicts.verdicts import Filter, find
     from tracejudge.output.verdicts import print_verdicts
     from tracejudge.queries.trace_ids import find_trace_id
 
     if any("=" not in pair for pair in segment or ()):
         raise UserError("--segment takes NAME=VALUE, such as service=checkout.")
-    database = Database.open(load_settings(config))
+    _, database = open_settings(config)
     wanted = Filter(
         trace_ids=[find_trace_id(database, trace)] if trace else None,
         rubric=rubric,

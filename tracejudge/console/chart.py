@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import NamedTuple, Self
 
 from judgecore.times import DAY
+from worker.reporting.rates import DailyRate
 
 _STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.25)
 _MOST_STEPS = 5
@@ -38,6 +39,11 @@ class Chart:
         last_day = until // DAY * DAY
         first_day = min([last_day - (_FEWEST_DAYS - 1) * DAY, *(point.day for point in points[:1])])
         return cls(points, first_day, int((last_day - first_day) // DAY) + 1)
+
+    @classmethod
+    def of_trend(cls, until: float, days: Sequence[DailyRate]) -> Self:
+        points = [Point(day.start, *day.pass_rate, day.judged, day.waiting) for day in days if day.pass_rate]
+        return cls.ending(until, points)
 
     @cached_property
     def levels(self) -> list[float]:

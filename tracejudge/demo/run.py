@@ -12,7 +12,6 @@ from judgecore.settings import Settings
 from judgecore.settings.judges import Judges
 from judgecore.settings.listen import HostPort
 from rubrics.config import Config
-from tracejudge.commands.options import Role
 from tracejudge.demo import judge
 from tracejudge.demo.agent import send_two_weeks
 from tracejudge.demo.simulated_provider import SimulatedProvider
@@ -20,6 +19,7 @@ from tracejudge.demo.simulated_sinks import SimulatedSinks
 from tracejudge.demo.tour import show_next_steps, show_results
 from tracejudge.output.terminal import heading, progress, say
 from tracejudge.queries.status import PipelineStatus, pipeline_status
+from tracejudge.service import Role
 from tracejudge.service.listeners import http_listener
 from tracejudge.service.roles import Service
 

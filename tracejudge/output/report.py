@@ -3,7 +3,6 @@
 from typing import Any
 
 from judgecore.alert import timestamp
-from judgecore.store.verdicts import rollups
 from judgestats.estimates import Interval
 from tracejudge.output.terminal import dollars, print_table, say
 from tracejudge.queries.report import Report
@@ -21,7 +20,7 @@ _MEANINGS = {
 
 
 def print_report(report: Report) -> None:
-    window = "All traces" if report.since is None else f"Traces since {timestamp(rollups.hour_of(report.since))}"
+    window = "All traces" if report.since is None else f"Traces since {timestamp(report.since)}"
     if report.figures:
         _print_figures(report, window)
     else:

@@ -16,6 +16,8 @@ from worker.reporting.rates import RateEstimate, window_figures
 
 @dataclass(frozen=True)
 class Report:
+    """`since` is rounded down to the hour, because verdicts are summed by the hour."""
+
     since: float | None
     by: str | None
     figures: list[RateEstimate]
@@ -41,4 +43,5 @@ def gather_report(
         figures = window_figures(connection, since, until, by)
     judges, rubrics = config.settings.judges, config.rubrics.items()
     calibration = {name: calibration_state(database, rubric, judges, now) for name, rubric in rubrics}
-    return Report(since, by, figures, calibration, spending(database, since or 0, until or now))
+    first_hour = since and rollups.hour_of(since)
+    return Report(first_hour, by, figures, calibration, spending(database, since or 0, until or now))

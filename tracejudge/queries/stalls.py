@@ -1,7 +1,7 @@
 """Finds work that cannot move. Alerts, `status`, `doctor` and the console all show what `find_stalls` returns."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -17,6 +17,9 @@ from judgecore.store.queues.jobs import JobQueue
 from rubrics.rubric import Rubric
 from worker.providers.admission.circuit_breaker import CircuitBreaker
 from worker.queue.schedule import scheduled_jobs
+
+if TYPE_CHECKING:
+    from sampler.pull import PullState
 
 # Longer than a deployment, a judge's slowest call or a scheduled job's longest run.
 STALL_SECONDS = 20 * 60
@@ -54,6 +57,15 @@ def find_stalls(database: Database, settings: Settings, rubrics: Mapping[str, Ru
         stalls = [*search.ingest(database), *search.sampler(), *missing, *judging, *scheduled, *deliveries]
     explained = [stall for cause in missing for stall in held_up_by[cause.queue]]
     return [stall._replace(has_other_alert=True) if stall in explained else stall for stall in stalls]
+
+
+def pull_progress(connection: Connection, settings: Settings) -> "list[PullState]":
+    if not settings.pull:
+        return []
+    # This package imports an HTTP client and every trace reader, which would slow the start of `status`.
+    from sampler.pull import pull_states
+
+    return pull_states(connection, settings)
 
 
 class _Search:
@@ -152,12 +164,7 @@ class _Search:
                     )
 
     def pulling(self) -> Iterator[Stall]:
-        if not self._settings.pull:
-            return
-        # It brings an HTTP client and every dialect with it, which is slow to import.
-        from sampler.pull import pull_states
-
-        for source in pull_states(self._connection, self._settings):
+        for source in pull_progress(self._connection, self._settings):
             unfetched = overdue.unfetched_traces(self._connection, source.name, self._before)
             since = min(source.cursor_at or self._now, unfetched.since or self._now)
             # A source that is behind but takes steps without an error is catching up.

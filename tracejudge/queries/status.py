@@ -1,7 +1,9 @@
-"""How much has arrived, and how much is still on its way through."""
+"""Counts the traces that have arrived and the work that is pending, and notes what needs attention."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
@@ -9,19 +11,22 @@ from exporters.delivery.orphaned_queues import queues_without_sink
 from judgecore.settings import Settings
 from judgecore.store import state
 from judgecore.store.database import Database
-from judgecore.store.ingest import buffer, pulled, traffic, unread_keys
+from judgecore.store.ingest import buffer, traffic, unread_keys
 from judgecore.store.queues import inline_buffer, jobs, outbox, workers
 from judgecore.store.verdicts import verdicts
 from judgecore.times import WEEK
 from judgecore.trace import Skip
 from rubrics.config import Config
-from tracejudge.queries.stalls import Stall, find_stalls
+from tracejudge.queries.stalls import Stall, find_stalls, pull_progress
 from worker.budget.spending import JudgeProblem, judges_in_trouble, spending_today, unpriced_notice
+
+if TYPE_CHECKING:
+    from sampler.pull import PullState
 
 
 @dataclass(frozen=True)
 class PipelineStatus:
-    """`pending` is 0 once every trace is decided, judged and exported."""
+    """`pending` is 0 once every trace is decided, judged and exported. `notes` says what needs attention."""
 
     traces_received: int
     traces_sampled: int
@@ -48,6 +53,18 @@ class PipelineStatus:
     spent_today_usd: float
     held_today_usd: float
     unpriced_notice: str | None
+    pull: "list[PullState]"
+    notes: list[str] = field(default_factory=list)
+
+    def record(self) -> dict[str, Any]:
+        return asdict(self) | {
+            "judging": self.judging._asdict(),
+            "delivering": {queue: left._asdict() for queue, left in self.delivering.items()},
+            "queues_without_sink": {queue: left._asdict() for queue, left in self.queues_without_sink.items()},
+            "judges_in_trouble": [trouble._asdict() for trouble in self.judges_in_trouble],
+            "stalls": [stall._asdict() for stall in self.stalls],
+            "pull": [pull._asdict() for pull in self.pull],
+        }
 
 
 def pipeline_status(database: Database, config: Config, now: float) -> PipelineStatus:
@@ -55,8 +72,8 @@ def pipeline_status(database: Database, config: Config, now: float) -> PipelineS
     stalls = find_stalls(database, settings, rubrics, now)
     today = spending_today(database, now)
     with database.snapshot() as connection:
-        in_backends = sum(pulled.waiting(connection, source.name) for source in settings.pull)
-        undecided = in_backends + buffer.undecided(connection)
+        pulls = pull_progress(connection, settings)
+        undecided = sum(pull.waiting for pull in pulls) + buffer.undecided(connection)
         known = jobs.with_those_of_workers(connection, rubrics, now)
         judging = jobs.backlog(connection, known)
         held = inline_buffer.count(connection)
@@ -64,7 +81,7 @@ def pipeline_status(database: Database, config: Config, now: float) -> PipelineS
         delivering = {name: left for name, left in outbox.backlog(connection).items() if name not in without_sink}
         totals = {key: count for key, count in traffic.totals(connection).items() if count.traces}
         by_status = Counter(verdicts.count(connection))
-        return PipelineStatus(
+        status = PipelineStatus(
             traces_received=sum(count.traces for count in totals.values()) + buffer.never_decided(connection),
             traces_sampled=sum(count.sampled for count in totals.values()),
             verdicts=by_status["scored"] + by_status["unscored"],
@@ -90,20 +107,65 @@ def pipeline_status(database: Database, config: Config, now: float) -> PipelineS
             spent_today_usd=today.usd,
             held_today_usd=today.held_usd,
             unpriced_notice=unpriced_notice(settings),
+            pull=pulls,
+        )
+    return replace(status, notes=list(_notes(status, database)))
+
+
+def _notes(status: PipelineStatus, database: Database) -> Iterator[str]:
+    yield from (f"{stall.title}. {stall.detail}" for stall in status.stalls)
+    if not status.traces_received and not status.workers:
+        yield f"Nothing has arrived in {database}. Start `tracejudge serve`, or run this in the folder where it runs."
+    if status.missing_judge:
+        yield status.missing_judge
+    if status.unpriced_notice:
+        yield status.unpriced_notice
+    if silent := status.nothing_to_judge.get(Skip.NO_CONTENT):
+        yield f"{silent:,} traces could not be judged. For each, {status.no_content_explanation}."
+    if status.pending and not status.workers:
+        yield "Work is pending and no worker is running. Start `tracejudge serve`."
+    yield from (trouble.detail for trouble in status.judges_in_trouble)
+    if status.judging.error and not status.judges_in_trouble:
+        yield f"Some verdicts are delayed: {status.judging.error}"
+    yield from (f"{queue}: {left.error}" for queue, left in status.delivering.items() if left.error)
+    yield from (f"{queue}: {left.items:,} items. {left.error}" for queue, left in status.queues_without_sink.items())
+    yield from (f"pull.{pull.name}: {pull.error}" for pull in status.pull if pull.error)
+    yield from (
+        f"pull.{pull.name} left out {pull.skipped:,}: {pull.last_skipped}" for pull in status.pull if pull.skipped
+    )
+    for name, count in status.jobs_without_rubric.items():
+        yield (
+            f"{count:,} jobs wait for the rubric {name}, or a version of it, that is no longer configured. Put it back "
+            "under `rubrics` to have them judged. Otherwise they are deleted when their transcripts reach "
+            "`privacy.transcript_days`."
+        )
+    if status.set_aside:
+        yield f"{status.set_aside:,} jobs were set aside after repeated failures. See `tracejudge retry --list`."
+    if status.late_failures:
+        yield f"{status.late_failures:,} failed tool calls came too late to count. Raise `sampling.grace_seconds`."
+    if status.late_spans:
+        yield (
+            f"{status.late_spans:,} spans arrived after their trace was decided, and were not judged. "
+            "Start a new trace for each request, or raise `sampling.quiet_seconds`."
+        )
+    if status.decided_early:
+        yield (
+            f"{status.decided_early:,} traces were decided early because the buffer was nearly full. "
+            "Raise `listen.max_buffer_mb`."
         )
 
 
 def _no_content(connection: Connection, now: float) -> str:
-    # It brings every dialect with it, which is slow to import.
+    # This module imports the reader of every instrumentation, which would slow the start of `status`.
     from sampler.reading.spans.unknown_keys import no_content_explanation
 
     return no_content_explanation(unread_keys.seen_since(connection, now - WEEK))
 
 
 def missing_judge(connection: Connection, settings: Settings, now: float) -> str | None:
-    """Goes by the running workers where there are any, since their keys need not be those of this process."""
+    """Says why no judge can be called, if so. Running workers decide this, as their keys may not be this shell's."""
     if workers.capacity(connection, now):
         return None
     if workers.alive(connection, now) and not settings.judges.missing:
-        return "`tracejudge serve` was started without a judge. Start it again with the key and settings that are here."
+        return "`tracejudge serve` was started without a judge. Start it again with this shell's key and settings."
     return settings.judges.missing

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from judgecore.errors import UserError
 from judgecore.fragment import Fragment
@@ -13,15 +12,11 @@ from judgecore.settings import Settings
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer
 from judgecore.times import HOUR
-from judgecore.trace import Skip, Trace, Transcript
-from sampler.decide.strata import chance_of
+from judgecore.trace import Skip, Trace
 from sampler.decide.summary import Summary
 from sampler.files import read_file
 from sampler.otlp.fragments import BAD_IDS, read_bodies, split
-from sampler.reading import Prescan
-from sampler.reading.spans.unknown_keys import no_content_explanation
 from tracejudge.output.terminal import complain, progress
-from tracejudge.queries.transcript_record import transcript_record
 
 # Keeps a `serve` on the same database from deciding a trace whose other spans are further down the file.
 _READING_SECONDS = HOUR
@@ -77,37 +72,3 @@ def read_files(files: Iterable[Path], settings: Settings) -> Iterator[tuple[str,
             for trace_id in loader.trace_ids:
                 summary = Summary.merged(buffer.summaries(connection, [trace_id])[trace_id])
                 yield trace_id, summary, read_bodies(buffer.bodies(connection, [trace_id])[trace_id], settings)
-
-
-def inspect_files(files: Iterable[Path], settings: Settings) -> Iterator[dict[str, Any]]:
-    return (_describe(*reading, settings) for reading in read_files(files, settings))
-
-
-def _describe(trace_id: str, summary: Summary, reading: Trace | Skip, settings: Settings) -> dict[str, Any]:
-    trace = reading if isinstance(reading, Trace) else None
-    transcript = trace.transcript if trace else Transcript()
-    outlook = summary.outlook()
-    tool_failed = bool(outlook.failed_tools)
-    chance = chance_of(settings.sampling, tool_failed, summary.conditions_met, summary.trace_state)
-    return {
-        "trace_id": trace_id,
-        "spans": summary.span_count,
-        "judgeable": trace is not None and not trace.flaw,
-        "reason": _reason(reading, outlook),
-        "span_id": trace and trace.span.span_id,
-        "model": transcript.model,
-        "input": transcript.request if trace else None,
-        "output": transcript.answer if trace else None,
-        **transcript_record(transcript),
-        "tool_failed": tool_failed,
-        "stratum": chance.stratum if trace else None,
-        "sampling_probability": chance.probability if trace else None,
-        "segments": {name: value for name, (_, _, value) in summary.segments.items()},
-    }
-
-
-def _reason(reading: Trace | Skip, outlook: Prescan) -> str | None:
-    if isinstance(reading, Trace):
-        return reading.flaw
-    explanation = no_content_explanation(outlook.unread_keys) if reading is Skip.NO_CONTENT else reading.explanation
-    return f"{reading}: {explanation}"

@@ -1,1 +1,10 @@
-"""`serve`: wires the roles together in one process."""
+"""Runs the roles of `serve` together in one process."""
+
+from enum import StrEnum
+
+
+class Role(StrEnum):
+    SAMPLER = "sampler"
+    WORKER = "worker"
+    SCHEDULER = "scheduler"
+    CONSOLE = "console"

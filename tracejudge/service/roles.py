@@ -22,8 +22,8 @@ from sampler.decide.decider import Decider
 from sampler.receive.http import receiver_app
 from sampler.receive.intake import Intake
 from sampler.side_processes import SideProcesses
-from tracejudge.commands.options import Role
 from tracejudge.console import console_app
+from tracejudge.service import Role
 from tracejudge.service.clock import ServiceClock
 from tracejudge.service.listeners import grpc_listener, http_listener, require_tokens
 from tracejudge.service.loops import repeating

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from judgecore.settings import Settings
 from rubrics.config import Config
-from tracejudge.commands.options import Role
+from tracejudge.service import Role
 from tracejudge.service.roles import Service
 from worker.budget.spending import unpriced_notice
 

@@ -1,0 +1,79 @@
+"""Gathers the overview: each rubric's recent pass rates, stalled work, spend and the latest failures."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from judgecore.store.database import Database
+from judgecore.store.verdicts import browse
+from judgecore.store.verdicts.rollups import hour_of
+from judgecore.times import DAY, HOUR, WEEK
+from judgecore.verdict import Verdict
+from rubrics.config import Config
+from rubrics.rubric import Rubric
+from tracejudge.queries.stalls import Stall, find_stalls
+from worker.budget.spending import Spending, spending, spending_today
+from worker.evals.calibration.state import CalibrationState, calibration_state
+from worker.reporting.rates import DailyRate, RateEstimate, daily_trend, window_figures
+
+_DAYS_SHOWN = 28
+_FAILURES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class RubricSummary:
+    """`last_week` is None when it was judged under another version of the rubric, or by other judges."""
+
+    rubric: Rubric
+    this_week: RateEstimate | None
+    last_week: RateEstimate | None
+    trend: list[DailyRate]
+    calibration: CalibrationState
+
+
+@dataclass(frozen=True)
+class Overview:
+    summaries: list[RubricSummary]
+    stalls: list[Stall]
+    today: Spending
+    week: Spending
+    failures: list[Verdict]
+
+
+def gather_overview(database: Database, config: Config, now: float) -> Overview | None:
+    """Returns None until the first verdict is stored."""
+    with database.read() as connection:
+        if not browse.page(connection, browse.VerdictSearch(), 1).verdicts:
+            return None
+        failures = _latest_failures(connection, config)
+    stalls = find_stalls(database, config.settings, config.rubrics, now)
+    today, week = spending_today(database, now), spending(database, now - WEEK, now)
+    return Overview(list(_summaries(database, config, now)), stalls, today, week, failures)
+
+
+def _latest_failures(connection: Connection, config: Config) -> list[Verdict]:
+    rubrics = config.rubrics.values()
+    failing = {label for rubric in rubrics for label, grade in rubric.grades.items() if not grade.passed}
+    pages = (browse.page(connection, browse.VerdictSearch(label=label), _FAILURES_SHOWN) for label in failing)
+    found = (verdict for page in pages for verdict in page.verdicts if not verdict.final.passed)
+    return sorted(found, key=lambda verdict: -verdict.traced_at)[:_FAILURES_SHOWN]
+
+
+def _summaries(database: Database, config: Config, now: float) -> Iterator[RubricSummary]:
+    # The week begins on the hour, because sums are stored by the hour and no hour may count in both weeks.
+    week_began = hour_of(now) + HOUR - WEEK
+    with database.read() as connection:
+        this_week, last_week = (
+            {figure.instrument.rubric: figure for figure in window_figures(connection, since, since + WEEK)}
+            for since in (week_began, week_began - WEEK)
+        )
+        for name, rubric in config.rubrics.items():
+            current, previous = this_week.get(name), last_week.get(name)
+            # While all of this week's traces wait, its estimate names no rubric version.
+            latest = current if current and current.instrument.rubric_version else previous
+            if latest and previous and latest.instrument != previous.instrument:
+                previous = None
+            days = daily_trend(connection, latest.instrument, now - (_DAYS_SHOWN - 1) * DAY, now) if latest else []
+            calibration = calibration_state(database, rubric, config.settings.judges, now)
+            yield RubricSummary(rubric, current, previous, days, calibration)
