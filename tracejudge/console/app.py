@@ -57,7 +57,7 @@ def console_app(database: Database, config: Config) -> web.Application:
 
 
 def _metrics(visit: PageRequest) -> web.Response:
-    text = metrics_text(visit.console.database, visit.console.config.settings, time.time())
+    text = metrics_text(visit.console.database, visit.console.config, time.time())
     return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
 

@@ -115,7 +115,8 @@ class Service:
         await self._start_delivery(stack, queues.worker_loops(database, settings))
         queues_taken = queues_with_keys(settings.judges, self._rubrics)
         runner = await stack.enter_async_context(running(database, settings, self._rubrics, queues=queues_taken))
-        consumer = stack.enter_context(celery_worker(self._celery, database, settings, runner, not self.missing_judge))
+        has_keys = not self.missing_judge
+        consumer = stack.enter_context(celery_worker(self._celery, database, self._config, runner, has_keys))
         capacity = 0 if self.missing_judge else runner.capacity
         offers = [
             workers.QueueCapacity(name, self._rubrics[name].version, escalated, runner.capacity)

@@ -18,7 +18,7 @@ from tests.support.verdict_history import DAY, NOW, spread, store, verdict
 from tests.worker.reporting.test_metrics import scrape
 from tracejudge.output.report import print_report
 from tracejudge.queries.report import gather_report
-from worker.drift.check import check
+from worker.drift.check import check_drift
 from worker.drift.week_over_week import readings
 from worker.reporting.rates import daily_trend, window_figures
 
@@ -125,7 +125,7 @@ def test_a_backlog_is_no_drift_though_only_empty_answers_are_judged(database, ot
     store(database, [each for each in burst if not each.first.passed])
     leave_waiting(database, [each for each in burst if each.first.passed])
     settings = Settings()
-    check(database, settings, NOW)
+    check_drift(database, Config.of(settings), NOW)
     with database.read() as connection:
         assert alerts.listed(connection) == []
         found = {each.segment: each for each in readings(connection, settings.drift, [], NOW)}
@@ -137,7 +137,7 @@ def test_a_backlog_is_no_drift_though_only_empty_answers_are_judged(database, ot
 def test_a_real_fall_is_announced_with_what_waits(database):
     store(database, spread(1400, 0.9, 21, 14), spread(700, 0.6, 7))
     leave_waiting(database, spread(40, 0.6, 0.1, 0.1))
-    check(database, Settings(), NOW)
+    check_drift(database, Config.of(Settings()), NOW)
     with database.read() as connection:
         [alert] = alerts.listed(connection)
     assert alert.record()["waiting"] == 40 and "waiting for a verdict, and are left out: 40" in alert.detail
