@@ -16,12 +16,18 @@ from judgecore.settings.fields import origin
 # These blame the request's content.
 _REFUSALS = frozenset({400, 409, 422})
 # These may: a firewall answers 403 to text that looks like an attack. Any other failure stops the queue.
-_IN_DOUBT = frozenset({403, 500})
+_AMBIGUOUS = frozenset({403, 500})
 _TIMED_OUT = frozenset({408, 504})
 # The Collector and Jaeger 2 answer 400 to a body over their limit, with these words from Go's HTTP server.
 _BODY_TOO_LARGE = b"request body too large"
 # Some servers close the connection in the middle of a body that is too large, without an answer.
-_BROKEN_OFF = (httpx2.ReadTimeout, httpx2.WriteTimeout, httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError)
+_INTERRUPTED = (
+    httpx2.ReadTimeout,
+    httpx2.WriteTimeout,
+    httpx2.ReadError,
+    httpx2.WriteError,
+    httpx2.RemoteProtocolError,
+)
 
 
 class Endpoint:
@@ -43,7 +49,7 @@ class Endpoint:
         url = self._url.rstrip("/") + path if path else self._url
         try:
             response = self._client.request(method, url, **options)
-        except _BROKEN_OFF as error:
+        except _INTERRUPTED as error:
             raise Unfinished(f"{self.origin} did not answer: {str(error) or type(error).__name__}") from None
         except httpx2.HTTPError as error:
             raise SinkDown(f"cannot reach {self.origin}: {str(error) or type(error).__name__}") from None
@@ -57,4 +63,4 @@ class Endpoint:
         wait = retry_after_seconds(response.headers.get("retry-after"))
         if response.status_code in _TIMED_OUT:
             raise Unfinished(answer, wait)
-        raise Failed(answer) if response.status_code in _IN_DOUBT and not wait else SinkDown(answer, wait)
+        raise Failed(answer) if response.status_code in _AMBIGUOUS and not wait else SinkDown(answer, wait)

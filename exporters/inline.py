@@ -42,7 +42,7 @@ def release_round(database: Database, sink_names: Sequence[str], now: float, due
 def _queue(
     connection: Connection, sink_names: Sequence[str], due: dict[str, list[inline_buffer.InlineItem]], now: float
 ) -> None:
-    traces, homeless = [], []
+    traces, late_verdicts = [], []
     for trace_id, held in due.items():
         payloads, placed = [item.body for item in held if item.kind == "verdict"], set()
         for body in _joined([item.body for item in held if item.kind == "spans"]):
@@ -51,9 +51,9 @@ def _queue(
                 placed.update(written)
             traces.append(outbox.OutboxItem(body, trace_id))
         # Their span went on at an earlier deadline, so they follow as child spans.
-        homeless += [outbox.OutboxItem(payload, trace_id) for payload in payloads if payload not in placed]
+        late_verdicts += [outbox.OutboxItem(payload, trace_id) for payload in payloads if payload not in placed]
     outbox.add(connection, [outbox.queue_name("forward", name) for name in sink_names], traces, now)
-    outbox.add(connection, [outbox.queue_name("export", name) for name in sink_names], homeless, now)
+    outbox.add(connection, [outbox.queue_name("export", name) for name in sink_names], late_verdicts, now)
 
 
 def _joined(fragments: list[bytes]) -> list[bytes]:

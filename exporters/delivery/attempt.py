@@ -11,7 +11,7 @@ from judgecore.logs import ThrottledLog
 from judgecore.store.queues.outbox import QueuedDelivery
 
 log = logging.getLogger(__name__)
-_drops, _cuts, _errors = ThrottledLog(log), ThrottledLog(log), ThrottledLog(log)
+_drops, _truncations, _errors = ThrottledLog(log), ThrottledLog(log), ThrottledLog(log)
 
 # So many items of a failed batch are tried alone before the sink counts as down.
 _PROBES = 3
@@ -67,9 +67,9 @@ class Attempt:
             self.replacements[item] = parts
         return item in self.replacements
 
-    def _cut(self, item: QueuedDelivery, error: RequestTooLarge) -> bool:
+    def _truncate(self, item: QueuedDelivery, error: RequestTooLarge) -> bool:
         if shorter := self._sink.cut(item.payload):
-            _cuts.warning(f"Cutting the largest values of a span or log record, because {error}.")
+            _truncations.warning(f"Cutting the largest values of a span or log record, because {error}.")
             self.replacements[item] = [shorter]
         return item in self.replacements
 
@@ -83,10 +83,10 @@ class Attempt:
         return False
 
     def _send_in_order(self, sink: OrderedSink) -> None:
-        held: set[str] = set()
+        blocked_subjects: set[str] = set()
         failures: dict[QueuedDelivery, Failed] = {}
         for item in self._items:
-            if (subject := sink.subject(item.payload)) in held or self._seconds > _SENDING_SECONDS:
+            if (subject := sink.subject(item.payload)) in blocked_subjects or self._seconds > _SENDING_SECONDS:
                 continue
             try:
                 self._send([item])
@@ -95,7 +95,7 @@ class Attempt:
                 if time.time() - item.created_at < _OVERTAKE_AFTER_SECONDS:
                     break
             if item.id not in self.taken:
-                held.add(subject)
+                blocked_subjects.add(subject)
             else:
                 # The sink works, so what failed before was at fault.
                 self.refusals |= failures
@@ -115,7 +115,7 @@ class Attempt:
                 self._send(items[: len(items) // 2])
                 self._send(items[len(items) // 2 :])
                 return
-            if isinstance(error, RequestTooLarge) and (self._split(items[0]) or self._cut(items[0], error)):
+            if isinstance(error, RequestTooLarge) and (self._split(items[0]) or self._truncate(items[0], error)):
                 return
             refusals = {0: error}
         self.refusals |= {items[position]: error for position, error in refusals.items()}

@@ -94,8 +94,8 @@ def _keep_unsent(
 def _record(connection: Connection, queue: str, attempt: Attempt, is_ordered: bool, now: float) -> None:
     abandoned = []
     for item, error in attempt.refusals.items():
-        patience = _REFUSED_SECONDS if isinstance(error, Refused) else _FAILED_SECONDS
-        if now - item.created_at > patience and item.refusals >= _GIVE_UP_AFTER_REFUSALS:
+        retry_seconds = _REFUSED_SECONDS if isinstance(error, Refused) else _FAILED_SECONDS
+        if now - item.created_at > retry_seconds and item.refusals >= _GIVE_UP_AFTER_REFUSALS:
             log.error("Giving up on an item that %s has refused for days: %s", queue, error)
             abandoned.append(item.id)
         else:

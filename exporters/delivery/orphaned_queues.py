@@ -43,7 +43,7 @@ def queues_without_sink(connection: Connection, settings: Settings) -> dict[str,
 
 
 def follow_settings(database: Database, settings: Settings, now: float) -> None:
-    _release_held_spans(database, settings, now)
+    _flush_inline_buffer(database, settings, now)
     configured = _destinations(settings)
     with database.write() as connection:
         hold_lock(connection, _KNOWN_QUEUES)
@@ -81,7 +81,7 @@ def _moves(known: Mapping[str, _KnownQueue], configured: Mapping[str, str]) -> d
     return moves
 
 
-def _release_held_spans(database: Database, settings: Settings, now: float) -> None:
+def _flush_inline_buffer(database: Database, settings: Settings, now: float) -> None:
     """Spans go at once to the sinks for which they were held, if one of those is no longer in-line."""
     # This import brings an HTTP client with it, and `status` must start quickly.
     from exporters.inline import release_round

@@ -18,7 +18,7 @@ from judgecore.store.queues.outbox import queue_name
 
 _IDLE_SECONDS = 0.1
 # For what only a change of settings leaves to do.
-_RARELY_SECONDS = 10
+_SLOW_POLL_SECONDS = 10
 
 
 class DeliveryLoop(NamedTuple):
@@ -44,19 +44,19 @@ def forward_queues(settings: Settings) -> dict[str, Sink]:
 def worker_loops(database: Database, settings: Settings) -> list[DeliveryLoop]:
     """Delivers verdicts and alerts."""
     sinks = verdict_queues(settings) | alert_queues(settings)
-    return [_following(database, settings), *_delivering(database, sinks, _IDLE_SECONDS)]
+    return [_orphaned_queue_loop(database, settings), *_delivery_loops(database, sinks, _IDLE_SECONDS)]
 
 
 def sampler_loops(database: Database, settings: Settings) -> list[DeliveryLoop]:
     """Forwards the application's spans and logs, also those that were taken before `inline` was switched off."""
-    loops = [_following(database, settings)]
+    loops = [_orphaned_queue_loop(database, settings)]
     for sink in settings.export:
         if isinstance(sink, OtlpSink) and not sink.inline:
-            loops += _delivering(database, _forwarders(sink), _RARELY_SECONDS)
+            loops += _delivery_loops(database, _forwarders(sink), _SLOW_POLL_SECONDS)
     if settings.inline_sinks:
         # Two, since every span goes this way and one would wait in turn for the database and the backend.
         for _ in range(2):
-            loops += _delivering(database, forward_queues(settings), _IDLE_SECONDS)
+            loops += _delivery_loops(database, forward_queues(settings), _IDLE_SECONDS)
         loops.append(DeliveryLoop("in-line", partial(release_due, database, settings), _IDLE_SECONDS / 2))
     return loops
 
@@ -68,14 +68,14 @@ def _forwarders(sink: OtlpSink) -> dict[str, Sink]:
     }
 
 
-def _delivering(database: Database, sinks: Mapping[str, Sink], idle_seconds: float) -> list[DeliveryLoop]:
+def _delivery_loops(database: Database, sinks: Mapping[str, Sink], idle_seconds: float) -> list[DeliveryLoop]:
     return [
         DeliveryLoop(queue, partial(deliver_gathered, database, queue, sink), idle_seconds)
         for queue, sink in sinks.items()
     ]
 
 
-def _following(database: Database, settings: Settings) -> DeliveryLoop:
+def _orphaned_queue_loop(database: Database, settings: Settings) -> DeliveryLoop:
     """Runs once right now, since no delivery may start while a queue is under another sink's name."""
     follow_settings(database, settings, time.time())
-    return DeliveryLoop("earlier queues", partial(follow_settings, database, settings), _RARELY_SECONDS)
+    return DeliveryLoop("earlier queues", partial(follow_settings, database, settings), _SLOW_POLL_SECONDS)

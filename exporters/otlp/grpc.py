@@ -22,7 +22,7 @@ _METHODS: dict[OtlpSignal, str] = {
 # apart. These are the words of gRPC's C and Go, Java, and Rust servers.
 _TOO_LARGE = re.compile("larger than max|exceeds maximum size|message length too large")
 _SMALLER_MAY_PASS = (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.RESOURCE_EXHAUSTED)
-_IN_DOUBT = (
+_AMBIGUOUS = (
     grpc.StatusCode.INTERNAL,
     grpc.StatusCode.UNKNOWN,
     grpc.StatusCode.PERMISSION_DENIED,
@@ -62,7 +62,7 @@ class GrpcSender:
             wait = _retry_after(error)
             if error.code() in _SMALLER_MAY_PASS and not wait:
                 raise Unfinished(answer) from None
-            raise (Failed(answer) if error.code() in _IN_DOUBT and not wait else SinkDown(answer, wait)) from None
+            raise (Failed(answer) if error.code() in _AMBIGUOUS and not wait else SinkDown(answer, wait)) from None
 
 
 def _retry_after(error: grpc.RpcError) -> float | None:

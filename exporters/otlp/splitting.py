@@ -20,19 +20,19 @@ _FRAMING_BYTES = 5
 def split(request: Message, most_bytes: int) -> list[bytes]:
     """Returns requests of about `most_bytes` at most. A record that is larger by itself gets a request of its own."""
     parts, used = [type(request)()], 0
-    for resource in _inside(request):
+    for resource in _children(request):
         bare_resource = _emptied(resource)
-        for scope in _inside(resource):
+        for scope in _children(resource):
             bare_scope, records = _emptied(scope), None
             repeated = bare_resource.ByteSize() + bare_scope.ByteSize() + 2 * _FRAMING_BYTES
-            for record in _inside(scope):
+            for record in _children(scope):
                 size = record.ByteSize() + _FRAMING_BYTES
                 # Each part repeats the resource, so a large resource must not be split into a part for each record.
                 if used and used + size > max(most_bytes, 2 * repeated):
                     parts.append(type(request)())
                     used, records = 0, None
                 if records is None:
-                    records = _inside(_appended(_appended(parts[-1], bare_resource), bare_scope))
+                    records = _children(_appended(_appended(parts[-1], bare_resource), bare_scope))
                     used += repeated
                 records.append(record)
                 used += size
@@ -50,7 +50,9 @@ def cut(request: Message) -> bytes | None:
             _cut_value(owner, name, longest)
     while request.ByteSize() > wanted and _halve_longest_list(request):
         pass
-    for record in (record for resource in _inside(request) for scope in _inside(resource) for record in _inside(scope)):
+    for record in (
+        record for resource in _children(request) for scope in _children(resource) for record in _children(scope)
+    ):
         if all(pair.key != CUT_ATTRIBUTE for pair in record.attributes):
             write_attributes(record.attributes, {CUT_ATTRIBUTE: True})
     return request.SerializeToString() if request.ByteSize() < size else None
@@ -88,15 +90,15 @@ def _encoded(value: str | bytes) -> bytes:
     return value.encode() if isinstance(value, str) else value
 
 
-def _inside(message: Any) -> Any:
+def _children(message: Any) -> Any:
     """Traces and logs nest alike: a request has resources in field 1, and each later level has the next in field 2."""
     fields = message.DESCRIPTOR.fields_by_number
     return getattr(message, fields.get(2, fields[1]).name)
 
 
 def _appended(parent: Any, child: Any) -> Any:
-    _inside(parent).append(child)
-    return _inside(parent)[-1]
+    _children(parent).append(child)
+    return _children(parent)[-1]
 
 
 def _emptied(group: Any) -> Any:

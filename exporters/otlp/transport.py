@@ -34,12 +34,12 @@ class OtlpTransport:
         if settings.protocol == "grpc":
             from exporters.otlp.grpc import GrpcSender
 
-            self._wire: _Sender = GrpcSender(settings)
+            self._sender: _Sender = GrpcSender(settings)
         else:
-            self._wire = HttpSender(settings)
+            self._sender = HttpSender(settings)
 
     def send(self, signal: OtlpSignal, serialized_request: bytes) -> None:
-        response = self._wire.export(signal, serialized_request)
+        response = self._sender.export(signal, serialized_request)
         try:
             # The responses of all three signals have the same fields.
             partial = ExportTraceServiceResponse.FromString(response).partial_success

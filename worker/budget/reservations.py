@@ -45,14 +45,14 @@ class BudgetReservations:
         self._connection, self._settings, self._now = connection, settings, now
         self._day = spend.day_so_far(connection, now)
         self._changes: dict[SpendKey, SpendTotals] = defaultdict(SpendTotals)
-        self._tariffs: dict[int, PriceSchedule | None] = {}
+        self._prices_by_judge: dict[int, PriceSchedule | None] = {}
 
     def quote(self, judge: JudgeModel, prompt: Prompt, tier: str, batch: bool = False) -> Reservation:
-        size, prices = prompt_bytes(prompt), self._tariff(judge)
+        size, prices = prompt_bytes(prompt), self._prices(judge)
         most = prices.most(size, judge.max_output_tokens, batch) if prices else None
         return Reservation(slot_of(self._now), tier, batch, most, size)
 
-    def lacks(self, wanted: Reservation, fresh: bool = False) -> str | None:
+    def over_cap_reason(self, wanted: Reservation, fresh: bool = False) -> str | None:
         """Why the call cannot be made today, however the calls in flight end."""
         budget = self._settings.budget
         share = open_share(budget, wanted.tier, fresh)
@@ -80,22 +80,22 @@ class BudgetReservations:
             and self._day.held_usd + wanted.usd > left * (_BATCH_SHARE if wanted.batch else 1)
         ):
             return False
-        self._book(judge, wanted, held=wanted.usd or 0, unpriced=wanted.usd is None)
+        self._record(judge, wanted, held=wanted.usd or 0, unpriced=wanted.usd is None)
         return True
 
     def settle(self, judge: JudgeModel, reserved: Reservation, outcome: CallOutcome) -> float:
         """Returns the dollars that the call cost, or that stay held because it may have been billed."""
         if isinstance(outcome, Failure):
             return self._settle_failure(judge, reserved, outcome)
-        usage, prices = _usage(outcome, reserved), self._tariff(judge)
+        usage, prices = _usage(outcome, reserved), self._prices(judge)
         cost = prices.cost(usage, reserved.batch) if prices else 0
-        tally = self._book(judge, reserved, held=-(reserved.usd or 0), usd=cost)
-        tally.calls += 1
-        tally.input_tokens += usage.input
-        tally.output_tokens += usage.output
+        totals = self._record(judge, reserved, held=-(reserved.usd or 0), usd=cost)
+        totals.calls += 1
+        totals.input_tokens += usage.input
+        totals.output_tokens += usage.output
         judges = self._settings.judges
-        if reserved.tier == "cheap" and judges.strong and (strong := self._tariff(judges.strong[0])):
-            tally.strong_usd += strong.cost(usage) / judges.panel.get("cheap", 1)
+        if reserved.tier == "cheap" and judges.strong and (strong := self._prices(judges.strong[0])):
+            totals.strong_usd += strong.cost(usage) / judges.panel.get("cheap", 1)
         return cost
 
     def share_of_cap(self, reserved: Reservation, usd: float | None) -> float:
@@ -111,38 +111,38 @@ class BudgetReservations:
 
     def _settle_failure(self, judge: JudgeModel, reserved: Reservation, failure: Failure) -> float:
         if not failure.maybe_billed:
-            self._book(judge, reserved, held=-(reserved.usd or 0), unpriced=-(reserved.usd is None))
+            self._record(judge, reserved, held=-(reserved.usd or 0), unpriced=-(reserved.usd is None))
             return 0
         # A call that outlasts the timeout has probably been writing all that time.
         output = judge.max_output_tokens if failure.timed_out else min(judge.max_output_tokens, TYPICAL_OUTPUT_TOKENS)
-        prices = self._tariff(judge)
+        prices = self._prices(judge)
         likely = prices.cost(Usage(estimate_tokens(reserved.prompt_bytes), output), reserved.batch) if prices else 0
-        self._book(judge, reserved, held=likely - (reserved.usd or 0))
+        self._record(judge, reserved, held=likely - (reserved.usd or 0))
         return likely
 
-    def _book(
+    def _record(
         self, judge: JudgeModel, reserved: Reservation, held: float, usd: float = 0, unpriced: int = 0
     ) -> SpendTotals:
-        tally = self._changes[SpendKey(reserved.slot, reserved.tier, judge.model, reserved.batch)]
-        tally.held_usd += held
-        tally.usd += usd
-        tally.unpriced_calls += unpriced
+        totals = self._changes[SpendKey(reserved.slot, reserved.tier, judge.model, reserved.batch)]
+        totals.held_usd += held
+        totals.usd += usd
+        totals.unpriced_calls += unpriced
         if reserved.slot >= spend.midnight_before(self._now):
             self._day.held_usd += held
             self._day.gone_usd += usd
             self._day.unpriced_calls += unpriced
-        return tally
+        return totals
 
-    def _tariff(self, judge: JudgeModel) -> PriceSchedule | None:
-        if id(judge) not in self._tariffs:
-            self._tariffs[id(judge)] = tariff(judge)
-        return self._tariffs[id(judge)]
+    def _prices(self, judge: JudgeModel) -> PriceSchedule | None:
+        if id(judge) not in self._prices_by_judge:
+            self._prices_by_judge[id(judge)] = tariff(judge)
+        return self._prices_by_judge[id(judge)]
 
 
 def reply_or_failure(judge: JudgeModel, reserved: Reservation, outcome: CallOutcome) -> Reply | Failure:
     """The priced reply, which for a prompt that will never be taken is an error. Any other failure may pass."""
     if isinstance(outcome, Failure):
-        return Reply(error=outcome.detail) if outcome.fault is ErrorKind.UNFIT else outcome
+        return Reply(error=outcome.detail) if outcome.kind is ErrorKind.INVALID_PROMPT else outcome
     usage, prices = _usage(outcome, reserved), tariff(judge)
     cost = prices.cost(usage, reserved.batch) if prices else None
     return Reply(outcome.text, outcome.error, usage.input, usage.output, cost)

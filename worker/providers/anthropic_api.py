@@ -21,10 +21,10 @@ _STOPS = {
 _STATUSES = {"invalid_request_error": 400, "billing_error": 402, "not_found_error": 404}
 
 
-class ProviderApi(ApiWithBatches):
-    home = "https://api.anthropic.com"
+class AnthropicApi(ApiWithBatches):
+    default_url = "https://api.anthropic.com"
     path = "/v1/messages"
-    styles = tuple(RequestOptions(structured, marks) for structured in (True, False) for marks in (True, False))
+    option_sets = tuple(RequestOptions(structured, marks) for structured in (True, False) for marks in (True, False))
     errors = (*ProviderBase.errors, anthropic.AnthropicError)
     client: anthropic.AsyncAnthropic
 
@@ -36,16 +36,16 @@ class ProviderApi(ApiWithBatches):
             open_telemetry={"traces": False, "propagation": False},
         )
 
-    def request(self, prompt: Prompt, style: RequestOptions) -> Json:
+    def request(self, prompt: Prompt, options: RequestOptions) -> Json:
         system: Json = {"type": "text", "text": prompt.system}
-        if style.cache_marks:
+        if options.cache_marks:
             system["cache_control"] = {"type": "ephemeral"}
         output: Json = {"effort": self.judge.effort} if self.judge.effort else {}
-        if style.structured:
+        if options.structured:
             output["format"] = {"type": "json_schema", "schema": _supported(orjson.dumps(prompt.schema))}
         return {
             "model": self.judge.model,
-            style.limit_field: self.reply_tokens(prompt),
+            options.limit_field: self.reply_tokens(prompt),
             "system": [system],
             "messages": [{"role": "user", "content": prompt.user}],
         } | ({"output_config": output} if output else {})
@@ -89,7 +89,7 @@ class ProviderApi(ApiWithBatches):
                 results[line.custom_id] = self.outcome(status, line.result.error.to_dict(warnings=False))
         return results
 
-    async def forget_batch(self, batch_id: str) -> None:
+    async def delete_batch(self, batch_id: str) -> None:
         await self.client.messages.batches.delete(batch_id)
 
 

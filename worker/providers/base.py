@@ -16,7 +16,7 @@ from judgecore.prompt import Prompt
 from judgecore.retry import backoff_seconds, retry_after_seconds
 from judgecore.settings.judges import JudgeModel
 from judgecore.times import HOUR
-from worker.providers.responses import GARBLED, CallOutcome, ErrorKind, Failure, ProviderReply, Usage, read_error
+from worker.providers.responses import PARSE_ERRORS, CallOutcome, ErrorKind, Failure, ProviderReply, Usage, read_error
 
 Json = dict[str, Any]
 
@@ -33,7 +33,7 @@ class RequestOptions(NamedTuple):
 
 
 class _Fallback(NamedTuple):
-    style: RequestOptions
+    options: RequestOptions
     until: float
     times: int
 
@@ -48,10 +48,10 @@ class RemoteBatch(NamedTuple):
 class ProviderBase(ABC):
     """One judge's connection."""
 
-    home: str
+    default_url: str
     path: str
     # The fullest comes first.
-    styles: Sequence[RequestOptions]
+    option_sets: Sequence[RequestOptions]
     # The SDKs let some of their transport's errors through.
     errors: tuple[type[Exception], ...] = (TimeoutError, aiohttp.ClientError, httpx2.HTTPError)
     client: Any
@@ -69,7 +69,7 @@ class ProviderBase(ABC):
         return {
             "api_key": key,
             # Left to themselves the SDKs take an empty variable, as a compose file passes, for the address.
-            "base_url": self.judge.address or self.home,
+            "base_url": self.judge.address or self.default_url,
             "default_headers": self._headers(key, omit),
             "max_retries": 0,
             "timeout": httpx2.Timeout(self.judge.timeout_seconds, connect=10, pool=None),
@@ -86,7 +86,7 @@ class ProviderBase(ABC):
         return headers | ({"anthropic-workspace-id": self.judge.workspace} if self.judge.workspace else {})
 
     @abstractmethod
-    def request(self, prompt: Prompt, style: RequestOptions) -> Json: ...
+    def request(self, prompt: Prompt, options: RequestOptions) -> Json: ...
 
     @abstractmethod
     def read(self, body: Json) -> ProviderReply: ...
@@ -95,9 +95,9 @@ class ProviderBase(ABC):
     async def retirement(self) -> str | None:
         """The date on which the model stops answering, if one is announced."""
 
-    def style(self, prompt: Prompt) -> RequestOptions:
+    def options(self, prompt: Prompt) -> RequestOptions:
         fallback = self._fallbacks.get(prompt.system)
-        return fallback.style if fallback and time.time() < fallback.until else self.styles[0]
+        return fallback.options if fallback and time.time() < fallback.until else self.option_sets[0]
 
     def reply_tokens(self, prompt: Prompt) -> int:
         """vLLM rejects a request whose prompt and limit together pass the context, however short the reply would be."""
@@ -107,34 +107,36 @@ class ProviderBase(ABC):
         return min(self.judge.max_output_tokens, max(certainly_free, context // 4))
 
     async def call(self, prompt: Prompt) -> CallOutcome:
-        return await self._send(prompt, self.style(prompt))
+        return await self._send(prompt, self.options(prompt))
 
-    async def find_style(self, prompt: Prompt) -> CallOutcome:
+    async def negotiate_options(self, prompt: Prompt) -> CallOutcome:
         """Sends a prompt that holds no trace in each style, fullest first, until the server takes one.
 
         A plainer style is adopted only if the fullest one fails again after it, only for this rubric, and only for
         a while. So an error that passes costs nothing, and neither does one that a trace provokes.
         """
-        fullest, *plainer_styles = self.styles
+        fullest, *simpler_sets = self.option_sets
         first = await self._send(prompt, fullest)
         if isinstance(first, ProviderReply):
             self._fallbacks.pop(prompt.system, None)
-        if not _may_be_about_style(first):
+        if not _may_be_caused_by_options(first):
             return first
-        for style in plainer_styles:
-            outcome = await self._send(prompt, style)
+        for options in simpler_sets:
+            outcome = await self._send(prompt, options)
             if isinstance(outcome, ProviderReply):
                 again = await self._send(prompt, fullest)
                 if isinstance(again, ProviderReply):
-                    return replace(again, usage=_both(outcome.usage, again.usage))
+                    return replace(again, usage=_total_usage(outcome.usage, again.usage))
                 times = self._fallbacks[prompt.system].times + 1 if prompt.system in self._fallbacks else 1
-                self._fallbacks[prompt.system] = _Fallback(style, time.time() + backoff_seconds(times, 60, HOUR), times)
-            if not _may_be_about_style(outcome):
+                self._fallbacks[prompt.system] = _Fallback(
+                    options, time.time() + backoff_seconds(times, 60, HOUR), times
+                )
+            if not _may_be_caused_by_options(outcome):
                 return outcome
         return first
 
-    async def _send(self, prompt: Prompt, style: RequestOptions) -> CallOutcome:
-        body = self.request(prompt, style)
+    async def _send(self, prompt: Prompt, options: RequestOptions) -> CallOutcome:
+        body = self.request(prompt, options)
         try:
             # The client's timeout is for each read, so a reply that trickles would outlast it.
             async with asyncio.timeout(self.judge.timeout_seconds):
@@ -149,9 +151,9 @@ class ProviderBase(ABC):
             return read_error(status, body, self.judge.key)
         try:
             return self.read(orjson.loads(body) if isinstance(body, bytes) else body)
-        except GARBLED:
+        except PARSE_ERRORS:
             return Failure(
-                ErrorKind.BROKEN, "answered 200 with something that is not a model's reply", maybe_billed=True
+                ErrorKind.UNAVAILABLE, "answered 200 with something that is not a model's reply", maybe_billed=True
             )
 
     def failure(self, error: BaseException) -> Failure:
@@ -163,7 +165,7 @@ class ProviderBase(ABC):
         cause: BaseException | None = error
         while cause:
             if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-                return Failure(ErrorKind.BROKEN, f"cannot be reached ({type(cause).__name__})")
+                return Failure(ErrorKind.UNAVAILABLE, f"cannot be reached ({type(cause).__name__})")
             timed_out |= isinstance(cause, TimeoutError)
             cause = cause.__cause__
         detail = (
@@ -171,7 +173,7 @@ class ProviderBase(ABC):
             if timed_out
             else "dropped the connection, or did not speak HTTP"
         )
-        return Failure(ErrorKind.BROKEN, detail, maybe_billed=True, timed_out=timed_out)
+        return Failure(ErrorKind.UNAVAILABLE, detail, maybe_billed=True, timed_out=timed_out)
 
 
 class ApiWithBatches(ProviderBase):
@@ -191,13 +193,13 @@ class ApiWithBatches(ProviderBase):
         """None until the batch has ended. A request that was never run has no result."""
 
     @abstractmethod
-    async def forget_batch(self, batch_id: str) -> None:
+    async def delete_batch(self, batch_id: str) -> None:
         """Deletes the provider's copy of the prompts and results."""
 
 
-def _may_be_about_style(outcome: CallOutcome) -> bool:
-    return isinstance(outcome, Failure) and outcome.fault is ErrorKind.REJECTED and outcome.status != 403
+def _may_be_caused_by_options(outcome: CallOutcome) -> bool:
+    return isinstance(outcome, Failure) and outcome.kind is ErrorKind.REJECTED and outcome.status != 403
 
 
-def _both(one: Usage | None, other: Usage | None) -> Usage | None:
+def _total_usage(one: Usage | None, other: Usage | None) -> Usage | None:
     return Usage(*map(sum, zip(one, other, strict=True))) if one and other else None

@@ -20,8 +20,8 @@ class ProviderClient:
 
     def __init__(self, settings: Settings, database: Database) -> None:
         self._concurrency = settings.judges.concurrency
-        self._ledger = Batcher(AdmissionControl(settings, database).enter, pause=0.02)
-        self._lines: dict[JudgeModel, JudgeEndpoint] = {}
+        self._admission = Batcher(AdmissionControl(settings, database).enter, pause=0.02)
+        self._endpoints: dict[JudgeModel, JudgeEndpoint] = {}
         self._connecting = asyncio.Lock()
         self._in_flight: dict[str, asyncio.Future[Reply | None]] = {}
 
@@ -29,8 +29,8 @@ class ProviderClient:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for line in self._lines.values():
-            await line.api.client.close()
+        for endpoint in self._endpoints.values():
+            await endpoint.api.client.close()
 
     async def ask(
         self,
@@ -48,20 +48,20 @@ class ProviderClient:
         `batch` leaves the prompt to `advance_batches`, if the provider has a batch API.
         `trace_id` lets erasure find what is stored.
         """
-        line = self._lines.get(judge) or await self._connect(judge)
-        digest = None if fresh else line.identity.digest(prompt)
+        endpoint = self._endpoints.get(judge) or await self._connect(judge)
+        digest = None if fresh else endpoint.identity.digest(prompt)
         request = CallRequest(
-            judge, line.identity, prompt, tier, digest, trace_id, fresh, batch and line.api.has_batches
+            judge, endpoint.identity, prompt, tier, digest, trace_id, fresh, batch and endpoint.api.has_batches
         )
         if digest is None:
-            return await line.ask(request)
+            return await endpoint.ask(request)
         while earlier := self._in_flight.get(digest):
             if shared := await asyncio.shield(earlier):
                 return shared.reused()
         self._in_flight[digest] = asyncio.get_running_loop().create_future()
         reply = None
         try:
-            reply = await line.ask(request)
+            reply = await endpoint.ask(request)
             return reply
         finally:
             self._in_flight.pop(digest).set_result(reply)
@@ -70,6 +70,6 @@ class ProviderClient:
         if judge.missing:
             raise JudgePaused(judge.missing, PAUSE_SECONDS)
         async with self._connecting:
-            if judge not in self._lines:
-                self._lines[judge] = JudgeEndpoint(await connect(judge), self._ledger, self._concurrency)
-        return self._lines[judge]
+            if judge not in self._endpoints:
+                self._endpoints[judge] = JudgeEndpoint(await connect(judge), self._admission, self._concurrency)
+        return self._endpoints[judge]

@@ -38,34 +38,34 @@ class _LatestControl:
 
 class JudgeEndpoint:
     def __init__(
-        self, api: "ProviderBase", ledger: Batcher[CallRequest | CallResult, Admission | None], concurrency: int
+        self, api: "ProviderBase", admission: Batcher[CallRequest | CallResult, Admission | None], concurrency: int
     ) -> None:
         self.api = api
         self.identity = identify(api.judge)
-        self._ledger = ledger
-        self._slots = AdaptiveConcurrency(concurrency, api.judge.timeout_seconds)
+        self._admission = admission
+        self._concurrency = AdaptiveConcurrency(concurrency, api.judge.timeout_seconds)
         self._failures: Counter[str] = Counter()
         self._controls: dict[str, _LatestControl] = defaultdict(_LatestControl)
 
     async def ask(self, request: CallRequest) -> Reply:
         try:
-            await self._slots.take(PATIENCE_SECONDS)
+            await self._concurrency.acquire(PATIENCE_SECONDS)
         except TimeoutError:
             raise JudgeUnavailable(f"The judge {self.identity.name} is busy with earlier calls.", 1) from None
         try:
             return await self._ask(request)
         finally:
-            self._slots.give_back()
+            self._concurrency.release()
 
     async def _ask(self, request: CallRequest, was_rejected: bool = False) -> Reply:
-        ticket = await self._admit(request)
-        if isinstance(ticket, Reply):
-            return ticket
-        result = await self._call(request, ticket)
+        permit = await self._admit(request)
+        if isinstance(permit, Reply):
+            return permit
+        result = await self._call(request, permit)
         if isinstance(result, Reply):
             return result
-        if result.fault is not ErrorKind.REJECTED:
-            raise await self._diagnose(request, ticket, result)
+        if result.kind is not ErrorKind.REJECTED:
+            raise await self._diagnose(request, permit, result)
         if not was_rejected:
             if control := await self._control(request):
                 raise self._unavailable(control)
@@ -78,7 +78,7 @@ class JudgeEndpoint:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             try:
-                decision = await self._ledger.submit(request)
+                decision = await self._admission.submit(request)
             except DatabaseUnavailable as error:
                 raise JudgeUnavailable(str(error), 5) from None
             if isinstance(decision, Wait):
@@ -90,27 +90,29 @@ class JudgeEndpoint:
             elif decision:
                 return decision
 
-    async def _call(self, request: CallRequest, ticket: Permit) -> Reply | Failure:
+    async def _call(self, request: CallRequest, permit: Permit) -> Reply | Failure:
         started_at = time.monotonic()
-        outcome = await (self.api.find_style if request.control else self.api.call)(request.prompt)
-        self._slots.note(outcome, started_at, time.monotonic())
-        if request.control and isinstance(outcome, Failure) and outcome.fault is ErrorKind.REJECTED:
-            outcome = replace(outcome, fault=ErrorKind.SHUT_OUT, detail=f"rejects every request. It {outcome.detail}")
-        result = reply_or_failure(request.judge, ticket.reservation, outcome)
+        outcome = await (self.api.negotiate_options if request.control else self.api.call)(request.prompt)
+        self._concurrency.note(outcome, started_at, time.monotonic())
+        if request.control and isinstance(outcome, Failure) and outcome.kind is ErrorKind.REJECTED:
+            outcome = replace(
+                outcome, kind=ErrorKind.UNAUTHORIZED, detail=f"rejects every request. It {outcome.detail}"
+            )
+        result = reply_or_failure(request.judge, permit.reservation, outcome)
         keep = result if isinstance(result, Reply) and is_worth_keeping(request.prompt, result) else None
         # If it cannot be settled, the reservation stays held. That is better than dropping a reply that is paid for.
         with suppress(DatabaseUnavailable):
-            await self._ledger.submit(CallResult(request, ticket, outcome, keep))
+            await self._admission.submit(CallResult(request, permit, outcome, keep))
         return result
 
-    async def _diagnose(self, request: CallRequest, ticket: Permit, failure: Failure) -> JudgeUnavailable:
-        if failure.fault is not ErrorKind.BROKEN or not (failure.status or failure.maybe_billed):
+    async def _diagnose(self, request: CallRequest, permit: Permit, failure: Failure) -> JudgeUnavailable:
+        if failure.kind is not ErrorKind.UNAVAILABLE or not (failure.status or failure.maybe_billed):
             return self._unavailable(failure)
         failures = self._count_failure(request)
-        doubted = failures >= FAILURES_BEFORE_SUSPICION
+        keeps_failing = failures >= FAILURES_BEFORE_SUSPICION
         # A probe may be the very prompt that breaks the server, and must not keep the gate closed.
-        judge_answers = (doubted or ticket.probe) and not await self._control(request)
-        return self._unavailable(failure, failures, suspect=doubted and judge_answers)
+        judge_answers = (keeps_failing or permit.probe) and not await self._control(request)
+        return self._unavailable(failure, failures, suspect=keeps_failing and judge_answers)
 
     async def _control(self, request: CallRequest) -> Failure | None:
         """Asks the same rubric about no trace at all. If that fails too, the trace was not at fault.
@@ -122,8 +124,8 @@ class JudgeEndpoint:
             if control.ended_at < asked_at:
                 prompt = replace(request.prompt, user=CONTROL_TEXT)
                 request = replace(request, prompt=prompt, digest=None, batch=False, control=True)
-                ticket = await self._admit(request)
-                result = await self._call(request, ticket) if isinstance(ticket, Permit) else ticket
+                permit = await self._admit(request)
+                result = await self._call(request, permit) if isinstance(permit, Permit) else permit
                 control.failure = result if isinstance(result, Failure) else None
                 control.ended_at = time.monotonic()
             return control.failure
@@ -137,6 +139,6 @@ class JudgeEndpoint:
 
     def _unavailable(self, failure: Failure, failures: int = 1, suspect: bool = False) -> JudgeUnavailable:
         reason = f"The judge {self.identity.name} {failure.detail}"
-        if failure.fault is ErrorKind.SHUT_OUT:
+        if failure.kind is ErrorKind.UNAUTHORIZED:
             return JudgePaused(reason, PAUSE_SECONDS)
         return JudgeUnavailable(reason, failure.retry_after or backoff_seconds(failures, 1, 20), suspect)

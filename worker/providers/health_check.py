@@ -9,7 +9,7 @@ from judgecore.prompt import Prompt
 from judgecore.settings.judges import JudgeModel
 from judgecore.trace import JUDGE_PROMPT_MARK
 from worker.budget.prices import tariff
-from worker.providers.responses import GARBLED, ErrorKind, Failure
+from worker.providers.responses import PARSE_ERRORS, ErrorKind, Failure
 from worker.providers.sdk_loading import connect
 
 _NOTICE = timedelta(days=30)
@@ -39,14 +39,14 @@ async def check_judge(judge: JudgeModel) -> Health:
     )
     api, retires = await connect(brief), None
     async with api.client:
-        outcome = await api.find_style(_PROMPT)
+        outcome = await api.negotiate_options(_PROMPT)
         # Compatible servers mostly describe no models, and some answer with a page of their own.
-        with suppress(*api.errors, *GARBLED):
+        with suppress(*api.errors, *PARSE_ERRORS):
             retires = await asyncio.wait_for(api.retirement(), 10)
     notes = [f"It retires on {retires}: name another model before then."] if retires else []
-    if isinstance(outcome, Failure) and outcome.fault is not ErrorKind.THROTTLED:
+    if isinstance(outcome, Failure) and outcome.kind is not ErrorKind.THROTTLED:
         return Health(False, " ".join([f"The judge {judge.name} {outcome.detail}", *notes]))
-    if not api.style(_PROMPT).structured:
+    if not api.options(_PROMPT).structured:
         notes.append("It takes no JSON schema, so its replies are only checked afterwards.")
     prices = tariff(judge)
     if prices is None:

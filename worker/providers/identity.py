@@ -14,7 +14,7 @@ class Identity(NamedTuple):
 
     name: str
     judge: str
-    gate: str
+    breaker: str
 
     def digest(self, prompt: Prompt) -> str:
         return _digest(self.judge, prompt)

@@ -15,7 +15,7 @@ from worker.budget.model_names import hosted_model
 from worker.providers.base import ApiWithBatches, Json, ProviderBase, RemoteBatch, RequestOptions
 from worker.providers.responses import CallOutcome, ProviderReply, Usage
 
-_OWN_MODEL = re.compile(r"gpt-(\d+)(?:\.(\d+))?|o\d")
+_OPENAI_MODEL = re.compile(r"gpt-(\d+)(?:\.(\d+))?|o\d")
 _FIRST_WITH_CACHE_MARKS = (5, 6)
 _TRUNCATED = "truncated: the reply reached the judge's `max_output_tokens` or the end of the model's context"
 _NEVER_RUN = ("batch_expired", "batch_cancelled")
@@ -24,8 +24,8 @@ _FILE_SECONDS = 3 * DAY
 _RESULT_SECONDS = 30 * DAY
 
 
-class ProviderApi(ApiWithBatches):
-    home = "https://api.openai.com/v1"
+class OpenAiApi(ApiWithBatches):
+    default_url = "https://api.openai.com/v1"
     path = "/chat/completions"
     errors = (*ProviderBase.errors, openai.OpenAIError)
     client: openai.AsyncOpenAI
@@ -35,28 +35,28 @@ class ProviderApi(ApiWithBatches):
         self.client = openai.AsyncOpenAI(**self.client_options(openai.DefaultAioHttpClient, openai.omit))
         if judge.is_elsewhere:
             self.client.organization = self.client.project = None
-        self.styles = _styles(judge)
+        self.option_sets = _option_sets(judge)
 
-    def request(self, prompt: Prompt, style: RequestOptions) -> Json:
+    def request(self, prompt: Prompt, options: RequestOptions) -> Json:
         system: Json = {"role": "system", "content": prompt.system}
         body: Json = {
             "model": self.judge.model,
-            style.limit_field: self.reply_tokens(prompt),
+            options.limit_field: self.reply_tokens(prompt),
             "messages": [system, {"role": "user", "content": prompt.user}],
         }
         if self.judge.effort:
             body["reasoning_effort"] = self.judge.effort
-        if style.structured:
+        if options.structured:
             schema = {"name": "judgment", "schema": prompt.schema, "strict": True}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        if style.temperature:
+        if options.temperature:
             # Given none, Ollama samples at 1.0 whatever the model's own setting is.
             body["temperature"] = 0
-        if style.private:
+        if options.private:
             body["store"] = False
             # OpenAI then blocks this identifier for a flagged trace, in place of the whole organization.
             body["safety_identifier"] = hashlib.sha256(prompt.user.encode()).hexdigest()[:32]
-        if style.cache_marks:
+        if options.cache_marks:
             # Left to itself the API writes the whole prompt to its cache, at a premium, and no trace comes twice.
             body["prompt_cache_options"] = {"mode": "explicit"}
             mark = {"prompt_cache_breakpoint": {"mode": "explicit"}}
@@ -128,18 +128,18 @@ class ProviderApi(ApiWithBatches):
                     results[line["custom_id"]] = self.outcome(400, {"error": error})
         return results
 
-    async def forget_batch(self, batch_id: str) -> None:
+    async def delete_batch(self, batch_id: str) -> None:
         batch = await self.client.batches.retrieve(batch_id)
         for file_id in filter(None, (batch.input_file_id, batch.output_file_id, batch.error_file_id)):
             with suppress(openai.NotFoundError):
                 await self.client.files.delete(file_id)
 
 
-def _styles(judge: JudgeModel) -> list[RequestOptions]:
+def _option_sets(judge: JudgeModel) -> list[RequestOptions]:
     hosted = hosted_model(judge.model)
-    own = _OWN_MODEL.match(hosted or "")
+    own = _OPENAI_MODEL.match(hosted or "")
     has_marks = own is not None and tuple(map(int, own.groups("0"))) >= _FIRST_WITH_CACHE_MARKS
-    own_styles = [
+    openai_sets = [
         RequestOptions(structured, marks, private, limit_field="max_completion_tokens")
         # OpenAI itself is never sent a trace that it may store.
         for private in ((True,) if judge.is_direct else (True, False))
@@ -147,12 +147,12 @@ def _styles(judge: JudgeModel) -> list[RequestOptions]:
         for marks in ((True, False) if has_marks else (False,))
     ]
     if judge.is_direct:
-        return own_styles
-    other_styles = [
+        return openai_sets
+    compatible_sets = [
         RequestOptions(structured, temperature=temperature)
         for structured in (True, False)
         # Hosted models reject a temperature, or are tuned for their own.
         for temperature in ((False,) if hosted else (True, False))
     ]
     # Ollama ignores `max_completion_tokens`, while OpenAI's models behind another name refuse `max_tokens`.
-    return own_styles + other_styles if own else other_styles + own_styles
+    return openai_sets + compatible_sets if own else compatible_sets + openai_sets

@@ -11,10 +11,10 @@ from judgecore.prompt import FLAGGED
 from judgecore.times import HOUR
 
 # What reading a body of some other shape raises.
-GARBLED = (ValueError, LookupError, TypeError, AttributeError)
+PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)
 
 _LONGEST_RETRY_AFTER = HOUR
-_SPENT = re.compile(r"insufficient_quota|spend_limit_(reached|exceeded)|credit_balance_exhausted")
+_OUT_OF_CREDIT = re.compile(r"insufficient_quota|spend_limit_(reached|exceeded)|credit_balance_exhausted")
 _TOO_LONG = re.compile(
     r"context[_ ](length|size|window)|prompt is too long|maximum (model length|number of tokens)|string_above_max"
     r"|max_model_len",
@@ -50,18 +50,18 @@ class ProviderReply:
 class ErrorKind(Enum):
     THROTTLED = auto()
     # A server error, a timeout or no connection: an outage, or else a prompt that breaks the server.
-    BROKEN = auto()
+    UNAVAILABLE = auto()
     # The key, the credit or the model. Somebody has to act.
-    SHUT_OUT = auto()
+    UNAUTHORIZED = auto()
     # The request was found invalid: its style, this prompt, or else the judge's settings.
     REJECTED = auto()
     # This prompt will never be taken. The detail is "code: detail".
-    UNFIT = auto()
+    INVALID_PROMPT = auto()
 
 
 @dataclass(frozen=True)
 class Failure:
-    fault: ErrorKind
+    kind: ErrorKind
     detail: str
     status: int | None = None
     retry_after: float | None = None
@@ -78,37 +78,37 @@ def read_error(status: int, body: Any, key: str, retry_after: float | None = Non
     A 400 may quote the trace, so no words in one can pause a judge. A control call decides that.
     """
     text = (body if isinstance(body, bytes) else orjson.dumps(body)).decode(errors="replace")
-    said = f"answered {status}: {_message(text, key) or 'no reason given'}"
-    if status == 402 or (status == 429 and _SPENT.search(text)):
-        fault, detail = ErrorKind.SHUT_OUT, f"is out of credit; add some, or raise the provider's limit. It {said}"
+    answer = f"answered {status}: {_message(text, key) or 'no reason given'}"
+    if status == 402 or (status == 429 and _OUT_OF_CREDIT.search(text)):
+        kind, detail = ErrorKind.UNAUTHORIZED, f"is out of credit; add some, or raise the provider's limit. It {answer}"
     elif status == 401:
-        fault, detail = ErrorKind.SHUT_OUT, f"refuses the key; set a valid one and restart. It {said}"
+        kind, detail = ErrorKind.UNAUTHORIZED, f"refuses the key; set a valid one and restart. It {answer}"
     elif status in (404, 405, 410):
-        fault, detail = ErrorKind.SHUT_OUT, f"is retired or not there; check `model` and `base_url`. It {said}"
+        kind, detail = ErrorKind.UNAUTHORIZED, f"is retired or not there; check `model` and `base_url`. It {answer}"
     # A gateway may pass a flagged prompt's error on under a status of its own.
     elif _FLAGGED.search(text):
-        fault, detail = ErrorKind.UNFIT, f"{FLAGGED}. It {said}"
+        kind, detail = ErrorKind.INVALID_PROMPT, f"{FLAGGED}. It {answer}"
     elif status == 413 or (status in (400, 422) and _TOO_LONG.search(text)) or "Request too large for" in text:
-        fault, detail = ErrorKind.UNFIT, f"overflow: the provider {said}"
+        kind, detail = ErrorKind.INVALID_PROMPT, f"overflow: the provider {answer}"
     elif status in (429, 529) or retry_after is not None:
-        fault, detail = ErrorKind.THROTTLED, said
+        kind, detail = ErrorKind.THROTTLED, answer
     elif status == 400 and "anthropic-workspace-id" in text:
         advice = "Set ANTHROPIC_WORKSPACE_ID or the judge's `workspace_id`, and restart."
-        fault, detail = ErrorKind.REJECTED, f"{said} {advice}"
+        kind, detail = ErrorKind.REJECTED, f"{answer} {advice}"
     # A 403 may be about the key, or be a firewall's dislike of one trace.
     # Some servers answer a schema that they cannot compile with 500. A 503 about one is an outage, and passes.
     elif status in (400, 403, 422) or (status in (500, 501) and _SCHEMA.search(text)):
-        fault, detail = ErrorKind.REJECTED, said
+        kind, detail = ErrorKind.REJECTED, answer
     else:
-        fault, detail = ErrorKind.BROKEN, said
+        kind, detail = ErrorKind.UNAVAILABLE, answer
     # A gateway that gives up has often passed the call on.
-    return Failure(fault, detail, status, retry_after and min(retry_after, _LONGEST_RETRY_AFTER), status in (504, 524))
+    return Failure(kind, detail, status, retry_after and min(retry_after, _LONGEST_RETRY_AFTER), status in (504, 524))
 
 
 def _message(text: str, key: str) -> str:
     try:
         message = str(orjson.loads(text)["error"]["message"])
-    except GARBLED:
+    except PARSE_ERRORS:
         message = text
     # Some servers quote the key that they refuse, whole or with its middle starred out.
     message = message.replace(key, "[key]") if key else message

@@ -1,7 +1,6 @@
 """Loads a provider's SDK. That takes a second, so it is done only when needed, and off the event loop."""
 
 import asyncio
-import importlib
 import resource
 from typing import TYPE_CHECKING
 
@@ -25,5 +24,10 @@ def _load(judge: JudgeModel) -> "ProviderBase":
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 < hard < _OPEN_FILES else _OPEN_FILES, hard))
     # This loads the price list, which is also slow the first time.
     judge = with_known_context(judge)
-    api: ProviderBase = importlib.import_module(f"worker.providers.{judge.provider}_api").ProviderApi(judge)
-    return api
+    if judge.provider == "anthropic":
+        from worker.providers.anthropic_api import AnthropicApi
+
+        return AnthropicApi(judge)
+    from worker.providers.openai_api import OpenAiApi
+
+    return OpenAiApi(judge)

@@ -42,49 +42,49 @@ class CircuitBreaker:
     def busy_for(self, now: float) -> float:
         return max(self.throttled_until - now, self.free_at - _BURST_SECONDS - now, 0.0)
 
-    def let_through(self, now: float, share_seconds: float) -> None:
+    def record_start(self, now: float, share_seconds: float) -> None:
         """`share_seconds` is how much of the rate limit the call uses."""
         if share_seconds:
             self.free_at = max(self.free_at, now) + share_seconds
         if self.is_closed:
-            self._put_off_probe(now)
+            self._schedule_probe(now)
 
-    def reopen(self) -> None:
+    def reset(self) -> None:
         self.failures = self.probes = 0
         self.paused_at = None
 
     def note(self, outcome: CallOutcome, started_at: float, now: float) -> None:
-        if isinstance(outcome, Failure) and outcome.fault in (
+        if isinstance(outcome, Failure) and outcome.kind in (
             ErrorKind.THROTTLED,
-            ErrorKind.BROKEN,
-            ErrorKind.SHUT_OUT,
+            ErrorKind.UNAVAILABLE,
+            ErrorKind.UNAUTHORIZED,
         ):
             self.failing_since = self.failing_since or now
         if not isinstance(outcome, Failure):
             # A slow answer from before the pause says nothing about the key or the credit now.
             if started_at >= (self.paused_at or 0):
-                self.reopen()
+                self.reset()
                 self.trouble, self.failing_since, self.throttles = None, None, 0
-        elif outcome.fault is ErrorKind.THROTTLED:
+        elif outcome.kind is ErrorKind.THROTTLED:
             # Calls that were in flight together are one refusal, not a reason to double the wait for each.
             if started_at >= self.throttled_until:
                 self.throttles += 1
             wait = backoff_seconds(self.throttles or 1, 1, 60) if outcome.retry_after is None else outcome.retry_after
             self.throttled_until = max(self.throttled_until, now + wait)
             self._remember(outcome)
-        elif outcome.fault is ErrorKind.BROKEN:
+        elif outcome.kind is ErrorKind.UNAVAILABLE:
             self.failures += 1
             if self.failures == OUTAGE_FAILURES:
-                self._put_off_probe(now)
+                self._schedule_probe(now)
             self._remember(outcome)
-        elif outcome.fault is ErrorKind.SHUT_OUT:
+        elif outcome.kind is ErrorKind.UNAUTHORIZED:
             self.paused_at, self.trouble = now, outcome.detail
-            self._put_off_probe(now)
+            self._schedule_probe(now)
 
     def _remember(self, failure: Failure) -> None:
         if self.paused_at is None:
             self.trouble = failure.detail
 
-    def _put_off_probe(self, now: float) -> None:
+    def _schedule_probe(self, now: float) -> None:
         self.probes += 1
         self.probe_at = now + (backoff_seconds(self.probes, 1, 20) if self.paused_at is None else PAUSE_SECONDS)

@@ -17,36 +17,36 @@ class CircuitBreakerStorage:
     def __init__(self, connection: Connection, settings: Settings, now: float) -> None:
         self._connection, self._settings, self._now = connection, settings, now
         self._stored = circuit_breakers.load(connection)
-        self._gates: dict[str, CircuitBreaker] = {}
+        self._breakers: dict[str, CircuitBreaker] = {}
 
-    def gate(self, identity: Identity) -> CircuitBreaker:
-        if identity.gate not in self._gates:
-            self._gates[identity.gate] = CircuitBreaker(
-                **self._stored.setdefault(identity.gate, asdict(CircuitBreaker(identity.name)))
+    def get(self, identity: Identity) -> CircuitBreaker:
+        if identity.breaker not in self._breakers:
+            self._breakers[identity.breaker] = CircuitBreaker(
+                **self._stored.setdefault(identity.breaker, asdict(CircuitBreaker(identity.name)))
             )
-        return self._gates[identity.gate]
+        return self._breakers[identity.breaker]
 
     def forget_replaced(self, in_use: set[str]) -> None:
         """Ends the pauses and outages of keys, models and addresses that are no longer configured."""
-        for other in self._stored.keys() - in_use - self._gates.keys():
-            gate = CircuitBreaker(**self._stored[other])
-            if gate.alerted or gate.is_closed:
+        for other in self._stored.keys() - in_use - self._breakers.keys():
+            breaker = CircuitBreaker(**self._stored[other])
+            if breaker.alerted or breaker.is_closed:
                 resolve_alert(self._connection, self._settings, _alert_key(other), self._now)
                 circuit_breakers.remove(self._connection, other)
 
     def save(self) -> None:
-        for gate_id, gate in self._gates.items():
-            if gate.paused_at is not None and not gate.alerted:
-                detail = f"Its work is kept, and it is tried again every minute. {gate.explanation}"
-                title = f"The judge {gate.name} is paused"
-                raise_alert(self._connection, self._settings, _alert_key(gate_id), title, detail, self._now)
-                gate.alerted = True
-            elif gate.alerted and not gate.trouble:
-                resolve_alert(self._connection, self._settings, _alert_key(gate_id), self._now)
-                gate.alerted = False
-            if (state := asdict(gate)) != self._stored[gate_id]:
-                circuit_breakers.put(self._connection, gate_id, state)
+        for breaker_id, breaker in self._breakers.items():
+            if breaker.paused_at is not None and not breaker.alerted:
+                detail = f"Its work is kept, and it is tried again every minute. {breaker.explanation}"
+                title = f"The judge {breaker.name} is paused"
+                raise_alert(self._connection, self._settings, _alert_key(breaker_id), title, detail, self._now)
+                breaker.alerted = True
+            elif breaker.alerted and not breaker.trouble:
+                resolve_alert(self._connection, self._settings, _alert_key(breaker_id), self._now)
+                breaker.alerted = False
+            if (state := asdict(breaker)) != self._stored[breaker_id]:
+                circuit_breakers.put(self._connection, breaker_id, state)
 
 
-def _alert_key(gate_id: str) -> str:
-    return f"judge_paused:{gate_id}"
+def _alert_key(breaker_id: str) -> str:
+    return f"judge_paused:{breaker_id}"

@@ -17,43 +17,43 @@ class AdaptiveConcurrency:
         self._timeout_seconds = timeout_seconds
         self._growth = 1.0
         self._cut_at = 0.0
-        self._taken = 0
+        self._in_flight = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
 
-    async def take(self, patience: float) -> None:
+    async def acquire(self, timeout: float) -> None:
         """Raises TimeoutError when no slot comes free in `patience` seconds."""
-        if self._taken + 1 <= self.limit:
-            self._taken += 1
+        if self._in_flight + 1 <= self.limit:
+            self._in_flight += 1
             return
         turn = asyncio.get_running_loop().create_future()
         self._waiting.append(turn)
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 await turn
         except BaseException:
             if not turn.cancelled():
-                self.give_back()
+                self.release()
             raise
 
-    def give_back(self) -> None:
-        self._taken -= 1
+    def release(self) -> None:
+        self._in_flight -= 1
         self._wake()
 
     def note(self, outcome: CallOutcome, started_at: float, now: float) -> None:
         slowness = (now - started_at) / self._timeout_seconds
         failed = isinstance(outcome, Failure)
-        if slowness > 0.5 or (isinstance(outcome, Failure) and outcome.fault is ErrorKind.THROTTLED):
+        if slowness > 0.5 or (isinstance(outcome, Failure) and outcome.kind is ErrorKind.THROTTLED):
             # Once for all the calls that were in flight together.
             if started_at >= self._cut_at:
-                self.limit = max(min(self.limit, self._taken) * 0.7, 1)
+                self.limit = max(min(self.limit, self._in_flight) * 0.7, 1)
                 self._growth, self._cut_at = 0.25, now
-        elif not failed and slowness < 0.25 and self._taken * 2 >= self.limit:
+        elif not failed and slowness < 0.25 and self._in_flight * 2 >= self.limit:
             self.limit = min(self.limit + self._growth, self._most)
             self._wake()
 
     def _wake(self) -> None:
-        while self._waiting and self._taken + 1 <= self.limit:
+        while self._waiting and self._in_flight + 1 <= self.limit:
             turn = self._waiting.popleft()
             if not turn.done():
-                self._taken += 1
+                self._in_flight += 1
                 turn.set_result(None)

@@ -65,7 +65,7 @@ class CallResult(NamedTuple):
     """`keep` is the reply, if it is fit to be given to whoever sends the same prompt."""
 
     request: CallRequest
-    ticket: Permit
+    permit: Permit
     outcome: CallOutcome
     keep: Reply | None
 
@@ -77,7 +77,7 @@ class AdmissionControl:
     def __init__(self, settings: Settings, database: Database) -> None:
         self.settings = settings
         self._database = database
-        self.configured = {identify(judge).gate for judge in settings.judges.models}
+        self.configured = {identify(judge).breaker for judge in settings.judges.models}
         # What this process has done once and need not do again.
         self.tried: set[str] = set()
         self.answered: set[str] = set()
@@ -85,34 +85,34 @@ class AdmissionControl:
 
     def enter(self, entries: Sequence[CallRequest | CallResult]) -> list[Admission | None]:
         with self._database.write() as connection:
-            page = _Page(self, connection, time.time())
-            page.end([entry for entry in entries if isinstance(entry, CallResult)])
-            decisions = iter(page.decide([entry for entry in entries if isinstance(entry, CallRequest)]))
-            page.save()
+            transaction = _AdmissionTransaction(self, connection, time.time())
+            transaction.end([entry for entry in entries if isinstance(entry, CallResult)])
+            decisions = iter(transaction.decide([entry for entry in entries if isinstance(entry, CallRequest)]))
+            transaction.save()
         return [next(decisions) if isinstance(entry, CallRequest) else None for entry in entries]
 
 
-class _Page:
-    def __init__(self, ledger: AdmissionControl, connection: Connection, now: float) -> None:
-        self._ledger, self._connection, self._now = ledger, connection, now
-        self._purse = BudgetReservations(connection, ledger.settings, now)
-        self._gates = CircuitBreakerStorage(connection, ledger.settings, now)
+class _AdmissionTransaction:
+    def __init__(self, admission: AdmissionControl, connection: Connection, now: float) -> None:
+        self._admission, self._connection, self._now = admission, connection, now
+        self._budget = BudgetReservations(connection, admission.settings, now)
+        self._breakers = CircuitBreakerStorage(connection, admission.settings, now)
         self._exposures = Exposures(connection, now)
         self._claims: list[replies.Stored] = []
         self._queue: list[batches.QueuedPrompt] = []
-        self._line_seconds: dict[str, float] = {}
+        self._queued_seconds: dict[str, float] = {}
         self._cap_spent: str | None = None
 
-    def end(self, endings: Sequence[CallResult]) -> None:
-        for request, ticket, outcome, _ in endings:
-            self._settle(request, ticket, outcome)
-            self._gate(request).note(outcome, ticket.issued_at, self._now)
-            if isinstance(outcome, ProviderReply) and request.identity.gate not in self._ledger.answered:
-                self._ledger.answered.add(request.identity.gate)
-                self._gates.forget_replaced(self._ledger.configured)
-        claimed = [(ending.request.digest, ending.keep) for ending in endings if ending.request.digest]
+    def end(self, results: Sequence[CallResult]) -> None:
+        for request, permit, outcome, _ in results:
+            self._settle(request, permit, outcome)
+            self._breaker(request).note(outcome, permit.issued_at, self._now)
+            if isinstance(outcome, ProviderReply) and request.identity.breaker not in self._admission.answered:
+                self._admission.answered.add(request.identity.breaker)
+                self._breakers.forget_replaced(self._admission.configured)
+        claimed = [(result.request.digest, result.keep) for result in results if result.request.digest]
         kept = [(digest, reply) for digest, reply in claimed if reply]
-        replies.fill(self._connection, kept, self._now + reuse_seconds(self._ledger.settings))
+        replies.fill(self._connection, kept, self._now + reuse_seconds(self._admission.settings))
         replies.release(self._connection, [digest for digest, reply in claimed if not reply])
 
     def decide(self, requests: Sequence[CallRequest]) -> list[Admission]:
@@ -120,7 +120,7 @@ class _Page:
         queued = batches.queued(self._connection, [each.digest for each in requests if each.digest and each.batch])
         return [
             self._reuse(request, stored.get(request.digest or ""))
-            or self._leave_to_a_batch(request, queued.get(request.digest or ""))
+            or self._queue_for_batch(request, queued.get(request.digest or ""))
             or self._admit(request)
             for request in requests
         ]
@@ -128,24 +128,24 @@ class _Page:
     def save(self) -> None:
         replies.put(self._connection, self._claims)
         batches.queue(self._connection, self._queue)
-        self._purse.save()
-        self._gates.save()
+        self._budget.save()
+        self._breakers.save()
         self._exposures.save()
         self._alert_about_the_cap()
 
-    def _settle(self, request: CallRequest, ticket: Permit, outcome: CallOutcome) -> None:
-        reserved = ticket.reservation
-        share = self._purse.share_of_cap(reserved, self._purse.settle(request.judge, reserved, outcome))
+    def _settle(self, request: CallRequest, permit: Permit, outcome: CallOutcome) -> None:
+        reserved = permit.reservation
+        share = self._budget.share_of_cap(reserved, self._budget.settle(request.judge, reserved, outcome))
         if request.control:
             return
         paid, cut_off = (share, 0.0) if isinstance(outcome, ProviderReply) else (0.0, share * outcome.maybe_billed)
-        exposure, deadline = self._exposures[request.identity.gate], _deadline(request.judge, ticket.issued_at)
-        exposure.end_call(self._purse.share_of_cap(reserved, reserved.usd), deadline, paid, cut_off)
-        if ticket.extra:
+        exposure, deadline = self._exposures[request.identity.breaker], _deadline(request.judge, permit.issued_at)
+        exposure.end_call(self._budget.share_of_cap(reserved, reserved.usd), deadline, paid, cut_off)
+        if permit.extra:
             exposure.end_extra_call(paid, cut_off, self._now)
 
-    def _gate(self, request: CallRequest) -> CircuitBreaker:
-        return self._gates.gate(request.identity)
+    def _breaker(self, request: CallRequest) -> CircuitBreaker:
+        return self._breakers.get(request.identity)
 
     def _reuse(self, request: CallRequest, stored: replies.Stored | None) -> Reply | Wait | None:
         if stored is None:
@@ -156,16 +156,18 @@ class _Page:
             return None if own else Wait("Another worker is asking the same prompt.", 0.5)
         if stored.batch and request.batch and own:
             return stored.reply
-        self._purse.note_reuse(request.judge, request.tier)
+        self._budget.note_reuse(request.judge, request.tier)
         return stored.reply.reused()
 
-    def _leave_to_a_batch(self, request: CallRequest, queued: batches.QueuedPrompt | None) -> JudgeUnavailable | None:
+    def _queue_for_batch(self, request: CallRequest, queued: batches.QueuedPrompt | None) -> JudgeUnavailable | None:
         if not (request.batch and request.digest):
             return None
         if queued is None:
-            if self._gate(request).no_batches_until > self._now:
+            if self._breaker(request).no_batches_until > self._now:
                 return None
-            if paused := self._past_the_cap(self._purse.quote(request.judge, request.prompt, request.tier, batch=True)):
+            if paused := self._pause_if_over_cap(
+                self._budget.quote(request.judge, request.prompt, request.tier, batch=True)
+            ):
                 return paused
             who = (request.trace_id, request.identity.judge, request.tier)
             queued = batches.QueuedPrompt(request.digest, *who, request.prompt, self._now, 0, self._now)
@@ -176,55 +178,55 @@ class _Page:
         return AwaitingBatch(f"Waiting for a batch of {request.identity.name}, which may take a day.", wait)
 
     def _admit(self, request: CallRequest) -> Admission:
-        gate, judge, now = self._gate(request), request.judge, self._now
-        if request.identity.gate not in self._ledger.tried:
+        breaker, judge, now = self._breaker(request), request.judge, self._now
+        if request.identity.breaker not in self._admission.tried:
             # A process is often started because somebody has just put things right.
-            self._ledger.tried.add(request.identity.gate)
-            gate.reopen()
-        if not request.control and (wait := gate.closed_for(now)):
-            return (JudgeUnavailable if gate.paused_at is None else JudgePaused)(gate.explanation, wait)
+            self._admission.tried.add(request.identity.breaker)
+            breaker.reset()
+        if not request.control and (wait := breaker.closed_for(now)):
+            return (JudgeUnavailable if breaker.paused_at is None else JudgePaused)(breaker.explanation, wait)
 
-        wanted = self._purse.quote(judge, request.prompt, request.tier)
-        if paused := self._past_the_cap(wanted, request.fresh):
+        wanted = self._budget.quote(judge, request.prompt, request.tier)
+        if paused := self._pause_if_over_cap(wanted, request.fresh):
             return paused
         share = _share_of_the_limit(judge, wanted)
-        if wait := gate.busy_for(now):
+        if wait := breaker.busy_for(now):
             # Those that are turned away together come back one after another.
-            ahead = self._line_seconds.get(request.identity.gate, 0.0)
-            self._line_seconds[request.identity.gate] = ahead + share
-            return Wait(f"The judge {gate.name} is at its rate limit.", wait + ahead)
-        exposure = self._exposures[request.identity.gate]
+            ahead = self._queued_seconds.get(request.identity.breaker, 0.0)
+            self._queued_seconds[request.identity.breaker] = ahead + share
+            return Wait(f"The judge {breaker.name} is at its rate limit.", wait + ahead)
+        exposure = self._exposures[request.identity.breaker]
         # A control call only follows a failed call, and must be able to tell why that one failed.
-        at_risk = 0.0 if request.control else self._purse.share_of_cap(wanted, wanted.usd)
+        at_risk = 0.0 if request.control else self._budget.share_of_cap(wanted, wanted.usd)
         if at_risk and (wait := exposure.wait(now)):
             reason = (
-                f"The judge {gate.name} is called one at a time, because calls that it has not answered hold "
+                f"The judge {breaker.name} is called one at a time, because calls that it has not answered hold "
                 f"{MOST_AT_RISK:.0%} of the daily cap."
             )
             return Wait(reason, _POLL_SECONDS if exposure.in_flight else wait)
-        if not self._purse.reserve(judge, wanted, request.fresh):
+        if not self._budget.reserve(judge, wanted, request.fresh):
             return Wait("The rest of today's cap is reserved for calls in flight.", _POLL_SECONDS)
 
         extra = at_risk > 0 and exposure.start_call(at_risk, _deadline(judge, now), now)
-        ticket = Permit(wanted, now, gate.is_closed, extra)
-        gate.let_through(now, share)
+        permit = Permit(wanted, now, breaker.is_closed, extra)
+        breaker.record_start(now, share)
         if request.digest:
             self._claims.append(replies.Stored(request.digest, request.trace_id, _deadline(judge, now)))
-        return ticket
+        return permit
 
-    def _past_the_cap(self, wanted: Reservation, fresh: bool = False) -> JudgePaused | None:
-        if not (reason := self._purse.lacks(wanted, fresh)):
+    def _pause_if_over_cap(self, wanted: Reservation, fresh: bool = False) -> JudgePaused | None:
+        if not (reason := self._budget.over_cap_reason(wanted, fresh)):
             return None
         self._cap_spent = reason
         return JudgePaused(reason, min(spend.midnight_before(self._now) + DAY - self._now, _LONGEST_WAIT_SECONDS))
 
     def _alert_about_the_cap(self) -> None:
         """Once a day at most: near the cap, small calls still fit while large ones are refused."""
-        settings, budget = self._ledger.settings, self._ledger.settings.budget
+        settings, budget = self._admission.settings, self._admission.settings.budget
         cap = [spend.midnight_before(self._now), budget.usd_per_day, budget.unpriced_calls_per_day]
-        if self._ledger.cap_seen != cap and state.get(self._connection, _CAP_SPENT) != cap:
+        if self._admission.cap_seen != cap and state.get(self._connection, _CAP_SPENT) != cap:
             resolve_alert(self._connection, settings, _CAP_SPENT, self._now)
-        self._ledger.cap_seen = cap
+        self._admission.cap_seen = cap
         if self._cap_spent:
             state.put(self._connection, _CAP_SPENT, cap)
             raise_alert(self._connection, settings, _CAP_SPENT, "The daily cap is spent", self._cap_spent, self._now)

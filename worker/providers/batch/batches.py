@@ -17,7 +17,7 @@ from judgecore.store.providers.batches import Batch
 from judgecore.times import HOUR
 from worker.providers.batch.records import SENDING_SECONDS, BatchRecords
 from worker.providers.identity import identify
-from worker.providers.responses import GARBLED, CallOutcome, ErrorKind
+from worker.providers.responses import PARSE_ERRORS, CallOutcome, ErrorKind
 from worker.providers.sdk_loading import connect
 
 if TYPE_CHECKING:
@@ -37,63 +37,65 @@ def advance_batches(database: Database, settings: Settings, now: float) -> None:
         asyncio.run(_advance(judges[judge_id], BatchRecords(database, settings, judges[judge_id], now)))
 
 
-async def _advance(judge: JudgeModel, books: BatchRecords) -> None:
+async def _advance(judge: JudgeModel, records: BatchRecords) -> None:
     # Only a judge whose provider has a batch API ever has prompts queued for one.
     api = cast("ApiWithBatches", await connect(judge))
     async with api.client:
-        for batch in books.due():
-            await _collect(api, books, batch)
-        while await _submit(api, books):
+        for batch in records.due():
+            await _collect(api, records, batch)
+        while await _submit(api, records):
             pass
 
 
-async def _submit(api: "ApiWithBatches", books: BatchRecords) -> bool:
+async def _submit(api: "ApiWithBatches", records: BatchRecords) -> bool:
     """Returns whether a batch went out."""
-    opened = books.open()
+    opened = records.open()
     if opened is None:
         return False
     batch, prompts = opened
-    requests = {f"{batch.label}-{digest}": api.request(prompt, api.styles[0]) for digest, prompt in prompts.items()}
+    requests = {
+        f"{batch.label}-{digest}": api.request(prompt, api.option_sets[0]) for digest, prompt in prompts.items()
+    }
     try:
         async with asyncio.timeout(SENDING_SECONDS / 2):
             remote_id = await api.submit_batch(batch.label, requests)
-    except GARBLED:
-        books.call_directly(batch)
+    except PARSE_ERRORS:
+        records.call_directly(batch)
         return False
     except api.errors as error:
         failure = api.failure(error)
         log.warning("A batch was not sent: the judge %s %s", api.judge.name, failure.detail)
-        books.note_request(failure)
-        if failure.fault is ErrorKind.THROTTLED or not (failure.status or failure.maybe_billed):
-            books.close(batch, {})
-        elif failure.fault is not ErrorKind.BROKEN or failure.status == 501:
-            books.call_directly(batch)
+        records.note_request(failure)
+        if failure.kind is ErrorKind.THROTTLED or not (failure.status or failure.maybe_billed):
+            records.close(batch, {})
+        elif failure.kind is not ErrorKind.UNAVAILABLE or failure.status == 501:
+            records.call_directly(batch)
         return False
-    books.note_request(None)
-    books.look_again(batch, remote_id)
+    records.note_request(None)
+    records.schedule_poll(batch, remote_id)
     return True
 
 
-async def _collect(api: "ApiWithBatches", books: BatchRecords, batch: Batch) -> None:
+async def _collect(api: "ApiWithBatches", records: BatchRecords, batch: Batch) -> None:
     try:
-        found = await (_results(api, batch, batch.remote_id) if batch.remote_id else _search(api, books, batch))
-    except api.errors + GARBLED as error:
+        found = await (_results(api, batch, batch.remote_id) if batch.remote_id else _search(api, records, batch))
+    except api.errors + PARSE_ERRORS as error:
         failure = api.failure(error)
         log.warning("A batch could not be read: the judge %s %s", api.judge.name, failure.detail)
-        books.note_request(failure)
+        records.note_request(failure)
         if failure.status in (404, 405):
-            books.close(batch, {}, maybe_billed=bool(batch.remote_id))
+            records.close(batch, {}, maybe_billed=bool(batch.remote_id))
             return
         found = None, None
     else:
         if batch.remote_id:
-            books.note_request(None)
+            records.note_request(None)
     remote_id, results = found
     if results is None:
-        books.look_again(batch, remote_id)
-    elif books.close(batch, results) and remote_id:
+        records.schedule_poll(batch, remote_id)
+    elif records.close(batch, results) and remote_id:
         with suppress(*api.errors):
-            await api.forget_batch(remote_id)
+            await api.delete_batch(remote_id)
 
 
 async def _results(api: "ApiWithBatches", batch: Batch, remote_id: str) -> tuple[str, dict[str, CallOutcome] | None]:
@@ -106,10 +108,10 @@ async def _results(api: "ApiWithBatches", batch: Batch, remote_id: str) -> tuple
 
 
 async def _search(
-    api: "ApiWithBatches", books: BatchRecords, batch: Batch
+    api: "ApiWithBatches", records: BatchRecords, batch: Batch
 ) -> tuple[str | None, dict[str, CallOutcome] | None]:
     """Anthropic keeps no name for a batch, so one of the right size is known as ours only once it has results."""
-    known, undecided = books.remote_ids_of_others(batch), books.may_be_on_its_way(batch)
+    known, undecided = records.remote_ids_of_others(batch), records.may_be_on_its_way(batch)
     async for remote in api.batches_since(batch.created_at - _CLOCK_SKEW_SECONDS):
         if remote.label == batch.label:
             return await _results(api, batch, remote.id)

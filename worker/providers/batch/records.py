@@ -60,11 +60,11 @@ class BatchRecords:
         now = self._now + time.monotonic() - self._began
         prompts, reservations, size = {}, {}, 0
         with self._database.write() as connection:
-            purse = BudgetReservations(connection, self._settings, now)
+            budget = BudgetReservations(connection, self._settings, now)
             with closing(batches.unsent(connection, self._identity.judge, self._now, _MOST_PROMPTS)) as unsent:
                 for digest, tier, prompt in unsent:
-                    wanted = purse.quote(self._judge, prompt, tier, batch=True)
-                    if size > _MOST_BYTES or purse.lacks(wanted) or not purse.reserve(self._judge, wanted):
+                    wanted = budget.quote(self._judge, prompt, tier, batch=True)
+                    if size > _MOST_BYTES or budget.over_cap_reason(wanted) or not budget.reserve(self._judge, wanted):
                         break
                     prompts[digest], reservations[digest] = prompt, tuple(wanted)
                     size += wanted.prompt_bytes
@@ -72,7 +72,7 @@ class BatchRecords:
                 return None
             batch = Batch(secrets.token_hex(8), self._identity.judge, now, now + batch_wait(0), None, reservations)
             batches.open_batch(connection, batch)
-            purse.save()
+            budget.save()
         return batch, prompts
 
     def note_request(self, failure: Failure | None) -> None:
@@ -81,24 +81,24 @@ class BatchRecords:
         with self._database.write() as connection:
             batch_failures.note(connection, self._identity.judge, cause, self._now)
 
-    def look_again(self, batch: Batch, remote_id: str | None) -> None:
+    def schedule_poll(self, batch: Batch, remote_id: str | None) -> None:
         with self._database.write() as connection:
             batches.look_again(connection, batch.label, remote_id, self._now + batch_wait(self._now - batch.created_at))
 
     def close(self, batch: Batch, results: Mapping[str, CallOutcome], maybe_billed: bool = False) -> bool:
         """Books the results. A prompt with none goes into a later batch. False when another process was first."""
         with self._database.write() as connection:
-            purse = BudgetReservations(connection, self._settings, self._now)
+            budget = BudgetReservations(connection, self._settings, self._now)
             if not batches.close_batch(connection, batch.label):
                 return False
             for digest, reserved in batch.reservations.items():
                 if digest in results:
-                    purse.settle(self._judge, Reservation(*reserved), results[digest])
+                    budget.settle(self._judge, Reservation(*reserved), results[digest])
                 else:
-                    no_result = Failure(ErrorKind.BROKEN, "gave no result", maybe_billed=maybe_billed)
-                    purse.settle(self._judge, Reservation(*reserved), no_result)
-            purse.save()
-            self._pass_on(connection, batch, results)
+                    no_result = Failure(ErrorKind.UNAVAILABLE, "gave no result", maybe_billed=maybe_billed)
+                    budget.settle(self._judge, Reservation(*reserved), no_result)
+            budget.save()
+            self._store_results(connection, batch, results)
         return True
 
     def call_directly(self, batch: Batch) -> None:
@@ -107,12 +107,12 @@ class BatchRecords:
         self.note_request(None)
         with self._database.write() as connection:
             hold_lock(connection, spend.LOCK)
-            gates = CircuitBreakerStorage(connection, self._settings, self._now)
-            gates.gate(self._identity).no_batches_until = self._now + _DIRECT_SECONDS
-            gates.save()
+            breakers = CircuitBreakerStorage(connection, self._settings, self._now)
+            breakers.get(self._identity).no_batches_until = self._now + _DIRECT_SECONDS
+            breakers.save()
             batches.dequeue_unsent(connection, self._identity.judge)
 
-    def _pass_on(self, connection: Connection, batch: Batch, results: Mapping[str, CallOutcome]) -> None:
+    def _store_results(self, connection: Connection, batch: Batch, results: Mapping[str, CallOutcome]) -> None:
         """Prompts that were erased meanwhile are no longer queued, so nothing is stored about them."""
         answered = []
         given_up: list[str] = []

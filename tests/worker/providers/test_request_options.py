@@ -80,7 +80,7 @@ def test_a_passing_error_in_a_batch_leaves_later_calls_and_batches_whole(sqlite,
 def test_openai_itself_is_always_told_not_to_store(name, monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     judge = Settings(judges={"cheap": {"provider": "openai", "model": name}}).judges.cheap[0]
-    assert all(style.private for style in asyncio.run(connect(judge)).styles)
+    assert all(style.private for style in asyncio.run(connect(judge)).option_sets)
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,7 @@ from worker.budget.spending import judges_in_trouble
 from worker.providers.admission.circuit_breaker import OUTAGE_FAILURES, CircuitBreaker
 from worker.providers.admission.concurrency import AdaptiveConcurrency
 from worker.providers.health_check import check_judge
-from worker.providers.responses import ErrorKind, Failure
-from worker.providers.responses import ProviderReply as Answered
+from worker.providers.responses import ErrorKind, Failure, ProviderReply
 
 LUNA = ("openai", "gpt-6-luna")
 
@@ -33,13 +32,13 @@ def test_retry_after_stops_every_worker_until_it_is_over(database, provider, clo
 
 
 def test_refusals_in_flight_together_are_one_step_of_backoff():
-    gate, throttled = CircuitBreaker("judge"), Failure(ErrorKind.THROTTLED, "429")
+    breaker, throttled = CircuitBreaker("judge"), Failure(ErrorKind.THROTTLED, "429")
     for _ in range(100):
-        gate.note(throttled, started_at=0, now=1)
-    assert 0.75 <= gate.busy_for(1) <= 1
+        breaker.note(throttled, started_at=0, now=1)
+    assert 0.75 <= breaker.busy_for(1) <= 1
     for now in (10, 20, 30):
-        gate.note(throttled, started_at=now, now=now)
-    assert 6 <= gate.busy_for(30) <= 8
+        breaker.note(throttled, started_at=now, now=now)
+    assert 6 <= breaker.busy_for(30) <= 8
 
 
 @pytest.mark.parametrize("limit", [{"requests_per_minute": 1}, {"tokens_per_minute": len(RUBRIC.system) / 2.5}])
@@ -67,7 +66,7 @@ def test_workers_share_one_rate_limit(database, provider, clock, limit):
         (Answer("No such model.", status=404, code="model_not_found"), "retired"),
     ],
 )
-def test_a_judge_that_is_shut_out_pauses_alerts_once_and_comes_back(sqlite, provider, model, clock, answer, advice):
+def test_a_judge_that_is_unauthorized_pauses_alerts_once_and_comes_back(sqlite, provider, model, clock, answer, advice):
     provider.respond = lambda call: answer
     with Worker(sqlite, provider.judge(*model)) as worker:
         assert all(isinstance(each, JudgePaused) and advice in str(each) for each in worker.ask_together(range(3)))
@@ -153,26 +152,26 @@ def test_a_call_that_times_out_may_have_been_billed_and_one_that_never_connected
 
 
 def test_calls_in_flight_double_while_answers_are_quick_and_fall_under_strain():
-    async def round_of(slots, outcome, started_at, seconds):
-        taken = int(slots.limit)
+    async def round_of(concurrency, outcome, started_at, seconds):
+        taken = int(concurrency.limit)
         for _ in range(taken):
-            await slots.take(1)
+            await concurrency.acquire(1)
         with pytest.raises(TimeoutError):
-            await slots.take(0)
+            await concurrency.acquire(0)
         for _ in range(taken):
-            slots.note(outcome, started_at, started_at + seconds)
+            concurrency.note(outcome, started_at, started_at + seconds)
         for _ in range(taken):
-            slots.give_back()
-        return round(slots.limit)
+            concurrency.release()
+        return round(concurrency.limit)
 
     async def limits():
-        slots, quick, refused = (
+        concurrency, quick, refused = (
             AdaptiveConcurrency(200, timeout_seconds=100),
-            Answered("", None),
+            ProviderReply("", None),
             Failure(ErrorKind.THROTTLED, ""),
         )
         rounds = [(quick, 1)] * 3 + [(refused, 1), (quick, 60), (quick, 30), (quick, 1)]
-        return [await round_of(slots, outcome, 100 * at, seconds) for at, (outcome, seconds) in enumerate(rounds)]
+        return [await round_of(concurrency, outcome, 100 * at, seconds) for at, (outcome, seconds) in enumerate(rounds)]
 
     assert asyncio.run(limits()) == [64, 128, 200, 140, 98, 98, 122]
 

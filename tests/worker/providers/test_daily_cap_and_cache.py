@@ -34,7 +34,7 @@ def test_four_workers_never_pass_the_cap(database, provider):
     assert [alert.title for alert in alerts_so_far(database)] == ["The daily cap is spent"]
 
 
-def test_the_last_of_the_money_goes_to_escalation_then_to_the_regression_set(sqlite, provider, clock):
+def test_the_last_of_the_money_goes_to_escalation_then_to_the_control_set(sqlite, provider, clock):
     budget = {"usd_per_day": 0.205, "escalation_share": 0.25, "regression_share": 0.25}
     with Worker(sqlite, at_a_cent_a_call(provider), budget=budget) as worker:
         made = []
@@ -88,7 +88,7 @@ def test_an_identical_prompt_is_paid_for_once_even_by_workers_that_ask_together(
     assert sorted((reply.cost_usd, reply.saved_usd) for reply in results) == [(0, 0.01)] * 14 + [(0.01, 0)]
 
 
-def test_the_regression_set_is_always_asked_afresh(sqlite, provider):
+def test_the_control_set_is_always_asked_afresh(sqlite, provider):
     with Worker(sqlite, at_a_cent_a_call(provider)) as worker:
         worker.ask()
         assert [reply.cost_usd for reply in worker.ask_together(["a trace"] * 2, fresh=True)] == [0.01, 0.01]
