@@ -13,10 +13,6 @@ _EXPLANATION_BYTES = 2048
 _GAP = b" [...] "
 
 
-def span_name(verdict: Verdict) -> str:
-    return f"evaluate {verdict.rubric}"
-
-
 def span_attributes(verdict: Verdict) -> dict[str, Any]:
     """For the verdict span: what the event says, and the same in OpenInference's terms."""
     return {

@@ -10,13 +10,12 @@ from sqlalchemy import Connection
 from exporters.attributes import inline_attributes
 from exporters.delivery.batch_limit import MOST_BATCH_BYTES
 from exporters.otlp import splitting
-from exporters.otlp.transport import OtlpTransport
-from exporters.sink import Dropped, NotServed, Sink
+from exporters.otlp.transport import OtlpSignalSink
+from exporters.sink import Dropped, NotServed
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.attributes import write_attributes
 from judgecore.compression import zstd
 from judgecore.settings import Settings
-from judgecore.settings.export import OtlpSink
 from judgecore.store.database import Database
 from judgecore.store.queues import inline_buffer, outbox
 
@@ -102,17 +101,12 @@ def _compress(request: bytes) -> bytes:
     return zstd.compress(request, level=-1)
 
 
-class SpanForwarder(Sink):
+class SpanForwarder(OtlpSignalSink):
     batch_size = 200
-
-    def __init__(self, settings: OtlpSink) -> None:
-        self._transport = OtlpTransport(settings)
+    signal = "traces"
 
     def send(self, payloads: Sequence[bytes]) -> None:
-        self._transport.send("traces", b"".join(map(zstd.decompress, payloads)))
-
-    def check(self) -> str:
-        return self._transport.check()
+        self._transport.send(self.signal, b"".join(map(zstd.decompress, payloads)))
 
     def size(self, payload: bytes) -> int:
         return _unpacked_size(payload)
@@ -125,21 +119,16 @@ class SpanForwarder(Sink):
         return shorter and _compress(shorter)
 
 
-class LogForwarder(Sink):
+class LogForwarder(OtlpSignalSink):
     batch_size = 200
-
-    def __init__(self, settings: OtlpSink) -> None:
-        self._transport = OtlpTransport(settings)
+    signal = "logs"
 
     def send(self, payloads: Sequence[bytes]) -> None:
         # A backend for traces alone would have turned the application's logs away too, and must not make them pile up.
         try:
-            self._transport.send("logs", b"".join(payloads))
+            self._transport.send(self.signal, b"".join(payloads))
         except NotServed as error:
             raise Dropped(f"{error}, so logs are not forwarded", len(payloads)) from None
-
-    def check(self) -> str:
-        return self._transport.check("logs")
 
     def split(self, payload: bytes) -> list[bytes]:
         return splitting.split(ExportLogsServiceRequest.FromString(payload), self.limit.bytes)

@@ -37,10 +37,6 @@ def alert_queues(settings: Settings) -> dict[str, Sink]:
     return {queue_name("alerts", sink.name): alert_sink(sink) for sink in settings.alerts}
 
 
-def forward_queues(settings: Settings) -> dict[str, Sink]:
-    return {queue: sink for each in settings.inline_sinks for queue, sink in _forwarders(each).items()}
-
-
 def worker_loops(database: Database, settings: Settings) -> list[DeliveryLoop]:
     """Delivers verdicts and alerts."""
     sinks = verdict_queues(settings) | alert_queues(settings)
@@ -51,12 +47,11 @@ def sampler_loops(database: Database, settings: Settings) -> list[DeliveryLoop]:
     """Forwards the application's spans and logs, also those that were taken before `inline` was switched off."""
     loops = [_orphaned_queue_loop(database, settings)]
     for sink in settings.export:
-        if isinstance(sink, OtlpSink) and not sink.inline:
-            loops += _delivery_loops(database, _forwarders(sink), _SLOW_POLL_SECONDS)
+        if isinstance(sink, OtlpSink):
+            # Every span passes an in-line sink, so it gets two loops: one sends while the other uses the database.
+            for idle_seconds in (_IDLE_SECONDS, _IDLE_SECONDS) if sink.inline else (_SLOW_POLL_SECONDS,):
+                loops += _delivery_loops(database, _forwarders(sink), idle_seconds)
     if settings.inline_sinks:
-        # Two, since every span goes this way and one would wait in turn for the database and the backend.
-        for _ in range(2):
-            loops += _delivery_loops(database, forward_queues(settings), _IDLE_SECONDS)
         loops.append(DeliveryLoop("in-line", partial(release_due, database, settings), _IDLE_SECONDS / 2))
     return loops
 

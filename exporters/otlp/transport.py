@@ -1,7 +1,6 @@
 """Acknowledged delivery of OTLP requests. The SDK's exporters would retry by themselves, then drop the data."""
 
 import logging
-from typing import Protocol
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
@@ -11,18 +10,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
 from exporters.otlp.http import HttpSender, OtlpSignal
-from exporters.sink import Dropped, Refused, SinkDown
+from exporters.sink import Dropped, Refused, Sink, SinkDown
 from judgecore.settings.export import OtlpReceiver
 from judgecore.settings.fields import origin
 
 log = logging.getLogger(__name__)
 # Valid for every signal. It has a resource because MLflow refuses a request that is quite empty.
 _NO_ITEMS = ExportTraceServiceRequest(resource_spans=[ResourceSpans()]).SerializeToString()
-
-
-class _Sender(Protocol):
-    def export(self, signal: OtlpSignal, request: bytes) -> bytes:
-        """Returns the serialized export response."""
 
 
 class OtlpTransport:
@@ -34,12 +28,12 @@ class OtlpTransport:
         if settings.protocol == "grpc":
             from exporters.otlp.grpc import GrpcSender
 
-            self._sender: _Sender = GrpcSender(settings)
+            self._export = GrpcSender(settings).export
         else:
-            self._sender = HttpSender(settings)
+            self._export = HttpSender(settings).export
 
     def send(self, signal: OtlpSignal, serialized_request: bytes) -> None:
-        response = self._sender.export(signal, serialized_request)
+        response = self._export(signal, serialized_request)
         try:
             # The responses of all three signals have the same fields.
             partial = ExportTraceServiceResponse.FromString(response).partial_success
@@ -57,3 +51,15 @@ class OtlpTransport:
         except (Refused, Dropped) as error:
             raise SinkDown(str(error)) from None
         return f"{self._origin} takes OTLP {signal} over {self._protocol}"
+
+
+class OtlpSignalSink(Sink):
+    """The base of the sinks that send one OTLP signal."""
+
+    signal: OtlpSignal
+
+    def __init__(self, settings: OtlpReceiver) -> None:
+        self._transport = OtlpTransport(settings)
+
+    def check(self) -> str:
+        return self._transport.check(self.signal)

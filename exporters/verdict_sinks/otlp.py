@@ -8,12 +8,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from exporters.attributes import EVENT_NAME, event_attributes, span_attributes, span_name, summary
-from exporters.otlp.transport import OtlpTransport
-from exporters.sink import Sink
+from exporters.attributes import EVENT_NAME, event_attributes, span_attributes, summary
+from exporters.otlp.transport import OtlpSignalSink
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.attributes import write_attributes
-from judgecore.settings.export import OtlpReceiver
 from judgecore.trace import OWN_SCOPE, JudgedSpan
 from judgecore.verdict import Verdict
 
@@ -21,16 +19,14 @@ _MICROSECOND = 1000
 _SAMPLED = 1
 
 
-class VerdictSpans(Sink):
+class VerdictSpans(OtlpSignalSink):
     """The span has the judged span's resource, so that whatever routed the trace routes its verdict.
 
     It is internal and never has an error status, so the application's request and error rates leave it out.
     """
 
     batch_size = 256
-
-    def __init__(self, settings: OtlpReceiver) -> None:
-        self._transport = OtlpTransport(settings)
+    signal = "traces"
 
     def send(self, payloads: Sequence[bytes]) -> None:
         request = ExportTraceServiceRequest()
@@ -44,24 +40,19 @@ class VerdictSpans(Sink):
                     trace_id=bytes.fromhex(verdict.trace_id),
                     span_id=bytes.fromhex(verdict.id),
                     parent_span_id=bytes.fromhex(verdict.span.span_id),
-                    name=span_name(verdict),
+                    name=f"evaluate {verdict.rubric}",
                     kind=Span.SPAN_KIND_INTERNAL,
                     flags=_SAMPLED,
                     start_time_unix_nano=start_ns,
                     end_time_unix_nano=end_ns,
                 )
                 write_attributes(span.attributes, span_attributes(verdict))
-        self._transport.send("traces", request.SerializeToString())
-
-    def check(self) -> str:
-        return self._transport.check()
+        self._transport.send(self.signal, request.SerializeToString())
 
 
-class VerdictEvents(Sink):
+class VerdictEvents(OtlpSignalSink):
     batch_size = 256
-
-    def __init__(self, settings: OtlpReceiver) -> None:
-        self._transport = OtlpTransport(settings)
+    signal = "logs"
 
     def send(self, payloads: Sequence[bytes]) -> None:
         request = ExportLogsServiceRequest()
@@ -83,10 +74,7 @@ class VerdictEvents(Sink):
                     body={"string_value": summary(verdict)},
                 )
                 write_attributes(record.attributes, event_attributes(verdict))
-        self._transport.send("logs", request.SerializeToString())
-
-    def check(self) -> str:
-        return self._transport.check("logs")
+        self._transport.send(self.signal, request.SerializeToString())
 
 
 def _by_resource(payloads: Sequence[bytes]) -> Iterable[list[Verdict]]:

@@ -6,6 +6,7 @@ cut off too. Answered calls earn the share back.
 """
 
 import math
+from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -75,15 +76,13 @@ class Exposures:
     def __init__(self, connection: Connection, now: float) -> None:
         self._connection = connection
         self._stored: dict[str, Any] = state.get(connection, _STATE) or {}
-        self._by_judge = {
-            judge: Exposure(**fields | {"in_flight": dict(fields["in_flight"])})
-            for judge, fields in self._stored.items()
-        }
-        for exposure in self._by_judge.values():
-            exposure.write_off_overdue_calls(now)
+        self._by_judge: dict[str, Exposure] = defaultdict(Exposure)
+        for judge, fields in self._stored.items():
+            self._by_judge[judge] = Exposure(**fields | {"in_flight": dict(fields["in_flight"])})
+            self._by_judge[judge].write_off_overdue_calls(now)
 
     def __getitem__(self, judge: str) -> Exposure:
-        return self._by_judge.get(judge) or self._by_judge.setdefault(judge, Exposure())
+        return self._by_judge[judge]
 
     def save(self) -> None:
         current = {judge: asdict(each) for judge, each in self._by_judge.items() if each.in_flight or each.cut_off}

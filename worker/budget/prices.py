@@ -134,11 +134,7 @@ def prompt_bytes(prompt: Prompt) -> int:
     return len(orjson.dumps(prompt))
 
 
-def typical_usage(prompt: Prompt) -> Usage:
-    return Usage(estimate_tokens(prompt_bytes(prompt)), TYPICAL_OUTPUT_TOKENS)
-
-
 def estimate_cost(judge: JudgeModel, prompt: Prompt, *, batch: bool = False) -> float | None:
     """The likely price of one call in dollars, or None when the model's price is unknown."""
     known = tariff(judge)
-    return known.cost(typical_usage(prompt), batch) if known else None
+    return known.cost(Usage(estimate_tokens(prompt_bytes(prompt)), TYPICAL_OUTPUT_TOKENS), batch) if known else None

@@ -73,12 +73,9 @@ class BudgetReservations:
         """False while other calls hold the money. Ask `lacks` first."""
         budget = self._settings.budget
         left = budget.usd_per_day * open_share(budget, wanted.tier, fresh) - self._day.gone_usd
-        others_hold = self._day.held_usd > 1e-9
-        if (
-            wanted.usd
-            and others_hold
-            and self._day.held_usd + wanted.usd > left * (_BATCH_SHARE if wanted.batch else 1)
-        ):
+        if wanted.batch:
+            left *= _BATCH_SHARE
+        if wanted.usd and self._day.held_usd > 1e-9 and self._day.held_usd + wanted.usd > left:
             return False
         self._record(judge, wanted, held=wanted.usd or 0, unpriced=wanted.usd is None)
         return True

@@ -9,10 +9,10 @@ import orjson
 from judgecore.prompt import FLAGGED, Prompt
 from judgecore.settings.judges import JudgeModel
 from worker.providers.base import ApiWithBatches, Json, ProviderBase, RemoteBatch, RequestOptions
-from worker.providers.responses import CallOutcome, ProviderReply, Usage
+from worker.providers.responses import REFUSAL, CallOutcome, ProviderReply, Usage
 
 _STOPS = {
-    "refusal": "refusal: the model declined to judge this content",
+    "refusal": REFUSAL,
     "max_tokens": "truncated: the reply reached the judge's `max_output_tokens`",
     "model_context_window_exceeded": "overflow: the prompt and reply do not fit the model's context",
     "schema_enforcement_failed": "malformed: the provider could not hold the reply to its schema",

@@ -16,9 +16,12 @@ from judgecore.prompt import Prompt
 from judgecore.retry import backoff_seconds, retry_after_seconds
 from judgecore.settings.judges import JudgeModel
 from judgecore.times import HOUR
-from worker.providers.responses import PARSE_ERRORS, CallOutcome, ErrorKind, Failure, ProviderReply, Usage, read_error
+from worker.providers.error_classification import read_error
+from worker.providers.responses import PARSE_ERRORS, CallOutcome, ErrorKind, Failure, ProviderReply, Usage
 
 Json = dict[str, Any]
+# These only describe this machine to the provider, and every header costs processor time in every call.
+_PLATFORM_HEADERS = [f"X-Stainless-{name}" for name in ("Lang", "OS", "Arch", "Runtime", "Runtime-Version", "Async")]
 
 
 class RequestOptions(NamedTuple):
@@ -83,6 +86,7 @@ class ProviderBase(ABC):
         lines = os.environ.get(f"{self.judge.provider.upper()}_CUSTOM_HEADERS", "").splitlines()
         names = [line.partition(":")[0].strip() for line in lines if ":" in line and self.judge.is_elsewhere]
         headers = {name: f"Bearer {key}" if name.lower() == "authorization" else omit for name in names}
+        headers |= dict.fromkeys(_PLATFORM_HEADERS, omit)
         return headers | ({"anthropic-workspace-id": self.judge.workspace} if self.judge.workspace else {})
 
     @abstractmethod
@@ -152,9 +156,8 @@ class ProviderBase(ABC):
         try:
             return self.read(orjson.loads(body) if isinstance(body, bytes) else body)
         except PARSE_ERRORS:
-            return Failure(
-                ErrorKind.UNAVAILABLE, "answered 200 with something that is not a model's reply", maybe_billed=True
-            )
+            detail = "answered 200 with something that is not a model's reply"
+            return Failure(ErrorKind.UNAVAILABLE, detail, maybe_billed=True)
 
     def failure(self, error: BaseException) -> Failure:
         response: httpx2.Response | None = getattr(error, "response", None)
@@ -168,11 +171,9 @@ class ProviderBase(ABC):
                 return Failure(ErrorKind.UNAVAILABLE, f"cannot be reached ({type(cause).__name__})")
             timed_out |= isinstance(cause, TimeoutError)
             cause = cause.__cause__
-        detail = (
-            f"gave no answer in {self.judge.timeout_seconds:g} s"
-            if timed_out
-            else "dropped the connection, or did not speak HTTP"
-        )
+        detail = "dropped the connection, or did not speak HTTP"
+        if timed_out:
+            detail = f"gave no answer in {self.judge.timeout_seconds:g} s"
         return Failure(ErrorKind.UNAVAILABLE, detail, maybe_billed=True, timed_out=timed_out)
 
 

@@ -50,9 +50,8 @@ class ProviderClient:
         """
         endpoint = self._endpoints.get(judge) or await self._connect(judge)
         digest = None if fresh else endpoint.identity.digest(prompt)
-        request = CallRequest(
-            judge, endpoint.identity, prompt, tier, digest, trace_id, fresh, batch and endpoint.api.has_batches
-        )
+        batch = batch and endpoint.api.has_batches
+        request = CallRequest(judge, endpoint.identity, prompt, tier, digest, trace_id, fresh, batch)
         if digest is None:
             return await endpoint.ask(request)
         while earlier := self._in_flight.get(digest):

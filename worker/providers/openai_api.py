@@ -13,7 +13,7 @@ from judgecore.settings.judges import JudgeModel
 from judgecore.times import DAY
 from worker.budget.model_names import hosted_model
 from worker.providers.base import ApiWithBatches, Json, ProviderBase, RemoteBatch, RequestOptions
-from worker.providers.responses import CallOutcome, ProviderReply, Usage
+from worker.providers.responses import REFUSAL, CallOutcome, ProviderReply, Usage
 
 _OPENAI_MODEL = re.compile(r"gpt-(\d+)(?:\.(\d+))?|o\d")
 _FIRST_WITH_CACHE_MARKS = (5, 6)
@@ -68,19 +68,17 @@ class OpenAiApi(ApiWithBatches):
         usage = None
         if (counts := body.get("usage")) and counts.get("prompt_tokens"):
             cache = counts.get("prompt_tokens_details") or {}
-            read = int(counts["prompt_tokens"])
-            # Some servers count thinking in the total alone.
-            written = max(int(counts.get("completion_tokens") or 0), int(counts.get("total_tokens") or 0) - read)
-            usage = Usage(
-                read, written, int(cache.get("cached_tokens") or 0), int(cache.get("cache_write_tokens") or 0)
-            )
+            sent = int(counts["prompt_tokens"])
+            # Some servers count thinking tokens only in the total.
+            output = max(int(counts.get("completion_tokens") or 0), int(counts.get("total_tokens") or 0) - sent)
+            usage = Usage(sent, output, int(cache.get("cached_tokens") or 0), int(cache.get("cache_write_tokens") or 0))
         # Gemini adds its reason, as in "content_filter: PROHIBITED_CONTENT", and sends no message.
         stop = choice.get("finish_reason") or ""
         if stop.startswith("content_filter"):
             return ProviderReply("", usage, FLAGGED)
         message = choice.get("message", {}) if stop else choice["message"]
         if message.get("refusal"):
-            return ProviderReply("", usage, "refusal: the model declined to judge this content")
+            return ProviderReply("", usage, REFUSAL)
         content = message.get("content") or ""
         text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
         return ProviderReply(text, usage, _TRUNCATED if stop == "length" else None)

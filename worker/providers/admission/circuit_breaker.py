@@ -3,21 +3,18 @@
 from dataclasses import dataclass
 
 from judgecore.retry import backoff_seconds
+from worker.providers.admission.rate_limit import RateLimitState
 from worker.providers.responses import CallOutcome, ErrorKind, Failure
 
 OUTAGE_FAILURES = 5
 PAUSE_SECONDS = 60
-_BURST_SECONDS = 0.25
 
 
 @dataclass(slots=True)
-class CircuitBreaker:
+class CircuitBreaker(RateLimitState):
     """While a judge is paused or down, one call at a time is let through to see whether it is back."""
 
     name: str
-    free_at: float = 0.0
-    throttled_until: float = 0.0
-    throttles: int = 0
     failures: int = 0
     paused_at: float | None = None
     probe_at: float = 0.0
@@ -39,9 +36,6 @@ class CircuitBreaker:
     def closed_for(self, now: float) -> float:
         return max(self.probe_at - now, 0.0) if self.is_closed else 0.0
 
-    def busy_for(self, now: float) -> float:
-        return max(self.throttled_until - now, self.free_at - _BURST_SECONDS - now, 0.0)
-
     def record_start(self, now: float, share_seconds: float) -> None:
         """`share_seconds` is how much of the rate limit the call uses."""
         if share_seconds:
@@ -54,36 +48,26 @@ class CircuitBreaker:
         self.paused_at = None
 
     def note(self, outcome: CallOutcome, started_at: float, now: float) -> None:
-        if isinstance(outcome, Failure) and outcome.kind in (
-            ErrorKind.THROTTLED,
-            ErrorKind.UNAVAILABLE,
-            ErrorKind.UNAUTHORIZED,
-        ):
-            self.failing_since = self.failing_since or now
         if not isinstance(outcome, Failure):
             # A slow answer from before the pause says nothing about the key or the credit now.
             if started_at >= (self.paused_at or 0):
                 self.reset()
                 self.trouble, self.failing_since, self.throttles = None, None, 0
-        elif outcome.kind is ErrorKind.THROTTLED:
-            # Calls that were in flight together are one refusal, not a reason to double the wait for each.
-            if started_at >= self.throttled_until:
-                self.throttles += 1
-            wait = backoff_seconds(self.throttles or 1, 1, 60) if outcome.retry_after is None else outcome.retry_after
-            self.throttled_until = max(self.throttled_until, now + wait)
-            self._remember(outcome)
+            return
+        if outcome.kind is ErrorKind.THROTTLED:
+            self.back_off(outcome.retry_after, started_at, now)
         elif outcome.kind is ErrorKind.UNAVAILABLE:
             self.failures += 1
             if self.failures == OUTAGE_FAILURES:
                 self._schedule_probe(now)
-            self._remember(outcome)
         elif outcome.kind is ErrorKind.UNAUTHORIZED:
             self.paused_at, self.trouble = now, outcome.detail
             self._schedule_probe(now)
-
-    def _remember(self, failure: Failure) -> None:
+        else:
+            return
+        self.failing_since = self.failing_since or now
         if self.paused_at is None:
-            self.trouble = failure.detail
+            self.trouble = outcome.detail
 
     def _schedule_probe(self, now: float) -> None:
         self.probes += 1

@@ -21,9 +21,8 @@ class CircuitBreakerStorage:
 
     def get(self, identity: Identity) -> CircuitBreaker:
         if identity.breaker not in self._breakers:
-            self._breakers[identity.breaker] = CircuitBreaker(
-                **self._stored.setdefault(identity.breaker, asdict(CircuitBreaker(identity.name)))
-            )
+            state = self._stored.setdefault(identity.breaker, asdict(CircuitBreaker(identity.name)))
+            self._breakers[identity.breaker] = CircuitBreaker(**state)
         return self._breakers[identity.breaker]
 
     def forget_replaced(self, in_use: set[str]) -> None:

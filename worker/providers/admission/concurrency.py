@@ -41,13 +41,12 @@ class AdaptiveConcurrency:
 
     def note(self, outcome: CallOutcome, started_at: float, now: float) -> None:
         slowness = (now - started_at) / self._timeout_seconds
-        failed = isinstance(outcome, Failure)
         if slowness > 0.5 or (isinstance(outcome, Failure) and outcome.kind is ErrorKind.THROTTLED):
             # Once for all the calls that were in flight together.
             if started_at >= self._cut_at:
                 self.limit = max(min(self.limit, self._in_flight) * 0.7, 1)
                 self._growth, self._cut_at = 0.25, now
-        elif not failed and slowness < 0.25 and self._in_flight * 2 >= self.limit:
+        elif not isinstance(outcome, Failure) and slowness < 0.25 and self._in_flight * 2 >= self.limit:
             self.limit = min(self.limit + self._growth, self._most)
             self._wake()
 

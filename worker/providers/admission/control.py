@@ -17,7 +17,6 @@ from judgecore.times import DAY
 from worker.alerts.alerting import raise_alert, resolve_alert
 from worker.budget.outage_cost import MOST_AT_RISK, Exposures
 from worker.budget.reservations import BudgetReservations, Reservation
-from worker.providers.admission.circuit_breaker import CircuitBreaker
 from worker.providers.admission.circuit_breaker_storage import CircuitBreakerStorage
 from worker.providers.admission.reply_cache import reuse_seconds
 from worker.providers.batch.records import batch_wait
@@ -77,16 +76,16 @@ class AdmissionControl:
     def __init__(self, settings: Settings, database: Database) -> None:
         self.settings = settings
         self._database = database
-        self.configured = {identify(judge).breaker for judge in settings.judges.models}
+        self.configured_breakers = {identify(judge).breaker for judge in settings.judges.models}
         # What this process has done once and need not do again.
-        self.tried: set[str] = set()
-        self.answered: set[str] = set()
+        self.reset_breakers: set[str] = set()
+        self.answered_breakers: set[str] = set()
         self.cap_seen: list[float] = []
 
     def enter(self, entries: Sequence[CallRequest | CallResult]) -> list[Admission | None]:
         with self._database.write() as connection:
             transaction = _AdmissionTransaction(self, connection, time.time())
-            transaction.end([entry for entry in entries if isinstance(entry, CallResult)])
+            transaction.finish([entry for entry in entries if isinstance(entry, CallResult)])
             decisions = iter(transaction.decide([entry for entry in entries if isinstance(entry, CallRequest)]))
             transaction.save()
         return [next(decisions) if isinstance(entry, CallRequest) else None for entry in entries]
@@ -103,13 +102,13 @@ class _AdmissionTransaction:
         self._queued_seconds: dict[str, float] = {}
         self._cap_spent: str | None = None
 
-    def end(self, results: Sequence[CallResult]) -> None:
+    def finish(self, results: Sequence[CallResult]) -> None:
         for request, permit, outcome, _ in results:
             self._settle(request, permit, outcome)
-            self._breaker(request).note(outcome, permit.issued_at, self._now)
-            if isinstance(outcome, ProviderReply) and request.identity.breaker not in self._admission.answered:
-                self._admission.answered.add(request.identity.breaker)
-                self._breakers.forget_replaced(self._admission.configured)
+            self._breakers.get(request.identity).note(outcome, permit.issued_at, self._now)
+            if isinstance(outcome, ProviderReply) and request.identity.breaker not in self._admission.answered_breakers:
+                self._admission.answered_breakers.add(request.identity.breaker)
+                self._breakers.forget_replaced(self._admission.configured_breakers)
         claimed = [(result.request.digest, result.keep) for result in results if result.request.digest]
         kept = [(digest, reply) for digest, reply in claimed if reply]
         replies.fill(self._connection, kept, self._now + reuse_seconds(self._admission.settings))
@@ -131,7 +130,7 @@ class _AdmissionTransaction:
         self._budget.save()
         self._breakers.save()
         self._exposures.save()
-        self._alert_about_the_cap()
+        self._update_cap_alert()
 
     def _settle(self, request: CallRequest, permit: Permit, outcome: CallOutcome) -> None:
         reserved = permit.reservation
@@ -143,9 +142,6 @@ class _AdmissionTransaction:
         exposure.end_call(self._budget.share_of_cap(reserved, reserved.usd), deadline, paid, cut_off)
         if permit.extra:
             exposure.end_extra_call(paid, cut_off, self._now)
-
-    def _breaker(self, request: CallRequest) -> CircuitBreaker:
-        return self._breakers.get(request.identity)
 
     def _reuse(self, request: CallRequest, stored: replies.Stored | None) -> Reply | Wait | None:
         if stored is None:
@@ -163,7 +159,7 @@ class _AdmissionTransaction:
         if not (request.batch and request.digest):
             return None
         if queued is None:
-            if self._breaker(request).no_batches_until > self._now:
+            if self._breakers.get(request.identity).no_batches_until > self._now:
                 return None
             if paused := self._pause_if_over_cap(
                 self._budget.quote(request.judge, request.prompt, request.tier, batch=True)
@@ -178,10 +174,10 @@ class _AdmissionTransaction:
         return AwaitingBatch(f"Waiting for a batch of {request.identity.name}, which may take a day.", wait)
 
     def _admit(self, request: CallRequest) -> Admission:
-        breaker, judge, now = self._breaker(request), request.judge, self._now
-        if request.identity.breaker not in self._admission.tried:
+        breaker, judge, now = self._breakers.get(request.identity), request.judge, self._now
+        if request.identity.breaker not in self._admission.reset_breakers:
             # A process is often started because somebody has just put things right.
-            self._admission.tried.add(request.identity.breaker)
+            self._admission.reset_breakers.add(request.identity.breaker)
             breaker.reset()
         if not request.control and (wait := breaker.closed_for(now)):
             return (JudgeUnavailable if breaker.paused_at is None else JudgePaused)(breaker.explanation, wait)
@@ -189,7 +185,7 @@ class _AdmissionTransaction:
         wanted = self._budget.quote(judge, request.prompt, request.tier)
         if paused := self._pause_if_over_cap(wanted, request.fresh):
             return paused
-        share = _share_of_the_limit(judge, wanted)
+        share = _rate_limit_seconds(judge, wanted)
         if wait := breaker.busy_for(now):
             # Those that are turned away together come back one after another.
             ahead = self._queued_seconds.get(request.identity.breaker, 0.0)
@@ -220,7 +216,7 @@ class _AdmissionTransaction:
         self._cap_spent = reason
         return JudgePaused(reason, min(spend.midnight_before(self._now) + DAY - self._now, _LONGEST_WAIT_SECONDS))
 
-    def _alert_about_the_cap(self) -> None:
+    def _update_cap_alert(self) -> None:
         """Once a day at most: near the cap, small calls still fit while large ones are refused."""
         settings, budget = self._admission.settings, self._admission.settings.budget
         cap = [spend.midnight_before(self._now), budget.usd_per_day, budget.unpriced_calls_per_day]
@@ -237,7 +233,7 @@ def _deadline(judge: JudgeModel, issued_at: float) -> float:
     return issued_at + judge.timeout_seconds + 10
 
 
-def _share_of_the_limit(judge: JudgeModel, wanted: Reservation) -> float:
+def _rate_limit_seconds(judge: JudgeModel, wanted: Reservation) -> float:
     """In seconds."""
     tokens = estimate_tokens(wanted.prompt_bytes)
     by_requests = 60 / judge.requests_per_minute if judge.requests_per_minute else 0

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _CLOCK_SKEW_SECONDS = HOUR
+# The provider's id for a batch, and its results by digest. Each is None while it is not known.
+_Progress = tuple[str | None, dict[str, CallOutcome] | None]
 
 
 def advance_batches(database: Database, settings: Settings, now: float) -> None:
@@ -78,19 +80,20 @@ async def _submit(api: "ApiWithBatches", records: BatchRecords) -> bool:
 
 async def _collect(api: "ApiWithBatches", records: BatchRecords, batch: Batch) -> None:
     try:
-        found = await (_results(api, batch, batch.remote_id) if batch.remote_id else _search(api, records, batch))
+        remote_id, results = await (
+            _results(api, batch, batch.remote_id) if batch.remote_id else _search(api, records, batch)
+        )
     except api.errors + PARSE_ERRORS as error:
         failure = api.failure(error)
         log.warning("A batch could not be read: the judge %s %s", api.judge.name, failure.detail)
         records.note_request(failure)
         if failure.status in (404, 405):
             records.close(batch, {}, maybe_billed=bool(batch.remote_id))
-            return
-        found = None, None
-    else:
-        if batch.remote_id:
-            records.note_request(None)
-    remote_id, results = found
+        else:
+            records.schedule_poll(batch, None)
+        return
+    if batch.remote_id:
+        records.note_request(None)
     if results is None:
         records.schedule_poll(batch, remote_id)
     elif records.close(batch, results) and remote_id:
@@ -98,7 +101,7 @@ async def _collect(api: "ApiWithBatches", records: BatchRecords, batch: Batch) -
             await api.delete_batch(remote_id)
 
 
-async def _results(api: "ApiWithBatches", batch: Batch, remote_id: str) -> tuple[str, dict[str, CallOutcome] | None]:
+async def _results(api: "ApiWithBatches", batch: Batch, remote_id: str) -> _Progress:
     """By digest, and only for this batch's own prompts."""
     results = await api.batch_results(remote_id)
     prefix = f"{batch.label}-"
@@ -107,9 +110,7 @@ async def _results(api: "ApiWithBatches", batch: Batch, remote_id: str) -> tuple
     }
 
 
-async def _search(
-    api: "ApiWithBatches", records: BatchRecords, batch: Batch
-) -> tuple[str | None, dict[str, CallOutcome] | None]:
+async def _search(api: "ApiWithBatches", records: BatchRecords, batch: Batch) -> _Progress:
     """Anthropic keeps no name for a batch, so one of the right size is known as ours only once it has results."""
     known, undecided = records.remote_ids_of_others(batch), records.may_be_on_its_way(batch)
     async for remote in api.batches_since(batch.created_at - _CLOCK_SKEW_SECONDS):

@@ -91,12 +91,9 @@ class BatchRecords:
             budget = BudgetReservations(connection, self._settings, self._now)
             if not batches.close_batch(connection, batch.label):
                 return False
+            no_result = Failure(ErrorKind.UNAVAILABLE, "gave no result", maybe_billed=maybe_billed)
             for digest, reserved in batch.reservations.items():
-                if digest in results:
-                    budget.settle(self._judge, Reservation(*reserved), results[digest])
-                else:
-                    no_result = Failure(ErrorKind.UNAVAILABLE, "gave no result", maybe_billed=maybe_billed)
-                    budget.settle(self._judge, Reservation(*reserved), no_result)
+                budget.settle(self._judge, Reservation(*reserved), results.get(digest, no_result))
             budget.save()
             self._store_results(connection, batch, results)
         return True

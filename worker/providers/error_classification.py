@@ -1,0 +1,68 @@
+"""Reads an HTTP error as a rate limit (429), an outage, a bad key, spent credit, or a refused or overlong prompt."""
+
+import re
+from typing import Any
+
+import orjson
+
+from judgecore.prompt import FLAGGED
+from judgecore.times import HOUR
+from worker.providers.responses import PARSE_ERRORS, ErrorKind, Failure
+
+_LONGEST_RETRY_AFTER = HOUR
+_OUT_OF_CREDIT = re.compile(r"insufficient_quota|spend_limit_(reached|exceeded)|credit_balance_exhausted")
+_TOO_LONG = re.compile(
+    r"context[_ ](length|size|window)|prompt is too long|maximum (model length|number of tokens)|string_above_max"
+    r"|max_model_len",
+    re.I,
+)
+# Azure's `content_filter_error` means that its filter is down, and says nothing about the prompt.
+_FLAGGED = re.compile(
+    r"content_filter(?!_error)|content filtering policy|content_?policy|invalid_prompt"
+    r"|(cyber|bio)_policy|misalignment_policy|identifier_blocked",
+    re.I,
+)
+_SCHEMA = re.compile(r"json_schema|response_format|grammar", re.I)
+
+
+def read_error(status: int, body: Any, key: str, retry_after: float | None = None) -> Failure:
+    """Compatible servers share no error codes, so the whole body is searched as text.
+
+    A 400 may quote the trace, so no words in one can pause a judge. A control call decides that.
+    """
+    text = (body if isinstance(body, bytes) else orjson.dumps(body)).decode(errors="replace")
+    answer = f"answered {status}: {_message(text, key) or 'no reason given'}"
+    if status == 402 or (status == 429 and _OUT_OF_CREDIT.search(text)):
+        kind, detail = ErrorKind.UNAUTHORIZED, f"is out of credit; add some, or raise the provider's limit. It {answer}"
+    elif status == 401:
+        kind, detail = ErrorKind.UNAUTHORIZED, f"refuses the key; set a valid one and restart. It {answer}"
+    elif status in (404, 405, 410):
+        kind, detail = ErrorKind.UNAUTHORIZED, f"is retired or not there; check `model` and `base_url`. It {answer}"
+    # A gateway may pass a flagged prompt's error on under a status of its own.
+    elif _FLAGGED.search(text):
+        kind, detail = ErrorKind.INVALID_PROMPT, f"{FLAGGED}. It {answer}"
+    elif status == 413 or (status in (400, 422) and _TOO_LONG.search(text)) or "Request too large for" in text:
+        kind, detail = ErrorKind.INVALID_PROMPT, f"overflow: the provider {answer}"
+    elif status in (429, 529) or retry_after is not None:
+        kind, detail = ErrorKind.THROTTLED, answer
+    elif status == 400 and "anthropic-workspace-id" in text:
+        advice = "Set ANTHROPIC_WORKSPACE_ID or the judge's `workspace_id`, and restart."
+        kind, detail = ErrorKind.REJECTED, f"{answer} {advice}"
+    # A 403 may be about the key, or be a firewall's dislike of one trace.
+    # Some servers answer a schema that they cannot compile with 500. A 503 about one is an outage, and passes.
+    elif status in (400, 403, 422) or (status in (500, 501) and _SCHEMA.search(text)):
+        kind, detail = ErrorKind.REJECTED, answer
+    else:
+        kind, detail = ErrorKind.UNAVAILABLE, answer
+    # A gateway that gives up has often passed the call on.
+    return Failure(kind, detail, status, retry_after and min(retry_after, _LONGEST_RETRY_AFTER), status in (504, 524))
+
+
+def _message(text: str, key: str) -> str:
+    try:
+        message = str(orjson.loads(text)["error"]["message"])
+    except PARSE_ERRORS:
+        message = text
+    # Some servers quote the key that they refuse, whole or with its middle starred out.
+    message = message.replace(key, "[key]") if key else message
+    return " ".join("[key]" if "***" in word else word for word in message[:2000].split())[:300]
