@@ -1,1 +1,1 @@
-"""Verdicts, metrics and alerts out."""
+"""Sends verdicts, forwarded spans, metrics and alerts to other systems."""

@@ -1,4 +1,4 @@
-"""The names under which a verdict appears in telemetry. A value of None is to be left out."""
+"""Builds the attributes under which a verdict appears in telemetry. An attribute whose value is None is omitted."""
 
 from collections.abc import Collection
 from itertools import count
@@ -14,12 +14,12 @@ _GAP = b" [...] "
 
 
 def span_attributes(verdict: Verdict) -> dict[str, Any]:
-    """For the verdict span: what the event says, and the same in OpenInference's terms."""
+    """Returns the verdict span's attributes: those of the event, and the same under OpenInference's names."""
     return {
         **event_attributes(verdict),
         **_openinference(verdict, 0),
         "openinference.span.kind": "EVALUATOR",
-        # What Phoenix, MLflow and Langfuse show first when the span is opened.
+        # Phoenix, MLflow and Langfuse show this first when the span is opened.
         "output.value": summary(verdict),
         "output.mime_type": "text/plain",
     }
@@ -35,10 +35,10 @@ def event_attributes(verdict: Verdict) -> dict[str, Any]:
 
 
 def inline_attributes(verdict: Verdict, taken: Collection[str] = ()) -> dict[str, Any]:
-    """For the application's own span, whose present keys are `taken` and are never written again.
+    """Returns the attributes to add to the application's own span. Its existing keys, `taken`, are not overwritten.
 
-    The standard keys hold one result, so they go to the first scored verdict. There is no `error.type`,
-    which would blame the application for the judge's failure.
+    The standard keys hold one result, so they go to the first scored verdict. There is no `error.type`, which would
+    blame the application for the judge's failure.
     """
     final = verdict.final
     result = {"label": final.label, "score": final.score, "explanation": _explanation(verdict)}
@@ -51,7 +51,7 @@ def inline_attributes(verdict: Verdict, taken: Collection[str] = ()) -> dict[str
 
 
 def details(verdict: Verdict) -> dict[str, Any]:
-    """What the standards have no name for. The backends' own scores carry it as their metadata."""
+    """Returns the fields that no standard names. The backends' own scores carry them as metadata."""
     final = verdict.final
     found = {
         "rubric_version": verdict.rubric_version,

@@ -1,4 +1,4 @@
-"""HTTP for sinks: one client set-up, and one reading of failures."""
+"""The HTTP client that sinks share. It turns each failed request into one of the errors in `sink.py`."""
 
 import ssl
 from collections.abc import Mapping
@@ -13,9 +13,9 @@ from exporters.sink import Failed, Refused, RequestTooLarge, SinkDown, Unfinishe
 from judgecore.retry import retry_after_seconds
 from judgecore.settings.fields import origin
 
-# These blame the request's content.
+# These statuses mean that the request's content is at fault.
 _REFUSALS = frozenset({400, 409, 422})
-# These may: a firewall answers 403 to text that looks like an attack. Any other failure stops the queue.
+# These may be the content's fault, as when a firewall answers 403 to some text. Any other failure stops the queue.
 _AMBIGUOUS = frozenset({403, 500})
 _TIMED_OUT = frozenset({408, 504})
 # The Collector and Jaeger 2 answer 400 to a body over their limit, with these words from Go's HTTP server.

@@ -49,7 +49,7 @@ def _queue(
                 body, written = _with_verdicts(body, payloads)
                 placed.update(written)
             traces.append(outbox.OutboxItem(body, trace_id))
-        # Their span went on at an earlier deadline, so they follow as child spans.
+        # These verdicts' spans were forwarded at an earlier deadline, so the verdicts follow as child spans.
         late_verdicts += [outbox.OutboxItem(payload, trace_id) for payload in payloads if payload not in placed]
     outbox.add(connection, [outbox.queue_name("forward", name) for name in sink_names], traces, now)
     outbox.add(connection, [outbox.queue_name("export", name) for name in sink_names], late_verdicts, now)
@@ -81,7 +81,7 @@ def _unpacked_size(frames: bytes) -> int:
 
 
 def _with_verdicts(body: bytes, payloads: list[bytes]) -> tuple[bytes, list[bytes]]:
-    """Also returns the verdicts whose span was there."""
+    """Returns the spans with the verdicts written onto them, and the payloads of the verdicts that found their span."""
     request = _read_spans(body)
     spans = [span for group in request.resource_spans for scope in group.scope_spans for span in scope.spans]
     written = []
@@ -124,7 +124,7 @@ class LogForwarder(OtlpSignalSink):
     signal = "logs"
 
     def send(self, payloads: Sequence[bytes]) -> None:
-        # A backend for traces alone would have turned the application's logs away too, and must not make them pile up.
+        # A backend that accepts only traces would have rejected these logs anyway, so they must not pile up.
         try:
             self._transport.send(self.signal, b"".join(payloads))
         except NotServed as error:

@@ -1,4 +1,4 @@
-"""Metrics in Prometheus's text format and in OTLP, under the same names."""
+"""Encodes metrics in Prometheus's text format and in OTLP, under the same names."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple

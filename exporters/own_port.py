@@ -1,4 +1,4 @@
-"""Keeps verdicts from being sent back to the process that made them."""
+"""Refuses settings that would export verdicts to one of tracejudge's own ports."""
 
 import socket
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""The one interface between the outbox and whatever it delivers to."""
+"""Defines a sink, which is a destination for the outbox's items, and the errors that a delivery can raise."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from exporters.delivery.batch_limit import BatchLimit
 
 
 class SinkDown(Exception):
-    """Nothing can be delivered just now: the sink is away, overloaded, or refuses our credentials."""
+    """Nothing can be delivered now, because the sink is unreachable or overloaded, or refuses our credentials."""
 
     def __init__(self, reason: str, retry_after: float | None = None) -> None:
         super().__init__(reason)
@@ -24,7 +24,7 @@ class Failed(SinkDown):
 
 
 class Unfinished(SinkDown):
-    """The sink did not get through the request, as when it timed out. It may get through a smaller one."""
+    """The sink did not finish the request, as when it timed out. A smaller request may succeed."""
 
 
 class Refused(Exception):
@@ -36,7 +36,7 @@ class RequestTooLarge(Refused):
 
 
 class Dropped(Exception):
-    """The sink took the batch but for `items` that it did not name. Sending it again would double the rest."""
+    """The sink accepted the batch except for `items` unnamed items. Sending it again would duplicate the rest."""
 
     def __init__(self, reason: str, items: int) -> None:
         super().__init__(reason)
@@ -47,7 +47,7 @@ class Sink(ABC):
     """A batch holds at most `batch_size` items and `limit.bytes` bytes, but at least one item."""
 
     batch_size: int
-    # How long an item waits for others to join it, for a sink that limits the number of requests.
+    # An item waits this long for others to join its batch, which suits a sink that limits the number of requests.
     gather_seconds: float = 0
 
     @cached_property
@@ -60,7 +60,7 @@ class Sink(ABC):
 
     @abstractmethod
     def check(self) -> str:
-        """Proves for `doctor` what can be proved without sending an item, and says what; else raises SinkDown."""
+        """Tests the sink for `doctor` without sending an item. Returns what was verified, or raises SinkDown."""
 
     def size(self, payload: bytes) -> int:
         """Returns the payload's size in bytes without any compression."""
@@ -76,8 +76,8 @@ class Sink(ABC):
 
 
 class OrderedSink(Sink):
-    """Is sent one item at a time, oldest first."""
+    """A sink that receives one item at a time, oldest first."""
 
     @abstractmethod
     def subject(self, payload: bytes) -> str:
-        """An item never overtakes an earlier one on the same subject."""
+        """Returns what the item is about. An item never overtakes an earlier one with the same subject."""

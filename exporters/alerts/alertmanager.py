@@ -10,7 +10,7 @@ from judgecore.alert import Notice, timestamp
 from judgecore.settings.alerts import AlertmanagerSink
 from judgecore.times import DAY
 
-# A firing alert resolves by itself this long after it was last sent: long enough to outlast our own outages.
+# Alertmanager resolves an alert this long after it was last sent, which outlasts an outage of tracejudge.
 _LIFE_SECONDS = DAY
 
 

@@ -13,7 +13,7 @@ from judgecore.alert import Notice
 from judgecore.errors import UserError
 from judgecore.settings.alerts import AppriseSink
 
-# Its messages quote addresses, which hold tokens.
+# apprise's log messages quote addresses, which contain tokens.
 logging.getLogger("apprise").propagate = False
 _ASSET = AppriseAsset(app_id="tracejudge", app_desc="tracejudge", image_url_mask="", image_url_logo="")
 
@@ -26,7 +26,7 @@ class Chat(NoticeSink):
     def _post(self, notice: Notice) -> None:
         alert, message, url = notice.alert, compose(notice), self._url
         if url.startswith("pagerduty://"):
-            # Left to itself, apprise would open a second incident to say that the first had ended.
+            # By default apprise would open a second incident to say that the first had ended.
             options = {"action": "map", "dedup": f"tracejudge-{alert.id}", "overflow": "truncate"}
             url += ("&" if "?" in url else "?") + urlencode(options | {"click": message.link or ""})
         kind = NotifyType.SUCCESS if alert.ending else NotifyType.WARNING

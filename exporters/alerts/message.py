@@ -1,4 +1,4 @@
-"""An alert as people read it. Only the links that we add can act in a chat, mail or pager."""
+"""Writes an alert's title and body. Text from traces is altered so that it cannot form a link or a mention."""
 
 import re
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class AlertText(NamedTuple):
 
 
 def inert(text: str) -> str:
-    """Swaps in look-alikes for the marks of mentions and links. Escapes would not do: apprise undoes Slack's."""
+    """Replaces the characters of mentions and links with look-alikes, because apprise undoes Slack's escapes."""
     text = _CONTROL.sub(" ", text).translate(_FULL_WIDTH)
     return _DOT_IN_A_DOMAIN.sub("\u2024", _SCHEME.sub("\uff1a", text))
 

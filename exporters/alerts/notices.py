@@ -1,4 +1,4 @@
-"""What the alert sinks share: their payloads, and the order in which those go."""
+"""The base class of the alert sinks, which decodes their payloads and keeps each alert's notices in order."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _read_notice = TypeAdapter(Notice).validate_json
 
 
 class NoticeSink(OrderedSink):
-    """A start that came after its alert's end would leave the alert firing for good."""
+    """Notices are ordered, since a "firing" that arrived after its "resolved" would leave the alert open forever."""
 
     batch_size = 200
 

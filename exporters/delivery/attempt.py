@@ -1,4 +1,4 @@
-"""One try at a batch: tells the items that a sink will not take from a sink that takes nothing."""
+"""Sends one batch, and finds out whether a failure is caused by single items or by an outage of the sink."""
 
 import logging
 import random
@@ -13,16 +13,16 @@ from judgecore.store.queues.outbox import QueuedDelivery
 log = logging.getLogger(__name__)
 _drops, _truncations, _errors = ThrottledLog(log), ThrottledLog(log), ThrottledLog(log)
 
-# So many items of a failed batch are tried alone before the sink counts as down.
+# This many items of a failed batch are tried alone before the sink counts as down.
 _PROBES = 3
-# Through a shorter outage, an ordered queue keeps its whole order.
+# During an outage that is shorter than this, an ordered queue keeps all of its items in order.
 _OVERTAKE_AFTER_SECONDS = 60
-# Leaves the last request time to end within the lease.
+# No request starts after this time, so that the last one ends before the lease on the items does.
 _SENDING_SECONDS = 10
 
 
 class Attempt:
-    """`send` raises SinkDown if the sink is to be left alone for a while. What came of each item is kept either way."""
+    """`send` raises SinkDown if the caller should back off. The attributes record each item's result either way."""
 
     def __init__(self, sink: Sink, items: Sequence[QueuedDelivery]) -> None:
         self.taken: set[int] = set()
@@ -62,7 +62,7 @@ class Attempt:
         return sum(self._sink.size(item.payload) for item in items)
 
     def _split(self, item: QueuedDelivery) -> bool:
-        """The parts are stored in the item's place, so that a failure of one never has another sent twice."""
+        """Replaces an oversized item by its parts in the outbox, so that one part's failure never resends another."""
         if self._size([item]) > self._sink.limit.bytes and len(parts := self._sink.split(item.payload)) > 1:
             self.replacements[item] = parts
         return item in self.replacements
@@ -74,7 +74,7 @@ class Attempt:
         return item in self.replacements
 
     def _takes_any(self) -> bool:
-        """Tries items at random, since those that fail tend to stand together."""
+        """Returns whether the sink accepts any item. Items are picked at random, since bad ones tend to be adjacent."""
         for item in random.sample(self.unsent, min(_PROBES, len(self.unsent))):
             with suppress(Failed):
                 self._send([item])
@@ -97,9 +97,9 @@ class Attempt:
             if item.id not in self.taken:
                 blocked_subjects.add(subject)
             else:
-                # The sink works, so what failed before was at fault.
+                # The sink works, so the items that failed earlier were themselves at fault.
                 self.refusals |= failures
-        # What was not taken stays due, to hold its subject, so only the caller's back-off paces it.
+        # Undelivered items stay due so that they block their subject. Only the caller's backoff delays their retry.
         for error in (failures | self.refusals).values():
             raise SinkDown(str(error))
 
@@ -134,7 +134,7 @@ class Attempt:
         except (Refused, Failed):
             raise
         except SinkDown as error:
-            # A sink that names a wait limits the number of requests, which smaller batches would only raise.
+            # A sink that sends Retry-After limits the number of requests, and smaller batches would need more of them.
             if not error.retry_after:
                 self._sink.limit.restart()
             raise

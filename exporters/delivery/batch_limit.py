@@ -1,4 +1,4 @@
-"""How many bytes to send to a sink at once. The limit follows what the sink has shown that it can take."""
+"""Adapts the size of a batch in bytes to what the sink has shown that it can accept."""
 
 import math
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class BatchLimit:
     _growth: float = 2
 
     def adjust(self, sent_bytes: int, seconds: float) -> None:
-        """Follows a batch that was delivered in `seconds`. One that was not full says nothing about a larger one."""
+        """Adapts to a batch that was delivered in `seconds`. Only a full batch can raise the limit."""
         in_time = math.ceil(sent_bytes * _TARGET_SECONDS / max(seconds, 0.001))
         if seconds > _TARGET_SECONDS:
             self.bytes = min(self.bytes, max(in_time, _FIRST_BYTES))
@@ -29,9 +29,9 @@ class BatchLimit:
             self.bytes = max(self.bytes, min(math.ceil(self.bytes * self._growth), in_time, MOST_BATCH_BYTES))
 
     def restart(self) -> None:
-        """Follows an outage, since a sink that has just come back is often slow."""
+        """Returns to small batches after an outage, since a sink that has just come back is often slow."""
         self.bytes = min(self.bytes, _FIRST_BYTES)
 
     def shrink(self, failed_bytes: int) -> None:
-        """From now on the limit grows slowly, so that few requests are spent on finding the sink's limit again."""
+        """Halves the limit and slows its growth, so that few requests fail in finding the sink's own limit again."""
         self.bytes, self._growth = min(self.bytes, failed_bytes // 2 + 1), 1.1

@@ -17,14 +17,14 @@ from judgecore.times import DAY, HOUR
 log = logging.getLogger(__name__)
 
 _LEASE_SECONDS = 30
-# A sink that is down is waited for without end. These bound only an item that a working sink keeps turning away.
+# Items wait indefinitely for a sink that is down. These limits apply only to an item that a working sink refuses.
 _GIVE_UP_AFTER_REFUSALS = 50
 _REFUSED_SECONDS = 3 * DAY
 _FAILED_SECONDS = 30 * DAY
 
 
 def deliver_gathered(database: Database, queue: str, sink: Sink, now: float) -> bool:
-    """Returns whether to go on at once. After a batch that was not full, a wait lets the next one gather."""
+    """Delivers a batch if one is due. Returns whether it was full, in which case the next need not wait for items."""
     with database.read() as connection:
         if not outbox.any_due(connection, queue, now - sink.gather_seconds):
             return False
@@ -32,7 +32,7 @@ def deliver_gathered(database: Database, queue: str, sink: Sink, now: float) -> 
 
 
 def deliver_once(database: Database, queue: str, sink: Sink) -> int:
-    """Tries one batch and returns its size. Raises SinkDown, having kept the items that did not go."""
+    """Tries one batch and returns its size. If it raises SinkDown, the undelivered items stay in the outbox."""
     with database.write() as connection:
         items = _lease(connection, queue, sink, time.time())
     if not items:
@@ -49,7 +49,7 @@ def deliver_once(database: Database, queue: str, sink: Sink) -> int:
 
 
 def _commit(database: Database, queue: str, sink: Sink, attempt: Attempt, outage: SinkDown | None) -> None:
-    """Waits out a short failure of the database, after which the items that the sink took would be sent again."""
+    """Records the attempt, retrying through a short database outage so that delivered items are not sent again."""
     deadline = time.monotonic() + _LEASE_SECONDS
     while True:
         try:
@@ -64,7 +64,7 @@ def _commit(database: Database, queue: str, sink: Sink, attempt: Attempt, outage
 
 
 def _lease(connection: Connection, queue: str, sink: Sink, now: float) -> list[outbox.QueuedDelivery]:
-    # An ordered sink gets one item a request whatever the batch, and must see past the items that it holds back.
+    # An ordered sink gets one item in each request anyway, and needs a large batch to reach past blocked items.
     most_bytes = MOST_BATCH_BYTES if isinstance(sink, OrderedSink) else sink.limit.bytes
     items = outbox.lease(connection, queue, now, now + _LEASE_SECONDS, sink.batch_size, most_bytes, sink.size)
     is_oversized = len(items) == 1 and sink.size(items[0].payload) > most_bytes
@@ -72,7 +72,7 @@ def _lease(connection: Connection, queue: str, sink: Sink, now: float) -> list[o
     sink.limit.was_reached = is_oversized or (has_room and outbox.any_due(connection, queue, now))
     first = min((item.created_at for item in items), default=0)
     if items and isinstance(sink, OrderedSink) and outbox.backlog(connection)[queue].oldest_at < first:
-        # Another process is sending what came before them.
+        # Another process is still sending earlier items.
         outbox.put_back(connection, [item.id for item in items], None)
         sink.limit.was_reached = False
         return []
@@ -85,7 +85,7 @@ def _keep_unsent(
     if not (unsent := attempt.unsent):
         return
     is_too_slow_alone = isinstance(outage, Unfinished) and len(unsent) == 1 and not isinstance(sink, OrderedSink)
-    # The whole batch may be at fault, so it makes way for the items behind it.
+    # The whole batch may be at fault, so it moves to the back of the queue.
     due_at = now if isinstance(outage, Failed) or is_too_slow_alone else None
     outbox.put_back(connection, [item.id for item in unsent], str(outage) if outage else None, due_at)
     deliveries.count(connection, queue, "down", int(outage is not None))

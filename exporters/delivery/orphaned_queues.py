@@ -1,4 +1,4 @@
-"""What was queued under earlier settings: it follows its sink, or else is shown and in time deleted."""
+"""Handles queues whose sink was renamed or removed: moves their items, or reports and later deletes them."""
 
 import hashlib
 import logging
@@ -36,7 +36,7 @@ class _KnownQueue(NamedTuple):
 
 
 def queues_without_sink(connection: Connection, settings: Settings) -> dict[str, outbox.OutboxBacklog]:
-    """Each backlog's `error` says what will happen to it, and what to do."""
+    """Returns the backlogs that have no sink. Each one's `error` says what will happen to it, and what to do."""
     configured = _destinations(settings)
     backlogs = outbox.backlog(connection).items()
     return {queue: left._replace(error=_advice(queue)) for queue, left in backlogs if queue not in configured}
@@ -76,13 +76,13 @@ def _moves(known: Mapping[str, _KnownQueue], configured: Mapping[str, str]) -> d
         if destination in by_destination:
             moves[queue] = by_destination[destination]
         elif configured.get(queue) in known_destinations:
-            # The name has passed to another sink, which must not get these items. A corrected address does get them.
+            # Another sink now has this name and must not get these items. A sink whose address was corrected does.
             moves[queue] = f"{queue}-removed"
     return moves
 
 
 def _flush_inline_buffer(database: Database, settings: Settings, now: float) -> None:
-    """Spans go at once to the sinks for which they were held, if one of those is no longer in-line."""
+    """Queues all buffered spans for the sinks that they were meant for, if one of those is no longer in-line."""
     # This import brings an HTTP client with it, and `status` must start quickly.
     from exporters.inline import release_round
 
@@ -98,13 +98,13 @@ def _flush_inline_buffer(database: Database, settings: Settings, now: float) -> 
 
 
 def _likely_inline_sink(settings: Settings) -> str:
-    """For a database with no record of it. The spans are unmasked, so among several sinks none is guessed."""
+    """Guesses the in-line sink when none is recorded. The spans are unmasked, so it never picks one of several."""
     names = [sink.name for sink in settings.export if isinstance(sink, OtlpSink)]
     return names[0] if len(names) == 1 else "unknown"
 
 
 def _destinations(settings: Settings) -> dict[str, str]:
-    """Has every queue that is delivered. An `otlp` sink still gets its forwarded spans once `inline` is off."""
+    """Maps each queue to a hash of its destination. An `otlp` sink keeps its forward queues when `inline` is off."""
     sinks: dict[str, SinkSettings] = {queue_name("alerts", sink.name): sink for sink in settings.alerts}
     for sink in settings.export:
         sinks[queue_name("export", sink.name)] = sink

@@ -1,4 +1,4 @@
-"""The outbox queues that the settings call for, the sink behind each, and the loops that deliver them."""
+"""Creates a sink and a delivery loop for each outbox queue that the settings call for."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -17,12 +17,12 @@ from judgecore.store.database import Database
 from judgecore.store.queues.outbox import queue_name
 
 _IDLE_SECONDS = 0.1
-# For what only a change of settings leaves to do.
+# This interval is for work that exists only after a change of settings.
 _SLOW_POLL_SECONDS = 10
 
 
 class DeliveryLoop(NamedTuple):
-    """Each runs on a thread of its own, so that a sink that is down holds up no other."""
+    """Each loop runs on its own thread, so that a sink that is down delays no other."""
 
     name: str
     step: Callable[[float], object]
@@ -38,13 +38,13 @@ def alert_queues(settings: Settings) -> dict[str, Sink]:
 
 
 def worker_loops(database: Database, settings: Settings) -> list[DeliveryLoop]:
-    """Delivers verdicts and alerts."""
+    """Returns the loops that deliver verdicts and alerts."""
     sinks = verdict_queues(settings) | alert_queues(settings)
     return [_orphaned_queue_loop(database, settings), *_delivery_loops(database, sinks, _IDLE_SECONDS)]
 
 
 def sampler_loops(database: Database, settings: Settings) -> list[DeliveryLoop]:
-    """Forwards the application's spans and logs, also those that were taken before `inline` was switched off."""
+    """Returns the loops that forward spans and logs, including those received before `inline` was switched off."""
     loops = [_orphaned_queue_loop(database, settings)]
     for sink in settings.export:
         if isinstance(sink, OtlpSink):
@@ -71,6 +71,6 @@ def _delivery_loops(database: Database, sinks: Mapping[str, Sink], idle_seconds:
 
 
 def _orphaned_queue_loop(database: Database, settings: Settings) -> DeliveryLoop:
-    """Runs once right now, since no delivery may start while a queue is under another sink's name."""
+    """Also runs the step once now, since no delivery may start while a queue is under another sink's name."""
     follow_settings(database, settings, time.time())
     return DeliveryLoop("earlier queues", partial(follow_settings, database, settings), _SLOW_POLL_SECONDS)

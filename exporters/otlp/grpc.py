@@ -1,4 +1,4 @@
-"""OTLP over gRPC."""
+"""Sends an OTLP request over gRPC, and turns a failure into one of the errors in `sink.py`."""
 
 import re
 from urllib.parse import urlsplit

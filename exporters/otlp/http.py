@@ -1,4 +1,4 @@
-"""OTLP over HTTP."""
+"""Sends an OTLP request over HTTP."""
 
 import gzip
 import re
@@ -17,7 +17,7 @@ _PROTOBUF = "application/x-protobuf"
 class HttpSender:
     def __init__(self, settings: OtlpReceiver) -> None:
         self._compress = settings.compression == "gzip"
-        # Backends' own guides give one signal's whole address as often as the base.
+        # Backends' guides often give one signal's full URL in place of the base URL, so both are accepted.
         url = settings.endpoint.get_secret_value()
         base = re.sub(r"/v1/(traces|logs)/?$", "", url)
         self._endpoint = Endpoint(SecretStr(base), settings.headers, settings.certificate)

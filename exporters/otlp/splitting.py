@@ -13,7 +13,7 @@ _CUT_ENDING = "… [truncated by tracejudge]"
 _SHORTEST_CUT_BYTES = 256
 _LISTS_TO_CUT = ("attributes", "events", "links", "values")
 _SHORTEST_CUT_LIST = 8
-# The tag and the length that protobuf puts before a nested message.
+# Protobuf puts a tag and a length of at most this size before a nested message.
 _FRAMING_BYTES = 5
 
 
@@ -66,7 +66,7 @@ def _cut_value(owner: Message, name: str, most_bytes: int) -> None:
 
 
 def _halve_longest_list(request: Message) -> bool:
-    """For a record that is large through many small values, such as events or the numbers of an embedding."""
+    """Shrinks a record that is large through many small values, such as events or the numbers of an embedding."""
     lists = [(len(value), owner, name) for owner, name, value in _fields(request) if name in _LISTS_TO_CUT]
     length, owner, name = max(lists, key=lambda found: found[0], default=(0, request, ""))
     if length <= _SHORTEST_CUT_LIST:

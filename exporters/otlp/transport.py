@@ -1,4 +1,4 @@
-"""Acknowledged delivery of OTLP requests. The SDK's exporters would retry by themselves, then drop the data."""
+"""Delivers OTLP requests and checks the response. The SDK's exporters are not used, as they drop data after retries."""
 
 import logging
 
@@ -15,7 +15,7 @@ from judgecore.settings.export import OtlpReceiver
 from judgecore.settings.fields import origin
 
 log = logging.getLogger(__name__)
-# Valid for every signal. It has a resource because MLflow refuses a request that is quite empty.
+# This request is valid for every signal. It has a resource because MLflow refuses an entirely empty one.
 _NO_ITEMS = ExportTraceServiceRequest(resource_spans=[ResourceSpans()]).SerializeToString()
 
 

@@ -1,4 +1,4 @@
-"""A verdict as a Langfuse score of the judged observation."""
+"""Exports a verdict as a Langfuse score of the judged observation."""
 
 from base64 import b64encode
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.settings.export import LangfuseSink
 from judgecore.verdict import Verdict
 
-# In the order in which Langfuse reads them. Its filters hide a score whose environment is not its trace's.
+# Langfuse reads these in this order. Its filters hide a score whose environment differs from its trace's.
 _ENVIRONMENTS = ("langfuse.environment", "deployment.environment.name", "deployment.environment")
 
 
@@ -32,7 +32,7 @@ class LangfuseScores(Sink):
         self._endpoint = Endpoint(settings.endpoint, settings.headers | authorization, settings.certificate)
 
     def send(self, payloads: Sequence[bytes]) -> None:
-        # A score must have a value, so an unscored verdict has no form here.
+        # A score must have a value, so an unscored verdict is not sent.
         scores = [_score(verdict) for verdict in read_verdicts(payloads) if verdict.status == "scored"]
         if not scores:
             return
@@ -48,7 +48,7 @@ class LangfuseScores(Sink):
         return f"{self._endpoint.origin} knows the keys of {', '.join(repr(project['name']) for project in projects)}"
 
     def _ingest(self, scores: list[dict[str, Any]], refusal: httpx2.Response) -> httpx2.Response:
-        """Older servers take no list of scores, and date a single one by its arrival, so that a repeat may stay."""
+        """Uses the ingestion API, as older servers take no list of scores and may store a single resent score twice."""
         events = [
             {"id": score["id"], "type": "score-create", "timestamp": score["timestamp"], "body": score}
             for score in scores

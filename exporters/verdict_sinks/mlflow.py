@@ -1,4 +1,4 @@
-"""A verdict as an MLflow assessment of the judged trace."""
+"""Exports a verdict as an MLflow assessment of the judged trace."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -12,7 +12,7 @@ from judgecore.settings.export import MlflowSink
 from judgecore.verdict import Verdict
 
 _TRACES = "/api/3.0/mlflow/traces"
-# MLflow's own error code. Any other 404 means a wrong address.
+# This is MLflow's error code for an unknown id. Any other 404 means a wrong address.
 _UNKNOWN = "RESOURCE_DOES_NOT_EXIST"
 
 

@@ -1,4 +1,4 @@
-"""A verdict as a child of the span it judges, or as the standard log event about that span."""
+"""Exports a verdict as a child of the span that it judges, or as the standard log event about that span."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -61,7 +61,7 @@ class VerdictEvents(OtlpSignalSink):
             write_attributes(by_resource.resource.attributes, verdicts[0].span.resource)
             records = by_resource.scope_logs.add(scope={"name": OWN_SCOPE}).log_records
             for verdict in verdicts:
-                # Dated by the verdict, not by this delivery, so that a repeat is the same record.
+                # The record carries the verdict's time, so that a repeated delivery is identical.
                 judged_ns = int(verdict.judged_at * 1e9)
                 record = records.add(
                     event_name=EVENT_NAME,
@@ -85,6 +85,6 @@ def _by_resource(payloads: Sequence[bytes]) -> Iterable[list[Verdict]]:
 
 
 def _last_moment(parent: JudgedSpan) -> tuple[int, int]:
-    """Too short to take the parent's own time or its critical path, and still inside once rounded to microseconds."""
+    """Returns a microsecond just inside the parent's end, which leaves its self time and critical path intact."""
     start_ns = max(parent.end_ns - 2 * _MICROSECOND, parent.start_ns)
     return start_ns, max(parent.end_ns - _MICROSECOND, start_ns)

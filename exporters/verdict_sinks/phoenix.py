@@ -1,4 +1,4 @@
-"""A verdict as a Phoenix annotation of the judged span."""
+"""Exports a verdict as a Phoenix annotation of the judged span."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +29,7 @@ class PhoenixAnnotations(Sink):
         return f"{self._endpoint.origin} takes span annotations"
 
     def _annotate(self, annotations: dict[int, dict[str, Any]]) -> dict[int, str]:
-        """Unless `sync`, Phoenix acknowledges what it holds only in memory. With it, one unknown span fails all."""
+        """Without `sync`, Phoenix acknowledges before it stores. With it, one unknown span fails the whole request."""
         body = {"data": list(annotations.values())}
         reply = self._endpoint.request("POST", "/v1/span_annotations", params={"sync": True}, json=body, expect=(404,))
         if reply.is_success and reply.text.startswith('{"data"'):

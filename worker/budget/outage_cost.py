@@ -1,8 +1,8 @@
-"""Bounds the money that one judge's outage can cost. All amounts are shares of the daily cap.
+"""Limits what one judge's outage can cost. All amounts are shares of the daily cap.
 
-A call that gets no answer may still be billed. So the calls in flight, together with those that were cut off, may
-hold only a small share of the cap. Beyond that share one extra call goes at a time, and less often while those are
-cut off too. Answered calls earn the share back.
+A call that is cut off without an answer may still be billed. So the calls in flight and those that were cut off,
+together the judge's exposure, may reach only a small share of the cap. Beyond it, one extra call is made at a time, and
+less often while those are cut off too. The cost of each answered call is subtracted from the exposure.
 """
 
 import math
@@ -22,7 +22,7 @@ _ROUNDING = 1e-9
 
 @dataclass(slots=True)
 class Exposure:
-    # Keyed by the minute by which the calls must have ended. What is left after that minute was a killed worker's.
+    # The key is the minute by which the calls must end. Any amount left after it belongs to a killed worker.
     in_flight: dict[str, float] = field(default_factory=dict)
     cut_off: float = 0.0
     next_extra_call_at: float = 0.0
@@ -71,7 +71,7 @@ def _minute(deadline: float) -> str:
 
 
 class Exposures:
-    """Every judge's exposure, for one transaction that holds `spend.LOCK`."""
+    """Loads and saves every judge's exposure, within one transaction that holds `spend.LOCK`."""
 
     def __init__(self, connection: Connection, now: float) -> None:
         self._connection = connection

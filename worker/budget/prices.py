@@ -1,4 +1,4 @@
-"""What calls cost. Rates come from the judge's `price`, else from the genai-prices package."""
+"""Prices model calls. Rates come from the judge's `price`, or else from the genai-prices package."""
 
 import re
 import time
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 BATCH_DISCOUNT = 0.5
-# Assumed where nothing has been counted. Replies include some thinking.
+# This reply length, which includes some thinking, is assumed where none has been measured.
 TYPICAL_OUTPUT_TOKENS = 300
-# What a provider may add to a prompt: role marks, and its own instructions for structured output.
+# A provider may add this much to a prompt, for role markers and its instructions for structured output.
 _OVERHEAD_TOKENS = 500
 _EU_FACTOR = 1.1
 _BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|amazon|openai|meta|mistral|cohere|deepseek|qwen)\.[a-z]")
@@ -39,11 +39,11 @@ class Rates(NamedTuple):
 
 
 class PriceSchedule:
-    """genai-prices takes longer to price a call than we take to make one, so its rates are read out once."""
+    """One model's rates. They are copied out of genai-prices once, because it is too slow to use for each call."""
 
     def __init__(self, *rates: Rates) -> None:
         self._highest_first = sorted(rates, reverse=True)
-        # The number of input tokens above which every token of a call costs more, if there is one.
+        # Above this number of input tokens, if there is one, every token of a call costs more.
         self.first_step = min((each.above for each in rates if each.above > 0), default=None)
 
     def cost(self, usage: Usage, batch: bool = False) -> float:
@@ -53,13 +53,13 @@ class PriceSchedule:
         return (plain * rates.input + cached + usage.output * rates.output) / 1e6 * (BATCH_DISCOUNT if batch else 1)
 
     def most(self, prompt_bytes: int, max_output_tokens: int, batch: bool = False) -> float:
-        """A bound that holds for any text, since no token is shorter than a byte."""
+        """Returns the highest possible cost of a call. It holds for any text, since no token is shorter than a byte."""
         tokens = prompt_bytes + _OVERHEAD_TOKENS
         return max(self.cost(Usage(tokens, max_output_tokens, 0, written), batch) for written in (0, tokens))
 
 
 def tariff(judge: JudgeModel) -> PriceSchedule | None:
-    """None when the model's price is unknown."""
+    """Returns the judge's prices, or None when they are unknown."""
     if price := judge.price:
         cached = price.input if price.cached is None else price.cached
         return PriceSchedule(Rates(-1, price.input, price.output, cached, price.input))
@@ -109,7 +109,7 @@ def _listed(provider: str, model: str, address: str | None) -> "ModelInfo | None
 
 
 def _places_to_look(provider: str, model: str, address: str | None) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Names and sellers, the most specific first. A gateway is taken to charge what the seller behind it does."""
+    """Yields model names and sellers, most specific first. A gateway is assumed to charge the seller's price."""
     if address:
         yield model, {"provider_api_url": address}
     *route, name = model.lower().split("/")
@@ -135,6 +135,6 @@ def prompt_bytes(prompt: Prompt) -> int:
 
 
 def estimate_cost(judge: JudgeModel, prompt: Prompt, *, batch: bool = False) -> float | None:
-    """The likely price of one call in dollars, or None when the model's price is unknown."""
+    """Returns the likely price of one call in dollars, or None when the model's price is unknown."""
     known = tariff(judge)
     return known.cost(Usage(estimate_tokens(prompt_bytes(prompt)), TYPICAL_OUTPUT_TOKENS), batch) if known else None

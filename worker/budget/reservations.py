@@ -1,4 +1,4 @@
-"""The daily cap. The most that a call can cost is reserved before it is made, and settled at its real price after."""
+"""Enforces the daily cap (the spend limit): reserves a call's highest possible cost, then settles its real cost."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from judgecore.store.sql import hold_lock
 from worker.budget.prices import TYPICAL_OUTPUT_TOKENS, PriceSchedule, prompt_bytes, tariff
 from worker.providers.responses import CallOutcome, ErrorKind, Failure, ProviderReply, Usage
 
-# A batch holds its reservation for hours, so batches leave the rest of the day's money to urgent calls.
+# A batch holds its reservation for hours, so batches may reserve only this share of the remaining budget.
 _BATCH_SHARE = 0.5
 
 
@@ -31,14 +31,14 @@ class Reservation(NamedTuple):
 
 
 def open_share(budget: Budget, tier: str, fresh: bool = False) -> float:
-    """How far into the day's cap a call may go: the last of it is for escalation, then for the regression set."""
+    """Returns the share of the daily cap that a call may use. The rest is kept for escalation and the control set."""
     if fresh:
         return 1.0
     return 1 - budget.regression_share - (0 if tier == "strong" else budget.escalation_share)
 
 
 class BudgetReservations:
-    """Lives for one transaction, during which no other process can reserve. `save` writes what was done."""
+    """Lives for one transaction, during which no other process can reserve. `save` writes the changes."""
 
     def __init__(self, connection: Connection, settings: Settings, now: float) -> None:
         hold_lock(connection, spend.LOCK)
@@ -53,7 +53,7 @@ class BudgetReservations:
         return Reservation(slot_of(self._now), tier, batch, most, size)
 
     def over_cap_reason(self, wanted: Reservation, fresh: bool = False) -> str | None:
-        """Why the call cannot be made today, however the calls in flight end."""
+        """Returns why the call cannot be made today, however the calls in flight end, or None if it fits the cap."""
         budget = self._settings.budget
         share = open_share(budget, wanted.tier, fresh)
         if wanted.usd is None and self._day.unpriced_calls >= budget.unpriced_calls_per_day * share:
@@ -70,7 +70,7 @@ class BudgetReservations:
         return None
 
     def reserve(self, judge: JudgeModel, wanted: Reservation, fresh: bool = False) -> bool:
-        """False while other calls hold the money. Ask `lacks` first."""
+        """Returns False while calls in flight have reserved the rest of the budget. Check `over_cap_reason` first."""
         budget = self._settings.budget
         left = budget.usd_per_day * open_share(budget, wanted.tier, fresh) - self._day.gone_usd
         if wanted.batch:
@@ -137,7 +137,7 @@ class BudgetReservations:
 
 
 def reply_or_failure(judge: JudgeModel, reserved: Reservation, outcome: CallOutcome) -> Reply | Failure:
-    """The priced reply, which for a prompt that will never be taken is an error. Any other failure may pass."""
+    """Returns the reply with its cost, an error reply for an invalid prompt, or a failure that can be retried."""
     if isinstance(outcome, Failure):
         return Reply(error=outcome.detail) if outcome.kind is ErrorKind.INVALID_PROMPT else outcome
     usage, prices = _usage(outcome, reserved), tariff(judge)

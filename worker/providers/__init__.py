@@ -1,1 +1,1 @@
-"""Calls to judge models."""
+"""Calls judge models through the providers' APIs. `client.py` is the entry point."""

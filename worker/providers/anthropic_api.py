@@ -1,4 +1,4 @@
-"""Anthropic's Messages and Message Batches APIs."""
+"""Builds requests for Anthropic's Messages and Message Batches APIs, and reads their replies and refusals."""
 
 from collections.abc import AsyncIterator, Mapping
 from functools import lru_cache
@@ -32,7 +32,7 @@ class AnthropicApi(ApiWithBatches):
         super().__init__(judge)
         self.client = anthropic.AsyncAnthropic(
             **self.client_options(anthropic.DefaultAioHttpClient, anthropic.omit),
-            # Its spans would come back to us as traffic.
+            # The SDK's own spans would come back to tracejudge as traffic to judge.
             open_telemetry={"traces": False, "propagation": False},
         )
 

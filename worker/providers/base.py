@@ -1,4 +1,4 @@
-"""What the providers' APIs have in common."""
+"""The base classes of the provider APIs: sending a request, timeouts, and fallback to simpler request options."""
 
 import asyncio
 import os
@@ -29,7 +29,7 @@ class RequestOptions(NamedTuple):
 
     structured: bool
     cache_marks: bool = False
-    # OpenAI's `store: false` and `safety_identifier`.
+    # This sends OpenAI's `store: false` and `safety_identifier`.
     private: bool = False
     temperature: bool = False
     limit_field: str = "max_tokens"
@@ -44,16 +44,16 @@ class _Fallback(NamedTuple):
 class RemoteBatch(NamedTuple):
     id: str
     size: int
-    # The name that we gave it, where the API keeps one.
+    # This is the name that we gave the batch, if the API stores one.
     label: str | None = None
 
 
 class ProviderBase(ABC):
-    """One judge's connection."""
+    """Sends prompts to one judge through its provider's SDK."""
 
     default_url: str
     path: str
-    # The fullest comes first.
+    # These are the combinations of options to try, the fullest first.
     option_sets: Sequence[RequestOptions]
     # The SDKs let some of their transport's errors through.
     errors: tuple[type[Exception], ...] = (TimeoutError, aiohttp.ClientError, httpx2.HTTPError)
@@ -62,7 +62,7 @@ class ProviderBase(ABC):
 
     def __init__(self, judge: JudgeModel) -> None:
         self.judge = judge
-        # By the rubric's prompt, since a server may take one rubric's schema and not another's.
+        # The key is the rubric's system prompt, since a server may accept one rubric's schema and not another's.
         self._fallbacks: dict[str, _Fallback] = {}
 
     def client_options(self, http_client: type[httpx2.AsyncClient], omit: object) -> Json:
@@ -71,13 +71,13 @@ class ProviderBase(ABC):
         key = self.judge.key or "none"
         return {
             "api_key": key,
-            # Left to themselves the SDKs take an empty variable, as a compose file passes, for the address.
+            # The SDKs would take an empty environment variable, which a compose file passes, as the address.
             "base_url": self.judge.address or self.default_url,
             "default_headers": self._headers(key, omit),
             "max_retries": 0,
             "timeout": httpx2.Timeout(self.judge.timeout_seconds, connect=10, pool=None),
             # Calls are bounded by `judges.concurrency`. Zero lifts aiohttp's own bound.
-            # Many servers close a connection after five idle seconds, and a call that meets that is lost.
+            # Many servers close a connection after five idle seconds, which would fail a call that reuses it.
             "http_client": http_client(limits=httpx2.Limits(max_connections=0, keepalive_expiry=4)),
         }
 
@@ -97,7 +97,7 @@ class ProviderBase(ABC):
 
     @abstractmethod
     async def retirement(self) -> str | None:
-        """The date on which the model stops answering, if one is announced."""
+        """Returns the date on which the model will be retired, if one is announced."""
 
     def options(self, prompt: Prompt) -> RequestOptions:
         fallback = self._fallbacks.get(prompt.system)
@@ -114,10 +114,10 @@ class ProviderBase(ABC):
         return await self._send(prompt, self.options(prompt))
 
     async def negotiate_options(self, prompt: Prompt) -> CallOutcome:
-        """Sends a prompt that holds no trace in each style, fullest first, until the server takes one.
+        """Sends a prompt that contains no trace with each set of options, fullest first, until the server accepts one.
 
-        A plainer style is adopted only if the fullest one fails again after it, only for this rubric, and only for
-        a while. So an error that passes costs nothing, and neither does one that a trace provokes.
+        Simpler options are adopted only if the fullest fail again afterwards, only for this rubric, and only for a
+        while. So neither a transient error nor one that a trace causes changes later requests.
         """
         fullest, *simpler_sets = self.option_sets
         first = await self._send(prompt, fullest)
@@ -144,7 +144,7 @@ class ProviderBase(ABC):
         try:
             # The client's timeout is for each read, so a reply that trickles would outlast it.
             async with asyncio.timeout(self.judge.timeout_seconds):
-                # `post` skips the SDKs' walks over typed parameters and replies, which cost more than the rest.
+                # The SDKs' public `post` skips their conversion of typed parameters and replies, which is slow.
                 response = await self.client.post(self.path, cast_to=httpx2.Response, body=body)
         except self.errors as error:
             return self.failure(error)
@@ -178,20 +178,20 @@ class ProviderBase(ABC):
 
 
 class ApiWithBatches(ProviderBase):
-    """A provider that also has a batch API. These methods raise one of `errors`, which `failure` reads."""
+    """A provider that also has a batch API. These methods raise one of `errors`; pass it to `failure`."""
 
     has_batches = True
 
     @abstractmethod
     async def submit_batch(self, label: str, requests: Mapping[str, Json]) -> str:
-        """Returns the provider's id for it."""
+        """Returns the provider's id for the batch."""
 
     @abstractmethod
     def batches_since(self, moment: float) -> AsyncIterator[RemoteBatch]: ...
 
     @abstractmethod
     async def batch_results(self, batch_id: str) -> dict[str, CallOutcome] | None:
-        """None until the batch has ended. A request that was never run has no result."""
+        """Returns None until the batch has ended. A request that was never run has no result."""
 
     @abstractmethod
     async def delete_batch(self, batch_id: str) -> None:

@@ -1,4 +1,4 @@
-"""Calls to judge models: within the rate limit and the daily cap that all workers share, and paid for once."""
+"""The client through which all judge calls go. Identical prompts that are in flight together share one call."""
 
 import asyncio
 from typing import Self
@@ -16,7 +16,7 @@ from worker.providers.sdk_loading import connect
 
 
 class ProviderClient:
-    """Make one for each event loop, and keep it: it holds the connections, and learns what each judge can take."""
+    """Keep one for each event loop, because it holds the connections and each judge's concurrency limit."""
 
     def __init__(self, settings: Settings, database: Database) -> None:
         self._concurrency = settings.judges.concurrency
@@ -42,11 +42,11 @@ class ProviderClient:
         fresh: bool = False,
         batch: bool = False,
     ) -> Reply:
-        """Returns the judge's reply, or raises JudgeUnavailable to be asked again later.
+        """Returns the judge's reply, or raises JudgeUnavailable if the caller should try again later.
 
-        `fresh` is for the regression set: it always calls the judge, and may use the money set aside for that.
-        `batch` leaves the prompt to `advance_batches`, if the provider has a batch API.
-        `trace_id` lets erasure find what is stored.
+        `fresh` is for the judge control set: it skips the reply cache and may use the budget set aside for that set.
+        `batch` queues the prompt for `advance_batches`, if the provider has a batch API. `trace_id` lets erasure find
+        what is stored.
         """
         endpoint = self._endpoints.get(judge) or await self._connect(judge)
         digest = None if fresh else endpoint.identity.digest(prompt)

@@ -1,4 +1,4 @@
-"""One process's calls to one judge, and what a failed call says about the prompt, the judge or neither."""
+"""Makes one process's calls to one judge, and finds out whether a failure is the prompt's fault or the judge's."""
 
 import asyncio
 import time
@@ -22,7 +22,7 @@ from worker.providers.responses import ErrorKind, Failure
 if TYPE_CHECKING:
     from worker.providers.base import ProviderBase
 
-# How long a call waits here for its turn. After that the job goes back to the queue and makes room for others.
+# A call waits this long for its turn. Then its job goes back to the queue and makes room for others.
 PATIENCE_SECONDS = 10
 FAILURES_BEFORE_SUSPICION = 3
 CONTROL_TEXT = "This is a test of the connection, and there is nothing to judge. Reply as briefly as you can."
@@ -69,7 +69,7 @@ class JudgeEndpoint:
         if not was_rejected:
             if control := await self._control(request):
                 raise self._unavailable(control)
-            # The error may have passed, or the control call may have found a style that the server takes.
+            # The error may have been transient, or the control call may have found options that the server accepts.
             if result.status != 403:
                 return await self._ask(request, was_rejected=True)
         return Reply(error=f"rejected: the provider {result.detail}")
@@ -100,7 +100,7 @@ class JudgeEndpoint:
             )
         result = reply_or_failure(request.judge, permit.reservation, outcome)
         keep = result if isinstance(result, Reply) and is_worth_keeping(request.prompt, result) else None
-        # If it cannot be settled, the reservation stays held. That is better than dropping a reply that is paid for.
+        # If the database is down, the reservation stays held. That is better than dropping a reply that is paid for.
         with suppress(DatabaseUnavailable):
             await self._admission.submit(CallResult(request, permit, outcome, keep))
         return result
@@ -110,12 +110,12 @@ class JudgeEndpoint:
             return self._unavailable(failure)
         failures = self._count_failure(request)
         keeps_failing = failures >= FAILURES_BEFORE_SUSPICION
-        # A probe may be the very prompt that breaks the server, and must not keep the gate closed.
+        # A probe may carry the very prompt that crashes the server, which must not keep the circuit breaker open.
         judge_answers = (keeps_failing or permit.probe) and not await self._control(request)
         return self._unavailable(failure, failures, suspect=keeps_failing and judge_answers)
 
     async def _control(self, request: CallRequest) -> Failure | None:
-        """Asks the same rubric about no trace at all. If that fails too, the trace was not at fault.
+        """Makes a control call: the same rubric with no trace. If that fails too, the trace was not at fault.
 
         Calls that fail together share one control call.
         """

@@ -28,7 +28,7 @@ _SCHEMA = re.compile(r"json_schema|response_format|grammar", re.I)
 def read_error(status: int, body: Any, key: str, retry_after: float | None = None) -> Failure:
     """Compatible servers share no error codes, so the whole body is searched as text.
 
-    A 400 may quote the trace, so no words in one can pause a judge. A control call decides that.
+    A 400 may quote the trace, so its text never pauses a judge. A control call (see `endpoint.py`) decides that.
     """
     text = (body if isinstance(body, bytes) else orjson.dumps(body)).decode(errors="replace")
     answer = f"answered {status}: {_message(text, key) or 'no reason given'}"
@@ -48,13 +48,13 @@ def read_error(status: int, body: Any, key: str, retry_after: float | None = Non
     elif status == 400 and "anthropic-workspace-id" in text:
         advice = "Set ANTHROPIC_WORKSPACE_ID or the judge's `workspace_id`, and restart."
         kind, detail = ErrorKind.REJECTED, f"{answer} {advice}"
-    # A 403 may be about the key, or be a firewall's dislike of one trace.
-    # Some servers answer a schema that they cannot compile with 500. A 503 about one is an outage, and passes.
+    # A 403 may be about the key, or come from a firewall that blocks the text of one trace.
+    # Some servers answer 500 to a schema that they cannot compile. A 503 that names the schema is only an outage.
     elif status in (400, 403, 422) or (status in (500, 501) and _SCHEMA.search(text)):
         kind, detail = ErrorKind.REJECTED, answer
     else:
         kind, detail = ErrorKind.UNAVAILABLE, answer
-    # A gateway that gives up has often passed the call on.
+    # A gateway that times out has often forwarded the call already, so it may be billed.
     return Failure(kind, detail, status, retry_after and min(retry_after, _LONGEST_RETRY_AFTER), status in (504, 524))
 
 

@@ -1,4 +1,4 @@
-"""For `doctor`: whether a judge can be called, at the price of one very short call."""
+"""Checks for `doctor` whether a judge can be called, at the price of one very short call."""
 
 import asyncio
 from contextlib import suppress
@@ -31,7 +31,7 @@ class Health(NamedTuple):
 
 
 async def check_judge(judge: JudgeModel) -> Health:
-    """A real call, since no free request shows spent credit or a setting that the model rejects."""
+    """Makes a real call, since no free request reveals spent credit or a setting that the model rejects."""
     if judge.missing:
         return Health(False, judge.missing)
     brief = judge.changed(
@@ -40,7 +40,7 @@ async def check_judge(judge: JudgeModel) -> Health:
     api, retires = await connect(brief), None
     async with api.client:
         outcome = await api.negotiate_options(_PROMPT)
-        # Compatible servers mostly describe no models, and some answer with a page of their own.
+        # Most compatible servers have no endpoint that describes a model, and some answer with a web page.
         with suppress(*api.errors, *PARSE_ERRORS):
             retires = await asyncio.wait_for(api.retirement(), 10)
     notes = [f"It retires on {retires}: name another model before then."] if retires else []

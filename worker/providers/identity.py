@@ -1,4 +1,4 @@
-"""Digests by which judges and prompts are known in the database, which must hold no key or address."""
+"""Computes the hashes that identify judges and prompts in the database, which must hold no key or address."""
 
 import hashlib
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from judgecore.settings.judges import JudgeModel
 
 
 class Identity(NamedTuple):
-    """`judge` covers all that shapes a reply. `gate` covers model and key, by which providers limit and shut out."""
+    """`judge` hashes all that affects a reply. `breaker` hashes the model and key, which providers limit and block."""
 
     name: str
     judge: str

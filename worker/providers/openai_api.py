@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions and Batch APIs, and the servers that copy them."""
+"""Builds requests for OpenAI's Chat Completions and Batch APIs (or a copy), and reads their replies and refusals."""
 
 import hashlib
 import re
@@ -50,14 +50,14 @@ class OpenAiApi(ApiWithBatches):
             schema = {"name": "judgment", "schema": prompt.schema, "strict": True}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         if options.temperature:
-            # Given none, Ollama samples at 1.0 whatever the model's own setting is.
+            # Without a temperature, Ollama samples at 1.0 whatever the model's own setting is.
             body["temperature"] = 0
         if options.private:
             body["store"] = False
             # OpenAI then blocks this identifier for a flagged trace, in place of the whole organization.
             body["safety_identifier"] = hashlib.sha256(prompt.user.encode()).hexdigest()[:32]
         if options.cache_marks:
-            # Left to itself the API writes the whole prompt to its cache, at a premium, and no trace comes twice.
+            # By default the API caches the whole prompt at a higher price, although no trace is sent twice.
             body["prompt_cache_options"] = {"mode": "explicit"}
             mark = {"prompt_cache_breakpoint": {"mode": "explicit"}}
             system["content"] = [{"type": "text", "text": system["content"]} | mark]

@@ -1,16 +1,16 @@
-"""How a call can end, and which of those an error response means."""
+"""The types that describe how a model call ended: a reply with its token usage, or a failure of some kind."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-# What reading a body of some other shape raises.
+# Reading a response body with an unexpected structure raises one of these.
 PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)
 REFUSAL = "refusal: the model declined to judge this content"
 
 
 class Usage(NamedTuple):
-    """Tokens. `input` includes those read from and written to the provider's prompt cache."""
+    """Token counts. `input` includes the tokens read from and written to the provider's prompt cache."""
 
     input: int
     output: int
@@ -20,7 +20,7 @@ class Usage(NamedTuple):
 
 @dataclass(frozen=True)
 class ProviderReply:
-    """`usage` is None when the server does not count. `error` is as in Reply."""
+    """`usage` is None when the server reports no token counts. `error` has the same form as `Reply.error`."""
 
     text: str
     usage: Usage | None
@@ -29,13 +29,13 @@ class ProviderReply:
 
 class ErrorKind(Enum):
     THROTTLED = auto()
-    # A server error, a timeout or no connection: an outage, or else a prompt that breaks the server.
+    # A server error, a timeout or no connection means an outage, or else a prompt that crashes the server.
     UNAVAILABLE = auto()
-    # The key, the credit or the model. Somebody has to act.
+    # The key is invalid, the credit is spent or the model is gone, so an operator has to act.
     UNAUTHORIZED = auto()
-    # The request was found invalid: its style, this prompt, or else the judge's settings.
+    # The server found the request invalid, because of its options, this prompt or the judge's settings.
     REJECTED = auto()
-    # This prompt will never be taken. The detail is "code: detail".
+    # This prompt will never be accepted, as it is flagged or too long. The detail has the form "code: detail".
     INVALID_PROMPT = auto()
 
 

@@ -1,1 +1,1 @@
-"""Decides whether a model call may be made now: rate limits, outages, concurrency and cached replies."""
+"""Decides whether a model call may be made now: rate limits, outages, the daily cap, concurrency and cached replies."""

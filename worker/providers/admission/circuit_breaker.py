@@ -1,4 +1,4 @@
-"""Whether a judge may be called now: its rate limit, its backoff, and its outages. Pure, and shared by all workers."""
+"""Stops calls to a judge during an outage, and pauses a judge whose key, credit or model is refused."""
 
 from dataclasses import dataclass
 
@@ -12,14 +12,14 @@ PAUSE_SECONDS = 60
 
 @dataclass(slots=True)
 class CircuitBreaker(RateLimitState):
-    """While a judge is paused or down, one call at a time is let through to see whether it is back."""
+    """All workers share this state. While the breaker is open, single probe calls test whether the judge is back."""
 
     name: str
     failures: int = 0
     paused_at: float | None = None
     probe_at: float = 0.0
     probes: int = 0
-    # The latest failure, until the judge answers again.
+    # This describes the latest failure, until the judge answers again.
     trouble: str | None = None
     failing_since: float | None = None
     alerted: bool = False
@@ -37,7 +37,7 @@ class CircuitBreaker(RateLimitState):
         return max(self.probe_at - now, 0.0) if self.is_closed else 0.0
 
     def record_start(self, now: float, share_seconds: float) -> None:
-        """`share_seconds` is how much of the rate limit the call uses."""
+        """`share_seconds` is the time that the configured rate limit allots to this call."""
         if share_seconds:
             self.free_at = max(self.free_at, now) + share_seconds
         if self.is_closed:

@@ -1,4 +1,4 @@
-"""Loads and saves the judges' gates, and alerts when a judge is paused or comes back."""
+"""Loads and saves the judges' circuit breakers, and alerts when a judge is paused or comes back."""
 
 from dataclasses import asdict
 
@@ -12,7 +12,7 @@ from worker.providers.identity import Identity
 
 
 class CircuitBreakerStorage:
-    """Lives for one transaction, which holds `spend.LOCK`. A healthy gate with no rate limit is never written."""
+    """Lives for one transaction, which holds `spend.LOCK`. Only the breakers that changed are written."""
 
     def __init__(self, connection: Connection, settings: Settings, now: float) -> None:
         self._connection, self._settings, self._now = connection, settings, now

@@ -1,4 +1,4 @@
-"""How many calls one process has in flight to one judge."""
+"""Limits how many calls one process has in flight to one judge, and adapts that limit to the judge's speed."""
 
 import asyncio
 from collections import deque
@@ -9,7 +9,7 @@ _FIRST_LIMIT = 32
 
 
 class AdaptiveConcurrency:
-    """The limit doubles with each round of quick answers. After the first sign of strain it grows by a quarter."""
+    """The limit doubles with each round of quick answers. After a 429 or a slow answer it grows only by a quarter."""
 
     def __init__(self, most: int, timeout_seconds: float) -> None:
         self.limit = float(min(_FIRST_LIMIT, most))
@@ -21,7 +21,7 @@ class AdaptiveConcurrency:
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     async def acquire(self, timeout: float) -> None:
-        """Raises TimeoutError when no slot comes free in `patience` seconds."""
+        """Raises TimeoutError if the limit leaves no room for another call within `timeout` seconds."""
         if self._in_flight + 1 <= self.limit:
             self._in_flight += 1
             return
@@ -42,7 +42,7 @@ class AdaptiveConcurrency:
     def note(self, outcome: CallOutcome, started_at: float, now: float) -> None:
         slowness = (now - started_at) / self._timeout_seconds
         if slowness > 0.5 or (isinstance(outcome, Failure) and outcome.kind is ErrorKind.THROTTLED):
-            # Once for all the calls that were in flight together.
+            # The limit is lowered only once for all the calls that were in flight together.
             if started_at >= self._cut_at:
                 self.limit = max(min(self.limit, self._in_flight) * 0.7, 1)
                 self._growth, self._cut_at = 0.25, now

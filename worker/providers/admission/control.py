@@ -1,4 +1,4 @@
-"""The transaction before and after each call: stored replies, the judge's gate, and the money. Calls share it."""
+"""Admits a call after checking the reply cache, circuit breaker, daily cap and rate limit, and records its result."""
 
 import time
 from collections.abc import Sequence
@@ -24,14 +24,14 @@ from worker.providers.identity import Identity, identify
 from worker.providers.responses import CallOutcome, ProviderReply
 
 _CAP_SPENT = "budget_spent"
-# Not until midnight, so that a raised cap takes effect.
+# Work that is paused by the daily cap is retried before midnight, so that a raised cap takes effect.
 _LONGEST_WAIT_SECONDS = 900
 _POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True, slots=True)
 class CallRequest:
-    """`digest` is None for a call that is never shared. A `control` call passes a closed gate."""
+    """`digest` is None for a call that is never cached. A `control` call is made even if the breaker is open."""
 
     judge: JudgeModel
     identity: Identity
@@ -45,7 +45,7 @@ class CallRequest:
 
 
 class Permit(NamedTuple):
-    """Allows one call. A `probe` finds out whether a judge is back. An `extra` call is past its bound on exposure."""
+    """Allows one call. A `probe` tests whether a judge is back. An `extra` call exceeds the bound in `outage_cost`."""
 
     reservation: Reservation
     issued_at: float
@@ -54,14 +54,14 @@ class Permit(NamedTuple):
 
 
 class Wait(NamedTuple):
-    """The call can probably be made in a moment."""
+    """Tells the caller to ask again in `seconds`, when the call can probably be made."""
 
     reason: str
     seconds: float
 
 
 class CallResult(NamedTuple):
-    """`keep` is the reply, if it is fit to be given to whoever sends the same prompt."""
+    """`keep` is the reply to put in the cache, or None if it must not be reused."""
 
     request: CallRequest
     permit: Permit
@@ -77,7 +77,7 @@ class AdmissionControl:
         self.settings = settings
         self._database = database
         self.configured_breakers = {identify(judge).breaker for judge in settings.judges.models}
-        # What this process has done once and need not do again.
+        # These record what this process has done once and need not do again.
         self.reset_breakers: set[str] = set()
         self.answered_breakers: set[str] = set()
         self.cap_seen: list[float] = []
@@ -176,7 +176,7 @@ class _AdmissionTransaction:
     def _admit(self, request: CallRequest) -> Admission:
         breaker, judge, now = self._breakers.get(request.identity), request.judge, self._now
         if request.identity.breaker not in self._admission.reset_breakers:
-            # A process is often started because somebody has just put things right.
+            # A process is often restarted because an operator has just fixed the key or the settings.
             self._admission.reset_breakers.add(request.identity.breaker)
             breaker.reset()
         if not request.control and (wait := breaker.closed_for(now)):
@@ -187,7 +187,7 @@ class _AdmissionTransaction:
             return paused
         share = _rate_limit_seconds(judge, wanted)
         if wait := breaker.busy_for(now):
-            # Those that are turned away together come back one after another.
+            # Calls that must wait together get staggered times, so that they do not all return at once.
             ahead = self._queued_seconds.get(request.identity.breaker, 0.0)
             self._queued_seconds[request.identity.breaker] = ahead + share
             return Wait(f"The judge {breaker.name} is at its rate limit.", wait + ahead)
@@ -217,7 +217,7 @@ class _AdmissionTransaction:
         return JudgePaused(reason, min(spend.midnight_before(self._now) + DAY - self._now, _LONGEST_WAIT_SECONDS))
 
     def _update_cap_alert(self) -> None:
-        """Once a day at most: near the cap, small calls still fit while large ones are refused."""
+        """Alerts once a day at most, since near the cap small calls still fit while large ones are refused."""
         settings, budget = self._admission.settings, self._admission.settings.budget
         cap = [spend.midnight_before(self._now), budget.usd_per_day, budget.unpriced_calls_per_day]
         if self._admission.cap_seen != cap and state.get(self._connection, _CAP_SPENT) != cap:
@@ -229,12 +229,12 @@ class _AdmissionTransaction:
 
 
 def _deadline(judge: JudgeModel, issued_at: float) -> float:
-    """By when a call's end is recorded, unless its worker has died."""
+    """Returns the time by which a call's result is recorded, unless its worker has died."""
     return issued_at + judge.timeout_seconds + 10
 
 
 def _rate_limit_seconds(judge: JudgeModel, wanted: Reservation) -> float:
-    """In seconds."""
+    """Returns the time that the judge's limits on requests and tokens per minute allot to this call."""
     tokens = estimate_tokens(wanted.prompt_bytes)
     by_requests = 60 / judge.requests_per_minute if judge.requests_per_minute else 0
     return max(by_requests, 60 * tokens / judge.tokens_per_minute if judge.tokens_per_minute else 0)

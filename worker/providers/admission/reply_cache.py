@@ -1,4 +1,4 @@
-"""Which replies are kept for whoever sends the same prompt again, and for how long."""
+"""Decides which replies are cached for later calls with the same prompt, and for how long."""
 
 from judgecore.prompt import Prompt, Reply, is_flagged
 from judgecore.settings import Settings
@@ -14,9 +14,9 @@ def reuse_seconds(settings: Settings) -> float:
 
 
 def is_worth_keeping(prompt: Prompt, reply: Reply) -> bool:
-    """A reply that misses its schema may be a passing fault, which must not become this prompt's answer for a week.
+    """A malformed reply may be a transient fault, so it must not become this prompt's answer for a week.
 
-    A flagged prompt's refusal is kept, so that the prompt is never sent twice.
+    A flagged prompt's refusal is cached, so that the prompt is never sent twice.
     """
     if is_flagged(reply.error):
         return True

@@ -1,7 +1,7 @@
-"""Sends queued prompts to the providers' batch APIs, and stores the results where `Providers.ask` finds them.
+"""Sends queued prompts to the providers' batch APIs, and stores the results where `ProviderClient.ask` finds them.
 
-A batch is recorded before it is sent. One that is found recorded but not confirmed is looked for at the provider,
-and its prompts are sent again only when it is certainly not there.
+A batch is recorded before it is sent. If the provider's confirmation is missing, the batch is looked for at the
+provider, and its prompts are sent again only when it is certainly not there.
 """
 
 import asyncio
@@ -31,7 +31,7 @@ _Progress = tuple[str | None, dict[str, CallOutcome] | None]
 
 
 def advance_batches(database: Database, settings: Settings, now: float) -> None:
-    """Safe to run at any time, and from several processes at once."""
+    """Collects finished batches and submits new ones. Several processes may run this at once."""
     with database.read() as connection:
         busy = batches.judges_with_work(connection, now)
     judges = {identify(judge).judge: judge for judge in settings.judges.models if not judge.missing}
@@ -50,7 +50,7 @@ async def _advance(judge: JudgeModel, records: BatchRecords) -> None:
 
 
 async def _submit(api: "ApiWithBatches", records: BatchRecords) -> bool:
-    """Returns whether a batch went out."""
+    """Returns whether a batch was submitted."""
     opened = records.open()
     if opened is None:
         return False
@@ -102,7 +102,7 @@ async def _collect(api: "ApiWithBatches", records: BatchRecords, batch: Batch) -
 
 
 async def _results(api: "ApiWithBatches", batch: Batch, remote_id: str) -> _Progress:
-    """By digest, and only for this batch's own prompts."""
+    """Fetches the results of this batch's own prompts."""
     results = await api.batch_results(remote_id)
     prefix = f"{batch.label}-"
     return remote_id, results and {
@@ -111,7 +111,7 @@ async def _results(api: "ApiWithBatches", batch: Batch, remote_id: str) -> _Prog
 
 
 async def _search(api: "ApiWithBatches", records: BatchRecords, batch: Batch) -> _Progress:
-    """Anthropic keeps no name for a batch, so one of the right size is known as ours only once it has results."""
+    """Finds an unconfirmed batch. Anthropic stores no label, so only its results show that a batch is ours."""
     known, undecided = records.remote_ids_of_others(batch), records.may_be_on_its_way(batch)
     async for remote in api.batches_since(batch.created_at - _CLOCK_SKEW_SECONDS):
         if remote.label == batch.label:

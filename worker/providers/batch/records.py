@@ -1,4 +1,4 @@
-"""The transactions around one judge's batches."""
+"""Records one judge's batches in the database: their budget reservations, results and retries."""
 
 import secrets
 import time
@@ -22,10 +22,10 @@ from worker.providers.admission.reply_cache import is_worth_keeping, reuse_secon
 from worker.providers.identity import identify
 from worker.providers.responses import CallOutcome, ErrorKind, Failure
 
-# After this long, whoever was sending a batch has finished or died.
+# After this long, the process that was sending a batch has finished or died.
 SENDING_SECONDS = 240
 TRIES = 4
-# Far below either API's bounds. OpenAI also bounds the tokens queued at once, and fails a batch that passes that.
+# These are far below either API's limits, because OpenAI also fails a batch when too many tokens are queued.
 _MOST_PROMPTS = 2000
 _MOST_BYTES = 4 << 20
 _FIRST_RETRY_SECONDS = 600
@@ -33,7 +33,7 @@ _DIRECT_SECONDS = HOUR
 
 
 def batch_wait(age: float) -> float:
-    """A batch may end in a minute or a day, so it is asked after less and less often."""
+    """Returns the time until the next poll. A batch may take a minute or a day, so polls become less frequent."""
     return min(max(age / 4, 2), 900)
 
 
@@ -55,8 +55,8 @@ class BatchRecords:
             return batches.remote_ids_of_others(connection, batch.label)
 
     def open(self) -> tuple[Batch, dict[str, Prompt]] | None:
-        """Records a batch of as many queued prompts as the money allows."""
-        # A long run of batches must not book to yesterday, or give the last one no time to be sent.
+        """Records a batch of as many queued prompts as the budget allows."""
+        # The time moves on during a long run, or late batches would count toward yesterday or look overdue.
         now = self._now + time.monotonic() - self._began
         prompts, reservations, size = {}, {}, 0
         with self._database.write() as connection:
@@ -76,7 +76,7 @@ class BatchRecords:
         return batch, prompts
 
     def note_request(self, failure: Failure | None) -> None:
-        """Lets a batch API that keeps failing be announced as a stall."""
+        """Records how a request ended, so that a batch API that keeps failing is reported as a stall."""
         cause = f"The batch API of the judge {self._identity.name} {failure.detail}" if failure else None
         with self._database.write() as connection:
             batch_failures.note(connection, self._identity.judge, cause, self._now)
@@ -86,7 +86,7 @@ class BatchRecords:
             batches.look_again(connection, batch.label, remote_id, self._now + batch_wait(self._now - batch.created_at))
 
     def close(self, batch: Batch, results: Mapping[str, CallOutcome], maybe_billed: bool = False) -> bool:
-        """Books the results. A prompt with none goes into a later batch. False when another process was first."""
+        """Stores the results and requeues the prompts without one. Returns False if another process did so first."""
         with self._database.write() as connection:
             budget = BudgetReservations(connection, self._settings, self._now)
             if not batches.close_batch(connection, batch.label):
@@ -99,7 +99,7 @@ class BatchRecords:
         return True
 
     def call_directly(self, batch: Batch) -> None:
-        """The server has no batch API, or will not take this batch. Direct calls either work or find out why not."""
+        """Switches to direct calls for a while, since the server has no batch API or rejects this batch."""
         self.close(batch, {})
         self.note_request(None)
         with self._database.write() as connection:
