@@ -13,19 +13,19 @@ from worker.alerts.alerting import accept_alert
 _PAST_DAYS = 90
 
 
-def alert_list(visit: PageRequest) -> web.Response:
-    listed = find_alerts(visit.console.database, ended_since=time.time() - _PAST_DAYS * DAY)
-    return visit.page("alert_list.html", alerts=listed, past_days=_PAST_DAYS)
+def alert_list(request: PageRequest) -> web.Response:
+    listed = find_alerts(request.database, ended_since=time.time() - _PAST_DAYS * DAY)
+    return request.page("alert_list.html", alerts=listed, past_days=_PAST_DAYS)
 
 
-def alert_page(visit: PageRequest) -> web.Response:
-    if not (found := alert_evidence(visit.console.database, visit.request.match_info["id"], time.time())):
+def alert_page(request: PageRequest) -> web.Response:
+    if not (found := alert_evidence(request.database, request.http.match_info["id"], time.time())):
         raise NotFound("There is no such alert. It may be from another database, or have ended over a year ago.")
     chart = Chart.of_trend(found.trend_until, found.trend)
-    return visit.page("alert.html", alert=found.alert, chart=chart, examples=found.examples)
+    return request.page("alert.html", alert=found.alert, chart=chart, examples=found.examples)
 
 
-def accept(visit: PageRequest) -> web.Response:
-    with visit.console.database.write() as connection:
-        alert = accept_alert(connection, visit.console.config.settings, visit.request.match_info["id"], time.time())
-    return visit.redirect(f"alerts/{alert.id}")
+def accept(request: PageRequest) -> web.Response:
+    with request.database.write() as connection:
+        alert = accept_alert(connection, request.config.settings, request.http.match_info["id"], time.time())
+    return request.redirect(f"alerts/{alert.id}")

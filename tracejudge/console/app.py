@@ -56,8 +56,8 @@ def console_app(database: Database, config: Config) -> web.Application:
     return app
 
 
-def _metrics(visit: PageRequest) -> web.Response:
-    text = metrics_text(visit.console.database, visit.console.config, time.time())
+def _metrics(request: PageRequest) -> web.Response:
+    text = metrics_text(request.database, request.config, time.time())
     return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
 

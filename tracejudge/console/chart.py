@@ -46,7 +46,7 @@ class Chart:
         return cls.ending(until, points)
 
     @cached_property
-    def levels(self) -> list[float]:
+    def ticks(self) -> list[float]:
         """Round rates, lowest first, between which every interval lies."""
         low = min((point.low for point in self.points), default=0)
         high = max((point.high for point in self.points), default=1)
@@ -77,7 +77,7 @@ class Chart:
         return self.x(day + DAY / 2)
 
     def y(self, rate: float) -> float:
-        bottom, *_, top = self.levels
+        bottom, *_, top = self.ticks
         return round((top - rate) / (top - bottom) * 100, 2)
 
     def line(self, run: Sequence[Point]) -> str:

@@ -19,37 +19,37 @@ LONGEST_NOTE = 2000
 _HEAD_OF_QUEUE = 10
 
 
-def choose_rubric(visit: PageRequest) -> web.Response:
-    rubrics = visit.console.config.rubrics
-    with visit.console.database.read() as connection:
+def choose_rubric(request: PageRequest) -> web.Response:
+    rubrics = request.config.rubrics
+    with request.database.read() as connection:
         counts = {name: labels.count(connection, name) for name in rubrics}
-    return visit.page("labelling_start.html", rubrics=rubrics, counts=counts, goal=label_queue.GOLD_SET_SIZE)
+    return request.page("labelling_start.html", rubrics=rubrics, counts=counts, goal=label_queue.GOLD_SET_SIZE)
 
 
-def next_trace(visit: PageRequest) -> web.Response:
-    rubric = _rubric(visit)
-    with visit.console.database.read() as connection:
+def next_trace(request: PageRequest) -> web.Response:
+    rubric = _rubric(request)
+    with request.database.read() as connection:
         offers = label_queue.next_offers(connection, rubric.name, rubric.version, _HEAD_OF_QUEUE)
-    return _form(visit, rubric, *random.choice(offers)) if offers else _form(visit, rubric, None)
+    return _form(request, rubric, *random.choice(offers)) if offers else _form(request, rubric, None)
 
 
-def chosen_trace(visit: PageRequest) -> web.Response:
-    return _form(visit, _rubric(visit), visit.request.match_info["trace_id"])
+def chosen_trace(request: PageRequest) -> web.Response:
+    return _form(request, _rubric(request), request.http.match_info["trace_id"])
 
 
-def _form(visit: PageRequest, rubric: Rubric, trace_id: str | None, probability: float | None = None) -> web.Response:
-    with visit.console.database.read() as connection:
+def _form(request: PageRequest, rubric: Rubric, trace_id: str | None, probability: float | None = None) -> web.Response:
+    with request.database.read() as connection:
         counts = labels.count(connection, rubric.name)
         sample = labels.sample_of(connection, trace_id) if trace_id else None
         given = labels.of_trace(connection, trace_id).get(rubric.name) if trace_id else None
-        latest = labels.of_trace(connection, visit.fields.get("after", "")).get(rubric.name)
+        latest = labels.of_trace(connection, request.fields.get("after", "")).get(rubric.name)
     if trace_id and not sample:
         raise _no_transcript()
-    return visit.page(
+    return request.page(
         "labelling.html",
         rubric=rubric,
         trace_id=trace_id,
-        shown=sample and as_judged(sample.trace.transcript, rubric, visit.console.config.settings.judges),
+        shown=sample and as_judged(sample.trace.transcript, rubric, request.config.settings.judges),
         probability=probability,
         given=given,
         latest=latest,
@@ -59,28 +59,28 @@ def _form(visit: PageRequest, rubric: Rubric, trace_id: str | None, probability:
     )
 
 
-def save_label(visit: PageRequest) -> web.Response:
-    rubric, trace_id = _rubric(visit), visit.request.match_info["trace_id"]
-    label = _posted_label(visit, rubric, trace_id)
-    with visit.console.database.write() as connection:
+def save_label(request: PageRequest) -> web.Response:
+    rubric, trace_id = _rubric(request), request.http.match_info["trace_id"]
+    label = _posted_label(request, rubric, trace_id)
+    with request.database.write() as connection:
         if not (sample := labels.sample_of(connection, trace_id)):
             raise _no_transcript()
         labels.save(connection, label, sample)
-    if visit.fields.get("back") == "verdict":
-        return visit.redirect(f"verdicts/{trace_id}", rubric=rubric.name)
-    return visit.redirect(f"labelling/{rubric.name}", after=trace_id)
+    if request.fields.get("back") == "verdict":
+        return request.redirect(f"verdicts/{trace_id}", rubric=rubric.name)
+    return request.redirect(f"labelling/{rubric.name}", after=trace_id)
 
 
-def _posted_label(visit: PageRequest, rubric: Rubric, trace_id: str) -> labels.Label:
+def _posted_label(request: PageRequest, rubric: Rubric, trace_id: str) -> labels.Label:
     """An empty label means that the person could not tell."""
-    name, note = visit.fields.get("label"), visit.fields.get("note", "")
+    name, note = request.fields.get("label"), request.fields.get("note", "")
     grade = rubric.grades.get(name or "")
     if not grade and name != "":
         raise UserError(f"The labels of {rubric.name} are {', '.join(rubric.grades)}. Reload the page and choose one.")
     if len(note) > LONGEST_NOTE:
         raise UserError(f"A note can be at most {LONGEST_NOTE:,} characters long. Go back and shorten it.")
     score, passed = (grade.score, grade.passed) if grade else (None, None)
-    probability = _probability(visit.fields["offered"]) if visit.fields.get("offered") else None
+    probability = _probability(request.fields["offered"]) if request.fields.get("offered") else None
     return labels.Label(
         trace_id, rubric.name, rubric.version, name or None, score, passed, note, time.time(), probability
     )
@@ -93,17 +93,17 @@ def _probability(text: str) -> float:
     raise UserError("This form is damaged: `offered` is not a probability that the queue gives. Reload the page.")
 
 
-def gold_file(visit: PageRequest) -> web.Response:
-    rubric = _rubric(visit)
-    with visit.console.database.read() as connection:
+def gold_file(request: PageRequest) -> web.Response:
+    rubric = _rubric(request)
+    with request.database.read() as connection:
         lines = [orjson.dumps(record) + b"\n" for record in gold_records(connection, rubric.name)]
     disposition = {"Content-Disposition": f'attachment; filename="{rubric.name}-gold.jsonl"'}
     return web.Response(body=b"".join(lines), content_type="application/jsonl", headers=disposition)
 
 
-def _rubric(visit: PageRequest) -> Rubric:
-    rubrics = visit.console.config.rubrics
-    if rubric := rubrics.get(visit.request.match_info["rubric"]):
+def _rubric(request: PageRequest) -> Rubric:
+    rubrics = request.config.rubrics
+    if rubric := rubrics.get(request.http.match_info["rubric"]):
         return rubric
     raise NotFound(f"No rubric of that name is in use. Those under `rubrics` are {', '.join(rubrics)}.")
 

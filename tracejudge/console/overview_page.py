@@ -12,10 +12,10 @@ from tracejudge.queries.overview import gather_overview
 from tracejudge.queries.status import pipeline_status
 
 
-def overview_page(visit: PageRequest) -> web.Response:
-    database, config, now = visit.console.database, visit.console.config, time.time()
+def overview_page(request: PageRequest) -> web.Response:
+    database, config, now = request.database, request.config, time.time()
     alerts = find_alerts(database)
     if overview := gather_overview(database, config, now):
         charts = {each.rubric.name: Chart.of_trend(now, each.trend) for each in overview.summaries}
-        return visit.page("overview.html", **vars(overview), alerts=alerts, charts=charts)
-    return visit.page("first_trace.html", arrived=pipeline_status(database, config, now), alerts=alerts, skips=Skip)
+        return request.page("overview.html", **vars(overview), alerts=alerts, charts=charts)
+    return request.page("first_trace.html", arrived=pipeline_status(database, config, now), alerts=alerts, skips=Skip)

@@ -39,26 +39,30 @@ class NotFound(Exception):
 
 @dataclass(frozen=True)
 class PageRequest:
-    request: web.Request
+    http: web.Request
     fields: Mapping[str, str]
 
     @property
-    def console(self) -> Console:
-        return self.request.app[CONSOLE]
+    def database(self) -> Database:
+        return self.http.app[CONSOLE].database
+
+    @property
+    def config(self) -> Config:
+        return self.http.app[CONSOLE].config
 
     def url(self, path: str = "", **query: object) -> str:
         """Relative, so that the console also works behind a proxy that serves it under a path."""
-        top = "../" * (self.request.rel_url.raw_path.count("/") - 1) or "./"
+        top = "../" * (self.http.rel_url.raw_path.count("/") - 1) or "./"
         given = {name: value for name, value in query.items() if value}
         return top + path + (f"?{urlencode(given)}" if given else "")
 
     def backend_url(self, trace_id: str) -> str | None:
-        template = self.console.config.settings.trace_url
+        template = self.config.settings.trace_url
         return template and template.replace("{trace_id}", trace_id)
 
     def page(self, template: str, *, status: int = 200, **values: Any) -> web.Response:
         html = templates.get_template(template).render(
-            visit=self, url=self.url, settings=self.console.config.settings, **values
+            request=self, url=self.url, settings=self.config.settings, **values
         )
         return web.Response(
             body=html.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8"

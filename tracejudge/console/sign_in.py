@@ -9,23 +9,24 @@ from tracejudge.console.access import COOKIE, SIGNED_IN_SECONDS, session_cookie
 from tracejudge.console.page_request import PageRequest
 
 
-def ask_for_token(visit: PageRequest, *, mistaken: bool = False) -> web.Response:
+def ask_for_token(request: PageRequest, *, mistaken: bool = False) -> web.Response:
     """Shown in place of the page that was asked for, which `next` then leads back to."""
-    request = visit.request
-    wanted = visit.fields.get("next", "") if request.method == "POST" else request.raw_path.removeprefix("/")
-    response = visit.page("sign_in.html", status=401, next=wanted, mistaken=mistaken)
+    wanted = (
+        request.fields.get("next", "") if request.http.method == "POST" else request.http.raw_path.removeprefix("/")
+    )
+    response = request.page("sign_in.html", status=401, next=wanted, mistaken=mistaken)
     response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 
-def sign_in(visit: PageRequest) -> web.Response:
-    settings = visit.console.config.settings
+def sign_in(request: PageRequest) -> web.Response:
+    settings = request.config.settings
     token = settings.listen.console_token
-    if token and not token_matches(f"Bearer {visit.fields.get('token', '')}", token):
-        return ask_for_token(visit, mistaken=True)
+    if token and not token_matches(f"Bearer {request.fields.get('token', '')}", token):
+        return ask_for_token(request, mistaken=True)
     # A relative address that begins with ./ cannot lead to another site, whatever follows.
-    wanted = visit.fields.get("next", "")
-    response = visit.redirect(wanted if wanted.isascii() and wanted.isprintable() else "")
+    wanted = request.fields.get("next", "")
+    response = request.redirect(wanted if wanted.isascii() and wanted.isprintable() else "")
     if token:
         response.set_cookie(
             COOKIE,
@@ -34,12 +35,12 @@ def sign_in(visit: PageRequest) -> web.Response:
             httponly=True,
             # Strict would sign people out whenever they follow a link in an alert.
             samesite="Lax",
-            secure=visit.request.secure or visit.request.headers.get("Origin", "").startswith("https://"),
+            secure=request.http.secure or request.http.headers.get("Origin", "").startswith("https://"),
         )
     return response
 
 
-def sign_out(visit: PageRequest) -> web.Response:
-    response = visit.redirect()
+def sign_out(request: PageRequest) -> web.Response:
+    response = request.redirect()
     response.del_cookie(COOKIE)
     return response

@@ -16,7 +16,7 @@ _PART = re.compile(
 )
 _CUT = re.compile(r'<trace:cut characters="(\d+)"/>')
 # Lends its default limits where no model is named, or the one named is no longer set up.
-_USUAL_JUDGE = JudgeModel(provider="openai", model="any")
+_DEFAULT_JUDGE = JudgeModel(provider="openai", model="any")
 
 
 class TranscriptBlock(NamedTuple):
@@ -32,22 +32,24 @@ class TranscriptBlock(NamedTuple):
     agent: str = ""
 
 
-class Shown(NamedTuple):
+class ShownTranscript(NamedTuple):
     blocks: list[TranscriptBlock]
     cut: bool
 
 
-def as_judged(transcript: Transcript, rubric: Rubric | None, judges: Judges, model: str | None = None) -> Shown:
+def as_judged(
+    transcript: Transcript, rubric: Rubric | None, judges: Judges, model: str | None = None
+) -> ShownTranscript:
     """Fitted to the context of `model`, which for a panel is several names joined by +."""
     named = (model or "").split("+")
     judge = min(
         (judge for judge in judges.cheap + judges.strong if judge.model in named),
         key=lambda judge: judge.context_tokens,
-        default=_USUAL_JUDGE,
+        default=_DEFAULT_JUDGE,
     )
     room = room_for_trace(rubric, judge) if rubric else judge.context_tokens
     text, cut = render(rubric.with_reference(transcript) if rubric else transcript, room)
-    return Shown([_block(part) for part in _PART.finditer(text)], cut)
+    return ShownTranscript([_block(part) for part in _PART.finditer(text)], cut)
 
 
 def _block(part: re.Match[str]) -> TranscriptBlock:

@@ -20,21 +20,21 @@ _TRACE_ID = re.compile("[0-9a-f]{32}")
 _DAYS_OF_SEGMENTS = 14
 
 
-def verdict_list(visit: PageRequest) -> web.Response:
-    filters = {name: visit.fields.get(name, "") for name in _FILTERS}
+def verdict_list(request: PageRequest) -> web.Response:
+    filters = {name: request.fields.get(name, "") for name in _FILTERS}
     if _TRACE_ID.fullmatch(filters["q"].lower()):
-        return visit.redirect(f"verdicts/{filters['q'].lower()}")
-    search, before = search_from(filters), visit.fields.get("before", "")
+        return request.redirect(f"verdicts/{filters['q'].lower()}")
+    search, before = search_from(filters), request.fields.get("before", "")
     if before and not re.fullmatch("[0-9]{1,19}", before):
         raise UserError("This address is damaged: `before` is not the mark of a page. Start again from Verdicts.")
     today = int(time.time() // DAY)
-    with visit.console.database.read() as connection:
+    with request.database.read() as connection:
         page = browse.page(connection, search, PAGE_SIZE, int(before) if before else None)
         seen = segments.sampled_on(connection, range(today - _DAYS_OF_SEGMENTS, today + 1))
     pairs = {(name, value) for _, name, value in seen}
     for verdict in page.verdicts:
         pairs |= {*verdict.segments.items(), ("stratum", verdict.stratum)}
-    rubrics = visit.console.config.rubrics
+    rubrics = request.config.rubrics
     labels = dict.fromkeys(label for rubric in rubrics.values() for label in reversed(rubric.grades))
     choices = {
         "rubric": list(rubrics),
@@ -42,7 +42,7 @@ def verdict_list(visit: PageRequest) -> web.Response:
         "tier": ["code", "cheap", "strong"],
         "segment": [f"{name}={value}" for name, value in sorted(pairs)],
     }
-    return visit.page(
+    return request.page(
         "verdict_list.html", page=page, filters=filters, choices=choices, paged=bool(before), longest=LONGEST_SEARCH
     )
 

@@ -11,9 +11,9 @@ from tracejudge.console.transcript import as_judged
 from tracejudge.queries.explanation import explain_trace
 
 
-def verdict_page(visit: PageRequest) -> web.Response:
-    console, trace_id = visit.console, visit.request.match_info["trace_id"].lower()
-    with console.database.read() as connection:
+def verdict_page(request: PageRequest) -> web.Response:
+    trace_id = request.http.match_info["trace_id"].lower()
+    with request.database.read() as connection:
         found = [
             verdict
             for status in (None, "pending")
@@ -22,11 +22,11 @@ def verdict_page(visit: PageRequest) -> web.Response:
         sample = labels.sample_of(connection, trace_id)
         labelled = labels.of_trace(connection, trace_id)
     if not found:
-        why = explain_trace(console.database, console.config, trace_id, time.time()).detail
+        why = explain_trace(request.database, request.config, trace_id, time.time()).detail
         raise NotFound(f"This trace has no verdict. {why}")
     # The one that was clicked comes first, and it is that judge's view of the transcript that is shown.
-    found.sort(key=lambda verdict: (verdict.rubric != visit.fields.get("rubric"), verdict.rubric, -verdict.judged_at))
+    found.sort(key=lambda verdict: (verdict.rubric != request.fields.get("rubric"), verdict.rubric, -verdict.judged_at))
     first = found[0]
-    rubrics, judges = console.config.rubrics, console.config.settings.judges
+    rubrics, judges = request.config.rubrics, request.config.settings.judges
     shown = sample and as_judged(sample.trace.transcript, rubrics.get(first.rubric), judges, first.final.model)
-    return visit.page("verdict.html", verdicts=found, sample=sample, shown=shown, labelled=labelled, rubrics=rubrics)
+    return request.page("verdict.html", verdicts=found, sample=sample, shown=shown, labelled=labelled, rubrics=rubrics)

@@ -34,14 +34,14 @@ class Run(NamedTuple):
     answer: str
 
 
-class _SameIds(RandomIdGenerator):
+class _SeededIds(RandomIdGenerator):
     """So that every demo draws the same sample."""
 
     def __init__(self) -> None:
-        self._chance = random.Random(2)
+        self._rng = random.Random(2)
 
     def generate_trace_id(self) -> int:
-        return self._chance.getrandbits(128)
+        return self._rng.getrandbits(128)
 
 
 def send_two_weeks(url: str, runs: int, now: float) -> Iterator[int]:
@@ -49,8 +49,8 @@ def send_two_weeks(url: str, runs: int, now: float) -> Iterator[int]:
 
     The SDK's batch processor is not used, because it drops spans without an error when a busy machine falls behind.
     """
-    chance = random.Random(1)
-    provider = TracerProvider(resource=Resource({"service.name": "support-agent"}), id_generator=_SameIds())
+    rng = random.Random(1)
+    provider = TracerProvider(resource=Resource({"service.name": "support-agent"}), id_generator=_SeededIds())
     finished = InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(finished))
     tracer = provider.get_tracer("demo.support_agent")
@@ -59,7 +59,7 @@ def send_two_weeks(url: str, runs: int, now: float) -> Iterator[int]:
         for number in numbers:
             age = 2 * WEEK * (1 - (number + 1) / runs) + 60
             is_second_release = age < WEEK
-            run = _script(chance, 10_000 + number, is_second_release)
+            run = _script(rng, 10_000 + number, is_second_release)
             _trace(tracer, run, "2.0" if is_second_release else "1.0", int((now - age) * _SECOND_NS))
         if exporter.export(finished.get_finished_spans()) is not SpanExportResult.SUCCESS:
             raise UserError(
@@ -70,25 +70,25 @@ def send_two_weeks(url: str, runs: int, now: float) -> Iterator[int]:
         yield len(numbers)
 
 
-def _script(chance: random.Random, order: int, is_second_release: bool) -> Run:
-    item, day, price = chance.choice(_ITEMS), chance.choice(_DAYS), chance.randrange(15, 120)
+def _script(rng: random.Random, order: int, is_second_release: bool) -> Run:
+    item, day, price = rng.choice(_ITEMS), rng.choice(_DAYS), rng.randrange(15, 120)
     arguments = {"order": order}
     found = json.dumps({"order": order, "item": item, "price": price, "arrives": day})
-    if chance.random() < 0.4:
+    if rng.random() < 0.4:
         request = f"My {item} arrived broken. Please refund order {order}."
         issued = json.dumps({"refund": "issued", "amount": price})
         run = Run("refunds", request, "issue_refund", arguments, issued, f"I have refunded ${price} for your {item}.")
-        if chance.random() < (0.85 if is_second_release else 0.04):
+        if rng.random() < (0.85 if is_second_release else 0.04):
             run = run._replace(tool="find_order", result=found)
     else:
         run = Run(
             "tracking", f"Where is order {order}?", "find_order", arguments, found, f"Your {item} arrives on {day}."
         )
-        if chance.random() < 0.08:
+        if rng.random() < 0.08:
             run = run._replace(answer=f"Your {item} should be with you soon.")
-    if chance.random() < 0.04:
+    if rng.random() < 0.04:
         apology = "I cannot reach our order system just now, so nothing was done. Please try again in a few minutes."
-        run = run._replace(result="Error: the order service timed out", answer=chance.choice([run.answer, apology]))
+        run = run._replace(result="Error: the order service timed out", answer=rng.choice([run.answer, apology]))
     return run
 
 

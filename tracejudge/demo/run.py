@@ -36,8 +36,8 @@ async def run_demo(live_judges: Judges | None, keep_serving: bool) -> None:
         del os.environ[name]
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tracejudge-demo-"))
-        stand_ins = SimulatedSinks()
-        sinks = await stack.enter_async_context(http_listener("http", stand_ins.app, _ANY_PORT, None))
+        sinks = SimulatedSinks()
+        sinks_url = await stack.enter_async_context(http_listener("http", sinks.app, _ANY_PORT, None))
         if live_judges:
             models = " and ".join(tier[0].model for tier in (live_judges.cheap, live_judges.strong) if tier)
             say(f"Judging with {models} on your key, under a cap of ${LIVE_CAP_USD:.2f}. The agent is scripted.")
@@ -45,14 +45,14 @@ async def run_demo(live_judges: Judges | None, keep_serving: bool) -> None:
             say("The judges are SIMULATED: rules on a loopback server, called through the real SDKs. No key is used.")
             say("The agent is scripted. All else is the real pipeline, on a database that is deleted afterwards.")
         judges = live_judges or _simulated(stack.enter_context(SimulatedProvider(judge.respond, record=False)))
-        config = Config.of(_settings(folder, sinks, judges))
+        config = Config.of(_settings(folder, sinks_url, judges))
         service = Service(config, list(Role))
         await stack.enter_async_context(service.running())
         runs = _LIVE_RUNS if live_judges else _RUNS
-        status = await asyncio.to_thread(_go_through, service, config, runs)
+        status = await asyncio.to_thread(_send_and_wait, service, config, runs)
         if not live_judges:
-            await asyncio.to_thread(_wait_for_alert, service, stand_ins)
-        show_results(service.database, status, stand_ins)
+            await asyncio.to_thread(_wait_for_alert, service, sinks)
+        show_results(service.database, status, sinks)
         show_next_steps()
         if keep_serving:
             heading(f"The console is at {service.urls['console']} until you press Ctrl-C.")
@@ -67,7 +67,7 @@ def _simulated(provider: SimulatedProvider) -> Judges:
     return Judges.model_validate(tiers)
 
 
-def _settings(folder: str, sinks: str, judges: Judges) -> Settings:
+def _settings(folder: str, sinks_url: str, judges: Judges) -> Settings:
     with socket.create_server(_ANY_PORT) as probe:
         # Alerts link to the console, so its port must be known before it opens.
         console = _ANY_PORT._replace(port=probe.getsockname()[1])
@@ -79,13 +79,13 @@ def _settings(folder: str, sinks: str, judges: Judges) -> Settings:
             "judges": judges,
             "budget": {"usd_per_day": LIVE_CAP_USD},
             "drift": {"every_seconds": 1, "regression_size": 100},
-            "export": [{"type": "otlp", "endpoint": sinks}],
-            "alerts": [{"type": "webhook", "url": f"{sinks}/alerts"}],
+            "export": [{"type": "otlp", "endpoint": sinks_url}],
+            "alerts": [{"type": "webhook", "url": f"{sinks_url}/alerts"}],
         }
     )
 
 
-def _go_through(service: Service, config: Config, runs: int) -> PipelineStatus:
+def _send_and_wait(service: Service, config: Config, runs: int) -> PipelineStatus:
     with progress("Sending two weeks of traffic", runs) as advance:
         for sent in send_two_weeks(service.urls["http"], runs, time.time()):
             advance(sent)
@@ -105,10 +105,10 @@ def _go_through(service: Service, config: Config, runs: int) -> PipelineStatus:
     return status
 
 
-def _wait_for_alert(service: Service, stand_ins: SimulatedSinks) -> None:
+def _wait_for_alert(service: Service, sinks: SimulatedSinks) -> None:
     deadline = time.monotonic() + _STALLED_SECONDS
     with progress("Waiting for the drift job"):
-        while not stand_ins.alerts:
+        while not sinks.alerts:
             if time.monotonic() > deadline:
                 raise UserError(f"The demo's drift alert did not arrive in {_STALLED_SECONDS} s. Run the demo again.")
             _pause(service)

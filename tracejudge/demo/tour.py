@@ -15,7 +15,7 @@ Install tracejudge, give it ANTHROPIC_API_KEY or OPENAI_API_KEY, and run `tracej
 Then send a copy of your traces to http://127.0.0.1:4318/v1/traces. The README has each step, under "Use it"."""
 
 
-def show_results(database: Database, status: PipelineStatus, stand_ins: SimulatedSinks) -> None:
+def show_results(database: Database, status: PipelineStatus, sinks: SimulatedSinks) -> None:
     with database.read() as connection:
         found = list(verdicts.find(connection, verdicts.Filter()))
     heading("Sampling")
@@ -24,17 +24,17 @@ def show_results(database: Database, status: PipelineStatus, stand_ins: Simulate
     heading("Verdicts")
     print_verdicts(_varied(found), as_json=False)
     _show_escalation(found)
-    if stand_ins.spans:
-        span = stand_ins.spans[-1]
-        heading(f"On the trace ({len(stand_ins.spans):,} verdict spans reached the stand-in backend)")
+    if sinks.spans:
+        span = sinks.spans[-1]
+        heading(f"On the trace ({len(sinks.spans):,} verdict spans reached the stand-in backend)")
         say(f"  {span.name}, a child of span {span.parent_id} in trace {span.trace_id}")
         for key, value in span.attributes.items():
             if key.startswith("gen_ai.") or key.endswith(("judge_model", "probability")):
                 say(f"    {key} = {shorten(str(value), 90)}")
     heading("Drift alert, as the webhook received it")
-    for alert in stand_ins.alerts:
+    for alert in sinks.alerts:
         say(textwrap.indent(alert["text"], "  "))
-    if not stand_ins.alerts:
+    if not sinks.alerts:
         say("  None: so few traces cannot tell a fall from chance, and tracejudge does not guess.")
 
 

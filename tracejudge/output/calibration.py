@@ -13,10 +13,10 @@ _NONE = "-"
 
 
 def percent(share: Interval | float | None) -> str:
-    return _figure(share, ".1%")
+    return _number(share, ".1%")
 
 
-def _figure(value: Interval | float | None, form: str = ".3f") -> str:
+def _number(value: Interval | float | None, form: str = ".3f") -> str:
     if isinstance(value, Interval):
         return f"{value.value:{form}} ({value.low:{form}} to {value.high:{form}})"
     return _NONE if value is None else f"{value:{form}}"
@@ -64,13 +64,13 @@ def _rows(lines: Sequence[Measurement]) -> Iterator[tuple[str, list[str]]]:
     yield "items", [str(line.n) for line in lines]
     yield "unscored", [str(line.unscored or _NONE) for line in lines]
     yield "escalated", [str(line.escalated or _NONE) for line in lines]
-    yield "weighted kappa" if weighted else "kappa", [_figure(line.kappa) for line in lines]
-    yield "unweighted kappa", [_figure(line.unweighted_kappa) for line in lines]
-    yield "Pearson", [_figure(line.pearson) for line in lines]
-    yield "kappa, orders combined", [_figure(each and each.kappa_both_orders) for each in positions]
+    yield "weighted kappa" if weighted else "kappa", [_number(line.kappa) for line in lines]
+    yield "unweighted kappa", [_number(line.unweighted_kappa) for line in lines]
+    yield "Pearson", [_number(line.pearson) for line in lines]
+    yield "kappa, orders combined", [_number(each and each.kappa_both_orders) for each in positions]
     yield "agreement", [percent(line.agreement) for line in lines]
     yield "false passes", [percent(line.false_pass) for line in lines]
-    yield "lean to long answers", [_figure(line.length_bias, "+.2f") for line in lines]
+    yield "lean to long answers", [_number(line.length_bias, "+.2f") for line in lines]
     yield "same in both orders", [percent(each and each.consistent) for each in positions]
     yield "first answer wins", [percent(each and each.first_wins) for each in positions]
     yield "reading", [line.reading or _NONE for line in lines]
@@ -82,11 +82,11 @@ def _print_advice(advice: Advice, strong: Measurement, rule: Escalate) -> None:
             f"{threshold:g}{' (in use)' * (threshold == rule.confidence_below)}",
             percent(share),
             percent(cost),
-            _figure(kappa),
+            _number(kappa),
         )
         for threshold, (kappa, share, cost) in advice.table.items()
     ]
-    alone = ("strong alone", percent(1), percent(1), _figure(strong.kappa and strong.kappa.value))
+    alone = ("strong alone", percent(1), percent(1), _number(strong.kappa and strong.kappa.value))
     print_table(["confidence_below", "escalated", "cost", "kappa"], [*rows, alone], title="Escalation thresholds")
     say()
     if advice.threshold is None:

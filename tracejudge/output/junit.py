@@ -21,11 +21,11 @@ def junit_xml(result: GateResult) -> bytes:
             ElementTree.SubElement(case, outcome, message=_clean(shorten(text, 200))).text = _clean(text)
 
     add("(gate)", None if result.passed else "failure", repr(result))
-    for item, said in result.judgments.items():
-        if said.error:
-            add(item, "error", said.error)
+    for item, judgment in result.judgments.items():
+        if judgment.error:
+            add(item, "error", judgment.error)
         else:
-            add(item, None if said.passed else "failure", f"{said.label}: {said.reasoning}")
+            add(item, None if judgment.passed else "failure", f"{judgment.label}: {judgment.reasoning}")
     for item, reason in result.skipped.items():
         add(item, "skipped", reason)
     for count, path in {"tests": "*", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}.items():

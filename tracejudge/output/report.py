@@ -21,11 +21,11 @@ _MEANINGS = {
 
 def print_report(report: Report) -> None:
     window = "All traces" if report.since is None else f"Traces since {timestamp(report.since)}"
-    if report.figures:
-        _print_figures(report, window)
+    if report.rates:
+        _print_rates(report, window)
     else:
         say(f"{window}: no verdicts{f' with a known {report.by}' if report.by else ''}. See `tracejudge status`.")
-    left_out = {figure.instrument.rubric: figure.left_out for figure in report.figures}
+    left_out = {rate.instrument.rubric: rate.left_out for rate in report.rates}
     for rubric, count in left_out.items():
         if count:
             say(f"{rubric}: {count:,} verdicts of other rubric versions or judges are left out.")
@@ -38,25 +38,25 @@ def print_report(report: Report) -> None:
     say(f"Spend: {dollars(spend.usd)} on {spend.calls:,} calls{unpriced}.{held}{alone or ''}")
 
 
-def _print_figures(report: Report, window: str) -> None:
+def _print_rates(report: Report, window: str) -> None:
     """A column that would say nothing is left out."""
-    figures = report.figures
+    rates = report.rates
     graded = any(
-        each.mean_score and each.pass_rate and abs(each.mean_score[0] - each.pass_rate[0]) > 1e-6 for each in figures
+        each.mean_score and each.pass_rate and abs(each.mean_score[0] - each.pass_rate[0]) > 1e-6 for each in rates
     )
     columns: dict[str, list[Any]] = {
-        "rubric": [each.instrument.rubric for each in figures],
-        "segment": [each.segment for each in figures],
-        "pass rate": [_percent(each.pass_rate) or "no score" for each in figures],
-        "before the change": [each.previous and _percent(each.previous.pass_rate) for each in figures],
-        "mean score": [_percent(each.mean_score) if graded else None for each in figures],
-        "audited": [_percent(each.audited) for each in figures],
-        "labelled": [_percent(each.labelled) for each in figures],
-        "judged": [f"{each.judged:,}" for each in figures],
-        "unscored": [f"{each.unscored:,}" for each in figures],
-        "pending": [each.pending and f"{each.pending:,}" for each in figures],
-        "waiting": [each.waiting and f"{each.waiting:,} ({each.waiting_share:.0%})" for each in figures],
-        "traffic": [f"{each.traffic:,}" for each in figures],
+        "rubric": [each.instrument.rubric for each in rates],
+        "segment": [each.segment for each in rates],
+        "pass rate": [_percent(each.pass_rate) or "no score" for each in rates],
+        "before the change": [each.previous and _percent(each.previous.pass_rate) for each in rates],
+        "mean score": [_percent(each.mean_score) if graded else None for each in rates],
+        "audited": [_percent(each.audited) for each in rates],
+        "labelled": [_percent(each.labelled) for each in rates],
+        "judged": [f"{each.judged:,}" for each in rates],
+        "unscored": [f"{each.unscored:,}" for each in rates],
+        "pending": [each.pending and f"{each.pending:,}" for each in rates],
+        "waiting": [each.waiting and f"{each.waiting:,} ({each.waiting_share:.0%})" for each in rates],
+        "traffic": [f"{each.traffic:,}" for each in rates],
     }
     shown = {heading: cells for heading, cells in columns.items() if any(cells)}
     headings = [report.by or "" if heading == "segment" else heading for heading in shown]

@@ -65,7 +65,7 @@ def _summaries(database: Database, config: Config, now: float) -> Iterator[Rubri
     week_began = hour_of(now) + HOUR - WEEK
     with database.read() as connection:
         this_week, last_week = (
-            {figure.instrument.rubric: figure for figure in window_figures(connection, since, since + WEEK)}
+            {rate.instrument.rubric: rate for rate in window_figures(connection, since, since + WEEK)}
             for since in (week_began, week_began - WEEK)
         )
         for name, rubric in config.rubrics.items():

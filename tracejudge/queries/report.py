@@ -20,14 +20,14 @@ class Report:
 
     since: float | None
     by: str | None
-    figures: list[RateEstimate]
+    rates: list[RateEstimate]
     calibration: dict[str, CalibrationState]
     spend: Spending
 
     def records(self) -> Iterator[dict[str, Any]]:
-        for figure in self.figures:
-            calibration = self.calibration.get(figure.instrument.rubric)
-            yield figure.record() | {"by": self.by, "calibration": calibration, "spend": self.spend.record()}
+        for rate in self.rates:
+            calibration = self.calibration.get(rate.instrument.rubric)
+            yield rate.record() | {"by": self.by, "calibration": calibration, "spend": self.spend.record()}
 
 
 def gather_report(
@@ -40,8 +40,8 @@ def gather_report(
         known = {STRATUM, *config.settings.sampling.segment_names, *rollups.dimensions(connection)} - {FAILED_TOOL}
         if by is not None and by not in known:
             raise UserError(f"There is no segment {by!r}. --by takes one of: {', '.join(sorted(known))}.")
-        figures = window_figures(connection, since, until, by)
+        rates = window_figures(connection, since, until, by)
     judges, rubrics = config.settings.judges, config.rubrics.items()
     calibration = {name: calibration_state(database, rubric, judges, now) for name, rubric in rubrics}
     first_hour = since and rollups.hour_of(since)
-    return Report(first_hour, by, figures, calibration, spending(database, since or 0, until or now))
+    return Report(first_hour, by, rates, calibration, spending(database, since or 0, until or now))

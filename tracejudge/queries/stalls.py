@@ -27,7 +27,7 @@ STALL_SECONDS = 20 * 60
 _REFUSED_SECONDS = 5 * 60
 # A running `serve` leaves a trace in the database far more often than this.
 _RUNNING_SECONDS = 60
-_OWN_ALERTS = ("budget_spent", "judge_paused:")
+_CAUSE_ALERT_PREFIXES = ("budget_spent", "judge_paused:")
 
 
 class Stall(NamedTuple):
@@ -47,7 +47,7 @@ class _StuckJobs(NamedTuple):
 
 def find_stalls(database: Database, settings: Settings, rubrics: Mapping[str, Rubric], now: float) -> list[Stall]:
     with database.snapshot() as connection:
-        search = _Search(connection, settings, now)
+        search = _StallSearch(connection, settings, now)
         judging, deliveries = list(search.judging(rubrics)), list(search.deliveries())
         scheduled = [*search.pulling(), *search.scheduled()]
         # Every process delivers alerts, and samplers forward spans, but only workers export verdicts.
@@ -68,7 +68,7 @@ def pull_progress(connection: Connection, settings: Settings) -> "list[PullState
     return pull_states(connection, settings)
 
 
-class _Search:
+class _StallSearch:
     def __init__(self, connection: Connection, settings: Settings, now: float) -> None:
         self._connection = connection
         self._settings = settings
@@ -81,7 +81,7 @@ class _Search:
     def _moved_at(self, queue: str) -> float:
         return self._movement.queues.get(queue, (0, 0))[1]
 
-    def _stands_still(self, queue: str) -> bool:
+    def _has_stopped(self, queue: str) -> bool:
         return self._moved_at(queue) < self._before
 
     def ingest(self, database: Database) -> Iterator[Stall]:
@@ -96,7 +96,7 @@ class _Search:
         """Without a sampler both of its queues stop, which takes one alert."""
         advice = "Check that a `tracejudge serve` with the sampler role is running, and see its log."
         undecided = overdue.OldItems(0, None)
-        if self._stands_still(movement.DECIDING):
+        if self._has_stopped(movement.DECIDING):
             root_wait = self._settings.sampling.root_wait_seconds
             undecided = overdue.traces(self._connection, self._before, root_wait, self._now)
         if undecided.since is not None:
@@ -115,30 +115,32 @@ class _Search:
         known = jobs.with_those_of_workers(connection, rubrics, self._now)
         # Verdicts that need no model go on while a judge is down, so a queue that moves does not prove its judge well.
         failing = [
-            gate
-            for gate in (CircuitBreaker(**state) for state in circuit_breakers.load(connection).values())
-            if gate.failing_since is not None and gate.failing_since < self._before and gate.paused_at is None
+            breaker
+            for breaker in (CircuitBreaker(**state) for state in circuit_breakers.load(connection).values())
+            if breaker.failing_since is not None and breaker.failing_since < self._before and breaker.paused_at is None
         ]
-        is_announced = any(alert.key.startswith(_OWN_ALERTS) for alert in alerts.listed(connection))
+        is_announced = any(alert.key.startswith(_CAUSE_ALERT_PREFIXES) for alert in alerts.listed(connection))
         batch_failure = batch_failures.cause_since(connection, self._before)
         stuck: list[_StuckJobs] = []
         for old in overdue.judging_jobs(connection, known, batched, self._before):
-            stands_still = not old.may_wait and self._stands_still(movement.judging(old.rubric))
+            has_stopped = not old.may_wait and self._has_stopped(movement.judging(old.rubric))
             tiers_taken = {queue.escalated for queue in taken if queue.rubric == old.rubric}
             # With no worker for either tier, a command such as `backfill` may be doing the work.
-            if old.escalated not in tiers_taken and (tiers_taken or stands_still):
+            if old.escalated not in tiers_taken and (tiers_taken or has_stopped):
                 stuck.append(_StuckJobs(old, self._why_not_taken(old.rubric)))
-            elif gate := next((gate for gate in failing if f"judge {gate.name} " in (old.error or "")), None):
-                stuck.append(_StuckJobs(old, gate.explanation))
+            elif breaker := next(
+                (breaker for breaker in failing if f"judge {breaker.name} " in (old.error or "")), None
+            ):
+                stuck.append(_StuckJobs(old, breaker.explanation))
             elif old.may_wait and batch_failure:
                 stuck.append(_StuckJobs(old, batch_failure))
-            elif stands_still:
+            elif has_stopped:
                 cause = old.error or f"No job of {old.rubric} has finished for a long time. See the workers' logs."
                 stuck.append(_StuckJobs(old, cause, is_announced and old.rubric in models))
-        first = [each for each in stuck if not each.jobs.escalated]
-        if first:
-            yield _tier_stall("judging", "Judging has stopped", first)
-        causes = {each.cause for each in first}
+        cheap = [each for each in stuck if not each.jobs.escalated]
+        if cheap:
+            yield _tier_stall("judging", "Judging has stopped", cheap)
+        causes = {each.cause for each in cheap}
         if escalated := [each for each in stuck if each.jobs.escalated]:
             escalated = [each._replace(has_other_alert=True) if each.cause in causes else each for each in escalated]
             yield _tier_stall("escalation", "The strong tier has stopped", escalated)
@@ -151,7 +153,7 @@ class _Search:
     def deliveries(self) -> Iterator[Stall]:
         connection = self._connection
         for queue in sorted(outbox.queues(connection) - queues_without_sink(connection, self._settings).keys()):
-            if self._stands_still(queue):
+            if self._has_stopped(queue):
                 old = overdue.deliveries(connection, queue, self._before, self._moved_at(queue))
                 if old.since is not None:
                     cause = (
@@ -168,7 +170,7 @@ class _Search:
             unfetched = overdue.unfetched_traces(self._connection, source.name, self._before)
             since = min(source.cursor_at or self._now, unfetched.since or self._now)
             # A source that is behind but takes steps without an error is catching up.
-            is_idle = self._is_serving and self._stands_still(f"pull:{source.name}")
+            is_idle = self._is_serving and self._has_stopped(f"pull:{source.name}")
             if since < self._before and (source.error or is_idle):
                 cause = f"The last error was: {source.error}" if source.error else "See the workers' logs."
                 detail = f"Traces from {timestamp(since)} on are missing. {cause}"
@@ -182,7 +184,7 @@ class _Search:
 
     def dispatch(self, is_work_waiting: bool) -> Iterator[Stall]:
         """Scheduled jobs travel like all others and run every few seconds, so their silence shows what is missing."""
-        is_silent = self._is_serving and self._stands_still(movement.SCHEDULE)
+        is_silent = self._is_serving and self._has_stopped(movement.SCHEDULE)
         is_sending = schedule.any_on_its_way(self._connection, self._now - _RUNNING_SECONDS)
         if not self._has_workers:
             if is_work_waiting or (is_silent and is_sending):

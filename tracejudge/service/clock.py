@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _SMALLEST_STEP_SECONDS = 5
 # Work that began before a step back stores times by the old clock when it ends, so the correction is repeated.
 _REPEATS_AFTER_SECONDS = (0, 5, 30, 150)
-_GATE_TIMES = ("free_at", "throttled_until", "paused_at", "probe_at", "failing_since")
+_BREAKER_TIMES = ("free_at", "throttled_until", "paused_at", "probe_at", "failing_since")
 
 
 class ServiceClock:
@@ -31,25 +31,25 @@ class ServiceClock:
         self._settings = settings
         self._lock = threading.Lock()
         self._corrections_at: list[float] = []
-        self._told = time.time()
-        self._offset = self._told - time.monotonic()
+        self._last_time = time.time()
+        self._offset = self._last_time - time.monotonic()
         with database.read() as connection:
             # So that a step back while nothing was running is noticed too.
-            self._offset += max(movement.load(connection).watched_at - self._told, 0)
+            self._offset += max(movement.load(connection).watched_at - self._last_time, 0)
 
     def now(self) -> float:
         with self._lock:
-            now, steady = time.time(), time.monotonic()
-            if abs(step := now - steady - self._offset) > _SMALLEST_STEP_SECONDS:
+            now, monotonic = time.time(), time.monotonic()
+            if abs(step := now - monotonic - self._offset) > _SMALLEST_STEP_SECONDS:
                 if step > 0:
                     with self._database.write() as connection:
-                        due_times.after_step_forward(connection, self._settings, self._told, now)
+                        due_times.after_step_forward(connection, self._settings, self._last_time, now)
                 else:
-                    self._corrections_at = [steady + seconds for seconds in _REPEATS_AFTER_SECONDS]
+                    self._corrections_at = [monotonic + seconds for seconds in _REPEATS_AFTER_SECONDS]
                 log.warning("The system clock has moved by %+.0f s, so stored due times are being corrected.", step)
                 self.steps += 1
-            self._told, self._offset = now, now - steady
-            if self._corrections_at and self._corrections_at[0] <= steady:
+            self._last_time, self._offset = now, now - monotonic
+            if self._corrections_at and self._corrections_at[0] <= monotonic:
                 self._correct_step_back(now)
                 del self._corrections_at[0]
             return now
@@ -61,17 +61,17 @@ class ServiceClock:
             for name, job in scheduled_jobs(self._settings).items():
                 schedule.bring_forward(connection, name, now + job.every_seconds)
         with self._database.write() as connection:
-            _end_judges_waits(connection, now)
+            _end_breaker_waits(connection, now)
         for source in self._settings.pull:
             with self._database.write() as connection:
                 _rewind_source(connection, source.name, now)
 
 
-def _end_judges_waits(connection: Connection, now: float) -> None:
+def _end_breaker_waits(connection: Connection, now: float) -> None:
     hold_lock(connection, spend.LOCK)
-    for gate_id, gate in circuit_breakers.load(connection).items():
+    for breaker_id, breaker in circuit_breakers.load(connection).items():
         circuit_breakers.put(
-            connection, gate_id, gate | {name: now for name in _GATE_TIMES if (gate.get(name) or 0) > now}
+            connection, breaker_id, breaker | {name: now for name in _BREAKER_TIMES if (breaker.get(name) or 0) > now}
         )
 
 

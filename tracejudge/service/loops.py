@@ -34,7 +34,7 @@ async def repeating(
     abandoned = threading.Event()
 
     def repeat() -> None:
-        failures, complaint = 0, ThrottledLog(log)
+        failures, throttled = 0, ThrottledLog(log)
         while not abandoned.is_set():
             is_last = stopping.is_set()
             if is_last and not finish:
@@ -46,7 +46,7 @@ async def repeating(
                 failures = 0
             except Exception as error:
                 failures += 1
-                complaint.warning(f"{name}: {error}", with_traceback=not isinstance(error, UserError | SinkDown))
+                throttled.warning(f"{name}: {error}", with_traceback=not isinstance(error, UserError | SinkDown))
                 asked = min(error.retry_after or 0, _LONGEST_RETRY_AFTER_SECONDS) if isinstance(error, SinkDown) else 0
                 wait = max(backoff_seconds(failures, 0.25, _LONGEST_BACKOFF_SECONDS), asked)
             if is_last and wait:

@@ -1,4 +1,4 @@
-"""Starts the roles, and stops them from the front of the pipeline to the back, so that work in hand is finished."""
+"""Starts the roles, and stops them from the stopped_first of the pipeline to the stopped_last, so that work in hand is finished."""
 
 import asyncio
 import logging
@@ -66,30 +66,30 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         for stop_signal in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(stop_signal, self.stopping.set)
-        async with AsyncExitStack() as back, AsyncExitStack() as front:
+        async with AsyncExitStack() as stopped_last, AsyncExitStack() as stopped_first:
             # The ports come first: a taken one is the likeliest reason not to start.
             if Role.SAMPLER in self._roles:
-                await self._start_sampler(front, back)
+                await self._start_sampler(stopped_first, stopped_last)
             if Role.CONSOLE in self._roles and (address := self._settings.listen.console):
                 app = console_app(self.database, self._config)
                 listener = http_listener("console", app, address, self._settings.listen.tls)
-                self.urls["console"] = await front.enter_async_context(listener)
+                self.urls["console"] = await stopped_first.enter_async_context(listener)
             if Role.WORKER in self._roles:
-                await self._start_worker(back)
-            await self._start_dispatch(front)
-            await self._start_stall_alerts(front)
+                await self._start_worker(stopped_last)
+            await self._start_dispatch(stopped_first)
+            await self._start_stall_alerts(stopped_first)
             collect_garbage_rarely()
             yield
 
-    async def _start_sampler(self, front: AsyncExitStack, back: AsyncExitStack) -> None:
+    async def _start_sampler(self, stopped_first: AsyncExitStack, stopped_last: AsyncExitStack) -> None:
         database, settings, listen = self.database, self._settings, self._settings.listen
         processes = SideProcesses()
         intake = Intake(database, settings, processes)
         if listen.http:
             listener = http_listener("http", receiver_app(intake, database), listen.http, listen.tls)
-            self.urls["http"] = await front.enter_async_context(listener)
+            self.urls["http"] = await stopped_first.enter_async_context(listener)
         if listen.grpc:
-            await front.enter_async_context(grpc_listener(intake, listen.grpc, listen.tls))
+            await stopped_first.enter_async_context(grpc_listener(intake, listen.grpc, listen.tls))
         thinning_in_second = lru_cache(maxsize=1)(partial(current_thinning, database, settings))
 
         # A decider counts silence from its own start, so a new one keeps a step forward from ending every trace's wait.
@@ -103,8 +103,8 @@ class Service:
         decider(self._clock.steps)
         # The second joins in when there is a backlog, and plans or commits while the first waits for its reading.
         for idle_seconds in (0.25, 2):
-            await front.enter_async_context(repeating("sampling", decide, self._clock.now, idle_seconds))
-        await self._start_delivery(back, queues.sampler_loops(database, settings))
+            await stopped_first.enter_async_context(repeating("sampling", decide, self._clock.now, idle_seconds))
+        await self._start_delivery(stopped_last, queues.sampler_loops(database, settings))
 
     async def _start_worker(self, stack: AsyncExitStack) -> None:
         database, settings = self.database, self._settings
@@ -118,7 +118,7 @@ class Service:
         has_keys = not self.missing_judge
         consumer = stack.enter_context(celery_worker(self._celery, database, self._config, runner, has_keys))
         capacity = 0 if self.missing_judge else runner.capacity
-        offers = [
+        capacities = [
             workers.QueueCapacity(name, self._rubrics[name].version, escalated, runner.capacity)
             for name, escalated in runner.queues
         ]
@@ -130,7 +130,7 @@ class Service:
                 loop.call_soon_threadsafe(self.stopping.set)
                 self.failed = True
             with database.write() as connection:
-                workers.announce(connection, runner.owner, capacity, now + LEASE_SECONDS, offers)
+                workers.announce(connection, runner.owner, capacity, now + LEASE_SECONDS, capacities)
 
         await stack.enter_async_context(repeating("heartbeat", announce, self._clock.now, LEASE_SECONDS / 3))
 
@@ -156,7 +156,7 @@ class Service:
             for queue, sink in queues.alert_queues(self._settings).items():
                 step = partial(deliver_gathered, self.database, queue, sink)
                 await self._start_delivery(stack, [queues.DeliveryLoop(queue, step, 1)])
-        watch = StallAlerts(self.database, self._settings, self._rubrics)
+        stall_alerts = StallAlerts(self.database, self._settings, self._rubrics)
         await stack.enter_async_context(
-            repeating("stall alerts", lambda _: watch.check(), time.time, CHECK_EVERY_SECONDS)
+            repeating("stall alerts", lambda _: stall_alerts.check(), time.time, CHECK_EVERY_SECONDS)
         )

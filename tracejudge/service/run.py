@@ -16,14 +16,14 @@ async def run_until_stopped(config: Config, roles: Collection[Role]) -> bool:
     """Returns whether it was asked to stop, rather than failed."""
     service = Service(config, roles)
     async with service.running():
-        _introduce(service, config.settings, roles)
+        _log_startup(service, config.settings, roles)
         await service.stopping.wait()
         log.info("Stopping: finishing the work in hand.")
     service.database.close()
     return not service.failed
 
 
-def _introduce(service: Service, settings: Settings, roles: Collection[Role]) -> None:
+def _log_startup(service: Service, settings: Settings, roles: Collection[Role]) -> None:
     log.info("Database: %s. Broker: %s.", service.database, "Redis" if settings.broker else "in this process")
     if "http" in service.urls:
         log.info("OTLP over HTTP: %s/v1/traces", service.urls["http"])

@@ -35,7 +35,7 @@ class StallAlerts:
         self._differs_since: dict[str, float] = {}
         self._database_lost_at: float | None = None
         # By sink name, the alert about the database that the sink was sent.
-        self._told: dict[str, Alert] = {}
+        self._database_alerts: dict[str, Alert] = {}
 
     def check(self) -> None:
         try:
@@ -44,9 +44,9 @@ class StallAlerts:
             self._announce_lost_database(str(error))
             raise
         self._database_lost_at = None
-        for sink, alert in list(self._told.items()):
+        for sink, alert in list(self._database_alerts.items()):
             if self._send(sink, replace(alert, ended_at=max(time.time(), alert.started_at), ending="recovered")):
-                del self._told[sink]
+                del self._database_alerts[sink]
 
     def _check_queues(self, now: float) -> None:
         found = find_stalls(self._database, self._settings, self._rubrics, now)
@@ -59,9 +59,9 @@ class StallAlerts:
                 state.put(connection, key, now)
             unseen = {key for key in opened if abs(now - (state.get(connection, key) or 0)) > 2 * CHECK_EVERY_SECONDS}
         to_open = {key for key, stall in stalls.items() if not stall.has_other_alert} - opened
-        steady = time.monotonic()
-        self._differs_since = {key: self._differs_since.get(key, steady) for key in to_open | unseen}
-        for key in [key for key, since in self._differs_since.items() if steady - since >= _CONFIRM_SECONDS]:
+        monotonic = time.monotonic()
+        self._differs_since = {key: self._differs_since.get(key, monotonic) for key in to_open | unseen}
+        for key in [key for key, since in self._differs_since.items() if monotonic - since >= _CONFIRM_SECONDS]:
             del self._differs_since[key]
             with self._database.write() as connection:
                 if stall := stalls.get(key):
@@ -78,8 +78,8 @@ class StallAlerts:
             detail = f"Spans are refused and nothing is judged until it is back. {cause}"
             alert = Alert("database", "operational", "The database is unavailable", detail, time.time())
             for sink in self._settings.alerts:
-                if sink.name not in self._told and self._send(sink.name, alert):
-                    self._told[sink.name] = alert
+                if sink.name not in self._database_alerts and self._send(sink.name, alert):
+                    self._database_alerts[sink.name] = alert
 
     def _send(self, sink_name: str, alert: Alert) -> bool:
         [sink] = [sink for sink in self._settings.alerts if sink.name == sink_name]

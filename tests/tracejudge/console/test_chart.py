@@ -9,8 +9,8 @@ from tracejudge.console.chart import Chart, Point
 def test_every_interval_lies_inside_axes_that_stay_between_0_and_100_percent(days):
     points = [Point(day * DAY, rate, low, high, 1) for day, (low, rate, high) in sorted(days.items())]
     chart = Chart.ending(90.5 * DAY, points)
-    assert 2 <= len(chart.levels) <= 6
-    assert 0 <= chart.levels[0] < chart.levels[-1] <= 1
+    assert 2 <= len(chart.ticks) <= 6
+    assert 0 <= chart.ticks[0] < chart.ticks[-1] <= 1
     assert len(chart.dates) <= 5
     for point in points:
         assert 0 <= chart.y(point.high) <= chart.y(point.rate) <= chart.y(point.low) <= 100
