@@ -1,4 +1,4 @@
-"""The `tracejudge` command."""
+"""Defines the `tracejudge` command, and registers its subcommands."""
 
 import io
 import sys
@@ -64,7 +64,7 @@ def _options(
 
 
 def main() -> None:
-    # Traces are in any language, and a terminal may not be.
+    # A trace may hold characters that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

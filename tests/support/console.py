@@ -18,7 +18,7 @@ from rubrics.config import Config
 from rubrics.loader import load_rubric
 from tests.support import verdict_history
 from tests.support.verdict_history import DAY
-from tracejudge.console import console_app
+from tracejudge.console.app import console_app
 from tracejudge.service.listeners import http_listener
 
 RUBRIC = load_rubric("task_success")

@@ -1,1 +1,1 @@
-"""One module per command. Each imports its machinery only when it runs, which keeps `--help` quick."""
+"""Holds one module per command. Each imports what it needs only when it runs, which keeps `--help` quick."""

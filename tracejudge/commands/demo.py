@@ -5,6 +5,7 @@ import typer
 
 from judgecore.errors import UserError
 from tracejudge.commands.options import ConfigFile
+from tracejudge.output.terminal import log_to_terminal
 
 
 def demo(
@@ -20,7 +21,6 @@ def demo(
 
     from judgecore.settings import load_settings
     from tracejudge.demo.run import run_demo
-    from tracejudge.output.terminal import log_to_terminal
 
     judges = load_settings(config).judges if live else None
     if judges and judges.missing:

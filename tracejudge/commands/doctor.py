@@ -15,5 +15,5 @@ def doctor(as_json: AsJson = False, config: ConfigFile = None) -> None:
     else:
         print_table(("check", "", "detail"), [(name, "ok" if ok else "FAILED", text) for name, ok, text in findings])
     if not all(finding.ok for finding in findings):
-        # A file that cannot even be read is bad input, as it is for every other command.
+        # A single finding means that the config could not be loaded, for which every command exits with 2.
         raise typer.Exit(2 if len(findings) == 1 else 1)

@@ -1,4 +1,4 @@
-"""`doctor`: tries each part of the set-up, and says what to do about any that fails."""
+"""Checks each part of the set-up for `doctor`, and says what to do about any that fails."""
 
 import asyncio
 import socket
@@ -19,7 +19,6 @@ from exporters.verdict_sinks import verdict_sink
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.settings.fields import origin
-from judgecore.settings.judges import JudgeModel
 from judgecore.settings.listen import HostPort
 from judgecore.settings.sinks import SinkT
 from judgecore.store.database import Database
@@ -72,7 +71,7 @@ def run_checks(file: Path | None) -> Iterator[Finding]:
     if not settings.judges.cheap:
         yield Finding("judges", False, settings.judges.missing or "")
     for tier, judges in (("cheap", settings.judges.cheap), ("strong", settings.judges.strong)):
-        yield from (_judge(tier, judge) for judge in judges)
+        yield from (Finding(f"judges.{tier}", *asyncio.run(check_judge(judge))) for judge in judges)
     if not settings.export:
         yield Finding("export", True, "None is set, so verdicts are stored but not sent to your tracing backend.")
     for backend in settings.export:
@@ -140,7 +139,7 @@ def _broker(settings: Settings) -> str:
     if not settings.broker:
         return "in this process"
     try:
-        # The connection that `serve` makes, so that both read the address and verify certificates alike.
+        # This is the connection that `serve` makes, so both parse the address and verify certificates alike.
         with celery_app(settings).connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)
     except (OperationalError, redis.RedisError, ValueError, LookupError, TypeError) as error:
@@ -153,7 +152,7 @@ def _port(settings: Settings, name: str, address: HostPort) -> str:
     try:
         socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET).close()
     except OSError as error:
-        # gRPC has no page to ask, so the HTTP listener beside it answers for both.
+        # The gRPC port has no health page, so the HTTP listener of the same process is asked instead.
         if not _is_tracejudge(settings, settings.listen.http if name == "grpc" else address):
             raise cannot_listen(name, address, error) from None
         return f"tracejudge is listening on {address}"
@@ -162,7 +161,7 @@ def _port(settings: Settings, name: str, address: HostPort) -> str:
 
 def _is_tracejudge(settings: Settings, address: HostPort | None) -> bool:
     try:
-        # No secret is sent, and the certificate need not name the address that we listen on.
+        # Skipping verification is safe as no secret is sent, and the certificate may not name this address.
         url = f"{'https' if settings.listen.tls else 'http'}://{address}/healthz"
         return httpx2.get(url, verify=False, trust_env=False, timeout=3).text.startswith("tracejudge")
     except httpx2.HTTPError:
@@ -171,7 +170,3 @@ def _is_tracejudge(settings: Settings, address: HostPort | None) -> bool:
 
 def _sink(make: Callable[[SinkT], Sink], settings: SinkT) -> str:
     return make(settings).check()
-
-
-def _judge(tier: str, judge: JudgeModel) -> Finding:
-    return Finding(f"judges.{tier}", *asyncio.run(check_judge(judge)))

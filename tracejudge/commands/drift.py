@@ -6,7 +6,7 @@ from tracejudge.output.terminal import print_json
 
 
 def drift(
-    at: Annotated[float | None, time_option("When the week ends, if not now.")] = None,
+    at: Annotated[float | None, time_option("The end of the week to compare (default: now).")] = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:

@@ -9,7 +9,7 @@ from tracejudge.output.terminal import complain, print_json, say
 
 def erase(
     trace_ids: Annotated[list[str] | None, typer.Argument(metavar="[TRACE_ID]...")] = None,
-    user: Annotated[str | None, typer.Option(help="Every trace that carried this user id.")] = None,
+    user: Annotated[str | None, typer.Option(help="Erase every trace that has this user id.")] = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:

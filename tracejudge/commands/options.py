@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 ConfigFile = Annotated[
     Path | None,
-    typer.Option("--config", metavar="FILE", help="Else $TRACEJUDGE_CONFIG, else ./tracejudge.yaml, else defaults."),
+    typer.Option("--config", metavar="FILE", help="Default: $TRACEJUDGE_CONFIG, or else ./tracejudge.yaml."),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object per line.")]
 TraceFiles = Annotated[list[Path], typer.Argument(metavar="FILE...", help="OTLP, or a tracing backend's export.")]
 RubricName = Annotated[str, typer.Option("--rubric", metavar="R", help="A rubric's name, or its file.")]
 JudgeChoice = Annotated[

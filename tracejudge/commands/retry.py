@@ -8,7 +8,7 @@ from tracejudge.output.terminal import print_json, print_table, say
 
 
 def retry(
-    trace_ids: Annotated[list[str] | None, typer.Argument(metavar="[TRACE_ID]...", help="Else all of them.")] = None,
+    trace_ids: Annotated[list[str] | None, typer.Argument(metavar="[TRACE_ID]...", help="Default: all.")] = None,
     only_list: Annotated[bool, typer.Option("--list", help="Show them and change nothing.")] = False,
     as_json: AsJson = False,
     config: ConfigFile = None,

@@ -1,5 +1,1 @@
-"""The web console: pages rendered on the server, with no build step and nothing fetched from elsewhere."""
-
-from tracejudge.console.app import console_app
-
-__all__ = ["console_app"]
+"""Serves the web console. Its pages are rendered on the server, with no build step and nothing from other sites."""

@@ -1,4 +1,4 @@
-"""Who may see the console: the token, and defences against other sites open in the same browser."""
+"""Decides who may see the console: checks the token, and refuses requests made by other sites."""
 
 import hmac
 import time
@@ -62,6 +62,6 @@ def is_admitted(request: web.Request, token: SecretStr | None) -> bool:
 
 
 def session_cookie(token: SecretStr, expires_at: str) -> str:
-    """Signed with the token, so that every process accepts it and a new token signs everyone out."""
+    """Signs the expiry with the token, so that every process accepts it and a new token signs everyone out."""
     signature = hmac.digest(token.get_secret_value().encode(), f"console session {expires_at}".encode(), "sha256")
     return f"{expires_at}.{signature.hex()}"

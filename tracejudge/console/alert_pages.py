@@ -1,4 +1,4 @@
-"""The alerts, and the evidence behind one."""
+"""Serves the list of alerts and the page of one alert, and accepts an alert."""
 
 import time
 

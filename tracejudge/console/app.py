@@ -1,7 +1,6 @@
-"""The console's routes, and what every request passes through."""
+"""Defines the console's routes, and the access checks and error pages that apply to every request."""
 
 import time
-from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -30,7 +29,7 @@ _OPEN_PATHS = ("/sign-in", "/static")
 def console_app(database: Database, config: Config) -> web.Application:
     app = web.Application(middlewares=[_guard, _explain_problems])
     app[CONSOLE] = Console(database, config, ThreadPoolExecutor(_THREADS, "console"))
-    app.cleanup_ctx.append(_stop_threads)
+    app.on_cleanup.append(_stop_threads)
     app.on_response_prepare.append(_add_headers)
     add_health_routes(app, database)
     app.add_routes(
@@ -64,7 +63,7 @@ def _metrics(request: PageRequest) -> web.Response:
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     settings = request.app[CONSOLE].config.settings
-    # By the route that matched, which no spelling of a path can confuse.
+    # The check goes by the matched route, so an unusual spelling of a path cannot get round it.
     resource = request.match_info.route.resource
     route = resource.canonical if resource else None
     if route in _HEALTH_PATHS:
@@ -105,6 +104,5 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
     response.headers["Cache-Control"] = "no-cache" if isinstance(response, web.FileResponse) else "no-store"
 
 
-async def _stop_threads(app: web.Application) -> AsyncIterator[None]:
-    yield
+async def _stop_threads(app: web.Application) -> None:
     app[CONSOLE].threads.shutdown(wait=False, cancel_futures=True)

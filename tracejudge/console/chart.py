@@ -17,7 +17,7 @@ _MOST_DATES = 5
 
 
 class Point(NamedTuple):
-    """`day` is its start, in seconds since the epoch."""
+    """`day` is the start of the day, in seconds since the epoch."""
 
     day: float
     rate: float
@@ -35,7 +35,7 @@ class Chart:
 
     @classmethod
     def ending(cls, until: float, points: Sequence[Point]) -> Self:
-        """From the first of the points, which are in order, but never so short that a day looks like a trend."""
+        """Spans from the first of the sorted points to `until`, and at least two weeks, so one day is no trend."""
         last_day = until // DAY * DAY
         first_day = min([last_day - (_FEWEST_DAYS - 1) * DAY, *(point.day for point in points[:1])])
         return cls(points, first_day, int((last_day - first_day) // DAY) + 1)
@@ -47,7 +47,7 @@ class Chart:
 
     @cached_property
     def ticks(self) -> list[float]:
-        """Round rates, lowest first, between which every interval lies."""
+        """Returns round rates for the vertical axis, lowest first, between which every interval lies."""
         low = min((point.low for point in self.points), default=0)
         high = max((point.high for point in self.points), default=1)
         for step in _STEPS:
@@ -60,13 +60,13 @@ class Chart:
 
     @property
     def dates(self) -> list[float]:
-        """The days that are named on the axis: the last, and others a whole number of weeks before it."""
+        """Returns the days to label on the horizontal axis: the last, and others whole weeks before it."""
         apart = 7 * math.ceil(self.days / 7 / _MOST_DATES)
         return [self.first_day + number * DAY for number in range(self.days - 1, -1, -apart)]
 
     @property
     def runs(self) -> list[list[Point]]:
-        """Unbroken stretches of days, so that no line is drawn across a day without verdicts."""
+        """Groups the points into consecutive days, so that no line is drawn across a day without verdicts."""
         numbered = groupby(enumerate(self.points), key=lambda pair: pair[1].day - pair[0] * DAY)
         return [[point for _, point in run] for _, run in numbered]
 
@@ -84,7 +84,7 @@ class Chart:
         return " ".join(f"{self.middle(point.day)},{self.y(point.rate)}" for point in run)
 
     def band(self, run: Sequence[Point]) -> str:
-        """A day that stands alone is given some width."""
+        """Outlines the confidence band. A single day is widened, so that its band is visible."""
         reach = (0.3 * DAY, 0.7 * DAY) if len(run) == 1 else (DAY / 2,)
         places = [(self.x(point.day + offset), point) for point in run for offset in reach]
         upper = [f"{x},{self.y(point.high)}" for x, point in places]

@@ -1,4 +1,4 @@
-"""The labelling queue. Nothing that a judge said is loaded here, so none of it can sway the person."""
+"""Serves the labelling pages. They load no verdict, so that the judge cannot influence the person."""
 
 import random
 import time
@@ -17,6 +17,7 @@ from tracejudge.queries.gold_set import gold_records
 LONGEST_NOTE = 2000
 # Any of the first few may come next, so that two people at work together seldom get the same trace.
 _HEAD_OF_QUEUE = 10
+_NO_TRANSCRIPT = "This trace cannot be labelled: its transcript has expired or been erased, or was never stored."
 
 
 def choose_rubric(request: PageRequest) -> web.Response:
@@ -44,7 +45,7 @@ def _form(request: PageRequest, rubric: Rubric, trace_id: str | None, probabilit
         given = labels.of_trace(connection, trace_id).get(rubric.name) if trace_id else None
         latest = labels.of_trace(connection, request.fields.get("after", "")).get(rubric.name)
     if trace_id and not sample:
-        raise _no_transcript()
+        raise NotFound(_NO_TRANSCRIPT)
     return request.page(
         "labelling.html",
         rubric=rubric,
@@ -64,7 +65,7 @@ def save_label(request: PageRequest) -> web.Response:
     label = _posted_label(request, rubric, trace_id)
     with request.database.write() as connection:
         if not (sample := labels.sample_of(connection, trace_id)):
-            raise _no_transcript()
+            raise NotFound(_NO_TRANSCRIPT)
         labels.save(connection, label, sample)
     if request.fields.get("back") == "verdict":
         return request.redirect(f"verdicts/{trace_id}", rubric=rubric.name)
@@ -106,7 +107,3 @@ def _rubric(request: PageRequest) -> Rubric:
     if rubric := rubrics.get(request.http.match_info["rubric"]):
         return rubric
     raise NotFound(f"No rubric of that name is in use. Those under `rubrics` are {', '.join(rubrics)}.")
-
-
-def _no_transcript() -> NotFound:
-    return NotFound("This trace cannot be labelled: its transcript has expired or been erased, or was never stored.")

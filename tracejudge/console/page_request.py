@@ -1,4 +1,4 @@
-"""One request, as the functions that build pages see it."""
+"""Gives each page function its request, the database and the configuration, and runs it on a thread."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -51,7 +51,7 @@ class PageRequest:
         return self.http.app[CONSOLE].config
 
     def url(self, path: str = "", **query: object) -> str:
-        """Relative, so that the console also works behind a proxy that serves it under a path."""
+        """Returns a relative URL, so that the console also works behind a proxy that serves it under a path."""
         top = "../" * (self.http.rel_url.raw_path.count("/") - 1) or "./"
         given = {name: value for name, value in query.items() if value}
         return top + path + (f"?{urlencode(given)}" if given else "")
@@ -73,7 +73,7 @@ class PageRequest:
 
 
 def threaded(view: Callable[[PageRequest], web.Response]) -> Handler:
-    """Makes a handler of a plain function, which is then free to query and render."""
+    """Wraps a page function as a handler that runs it on a thread, where it may block on the database."""
 
     async def handle(request: web.Request) -> web.Response:
         return await request.app[CONSOLE].in_thread(view, PageRequest(request, await fields_of(request)))
@@ -82,7 +82,7 @@ def threaded(view: Callable[[PageRequest], web.Response]) -> Handler:
 
 
 async def fields_of(request: web.Request) -> dict[str, str]:
-    """Those of the query string and of a posted form, cleared of what no database or page can hold."""
+    """Returns the fields of the query string and the form, without characters that a database cannot store."""
     try:
         given = {**request.query, **await request.post()}
     except (ValueError, LookupError):

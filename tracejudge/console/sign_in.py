@@ -10,7 +10,7 @@ from tracejudge.console.page_request import PageRequest
 
 
 def ask_for_token(request: PageRequest, *, mistaken: bool = False) -> web.Response:
-    """Shown in place of the page that was asked for, which `next` then leads back to."""
+    """Shows the sign-in form in place of the requested page, to which the `next` field then leads back."""
     wanted = (
         request.fields.get("next", "") if request.http.method == "POST" else request.http.raw_path.removeprefix("/")
     )

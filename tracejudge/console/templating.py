@@ -1,4 +1,4 @@
-"""The Jinja environment, and how figures and times are written."""
+"""Sets up Jinja, with the filters that format numbers and times."""
 
 from datetime import UTC, datetime
 
@@ -12,7 +12,7 @@ def percent(share: float, digits: int = 1) -> str:
 
 
 def points(difference: float) -> str:
-    """A difference between two rates, signed."""
+    """Formats the difference between two rates in percentage points, with its sign."""
     return f"{difference * 100:+z.1f}".replace("-", "\u2212")
 
 

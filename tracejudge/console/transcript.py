@@ -1,4 +1,4 @@
-"""A transcript as a judge read it. The blocks are taken from the prompt itself, so that the two cannot differ."""
+"""Splits a transcript into blocks for display. They come from the judge's prompt, so the two cannot differ."""
 
 import re
 from typing import NamedTuple
@@ -8,14 +8,14 @@ from judgecore.trace import Transcript
 from rubrics.prompt.rendering import render, room_for_trace
 from rubrics.rubric import Rubric
 
-# Rendering keeps trace text from holding any of these tags.
+# Rendering escapes these tags in trace text, so each match is a real tag.
 _PART = re.compile(
     r'<(?P<nesting>/?)trace:sub_agent>|<trace:cut blocks="(?P<left_out>\d+)"/>'
     r'|<trace:(?P<tag>\w+)(?: agent="(?P<agent>[^"]*)")?>\n(?P<body>.*?)\n</trace:(?P=tag)>',
     re.DOTALL,
 )
 _CUT = re.compile(r'<trace:cut characters="(\d+)"/>')
-# Lends its default limits where no model is named, or the one named is no longer set up.
+# This judge's default limits apply when no model is named, or the named one is no longer configured.
 _DEFAULT_JUDGE = JudgeModel(provider="openai", model="any")
 
 
@@ -40,7 +40,7 @@ class ShownTranscript(NamedTuple):
 def as_judged(
     transcript: Transcript, rubric: Rubric | None, judges: Judges, model: str | None = None
 ) -> ShownTranscript:
-    """Fitted to the context of `model`, which for a panel is several names joined by +."""
+    """Shortens the transcript as it was for the context of `model`. A panel's models are joined by +."""
     named = (model or "").split("+")
     judge = min(
         (judge for judge in judges.cheap + judges.strong if judge.model in named),

@@ -1,4 +1,4 @@
-"""Every verdict that matches the list's filters, as a file for a spreadsheet."""
+"""Streams every verdict that matches the list's filters as a CSV file."""
 
 import codecs
 import csv
@@ -49,7 +49,7 @@ async def verdict_csv(request: web.Request) -> web.StreamResponse:
     # The visitor may cancel the download.
     with suppress(ConnectionError):
         await response.prepare(request)
-        # Excel reads a file as UTF-8 only if it has the mark.
+        # Excel reads a file as UTF-8 only if it starts with a byte order mark.
         await response.write(codecs.BOM_UTF8 + _csv([_COLUMNS]) + rows)
         while older is not None:
             rows, older = await console.in_thread(_rows, console.database, search, older)

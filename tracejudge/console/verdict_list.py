@@ -1,4 +1,4 @@
-"""The list of verdicts, with its filters and search."""
+"""Serves the list of verdicts, with its filters and search."""
 
 import re
 import time
@@ -26,7 +26,7 @@ def verdict_list(request: PageRequest) -> web.Response:
         return request.redirect(f"verdicts/{filters['q'].lower()}")
     search, before = search_from(filters), request.fields.get("before", "")
     if before and not re.fullmatch("[0-9]{1,19}", before):
-        raise UserError("This address is damaged: `before` is not the mark of a page. Start again from Verdicts.")
+        raise UserError("This address is damaged: `before` does not identify a page. Start again from Verdicts.")
     today = int(time.time() // DAY)
     with request.database.read() as connection:
         page = browse.page(connection, search, PAGE_SIZE, int(before) if before else None)

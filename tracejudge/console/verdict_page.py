@@ -1,4 +1,4 @@
-"""One trace: its transcript, and what each tier said of it under each rubric."""
+"""Serves the page of one trace: its transcript, and each tier's judgment under each rubric."""
 
 import time
 
@@ -24,7 +24,7 @@ def verdict_page(request: PageRequest) -> web.Response:
     if not found:
         why = explain_trace(request.database, request.config, trace_id, time.time()).detail
         raise NotFound(f"This trace has no verdict. {why}")
-    # The one that was clicked comes first, and it is that judge's view of the transcript that is shown.
+    # The clicked verdict comes first, and the transcript is shown as its judge saw it.
     found.sort(key=lambda verdict: (verdict.rubric != request.fields.get("rubric"), verdict.rubric, -verdict.judged_at))
     first = found[0]
     rubrics, judges = request.config.rubrics, request.config.settings.judges

@@ -1,1 +1,1 @@
-"""`demo`: the whole pipeline on a sample agent."""
+"""Runs the whole pipeline on a sample agent, for `demo`."""

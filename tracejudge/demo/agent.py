@@ -35,7 +35,7 @@ class Run(NamedTuple):
 
 
 class _SeededIds(RandomIdGenerator):
-    """So that every demo draws the same sample."""
+    """Generates the same trace ids on every run, so that every demo samples the same traces."""
 
     def __init__(self) -> None:
         self._rng = random.Random(2)

@@ -1,4 +1,4 @@
-"""The demo's stand-in for two judges: a few rules that know the sample agent's script."""
+"""Simulates the demo's two judges with a few rules that know the sample agent's script."""
 
 from tracejudge.demo.simulated_provider import Call, JsonBody
 

@@ -16,7 +16,7 @@ from tracejudge.demo import judge
 from tracejudge.demo.agent import send_two_weeks
 from tracejudge.demo.simulated_provider import SimulatedProvider
 from tracejudge.demo.simulated_sinks import SimulatedSinks
-from tracejudge.demo.tour import show_next_steps, show_results
+from tracejudge.demo.tour import show_results
 from tracejudge.output.terminal import heading, progress, say
 from tracejudge.queries.status import PipelineStatus, pipeline_status
 from tracejudge.service import Role
@@ -53,7 +53,6 @@ async def run_demo(live_judges: Judges | None, keep_serving: bool) -> None:
         if not live_judges:
             await asyncio.to_thread(_wait_for_alert, service, sinks)
         show_results(service.database, status, sinks)
-        show_next_steps()
         if keep_serving:
             heading(f"The console is at {service.urls['console']} until you press Ctrl-C.")
             await service.stopping.wait()

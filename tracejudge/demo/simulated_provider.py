@@ -76,7 +76,7 @@ class SimulatedProvider:
         self.app.router.add_get("/v1/models/{model}", self._describe)
 
     def judge(self, provider: Literal["anthropic", "openai"], model: str, **settings: Any) -> JsonBody:
-        """An entry for `judges.cheap` or `judges.strong`."""
+        """Returns an entry for `judges.cheap` or `judges.strong` that points at this server."""
         base_url = f"{self.url}/v1" if provider == "openai" else self.url
         return {"provider": provider, "model": model, "base_url": base_url, "api_key": KEY} | settings
 
@@ -95,7 +95,7 @@ class SimulatedProvider:
         self._loop.close()
 
     def answer(self, provider: str, body: JsonBody) -> tuple[Answer, JsonBody]:
-        """The answer to one request, and its form on the wire."""
+        """Returns the answer to one request, and the body of its HTTP response."""
         try:
             call = _read(provider, body)
         except (ValueError, LookupError, TypeError) as error:

@@ -1,4 +1,4 @@
-"""What the demo shows, all of it read back from the database and the stand-in sinks."""
+"""Prints the demo's results, which it reads back from the database and the simulated sinks."""
 
 import textwrap
 
@@ -26,7 +26,7 @@ def show_results(database: Database, status: PipelineStatus, sinks: SimulatedSin
     _show_escalation(found)
     if sinks.spans:
         span = sinks.spans[-1]
-        heading(f"On the trace ({len(sinks.spans):,} verdict spans reached the stand-in backend)")
+        heading(f"On the trace ({len(sinks.spans):,} verdict spans reached the simulated backend)")
         say(f"  {span.name}, a child of span {span.parent_id} in trace {span.trace_id}")
         for key, value in span.attributes.items():
             if key.startswith("gen_ai.") or key.endswith(("judge_model", "probability")):
@@ -36,15 +36,12 @@ def show_results(database: Database, status: PipelineStatus, sinks: SimulatedSin
         say(textwrap.indent(alert["text"], "  "))
     if not sinks.alerts:
         say("  None: so few traces cannot tell a fall from chance, and tracejudge does not guess.")
-
-
-def show_next_steps() -> None:
     heading("Point your own application at it")
     say(textwrap.indent(_NEXT_STEPS, "  "))
 
 
 def _varied(found: list[Verdict]) -> list[Verdict]:
-    """The newest verdict of each kind."""
+    """Picks the newest verdict for each combination of stratum, label and feature."""
     kinds = {(each.stratum, each.final.label, each.segments.get("feature")): each for each in reversed(found)}
     return sorted(kinds.values(), key=lambda verdict: verdict.final.label or "", reverse=True)
 

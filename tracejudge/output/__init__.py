@@ -1,1 +1,1 @@
-"""Writes records for people: terminal tables and text, and JUnit XML."""
+"""Formats records as terminal text, tables and JUnit XML. Nothing here reads the database."""

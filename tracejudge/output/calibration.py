@@ -1,4 +1,4 @@
-"""A calibration, for people to read."""
+"""Prints how well the judges agree with people's labels, for `calibrate`."""
 
 from collections.abc import Iterator, Sequence
 
@@ -33,7 +33,7 @@ def print_calibration(result: Calibration, rule: Escalate, most_disagreements: i
                 (shorten(item, 40), human, label or "unscored", confidence, shorten(reasoning, 400), shorten(note, 200))
                 for item, human, label, confidence, reasoning, note in shown
             ],
-            title=f"Where the cascade disagrees, surest first: {len(shown)} of {len(cascade.disagreements)}",
+            title=f"Where the cascade disagrees, most confident first: {len(shown)} of {len(cascade.disagreements)}",
         )
         say()
     print_table(
@@ -70,7 +70,7 @@ def _rows(lines: Sequence[Measurement]) -> Iterator[tuple[str, list[str]]]:
     yield "kappa, orders combined", [_number(each and each.kappa_both_orders) for each in positions]
     yield "agreement", [percent(line.agreement) for line in lines]
     yield "false passes", [percent(line.false_pass) for line in lines]
-    yield "lean to long answers", [_number(line.length_bias, "+.2f") for line in lines]
+    yield "bias to long answers", [_number(line.length_bias, "+.2f") for line in lines]
     yield "same in both orders", [percent(each and each.consistent) for each in positions]
     yield "first answer wins", [percent(each and each.first_wins) for each in positions]
     yield "reading", [line.reading or _NONE for line in lines]

@@ -1,4 +1,4 @@
-"""What `drift` prints for people."""
+"""Prints the week-over-week comparison for `drift`."""
 
 from collections.abc import Sequence
 
@@ -21,8 +21,8 @@ def print_readings(readings: Sequence[WeekOverWeek]) -> None:
         )
         for each in shown
     ]
-    print_table(("rubric", "segment", "state", "week before", "this week", "can see a fall of", "cause"), rows)
-    say("\nRates are the first tier's, weighted to stand for all traffic; `report` shows the cascade's.")
+    print_table(("rubric", "segment", "state", "week before", "this week", "detectable fall", "cause"), rows)
+    say("\nRates are the cheap tier's, weighted to stand for all traffic; `report` shows the cascade's.")
     for each in readings:
         if each.waiting and not each.segment:
             say(

@@ -1,4 +1,4 @@
-"""A gate's result as the JUnit XML that CI systems display."""
+"""Writes the CI gate's result as the JUnit XML that CI systems display."""
 
 import re
 from xml.etree import ElementTree

@@ -39,7 +39,7 @@ def print_report(report: Report) -> None:
 
 
 def _print_rates(report: Report, window: str) -> None:
-    """A column that would say nothing is left out."""
+    """Leaves out the columns that are empty in every row."""
     rates = report.rates
     graded = any(
         each.mean_score and each.pass_rate and abs(each.mean_score[0] - each.pass_rate[0]) > 1e-6 for each in rates

@@ -1,4 +1,4 @@
-"""Everything that commands print. Trace text is untrusted, so it never reaches a terminal as markup or escapes."""
+"""Writes to the terminal. Trace text is untrusted, so it is never printed as markup or escape codes."""
 
 import logging
 import re
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-# Control characters but for tab and newline, and the marks that reorder text.
+# These are the control characters other than tab and newline, and the Unicode marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WIDTH_IN_A_PIPE = 200
 
@@ -25,12 +25,12 @@ def heading(text: str) -> None:
 
 
 def complain(text: str) -> None:
-    """For errors and remarks, which stay off standard output so that `--json` holds nothing else."""
+    """Prints an error or a remark to standard error, so that `--json` output holds nothing else."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def log_to_terminal(level: int = logging.INFO) -> None:
-    """Ours from `level` up, and only the warnings of libraries, whose chatter can hold addresses and their secrets."""
+    """Logs tracejudge from `level` up. Libraries log only warnings, as their other lines can hold secret URLs."""
 
     class Printable(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
@@ -75,7 +75,7 @@ def shorten(text: str | None, width: int) -> str:
 
 
 def dollars(amount: float) -> str:
-    """Under ten cents it keeps two significant digits, since one judge call costs a small fraction of a cent."""
+    """Keeps two significant digits under ten cents, since one judge call costs a small fraction of a cent."""
     if amount >= 0.1:
         return f"${amount:,.2f}"
     rounded = float(f"{amount:.2g}")

@@ -1,4 +1,4 @@
-"""Verdicts on a terminal."""
+"""Prints verdicts as a table or as JSON."""
 
 import textwrap
 from collections.abc import Iterable
@@ -15,12 +15,11 @@ def print_verdicts(verdicts: Iterable[Verdict], as_json: bool, filtered: bool = 
     if as_json:
         print_json(verdict.record() for verdict in verdicts)
         return
-    pages = 0
-    # A table is laid out whole, so a long listing goes a page at a time.
+    page = None
+    # A table is held in memory until it is printed, so a long listing is printed in pages.
     for page in chunks(verdicts, 200):
         print_table(_HEADINGS, map(_row, page))
-        pages += 1
-    if not pages:
+    if not page:
         complain(
             f"No verdicts{' match these filters' if filtered else ''}. `tracejudge status` shows what has arrived."
         )
@@ -40,7 +39,7 @@ def _row(verdict: Verdict) -> tuple[str, ...]:
 
 
 def print_judgments(verdict: Verdict) -> None:
-    """What each tier said, in full."""
+    """Prints each tier's judgment in full."""
     for judgment in filter(None, [verdict.first, verdict.strong]):
         confidence = "" if judgment.confidence is None else f", confidence {judgment.confidence:g}"
         say(f"  {judgment.tier} ({judgment.model or 'no model'}): {judgment.label or 'unscored'}{confidence}")

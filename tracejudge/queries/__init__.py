@@ -1,1 +1,1 @@
-"""Typed records for the commands and the console to show. Nothing here prints."""
+"""Reads the database and returns typed records, for the commands and the console. Nothing here prints."""

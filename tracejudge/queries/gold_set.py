@@ -1,4 +1,4 @@
-"""People's labels as the rows of a gold file."""
+"""Turns people's labels into the rows of a gold file."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,7 @@ from judgecore.store.calibration import labels
 
 
 def gold_records(connection: Connection, rubric: str) -> Iterator[dict[str, Any]]:
-    """Judges are shown the whole `transcript`, with any change that is made to the row's other columns."""
+    """When a row is judged, the judge sees its whole `transcript`, with any edits to the other columns applied."""
     for label, sample in labels.gold(connection, rubric):
         transcript = sample.trace.transcript
         yield {

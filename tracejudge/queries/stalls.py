@@ -21,11 +21,11 @@ from worker.queue.schedule import scheduled_jobs
 if TYPE_CHECKING:
     from sampler.pull import PullState
 
-# Longer than a deployment, a judge's slowest call or a scheduled job's longest run.
+# This is longer than a deployment, a judge's slowest call or a scheduled job's longest run.
 STALL_SECONDS = 20 * 60
 # Senders retry through a short refusal, but drop spans during a longer one.
 _REFUSED_SECONDS = 5 * 60
-# A running `serve` leaves a trace in the database far more often than this.
+# A running `serve` writes its heartbeat to the database far more often than this.
 _RUNNING_SECONDS = 60
 _CAUSE_ALERT_PREFIXES = ("budget_spent", "judge_paused:")
 
@@ -93,7 +93,7 @@ class _StallSearch:
             yield Stall("ingest", "Spans are being refused", cause)
 
     def sampler(self) -> Iterator[Stall]:
-        """Without a sampler both of its queues stop, which takes one alert."""
+        """A missing sampler stops both sampling and forwarding, so only the first of the two raises an alert."""
         advice = "Check that a `tracejudge serve` with the sampler role is running, and see its log."
         undecided = overdue.OldItems(0, None)
         if self._has_stopped(movement.DECIDING):
@@ -107,13 +107,13 @@ class _StallSearch:
             yield Stall("in-line", "Spans are not being forwarded", f"{waiting} {advice}", undecided.items > 0)
 
     def judging(self, rubrics: Mapping[str, Rubric]) -> Iterator[Stall]:
-        """One stall for each tier, however many rubrics and judges it has."""
+        """Yields at most one stall for each tier, however many rubrics and judges it has."""
         connection = self._connection
         taken = {JobQueue(each.rubric, each.escalated) for each in workers.queue_capacities(connection, self._now)}
         models = {name for name, rubric in rubrics.items() if not rubric.check}
         batched = [name for name in models if not rubrics[name].urgent]
         known = jobs.with_those_of_workers(connection, rubrics, self._now)
-        # Verdicts that need no model go on while a judge is down, so a queue that moves does not prove its judge well.
+        # Checks in code go on while a judge is down, so a queue that moves does not prove that its judge works.
         failing = [
             breaker
             for breaker in (CircuitBreaker(**state) for state in circuit_breakers.load(connection).values())
@@ -183,7 +183,7 @@ class _StallSearch:
                 yield Stall(f"schedule.{name}", f"The scheduled job {name} keeps failing", detail)
 
     def dispatch(self, is_work_waiting: bool) -> Iterator[Stall]:
-        """Scheduled jobs travel like all others and run every few seconds, so their silence shows what is missing."""
+        """Finds a missing worker, broker or scheduler: scheduled jobs need all three, and run every few seconds."""
         is_silent = self._is_serving and self._has_stopped(movement.SCHEDULE)
         is_sending = schedule.any_on_its_way(self._connection, self._now - _RUNNING_SECONDS)
         if not self._has_workers:

@@ -1,4 +1,4 @@
-"""Trace files for `inspect` and `judge`. Both pass them through the buffer, so both read as `serve` does."""
+"""Loads trace files into the span buffer, so that `inspect` and `judge` read them exactly as `serve` would."""
 
 import tempfile
 import time
@@ -18,7 +18,7 @@ from sampler.files import read_file
 from sampler.otlp.fragments import BAD_IDS, read_bodies, split
 from tracejudge.output.terminal import complain, progress
 
-# Keeps a `serve` on the same database from deciding a trace whose other spans are further down the file.
+# This delay stops a `serve` on the same database from deciding a trace whose other spans are later in the file.
 _READING_SECONDS = HOUR
 _COMMIT_BYTES = 8 * 2**20
 
@@ -64,7 +64,7 @@ class Loader:
 
 
 def read_files(files: Iterable[Path], settings: Settings) -> Iterator[tuple[str, Summary, Trace | Skip]]:
-    """Uses a scratch database, so that memory stays flat and the user's is untouched."""
+    """Yields each trace. A temporary database keeps memory use flat and leaves the user's database untouched."""
     with tempfile.TemporaryDirectory() as folder, closing(Database.scratch(Path(folder))) as database:
         loader = Loader(database, settings)
         loader.load(files)

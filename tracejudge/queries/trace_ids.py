@@ -1,4 +1,4 @@
-"""Trace ids as people paste them."""
+"""Turns a trace id, in any of the forms that people paste, into the stored form."""
 
 import re
 
@@ -11,12 +11,12 @@ _SHORTEST_PREFIX = 8
 
 
 def full_trace_id(text: str) -> str:
-    """Takes either case, dashes, MLflow's `tr-`, and ids that lost their leading zeros, as Tempo's do."""
+    """Accepts either case, dashes, MLflow's `tr-` prefix, and ids without leading zeros, as Tempo shows them."""
     return _hex_digits(text).rjust(_DIGITS, "0")
 
 
 def find_trace_id(database: Database, text: str) -> str:
-    """Also takes the start of an id, as tables show it."""
+    """Also accepts the first digits of a stored id, which is what tables show."""
     digits = _hex_digits(text)
     if not _SHORTEST_PREFIX <= len(digits) < _DIGITS:
         return full_trace_id(text)
@@ -30,7 +30,7 @@ def find_trace_id(database: Database, text: str) -> str:
 
 
 def whole_trace_id(database: Database, text: str) -> str:
-    """For what cannot be undone: the start of a known id is refused, neither guessed at nor padded with zeros."""
+    """Refuses the first digits of a stored id, so that an action that cannot be undone never acts on a guess."""
     found = find_trace_id(database, text)
     if found != full_trace_id(text):
         raise UserError(f"{text} is only the start of a trace id. Give all of it, such as {found}.")

@@ -1,4 +1,4 @@
-"""The time for the service's loops. When the system clock is stepped, stored times are corrected before it is told."""
+"""Gives the service's loops the time, and first corrects stored due times if the system clock has jumped."""
 
 import logging
 import threading
@@ -23,7 +23,7 @@ _BREAKER_TIMES = ("free_at", "throttled_until", "paused_at", "probe_at", "failin
 
 
 class ServiceClock:
-    """Notices a step by comparing the system clock with the monotonic one. `steps` counts them."""
+    """Detects a step (a jump of the system clock) by comparing it with the monotonic clock. `steps` counts them."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self.steps = 0
@@ -34,7 +34,7 @@ class ServiceClock:
         self._last_time = time.time()
         self._offset = self._last_time - time.monotonic()
         with database.read() as connection:
-            # So that a step back while nothing was running is noticed too.
+            # This also detects a step back that happened while no process was running.
             self._offset += max(movement.load(connection).watched_at - self._last_time, 0)
 
     def now(self) -> float:
@@ -76,7 +76,7 @@ def _end_breaker_waits(connection: Connection, now: float) -> None:
 
 
 def _rewind_source(connection: Connection, name: str, now: float) -> None:
-    """The repeated stretch of time is searched again, since new spans carry its times. Known spans are left out."""
+    """Makes a pull source search the repeated period again, since new spans will carry times from that period."""
     hold_lock(connection, f"pull:{name}")
     stored = progress.load(connection, name)
     stored.retry_at = min(stored.retry_at, now)

@@ -1,4 +1,4 @@
-"""Opens our ports, and refuses to open one to the network without its token."""
+"""Opens the HTTP and gRPC ports, and refuses to open one to the network without its token."""
 
 import os
 import ssl
@@ -25,12 +25,12 @@ def require_tokens(listen: Listen, names: Collection[str]) -> None:
             )
     if listen.ingest_token and listen.ingest_token == listen.console_token:
         raise UserError(
-            "`listen.ingest_token` and `listen.console_token` must differ: every application has the first."
+            "`listen.ingest_token` and `listen.console_token` must differ, as every application knows the first."
         )
 
 
 def cannot_listen(name: str, address: HostPort, error: OSError) -> UserError:
-    # Look-ups of names fail with negative codes of their own.
+    # A failed DNS look-up has a negative code, which `os.strerror` does not know.
     cause = (os.strerror(error.errno) if error.errno and error.errno > 0 else str(error.strerror)).lower()
     other = address._replace(port=address.port % 10000 + 10000)
     return UserError(
@@ -50,7 +50,7 @@ def server_context(tls: Tls) -> ssl.SSLContext:
 
 @asynccontextmanager
 async def http_listener(name: str, app: web.Application, address: HostPort, tls: Tls | None) -> AsyncIterator[str]:
-    """Yields the base URL."""
+    """Serves `app` while the block runs, and yields its base URL."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_FINISH_SECONDS)
     await runner.setup()
     try:
@@ -66,7 +66,7 @@ async def http_listener(name: str, app: web.Application, address: HostPort, tls:
 
 @asynccontextmanager
 async def grpc_listener(intake: Intake, address: HostPort, tls: Tls | None) -> AsyncIterator[None]:
-    # gRPC's C core would repeat each of our errors in its own words.
+    # Otherwise gRPC's C library logs each of these errors a second time.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from sampler.receive.grpc import start_grpc
 

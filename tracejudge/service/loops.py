@@ -1,4 +1,4 @@
-"""Threads that repeat one step for as long as the service runs."""
+"""Repeats one step of work on a thread for as long as the service runs."""
 
 import asyncio
 import logging

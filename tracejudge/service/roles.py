@@ -1,4 +1,4 @@
-"""Starts the roles, and stops them from the stopped_first of the pipeline to the stopped_last, so that work in hand is finished."""
+"""Starts the roles of `serve`, and stops them in pipeline order, so that work in progress is finished."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ from sampler.decide.decider import Decider
 from sampler.receive.http import receiver_app
 from sampler.receive.intake import Intake
 from sampler.side_processes import SideProcesses
-from tracejudge.console import console_app
+from tracejudge.console.app import console_app
 from tracejudge.service import Role
 from tracejudge.service.clock import ServiceClock
 from tracejudge.service.listeners import grpc_listener, http_listener, require_tokens
@@ -67,7 +67,7 @@ class Service:
         for stop_signal in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(stop_signal, self.stopping.set)
         async with AsyncExitStack() as stopped_last, AsyncExitStack() as stopped_first:
-            # The ports come first: a taken one is the likeliest reason not to start.
+            # The ports are opened first, because a port in use is the likeliest reason to fail.
             if Role.SAMPLER in self._roles:
                 await self._start_sampler(stopped_first, stopped_last)
             if Role.CONSOLE in self._roles and (address := self._settings.listen.console):
@@ -92,7 +92,7 @@ class Service:
             await stopped_first.enter_async_context(grpc_listener(intake, listen.grpc, listen.tls))
         thinning_in_second = lru_cache(maxsize=1)(partial(current_thinning, database, settings))
 
-        # A decider counts silence from its own start, so a new one keeps a step forward from ending every trace's wait.
+        # A decider measures quiet time from its own start. Replacing it after a clock step keeps traces waiting.
         @lru_cache(maxsize=1)
         def decider(_clock_steps: int) -> Decider:
             return Decider(database, settings, self._rubrics, lambda now: thinning_in_second(math.ceil(now)), processes)
@@ -101,7 +101,7 @@ class Service:
             return decider(self._clock.steps).decide_due(now)
 
         decider(self._clock.steps)
-        # The second joins in when there is a backlog, and plans or commits while the first waits for its reading.
+        # The slower loop matters only under a backlog: it uses the database while the other waits for decoding.
         for idle_seconds in (0.25, 2):
             await stopped_first.enter_async_context(repeating("sampling", decide, self._clock.now, idle_seconds))
         await self._start_delivery(stopped_last, queues.sampler_loops(database, settings))
@@ -151,7 +151,7 @@ class Service:
             await stack.enter_async_context(repeating(name, step, self._clock.now, idle_seconds, finish=True))
 
     async def _start_stall_alerts(self, stack: AsyncExitStack) -> None:
-        """In every role, and with its own delivery, since the workers may be what is stuck."""
+        """Runs in every role, and delivers its own alerts, since the workers may be what has stalled."""
         if Role.WORKER not in self._roles:
             for queue, sink in queues.alert_queues(self._settings).items():
                 step = partial(deliver_gathered, self.database, queue, sink)

@@ -1,4 +1,4 @@
-"""Runs the service in the foreground, and says what it is doing and what it lacks."""
+"""Runs the service until it is stopped, and logs its addresses and any missing settings at the start."""
 
 import logging
 from collections.abc import Collection
@@ -13,12 +13,12 @@ log = logging.getLogger(__name__)
 
 
 async def run_until_stopped(config: Config, roles: Collection[Role]) -> bool:
-    """Returns whether it was asked to stop, rather than failed."""
+    """Returns True if the service was asked to stop, and False if it failed."""
     service = Service(config, roles)
     async with service.running():
         _log_startup(service, config.settings, roles)
         await service.stopping.wait()
-        log.info("Stopping: finishing the work in hand.")
+        log.info("Stopping: finishing the work in progress.")
     service.database.close()
     return not service.failed
 

@@ -1,4 +1,4 @@
-"""Opens an alert for each stall and ends it with the stall. Every process does this, with no broker or worker."""
+"""Raises an alert for each stalled queue, and resolves it when the queue moves. It needs no broker or worker."""
 
 import logging
 import time
@@ -31,10 +31,10 @@ class StallAlerts:
         self._database = database
         self._settings = settings
         self._rubrics = rubrics
-        # By alert key, since when on the monotonic clock the alert has been wrongly open or wrongly closed.
+        # For each alert key, this is the monotonic time since which the alert has disagreed with its queue.
         self._differs_since: dict[str, float] = {}
         self._database_lost_at: float | None = None
-        # By sink name, the alert about the database that the sink was sent.
+        # For each sink name, this is the "database is unavailable" alert that the sink was sent.
         self._database_alerts: dict[str, Alert] = {}
 
     def check(self) -> None:
