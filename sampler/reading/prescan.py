@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from judgecore.settings.reading import ReadingSettings
 from judgecore.trace import JUDGE_PROMPT_CLOSING, JUDGE_PROMPT_MARK, OWN_SCOPE, Skip
 from sampler.otlp.records import Event, LogRecord, Span
+from sampler.reading.content.envelopes import result_layers
 from sampler.reading.content.hosted_tools import may_hold_hosted_tools
 from sampler.reading.content.messages import CallPart, MessagePart, Result, Turn, items_in
 from sampler.reading.content.payload import encodable
 from sampler.reading.spans.dialects import SpanKind
 from sampler.reading.spans.events import MESSAGE_ROLES, as_event, message_in
-from sampler.reading.spans.observation import Content, Observation, observe
+from sampler.reading.spans.observation import BACKGROUND, Content, Observation, observe
 from sampler.reading.spans.own_calls import could_be_a_verdict, has_judge_instructions, is_judge_record
 from sampler.reading.spans.pauses import is_pause
 from sampler.reading.spans.tool_failure import failed_results, result_failed, tool_span_failed
@@ -132,7 +133,7 @@ def _skip(seen: PartialPrescan) -> Skip | None:
 
 def _note_span(seen: PartialPrescan, observation: Observation, reading: ReadingSettings) -> None:
     span, kind = observation.span, observation.kind
-    if kind is SpanKind.RETRIEVER or kind is SpanKind.CHECK:
+    if kind in BACKGROUND:
         seen.has_retrieval = True
         return
     seen.has_llm = True
@@ -147,7 +148,7 @@ def _note_span(seen: PartialPrescan, observation: Observation, reading: ReadingS
         seen.paused_at = max(seen.paused_at, span.end_ns, 1)
     if kind is SpanKind.TOOL:
         seen.has_other_work = True
-        if tool_span_failed(observation, reading):
+        if tool_span_failed(observation, result_layers(observation.result()), reading):
             seen.failed_tools.append(_short(observation.tool_name()))
         return
     _note_model(seen, observation, 0)
@@ -198,18 +199,14 @@ def _note_call(seen: PartialPrescan, observation: Observation, reading: ReadingS
 
 def _note_work(seen: PartialPrescan, observation: Observation, prompt: str) -> None:
     """Sorts a span into a judge call that lost its system message, or other work. One with no text is neither."""
-    if JUDGE_PROMPT_CLOSING in prompt and is_judge_record(_items(observation.input(), "user")):
+    if JUDGE_PROMPT_CLOSING in prompt and is_judge_record(observation.input().items("user")):
         seen.has_judge_record = True
     elif observation.has_input():
         # A gateway's outer span holds the request in a form of its own.
         seen.has_other_work = observation.kind is SpanKind.MODEL or JUDGE_PROMPT_CLOSING not in prompt
         return
-    replies = _items(observation.output(), "assistant")
+    replies = observation.output().items("assistant")
     seen.has_other_work = not all(isinstance(item, Turn) and could_be_a_verdict(item.text) for item in replies)
-
-
-def _items(content: Content, default_role: str) -> list[MessagePart]:
-    return [item for message in content.messages for item in items_in(message, default_role)]
 
 
 def _note_failures(

@@ -26,6 +26,7 @@ _BOOKKEEPING = {"kwargs", "tags", "metadata", "sanitize_inputs_outputs", "input_
 _RESULT_KEYS = ("content", "result", "output", "value", "response")
 _BESIDE_A_RESULT = {"type", "isError", "is_error", "status", "meta", "_meta", "structuredContent", "structured_content"}
 _BESIDE_A_RESULT |= {"kwargs", "call_id", "id", "name", "result_type", "resultType"}
+_WRAPPER_KEYS = {"lc", "role", "type", *_RESULT_KEYS}
 _MESSAGE_REPR = re.compile(r"content=(['\"])(.*)\1 (?:name|id|tool_call_id)='", re.DOTALL)
 _DEEPEST = 5
 
@@ -112,7 +113,10 @@ def result_layers(value: Any) -> list[Any]:
 
 
 def tool_result(value: Any) -> str:
-    layers = result_layers(value)
+    return result_text(result_layers(value))
+
+
+def result_text(layers: list[Any]) -> str:
     # Data that arrived as text is shown as the tool wrote it.
     was_text = len(layers) > 1 and isinstance(layers[-2], str) and not isinstance(layers[-1], str)
     return as_text(layers[-2] if was_text else layers[-1])
@@ -126,7 +130,7 @@ def _inside(value: Any) -> Any:
         if len(value) == 1 and role_of(value[0]) == "tool":
             return value[0]
         return text_in(value) if value and all(map(is_part, value)) else None
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or (len(value) > 1 and _WRAPPER_KEYS.isdisjoint(value)):
         return None
     if role_of(value) == "tool":
         results = [item for item in items_in(value, "tool") if isinstance(item, Result)]

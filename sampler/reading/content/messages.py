@@ -55,6 +55,7 @@ _ONLY_MEDIA = re.compile(rf"(?:\[(?:{'|'.join(sorted(_MEDIA))}|application)(?:/[
 # Gemini and Bedrock give a part no type, but one key that holds it.
 _HELD_CALLS = ("function_call", "functionCall", "toolUse")
 _HELD_RESULTS = ("function_response", "functionResponse", "toolResult")
+_CALL_LISTS = {"tool_calls", "toolCalls", "additional_kwargs", "function_call"}
 _IDS = ("tool_call_id", "call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
 _NAMES = ("name", "toolName", "tool_name", "tool.name")
 _ARGUMENTS = ("partial_json", "arguments", "args", "input", "tool.args", "server_tool_call")
@@ -67,10 +68,9 @@ _TOOL_PLACEHOLDER = re.compile(r"\[tool(?:-result)?: [\w.-]{1,100}\]")
 
 def role_of(message: Any) -> str | None:
     """None for what is not a message."""
-    if isinstance(message, list):
-        return _ROLES.get(message[0]) if len(message) == 2 and isinstance(message[0], str) else None
     if not isinstance(message, dict):
-        return None
+        is_pair = isinstance(message, list) and len(message) == 2 and isinstance(message[0], str)
+        return _ROLES.get(message[0]) if is_pair else None
     if "lc" in message and isinstance(path := message.get("id"), list) and path:
         return _ROLES.get(as_text(path[-1]).lower())
     if role := message.get("role"):
@@ -108,7 +108,7 @@ def items_in(message: Any, default_role: str) -> list[MessagePart]:
     if role != "assistant":
         return _read_content(content, role)
     content = content or _media_beside(message)
-    if not (calls := _requested_calls(message)):
+    if _CALL_LISTS.isdisjoint(message) or not (calls := _requested_calls(message)):
         return _read_content(content, role)
     spoken = [] if content in ('""', "null") else _read_content(content, role)
     # A call may be listed both among the content blocks and beside them. One that has its result keeps its place.
@@ -162,7 +162,8 @@ def _read_tool_message(message: dict[str, Any], content: Any) -> list[MessagePar
         return []  # Langfuse lists the definitions of the available tools as tool messages.
     parts = decode(content)[0] if isinstance(content, str) and content.startswith("[{") else content
     if isinstance(parts, list):
-        results: list[MessagePart] = [part for part in map(_read_tool_part, parts) if part]
+        read = (_read_part(part) for part in parts if isinstance(part, dict))
+        results: list[MessagePart] = [part for part in read if isinstance(part, Result)]
         if results:
             return results
         if parts and isinstance(parts[0], dict) and parts[0].get("type") == "function":
@@ -174,11 +175,6 @@ def _is_tool_placeholder(content: Any) -> bool:
     if isinstance(content, list):
         content = text_in(content)
     return isinstance(content, str) and content.startswith("[tool") and not _TOOL_PLACEHOLDER.sub("", content).strip()
-
-
-def _read_tool_part(part: Any) -> Result | None:
-    read = _read_part(part) if isinstance(part, dict) else None
-    return read if isinstance(read, Result) else None
 
 
 def _decoded_blocks(content: Any, role: str) -> Any:
@@ -197,10 +193,11 @@ def _requested_calls(message: dict[str, Any]) -> list[CallPart]:
 
 def _read_content(content: Any, role: str) -> list[MessagePart]:
     if isinstance(content, str):
-        return _turn(role, [content])
+        return _turn(role, content)
     # Nearly every message is one piece of text.
-    if isinstance(content, list) and len(content) == 1 and _is_text(content[0]):
-        return _turn(role, [as_text(first(content[0], ("text", "content")))])
+    only = content[0] if isinstance(content, list) and len(content) == 1 else None
+    if isinstance(only, dict) and only.get("type") == "text":
+        return _turn(role, as_text(first(only, ("text", "content"))))
     items: list[MessagePart] = []
     texts: list[str] = []
     start, is_cited = 0, False
@@ -217,16 +214,12 @@ def _read_content(content: Any, role: str) -> list[MessagePart]:
         items.append(read)
         if role == "assistant" and isinstance(read, Result):
             # The provider ran a tool in the middle of the reply, and the words so far only announced it.
-            items[start:start] = _turn(role, texts)
+            items[start:start] = _turn(role, "".join(texts))
             start, texts = len(items), []
     # Words come before the calls that they announce, and after the results that they came with.
     start = len(items) if items and isinstance(items[-1], Result) else start
-    items[start:start] = _turn(role, texts)
+    items[start:start] = _turn(role, "".join(texts))
     return items
-
-
-def _is_text(part: Any) -> bool:
-    return isinstance(part, dict) and part.get("type") == "text"
 
 
 def _parts(content: Any) -> list[Any]:
@@ -237,8 +230,7 @@ def _parts(content: Any) -> list[Any]:
     return parts
 
 
-def _turn(role: str, texts: list[str]) -> list[MessagePart]:
-    text = "".join(texts)
+def _turn(role: str, text: str) -> list[MessagePart]:
     if role == "assistant" and "[tool: " in text:
         text = _TOOL_PLACEHOLDER.sub("", text).strip()
     return [Turn(role, text)] if text.strip() else []

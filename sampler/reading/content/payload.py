@@ -78,7 +78,7 @@ def encodable(text: str) -> str:
 def presentable(text: str) -> str:
     """Without the base64 of images and files, which costs much and tells a judge nothing."""
     # A run of 1,000 characters covers one of these stretches whole, and finding a space is far quicker than the search.
-    has_long_run = any(text.find(" ", end - 500, end) < 0 for end in range(500, len(text) + 1, 500))
+    has_long_run = len(text) >= 1000 and any(text.find(" ", at, at + 500) < 0 for at in range(0, len(text) - 499, 500))
     return encodable(_BLOB.sub(_placeholder, text) if has_long_run or ";base64," in text else text)
 
 

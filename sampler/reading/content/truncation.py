@@ -25,15 +25,19 @@ def is_at_a_limit(text: str) -> bool:
     return _is_at_tempo_limit(text) or (bool(text) and (len(text) % 100 == 0 or len(text) % 128 == 0))
 
 
-def looks_cut(text: str, spans: list[Span]) -> bool:
+def recorded_texts(spans: list[Span]) -> list[str]:
+    holders = [span.attributes for span in spans] + [event.attributes for span in spans for event in span.events]
+    return [value for attributes in holders for value in attributes.values() if isinstance(value, str)]
+
+
+def looks_cut(text: str, texts: list[str]) -> bool:
     """Plain text has no syntax to break, so the evidence is that it stops just where the trace's values all stop."""
     if _SAYS_SO.search(text[-80:]):
         return True
-    holders = [span.attributes for span in spans] + [event.attributes for span in spans for event in span.events]
-    values = {value for attributes in holders for value in attributes.values() if isinstance(value, str)}
-    recorded = max((value for value in values if text.endswith(value)), key=len, default="")
+    recorded = max(filter(text.endswith, texts), key=len, default="")
     if not is_at_a_limit(recorded):
         return False
+    values = set(texts)
     if _is_at_tempo_limit(recorded) and max(map(_size, values)) in _NEAR_TEMPO_LIMIT:
         return not text.rstrip("\n").endswith(_CLOSERS) or sum(map(_is_at_tempo_limit, values)) > 1
     as_long = [len(value) for value in values if len(value) >= len(recorded)]

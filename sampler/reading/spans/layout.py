@@ -18,6 +18,7 @@ _KINDS = {key: dialect.kinds for dialect in DIALECTS for key in dialect.kind}
 _KNOWN = {key for keys in _FIELDS.values() for key in keys} - COMMON_WORDS
 _PREFIXES = {key for key in _KNOWN if key.endswith(".")}
 _FLATTENED = re.compile(rf"({'|'.join(map(re.escape, _PREFIXES))})(\d{{1,9}})\.(?:message\.|document\.)?(.+)")
+_FLATTENED_TOOL = re.compile(r"llm\.(?:tools|request\.functions)\.(\d{1,9})\.(?:tool\.)?(\w+)")
 _NESTED = re.compile(r"(\w+)\.(\d{1,9})\.(?:.*\.)?(\w+)")
 _NUMBERED_TEXT = re.compile(r"content\.(\d{1,9})")
 _SDK_ATTRIBUTE_LIMIT = 128
@@ -33,6 +34,8 @@ class Layout(NamedTuple):
     members: dict[str, Keys]
     # Whether a list may have lost elements, as happens once an SDK's limit on the number of attributes is reached.
     is_crowded: bool
+    # For each tool definition that was flattened into many attributes: field name to attribute key.
+    tools: list[dict[str, str]]
 
     def kind(self, attributes: Attributes) -> SpanKind | None:
         stated = None
@@ -72,21 +75,25 @@ def layout_of(attributes: Attributes) -> Layout:
 @lru_cache(maxsize=1024)
 def _find(keys: Keys) -> Layout:
     found: dict[str, dict[int, dict[str, str]]] = {}
+    tools: dict[int, dict[str, str]] = {}
     for key in keys:
         if match := _FLATTENED.fullmatch(key):
             found.setdefault(match[1], {}).setdefault(int(match[2]), {})[match[3]] = key
+        elif match := _FLATTENED_TOOL.fullmatch(key):
+            tools.setdefault(int(match[1]), {})[match[2]] = key
     present = {*keys} - _PREFIXES | {*found}
     if "gen_ai.operation.name" not in present:
         present -= COMMON_WORDS
     chosen: dict[str, Any] = {name: tuple(filter(present.__contains__, known)) for name, known in _FIELDS.items()}
     return Layout(
         Dialect(**chosen),
-        {prefix: [_element(members[index]) for index in sorted(members)] for prefix, members in found.items()},
+        {prefix: list(map(_element, _in_order(members))) for prefix, members in found.items()},
         {
             prefix: tuple(key for paths in members.values() for key in paths.values())
             for prefix, members in found.items()
         },
         len(keys) >= _SDK_ATTRIBUTE_LIMIT or any(0 not in members for members in found.values()),
+        _in_order(tools),
     )
 
 
@@ -100,4 +107,8 @@ def _element(paths: dict[str, str]) -> _Element:
             lists.setdefault("contents", {})[int(match[1])] = {"text": key}
         else:
             own[path] = key
-    return own, {name: [members[index] for index in sorted(members)] for name, members in lists.items()}
+    return own, {name: _in_order(members) for name, members in lists.items()}
+
+
+def _in_order(members: dict[int, dict[str, str]]) -> list[dict[str, str]]:
+    return [members[index] for index in sorted(members)]

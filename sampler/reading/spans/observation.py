@@ -16,7 +16,7 @@ from sampler.reading.content.envelopes import (
     unwrap,
 )
 from sampler.reading.content.hosted_tools import may_hold_hosted_tools
-from sampler.reading.content.messages import ENCODED, is_part, role_of
+from sampler.reading.content.messages import ENCODED, MessagePart, is_part, items_in, role_of
 from sampler.reading.content.payload import WITHHELD, as_text, decode, first
 from sampler.reading.content.spring import spring_messages
 from sampler.reading.content.streams import streamed_messages
@@ -26,8 +26,10 @@ from sampler.reading.spans.events import INPUT, OUTPUT, attributes_in, packed_in
 from sampler.reading.spans.layout import Layout, layout_of
 
 RUNS = (SpanKind.AGENT, SpanKind.CHAIN)
+BACKGROUND = (SpanKind.RETRIEVER, SpanKind.CHECK)
 # ADK writes an empty object both when capture is off and on its tool spans.
 _EMPTY = (*WITHHELD, "{}", "[]", "null")
+_ADK_MODEL_KEYS = GOOGLE_ADK.input + GOOGLE_ADK.output
 _FAILED = ("error", "ERROR", "failure", True)
 # Python's rendering of an object, such as `Reply(text='...')` or `<generator object ...>`.
 _OBJECT_DUMP = re.compile(r"\[?[A-Z][\w.]{1,60}\(\w+=|\[?\{'\w+': |\w{1,40}=['\"\[]|<[\w.]{1,80}(?:>$| object )")
@@ -44,6 +46,9 @@ class Content:
     # The span recorded a stream. Its messages are the pieces put together, and there are none if pieces are missing.
     is_stream: bool = False
 
+    def items(self, default_role: str, start: int = 0) -> list[MessagePart]:
+        return [item for message in self.messages[start:] for item in items_in(message, default_role)]
+
 
 @dataclass(slots=True, eq=False)
 class Observation:
@@ -56,7 +61,7 @@ class Observation:
 
     def label(self, keys: Keys) -> str:
         """A name or an id, without the quotes that MLflow puts around it."""
-        return as_text(first(self.attributes, keys)).strip('"')
+        return as_text(first(self.attributes, keys)).strip('"') if keys else ""
 
     def raw(self, keys: Keys) -> str:
         """Everything under the keys as one text, to search before going to the cost of decoding it."""
@@ -129,12 +134,8 @@ class Observation:
             return f"{stated}: {message}" if message else stated
         return message
 
-    def has_bare_error(self) -> bool:
-        """Whether `trouble` gives at most the name of a kind of error, such as `tool_error`."""
-        return " " not in self.trouble()
-
     def _tool_value(self, keys: Keys) -> Any:
-        value = first(self.attributes, [key for key in keys if key not in GOOGLE_ADK.input + GOOGLE_ADK.output])
+        value = first(self.attributes, [key for key in keys if key not in _ADK_MODEL_KEYS])
         if isinstance(value, list) and value and role_of(message := value[0]) and isinstance(message, dict):
             return first(message, ("content", "parts"))  # Strands records a tool's two sides as messages.
         return value

@@ -1,8 +1,8 @@
 """Reads the definitions of the tools that a model or an agent was offered, in any dialect or provider's shape."""
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from judgecore.trace import OfferedTool
@@ -18,7 +18,6 @@ _LIST_KEYS = (
     *("tools.definitions", "tools", "gen_ai.agent.tools", "smolagents.tools_names", "lk.function_tools"),
     "spring.ai.model.request.tool.names",
 )
-_FLATTENED = re.compile(r"llm\.(?:tools|request\.functions)\.(\d{1,9})\.(?:tool\.)?(\w+)")
 # Each holds the settings of a request, the tools among them.
 _SETTINGS_KEYS = (
     *("model_request_parameters", "llm.invocation_parameters", "invocation_params"),
@@ -56,18 +55,16 @@ def _listings(observation: Observation) -> Iterator[Any]:
     """The places that may list the tools, the cheapest to read first."""
     attributes = observation.attributes
     yield from map(attributes.get, filter(attributes.__contains__, _LIST_KEYS))
-    flattened: dict[int, dict[str, Any]] = {}
-    for key, value in attributes.items():
-        if key.startswith(("llm.tools.", "llm.request.functions.")) and (match := _FLATTENED.fullmatch(key)):
-            flattened.setdefault(int(match[1]), {})[match[2]] = value
-    listed = [flattened[index] for index in sorted(flattened)]
+    listed = [{name: attributes[key] for name, key in tool.items()} for tool in observation.layout.tools]
     # An SDK's limit on attributes may have dropped some of these, so they are read after the whole copies.
     if not observation.layout.is_crowded:
         yield listed
     if observation.kind is SpanKind.MODEL:
-        yield from (_lists_in(data_in(attributes[key])) for key in _SETTINGS_KEYS if key in attributes)
+        settings = (_lists_in(data_in(attributes[key])) for key in _SETTINGS_KEYS if key in attributes)
         # A reply of OpenAI's Responses API repeats the tools of its request.
-        yield from (_in_a_body(attributes.get(key)) for key in observation.input_keys + observation.output_keys)
+        bodies = (_in_a_body(attributes.get(key)) for key in observation.input_keys + observation.output_keys)
+        # Definitions are turned back into text because the reading of text is cached.
+        yield from map(as_text, filter(None, chain(settings, bodies)))
     yield listed
 
 

@@ -34,7 +34,7 @@ _OPENINGS = (
     r"(?:http )?[45]\d\d:? (?:(?:client|server) error|not found|bad (?:request|gateway)|unauthorized|forbidden"
     r"|internal server|service unavailable|too many requests)",
 )
-_REPORTS_AN_ERROR = re.compile(rf"[\s\[(<*\"'❌⚠️🚫]{{0,8}}+(?:{'|'.join(_OPENINGS)})", re.IGNORECASE)
+_REPORTS_AN_ERROR = re.compile(rf"[\s\[(<*\"'❌⚠️🚫]{{0,8}}+(?=\w)(?:{'|'.join(_OPENINGS)})", re.IGNORECASE)
 # Pydantic AI closes every failed call's message with this.
 _ASKS_FOR_A_RETRY = "Fix the errors and try again."
 _NO_ERROR = ("none", "null", "false", "no", "ok", "0", "")
@@ -42,24 +42,26 @@ _REPORT_KEYS = {"status", "message", "reason", "detail", "details", "code", "err
 # What middleware writes when it turns an exception into a result.
 _EXCEPTION_KEYS = {"error_type", "error_details", "error_code", "errorType", "errorMessage", "exception", "traceback"}
 _REPORT_KEYS |= _EXCEPTION_KEYS | {"tool", "tool_name", "retry_count", "retryable", "stackTrace"}
+_FAILURE_FLAGS = {"isError": True, "is_error": True, "success": False, "ok": False}
 # Every key that can show a failure. Most results have none, and this is asked of each at ingest.
-_TELLING_KEYS = {"isError", "is_error", "success", "ok", "error", "Error", "error_message", "errors", "status", "type"}
-_TELLING_KEYS |= {"response_type", *_EXCEPTION_KEYS}
+_FAILURE_KEYS = {"error", "Error", "error_message", "errors", "status", "type", "response_type"}
+_FAILURE_KEYS |= {*_FAILURE_FLAGS, *_EXCEPTION_KEYS}
 # How LangChain, Pydantic AI and ADK tell a model that a person said no, or has yet to say.
 _AWAITS_A_PERSON = re.compile(
     r"User rejected the tool call|The tool call was denied|This tool call (?:is rej|requires c)"
 )
 
 
-def tool_span_failed(observation: Observation, reading: ReadingSettings) -> bool:
-    result = observation.result()
-    if not (observation.has_failed() or _reports_failure(result, reading)):
+def tool_span_failed(observation: Observation, layers: list[Any], reading: ReadingSettings) -> bool:
+    """`layers` is the `result_layers` of the span's result."""
+    if not (observation.has_failed() or _reports_failure(layers, reading)):
         return False
-    return not (is_pause(observation) or is_handoff(observation) or _was_up_to_a_person(result))
+    return not (is_pause(observation) or is_handoff(observation) or _was_up_to_a_person(layers[0]))
 
 
 def result_failed(result: Result, reading: ReadingSettings) -> bool:
-    return (result.flagged or _reports_failure(result.value, reading)) and not _was_up_to_a_person(result.value)
+    failed = result.flagged or _reports_failure(result_layers(result.value), reading)
+    return failed and not _was_up_to_a_person(result.value)
 
 
 def _was_up_to_a_person(result: Any) -> bool:
@@ -92,10 +94,10 @@ def failed_results(newest_first: Iterator[MessagePart], reading: ReadingSettings
     return failures
 
 
-def _reports_failure(value: Any, reading: ReadingSettings) -> bool:
-    if value is None:
+def _reports_failure(layers: list[Any], reading: ReadingSettings) -> bool:
+    if layers[0] is None:
         return False
-    for layer in result_layers(value):
+    for layer in layers:
         if isinstance(layer, str):
             if _REPORTS_AN_ERROR.match(layer, 0, 300) or layer.endswith(_ASKS_FOR_A_RETRY):
                 return True
@@ -107,11 +109,9 @@ def _reports_failure(value: Any, reading: ReadingSettings) -> bool:
 
 
 def _has_error_field(result: dict[str, Any]) -> bool:
-    if _TELLING_KEYS.isdisjoint(result):
+    if _FAILURE_KEYS.isdisjoint(result):
         return False
-    if result.get("isError") is True or result.get("is_error") is True:
-        return True
-    if result.get("success") is False or result.get("ok") is False:
+    if any(result.get(key) is value for key, value in _FAILURE_FLAGS.items()):
         return True
     # A number there is a measurement, such as the error of an estimate.
     error = result.get("error") or result.get("Error") or result.get("error_message")

@@ -1,6 +1,6 @@
 """Works out which agents took part in a trace, with their instructions and tools, and which of them did what."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from judgecore.trace import Agent
@@ -38,7 +38,7 @@ class Agents:
         actors = _distinct(_actors([node for node in nodes if not node.is_background]))
         self.all: list[Agent] = []
         self._names: dict[Node | None, str] = {}
-        uses: Counter[str] = Counter()
+        uses: dict[str, int] = defaultdict(int)
         for actor in actors:
             name = actor.name
             # A sub-agent without a name of its own may inherit its caller's.
@@ -67,14 +67,16 @@ def _actors(nodes: list[Node]) -> list[_Actor]:
     """Inside one tool call, or outside all, an agent is known by its name, or else by its instructions."""
     prompted = [node for node in nodes if node.kind is SpanKind.MODEL and node.input.exists]
     openings = {model: _prompt(model.input)[:_SAME_OPENING] for model in prompted}
-    unnamed = {(model.caller, opening) for model, opening in openings.items() if opening and not model.agent}
-    variants = Counter(caller for caller, _ in unnamed)
+    unnamed: dict[Node | None, set[str]] = defaultdict(set)
+    for model, opening in openings.items():
+        if opening and not model.agent:
+            unnamed[model.caller].add(opening)
     actors: dict[_Key, _Actor] = {}
     latest: dict[Node | None, _Actor] = {}
     unplaced = []
     for node in nodes:
         caller, name, opening = node.caller, node.agent, openings.get(node, "")
-        is_one_of_few = not name and 1 < variants[caller] <= _MOST_UNNAMED
+        is_one_of_few = not name and 1 < len(unnamed[caller]) <= _MOST_UNNAMED
         key = (caller, name, opening if is_one_of_few else "")
         actor = actors.get(key)
         if node in openings:

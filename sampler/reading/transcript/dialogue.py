@@ -1,7 +1,7 @@
 """Follows a conversation through its model calls. Each repeats all that came before, so only what it adds is kept."""
 
 import re
-from collections import Counter, deque
+from collections import defaultdict, deque
 
 from judgecore.settings.reading import ReadingSettings
 from sampler.reading.content.envelopes import tool_arguments, tool_result
@@ -20,19 +20,15 @@ class Dialogue:
         self._failed_tools = failed_tools
         self._reading = reading
         # How often each item has occurred in one conversation, for a user may well say "yes" twice.
-        self._known: Counter[tuple[str, ...]] = Counter()
+        self._known: dict[tuple[str, ...], int] = defaultdict(int)
         self._calls: dict[str, CallPart] = {}
         self._unanswered: deque[CallPart] = deque()
         self._is_calling = False
         # The model call that asked for each tool. After a handoff, the result is in another agent's prompt.
         self._askers: dict[tuple[str, str], Node] = {}
 
-    def recall(self, history: list[MessagePart]) -> None:
-        """Takes in what is not a step."""
-        self._learn(history)
-
     def say(self, at: int, role: str, text: str) -> None:
-        if text and self._learn([Turn(role, text)])[0][1]:
+        if text and self.learn([Turn(role, text)])[0][1]:
             self.steps.append(MessageStep((at, len(self.steps)), role, text))
 
     def hear(self, node: Node) -> None:
@@ -43,7 +39,7 @@ class Dialogue:
         if node.input.content.is_cut and node.kind is SpanKind.MODEL:
             self._give_up_waiting(node)
         items = inputs + node.output.items
-        learnt = self._learn(items)
+        learnt = self.learn(items)
         # Whatever is new above a known reply is an old part of the conversation, reworded or summarised.
         start = max((i for i, item in enumerate(inputs) if not learnt[i][1] and not _is_prompt(item)), default=0)
         self._add(node, items, learnt, start)
@@ -55,7 +51,7 @@ class Dialogue:
         items = run.output.items
         start = max((index + 1 for index, item in enumerate(items) if not isinstance(item, Result)), default=0)
         if start < len(items):
-            self._add(run, items, self._learn(items), start)
+            self._add(run, items, self.learn(items), start)
 
     def _give_up_waiting(self, node: Node) -> None:
         """The results of the last calls were in the part of this prompt that was cut off."""
@@ -95,10 +91,10 @@ class Dialogue:
         is_passed_on = node.agent and ("assistant", turn.text.strip()) in self._known
         return bool(is_passed_on or _ADK_CONTEXT.match(turn.text))
 
-    def _learn(self, items: list[MessagePart]) -> list[tuple[CallPart | None, bool]]:
-        """For each item, the call that it is or answers, and whether it is new."""
+    def learn(self, items: list[MessagePart]) -> list[tuple[CallPart | None, bool]]:
+        """Marks items as known. Returns for each the call that it is or answers, and whether it is new."""
         learnt = []
-        counts: Counter[tuple[str, ...]] = Counter()
+        counts: dict[tuple[str, ...], int] = defaultdict(int)
         for item in items:
             call = self._pair(item)
             key: tuple[str, ...]
@@ -128,11 +124,13 @@ class Dialogue:
         return self._unanswered.popleft() if self._unanswered else None
 
     def _failures(self, node: Node) -> set[int]:
+        if not self._failed_tools:
+            return set()
         sides = [node.input, node.output] if node.kind is SpanKind.MODEL else [node.output]
         return {
             id(result)
             for side in sides
-            if self._failed_tools and not side.content.is_cut
+            if not side.content.is_cut
             for result, is_sure in failed_results(reversed(side.items), self._reading)
             if is_sure or result.name in ("", *self._failed_tools)
         }

@@ -54,14 +54,15 @@ def missing_evidence(request: End, answer: End, main: list[Node], spans: list[Sp
     """Why any score would mislead, as "code: cause and fix". `main` is the spans that are not inside a tool."""
     if any(span.resource.get(truncation.PARTIAL) for span in spans):
         return _PARTIAL
+    texts = truncation.recorded_texts(spans)
     for name, end in (("request", request), ("answer", answer)):
         if end.is_cut and end.node and _lost_some(end.node.span):
             return _DROPPED.format(name)
-        if end.is_cut or truncation.looks_cut(end.text, spans):
+        if end.is_cut or truncation.looks_cut(end.text, texts):
             return f"truncated: the {name} was cut short before it reached tracejudge. {truncation.ADVICE}"
     if answer.text:
         return _MEDIA if is_only_media(answer.text) else None
-    models = [node for node in main if node.kind is SpanKind.MODEL and (node.input.exists or node.output.exists)]
+    models = [node for node in main if node.is_recorded_call]
     runs = sorted((node for node in main if node.run is node), key=lambda node: node.span.end_ns)
     # The last model call, a framework's record of that call, and the last run are where an answer would be.
     outer = [model.parent for model in models[-1:] if model.parent and model.parent.kind is SpanKind.MODEL]

@@ -34,10 +34,10 @@ def sub_agent_steps(
     call: ToolStep, nodes: list[Node], calls: dict[Node, ToolStep], dialogue: Dialogue, agents: Agents
 ) -> list[Step]:
     """What happened inside `call`, without the task and the reply where they only repeat its arguments and result."""
-    models = [node for node in nodes if node.kind is SpanKind.MODEL and (node.input.exists or node.output.exists)]
+    models = [node for node in nodes if node.is_recorded_call]
     # A sub-agent may be handed its caller's whole conversation, none of which is its own work.
     for model in models[:1]:
-        dialogue.recall(model.input.items)
+        dialogue.learn(model.input.items)
     for model in models:
         dialogue.hear(model)
     made = own_calls(nodes, calls)

@@ -74,9 +74,11 @@ def _was_trimmed(node: Node) -> bool:
 
 def _holds_cut_json(side: Side, role: str) -> bool:
     """Events hold one message each, so a cut breaks that message and not the list."""
-    message = next((message for message in reversed(side.content.messages) if role_of(message) == role), None)
-    content = message.get("content") if isinstance(message, dict) else None
-    return isinstance(content, str) and is_at_a_limit(content) and decode(content)[1]
+    for message in reversed(side.content.messages):
+        if role_of(message) == role:
+            content = message.get("content") if isinstance(message, dict) else None
+            return isinstance(content, str) and is_at_a_limit(content) and decode(content)[1]
+    return False
 
 
 def _crew_tasks(node: Node) -> str:

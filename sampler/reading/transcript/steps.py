@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import inf
 
 from judgecore.settings.reading import ReadingSettings
-from sampler.reading.content.envelopes import tool_arguments, tool_result
+from sampler.reading.content.envelopes import result_layers, result_text, tool_arguments
 from sampler.reading.content.messages import CallPart, Result
 from sampler.reading.content.payload import WITHHELD
 from sampler.reading.spans.dialects import ANSWERING_TOOLS, SpanKind
@@ -101,13 +101,15 @@ def _is_twin(node: Node, step: ToolStep, earlier: Node, steps: dict[Node, ToolSt
 
 def _read_tool_span(node: Node, reading: ReadingSettings) -> ToolStep:
     observation = node.observation
-    value, failed = observation.result(), tool_span_failed(observation, reading)
-    result = None if value is None else tool_result(value)
+    layers = result_layers(observation.result())
+    failed = tool_span_failed(observation, layers, reading)
+    result = None if layers[0] is None else result_text(layers)
     is_bare_error = False
     if is_pause(observation):
         result = "[paused for a person's approval]"
     elif failed and result in (*WITHHELD, "{}"):
-        result, is_bare_error = brief(observation.trouble()) or None, observation.has_bare_error()
+        error = observation.trouble()
+        result, is_bare_error = brief(error) or None, " " not in error
     call_id = observation.label(observation.layout.keys.call_id)
     # At equal times a tool runs after the model call that asked for it.
     place = (node.span.start_ns, inf)

@@ -42,7 +42,7 @@ def read_trace(
     nodes = arrange(link_callers(nodes_of(distinct, logs, reading), reading))
     main = [node for node in nodes if not node.is_aside]
     runs = [node for node in main if node.kind in RUNS and node.run]
-    models = [node for node in main if node.kind is SpanKind.MODEL and (node.input.exists or node.output.exists)]
+    models = [node for node in main if node.is_recorded_call]
     request = find_request(runs, models)
     if not request.node:
         return Skip.NO_CONTENT
@@ -108,9 +108,9 @@ def read_trace(
 
 def _follow(dialogue: Dialogue, nodes: list[Node], request: End) -> list[Step]:
     models = [node for node in nodes if node.kind is SpanKind.MODEL and node.input.items]
-    dialogue.recall([*request.before, Turn("user", request.text)])
+    dialogue.learn([*request.before, Turn("user", request.text)])
     for model in models[:1]:
-        dialogue.recall(request_of(model).before)
+        dialogue.learn(request_of(model).before)
     told = {model.run for model in models if model.output.items}
     first_run = next((node for node in nodes if node.run), None)
     for node in nodes:
@@ -154,5 +154,7 @@ def _reference(spans: Iterable[Span], reading: ReadingSettings) -> str | None:
 
 
 def _label(nodes: Iterable[Node], field: str) -> str | None:
-    labels = (node.observation.label(getattr(node.observation.layout.keys, field)) for node in nodes)
-    return next(map(encodable, filter(None, labels)), None)
+    for node in nodes:
+        if (keys := getattr(node.observation.layout.keys, field)) and (label := node.observation.label(keys)):
+            return encodable(label)
+    return None

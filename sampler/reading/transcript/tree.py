@@ -6,26 +6,29 @@ from dataclasses import dataclass, field, replace
 
 from judgecore.settings.reading import ReadingSettings
 from sampler.otlp.records import Event, LogRecord, Span
-from sampler.reading.content.messages import MessagePart, Turn, items_in
+from sampler.reading.content.messages import MessagePart, Turn
 from sampler.reading.content.payload import as_text
 from sampler.reading.spans.dialects import SpanKind
 from sampler.reading.spans.events import as_event
-from sampler.reading.spans.observation import RUNS, Content, Observation, observe
+from sampler.reading.spans.observation import BACKGROUND, RUNS, Content, Observation, observe
+
+_IN_CONVERSATION = (*RUNS, SpanKind.MODEL)
 
 
-@dataclass(slots=True)
 class Side:
-    """The input or the output of a span, read."""
+    """The input or the output of a span, with its messages split into turns, tool calls and results."""
 
-    content: Content = field(default_factory=Content)
-    items: list[MessagePart] = field(default_factory=list)
+    __slots__ = ("content", "exists", "items")
 
-    @property
-    def exists(self) -> bool:
-        return bool(self.items or self.content.unrecognised or self.content.is_cut)
+    def __init__(self, content: Content, items: list[MessagePart]) -> None:
+        self.content, self.items = content, items
+        self.exists = bool(items or content.unrecognised or content.is_cut)
 
     def said(self, role: str) -> list[str]:
         return [item.text for item in self.items if isinstance(item, Turn) and item.role == role]
+
+
+_UNREAD = Side(Content(), [])
 
 
 @dataclass(slots=True, eq=False)
@@ -37,13 +40,15 @@ class Node:
     is_aside: bool
     # The outermost agent or chain around this span, or the span itself, that recorded an input or output.
     run: "Node | None" = None
-    input: Side = field(default_factory=Side)
-    output: Side = field(default_factory=Side)
+    input: Side = _UNREAD
+    output: Side = _UNREAD
     # Whether the span is inside a retriever or a check, where no model counts as one of the agents.
     is_background: bool = False
     # The innermost tool call that the span ran inside, and what the trace calls the agent whose span it is.
     caller: "Node | None" = None
     agent: str = ""
+    # Whether it is a model call that recorded a prompt or a reply.
+    is_recorded_call: bool = False
     # Copied from the observation, since every pass over the nodes asks for them.
     span: Span = field(init=False)
     kind: SpanKind = field(init=False)
@@ -56,7 +61,7 @@ class _Prompts:
     """Reads one model's prompt after another. Each mostly repeats the last, and what it repeats is not read again."""
 
     def __init__(self) -> None:
-        self._last = Side()
+        self._last = _UNREAD
 
     def read(self, content: Content) -> Side:
         known = self._last.content.messages
@@ -65,8 +70,7 @@ class _Prompts:
         except RecursionError:
             is_continued = False
         items, start = (self._last.items, len(known)) if is_continued else ([], 0)
-        added = [item for message in content.messages[start:] for item in items_in(message, "user")]
-        self._last = Side(content, items + added)
+        self._last = Side(content, items + content.items("user", start))
         return self._last
 
 
@@ -79,18 +83,19 @@ def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading
     tops = [span for span in spans.values() if span.parent_id not in spans]
     nodes = []
     prompts = _Prompts()
-    visited = set()
+    visited: set[str] = set()
     # Spans that no top leads to are in a cycle of parents, which is entered at its earliest.
-    for top in [*tops, *sorted(spans.values(), key=lambda span: span.start_ns)]:
-        pending: list[tuple[Span, Node | None]] = [(top, None)]
-        while pending:
-            span, parent = pending.pop()
-            if span.span_id in visited:
-                continue
-            visited.add(span.span_id)
-            for source in filter(None, (span, logged.pop(span.span_id, None))):
-                if observation := observe(source, reading):
-                    nodes.append(parent := _node(observation, parent, prompts))
+    starts = [*tops, *sorted(spans.values(), key=lambda span: span.start_ns)]
+    pending: list[tuple[Span, Node | None]] = [(span, None) for span in reversed(starts)]
+    while len(visited) < len(spans):
+        span, parent = pending.pop()
+        if span.span_id in visited:
+            continue
+        visited.add(span.span_id)
+        for source in (span, logged.pop(span.span_id, None)):
+            if source and (observation := observe(source, reading)):
+                nodes.append(parent := _node(observation, parent, prompts))
+        if span.span_id in children:
             pending += [(child, parent) for child in reversed(children[span.span_id])]
     orphans = (observe(span, reading) for span in logged.values())
     return nodes + [_node(observation, None, prompts) for observation in orphans if observation]
@@ -117,23 +122,22 @@ def _dismiss_chores(nodes: list[Node]) -> None:
 
 
 def _node(observation: Observation, parent: Node | None, prompts: _Prompts) -> Node:
-    is_aside = parent is not None and (parent.is_aside or parent.kind not in (*RUNS, SpanKind.MODEL))
+    is_aside = parent is not None and (parent.is_aside or parent.kind not in _IN_CONVERSATION)
     node = Node(observation, parent, is_aside, parent.run if parent else None)
-    node.is_background = parent is not None and (
-        parent.is_background or parent.kind in (SpanKind.RETRIEVER, SpanKind.CHECK)
-    )
+    node.is_background = parent is not None and (parent.is_background or parent.kind in BACKGROUND)
     is_run = node.kind in RUNS and not is_aside and (node.run is None or not node.run.input.said("user"))
     if node.kind is SpanKind.MODEL:
         node.input, node.output = prompts.read(observation.input()), read_side(observation.output(), "assistant")
+        node.is_recorded_call = node.input.exists or node.output.exists
     elif is_run:
         node.input, node.output = read_side(observation.input(), "user"), read_side(observation.output(), "assistant")
-    if is_run and node.run is None and (node.input.exists or node.output.exists):
-        node.run = node
+        if node.run is None and (node.input.exists or node.output.exists):
+            node.run = node
     return node
 
 
 def read_side(content: Content, default_role: str) -> Side:
-    return Side(content, [item for message in content.messages for item in items_in(message, default_role)])
+    return Side(content, content.items(default_role))
 
 
 def _logged_calls(spans: dict[str, Span], logs: Sequence[LogRecord]) -> dict[str, Span]:
