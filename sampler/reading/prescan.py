@@ -12,7 +12,7 @@ from sampler.reading.content.envelopes import result_layers
 from sampler.reading.content.hosted_tools import may_hold_hosted_tools
 from sampler.reading.content.messages import CallPart, MessagePart, Result, Turn, items_in
 from sampler.reading.content.payload import encodable
-from sampler.reading.spans.dialects import SpanKind
+from sampler.reading.spans.dialects import AGENT, LONGEST_NAME, MODEL, TOOL
 from sampler.reading.spans.events import MESSAGE_ROLES, as_event, message_in
 from sampler.reading.spans.observation import BACKGROUND, Content, Observation, observe
 from sampler.reading.spans.own_calls import could_be_a_verdict, has_judge_instructions, is_judge_record
@@ -20,7 +20,6 @@ from sampler.reading.spans.pauses import is_pause
 from sampler.reading.spans.tool_failure import failed_results, result_failed, tool_span_failed
 from sampler.reading.spans.unknown_keys import MOST_UNREAD_KEYS, unread_keys
 
-_LONGEST_NAME = 200
 _FLAGS = ("has_own", "has_foreign", "has_llm", "has_content", "is_judge_call", "has_judge_record", "has_other_work")
 _A_REPLY = Turn("assistant", "")
 
@@ -87,8 +86,7 @@ def prescan_part(spans: Sequence[Span], logs: Sequence[LogRecord], reading: Read
 def combine(glances: Iterable[PartialPrescan]) -> Prescan:
     seen = pieces[0] if len(pieces := list(glances)) == 1 else _together(pieces)
     failed = set(seen.failed_tools)
-    if seen.failed_if_after_reply:
-        failed.update(name for name, at in seen.failed_if_after_reply.items() if 0 < seen.first_reply_at <= at)
+    failed.update(name for name, at in seen.failed_if_after_reply.items() if 0 < seen.first_reply_at <= at)
     since_user: dict[str, list[str]] = {}
     for span_id, _, name in sorted(seen.logged, key=itemgetter(1)):
         if name is None:
@@ -137,7 +135,7 @@ def _note_span(seen: PartialPrescan, observation: Observation, reading: ReadingS
         seen.has_retrieval = True
         return
     seen.has_llm = True
-    if kind is SpanKind.MODEL:
+    if kind is MODEL:
         # A span that only names a model may be about speech, as LiveKit's are.
         _note_model(seen, observation, span.end_ns if observation.layout.keys.kind or observation.input_keys else 0)
         seen.last_asked_at = max(seen.last_asked_at, span.start_ns)
@@ -146,7 +144,7 @@ def _note_span(seen: PartialPrescan, observation: Observation, reading: ReadingS
         return
     if is_pause(observation):
         seen.paused_at = max(seen.paused_at, span.end_ns, 1)
-    if kind is SpanKind.TOOL:
+    if kind is TOOL:
         seen.has_other_work = True
         if tool_span_failed(observation, result_layers(observation.result()), reading):
             seen.failed_tools.append(_short(observation.tool_name()))
@@ -154,11 +152,7 @@ def _note_span(seen: PartialPrescan, observation: Observation, reading: ReadingS
     _note_model(seen, observation, 0)
     seen.has_content = seen.has_content or observation.has_input()
     # The steps inside a chain repeat its state, so only what may be an application's own handler is searched.
-    if (
-        kind is SpanKind.AGENT
-        or span.is_local_root
-        or observation.attributes.get("langfuse.observation.type") == "span"
-    ):
+    if kind is AGENT or span.is_local_root or observation.attributes.get("langfuse.observation.type") == "span":
         if not seen.has_other_work:
             _note_work(seen, observation, observation.raw(observation.input_keys))
         output = observation.raw(observation.output_keys)
@@ -185,7 +179,9 @@ def _note_call(seen: PartialPrescan, observation: Observation, reading: ReadingS
     has_mark = JUDGE_PROMPT_MARK in prompt
     if has_mark or "tool" in prompt or "function" in prompt:
         content = observation.input()
-        if has_mark and content.messages and not _is_plain_text(observation):
+        # A plain-text prompt may be just what a user typed, however much it looks like a list of messages.
+        is_plain_text = observation.attributes.get("input.mime_type") == "text/plain"
+        if has_mark and content.messages and not (is_plain_text and observation.input_keys == ("input.value",)):
             seen.is_judge_call |= has_judge_instructions(items_in(content.messages[0], "user"))
         _note_failures(seen, content, "user", observation.span.start_ns, reading)
     # Tools that the provider ran itself have their results in the reply.
@@ -203,7 +199,7 @@ def _note_work(seen: PartialPrescan, observation: Observation, prompt: str) -> N
         seen.has_judge_record = True
     elif observation.has_input():
         # A gateway's outer span holds the request in a form of its own.
-        seen.has_other_work = observation.kind is SpanKind.MODEL or JUDGE_PROMPT_CLOSING not in prompt
+        seen.has_other_work = observation.kind is MODEL or JUDGE_PROMPT_CLOSING not in prompt
         return
     replies = observation.output().items("assistant")
     seen.has_other_work = not all(isinstance(item, Turn) and could_be_a_verdict(item.text) for item in replies)
@@ -256,10 +252,5 @@ def _newest_first(messages: list[Any], default_role: str, *, skim: bool) -> Iter
             yield from reversed(items_in(message, default_role))
 
 
-def _is_plain_text(observation: Observation) -> bool:
-    """Such a prompt may be just what a user typed, however much it looks like a list of messages."""
-    return observation.input_keys == ("input.value",) and observation.attributes.get("input.mime_type") == "text/plain"
-
-
 def _short(name: str) -> str:
-    return encodable(name[:_LONGEST_NAME])
+    return encodable(name[:LONGEST_NAME])

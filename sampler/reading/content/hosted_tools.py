@@ -79,7 +79,7 @@ def grounding_in(candidate: ContentBlock) -> list[ContentBlock]:
         queries = first(grounding, ("web_search_queries", "webSearchQueries", "retrieval_queries", "retrievalQueries"))
         sources = first(grounding, ("grounding_chunks", "groundingChunks"))
         if queries or sources:
-            blocks += [_use("search", "search", queries), _result("search", sources or _NOT_RETURNED, False)]
+            blocks += [_use("search", "search", queries), _result("search", sources or _NOT_RETURNED)]
     fetched = first(candidate, ("url_context_metadata", "urlContextMetadata"))
     pages = first(fetched, ("url_metadata", "urlMetadata")) if isinstance(fetched, dict) else None
     for page in pages if isinstance(pages, list) else ():
@@ -92,14 +92,13 @@ def grounding_in(candidate: ContentBlock) -> list[ContentBlock]:
 
 
 def _call_with_result(kind: str, item: ContentBlock) -> list[ContentBlock]:
-    call_id, error = item.get("id") or kind, item.get("error")
+    call_id, error, value = item.get("id") or kind, item.get("error"), first(item, _VALUES)
     call = _use(call_id, _name(kind, item), first(item, _ARGUMENTS))
     if error or item.get("status") == "failed":
-        return [call, _result(call_id, error or first(item, _VALUES) or "The provider reports that it failed.", True)]
+        return [call, _result(call_id, error or value or "The provider reports that it failed.", True)]
     if kind == "image_generation_call":
-        return [call, _result(call_id, "[image]", False), {"type": "image"}]
-    value = first(item, _VALUES)
-    return [call, _result(call_id, _NOT_RETURNED if value is None else value, False)]
+        return [call, _result(call_id, "[image]"), {"type": "image"}]
+    return [call, _result(call_id, _NOT_RETURNED if value is None else value)]
 
 
 def _server_result(block: ContentBlock) -> ContentBlock:
@@ -125,9 +124,7 @@ def _gemini_block(what: str, fields: ContentBlock) -> ContentBlock:
         return _result(fields.get("id") or "code", fields.get("output") or (as_text(outcome) if failed else ""), failed)
     name = as_text(first(fields, ("tool_name", "toolName", "tool_type", "toolType"))).lower()
     call_id = fields.get("id") or name
-    return (
-        _use(call_id, name, fields.get("args")) if what == "call" else _result(call_id, fields.get("response"), False)
-    )
+    return _use(call_id, name, fields.get("args")) if what == "call" else _result(call_id, fields.get("response"))
 
 
 def _crashed(value: Any) -> bool:
@@ -152,5 +149,5 @@ def _use(call_id: Any, name: str, arguments: Any) -> ContentBlock:
     return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
 
 
-def _result(call_id: Any, value: Any, failed: Any) -> ContentBlock:
+def _result(call_id: Any, value: Any, failed: Any = False) -> ContentBlock:
     return {"type": "tool_result", "tool_use_id": call_id, "content": value, "is_error": failed}

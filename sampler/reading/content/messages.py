@@ -103,7 +103,7 @@ def items_in(message: Any, default_role: str) -> list[MessagePart]:
     content = first(message, _CONTENTS)
     if role == "tool" or (role == "user" and message.get("tool_call_id")):
         return _read_tool_message(message, content)
-    if role == "assistant" or ENCODED in message:
+    if isinstance(content, str) and (role == "assistant" or ENCODED in message):
         content = _decoded_blocks(content, role)
     if role != "assistant":
         return _read_content(content, role)
@@ -163,22 +163,20 @@ def _read_tool_message(message: dict[str, Any], content: Any) -> list[MessagePar
     parts = decode(content)[0] if isinstance(content, str) and content.startswith("[{") else content
     if isinstance(parts, list):
         read = (_read_part(part) for part in parts if isinstance(part, dict))
-        results: list[MessagePart] = [part for part in read if isinstance(part, Result)]
-        if results:
-            return results
+        if results := [part for part in read if isinstance(part, Result)]:
+            return [*results]
         if parts and isinstance(parts[0], dict) and parts[0].get("type") == "function":
             return []  # Koog repeats the call as a tool message.
     return [] if _is_tool_placeholder(content) else [_result(message, content)]
 
 
 def _is_tool_placeholder(content: Any) -> bool:
-    if isinstance(content, list):
-        content = text_in(content)
-    return isinstance(content, str) and content.startswith("[tool") and not _TOOL_PLACEHOLDER.sub("", content).strip()
+    text = text_in(content) if isinstance(content, list) else content
+    return isinstance(text, str) and text.startswith("[tool") and not _TOOL_PLACEHOLDER.sub("", text).strip()
 
 
-def _decoded_blocks(content: Any, role: str) -> Any:
-    if not (isinstance(content, str) and content.startswith('[{"') and isinstance(parts := decode(content)[0], list)):
+def _decoded_blocks(content: str, role: str) -> Any:
+    if not (content.startswith('[{"') and isinstance(parts := decode(content)[0], list)):
         return content
     are_calls = role == "assistant" and all(isinstance(p, dict) and p.get("type") == "function" for p in parts)
     return parts if are_calls or (all(map(is_part, parts)) and _read_content(parts, role)) else content

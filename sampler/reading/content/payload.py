@@ -14,7 +14,8 @@ from pydantic_core import from_json
 WITHHELD = (None, "", "__REDACTED__", "<not specified>", "<elided>", "[REDACTED]")
 _OPENS_JSON = re.compile(r'(?:\[\s*){0,3}\{\s*"')
 _LONGEST_PYTHON_LITERAL = 20_000
-_BLOB = re.compile(r"(?<=;base64,)[\w+/=-]{64,}|(?<![\w+/-])[\w+/-]{1000,}={0,2}", re.ASCII)
+_BLOB = re.compile(r"(?<![\w+/-])(?:(?<=;base64,)[\w+/=-]{64,}|[\w+/-]{1000,}+={0,2})", re.ASCII)
+_HALF_A_BLOB = re.compile(r"[\w+/-]{500}", re.ASCII)
 
 
 def _describe(value: Any) -> str:
@@ -55,7 +56,7 @@ def data_in(value: Any) -> Any:
 
 def first(fields: dict[str, Any], keys: Iterable[str]) -> Any:
     for key in keys:
-        if (value := fields.get(key)) not in WITHHELD:
+        if key in fields and (value := fields[key]) not in WITHHELD:
             return value
     return None
 
@@ -77,8 +78,8 @@ def encodable(text: str) -> str:
 
 def presentable(text: str) -> str:
     """Without the base64 of images and files, which costs much and tells a judge nothing."""
-    # A run of 1,000 characters covers one of these stretches whole, and finding a space is far quicker than the search.
-    has_long_run = len(text) >= 1000 and any(text.find(" ", at, at + 500) < 0 for at in range(0, len(text) - 499, 500))
+    # Any run of 1,000 characters covers one of these stretches, and testing them is far quicker than a full search.
+    has_long_run = len(text) >= 1000 and any(_HALF_A_BLOB.match(text, at) for at in range(0, len(text), 500))
     return encodable(_BLOB.sub(_placeholder, text) if has_long_run or ";base64," in text else text)
 
 

@@ -24,7 +24,7 @@ def joiner_for(chunk: Chunk) -> Joiner | None:
         return _join_langchain
     if _choice(chunk).get("delta") is not None or chunk.get("object") == "chat.completion.chunk":
         return _join_chat
-    return _join_gemini if _dicts(chunk.get("candidates")) and "parts" in _gemini_content(chunk) else None
+    return _join_gemini if "parts" in _dict(_candidate(chunk).get("content")) else None
 
 
 def is_whole_reply(chunk: Chunk) -> bool:
@@ -56,8 +56,7 @@ class _Reply:
     def messages(self) -> list[Any]:
         content: list[Any] = []
         for is_text, group in groupby(self._pieces, lambda piece: isinstance(piece, str)):
-            pieces = list(group)
-            content += ["".join(pieces)] if is_text else pieces
+            content += ["".join(group)] if is_text else group
         calls = [call | {"arguments": "".join(call["arguments"])} for call in self._calls.values()]
         return [{"role": "assistant", "content": content, "tool_calls": calls}] if content or calls else []
 
@@ -122,9 +121,9 @@ def _join_gemini(chunks: list[Chunk]) -> list[Any]:
     reply = _Reply()
     grounding: list[Chunk] = []
     for chunk in chunks:
-        for part in _dicts(_gemini_content(chunk).get("parts")):
+        for part in _dicts(_dict(_candidate(chunk).get("content")).get("parts")):
             reply.add(part["text"] if isinstance(part.get("text"), str) and not part.get("thought") else part)
-        grounding = grounding_in(next(iter(_dicts(chunk.get("candidates"))), {})) or grounding
+        grounding = grounding_in(_candidate(chunk)) or grounding
     return grounding + reply.messages()
 
 
@@ -169,8 +168,8 @@ def _choice(chunk: Chunk) -> Chunk:
     return next((choice for choice in _dicts(chunk.get("choices")) if not choice.get("index")), {})
 
 
-def _gemini_content(chunk: Chunk) -> Chunk:
-    return _dict(next(iter(_dicts(chunk.get("candidates"))), {}).get("content"))
+def _candidate(chunk: Chunk) -> Chunk:
+    return next(iter(_dicts(chunk.get("candidates"))), {})
 
 
 def _dict(value: Any) -> Chunk:

@@ -111,7 +111,7 @@ def _from_chunks(listed: list[Any], *, is_surely_streamed: bool, is_model: bool)
         return messages
     is_talk = all(map(role_of, chunks))
     if _are_fragments(chunks) or (is_surely_streamed and not is_talk):
-        return _from_pieces(list(map(_piece, chunks)))
+        return _from_pieces([_text_in(chunk) or "" for chunk in chunks])
     return None
 
 
@@ -135,7 +135,7 @@ def _are_fragments(chunks: list[Chunk]) -> bool:
         return False
     if not bare[0].keys().isdisjoint(_ONLY_FOR_PIECES):
         return True
-    pieces = [piece for piece in map(_piece, bare) if piece]
+    pieces = [piece for piece in map(_text_in, bare) if piece]
     if bare[0].keys().isdisjoint(("role", "type", "done")):
         return _are_spaced(pieces)
     # Whole messages and whole blocks of text end a sentence, and the next starts one.
@@ -151,20 +151,15 @@ def _are_spaced(pieces: list[str]) -> bool:
 def _is_text_alone(chunk: Chunk) -> bool:
     fields = {key for key, held in chunk.items() if held is not None} - _BESIDE_A_PIECE
     is_spoken = role_of(chunk) in (None, "assistant") and len(fields) == 1
-    return is_spoken and isinstance(_text_in(chunk), str)
+    return is_spoken and _text_in(chunk) is not None
 
 
-def _piece(chunk: Chunk) -> str:
-    text = _text_in(chunk)
-    return text if isinstance(text, str) else ""
-
-
-def _text_in(chunk: Chunk) -> Any:
+def _text_in(chunk: Chunk) -> str | None:
     """The text in a chunk of an application's own making. One that reports progress or sources has none."""
     value: Any = chunk if _SPOKEN_TYPE.search(as_text(first(chunk, ("type", "event")))) else None
     while isinstance(value, dict):
         value = next((value[key] for key in _PIECE_KEYS if value.get(key) is not None), None)
-    return value
+    return value if isinstance(value, str) else None
 
 
 def _from_pieces(pieces: list[str]) -> list[Any]:

@@ -14,8 +14,6 @@ ADVICE = (
     "Raise the limit that cut it: `distributor.max_attribute_bytes` in Tempo (2,048 by default), "
     "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT in the application, or `max_content_bytes` in the anthropic SDK"
 )
-
-
 # Set on the resource by a pull whose backend returned only some of a trace's spans.
 PARTIAL = "tracejudge.source.partial"
 

@@ -3,7 +3,7 @@
 import re
 
 from sampler.reading.content.payload import as_text
-from sampler.reading.spans.dialects import SpanKind
+from sampler.reading.spans.dialects import AGENT, LONGEST_NAME, MODEL
 from sampler.reading.spans.observation import Observation
 
 _NAME_KEYS = ("gen_ai.agent.name", "agent.name", "agent_name")
@@ -18,21 +18,20 @@ _METADATA = {
     for name in ("lc_agent_name", "langgraph_checkpoint_ns")
 }
 _SIGNS = {"metadata", *_NAME_KEYS, *(key for keys, _ in _METADATA.values() for key in keys)}
-_LONGEST_NAME = 200
 
 
 def agent_name(observation: Observation) -> str:
-    if observation.kind is not SpanKind.AGENT and _SIGNS.isdisjoint(observation.attributes):
+    if observation.kind is not AGENT and _SIGNS.isdisjoint(observation.attributes):
         return ""
     name = _metadata(observation, "lc_agent_name")
-    if not name and observation.kind is SpanKind.MODEL:
+    if not name and observation.kind is MODEL:
         name = _graph_node(observation)
     name = name or observation.label(_NAME_KEYS)
-    if not name and observation.kind is SpanKind.AGENT:
+    if not name and observation.kind is AGENT:
         name = observation.label(_AGENT_SPAN_NAME_KEYS) or observation.span.name.removeprefix("invoke_agent ")
         # These name the operation, and not the agent.
         name = "" if name.startswith(("ai.", "invoke_")) else name.removesuffix(".run")
-    return name[:_LONGEST_NAME]
+    return name[:LONGEST_NAME]
 
 
 def _metadata(observation: Observation, name: str) -> str:

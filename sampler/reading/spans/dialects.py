@@ -15,11 +15,16 @@ class SpanKind(Enum):
     OTHER = auto()
 
 
+# Every span is compared with these many times, and Python 3.11 is slow to look a member up on its enum.
+MODEL, TOOL, AGENT, CHAIN, RETRIEVER, CHECK, OTHER = SpanKind
+
+
 def _kinds(**names: str) -> dict[str, SpanKind]:
     return {name: SpanKind[kind.upper()] for kind, listed in names.items() for name in listed.split()}
 
 
 Keys = tuple[str, ...]
+LONGEST_NAME = 200
 
 # The tools through which frameworks have a model deliver its answer.
 ANSWERING_TOOLS = ("final_answer", "final_output", "final_result", "set_model_response", "StructuredOutput")

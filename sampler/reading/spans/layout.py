@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sampler.otlp.records import Attributes
 from sampler.reading.content.payload import WITHHELD
-from sampler.reading.spans.dialects import COMMON_WORDS, DIALECTS, Dialect, Keys, SpanKind
+from sampler.reading.spans.dialects import AGENT, CHAIN, COMMON_WORDS, DIALECTS, MODEL, TOOL, Dialect, Keys, SpanKind
 
 _FIELDS = {
     field.name: tuple(key for dialect in DIALECTS for key in getattr(dialect, field.name))
@@ -43,16 +43,14 @@ class Layout(NamedTuple):
             # MLflow encodes every value as JSON.
             if stated := _KINDS[key].get(str(attributes[key]).strip('"').lower()):
                 break
-        if self.keys.tool_signs and stated in (None, SpanKind.CHAIN):
-            return SpanKind.TOOL
+        if self.keys.tool_signs and stated in (None, CHAIN):
+            return TOOL
         # OpenInference calls any LangChain run an agent that has the word in its name, a tool included.
-        if stated is SpanKind.AGENT and "tool.name" in attributes:
-            return SpanKind.TOOL
-        if stated:
-            return stated
-        if self.keys.model_signs:
-            return SpanKind.MODEL
-        return SpanKind.CHAIN if self.keys.input or self.keys.output or self.keys.answer else None
+        if stated is AGENT and "tool.name" in attributes:
+            return TOOL
+        if stated or self.keys.model_signs:
+            return stated or MODEL
+        return CHAIN if self.keys.input or self.keys.output or self.keys.answer else None
 
     def unflatten(self, prefix: str, attributes: Attributes) -> list[dict[str, Any]]:
         elements = []
@@ -88,10 +86,7 @@ def _find(keys: Keys) -> Layout:
     return Layout(
         Dialect(**chosen),
         {prefix: list(map(_element, _in_order(members))) for prefix, members in found.items()},
-        {
-            prefix: tuple(key for paths in members.values() for key in paths.values())
-            for prefix, members in found.items()
-        },
+        {prefix: tuple(key for paths in listed.values() for key in paths.values()) for prefix, listed in found.items()},
         len(keys) >= _SDK_ATTRIBUTE_LIMIT or any(0 not in members for members in found.values()),
         _in_order(tools),
     )

@@ -21,12 +21,23 @@ from sampler.reading.content.payload import WITHHELD, as_text, decode, first
 from sampler.reading.content.spring import spring_messages
 from sampler.reading.content.streams import streamed_messages
 from sampler.reading.content.truncation import is_at_a_limit
-from sampler.reading.spans.dialects import GOOGLE_ADK, OPENLLMETRY, Keys, SpanKind
+from sampler.reading.spans.dialects import (
+    AGENT,
+    CHAIN,
+    CHECK,
+    GOOGLE_ADK,
+    MODEL,
+    OPENLLMETRY,
+    OTHER,
+    RETRIEVER,
+    Keys,
+    SpanKind,
+)
 from sampler.reading.spans.events import INPUT, OUTPUT, attributes_in, packed_in
 from sampler.reading.spans.layout import Layout, layout_of
 
-RUNS = (SpanKind.AGENT, SpanKind.CHAIN)
-BACKGROUND = (SpanKind.RETRIEVER, SpanKind.CHECK)
+RUNS = (AGENT, CHAIN)
+BACKGROUND = (RETRIEVER, CHECK)
 # ADK writes an empty object both when capture is off and on its tool spans.
 _EMPTY = (*WITHHELD, "{}", "[]", "null")
 _ADK_MODEL_KEYS = GOOGLE_ADK.input + GOOGLE_ADK.output
@@ -68,7 +79,7 @@ class Observation:
         text = ""
         for key in keys:
             if members := self.layout.members.get(key):
-                text += "".join([*members, *map(str, map(self.attributes.__getitem__, members))])
+                text += "".join([*members, *[f"{self.attributes[member]}" for member in members]])
             else:
                 text += str(self.attributes[key])
         return text
@@ -151,7 +162,7 @@ class Observation:
                 if key in OPENLLMETRY.input:
                     content.messages = [message | {ENCODED: True} for message in content.messages]
                 # OpenInference flattens only the first of a chain's messages.
-                is_whole = self.kind is SpanKind.MODEL and not (self.layout.is_crowded or self.span.dropped_attributes)
+                is_whole = self.kind is MODEL and not (self.layout.is_crowded or self.span.dropped_attributes)
                 # An SDK that drops the attributes set last loses the reply, and the end of a long prompt before it.
                 content.is_cut = bool(self.span.dropped_attributes) and not self.output_keys
             elif (value := self.attributes[key]) in _EMPTY:
@@ -167,7 +178,7 @@ class Observation:
     def _read(self, value: Any, role: str, text_keys: Keys, *, is_json: bool) -> Content:
         data, is_cut = decode(value)
         data = unwrap(data)
-        is_reply = role == "assistant" and self.kind is SpanKind.MODEL
+        is_reply = role == "assistant" and self.kind is MODEL
         if role == "assistant" and (streamed := streamed_messages(data, self.span, is_model=is_reply)) is not None:
             return Content(streamed, is_cut=is_cut, is_stream=True)
         if is_cut and not (is_json or messages_in(data) or is_at_a_limit(value)):
@@ -198,16 +209,16 @@ def _worth(content: Content) -> tuple[bool, int, bool]:
 
 
 def observe(span: Span, reading: ReadingSettings) -> Observation | None:
-    """None for a span that has nothing to do with models, such as an HTTP request or a query."""
+    """Returns None for a span that has nothing to do with models, such as an HTTP request or a query."""
     attributes = span.attributes
     layout = layout_of(attributes)
     kind = layout.kind(attributes)
-    events = packed_in(attributes["events"]) if kind is SpanKind.MODEL and "events" in attributes else span.events
-    if events and kind is not SpanKind.OTHER and (carried := attributes_in(events)):
+    events = packed_in(attributes["events"]) if kind is MODEL and "events" in attributes else span.events
+    if events and kind is not OTHER and (carried := attributes_in(events)):
         attributes = carried | attributes
         layout = layout_of(attributes)
         kind = layout.kind(attributes)
-    if kind is SpanKind.MODEL and "gen_ai.prompt" in attributes and (spring := spring_messages(attributes)):
+    if kind is MODEL and "gen_ai.prompt" in attributes and (spring := spring_messages(attributes)):
         attributes = spring | attributes
         layout = layout_of(attributes)
     input_keys, output_keys = layout.keys.input, layout.keys.output
@@ -215,9 +226,9 @@ def observe(span: Span, reading: ReadingSettings) -> Observation | None:
         own_inputs = tuple(key for key in reading.input_keys if key in attributes)
         own_outputs = tuple(key for key in reading.output_keys if key in attributes)
         input_keys, output_keys = own_inputs + input_keys, own_outputs + output_keys
-        if (own_inputs or own_outputs) and kind in (None, SpanKind.OTHER):
-            kind = SpanKind.AGENT
+        if (own_inputs or own_outputs) and kind in (None, OTHER):
+            kind = AGENT
     # ADK adds a span that repeats the results of parallel calls.
-    if kind is None or kind is SpanKind.OTHER or span.name.startswith("execute_tool (merged"):
+    if kind is None or kind is OTHER or span.name.startswith("execute_tool (merged"):
         return None
     return Observation(span, kind, attributes, layout, input_keys, output_keys)

@@ -8,7 +8,7 @@ from typing import Any
 from judgecore.trace import OfferedTool
 from sampler.reading.content.envelopes import unwrap
 from sampler.reading.content.payload import as_text, data_in, first, presentable
-from sampler.reading.spans.dialects import SpanKind
+from sampler.reading.spans.dialects import MODEL
 from sampler.reading.spans.observation import Observation
 from sampler.reading.spans.tool_parameters import signature
 
@@ -39,8 +39,7 @@ def offered_tools(offers: Iterable[Observation], calls: Iterable[Observation]) -
     """The tools that any of `offers` lists. Where only a name is listed, the span of a call may describe the tool."""
     tools: dict[str, OfferedTool] = {}
     for observation in offers:
-        listings = (list(_tools_in(value)) for value in _listings(observation) if value)
-        for tool in next(filter(None, listings), ()):
+        for tool in _listed_tools(observation):
             known = tools.get(tool.name, tool)
             description, parameters = known.description or tool.description, known.parameters or tool.parameters
             tools[tool.name] = OfferedTool(tool.name, description, parameters)
@@ -51,21 +50,30 @@ def offered_tools(offers: Iterable[Observation], calls: Iterable[Observation]) -
     return tuple(tools.values())
 
 
-def _listings(observation: Observation) -> Iterator[Any]:
-    """The places that may list the tools, the cheapest to read first."""
+def _listed_tools(observation: Observation) -> list[OfferedTool]:
+    """Returns the tools from the first place on the span that lists any, trying the cheapest to read first."""
     attributes = observation.attributes
-    yield from map(attributes.get, filter(attributes.__contains__, _LIST_KEYS))
-    listed = [{name: attributes[key] for name, key in tool.items()} for tool in observation.layout.tools]
-    # An SDK's limit on attributes may have dropped some of these, so they are read after the whole copies.
+    places = [attributes[key] for key in _LIST_KEYS if key in attributes]
+    flattened = [{name: attributes[key] for name, key in tool.items()} for tool in observation.layout.tools]
+    # An SDK's limit on attributes may have dropped flattened tools, and a complete copy is then preferred.
     if not observation.layout.is_crowded:
-        yield listed
-    if observation.kind is SpanKind.MODEL:
-        settings = (_lists_in(data_in(attributes[key])) for key in _SETTINGS_KEYS if key in attributes)
+        places.append(flattened)
+    for place in chain(filter(None, places), _in_the_request(observation), filter(None, [flattened])):
+        if tools := list(_tools_in(place)):
+            return tools
+    return []
+
+
+def _in_the_request(observation: Observation) -> Iterator[str]:
+    """Yields definitions from a model call's settings and body. They come as text, whose reading is cached."""
+    attributes = observation.attributes
+    if observation.kind is MODEL:
+        for key in filter(attributes.__contains__, _SETTINGS_KEYS):
+            yield as_text(_lists_in(data_in(attributes[key])))
         # A reply of OpenAI's Responses API repeats the tools of its request.
-        bodies = (_in_a_body(attributes.get(key)) for key in observation.input_keys + observation.output_keys)
-        # Definitions are turned back into text because the reading of text is cached.
-        yield from map(as_text, filter(None, chain(settings, bodies)))
-    yield listed
+        for key in observation.input_keys + observation.output_keys:
+            if listed := _in_a_body(attributes.get(key)):
+                yield as_text(listed)
 
 
 def _in_a_body(value: Any) -> list[Any]:

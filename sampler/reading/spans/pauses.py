@@ -4,7 +4,7 @@ import re
 
 from sampler.reading.content.envelopes import unwrap
 from sampler.reading.content.payload import decode, first
-from sampler.reading.spans.dialects import SpanKind
+from sampler.reading.spans.dialects import TOOL
 from sampler.reading.spans.observation import Observation
 
 _PAUSE = re.compile(r"\b(?:(?:Graph|Node)Interrupt|ApprovalRequired|CallDeferred)\b|\bInterrupt(?:\(value=|Exception)")
@@ -17,7 +17,7 @@ def is_pause(observation: Observation) -> bool:
     if (trouble := observation.trouble()) and _PAUSE.search(trouble, 0, 300):
         return True
     attributes = observation.attributes
-    if observation.kind is SpanKind.TOOL:
+    if observation.kind is TOOL:
         is_deferred = "pydantic_ai.tool.deferral.name" in attributes
         return is_deferred or _ADK_CONFIRMATION in str(attributes.get("gcp.vertex.agent.tool_response"))[:100]
     if "interrupt" not in observation.raw(observation.output_keys):

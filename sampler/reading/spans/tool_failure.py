@@ -42,10 +42,9 @@ _REPORT_KEYS = {"status", "message", "reason", "detail", "details", "code", "err
 # What middleware writes when it turns an exception into a result.
 _EXCEPTION_KEYS = {"error_type", "error_details", "error_code", "errorType", "errorMessage", "exception", "traceback"}
 _REPORT_KEYS |= _EXCEPTION_KEYS | {"tool", "tool_name", "retry_count", "retryable", "stackTrace"}
-_FAILURE_FLAGS = {"isError": True, "is_error": True, "success": False, "ok": False}
 # Every key that can show a failure. Most results have none, and this is asked of each at ingest.
 _FAILURE_KEYS = {"error", "Error", "error_message", "errors", "status", "type", "response_type"}
-_FAILURE_KEYS |= {*_FAILURE_FLAGS, *_EXCEPTION_KEYS}
+_FAILURE_KEYS |= {"isError", "is_error", "success", "ok", *_EXCEPTION_KEYS}
 # How LangChain, Pydantic AI and ADK tell a model that a person said no, or has yet to say.
 _AWAITS_A_PERSON = re.compile(
     r"User rejected the tool call|The tool call was denied|This tool call (?:is rej|requires c)"
@@ -111,7 +110,9 @@ def _reports_failure(layers: list[Any], reading: ReadingSettings) -> bool:
 def _has_error_field(result: dict[str, Any]) -> bool:
     if _FAILURE_KEYS.isdisjoint(result):
         return False
-    if any(result.get(key) is value for key, value in _FAILURE_FLAGS.items()):
+    if result.get("isError") is True or result.get("is_error") is True:
+        return True
+    if result.get("success") is False or result.get("ok") is False:
         return True
     # A number there is a measurement, such as the error of an estimate.
     error = result.get("error") or result.get("Error") or result.get("error_message")

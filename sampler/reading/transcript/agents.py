@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from judgecore.trace import Agent
 from sampler.reading.content.payload import presentable
-from sampler.reading.spans.dialects import SpanKind
+from sampler.reading.spans.dialects import AGENT, MODEL, TOOL, SpanKind
 from sampler.reading.spans.offered_tools import offered_tools
 from sampler.reading.transcript.tree import Node, Side, read_side
 
@@ -65,7 +65,7 @@ def _prompt(given: Side) -> str:
 
 def _actors(nodes: list[Node]) -> list[_Actor]:
     """Inside one tool call, or outside all, an agent is known by its name, or else by its instructions."""
-    prompted = [node for node in nodes if node.kind is SpanKind.MODEL and node.input.exists]
+    prompted = [node for node in nodes if node.kind is MODEL and node.input.exists]
     openings = {model: _prompt(model.input)[:_SAME_OPENING] for model in prompted}
     unnamed: dict[Node | None, set[str]] = defaultdict(set)
     for model, opening in openings.items():
@@ -81,7 +81,7 @@ def _actors(nodes: list[Node]) -> list[_Actor]:
         actor = actors.get(key)
         if node in openings:
             actor = latest.get(caller) if is_one_of_few and not opening else actor
-        elif node.kind is not SpanKind.TOOL:
+        elif node.kind is not TOOL:
             unplaced.append(node)
             continue
         elif not (name and actor) and caller in latest and latest[caller].models:
@@ -92,7 +92,7 @@ def _actors(nodes: list[Node]) -> list[_Actor]:
     for node in unplaced:
         key = (node.caller, node.agent, "")
         # A sub-agent that failed at once may have left nothing but its own span.
-        if node.kind is SpanKind.AGENT and node.caller and node.caller not in latest:
+        if node.kind is AGENT and node.caller and node.caller not in latest:
             latest[node.caller] = actors[key] = _Actor(node.caller, node.agent)
         if actor := actors.get(key):
             actor.others.append(node)
@@ -102,7 +102,7 @@ def _actors(nodes: list[Node]) -> list[_Actor]:
 def _distinct(actors: list[_Actor]) -> list[_Actor]:
     """An agent appears once, though it was called several times or recorded by two instrumentations."""
     # A tool that just calls a model or another tool has started no agent.
-    actors = [actor for actor in actors if not actor.caller or actor.opening or actor.spans(SpanKind.AGENT)]
+    actors = [actor for actor in actors if not actor.caller or actor.opening or actor.spans(AGENT)]
     names = {actor.opening: actor.name for actor in actors if actor.name and actor.opening}
     openings = {name: opening for opening, name in names.items()}
     distinct: dict[tuple[str, str], _Actor] = {}
@@ -117,7 +117,7 @@ def _distinct(actors: list[_Actor]) -> list[_Actor]:
 
 def _described(actor: _Actor, name: str, speaker: Node | None) -> Agent:
     """Only an agent's first and last calls are read, since those between repeat them."""
-    models, runs = actor.models, actor.spans(SpanKind.AGENT)
+    models, runs = actor.models, actor.spans(AGENT)
     last = [speaker] if speaker and speaker in models else models[-1:]
     system = instructions([model.input for model in models[:1] + last])
     if runs and not system:
@@ -125,6 +125,6 @@ def _described(actor: _Actor, name: str, speaker: Node | None) -> Agent:
         run = runs[0]
         system = instructions([run.input if run.run is run else read_side(run.observation.input(), "user")])
     # A framework's span for a model call may lie around, or beside, the span of the SDK that made it.
-    offers = dict.fromkeys([*models[:2], *last, *actor.spans(SpanKind.MODEL)[:1], *runs[:2]])
-    calls = (node.observation for node in actor.spans(SpanKind.TOOL))
+    offers = dict.fromkeys([*models[:2], *last, *actor.spans(MODEL)[:1], *runs[:2]])
+    calls = (node.observation for node in actor.spans(TOOL))
     return Agent(name, system, offered_tools((node.observation for node in offers), calls))

@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from judgecore.settings.reading import ReadingSettings
 from sampler.reading.content.envelopes import tool_arguments, tool_result
 from sampler.reading.content.messages import CallPart, MessagePart, Result, Turn
-from sampler.reading.spans.dialects import SpanKind
+from sampler.reading.spans.dialects import MODEL
 from sampler.reading.spans.tool_failure import failed_results
 from sampler.reading.transcript.steps import MessageStep, Step, ToolStep
 from sampler.reading.transcript.tree import Node
@@ -34,16 +34,16 @@ class Dialogue:
     def hear(self, node: Node) -> None:
         """Takes in a model call, or a run that has none beneath it."""
         # A graph returns its whole state, which begins with what it was given.
-        is_repeated = node.kind is not SpanKind.MODEL and node.output.said("user")
+        is_repeated = node.kind is not MODEL and node.output.said("user")
         inputs = [] if is_repeated or node.input.content.is_cut else node.input.items
-        if node.input.content.is_cut and node.kind is SpanKind.MODEL:
+        if node.input.content.is_cut and node.kind is MODEL:
             self._give_up_waiting(node)
         items = inputs + node.output.items
         learnt = self.learn(items)
         # Whatever is new above a known reply is an old part of the conversation, reworded or summarised.
         start = max((i for i, item in enumerate(inputs) if not learnt[i][1] and not _is_prompt(item)), default=0)
         self._add(node, items, learnt, start)
-        if node.kind is SpanKind.MODEL:
+        if node.kind is MODEL:
             self._askers |= {(item.id, item.name): node for item in node.output.items if isinstance(item, CallPart)}
 
     def hear_closing_results(self, run: Node) -> None:
@@ -65,7 +65,7 @@ class Dialogue:
         self, node: Node, items: list[MessagePart], learnt: list[tuple[CallPart | None, bool]], start: int
     ) -> None:
         failed = self._failures(node)
-        at = node.span.start_ns if node.kind is SpanKind.MODEL else node.span.end_ns
+        at = node.span.start_ns if node.kind is MODEL else node.span.end_ns
         follows_reply = False
         for index, (item, (call, is_new)) in enumerate(zip(items, learnt, strict=True)):
             if is_new and index >= start:
@@ -126,7 +126,7 @@ class Dialogue:
     def _failures(self, node: Node) -> set[int]:
         if not self._failed_tools:
             return set()
-        sides = [node.input, node.output] if node.kind is SpanKind.MODEL else [node.output]
+        sides = [node.input, node.output] if node.kind is MODEL else [node.output]
         return {
             id(result)
             for side in sides

@@ -7,7 +7,7 @@ from sampler.otlp.records import Span
 from sampler.reading.content import truncation
 from sampler.reading.content.messages import is_only_media
 from sampler.reading.content.payload import as_text, first
-from sampler.reading.spans.dialects import SpanKind
+from sampler.reading.spans.dialects import MODEL, TOOL
 from sampler.reading.spans.unknown_keys import no_content_explanation, unread_keys
 from sampler.reading.transcript.request_and_answer import End
 from sampler.reading.transcript.tree import Node
@@ -65,10 +65,10 @@ def missing_evidence(request: End, answer: End, main: list[Node], spans: list[Sp
     models = [node for node in main if node.is_recorded_call]
     runs = sorted((node for node in main if node.run is node), key=lambda node: node.span.end_ns)
     # The last model call, a framework's record of that call, and the last run are where an answer would be.
-    outer = [model.parent for model in models[-1:] if model.parent and model.parent.kind is SpanKind.MODEL]
+    outer = [model.parent for model in models[-1:] if model.parent and model.parent.kind is MODEL]
     holders = [*models[-1:], *outer, *runs[-1:]]
     ended_badly = any(node.observation.has_failed() for node in main if node in holders or not node.parent)
-    if models and runs and _is_lost(runs[-1]) and _ran_a_tool_after(models[-1], main):
+    if models and runs and _lost_its_answer(runs[-1], models[-1], main):
         # What the last model said has been dealt with, and whatever the run said next is not in the trace.
         holders = runs[-1:]
     cause = None if ended_badly else _why_unanswered(holders)
@@ -96,12 +96,9 @@ def _why_unanswered(holders: list[Node]) -> Skip | str | None:
     return Skip.NO_CONTENT if any(map(_is_withheld, holders)) else _NO_REPLY
 
 
-def _is_lost(run: Node) -> bool:
-    return not run.output.items and (run.output.content.is_stream or _lost_some(run.span))
-
-
-def _ran_a_tool_after(model: Node, main: list[Node]) -> bool:
-    return any(node.kind is SpanKind.TOOL and node.span.start_ns >= model.span.end_ns for node in main)
+def _lost_its_answer(run: Node, last_model: Node, main: list[Node]) -> bool:
+    is_lost = not run.output.items and (run.output.content.is_stream or _lost_some(run.span))
+    return is_lost and any(node.kind is TOOL and node.span.start_ns >= last_model.span.end_ns for node in main)
 
 
 def _lost_some(span: Span) -> bool:

@@ -7,7 +7,7 @@ from judgecore.trace import Message, ToolCall
 from sampler.reading.content.envelopes import plain_text, tool_arguments, tool_result, unwrap
 from sampler.reading.content.messages import CallPart, MessagePart, Turn
 from sampler.reading.content.payload import as_text, decode, first, presentable
-from sampler.reading.spans.dialects import SpanKind
+from sampler.reading.spans.dialects import MODEL, RETRIEVER
 from sampler.reading.spans.pauses import is_handoff, is_pause
 from sampler.reading.transcript.steps import MessageStep, Step, ToolStep, brief
 from sampler.reading.transcript.tree import Node
@@ -68,14 +68,13 @@ def failure(suspects: list[Node], subject: str) -> str:
 
 def ending(main: list[Node], judged: Node, happened: list[Step], *, has_answer: bool) -> Iterator[Message]:
     """Says how the run ended, unless it simply ended with its answer."""
-    suspects = [judged] if has_answer else [judged, *[node for node in main if node.kind is SpanKind.MODEL][-1:]]
+    suspects = [judged] if has_answer else [judged, *[node for node in main if node.kind is MODEL][-1:]]
     if error := failure(suspects, "The run"):
         yield Message("outcome", error)
-        return
-    if has_answer:
+    if error or has_answer:
         return
     last = happened[-1] if happened else None
-    prompted = [node for node in main if node.kind is SpanKind.MODEL and node.input.exists]
+    prompted = [node for node in main if node.kind is MODEL and node.input.exists]
     was_silent = any(model.output.content.messages and not model.output.items for model in prompted[-1:])
     if isinstance(last, ToolStep) and not last.failed and not was_silent:
         # A handoff, or a tool that delivers the result itself, rightly needs no words after it.
@@ -88,7 +87,7 @@ def retrieved(nodes: list[Node]) -> tuple[str, ...]:
     texts = (
         plain_text(document, _DOCUMENT_KEYS)
         for node in nodes
-        if node.kind is SpanKind.RETRIEVER
+        if node.kind is RETRIEVER
         for document in _documents(node)
     )
     return tuple(dict.fromkeys(presentable(text) for text in texts if text))

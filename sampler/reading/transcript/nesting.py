@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from sampler.reading.content.payload import as_text
-from sampler.reading.spans.dialects import SpanKind
+from sampler.reading.spans.dialects import AGENT
 from sampler.reading.transcript import formatting
 from sampler.reading.transcript.agents import Agents
 from sampler.reading.transcript.dialogue import Dialogue
@@ -36,8 +36,7 @@ def sub_agent_steps(
     """What happened inside `call`, without the task and the reply where they only repeat its arguments and result."""
     models = [node for node in nodes if node.is_recorded_call]
     # A sub-agent may be handed its caller's whole conversation, none of which is its own work.
-    for model in models[:1]:
-        dialogue.learn(model.input.items)
+    dialogue.learn(models[0].input.items if models else [])
     for model in models:
         dialogue.hear(model)
     made = own_calls(nodes, calls)
@@ -52,7 +51,7 @@ def sub_agent_steps(
         steps.insert(0, MessageStep((0, 0), "prompt", task, speakers[0]))
     if steps and isinstance(last := steps[-1], MessageStep) and _is_in(last.text, call.result or ""):
         steps[-1:] = [] if has_calls else [MessageStep(last.place, "outcome", _REPLY_IS_THE_RESULT, last.by)]
-    runs = [node for node in nodes if node.kind is SpanKind.AGENT and not node.is_background]
+    runs = [node for node in nodes if node.kind is AGENT and not node.is_background]
     if failure := formatting.failure([*runs[-1:], *speakers[-1:]], "The sub-agent"):
         steps.append(MessageStep((0, 0), "outcome", failure, (speakers or runs)[-1]))
     return steps

@@ -9,7 +9,7 @@ from sampler.otlp.records import Span
 from sampler.reading.content.messages import CallPart, Result
 from sampler.reading.content.payload import data_in, first
 from sampler.reading.spans.agent_names import agent_name
-from sampler.reading.spans.dialects import SpanKind
+from sampler.reading.spans.dialects import AGENT, MODEL, TOOL
 from sampler.reading.spans.observation import observe
 from sampler.reading.spans.pauses import is_handoff_tool
 from sampler.reading.transcript.tree import Node
@@ -20,27 +20,27 @@ _MOST_CANDIDATES = 64
 
 def link_callers(nodes: list[Node], reading: ReadingSettings) -> list[Node]:
     """Sets `caller` and `agent` on the nodes, which come parents first, and adds one for each call that had no span."""
-    tools = sorted((node for node in nodes if node.kind is SpanKind.TOOL), key=lambda node: node.span.end_ns)
+    tools = sorted((node for node in nodes if node.kind is TOOL), key=lambda node: node.span.end_ns)
     claimed: set[Node] = set()
     enclosing_agent: dict[Node | None, Node | None] = {None: None}
     requested: dict[Node | None, list[CallPart]] = {}
     linked = []
     for node in nodes:
         parent = node.parent
-        node.caller = parent if parent is None or parent.kind is SpanKind.TOOL else parent.caller
+        node.caller = parent if parent is None or parent.kind is TOOL else parent.caller
         agent = enclosing_agent[parent]
         is_under_its_tool = node.caller and (agent is None or agent.caller is not node.caller)
         name = agent_name(node.observation)
-        if node.kind is SpanKind.MODEL and node.output.items:
+        if node.kind is MODEL and node.output.items:
             requested[agent] = _calls_of(node)
-        elif node.kind is SpanKind.AGENT and not node.is_background and not is_under_its_tool:
+        elif node.kind is AGENT and not node.is_background and not is_under_its_tool:
             tool = _tool_around(node, name, tools, claimed)
             if not tool and agent and (tool := _call_by_name(node, name, requested.get(agent, []), reading)):
                 linked.append(tool)
             node.caller = tool or node.caller
         node.is_aside = node.is_background or node.caller is not None
         node.agent = _agent_of(node, name)
-        enclosing_agent[node] = node if node.kind is SpanKind.AGENT else agent
+        enclosing_agent[node] = node if node.kind is AGENT else agent
         linked.append(node)
     return linked if tools else linked + _calls_by_task(linked, reading)
 
@@ -54,7 +54,7 @@ def _agent_of(node: Node, stated: str) -> str:
     parent = node.parent
     if parent is None or parent.caller is not node.caller:
         return stated
-    is_part_of_parent = node.kind is SpanKind.TOOL or node.kind is parent.kind is SpanKind.MODEL
+    is_part_of_parent = node.kind is TOOL or node.kind is parent.kind is MODEL
     return (parent.agent or stated) if is_part_of_parent else (stated or parent.agent)
 
 
@@ -90,7 +90,7 @@ def _calls_by_task(nodes: list[Node], reading: ReadingSettings) -> list[Node]:
 
     It opens with an argument of a call, and takes place before any prompt holds that call's result.
     """
-    prompted = (node for node in nodes if node.kind is SpanKind.MODEL and node.input.items and not node.is_aside)
+    prompted = (node for node in nodes if node.kind is MODEL and node.input.items and not node.is_aside)
     models = sorted(prompted, key=lambda model: model.span.start_ns)
     systems = {model: tuple(model.input.said("system")) for model in models}
     if len(set(systems.values())) < 2:

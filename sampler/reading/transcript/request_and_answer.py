@@ -7,7 +7,7 @@ from sampler.reading.content.envelopes import tool_arguments, tool_result, unwra
 from sampler.reading.content.messages import CallPart, MessagePart, Result, Turn, role_of
 from sampler.reading.content.payload import as_text, data_in, decode, first
 from sampler.reading.content.truncation import is_at_a_limit
-from sampler.reading.spans.dialects import ANSWERING_TOOLS, SpanKind
+from sampler.reading.spans.dialects import ANSWERING_TOOLS, MODEL
 from sampler.reading.transcript.steps import MessageStep, Step, ToolStep
 from sampler.reading.transcript.tree import Node, Side
 
@@ -83,7 +83,7 @@ def _holds_cut_json(side: Side, role: str) -> bool:
 
 def _crew_tasks(node: Node) -> str:
     """CrewAI records no request, but lists a crew's tasks and repeats each in its result."""
-    for key in ("crew_tasks", "output.value") if node.kind is not SpanKind.MODEL else ():
+    for key in ("crew_tasks", "output.value") if node.kind is not MODEL else ():
         data = decode(node.observation.attributes.get(key))[0]
         tasks = [task for task in (data if isinstance(data, list) else [data]) if isinstance(task, dict)]
         if described := [as_text(task.get("description")) for task in tasks if "expected_output" in task]:
@@ -104,7 +104,8 @@ def find_request(runs: list[Node], models: list[Node]) -> End:
         return prompted if prompted.node else _last_resort(runs, models)
     if prompted.text and not prompted.is_cut and (stated.is_cut or _continues(stated, prompted, models)):
         return prompted
-    if prompted.node and not prompted.is_cut and not any(_is_dialogue(item) for item in stated.before):
+    has_no_history = all(isinstance(item, Turn) and item.role == "system" for item in stated.before)
+    if prompted.node and not prompted.is_cut and has_no_history:
         texts = [item.text if isinstance(item, Turn) else None for item in prompted.before]
         is_earlier = stated.text in texts and stated.text not in prompted.text
         stated.before = prompted.before[: texts.index(stated.text)] if is_earlier else prompted.before
@@ -114,13 +115,8 @@ def find_request(runs: list[Node], models: list[Node]) -> End:
 def _continues(stated: End, prompted: End, models: list[Node]) -> bool:
     """Whether the run recorded a later turn of a conversation that this trace handled from an earlier one."""
     turns = models[-1].input.said("user")
-    if stated.text == prompted.text or prompted.text not in turns:
-        return False
-    return stated.text in turns[turns.index(prompted.text) + 1 :]
-
-
-def _is_dialogue(item: MessagePart) -> bool:
-    return not (isinstance(item, Turn) and item.role == "system")
+    later = turns[turns.index(prompted.text) + 1 :] if prompted.text in turns else []
+    return stated.text != prompted.text and stated.text in later
 
 
 def _last_resort(runs: list[Node], models: list[Node]) -> End:

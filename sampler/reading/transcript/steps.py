@@ -8,7 +8,7 @@ from judgecore.settings.reading import ReadingSettings
 from sampler.reading.content.envelopes import result_layers, result_text, tool_arguments
 from sampler.reading.content.messages import CallPart, Result
 from sampler.reading.content.payload import WITHHELD
-from sampler.reading.spans.dialects import ANSWERING_TOOLS, SpanKind
+from sampler.reading.spans.dialects import ANSWERING_TOOLS, MODEL, TOOL
 from sampler.reading.spans.pauses import HANDOFF_SPAN, is_handoff_tool, is_pause
 from sampler.reading.spans.tool_failure import tool_span_failed
 from sampler.reading.transcript.tree import Node
@@ -58,7 +58,7 @@ class ToolStep:
             self.result, self.is_bare_error = twin.result, twin.is_bare_error
         self.failed = self.failed or twin.failed
         # The model call that asked for a tool tells its agent more surely than the place of the tool's span does.
-        if twin.by and twin.by.kind is SpanKind.MODEL:
+        if twin.by and twin.by.kind is MODEL:
             self.by = twin.by
 
 
@@ -70,16 +70,17 @@ def tool_spans(nodes: list[Node], reading: ReadingSettings) -> dict[Node, ToolSt
     steps: dict[Node, ToolStep] = {}
     latest: dict[tuple[str, str], Node] = {}
     for node in nodes:
-        if node.kind is not SpanKind.TOOL:
+        if node.kind is not TOOL:
             continue
         step = _read_tool_span(node, reading)
-        keys = ((step.name, step.id), (step.name, step.arguments))
-        others = filter(None, (node.parent, *map(latest.get, keys)))
-        twin = next((steps[other] for other in others if other in steps and _is_twin(node, step, other, steps)), None)
-        if twin:
-            twin.absorb(step)
-        steps[node] = twin or step
-        latest |= dict.fromkeys(keys, node)
+        by_id, by_arguments = (step.name, step.id), (step.name, step.arguments)
+        for other in (node.parent, latest.get(by_id), latest.get(by_arguments)):
+            if other and other in steps and _is_twin(node, step, other, steps):
+                steps[other].absorb(step)
+                step = steps[other]
+                break
+        steps[node] = step
+        latest[by_id] = latest[by_arguments] = node
     return steps
 
 
@@ -158,12 +159,10 @@ def left_waiting(model: Node, steps: list[Step], output_tool: str = "") -> list[
     answered = {item.id for item in model.output.items if isinstance(item, Result)}
     for call in model.output.items:
         if isinstance(call, CallPart) and call.name not in (*ANSWERING_TOOLS, output_tool) and call.id not in answered:
-            step = ToolStep(
-                (model.span.end_ns, inf), call.id, call.name, tool_arguments(call.arguments), None, by=model
-            )
+            arguments = tool_arguments(call.arguments)
             if ran[call.name]:
                 done = ran[call.name].popleft()
-                done.arguments = done.arguments or step.arguments
+                done.arguments = done.arguments or arguments
             else:
-                waiting.append(step)
+                waiting.append(ToolStep((model.span.end_ns, inf), call.id, call.name, arguments, None, by=model))
     return waiting

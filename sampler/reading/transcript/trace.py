@@ -9,7 +9,7 @@ from sampler.otlp.records import LogRecord, Span
 from sampler.reading.content.messages import Turn
 from sampler.reading.content.payload import as_text, encodable, first, presentable
 from sampler.reading.prescan import Prescan, combine, prescan_part
-from sampler.reading.spans.dialects import SpanKind
+from sampler.reading.spans.dialects import AGENT, MODEL
 from sampler.reading.spans.observation import RUNS
 from sampler.reading.transcript import formatting
 from sampler.reading.transcript.agents import Agents, instructions
@@ -59,22 +59,22 @@ def read_trace(
     if steps and isinstance(last := steps[-1], MessageStep) and last.text.strip() == answer.text.strip():
         steps.pop()
     # Where tools have spans, a call that has none is a model's way to give structured output.
-    if (replier := last_reply(runs, models)) and not (
-        answer.text and (tool_steps or replier.kind is not SpanKind.MODEL)
-    ):
+    if (replier := last_reply(runs, models)) and not (answer.text and (tool_steps or replier.kind is not MODEL)):
         steps += left_waiting(replier, steps, answer.tool)
 
     matching = (model for model in reversed(models) if answer.text and answer_of(model).text == answer.text)
     speakers = list(islice(matching, 1)) or models[-1:]
     # A call recorded in log records has its model's name on the span above them.
-    speakers += [model.parent for model in speakers if model.parent and model.parent.kind is SpanKind.MODEL]
+    speakers += [model.parent for model in speakers if model.parent and model.parent.kind is MODEL]
     agents = Agents(nodes, speakers[0] if speakers else None)
     inner = {
         call: sub_agent_steps(call, held, calls, Dialogue(outlook.failed_tools, reading), agents)
         for call, held in inside.items()
         if call
     }
-    steps += _unseen_failures([*steps, *chain.from_iterable(inner.values())], outlook.failed_tools)
+    # A failure that only an agent's own record holds, and no model call, must still be shown to the judge.
+    if not any(isinstance(step, ToolStep) and step.failed for step in chain(steps, *inner.values())):
+        steps += [ToolStep((0, 0), "", name, "", None, failed=True) for name in outlook.failed_tools]
 
     judged = _span_to_judge(answer.node or request.node, main)
     ending = formatting.ending(main, judged, steps, has_answer=bool(answer.text))
@@ -107,14 +107,14 @@ def read_trace(
 
 
 def _follow(dialogue: Dialogue, nodes: list[Node], request: End) -> list[Step]:
-    models = [node for node in nodes if node.kind is SpanKind.MODEL and node.input.items]
+    models = [node for node in nodes if node.kind is MODEL and node.input.items]
     dialogue.learn([*request.before, Turn("user", request.text)])
     for model in models[:1]:
         dialogue.learn(request_of(model).before)
     told = {model.run for model in models if model.output.items}
     first_run = next((node for node in nodes if node.run), None)
     for node in nodes:
-        if node.kind is SpanKind.MODEL:
+        if node.kind is MODEL:
             dialogue.hear(node)
         elif node.run is node and not node.is_aside:
             if node is not first_run:
@@ -126,26 +126,17 @@ def _follow(dialogue: Dialogue, nodes: list[Node], request: End) -> list[Step]:
     return dialogue.steps
 
 
-def _unseen_failures(steps: list[Step], failed_tools: tuple[str, ...]) -> list[Step]:
-    """A failure that only an agent's own record holds, and no model call, must still be seen."""
-    if any(isinstance(step, ToolStep) and step.failed for step in steps):
-        return []
-    return [ToolStep((0, 0), "", name, "", None, failed=True) for name in failed_tools]
-
-
 def _span_to_judge(node: Node, main: list[Node]) -> Node:
     """The outermost agent, chain with content, or model call around a span."""
     judged = node
     while node.parent:
         node = node.parent
-        if node.kind in (SpanKind.AGENT, SpanKind.MODEL) or node.run is node:
+        if node.kind in (AGENT, MODEL) or node.run is node:
             judged = node
     # Where the links between spans are broken, the times still show which agent made a call.
     span = judged.span
-    around = (
-        n for n in main if n.kind is SpanKind.AGENT and n.span.start_ns < span.start_ns < span.end_ns < n.span.end_ns
-    )
-    return next(around, judged) if judged.kind is SpanKind.MODEL else judged
+    around = (n for n in main if n.kind is AGENT and n.span.start_ns < span.start_ns < span.end_ns < n.span.end_ns)
+    return next(around, judged) if judged.kind is MODEL else judged
 
 
 def _reference(spans: Iterable[Span], reading: ReadingSettings) -> str | None:

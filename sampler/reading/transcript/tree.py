@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from judgecore.settings.reading import ReadingSettings
 from sampler.otlp.records import Event, LogRecord, Span
 from sampler.reading.content.messages import MessagePart, Turn
 from sampler.reading.content.payload import as_text
-from sampler.reading.spans.dialects import SpanKind
+from sampler.reading.spans.dialects import CHAIN, MODEL, SpanKind
 from sampler.reading.spans.events import as_event
 from sampler.reading.spans.observation import BACKGROUND, RUNS, Content, Observation, observe
 
-_IN_CONVERSATION = (*RUNS, SpanKind.MODEL)
+_IN_CONVERSATION = (*RUNS, MODEL)
 
 
 class Side:
@@ -57,21 +58,13 @@ class Node:
         self.span, self.kind = self.observation.span, self.observation.kind
 
 
-class _Prompts:
-    """Reads one model's prompt after another. Each mostly repeats the last, and what it repeats is not read again."""
-
-    def __init__(self) -> None:
-        self._last = _UNREAD
-
-    def read(self, content: Content) -> Side:
-        known = self._last.content.messages
-        try:
-            is_continued = content.messages[: len(known)] == known
-        except RecursionError:
-            is_continued = False
-        items, start = (self._last.items, len(known)) if is_continued else ([], 0)
-        self._last = Side(content, items + content.items("user", start))
-        return self._last
+def _read_prompt(content: Content, previous: Side) -> Side:
+    """A prompt mostly repeats the previous one, and the messages that it repeats are not read again."""
+    known = previous.content.messages
+    with suppress(RecursionError):
+        if content.messages[: len(known)] == known:
+            return Side(content, previous.items + content.items("user", len(known)))
+    return read_side(content, "user")
 
 
 def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: ReadingSettings) -> list[Node]:
@@ -82,7 +75,7 @@ def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading
         children[span.parent_id].append(span)
     tops = [span for span in spans.values() if span.parent_id not in spans]
     nodes = []
-    prompts = _Prompts()
+    prompt = _UNREAD
     visited: set[str] = set()
     # Spans that no top leads to are in a cycle of parents, which is entered at its earliest.
     starts = [*tops, *sorted(spans.values(), key=lambda span: span.start_ns)]
@@ -94,18 +87,23 @@ def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading
         visited.add(span.span_id)
         for source in (span, logged.pop(span.span_id, None)):
             if source and (observation := observe(source, reading)):
-                nodes.append(parent := _node(observation, parent, prompts))
+                nodes.append(parent := _node(observation, parent, prompt))
+                prompt = parent.input if parent.kind is MODEL else prompt
         if span.span_id in children:
             pending += [(child, parent) for child in reversed(children[span.span_id])]
     orphans = (observe(span, reading) for span in logged.values())
-    return nodes + [_node(observation, None, prompts) for observation in orphans if observation]
+    return nodes + [_node(observation, None, prompt) for observation in orphans if observation]
 
 
 def arrange(nodes: list[Node]) -> list[Node]:
     """Sorts the nodes by start time, and settles which of them belong to the conversation with the user."""
     # Where times tie, the call with the longer conversation came later.
-    nodes.sort(key=lambda node: (node.span.start_ns, len(node.input.items) if node.kind is SpanKind.MODEL else 0))
-    _dismiss_chores(nodes)
+    nodes.sort(key=lambda node: (node.span.start_ns, len(node.input.items) if node.kind is MODEL else 0))
+    # A chain beside the model calls, such as one that saves a record, has an input and output that no user sees.
+    if with_models := {node.run for node in nodes if node.kind is MODEL and node.input.exists}:
+        for node in nodes:
+            if (run := node.run) and run.kind is CHAIN and run.span.parent_id and run not in with_models:
+                node.run = None
     if not any(node.input.exists or node.output.exists for node in nodes if not node.is_aside):
         # The whole service is a tool, such as an MCP server, and what its model says is its answer.
         for node in nodes:
@@ -113,21 +111,14 @@ def arrange(nodes: list[Node]) -> list[Node]:
     return nodes
 
 
-def _dismiss_chores(nodes: list[Node]) -> None:
-    """A step beside the model calls, such as saving a record, has an input and output that are no part of the talk."""
-    if with_models := {node.run for node in nodes if node.kind is SpanKind.MODEL and node.input.exists}:
-        for node in nodes:
-            if (run := node.run) and run.kind is SpanKind.CHAIN and run.span.parent_id and run not in with_models:
-                node.run = None
-
-
-def _node(observation: Observation, parent: Node | None, prompts: _Prompts) -> Node:
+def _node(observation: Observation, parent: Node | None, previous_prompt: Side) -> Node:
     is_aside = parent is not None and (parent.is_aside or parent.kind not in _IN_CONVERSATION)
     node = Node(observation, parent, is_aside, parent.run if parent else None)
     node.is_background = parent is not None and (parent.is_background or parent.kind in BACKGROUND)
     is_run = node.kind in RUNS and not is_aside and (node.run is None or not node.run.input.said("user"))
-    if node.kind is SpanKind.MODEL:
-        node.input, node.output = prompts.read(observation.input()), read_side(observation.output(), "assistant")
+    if node.kind is MODEL:
+        node.input = _read_prompt(observation.input(), previous_prompt)
+        node.output = read_side(observation.output(), "assistant")
         node.is_recorded_call = node.input.exists or node.output.exists
     elif is_run:
         node.input, node.output = read_side(observation.input(), "user"), read_side(observation.output(), "assistant")
