@@ -1,4 +1,4 @@
-"""Reads spans of any dialect: a cheap glance at all traffic, and a whole transcript for what is sampled."""
+"""Reads spans of any dialect: a cheap pre-scan of all traffic, and a full transcript of each sampled trace."""
 
 from sampler.reading.prescan import PartialPrescan, Prescan, combine, prescan_part
 from sampler.reading.transcript.trace import read_trace

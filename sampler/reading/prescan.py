@@ -1,4 +1,4 @@
-"""What the sampler must know of every trace, gathered piece by piece as its spans arrive."""
+"""Pre-scans every trace as its spans arrive, for what sampling needs: its model, failed tools and reason to skip."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ class PartialPrescan:
     has_content: bool = False
     has_retrieval: bool = False
     is_judge_call: bool = False
-    # A prompt that is a judge's but for its system message, and any sign that the trace is more than such a call.
+    # Whether a prompt looks like a judge's without its system message, and whether the trace holds anything else.
     has_judge_record: bool = False
     has_other_work: bool = False
     model: str | None = None
@@ -43,7 +43,7 @@ class PartialPrescan:
     last_asked_at: int = 0
     paused_at: int = 0
     failed_tools: list[str] = field(default_factory=list)
-    # Failures that are this trace's only if one of its models had replied by then: name to time.
+    # The names and times of failed tools that belong to this trace only if one of its models had replied by then.
     failed_if_after_reply: dict[str, int] = field(default_factory=dict)
     # Messages logged one to a record, as [span id, time, failed tool's name, or None for a user's message].
     logged: list[list[Any]] = field(default_factory=list)
@@ -171,7 +171,7 @@ def _note_model(seen: PartialPrescan, observation: Observation, at: int) -> None
 
 
 def _note_call(seen: PartialPrescan, observation: Observation, reading: ReadingSettings) -> None:
-    """Searching text is many times cheaper than decoding it, and most calls hold nothing of interest."""
+    """Notes one model call. Its text is searched before it is decoded, since most calls hold nothing of interest."""
     seen.has_content = seen.has_content or observation.has_input()
     prompt = observation.raw(observation.input_keys + observation.layout.keys.system)
     if not seen.has_other_work:
@@ -194,7 +194,7 @@ def _note_call(seen: PartialPrescan, observation: Observation, reading: ReadingS
 
 
 def _note_work(seen: PartialPrescan, observation: Observation, prompt: str) -> None:
-    """Sorts a span into a judge call that lost its system message, or other work. One with no text is neither."""
+    """Notes whether a span is a judge call that lost its system message, or other work. An empty span is neither."""
     if JUDGE_PROMPT_CLOSING in prompt and is_judge_record(observation.input().items("user")):
         seen.has_judge_record = True
     elif observation.has_input():
@@ -208,7 +208,7 @@ def _note_work(seen: PartialPrescan, observation: Observation, prompt: str) -> N
 def _note_failures(
     seen: PartialPrescan, content: Content, default_role: str, at: int, reading: ReadingSettings
 ) -> None:
-    # Where the end is cut off, there is no telling this turn from history.
+    # If the end is truncated, the current turn cannot be told apart from the history.
     if content.is_cut:
         return
     # A prompt's assistant messages are read only if there is a failure, to find its name.

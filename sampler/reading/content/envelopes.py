@@ -32,7 +32,7 @@ _DEEPEST = 5
 
 
 def unwrap(value: Any) -> Any:
-    """What a decorated function or a LangChain run was given or returned."""
+    """Returns the input or output of a decorated function or a LangChain run, without the wrapper around it."""
     if not isinstance(value, dict):
         return value
     own = value.keys() - _BOOKKEEPING
@@ -45,7 +45,7 @@ def unwrap(value: Any) -> Any:
 
 
 def messages_in(value: Any, depth: int = 0) -> list[Any]:
-    """The messages as recorded, led by any system prompt that was kept beside them."""
+    """Returns the messages as recorded, preceded by any system prompt that was stored beside them."""
     if depth > _DEEPEST:
         return []
     if isinstance(value, list):
@@ -76,7 +76,7 @@ def system_in(value: Any) -> list[Any]:
 
 
 def plain_text(value: Any, keys: tuple[str, ...], depth: int = 0) -> str | None:
-    """The text that a value plainly is or holds under one of `keys`."""
+    """Returns the value if it is text, or else the text that it holds under one of `keys`."""
     if isinstance(value, str):
         return value
     if isinstance(value, list) and value:
@@ -101,7 +101,7 @@ def tool_arguments(value: Any) -> str:
 
 
 def result_layers(value: Any) -> list[Any]:
-    """A tool's result from its outermost wrapper to the value itself. Any of them may say that the call failed."""
+    """Lists a tool's result from its outermost wrapper to the value itself. Any layer may report a failure."""
     layers = [value]
     if isinstance(value, str) and not value.startswith(("{", "[", '"', "content=")):
         return layers

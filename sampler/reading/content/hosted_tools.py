@@ -1,4 +1,4 @@
-"""Tools that a provider runs itself. Their records are rewritten as ordinary `tool_use` and `tool_result` blocks."""
+"""Rewrites the records of tools that a provider runs itself as ordinary `tool_use` and `tool_result` blocks."""
 
 import re
 from typing import Any
@@ -32,7 +32,7 @@ _SIGNS = re.compile(
 
 
 def may_hold_hosted_tools(text: str) -> bool:
-    """A search of a reply's text, which is many times cheaper than decoding it."""
+    """Searches a reply's text for signs of hosted tools, which is many times cheaper than decoding it."""
     return _SIGNS.search(text) is not None
 
 
@@ -41,7 +41,7 @@ def is_hosted(kind: str) -> bool:
 
 
 def hosted_blocks(part: ContentBlock) -> list[ContentBlock] | None:
-    """None for a part of a message that is not about such a tool."""
+    """Returns None for a message part that is not about a hosted tool."""
     kind = as_text(part.get("type"))
     if kind in _WITH_RESULT:
         return _call_with_result(kind, part)
@@ -102,7 +102,7 @@ def _call_with_result(kind: str, item: ContentBlock) -> list[ContentBlock]:
 
 
 def _server_result(block: ContentBlock) -> ContentBlock:
-    """Anthropic's block, or LangChain's standard form of it."""
+    """Reads the result of one of Anthropic's server tools, in Anthropic's form or LangChain's."""
     # OpenInference keeps the whole block as JSON in the place of its text.
     if isinstance(whole := decode(block.get("text"))[0], dict):
         block = whole
@@ -128,7 +128,7 @@ def _gemini_block(what: str, fields: ContentBlock) -> ContentBlock:
 
 
 def _crashed(value: Any) -> bool:
-    """Whether code ended with a complaint. An exit code alone is not enough, since grep exits with 1 on no match."""
+    """Whether code timed out or failed with error output. An exit code is not enough: grep gives 1 for no match."""
     for run in value if isinstance(value, list) else [value]:
         if isinstance(run, dict):
             outcome = run["outcome"] if isinstance(run.get("outcome"), dict) else run

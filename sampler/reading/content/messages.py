@@ -1,4 +1,4 @@
-"""Reads one chat message of any provider or framework. Dialects pass these on as they find them, so shape decides."""
+"""Parses a chat message of any provider or framework. The format is told from the message, not from the dialect."""
 
 import re
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class CallPart:
 
 @dataclass(slots=True)
 class Result:
-    """`flagged` is the message's own word that the call failed."""
+    """A tool's result. `flagged` is true if the message itself marks the call as failed."""
 
     id: str
     name: str
@@ -33,7 +33,7 @@ class Result:
 
 MessagePart = Turn | CallPart | Result
 
-# Marks a message from a carrier that writes content blocks as JSON text. Elsewhere, JSON that a user typed is text.
+# This key marks a message whose source writes content blocks as JSON text. In other messages, JSON is just text.
 ENCODED = "blocks_may_be_json"
 _ROLES = {
     **dict.fromkeys(("user", "human", "humanmessage"), "user"),
@@ -46,7 +46,7 @@ _CALLS |= {"server_tool_use", "mcp_tool_use"}
 _RESULTS = {"tool_call_response", "tool_result", "tool-result", "tool-error", "function_call_output", "function_result"}
 _RESULTS |= {"custom_tool_call_output", "server_tool_call_response"}
 _UNSPOKEN = {"reasoning", "thinking", "redacted_thinking", "reasoningContent", "cachePoint", "compaction"}
-# Parts that only keep the provider's or the framework's books.
+# These parts hold only metadata of the provider or the framework.
 _BOOKKEEPING = {"container_upload", "fallback", "mcp_tool_listing", "step-start", "cache_breakpoint", "source"}
 _MEDIA = {"image", "image_url", "input_image", "image-url", "audio", "input_audio", "video", "document", "file"}
 _MEDIA |= {"input_file", "blob", "uri", "binary", "media", "inline_data", "inlineData", "file_data", "fileData"}
@@ -67,7 +67,7 @@ _TOOL_PLACEHOLDER = re.compile(r"\[tool(?:-result)?: [\w.-]{1,100}\]")
 
 
 def role_of(message: Any) -> str | None:
-    """None for what is not a message."""
+    """Returns None if the value is not a message."""
     if not isinstance(message, dict):
         is_pair = isinstance(message, list) and len(message) == 2 and isinstance(message[0], str)
         return _ROLES.get(message[0]) if is_pair else None
@@ -120,7 +120,7 @@ def items_in(message: Any, default_role: str) -> list[MessagePart]:
 
 
 def _media_beside(message: dict[str, Any]) -> list[Any] | None:
-    """A spoken reply or a drawn one has no content, and is kept in a field of its own."""
+    """An audio reply, an image reply or a refusal has no content, and is kept in a field of its own."""
     extra = message.get("additional_kwargs")
     for fields in (message, extra) if isinstance(extra, dict) else (message,):
         if isinstance(audio := fields.get("audio"), dict):
@@ -153,7 +153,7 @@ def is_part(value: Any) -> bool:
 
 
 def _is_media(kind: str, part: dict[str, Any]) -> bool:
-    """A listing of files also says `"type": "file"`, but holds none."""
+    """A directory listing also says `"type": "file"`, so a part counts as media only if it has data or a source."""
     return kind in _MEDIA and not part.keys().isdisjoint((kind, "data", "source", "content", "image_url", "file_id"))
 
 
@@ -214,7 +214,7 @@ def _read_content(content: Any, role: str) -> list[MessagePart]:
             # The provider ran a tool in the middle of the reply, and the words so far only announced it.
             items[start:start] = _turn(role, "".join(texts))
             start, texts = len(items), []
-    # Words come before the calls that they announce, and after the results that they came with.
+    # Text goes before the tool calls that it announces, and after the tool results that it came with.
     start = len(items) if items and isinstance(items[-1], Result) else start
     items[start:start] = _turn(role, "".join(texts))
     return items

@@ -1,4 +1,4 @@
-"""Attribute values, which may be text, JSON, cut JSON or nested OTLP values, as data and as text for a judge."""
+"""Decodes attribute values (text, JSON, truncated JSON or nested OTLP values), and renders them as text."""
 
 import ast
 import json
@@ -26,7 +26,7 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, default=_describe, skipkeys=True
 
 
 def decode(value: Any) -> tuple[Any, bool]:
-    """The data in a value, and whether it is JSON that stops short. Other text comes back as it is."""
+    """Returns the data in a value, and whether it was truncated JSON. Other text is returned unchanged."""
     if not isinstance(value, str) or value[:1] not in '[{"':
         return value, False
     try:
@@ -77,7 +77,7 @@ def encodable(text: str) -> str:
 
 
 def presentable(text: str) -> str:
-    """Without the base64 of images and files, which costs much and tells a judge nothing."""
+    """Replaces the base64 of images and files, which costs many tokens and tells a judge nothing."""
     # Any run of 1,000 characters covers one of these stretches, and testing them is far quicker than a full search.
     has_long_run = len(text) >= 1000 and any(_HALF_A_BLOB.match(text, at) for at in range(0, len(text), 500))
     return encodable(_BLOB.sub(_placeholder, text) if has_long_run or ";base64," in text else text)

@@ -6,12 +6,12 @@ from sampler.otlp.records import Attributes
 from sampler.reading.content.payload import decode
 from sampler.reading.spans.events import INPUT, OUTPUT
 
-# What it writes for a message that has no text: a tool's result, and mostly the call before it.
+# Spring AI writes these for a message without text: a tool's result, and usually the call before it.
 _NO_TEXT = ("", "null")
 
 
 def spring_messages(attributes: Attributes) -> Attributes:
-    """The call's messages under the standard keys. Empty if its prompt is not in Spring AI's form."""
+    """Returns the call's messages under the standard keys, or nothing if its prompt is not in Spring AI's form."""
     texts = _texts(attributes["gen_ai.prompt"])
     if not texts:
         return {}

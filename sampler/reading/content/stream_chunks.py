@@ -14,7 +14,7 @@ _ANTHROPIC_EVENTS = ("message_start", "message_delta", "message_stop", "content_
 
 
 def joiner_for(chunk: Chunk) -> Joiner | None:
-    """The function that joins chunks of this one's format. None if it is not a chunk in any that is known."""
+    """Returns the function that joins chunks of this format, or None if the format is unknown."""
     kind = as_text(chunk.get("type"))
     if kind.startswith("response."):
         return _join_responses
@@ -37,7 +37,7 @@ def is_whole_reply(chunk: Chunk) -> bool:
 
 
 class _Reply:
-    """A message that grows. Text stays in pieces until the end, since adding to a long string copies it."""
+    """A message being assembled. Text stays in pieces until the end, since adding to a long string copies it."""
 
     def __init__(self) -> None:
         self._pieces: list[Any] = []
@@ -56,7 +56,8 @@ class _Reply:
     def messages(self) -> list[Any]:
         content: list[Any] = []
         for is_text, group in groupby(self._pieces, lambda piece: isinstance(piece, str)):
-            content += ["".join(group)] if is_text else group
+            pieces = list(group)
+            content += ["".join(pieces)] if is_text else pieces
         calls = [call | {"arguments": "".join(call["arguments"])} for call in self._calls.values()]
         return [{"role": "assistant", "content": content, "tool_calls": calls}] if content or calls else []
 

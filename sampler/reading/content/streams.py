@@ -28,7 +28,7 @@ _SENTENCE_ENDS = tuple(".!?:\n。！？")  # noqa: RUF001
 
 
 def streamed_messages(value: Any, span: Span, *, is_model: bool) -> list[Any] | None:
-    """None if the value is not a stream, and no messages if it is one whose reply cannot be put together."""
+    """Returns None if the value is not a stream, and no messages if it is a stream that cannot be reassembled."""
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and "role" in value[0]:
         return None
     # MLflow adds an event for each thing that a generator gives.
@@ -155,7 +155,7 @@ def _is_text_alone(chunk: Chunk) -> bool:
 
 
 def _text_in(chunk: Chunk) -> str | None:
-    """The text in a chunk of an application's own making. One that reports progress or sources has none."""
+    """Returns the text in a chunk of an application's own format. Chunks that report progress or sources have none."""
     value: Any = chunk if _SPOKEN_TYPE.search(as_text(first(chunk, ("type", "event")))) else None
     while isinstance(value, dict):
         value = next((value[key] for key in _PIECE_KEYS if value.get(key) is not None), None)

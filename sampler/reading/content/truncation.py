@@ -29,7 +29,7 @@ def recorded_texts(spans: list[Span]) -> list[str]:
 
 
 def looks_cut(text: str, texts: list[str]) -> bool:
-    """Plain text has no syntax to break, so the evidence is that it stops just where the trace's values all stop."""
+    """Whether plain text was truncated: it says so, or it stops at the length where the trace's `texts` all stop."""
     if _SAYS_SO.search(text[-80:]):
         return True
     recorded = max(filter(text.endswith, texts), key=len, default="")

@@ -1,1 +1,1 @@
-"""What one span says, in any instrumentation's dialect."""
+"""Reads a single span in any dialect, which is the set of attribute keys that an instrumentation uses."""

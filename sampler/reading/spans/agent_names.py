@@ -1,4 +1,4 @@
-"""The name that a span gives to the agent that it is, or is part of."""
+"""Finds the name of the agent that a span belongs to."""
 
 import re
 
@@ -42,7 +42,7 @@ def _metadata(observation: Observation, name: str) -> str:
 
 
 def _graph_node(model: Observation) -> str:
-    """The node of a LangGraph graph that made a call. A prebuilt agent is known by the node that holds it."""
+    """Returns the LangGraph node that made a call. A prebuilt agent takes the name of the node that contains it."""
     path = [part.partition(":")[0] for part in _metadata(model, "langgraph_checkpoint_ns").split("|")]
     if path[-1] in ("agent", "model"):
         path.pop()

@@ -1,4 +1,4 @@
-"""Where each dialect keeps each field. One span can mix dialects, so every field is looked up in all of them."""
+"""Lists the attribute keys of each instrumentation. A span can mix dialects, so a field is looked up in all of them."""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -10,7 +10,7 @@ class SpanKind(Enum):
     AGENT = auto()
     CHAIN = auto()
     RETRIEVER = auto()
-    # A guardrail or evaluator: what its models say is not said to the user.
+    # A guardrail or evaluator, whose models do not speak to the user.
     CHECK = auto()
     OTHER = auto()
 
@@ -42,7 +42,7 @@ class Dialect:
     system: Keys = ()
     input: Keys = ()
     output: Keys = ()
-    # The answer itself, never to be searched for messages.
+    # Keys that hold the answer as it is, and are never searched for messages.
     answer: Keys = ()
     tool_name: Keys = ()
     call_id: Keys = ()

@@ -1,4 +1,4 @@
-"""Content that OpenTelemetry's conventions put in span events or log records, which differ only in their carrier."""
+"""Reads the messages that OpenTelemetry's conventions put in span events or log records."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _DETAILS = ("gen_ai.client.inference.operation.details", "gen_ai.content.prompt"
 
 
 def as_event(record: LogRecord) -> Event | None:
-    """None for a record that is not about a model call."""
+    """Returns None for a log record that is not about a model call."""
     if not record.event_name.startswith("gen_ai."):
         return None
     body = decode(record.body)[0]
@@ -45,7 +45,7 @@ def message_in(event: Event) -> dict[str, Any]:
 
 
 def attributes_in(events: list[Event]) -> Attributes:
-    """The events' content, under the keys that it would have on a span."""
+    """Returns the events' content under the attribute keys that it would have on a span."""
     found: Attributes = {}
     inputs, outputs = [], []
     for event in events:
@@ -55,7 +55,7 @@ def attributes_in(events: list[Event]) -> Attributes:
             outputs.append(message_in(event))
         elif event.name in _DETAILS:
             found |= event.attributes
-    # With capture off the events still come, but bare.
+    # When content capture is off, the events are still sent, but they are empty.
     if any(message["content"] for message in inputs + outputs):
         found |= {key: messages for key, messages in ((INPUT, inputs), (OUTPUT, outputs[:1])) if messages}
     return found

@@ -1,4 +1,4 @@
-"""One span, read in whichever dialects it speaks. Nothing is decoded until it is asked for."""
+"""Gives access to one span's input, output and errors, whatever its dialect. Values are decoded only on demand."""
 
 import re
 from dataclasses import dataclass, field
@@ -49,7 +49,7 @@ _SPAN_NAME_PREFIXES = ("execute_tool ", "tools/call ", "running tool: ", "Tool: 
 
 @dataclass(slots=True)
 class Content:
-    """One side of a span. `unrecognised` holds data in which neither messages nor plain text could be found."""
+    """The input or output of a span. `unrecognised` holds data in which no messages or plain text were found."""
 
     messages: list[Any] = field(default_factory=list)
     unrecognised: Any = None
@@ -71,11 +71,11 @@ class Observation:
     output_keys: Keys
 
     def label(self, keys: Keys) -> str:
-        """A name or an id, without the quotes that MLflow puts around it."""
+        """Returns a name or an id, without the quotes that MLflow puts around it."""
         return as_text(first(self.attributes, keys)).strip('"') if keys else ""
 
     def raw(self, keys: Keys) -> str:
-        """Everything under the keys as one text, to search before going to the cost of decoding it."""
+        """Returns all values under the keys as one text, which is cheaper to search than to decode."""
         text = ""
         for key in keys:
             if members := self.layout.members.get(key):
@@ -128,14 +128,14 @@ class Observation:
         return self._tool_value(self.layout.keys.output) if value is None else value
 
     def has_failed(self) -> bool:
-        """By the span's own word."""
+        """Whether the span's status or error attributes say that it failed."""
         keys = self.layout.keys
         if self.span.is_error or (keys.error and first(self.attributes, keys.error)):
             return True
         return bool(keys.status) and any(self.attributes[key] in _FAILED for key in keys.status)
 
     def trouble(self) -> str:
-        """What was raised or reported, whether or not the span counts it as a failure."""
+        """Returns the exception or error message that the span recorded, even if its status is not an error."""
         for event in reversed(self.span.events):
             if event.name == "exception":
                 raised = (event.attributes.get(f"exception.{part}") for part in ("type", "message"))
@@ -152,7 +152,7 @@ class Observation:
         return value
 
     def _content(self, keys: Keys, role: str, text_keys: Keys) -> Content:
-        """The first of the span's copies that is whole and understood, or else the best of the rest."""
+        """Returns the first complete copy of the span's content, or else the best of the incomplete ones."""
         doubtful: list[Content] = []
         for key in keys:
             if key in self.layout.lists:

@@ -12,13 +12,13 @@ from sampler.reading.spans.dialects import MODEL
 from sampler.reading.spans.observation import Observation
 from sampler.reading.spans.tool_parameters import signature
 
-# Each holds a list of definitions, or only of names.
+# Each of these attributes holds a list of tool definitions, or only of tool names.
 _LIST_KEYS = (
     *("gen_ai.tool.definitions", "ai.prompt.tools", "mlflow.chat.tools", "langfuse.observation.metadata.tools"),
     *("tools.definitions", "tools", "gen_ai.agent.tools", "smolagents.tools_names", "lk.function_tools"),
     "spring.ai.model.request.tool.names",
 )
-# Each holds the settings of a request, the tools among them.
+# Each of these attributes holds the settings of a request, which may include its tools.
 _SETTINGS_KEYS = (
     *("model_request_parameters", "llm.invocation_parameters", "invocation_params"),
     "langfuse.observation.model.parameters",
@@ -36,7 +36,7 @@ _LONGEST_CACHED = 64_000
 
 
 def offered_tools(offers: Iterable[Observation], calls: Iterable[Observation]) -> tuple[OfferedTool, ...]:
-    """The tools that any of `offers` lists. Where only a name is listed, the span of a call may describe the tool."""
+    """Returns the tools that `offers` list. If only a name is listed, the span of a call may describe the tool."""
     tools: dict[str, OfferedTool] = {}
     for observation in offers:
         for tool in _listed_tools(observation):
@@ -114,7 +114,7 @@ def _tools_in(value: Any, depth: int = 0) -> Iterator[OfferedTool]:
 
 @lru_cache(maxsize=256)
 def _tools_in_text(text: str, depth: int) -> tuple[OfferedTool, ...]:
-    """Cached, since every trace of an agent repeats the same definitions."""
+    """The result is cached, since every trace of an agent repeats the same definitions."""
     if not isinstance(data := data_in(text), str):
         return tuple(_tools_in(data, depth + 1))
     is_a_name = len(data.split()) == 1 and not data.startswith(("{", "["))

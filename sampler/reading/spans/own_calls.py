@@ -5,12 +5,12 @@ from sampler.reading.content.messages import MessagePart, Turn
 
 
 def has_judge_instructions(items: list[MessagePart]) -> bool:
-    """The first sign, which is enough alone because a user cannot write a system message."""
+    """Whether the system message is a judge's. That is proof enough, because a user cannot write a system message."""
     return any(isinstance(i, Turn) and i.role == "system" and i.text.startswith(JUDGE_PROMPT_MARK) for i in items)
 
 
 def is_judge_record(items: list[MessagePart]) -> bool:
-    """The second sign, for a call whose system message was dropped or folded into the user's.
+    """Whether a prompt is a judge's whose system message was dropped or merged into the user message.
 
     A user can paste such a text, so it must be the whole prompt, and the trace must hold no other work.
     """

@@ -1,4 +1,4 @@
-"""Pauses for approval and handoffs. Frameworks do both by raising, which instrumentations often record as an error."""
+"""Recognises approval pauses and handoffs, which frameworks raise as exceptions and spans often record as errors."""
 
 import re
 

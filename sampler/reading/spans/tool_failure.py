@@ -1,4 +1,4 @@
-"""Whether a tool call failed. The glance at all traffic and the reading of a sampled trace both ask here."""
+"""Decides whether a tool call failed, for both the pre-scan and the full reading."""
 
 import re
 from collections.abc import Iterator
@@ -45,7 +45,7 @@ _REPORT_KEYS |= _EXCEPTION_KEYS | {"tool", "tool_name", "retry_count", "retryabl
 # Every key that can show a failure. Most results have none, and this is asked of each at ingest.
 _FAILURE_KEYS = {"error", "Error", "error_message", "errors", "status", "type", "response_type"}
 _FAILURE_KEYS |= {"isError", "is_error", "success", "ok", *_EXCEPTION_KEYS}
-# How LangChain, Pydantic AI and ADK tell a model that a person said no, or has yet to say.
+# This is how LangChain, Pydantic AI and ADK tell a model that a person refused a call or has yet to approve it.
 _AWAITS_A_PERSON = re.compile(
     r"User rejected the tool call|The tool call was denied|This tool call (?:is rej|requires c)"
 )
@@ -68,7 +68,7 @@ def _was_up_to_a_person(result: Any) -> bool:
 
 
 def failed_results(newest_first: Iterator[MessagePart], reading: ReadingSettings) -> list[tuple[Result, bool]]:
-    """The failures in a conversation's current turn, each named after its call, and whether it is surely of this turn.
+    """Returns the failed results of the current turn, each with its call's name and whether it is surely of this turn.
 
     What precedes the user's last message is history. The exception is a result that no assistant has yet replied to:
     applications slip their own user messages in after results, so it may be either.
@@ -114,7 +114,7 @@ def _has_error_field(result: dict[str, Any]) -> bool:
         return True
     if result.get("success") is False or result.get("ok") is False:
         return True
-    # A number there is a measurement, such as the error of an estimate.
+    # A number under `error` is a measurement, such as the error of an estimate.
     error = result.get("error") or result.get("Error") or result.get("error_message")
     if error is True or (error and isinstance(error, str | dict | list) and as_text(error).lower() not in _NO_ERROR):
         return True
@@ -126,7 +126,7 @@ def _has_error_field(result: dict[str, Any]) -> bool:
         return True
     if as_text(result.get("response_type")).startswith("ERROR_HANDLED"):  # ADK's retry plugin
         return True
-    # Beside other data these describe what was looked up, such as a payment that failed.
+    # Next to other data, these fields describe what was looked up, such as a payment that failed.
     has_errors = isinstance(result.get("errors"), list) and result["errors"]
     raised = (result[key] for key in _EXCEPTION_KEYS.intersection(result))
     if status in ("failed", "failure") or has_errors or any(as_text(v).lower() not in _NO_ERROR for v in raised):

@@ -15,7 +15,7 @@ def signature(schema: Any) -> str:
 
 
 def _fields(schema: dict[str, Any], unshown: dict[str, Any], depth: int) -> str:
-    """`unshown` holds the definitions that have not been spelled out yet. Each is, once, and is then only named."""
+    """`unshown` holds the definitions not yet written out. Each is written out once, and after that only named."""
     properties, required = schema.get("properties"), schema.get("required")
     if not isinstance(properties, dict):
         return ""

@@ -26,7 +26,7 @@ _CONTENT = re.compile(
 
 
 def unread_keys(attributes: Attributes) -> list[str]:
-    """The keys that no dialect reads and that hold several words, or any text under a name that suggests content."""
+    """Returns the unknown keys that hold several words, or any text if the key's name suggests content."""
     return [
         key
         for key, value in attributes.items()
@@ -39,14 +39,14 @@ def unread_keys(attributes: Attributes) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _spaces_needed(key: str) -> int | None:
-    """None for a key that is not worth naming, whatever it holds."""
+    """Returns how many spaces a value needs to count as content, or None if the key never holds content."""
     if not _PLAIN_KEY.fullmatch(key) or is_known_key(key) or _NOT_CONTENT.search(key):
         return None
     return 0 if _CONTENT.search(key) else 3
 
 
 def no_content_explanation(keys: Collection[str]) -> str:
-    """Advice about content capture would mislead where the text is there, under `keys`."""
+    """Explains why a trace has no content. If its text is under unknown `keys`, advice on capture would mislead."""
     if not keys:
         return Skip.NO_CONTENT.explanation
     return (

@@ -1,1 +1,1 @@
-"""How a trace's spans become the one transcript that judges are shown."""
+"""Builds the transcript that judges are shown from all of a trace's spans."""

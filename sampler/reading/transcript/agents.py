@@ -9,9 +9,9 @@ from sampler.reading.spans.dialects import AGENT, MODEL, TOOL, SpanKind
 from sampler.reading.spans.offered_tools import offered_tools
 from sampler.reading.transcript.tree import Node, Side, read_side
 
-# Prompts that open alike are one prompt with a changing tail, such as the time.
+# Prompts that share this many first characters count as one prompt with a changing end, such as the time.
 _SAME_OPENING = 200
-# More prompts than this under no name are taken for one agent whose prompt changes with every call.
+# If unnamed calls have more distinct prompts than this, they count as one agent whose prompt keeps changing.
 _MOST_UNNAMED = 3
 # The tool call that an agent ran inside, its name, and for one without a name the opening of its instructions.
 _Key = tuple[Node | None, str, str]
@@ -64,7 +64,7 @@ def _prompt(given: Side) -> str:
 
 
 def _actors(nodes: list[Node]) -> list[_Actor]:
-    """Inside one tool call, or outside all, an agent is known by its name, or else by its instructions."""
+    """Groups spans by agent. Within one tool call, or outside all, an agent is known by name or else by its prompt."""
     prompted = [node for node in nodes if node.kind is MODEL and node.input.exists]
     openings = {model: _prompt(model.input)[:_SAME_OPENING] for model in prompted}
     unnamed: dict[Node | None, set[str]] = defaultdict(set)

@@ -1,4 +1,4 @@
-"""Follows a conversation through its model calls. Each repeats all that came before, so only what it adds is kept."""
+"""Extracts steps from successive model calls. Each repeats the conversation so far, so only what is new is kept."""
 
 import re
 from collections import defaultdict, deque
@@ -32,7 +32,7 @@ class Dialogue:
             self.steps.append(MessageStep((at, len(self.steps)), role, text))
 
     def hear(self, node: Node) -> None:
-        """Takes in a model call, or a run that has none beneath it."""
+        """Adds the new messages of a model call, or of a run that has no model call beneath it."""
         # A graph returns its whole state, which begins with what it was given.
         is_repeated = node.kind is not MODEL and node.output.said("user")
         inputs = [] if is_repeated or node.input.content.is_cut else node.input.items
@@ -40,7 +40,7 @@ class Dialogue:
             self._give_up_waiting(node)
         items = inputs + node.output.items
         learnt = self.learn(items)
-        # Whatever is new above a known reply is an old part of the conversation, reworded or summarised.
+        # An unseen message before a known reply is an old part of the conversation, reworded or summarised.
         start = max((i for i, item in enumerate(inputs) if not learnt[i][1] and not _is_prompt(item)), default=0)
         self._add(node, items, learnt, start)
         if node.kind is MODEL:
@@ -54,7 +54,7 @@ class Dialogue:
             self._add(run, items, self.learn(items), start)
 
     def _give_up_waiting(self, node: Node) -> None:
-        """The results of the last calls were in the part of this prompt that was cut off."""
+        """Adds the waiting calls without results, since those were in the truncated part of this prompt."""
         while self._is_calling and self._unanswered:
             call = self._unanswered.popleft()
             place = (node.span.start_ns, len(self.steps))
@@ -85,7 +85,7 @@ class Dialogue:
             follows_reply = follows_reply or not _is_prompt(item)
 
     def _is_echo(self, node: Node, turn: Turn) -> bool:
-        """Whether a turn is no part of the talk. Frameworks pass one agent's work to the next in the user's role."""
+        """Whether a turn is internal, such as one agent's work that is passed to the next as a user message."""
         if node.is_background or turn.role != "user":
             return node.is_background
         is_passed_on = node.agent and ("assistant", turn.text.strip()) in self._known
@@ -109,7 +109,7 @@ class Dialogue:
         return learnt
 
     def _pair(self, item: MessagePart) -> CallPart | None:
-        """A result finds its call by id, or else takes the oldest of the last batch that is still waiting."""
+        """Returns the call that an item is or answers. A result matches by id, or else the oldest waiting call."""
         was_calling, self._is_calling = self._is_calling, isinstance(item, CallPart)
         if isinstance(item, CallPart):
             if not was_calling:

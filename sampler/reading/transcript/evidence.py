@@ -1,4 +1,4 @@
-"""Whether a trace holds enough to be scored. An answer counts as empty only where the trace shows that it was."""
+"""Decides whether a trace holds enough to be scored. An answer counts as empty only if the trace shows that it was."""
 
 import re
 
@@ -51,7 +51,7 @@ _NO_REPLY = (
 
 
 def missing_evidence(request: End, answer: End, main: list[Node], spans: list[Span]) -> Skip | str | None:
-    """Why any score would mislead, as "code: cause and fix". `main` is the spans that are not inside a tool."""
+    """Returns why any score would mislead, as "code: cause and fix". `main` is the spans that are not inside a tool."""
     if any(span.resource.get(truncation.PARTIAL) for span in spans):
         return _PARTIAL
     texts = truncation.recorded_texts(spans)
@@ -78,7 +78,7 @@ def missing_evidence(request: End, answer: End, main: list[Node], spans: list[Sp
 
 
 def _why_unanswered(holders: list[Node]) -> Skip | str | None:
-    """None where the trace shows how the run ended: with a tool call, or with a reply that was empty."""
+    """Returns None if the trace shows how the run ended: with a tool call, or with an empty reply."""
     if any(node.output.items for node in holders):
         return None
     if any(_lost_some(node.span) for node in holders):

@@ -58,7 +58,7 @@ def _only_repeats(prompt: str, request: str, documents: tuple[str, ...]) -> bool
 
 
 def failure(suspects: list[Node], subject: str) -> str:
-    """A sentence on the first of the spans that failed, or nothing."""
+    """Describes the error of the first of the spans that failed, or returns an empty string."""
     for observation in (node.observation for node in suspects):
         if observation.has_failed() and not is_pause(observation) and not is_handoff(observation):
             error = brief(observation.trouble())[:_LONGEST_ERROR] or "no message was recorded"

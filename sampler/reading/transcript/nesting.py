@@ -16,7 +16,7 @@ _REPLY_IS_THE_RESULT = "The sub-agent called no tool. Its reply is the result be
 
 
 def by_call(nodes: list[Node], calls: dict[Node, ToolStep]) -> dict[ToolStep | None, list[Node]]:
-    """The nodes directly inside each call, and under None those that are inside none."""
+    """Groups the nodes by the tool call that they ran directly inside, with None for those inside no call."""
     inside = defaultdict(list)
     # Only the first record of a call counts. A second, such as an MCP server's, may lie inside the first.
     firsts = {call: node for node, call in reversed(calls.items())}
@@ -33,7 +33,7 @@ def own_calls(nodes: list[Node], calls: dict[Node, ToolStep]) -> list[ToolStep]:
 def sub_agent_steps(
     call: ToolStep, nodes: list[Node], calls: dict[Node, ToolStep], dialogue: Dialogue, agents: Agents
 ) -> list[Step]:
-    """What happened inside `call`, without the task and the reply where they only repeat its arguments and result."""
+    """Returns the steps inside `call`, without the task and the reply if they only repeat its arguments and result."""
     models = [node for node in nodes if node.is_recorded_call]
     # A sub-agent may be handed its caller's whole conversation, none of which is its own work.
     dialogue.learn(models[0].input.items if models else [])
@@ -62,7 +62,7 @@ def _is_in(text: str, data: str) -> bool:
 
 
 def flattened(steps: list[Step], inner: dict[ToolStep, list[Step]]) -> Iterator[tuple[Step, int]]:
-    """Each step with its depth. Takes the lists out of `inner`."""
+    """Yields each step with its depth, and empties `inner` as it goes."""
     pending = [(step, 0) for step in reversed(steps)]
     while pending or inner:
         if not pending:

@@ -125,7 +125,7 @@ def _texts_in(call: CallPart) -> set[str]:
 
 
 def _call_node(call: CallPart, result: Any, span: Span, beside: Node, reading: ReadingSettings) -> Node | None:
-    """The node that the call would have had, if it had a span of its own."""
+    """Makes a node for a tool call that has no span of its own."""
     attributes = {
         "gen_ai.tool.name": call.name,
         "gen_ai.tool.call.id": call.id,

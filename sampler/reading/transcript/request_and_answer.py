@@ -1,4 +1,4 @@
-"""The two ends of a trace: what was asked, with what came before it, and what was answered."""
+"""Finds a trace's request, the history before it, and its final answer."""
 
 import re
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _WRAP_THEIR_ANSWER = ("final_answer", "final_output", "final_result")
 
 @dataclass(slots=True)
 class End:
-    """`tool` names the framework's output tool, if the answer came through one."""
+    """A request or an answer. `before` is the history, and `tool` is the output tool that delivered an answer."""
 
     text: str = ""
     node: Node | None = None
@@ -29,7 +29,7 @@ class End:
 
 
 def request_of(node: Node) -> End:
-    """The last thing that the user said in a span's input."""
+    """Returns the last user message in a span's input."""
     side = node.input
     for index in reversed(range(len(side.items))):
         if isinstance(item := side.items[index], Turn) and item.role == "user":
@@ -39,7 +39,7 @@ def request_of(node: Node) -> End:
 
 
 def answer_of(node: Node) -> End:
-    """The words that a span's output ends with. Words followed by a tool call only announce it."""
+    """Returns the text that a span's output ends with. Text followed by a tool call only announces that call."""
     side = node.output
     is_cut = side.content.is_cut or _holds_cut_json(side, "assistant") or (_was_trimmed(node) and not node.input.items)
     last = side.items[-1] if side.items else None
@@ -53,7 +53,7 @@ def answer_of(node: Node) -> End:
 
 
 def _output_call(node: Node) -> CallPart | None:
-    """The call to a framework's output tool that a span's output ends with, or ends by accepting."""
+    """Returns the call to a framework's output tool, if the span's output ends with it or with its acceptance."""
     items = node.output.items
     last = items[-1] if items else None
     if isinstance(last, CallPart):
@@ -167,7 +167,7 @@ def _streams(run: Node, stated: str, generated: str) -> bool:
 
 
 def last_reply(runs: list[Node], models: list[Node]) -> Node | None:
-    """The last model call, or where that recorded no reply, the nearest span around it that did."""
+    """Returns the last model call or, if that recorded no reply, the nearest span around it that did."""
     node = models[-1] if models else next((run for run in reversed(runs) if run.run is run), None)
     while node and not node.output.content.messages:
         node = node.parent
@@ -175,7 +175,7 @@ def last_reply(runs: list[Node], models: list[Node]) -> Node | None:
 
 
 def _generated(models: list[Node], steps: list[Step]) -> End:
-    """The last words of a model, unless the conversation went on after them."""
+    """Returns the last text that a model wrote, unless the conversation went on after it."""
     last = next((step for step in reversed(steps) if isinstance(step, ToolStep) or step.role != "prompt"), None)
     if isinstance(last, ToolStep) and _gave_the_answer(last):
         text = _delivered(last.name, last.arguments) or last.result or ""

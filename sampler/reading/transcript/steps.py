@@ -1,4 +1,4 @@
-"""What happened between the request and the answer: tool spans, merged with what the messages show."""
+"""Builds the steps between request and answer, by merging tool spans with the tool calls seen in messages."""
 
 from collections import defaultdict, deque
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from sampler.reading.spans.tool_failure import tool_span_failed
 from sampler.reading.transcript.tree import Node
 
 Place = tuple[int, float]
-# What a tool span and a message may share, surest first.
+# A tool span and a message are matched on these fields, with the most reliable combination first.
 _MATCHES = (
     *(("id", "name", "result"), ("id", "name"), ("id",), ("name", "arguments", "result"), ("name", "arguments")),
     *(("name", "result"), ("name",), ("result",), ("arguments",)),
@@ -23,7 +23,7 @@ _MATCHES = (
 
 @dataclass(slots=True, eq=False)
 class MessageStep:
-    """`by` is a span of the agent that spoke or was prompted."""
+    """A message. `by` is a span of the agent that wrote it or was prompted with it."""
 
     place: Place
     role: str
@@ -46,7 +46,7 @@ class ToolStep:
     is_bare_error: bool = False
 
     def absorb(self, twin: "ToolStep") -> None:
-        """Takes in another record of the same call."""
+        """Merges another record of the same call into this one."""
         self.place = min(self.place, twin.place)
         self.id = self.id or twin.id
         # LangChain records a lone argument without its name.
@@ -66,7 +66,7 @@ Step = MessageStep | ToolStep
 
 
 def tool_spans(nodes: list[Node], reading: ReadingSettings) -> dict[Node, ToolStep]:
-    """The call of each tool span. A framework, an MCP client and its server may each have recorded the same one."""
+    """Maps each tool span to its call. A framework, an MCP client and its server may all record the same call."""
     steps: dict[Node, ToolStep] = {}
     latest: dict[tuple[str, str], Node] = {}
     for node in nodes:
@@ -119,12 +119,12 @@ def _read_tool_span(node: Node, reading: ReadingSettings) -> ToolStep:
 
 
 def brief(error: str) -> str:
-    """Without a stack trace that trails the message."""
+    """Removes a stack trace that follows the error message."""
     return error.partition("Traceback (most recent call last)")[0].strip() or error
 
 
 def merge(from_spans: list[ToolStep], from_messages: list[Step]) -> list[Step]:
-    """All steps in order, with a call that both a span and a message show appearing once."""
+    """Returns all steps in order. A call that both a span and a message show appears once."""
     unmatched = dict.fromkeys(step for step in from_messages if isinstance(step, ToolStep))
     free = dict.fromkeys(from_spans)
     for fields in _MATCHES if unmatched and free else ():
@@ -149,7 +149,7 @@ def merge(from_spans: list[ToolStep], from_messages: list[Step]) -> list[Step]:
 
 
 def left_waiting(model: Node, steps: list[Step], output_tool: str = "") -> list[Step]:
-    """The calls of the last model that nothing shows to have run. Those that did run learn their arguments."""
+    """Returns the last model's tool calls that never ran, and fills in missing arguments of those that did."""
     ran: dict[str, deque[ToolStep]] = defaultdict(deque)
     for step in steps:
         if isinstance(step, ToolStep) and step.place >= (model.span.start_ns, inf):

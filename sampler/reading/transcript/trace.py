@@ -32,7 +32,7 @@ from sampler.reading.transcript.tree import Node, arrange, nodes_of
 def read_trace(
     spans: Sequence[Span], logs: Sequence[LogRecord], reading: ReadingSettings, outlook: Prescan | None = None
 ) -> Trace | Skip:
-    """`outlook` spares a second glance at spans that have had one."""
+    """Pass `prescan` if the spans have been pre-scanned already, so that the work is not repeated."""
     outlook = outlook or combine([prescan_part(spans, logs, reading)])
     if outlook.skip:
         return outlook.skip
@@ -127,7 +127,7 @@ def _follow(dialogue: Dialogue, nodes: list[Node], request: End) -> list[Step]:
 
 
 def _span_to_judge(node: Node, main: list[Node]) -> Node:
-    """The outermost agent, chain with content, or model call around a span."""
+    """Returns the outermost agent, chain with content, or model call around a span."""
     judged = node
     while node.parent:
         node = node.parent

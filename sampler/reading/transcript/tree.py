@@ -1,4 +1,4 @@
-"""Puts a trace's spans and log records in order, and finds where each stands among the others."""
+"""Builds a tree of a trace's spans and log records, and marks those that the user never sees."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ _UNREAD = Side(Content(), [])
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """`is_aside` marks work done inside a tool, retriever or check, whose words the user never sees."""
+    """A span in the tree. `is_aside` marks work inside a tool, retriever or check, which the user never sees."""
 
     observation: Observation
     parent: "Node | None"
@@ -68,7 +68,7 @@ def _read_prompt(content: Content, previous: Side) -> Side:
 
 
 def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: ReadingSettings) -> list[Node]:
-    """The spans that concern models, with parents before their children."""
+    """Returns a node for each span that concerns models, with parents before their children."""
     logged = _logged_calls(spans, logs)
     children = defaultdict(list)
     for span in spans.values():
@@ -77,7 +77,7 @@ def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: Reading
     nodes = []
     prompt = _UNREAD
     visited: set[str] = set()
-    # Spans that no top leads to are in a cycle of parents, which is entered at its earliest.
+    # Spans that no root leads to are in a cycle of parents, which is entered at its earliest span.
     starts = [*tops, *sorted(spans.values(), key=lambda span: span.start_ns)]
     pending: list[tuple[Span, Node | None]] = [(span, None) for span in reversed(starts)]
     while len(visited) < len(spans):
@@ -132,7 +132,7 @@ def read_side(content: Content, default_role: str) -> Side:
 
 
 def _logged_calls(spans: dict[str, Span], logs: Sequence[LogRecord]) -> dict[str, Span]:
-    """For each span that has log records, a stand-in that carries them as its events."""
+    """For each span that has log records, returns a copy that carries those records as its events."""
     events: dict[str, dict[tuple[int, str, str], Event]] = defaultdict(dict)
     for record in sorted(logs, key=lambda record: record.time_ns):
         if event := as_event(record):

@@ -118,7 +118,7 @@ def read(spans, logs=(), reading=DEFAULTS):
     return read_trace(spans, logs, reading)
 
 
-def outlook(spans, logs=(), reading=DEFAULTS):
+def prescan(spans, logs=(), reading=DEFAULTS):
     """With each span and record in a request of its own."""
     shares = [([one], []) for one in spans] + [([], [record]) for record in logs]
     return combine(prescan_part(*share, reading) for share in shares)

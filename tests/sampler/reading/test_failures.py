@@ -17,7 +17,7 @@ from tests.sampler.reading.spans import (
     Otel,
     assistant,
     calls,
-    outlook,
+    prescan,
     read,
     replay,
     returns,
@@ -87,7 +87,7 @@ def one_call(result, dialect=Otel, **options):
 def failed(spans, logs=(), reading=DEFAULTS):
     """The names of the failed calls, once the sampler and the transcript are seen to agree."""
     names = [call.name for call in read(spans, logs, reading).transcript.tool_calls if call.failed]
-    assert bool(outlook(spans, logs, reading).failed_tools) == bool(names)
+    assert bool(prescan(spans, logs, reading).failed_tools) == bool(names)
     return names
 
 
@@ -149,8 +149,8 @@ def raising(exception, number=4):
 
 def test_a_pause_for_approval_is_skipped_until_the_run_resumes():
     paused = [*replay([user("Go"), calls("1")]), raising("langgraph.errors.GraphInterrupt")]
-    assert read(paused) is outlook(paused).skip is Skip.PAUSED
-    assert outlook(paused).failed_tools == ()
+    assert read(paused) is prescan(paused).skip is Skip.PAUSED
+    assert prescan(paused).failed_tools == ()
     resumed = [*paused, span(5, Otel.model([user("Go"), calls("1"), returns("1", "fine")], assistant("Done")))]
     assert (failed(resumed), read(resumed).transcript.answer) == ([], "Done")
 

@@ -7,7 +7,7 @@ import pytest
 
 from judgecore.trace import Message, Skip, ToolCall
 from tests.sampler.reading.errand import ERRAND, THE_CALL, chain
-from tests.sampler.reading.spans import Otel, assistant, calls, outlook, read, replay, returns, span, system, user
+from tests.sampler.reading.spans import Otel, assistant, calls, prescan, read, replay, returns, span, system, user
 
 HOURS = '{"pool": "Harbour"}'
 
@@ -33,7 +33,7 @@ def pipecat(operation, **attributes):
 def test_pipecat():
     said = pipecat("chat", input=json.dumps(ERRAND[:-1]), output="Done")
     spans = [span(1, {}), span(2, pipecat("stt", transcript="Go")), span(3, said), span(4, pipecat("tts", text="Done"))]
-    assert (ends_of(spans), outlook(spans).model) == (("Go", (THE_CALL,), "Done"), "chat-1")
+    assert (ends_of(spans), prescan(spans).model) == (("Go", (THE_CALL,), "Done"), "chat-1")
 
 
 def test_pipecat_with_a_speech_to_speech_model():
@@ -58,7 +58,7 @@ def test_livekit(prefix):
     model = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "desk-1"}
     spans = [span(1, turn), span(2, tool), span(3, model), span(4, {"gen_ai.request.model": "voice-1"})]
     assert ends_of(spans) == ("Go", (ToolCall("lookup", "", "Busy.", failed=True),), "Done")
-    assert outlook(spans).model == "desk-1"
+    assert prescan(spans).model == "desk-1"
 
 
 @pytest.mark.parametrize("operation", ["framework", "execute_tool"])
@@ -123,7 +123,7 @@ def test_an_output_tool_with_a_span_gives_the_answer(tool, accepted):
 def test_an_exception_that_middleware_turned_into_a_result(result, failed):
     recorded = result if isinstance(result, str) else json.dumps(result)
     spans = replay([user("Go"), calls("1"), returns("1", recorded), assistant("Done")])
-    assert (read(spans).transcript.tool_calls[0].failed, bool(outlook(spans).failed_tools)) == (failed, failed)
+    assert (read(spans).transcript.tool_calls[0].failed, bool(prescan(spans).failed_tools)) == (failed, failed)
 
 
 def test_a_bare_error_type_does_not_hide_what_the_model_was_told():

@@ -9,7 +9,7 @@ import pytest
 
 from judgecore.trace import Skip
 from tests.sampler.reading.order_desk import ANSWER, order_desk
-from tests.sampler.reading.spans import by_trace, outlook, read
+from tests.sampler.reading.spans import by_trace, prescan, read
 from tests.support.programs import TOOLS, python_environment
 
 pytestmark = [pytest.mark.backends, pytest.mark.timeout(900)]
@@ -60,7 +60,7 @@ def readings_from(command, folder):
     readings = []
     for trace_id, spans in by_trace(desk.spans).items():
         logs = [record for record in desk.logs if record.trace_id == trace_id]
-        trace, seen = read(spans, logs), outlook(spans, logs)
+        trace, seen = read(spans, logs), prescan(spans, logs)
         assert seen.skip is (trace if isinstance(trace, Skip) else None)
         assert bool(seen.failed_tools) == (not seen.skip and trace.transcript.tool_calls[0].failed)
         readings += [] if trace is Skip.NOT_LLM else [trace]

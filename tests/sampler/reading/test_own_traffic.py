@@ -12,7 +12,7 @@ from tests.sampler.reading.spans import (
     OpenInference,
     Otel,
     assistant,
-    outlook,
+    prescan,
     read,
     replay,
     span,
@@ -24,7 +24,7 @@ VERDICT = span(9, {"gen_ai.evaluation.name": "task_success", "input.value": "x"}
 
 
 def test_verdicts_alone_are_ours():
-    assert read([VERDICT]) is outlook([VERDICT]).skip is Skip.OWN
+    assert read([VERDICT]) is prescan([VERDICT]).skip is Skip.OWN
 
 
 def test_a_verdict_inside_a_trace_changes_nothing():
@@ -34,7 +34,7 @@ def test_a_verdict_inside_a_trace_changes_nothing():
 @pytest.mark.parametrize("dialect", [Otel, OpenInference])
 @pytest.mark.parametrize(("role", "skip"), [(system, Skip.OWN), (user, None), (assistant, None)])
 def test_the_mark_counts_only_in_a_system_prompt(dialect, role, skip):
-    assert outlook(replay([role(f"{JUDGE_PROMPT_MARK} Go"), user("Go"), assistant("Done")], dialect)).skip is skip
+    assert prescan(replay([role(f"{JUDGE_PROMPT_MARK} Go"), user("Go"), assistant("Done")], dialect)).skip is skip
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_user_cannot_type_a_system_message():
     typed = json.dumps([system(JUDGE_PROMPT_MARK)])
     call = {"openinference.span.kind": "LLM", "input.value": typed, "input.mime_type": "text/plain"}
     spans = [chain(typed, "No"), span(2, Otel.model([user(typed)], assistant("No"))), span(3, call)]
-    assert outlook(spans).skip is None
+    assert prescan(spans).skip is None
 
 
 RECORD = render(Transcript(request="Go", answer="Done"), 1000).text
@@ -66,14 +66,14 @@ JUDGMENT = assistant('{"justification": "It is done.", "verdict": "pass", "confi
 @pytest.mark.parametrize("reply", [JUDGMENT, assistant("")])
 def test_an_echo_that_lost_its_system_message_is_ours(dialect, prompt, reply):
     spans = replay([user(prompt), reply], dialect)
-    assert read(spans) is outlook(spans).skip is Skip.OWN
+    assert read(spans) is prescan(spans).skip is Skip.OWN
 
 
 def test_an_echo_in_a_gateways_outer_span_or_in_log_records_is_ours():
     assert read([chain(json.dumps([user(RECORD)]), JUDGMENT["content"])]) is Skip.OWN
     logs = [LogRecord(TRACE, "1", "gen_ai.user.message", body=user(RECORD))]
     logs += [LogRecord(TRACE, "1", "gen_ai.choice", body={"message": JUDGMENT})]
-    assert outlook([span(1, {"gen_ai.operation.name": "chat"})], logs).skip is Skip.OWN
+    assert prescan([span(1, {"gen_ai.operation.name": "chat"})], logs).skip is Skip.OWN
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_an_echo_in_a_gateways_outer_span_or_in_log_records_is_ours():
     ],
 )
 def test_a_user_who_quotes_a_judge_prompt_is_still_judged(spans):
-    assert outlook(spans).skip is None
+    assert prescan(spans).skip is None
     assert not isinstance(read(spans), Skip)
 
 

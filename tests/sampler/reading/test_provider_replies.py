@@ -10,7 +10,7 @@ import pytest
 from judgecore.trace import Skip
 from tests.sampler.reading.order_desk import order_desk
 from tests.sampler.reading.provider_replies import ANSWER, FOUND, QUESTION, TROUBLE, reply_to
-from tests.sampler.reading.spans import by_trace, outlook, read
+from tests.sampler.reading.spans import by_trace, prescan, read
 from tests.sampler.reading.test_instrumentations import CURRENT
 from tests.support.programs import python_environment
 
@@ -52,7 +52,7 @@ def check(library, scope, case, spans):
         assert (trace.flaw or "").startswith("not_recorded: ")
         return
     assert trace.flaw is None
-    assert bool(outlook(spans).failed_tools) == model.endswith("failed")
+    assert bool(prescan(spans).failed_tools) == model.endswith("failed")
     if model == "Hours" and (library, scope) == ("openinference", "model"):
         # With the SDK's span alone, nothing says that the tool is LangChain's own.
         assert json.loads(calls[0].arguments) == {"pool": "Harbour"}

@@ -5,7 +5,7 @@ import pytest
 from judgecore.trace import Skip
 from sampler.files import read_file
 from sampler.otlp.records import spans_in
-from tests.sampler.reading.spans import by_trace, outlook, read
+from tests.sampler.reading.spans import by_trace, prescan, read
 
 YEAR = "Find what year it is in the America/New_York timezone"
 STEPS = '{"steps": [{"number": 1, "description": "Get '
@@ -165,7 +165,7 @@ def test_a_recording_is_read_as_it_was_written(recorded, name):
     traces = recorded(name)
     assert traces.keys() == RECORDINGS[name].keys()
     for trace_id, expected in RECORDINGS[name].items():
-        trace, seen = read(traces[trace_id]), outlook(traces[trace_id])
+        trace, seen = read(traces[trace_id]), prescan(traces[trace_id])
         if isinstance(expected, Skip):
             assert trace is expected
             continue

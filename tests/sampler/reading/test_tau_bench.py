@@ -6,7 +6,7 @@ import json
 import pytest
 
 from judgecore.trace import Message
-from tests.sampler.reading.spans import OpenInference, Otel, outlook, read, replay
+from tests.sampler.reading.spans import OpenInference, Otel, prescan, read, replay
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +36,6 @@ def test_each_conversation_is_read_whole_with_its_failures(conversations, dialec
         assert [call.name for call in transcript.tool_calls] == [result["name"] for result in results]
         failed = [call for call in transcript.tool_calls if call.failed]
         assert [call.result for call in failed] == [r["content"] for r in results if r["content"].startswith("Error")]
-        assert outlook(spans).failed_tools == tuple(sorted({call.name for call in failed}))
+        assert prescan(spans).failed_tools == tuple(sorted({call.name for call in failed}))
         failures.append(len(failed))
     assert (sum(map(bool, failures)), sum(failures)) == (36, 73)

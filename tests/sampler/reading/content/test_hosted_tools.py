@@ -7,7 +7,7 @@ from judgecore.trace import Skip
 from tests.sampler.reading import provider_replies as replies
 from tests.sampler.reading.errand import text
 from tests.sampler.reading.provider_replies import ANSWER, FOUND, TROUBLE
-from tests.sampler.reading.spans import OpenInference, assistant, outlook, read, span, user
+from tests.sampler.reading.spans import OpenInference, assistant, prescan, read, span, user
 
 REPLIES = {
     f"{make.__name__} {model}": make(model)
@@ -42,7 +42,7 @@ def test_a_hosted_tool_is_one_call_before_the_answer(name, record):
     [call] = trace.transcript.tool_calls
     assert (trace.flaw, trace.transcript.answer, trace.transcript.steps[-1]) == (None, ANSWER, call)
     assert "Harbour" in call.arguments
-    assert (call.failed, outlook(spans).failed_tools) == ((True, (call.name,)) if "failed" in name else (False, ()))
+    assert (call.failed, prescan(spans).failed_tools) == ((True, (call.name,)) if "failed" in name else (False, ()))
     for said in (FOUND, TROUBLE):
         assert (said in call.result) == (said in json.dumps(REPLIES[name]))
 
@@ -84,7 +84,7 @@ def standard_pair(**ran):
 def test_their_kin(blocks, name, failed):
     spans = generation(assistant([*blocks, text(ANSWER)]))
     [call] = read(spans).transcript.steps
-    assert (call.name, call.failed, bool(outlook(spans).failed_tools)) == (name, failed, failed)
+    assert (call.name, call.failed, bool(prescan(spans).failed_tools)) == (name, failed, failed)
 
 
 def test_geminis_searches_and_fetches_are_calls():
@@ -93,7 +93,7 @@ def test_geminis_searches_and_fetches_are_calls():
     grounding = {"webSearchQueries": ["pool"], "groundingChunks": [{"web": {"title": FOUND}}]}
     reply["candidates"][0] |= {"groundingMetadata": grounding, "urlContextMetadata": {"urlMetadata": [page]}}
     search, fetch = read(generation(reply)).transcript.steps
-    assert (search.failed, fetch.failed, outlook(generation(reply)).failed_tools) == (False, True, ("url_context",))
+    assert (search.failed, fetch.failed, prescan(generation(reply)).failed_tools) == (False, True, ("url_context",))
     assert FOUND in search.result
 
 

@@ -6,7 +6,7 @@ from sampler.otlp.records import Event
 from tests.sampler.reading import provider_replies as replies
 from tests.sampler.reading.errand import chain, text
 from tests.sampler.reading.provider_replies import ANSWER, ARGUMENTS, PIECES, server_sent
-from tests.sampler.reading.spans import Otel, assistant, outlook, read, span, user
+from tests.sampler.reading.spans import Otel, assistant, prescan, read, span, user
 
 
 def langchain_stream(model):
@@ -59,7 +59,7 @@ def test_a_hosted_tool_fails_in_a_stream_that_only_the_handler_recorded(stream):
     model["mlflow.spanOutputs"] = '"<anthropic.Stream object at 0x7f1ca504f790>"'
     spans = [chain("Go", json.dumps(stream("web-failed"))), span(2, model)]
     [call] = read(spans).transcript.tool_calls
-    assert (outlook(spans).failed_tools, read(spans).transcript.answer) == (("web_search",), ANSWER)
+    assert (prescan(spans).failed_tools, read(spans).transcript.answer) == (("web_search",), ANSWER)
     assert call.failed
     assert "Harbour" in call.arguments
 

@@ -16,7 +16,7 @@ from sampler.reading.spans.unknown_keys import no_content_explanation
 from tests.sampler.reading import provider_replies as replies
 from tests.sampler.reading.errand import ERRAND, chain
 from tests.sampler.reading.provider_replies import ANSWER
-from tests.sampler.reading.spans import OpenInference, Otel, assistant, outlook, read, replay, span, user
+from tests.sampler.reading.spans import OpenInference, Otel, assistant, prescan, read, replay, span, user
 from tracejudge.queries.trace_files import Loader
 
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps([user("Go")])}
@@ -137,7 +137,7 @@ IN_HOUSE = {"gen_ai.operation.name": "chat", "shop.question": "Open?", "shop.sai
 
 def test_unknown_keys_that_hold_text_are_named():
     spans = [span(1, IN_HOUSE), span(2, {"db.query.text": "SELECT a FROM b WHERE c"})]
-    keys = outlook(spans).unread_keys
+    keys = prescan(spans).unread_keys
     assert (read(spans), keys) == (Skip.NO_CONTENT, ("shop.question", "shop.said"))
     assert "reading.input_keys" in no_content_explanation(keys)
     assert "capture" not in no_content_explanation(keys)
@@ -150,7 +150,7 @@ def test_an_unknown_key_that_may_hold_the_missing_reply_is_named():
 
 def test_spans_with_no_text_still_get_advice_about_capture():
     attributes = {"gen_ai.operation.name": "chat", "gen_ai.tool.description": "Looks an order up for a customer."}
-    assert "capture" in no_content_explanation(outlook([span(1, attributes)]).unread_keys)
+    assert "capture" in no_content_explanation(prescan([span(1, attributes)]).unread_keys)
 
 
 def test_the_latest_unknown_keys_are_kept(database):

@@ -13,7 +13,7 @@ from tests.sampler.reading.errand import ERRAND, chain
 from tests.sampler.reading.spans import (
     DEFAULTS,
     Otel,
-    outlook,
+    prescan,
     read,
     replay,
     span,
@@ -82,4 +82,4 @@ def test_any_values_under_known_keys_are_survived(parts):
     trace = read(spans)
     orjson.dumps([trace, prescan_part(spans, [], DEFAULTS)])
     if not isinstance(trace, Skip):
-        assert bool(outlook(spans).failed_tools) == any(call.failed for call in trace.transcript.tool_calls)
+        assert bool(prescan(spans).failed_tools) == any(call.failed for call in trace.transcript.tool_calls)

@@ -12,7 +12,7 @@ from tests.sampler.reading.spans import (
     OpenInference,
     Otel,
     assistant,
-    outlook,
+    prescan,
     read,
     replay,
     span,
@@ -91,7 +91,7 @@ def test_content_in_a_log_record_joins_its_span():
     call = span(1, {"gen_ai.operation.name": "chat", "gen_ai.request.model": "desk-1", "gen_ai.response.id": "r"})
     content = {key: value for key, value in Otel.model(ERRAND[:-1], ERRAND[-1]).items() if key.endswith("messages")}
     record = LogRecord(TRACE, call.span_id, "gen_ai.client.inference.operation.details", 1, None, content)
-    assert read([call]) is outlook([call]).skip is Skip.NO_CONTENT
+    assert read([call]) is prescan([call]).skip is Skip.NO_CONTENT
     trace = read([call], [record, record])
     assert (trace.span.response_id, trace.transcript.model, trace.transcript.steps) == ("r", "desk-1", (THE_CALL,))
 
