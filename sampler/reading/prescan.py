@@ -83,8 +83,8 @@ def prescan_part(spans: Sequence[Span], logs: Sequence[LogRecord], reading: Read
     return seen
 
 
-def combine(glances: Iterable[PartialPrescan]) -> Prescan:
-    seen = pieces[0] if len(pieces := list(glances)) == 1 else _together(pieces)
+def combine(parts: Iterable[PartialPrescan]) -> Prescan:
+    seen = pieces[0] if len(pieces := list(parts)) == 1 else _together(pieces)
     failed = set(seen.failed_tools)
     failed.update(name for name, at in seen.failed_if_after_reply.items() if 0 < seen.first_reply_at <= at)
     since_user: dict[str, list[str]] = {}

@@ -22,7 +22,7 @@ _MESSAGE_KEYS = (
     *("prompt", "prompts", "content", "response", "update", "request"),
 )
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction", "system_prompt")
-_BOOKKEEPING = {"kwargs", "tags", "metadata", "sanitize_inputs_outputs", "input_str"}
+_METADATA = {"kwargs", "tags", "metadata", "sanitize_inputs_outputs", "input_str"}
 _RESULT_KEYS = ("content", "result", "output", "value", "response")
 _BESIDE_A_RESULT = {"type", "isError", "is_error", "status", "meta", "_meta", "structuredContent", "structured_content"}
 _BESIDE_A_RESULT |= {"kwargs", "call_id", "id", "name", "result_type", "resultType"}
@@ -35,7 +35,7 @@ def unwrap(value: Any) -> Any:
     """Returns the input or output of a decorated function or a LangChain run, without the wrapper around it."""
     if not isinstance(value, dict):
         return value
-    own = value.keys() - _BOOKKEEPING
+    own = value.keys() - _METADATA
     if own == {"args"} and isinstance(args := value["args"], list):
         kwargs = value.get("kwargs")
         return (kwargs or {}) if not args else args[0] if len(args) == 1 and not kwargs else value

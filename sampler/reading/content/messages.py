@@ -45,9 +45,9 @@ _CALLS = {"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_ca
 _CALLS |= {"server_tool_use", "mcp_tool_use"}
 _RESULTS = {"tool_call_response", "tool_result", "tool-result", "tool-error", "function_call_output", "function_result"}
 _RESULTS |= {"custom_tool_call_output", "server_tool_call_response"}
-_UNSPOKEN = {"reasoning", "thinking", "redacted_thinking", "reasoningContent", "cachePoint", "compaction"}
+_HIDDEN = {"reasoning", "thinking", "redacted_thinking", "reasoningContent", "cachePoint", "compaction"}
 # These parts hold only metadata of the provider or the framework.
-_BOOKKEEPING = {"container_upload", "fallback", "mcp_tool_listing", "step-start", "cache_breakpoint", "source"}
+_METADATA = {"container_upload", "fallback", "mcp_tool_listing", "step-start", "cache_breakpoint", "source"}
 _MEDIA = {"image", "image_url", "input_image", "image-url", "audio", "input_audio", "video", "document", "file"}
 _MEDIA |= {"input_file", "blob", "uri", "binary", "media", "inline_data", "inlineData", "file_data", "fileData"}
 _MEDIA |= {"output_audio"}
@@ -148,8 +148,8 @@ def is_part(value: Any) -> bool:
         kind = as_text(value["type"])
         has_text = kind.endswith("text") and ("text" in value or "content" in value)
         is_about_a_tool = kind in _CALLS or kind in _RESULTS or is_hosted(kind)
-        return has_text or is_about_a_tool or kind in _UNSPOKEN or _is_media(kind, value)
-    return len(value) == 1 and next(iter(value)) in ("text", "json", "image", *_HELD_CALLS, *_HELD_RESULTS, *_UNSPOKEN)
+        return has_text or is_about_a_tool or kind in _HIDDEN or _is_media(kind, value)
+    return len(value) == 1 and next(iter(value)) in ("text", "json", "image", *_HELD_CALLS, *_HELD_RESULTS, *_HIDDEN)
 
 
 def _is_media(kind: str, part: dict[str, Any]) -> bool:
@@ -242,7 +242,7 @@ def _read_part(part: dict[str, Any]) -> str | CallPart | Result:
         return _result(part, first(part, _VALUES))
     if kind in _CALLS or (kind == "function" and "function" in part) or "tool.name" in part:
         return _call(part)
-    if kind in _UNSPOKEN or kind in _BOOKKEEPING or part.get("thought") or not _UNSPOKEN.isdisjoint(part):
+    if kind in _HIDDEN or kind in _METADATA or part.get("thought") or not _HIDDEN.isdisjoint(part):
         return ""
     for key, held in part.items():
         if isinstance(held, dict):

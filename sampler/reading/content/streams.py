@@ -109,8 +109,8 @@ def _from_chunks(listed: list[Any], *, is_surely_streamed: bool, is_model: bool)
         return None
     if (messages := _from_agent_events(chunks)) is not None:
         return messages
-    is_talk = all(map(role_of, chunks))
-    if _are_fragments(chunks) or (is_surely_streamed and not is_talk):
+    are_messages = all(map(role_of, chunks))
+    if _are_fragments(chunks) or (is_surely_streamed and not are_messages):
         return _from_pieces([_text_in(chunk) or "" for chunk in chunks])
     return None
 

@@ -7,7 +7,7 @@ from sampler.otlp.records import Span
 _TEMPO_LIMIT = 2048
 # A cut through a character leaves up to three bytes fewer, or a replacement character that takes three.
 _NEAR_TEMPO_LIMIT = range(_TEMPO_LIMIT - 3, _TEMPO_LIMIT + 3)
-_SAYS_SO = re.compile(r"(?:\.\.\.|…)\s?[\[(<]truncated[^\n]{0,40}$|<truncated due to size[^\n]{0,40}$", re.IGNORECASE)
+_CUT_MARK = re.compile(r"(?:\.\.\.|…)\s?[\[(<]truncated[^\n]{0,40}$|<truncated due to size[^\n]{0,40}$", re.IGNORECASE)
 _CLOSERS = tuple('.!?。！？"”)]}`')  # noqa: RUF001
 
 ADVICE = (
@@ -30,7 +30,7 @@ def recorded_texts(spans: list[Span]) -> list[str]:
 
 def looks_cut(text: str, texts: list[str]) -> bool:
     """Whether plain text was truncated: it says so, or it stops at the length where the trace's `texts` all stop."""
-    if _SAYS_SO.search(text[-80:]):
+    if _CUT_MARK.search(text[-80:]):
         return True
     recorded = max(filter(text.endswith, texts), key=len, default="")
     if not is_at_a_limit(recorded):

@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     lists: dict[str, list[_Element]]
     members: dict[str, Keys]
     # Whether a list may have lost elements, as happens once an SDK's limit on the number of attributes is reached.
-    is_crowded: bool
+    may_be_incomplete: bool
     # For each tool definition that was flattened into many attributes: field name to attribute key.
     tools: list[dict[str, str]]
 

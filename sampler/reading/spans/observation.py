@@ -134,7 +134,7 @@ class Observation:
             return True
         return bool(keys.status) and any(self.attributes[key] in _FAILED for key in keys.status)
 
-    def trouble(self) -> str:
+    def error_text(self) -> str:
         """Returns the exception or error message that the span recorded, even if its status is not an error."""
         for event in reversed(self.span.events):
             if event.name == "exception":
@@ -153,7 +153,7 @@ class Observation:
 
     def _content(self, keys: Keys, role: str, text_keys: Keys) -> Content:
         """Returns the first complete copy of the span's content, or else the best of the incomplete ones."""
-        doubtful: list[Content] = []
+        fallbacks: list[Content] = []
         for key in keys:
             if key in self.layout.lists:
                 content = Content(self.layout.unflatten(key, self.attributes))
@@ -162,18 +162,18 @@ class Observation:
                 if key in OPENLLMETRY.input:
                     content.messages = [message | {ENCODED: True} for message in content.messages]
                 # OpenInference flattens only the first of a chain's messages.
-                is_whole = self.kind is MODEL and not (self.layout.is_crowded or self.span.dropped_attributes)
+                is_whole = self.kind is MODEL and not (self.layout.may_be_incomplete or self.span.dropped_attributes)
                 # An SDK that drops the attributes set last loses the reply, and the end of a long prompt before it.
                 content.is_cut = bool(self.span.dropped_attributes) and not self.output_keys
             elif (value := self.attributes[key]) in _EMPTY:
                 continue
             else:
                 content = self._read(value, role, text_keys, is_json=key in (INPUT, OUTPUT))
-                is_whole = bool(content.messages) and not content.is_cut and not doubtful
+                is_whole = bool(content.messages) and not content.is_cut and not fallbacks
             if is_whole:
                 return content
-            doubtful.append(content)
-        return max(doubtful, key=_worth, default=Content())
+            fallbacks.append(content)
+        return max(fallbacks, key=_completeness, default=Content())
 
     def _read(self, value: Any, role: str, text_keys: Keys, *, is_json: bool) -> Content:
         data, is_cut = decode(value)
@@ -204,7 +204,7 @@ def _holds_an_empty_answer(data: Any) -> bool:
     return isinstance(data, dict) and not any(data.values()) and any(data.get(key) == "" for key in ANSWER_KEYS)
 
 
-def _worth(content: Content) -> tuple[bool, int, bool]:
+def _completeness(content: Content) -> tuple[bool, int, bool]:
     return bool(content.messages) and not content.is_cut, len(content.messages), content.is_stream
 
 

@@ -56,7 +56,7 @@ def _listed_tools(observation: Observation) -> list[OfferedTool]:
     places = [attributes[key] for key in _LIST_KEYS if key in attributes]
     flattened = [{name: attributes[key] for name, key in tool.items()} for tool in observation.layout.tools]
     # An SDK's limit on attributes may have dropped flattened tools, and a complete copy is then preferred.
-    if not observation.layout.is_crowded:
+    if not observation.layout.may_be_incomplete:
         places.append(flattened)
     for place in chain(filter(None, places), _in_the_request(observation), filter(None, [flattened])):
         if tools := list(_tools_in(place)):

@@ -14,10 +14,10 @@ def is_judge_record(items: list[MessagePart]) -> bool:
 
     A user can paste such a text, so it must be the whole prompt, and the trace must hold no other work.
     """
-    said = [item.text.strip() for item in items if isinstance(item, Turn) and item.role == "user"]
-    if not said or len(said) < len(items) or (len(said) > 1 and not said[0].startswith(JUDGE_PROMPT_MARK)):
+    texts = [item.text.strip() for item in items if isinstance(item, Turn) and item.role == "user"]
+    if not texts or len(texts) < len(items) or (len(texts) > 1 and not texts[0].startswith(JUDGE_PROMPT_MARK)):
         return False
-    return said[0].startswith(("<trace:", JUDGE_PROMPT_MARK)) and said[-1].endswith(f">\n{JUDGE_PROMPT_CLOSING}")
+    return texts[0].startswith(("<trace:", JUDGE_PROMPT_MARK)) and texts[-1].endswith(f">\n{JUDGE_PROMPT_CLOSING}")
 
 
 def could_be_a_verdict(reply: str) -> bool:

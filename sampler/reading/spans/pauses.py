@@ -14,7 +14,7 @@ HANDOFF_SPAN = "handoff to "
 
 
 def is_pause(observation: Observation) -> bool:
-    if (trouble := observation.trouble()) and _PAUSE.search(trouble, 0, 300):
+    if (error_text := observation.error_text()) and _PAUSE.search(error_text, 0, 300):
         return True
     attributes = observation.attributes
     if observation.kind is TOOL:
@@ -34,4 +34,4 @@ def is_handoff_tool(name: str) -> bool:
 
 
 def is_handoff(observation: Observation) -> bool:
-    return observation.span.name.startswith(HANDOFF_SPAN) or bool(_HANDOFF.search(observation.trouble(), 0, 300))
+    return observation.span.name.startswith(HANDOFF_SPAN) or bool(_HANDOFF.search(observation.error_text(), 0, 300))

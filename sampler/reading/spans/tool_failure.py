@@ -46,7 +46,7 @@ _REPORT_KEYS |= _EXCEPTION_KEYS | {"tool", "tool_name", "retry_count", "retryabl
 _FAILURE_KEYS = {"error", "Error", "error_message", "errors", "status", "type", "response_type"}
 _FAILURE_KEYS |= {"isError", "is_error", "success", "ok", *_EXCEPTION_KEYS}
 # This is how LangChain, Pydantic AI and ADK tell a model that a person refused a call or has yet to approve it.
-_AWAITS_A_PERSON = re.compile(
+_APPROVAL_NOTICE = re.compile(
     r"User rejected the tool call|The tool call was denied|This tool call (?:is rej|requires c)"
 )
 
@@ -55,16 +55,16 @@ def tool_span_failed(observation: Observation, layers: list[Any], reading: Readi
     """`layers` is the `result_layers` of the span's result."""
     if not (observation.has_failed() or _reports_failure(layers, reading)):
         return False
-    return not (is_pause(observation) or is_handoff(observation) or _was_up_to_a_person(layers[0]))
+    return not (is_pause(observation) or is_handoff(observation) or _is_approval_notice(layers[0]))
 
 
 def result_failed(result: Result, reading: ReadingSettings) -> bool:
     failed = result.flagged or _reports_failure(result_layers(result.value), reading)
-    return failed and not _was_up_to_a_person(result.value)
+    return failed and not _is_approval_notice(result.value)
 
 
-def _was_up_to_a_person(result: Any) -> bool:
-    return bool(_AWAITS_A_PERSON.search(as_text(result), 0, 100))
+def _is_approval_notice(result: Any) -> bool:
+    return bool(_APPROVAL_NOTICE.search(as_text(result), 0, 100))
 
 
 def failed_results(newest_first: Iterator[MessagePart], reading: ReadingSettings) -> list[tuple[Result, bool]]:

@@ -27,73 +27,71 @@ class Dialogue:
         # The model call that asked for each tool. After a handoff, the result is in another agent's prompt.
         self._askers: dict[tuple[str, str], Node] = {}
 
-    def say(self, at: int, role: str, text: str) -> None:
-        if text and self.learn([Turn(role, text)])[0][1]:
+    def add_message(self, at: int, role: str, text: str) -> None:
+        if text and self.mark_seen([Turn(role, text)])[0][1]:
             self.steps.append(MessageStep((at, len(self.steps)), role, text))
 
-    def hear(self, node: Node) -> None:
+    def add_messages(self, node: Node) -> None:
         """Adds the new messages of a model call, or of a run that has no model call beneath it."""
         # A graph returns its whole state, which begins with what it was given.
-        is_repeated = node.kind is not MODEL and node.output.said("user")
+        is_repeated = node.kind is not MODEL and node.output.texts_by("user")
         inputs = [] if is_repeated or node.input.content.is_cut else node.input.items
         if node.input.content.is_cut and node.kind is MODEL:
-            self._give_up_waiting(node)
+            self._add_unanswered_calls(node)
         items = inputs + node.output.items
-        learnt = self.learn(items)
+        marks = self.mark_seen(items)
         # An unseen message before a known reply is an old part of the conversation, reworded or summarised.
-        start = max((i for i, item in enumerate(inputs) if not learnt[i][1] and not _is_prompt(item)), default=0)
-        self._add(node, items, learnt, start)
+        start = max((i for i, item in enumerate(inputs) if not marks[i][1] and not _is_prompt(item)), default=0)
+        self._add(node, items, marks, start)
         if node.kind is MODEL:
             self._askers |= {(item.id, item.name): node for item in node.output.items if isinstance(item, CallPart)}
 
-    def hear_closing_results(self, run: Node) -> None:
+    def add_closing_results(self, run: Node) -> None:
         """Results that ended a run were shown to no model, so only the run's own output has them."""
         items = run.output.items
         start = max((index + 1 for index, item in enumerate(items) if not isinstance(item, Result)), default=0)
         if start < len(items):
-            self._add(run, items, self.learn(items), start)
+            self._add(run, items, self.mark_seen(items), start)
 
-    def _give_up_waiting(self, node: Node) -> None:
+    def _add_unanswered_calls(self, node: Node) -> None:
         """Adds the waiting calls without results, since those were in the truncated part of this prompt."""
         while self._is_calling and self._unanswered:
             call = self._unanswered.popleft()
-            place = (node.span.start_ns, len(self.steps))
+            position = (node.span.start_ns, len(self.steps))
             asker = self._askers.get((call.id, call.name), node)
-            self.steps.append(ToolStep(place, call.id, call.name, tool_arguments(call.arguments), None, by=asker))
+            self.steps.append(ToolStep(position, call.id, call.name, tool_arguments(call.arguments), None, by=asker))
 
-    def _add(
-        self, node: Node, items: list[MessagePart], learnt: list[tuple[CallPart | None, bool]], start: int
-    ) -> None:
+    def _add(self, node: Node, items: list[MessagePart], marks: list[tuple[CallPart | None, bool]], start: int) -> None:
         failed = self._failures(node)
         at = node.span.start_ns if node.kind is MODEL else node.span.end_ns
         follows_reply = False
-        for index, (item, (call, is_new)) in enumerate(zip(items, learnt, strict=True)):
+        for index, (item, (call, is_new)) in enumerate(zip(items, marks, strict=True)):
             if is_new and index >= start:
-                place = (at, len(self.steps))
+                position = (at, len(self.steps))
                 if isinstance(item, Result):
                     name, arguments = (call.name, tool_arguments(call.arguments)) if call else (item.name, "")
                     result = tool_result(item.value)
                     is_own = index >= len(items) - len(node.output.items)
                     asker = node if is_own else self._askers.get((call.id if call else "", name))
-                    self.steps.append(ToolStep(place, item.id, name, arguments, result, id(item) in failed, asker))
-                elif isinstance(item, Turn) and item.role != "system" and not self._is_echo(node, item):
+                    self.steps.append(ToolStep(position, item.id, name, arguments, result, id(item) in failed, asker))
+                elif isinstance(item, Turn) and item.role != "system" and not self._is_internal_turn(node, item):
                     # A user's message that opens a new conversation inside a run was composed by the application.
                     is_composed = item.role == "user" and node.run not in (None, node) and not follows_reply
                     # No user speaks to a sub-agent.
                     role = "prompt" if is_composed or (item.role == "user" and node.caller) else item.role
-                    self.steps.append(MessageStep(place, role, item.text, None if role == "user" else node))
+                    self.steps.append(MessageStep(position, role, item.text, None if role == "user" else node))
             follows_reply = follows_reply or not _is_prompt(item)
 
-    def _is_echo(self, node: Node, turn: Turn) -> bool:
+    def _is_internal_turn(self, node: Node, turn: Turn) -> bool:
         """Whether a turn is internal, such as one agent's work that is passed to the next as a user message."""
         if node.is_background or turn.role != "user":
             return node.is_background
         is_passed_on = node.agent and ("assistant", turn.text.strip()) in self._known
         return bool(is_passed_on or _ADK_CONTEXT.match(turn.text))
 
-    def learn(self, items: list[MessagePart]) -> list[tuple[CallPart | None, bool]]:
+    def mark_seen(self, items: list[MessagePart]) -> list[tuple[CallPart | None, bool]]:
         """Marks items as known. Returns for each the call that it is or answers, and whether it is new."""
-        learnt = []
+        marks = []
         counts: dict[tuple[str, ...], int] = defaultdict(int)
         for item in items:
             call = self._pair(item)
@@ -105,8 +103,8 @@ class Dialogue:
             counts[key] += 1
             is_new = counts[key] > self._known[key]
             self._known[key] += is_new
-            learnt.append((call, is_new))
-        return learnt
+            marks.append((call, is_new))
+        return marks
 
     def _pair(self, item: MessagePart) -> CallPart | None:
         """Returns the call that an item is or answers. A result matches by id, or else the oldest waiting call."""

@@ -9,7 +9,7 @@ from sampler.reading.content.messages import is_only_media
 from sampler.reading.content.payload import as_text, first
 from sampler.reading.spans.dialects import MODEL, TOOL
 from sampler.reading.spans.unknown_keys import no_content_explanation, unread_keys
-from sampler.reading.transcript.request_and_answer import End
+from sampler.reading.transcript.request_and_answer import Utterance
 from sampler.reading.transcript.tree import Node
 
 _OUTPUT_TOKENS = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion")
@@ -50,7 +50,7 @@ _NO_REPLY = (
 )
 
 
-def missing_evidence(request: End, answer: End, main: list[Node], spans: list[Span]) -> Skip | str | None:
+def missing_evidence(request: Utterance, answer: Utterance, main: list[Node], spans: list[Span]) -> Skip | str | None:
     """Returns why any score would mislead, as "code: cause and fix". `main` is the spans that are not inside a tool."""
     if any(span.resource.get(truncation.PARTIAL) for span in spans):
         return _PARTIAL
@@ -134,7 +134,7 @@ def _count(node: Node, keys: tuple[str, ...]) -> float:
         return 0
 
 
-def _has_ended(request: End, spans: list[Span]) -> bool:
+def _has_ended(request: Utterance, spans: list[Span]) -> bool:
     """A span is sent when it ends, so the work is over once the root, or this service's own top span, has come."""
     by_id = {span.span_id: span for span in spans}
     above = by_id.pop(request.node.span.span_id, None) if request.node else None

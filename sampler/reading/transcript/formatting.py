@@ -9,7 +9,7 @@ from sampler.reading.content.messages import CallPart, MessagePart, Turn
 from sampler.reading.content.payload import as_text, decode, first, presentable
 from sampler.reading.spans.dialects import MODEL, RETRIEVER
 from sampler.reading.spans.pauses import is_handoff, is_pause
-from sampler.reading.transcript.steps import MessageStep, Step, ToolStep, brief
+from sampler.reading.transcript.steps import MessageStep, Step, ToolStep, without_traceback
 from sampler.reading.transcript.tree import Node
 
 _NO_RESULT = "[no result was recorded]"
@@ -57,19 +57,19 @@ def _only_repeats(prompt: str, request: str, documents: tuple[str, ...]) -> bool
     return request in prompt and (is_wrapper or (bool(documents) and documents[0] in prompt))
 
 
-def failure(suspects: list[Node], subject: str) -> str:
+def failure(candidates: list[Node], subject: str) -> str:
     """Describes the error of the first of the spans that failed, or returns an empty string."""
-    for observation in (node.observation for node in suspects):
+    for observation in (node.observation for node in candidates):
         if observation.has_failed() and not is_pause(observation) and not is_handoff(observation):
-            error = brief(observation.trouble())[:_LONGEST_ERROR] or "no message was recorded"
+            error = without_traceback(observation.error_text())[:_LONGEST_ERROR] or "no message was recorded"
             return presentable(f"{subject} ended with an error: {error}")
     return ""
 
 
 def ending(main: list[Node], judged: Node, happened: list[Step], *, has_answer: bool) -> Iterator[Message]:
     """Says how the run ended, unless it simply ended with its answer."""
-    suspects = [judged] if has_answer else [judged, *[node for node in main if node.kind is MODEL][-1:]]
-    if error := failure(suspects, "The run"):
+    candidates = [judged] if has_answer else [judged, *[node for node in main if node.kind is MODEL][-1:]]
+    if error := failure(candidates, "The run"):
         yield Message("outcome", error)
     if error or has_answer:
         return

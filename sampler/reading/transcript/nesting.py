@@ -9,7 +9,7 @@ from sampler.reading.transcript import formatting
 from sampler.reading.transcript.agents import Agents
 from sampler.reading.transcript.dialogue import Dialogue
 from sampler.reading.transcript.request_and_answer import request_of
-from sampler.reading.transcript.steps import MessageStep, Step, ToolStep, left_waiting, merge
+from sampler.reading.transcript.steps import MessageStep, Step, ToolStep, merge, pending_calls
 from sampler.reading.transcript.tree import Node
 
 _REPLY_IS_THE_RESULT = "The sub-agent called no tool. Its reply is the result below."
@@ -36,21 +36,21 @@ def sub_agent_steps(
     """Returns the steps inside `call`, without the task and the reply if they only repeat its arguments and result."""
     models = [node for node in nodes if node.is_recorded_call]
     # A sub-agent may be handed its caller's whole conversation, none of which is its own work.
-    dialogue.learn(models[0].input.items if models else [])
+    dialogue.mark_seen(models[0].input.items if models else [])
     for model in models:
-        dialogue.hear(model)
+        dialogue.add_messages(model)
     made = own_calls(nodes, calls)
     steps = merge(made, dialogue.steps)
     speakers = [model for model in models if not model.is_background]
     if speakers and not made:
-        steps += left_waiting(speakers[-1], steps)
+        steps += pending_calls(speakers[-1], steps)
     has_calls = any(isinstance(step, ToolStep) for step in steps)
     if not has_calls and not any(map(agents.name_of, nodes)):
         return []
     if has_calls and speakers and not _is_in(task := request_of(speakers[0]).text, call.arguments):
         steps.insert(0, MessageStep((0, 0), "prompt", task, speakers[0]))
     if steps and isinstance(last := steps[-1], MessageStep) and _is_in(last.text, call.result or ""):
-        steps[-1:] = [] if has_calls else [MessageStep(last.place, "outcome", _REPLY_IS_THE_RESULT, last.by)]
+        steps[-1:] = [] if has_calls else [MessageStep(last.position, "outcome", _REPLY_IS_THE_RESULT, last.by)]
     runs = [node for node in nodes if node.kind is AGENT and not node.is_background]
     if failure := formatting.failure([*runs[-1:], *speakers[-1:]], "The sub-agent"):
         steps.append(MessageStep((0, 0), "outcome", failure, (speakers or runs)[-1]))

@@ -38,7 +38,7 @@ def link_callers(nodes: list[Node], reading: ReadingSettings) -> list[Node]:
             if not tool and agent and (tool := _call_by_name(node, name, requested.get(agent, []), reading)):
                 linked.append(tool)
             node.caller = tool or node.caller
-        node.is_aside = node.is_background or node.caller is not None
+        node.is_internal = node.is_background or node.caller is not None
         node.agent = _agent_of(node, name)
         enclosing_agent[node] = node if node.kind is AGENT else agent
         linked.append(node)
@@ -67,10 +67,10 @@ def _tool_around(agent: Node, name: str, by_end: list[Node], claimed: set[Node])
         # It must then be a tool of the same sub-agent, and not one that happens to run at the same time.
         around = [tool for tool in around if tool.caller is agent.caller]
 
-    def doubt(tool: Node) -> tuple[bool, bool]:
+    def rank(tool: Node) -> tuple[bool, bool]:
         return name.casefold() not in tool.observation.tool_name().casefold(), tool in claimed
 
-    if tool := min(around, key=doubt, default=None):
+    if tool := min(around, key=rank, default=None):
         claimed.add(tool)
     return tool
 
@@ -90,9 +90,9 @@ def _calls_by_task(nodes: list[Node], reading: ReadingSettings) -> list[Node]:
 
     It opens with an argument of a call, and takes place before any prompt holds that call's result.
     """
-    prompted = (node for node in nodes if node.kind is MODEL and node.input.items and not node.is_aside)
+    prompted = (node for node in nodes if node.kind is MODEL and node.input.items and not node.is_internal)
     models = sorted(prompted, key=lambda model: model.span.start_ns)
-    systems = {model: tuple(model.input.said("system")) for model in models}
+    systems = {model: tuple(model.input.texts_by("system")) for model in models}
     if len(set(systems.values())) < 2:
         return []
     answered_at = {
@@ -104,12 +104,12 @@ def _calls_by_task(nodes: list[Node], reading: ReadingSettings) -> list[Node]:
     asked: dict[str, tuple[Node, CallPart] | None] = {}
     made: dict[str, Node | None] = {}
     for model in models:
-        if opening := asked.get("".join(model.input.said("user")[:1]).strip()):
+        if opening := asked.get("".join(model.input.texts_by("user")[:1]).strip()):
             asker, call = opening
             if systems[asker] != systems[model] and model.span.end_ns <= answered_at.get(call.id, -1):
                 span = Span(asker.span.trace_id, call.id, start_ns=asker.span.end_ns, end_ns=answered_at[call.id])
                 model.caller = made[call.id] = made.get(call.id) or _call_node(call, None, span, asker, reading)
-                model.is_aside = True
+                model.is_internal = True
         tasks: dict[str, tuple[Node, CallPart] | None] = {}
         for call in _calls_of(model):
             # A task that is given to two calls at once tells neither from the other.
@@ -133,4 +133,4 @@ def _call_node(call: CallPart, result: Any, span: Span, beside: Node, reading: R
         "gen_ai.tool.call.result": result,
     }
     observation = observe(replace(span, attributes=attributes), reading)
-    return Node(observation, beside.parent, beside.is_aside, caller=beside.caller) if observation else None
+    return Node(observation, beside.parent, beside.is_internal, caller=beside.caller) if observation else None

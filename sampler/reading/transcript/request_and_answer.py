@@ -9,7 +9,7 @@ from sampler.reading.content.payload import as_text, data_in, decode, first
 from sampler.reading.content.truncation import is_at_a_limit
 from sampler.reading.spans.dialects import ANSWERING_TOOLS, MODEL
 from sampler.reading.transcript.steps import MessageStep, Step, ToolStep
-from sampler.reading.transcript.tree import Node, Side
+from sampler.reading.transcript.tree import Node, Parsed
 
 # How LangChain and Strands answer a call to an output tool, which they name after the user's own type.
 _ACCEPTS_AN_ANSWER = re.compile(r"Returning structured response:|Successfully validated \w+ structured output")
@@ -18,7 +18,7 @@ _WRAP_THEIR_ANSWER = ("final_answer", "final_output", "final_result")
 
 
 @dataclass(slots=True)
-class End:
+class Utterance:
     """A request or an answer. `before` is the history, and `tool` is the output tool that delivered an answer."""
 
     text: str = ""
@@ -28,28 +28,28 @@ class End:
     tool: str = ""
 
 
-def request_of(node: Node) -> End:
+def request_of(node: Node) -> Utterance:
     """Returns the last user message in a span's input."""
     side = node.input
     for index in reversed(range(len(side.items))):
         if isinstance(item := side.items[index], Turn) and item.role == "user":
             is_cut = side.content.is_cut or _holds_cut_json(side, "user") or (_was_trimmed(node) and index == 0)
-            return End(item.text, node, is_cut, side.items[:index])
-    return End(_crew_tasks(node), node, side.content.is_cut or _was_trimmed(node))
+            return Utterance(item.text, node, is_cut, side.items[:index])
+    return Utterance(_crew_tasks(node), node, side.content.is_cut or _was_trimmed(node))
 
 
-def answer_of(node: Node) -> End:
+def answer_of(node: Node) -> Utterance:
     """Returns the text that a span's output ends with. Text followed by a tool call only announces that call."""
     side = node.output
     is_cut = side.content.is_cut or _holds_cut_json(side, "assistant") or (_was_trimmed(node) and not node.input.items)
     last = side.items[-1] if side.items else None
     if call := _output_call(node):
-        return End(_delivered(call.name, tool_arguments(call.arguments)), node, is_cut, tool=call.name)
+        return Utterance(_delivered(call.name, tool_arguments(call.arguments)), node, is_cut, tool=call.name)
     if not isinstance(last, Turn):
-        return End("", node, is_cut)
+        return Utterance("", node, is_cut)
     # A worker in a graph reports to its supervisor in the role of a user.
     is_report = len(side.items) == 1 and last not in node.input.items
-    return End(last.text if last.role == "assistant" or is_report else "", node, is_cut)
+    return Utterance(last.text if last.role == "assistant" or is_report else "", node, is_cut)
 
 
 def _output_call(node: Node) -> CallPart | None:
@@ -72,7 +72,7 @@ def _was_trimmed(node: Node) -> bool:
     return bool(node.observation.attributes.get("anthropic.content.truncated"))
 
 
-def _holds_cut_json(side: Side, role: str) -> bool:
+def _holds_cut_json(side: Parsed, role: str) -> bool:
     """Events hold one message each, so a cut breaks that message and not the list."""
     for message in reversed(side.content.messages):
         if role_of(message) == role:
@@ -91,17 +91,17 @@ def _crew_tasks(node: Node) -> str:
     return ""
 
 
-def find_request(runs: list[Node], models: list[Node]) -> End:
+def find_request(runs: list[Node], models: list[Node]) -> Utterance:
     """The application's own record comes first, since a prompt wraps the user's words in a template."""
     prompts = (request_of(model) for model in models)
-    prompted = next((end for end in prompts if end.text or end.is_cut), End())
+    prompted = next((end for end in prompts if end.text or end.is_cut), Utterance())
     # An inner step that starts after the first prompt is given some model's words, not the user's.
     early = (
         run for run in runs if run.run is run or not prompted.node or run.span.start_ns <= prompted.node.span.start_ns
     )
-    stated = next((end for end in map(request_of, early) if end.text), End())
+    stated = next((end for end in map(request_of, early) if end.text), Utterance())
     if not stated.text:
-        return prompted if prompted.node else _last_resort(runs, models)
+        return prompted if prompted.node else _fallback_request(runs, models)
     if prompted.text and not prompted.is_cut and (stated.is_cut or _continues(stated, prompted, models)):
         return prompted
     has_no_history = all(isinstance(item, Turn) and item.role == "system" for item in stated.before)
@@ -112,22 +112,22 @@ def find_request(runs: list[Node], models: list[Node]) -> End:
     return stated
 
 
-def _continues(stated: End, prompted: End, models: list[Node]) -> bool:
+def _continues(stated: Utterance, prompted: Utterance, models: list[Node]) -> bool:
     """Whether the run recorded a later turn of a conversation that this trace handled from an earlier one."""
-    turns = models[-1].input.said("user")
+    turns = models[-1].input.texts_by("user")
     later = turns[turns.index(prompted.text) + 1 :] if prompted.text in turns else []
     return stated.text != prompted.text and stated.text in later
 
 
-def _last_resort(runs: list[Node], models: list[Node]) -> End:
+def _fallback_request(runs: list[Node], models: list[Node]) -> Utterance:
     for node in (*runs, *models):
-        text = _unrecognised(node.input) or "\n\n".join(node.input.said("system"))
+        text = _unrecognised(node.input) or "\n\n".join(node.input.texts_by("system"))
         if text or node.input.content.is_cut:
-            return End(text, node, node.input.content.is_cut)
-    return End()
+            return Utterance(text, node, node.input.content.is_cut)
+    return Utterance()
 
 
-def find_answer(runs: list[Node], models: list[Node], steps: list[Step]) -> End:
+def find_answer(runs: list[Node], models: list[Node], steps: list[Step]) -> Utterance:
     generated = _generated(models, steps)
     outermost = [run for run in runs if run.run is run]
     if not outermost:
@@ -136,28 +136,28 @@ def find_answer(runs: list[Node], models: list[Node], steps: list[Step]) -> End:
     stated = answer_of(run)
     if generated.text and generated.node and not generated.is_cut:
         is_later = generated.node.run is None and generated.node.span.start_ns > run.span.end_ns > 0
-        if stated.is_cut or is_later or _passes_on(run, generated.text) or _streams(run, stated.text, generated.text):
+        if stated.is_cut or is_later or _returns(run, generated.text) or _is_chunks(run, stated.text, generated.text):
             return generated
     if stated.text:
         return stated
     if run.observation.has_failed():
-        return End()
+        return Utterance()
     if generated.text or generated.is_cut:
         return generated
-    return End(_unrecognised(run.output), run, stated.is_cut)
+    return Utterance(_unrecognised(run.output), run, stated.is_cut)
 
 
-def _passes_on(run: Node, text: str) -> bool:
+def _returns(run: Node, text: str) -> bool:
     """A model's structured answer is shown whole, even if one of its fields is called `answer`."""
     returned = first(run.observation.attributes, run.observation.output_keys)
     return as_text(decode(returned)[0]) == as_text(decode(text)[0])
 
 
-def _streams(run: Node, stated: str, generated: str) -> bool:
+def _is_chunks(run: Node, stated: str, generated: str) -> bool:
     """Whether a run's output is only some of the model's chunks, or all of them with white space in between."""
     if stated.strip() == generated.strip():
         return False
-    if "".join("".join(run.output.said("assistant")).split()) == "".join(generated.split()):
+    if "".join("".join(run.output.texts_by("assistant")).split()) == "".join(generated.split()):
         return True
     if not generated.endswith(stated):
         return False
@@ -174,12 +174,12 @@ def last_reply(runs: list[Node], models: list[Node]) -> Node | None:
     return node
 
 
-def _generated(models: list[Node], steps: list[Step]) -> End:
+def _generated(models: list[Node], steps: list[Step]) -> Utterance:
     """Returns the last text that a model wrote, unless the conversation went on after it."""
     last = next((step for step in reversed(steps) if isinstance(step, ToolStep) or step.role != "prompt"), None)
     if isinstance(last, ToolStep) and _gave_the_answer(last):
         text = _delivered(last.name, last.arguments) or last.result or ""
-        return End(text, models[-1] if models else None, tool=last.name)
+        return Utterance(text, models[-1] if models else None, tool=last.name)
     for model in reversed(models):
         end = answer_of(model)
         if model is models[-1] and (end.text or end.is_cut):
@@ -187,8 +187,8 @@ def _generated(models: list[Node], steps: list[Step]) -> End:
         if model.observation.has_failed():
             break
         if end.text:
-            return end if isinstance(last, MessageStep) and last.text == end.text else End()
-    return End()
+            return end if isinstance(last, MessageStep) and last.text == end.text else Utterance()
+    return Utterance()
 
 
 def _gave_the_answer(step: ToolStep) -> bool:
@@ -200,6 +200,6 @@ def _delivered(tool: str, arguments: str) -> str:
     return as_text(next(iter(data.values()))) if isinstance(data, dict) and len(data) == 1 else arguments
 
 
-def _unrecognised(side: Side) -> str:
+def _unrecognised(side: Parsed) -> str:
     data = side.content.unrecognised
     return "" if data in ({}, []) else as_text(data)

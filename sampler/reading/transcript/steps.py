@@ -13,7 +13,7 @@ from sampler.reading.spans.pauses import HANDOFF_SPAN, is_handoff_tool, is_pause
 from sampler.reading.spans.tool_failure import tool_span_failed
 from sampler.reading.transcript.tree import Node
 
-Place = tuple[int, float]
+Position = tuple[int, float]
 # A tool span and a message are matched on these fields, with the most reliable combination first.
 _MATCHES = (
     *(("id", "name", "result"), ("id", "name"), ("id",), ("name", "arguments", "result"), ("name", "arguments")),
@@ -25,7 +25,7 @@ _MATCHES = (
 class MessageStep:
     """A message. `by` is a span of the agent that wrote it or was prompted with it."""
 
-    place: Place
+    position: Position
     role: str
     text: str
     by: Node | None = None
@@ -35,7 +35,7 @@ class MessageStep:
 class ToolStep:
     """A tool call. `result` is None where none was recorded, and `by` is a span of the agent that made the call."""
 
-    place: Place
+    position: Position
     id: str
     name: str
     arguments: str
@@ -45,21 +45,21 @@ class ToolStep:
     # Whether `result` is only the name of a kind of error, which any recorded text improves on.
     is_bare_error: bool = False
 
-    def absorb(self, twin: "ToolStep") -> None:
+    def merge_in(self, duplicate: "ToolStep") -> None:
         """Merges another record of the same call into this one."""
-        self.place = min(self.place, twin.place)
-        self.id = self.id or twin.id
+        self.position = min(self.position, duplicate.position)
+        self.id = self.id or duplicate.id
         # LangChain records a lone argument without its name.
-        if self.arguments in twin.arguments:
-            self.arguments = twin.arguments
-        if not self.result or (twin.failed and not self.failed and twin.result):
-            self.result = self.result if twin.result is None else twin.result
-        elif self.is_bare_error and twin.result:
-            self.result, self.is_bare_error = twin.result, twin.is_bare_error
-        self.failed = self.failed or twin.failed
+        if self.arguments in duplicate.arguments:
+            self.arguments = duplicate.arguments
+        if not self.result or (duplicate.failed and not self.failed and duplicate.result):
+            self.result = self.result if duplicate.result is None else duplicate.result
+        elif self.is_bare_error and duplicate.result:
+            self.result, self.is_bare_error = duplicate.result, duplicate.is_bare_error
+        self.failed = self.failed or duplicate.failed
         # The model call that asked for a tool tells its agent more surely than the place of the tool's span does.
-        if twin.by and twin.by.kind is MODEL:
-            self.by = twin.by
+        if duplicate.by and duplicate.by.kind is MODEL:
+            self.by = duplicate.by
 
 
 Step = MessageStep | ToolStep
@@ -75,8 +75,8 @@ def tool_spans(nodes: list[Node], reading: ReadingSettings) -> dict[Node, ToolSt
         step = _read_tool_span(node, reading)
         by_id, by_arguments = (step.name, step.id), (step.name, step.arguments)
         for other in (node.parent, latest.get(by_id), latest.get(by_arguments)):
-            if other and other in steps and _is_twin(node, step, other, steps):
-                steps[other].absorb(step)
+            if other and other in steps and _is_duplicate(node, step, other, steps):
+                steps[other].merge_in(step)
                 step = steps[other]
                 break
         steps[node] = step
@@ -84,7 +84,7 @@ def tool_spans(nodes: list[Node], reading: ReadingSettings) -> dict[Node, ToolSt
     return steps
 
 
-def _is_twin(node: Node, step: ToolStep, earlier: Node, steps: dict[Node, ToolStep]) -> bool:
+def _is_duplicate(node: Node, step: ToolStep, earlier: Node, steps: dict[Node, ToolStep]) -> bool:
     earlier_step = steps[earlier]
     if earlier is node.parent:
         # Frameworks put the server's name before an MCP tool's.
@@ -109,16 +109,16 @@ def _read_tool_span(node: Node, reading: ReadingSettings) -> ToolStep:
     if is_pause(observation):
         result = "[paused for a person's approval]"
     elif failed and result in (*WITHHELD, "{}"):
-        error = observation.trouble()
-        result, is_bare_error = brief(error) or None, " " not in error
+        error = observation.error_text()
+        result, is_bare_error = without_traceback(error) or None, " " not in error
     call_id = observation.label(observation.layout.keys.call_id)
     # At equal times a tool runs after the model call that asked for it.
-    place = (node.span.start_ns, inf)
+    position = (node.span.start_ns, inf)
     arguments = tool_arguments(observation.arguments())
-    return ToolStep(place, call_id, observation.tool_name(), arguments, result, failed, node, is_bare_error)
+    return ToolStep(position, call_id, observation.tool_name(), arguments, result, failed, node, is_bare_error)
 
 
-def brief(error: str) -> str:
+def without_traceback(error: str) -> str:
     """Removes a stack trace that follows the error message."""
     return error.partition("Traceback (most recent call last)")[0].strip() or error
 
@@ -134,9 +134,9 @@ def merge(from_spans: list[ToolStep], from_messages: list[Step]) -> list[Step]:
         for step in list(unmatched):
             key = tuple(getattr(step, name) for name in fields)
             if all(key) and waiting[key]:
-                twin = waiting[key].popleft()
-                twin.absorb(step)
-                del free[twin], unmatched[step]
+                duplicate = waiting[key].popleft()
+                duplicate.merge_in(step)
+                del free[duplicate], unmatched[step]
     # A handoff's span and message have different names, and a code agent reports its tools' output without any.
     handoffs = [step for step in from_spans if step.name.startswith(HANDOFF_SPAN)]
     transfers = [step for step in unmatched if handoffs and is_handoff_tool(step.name) and not step.failed]
@@ -145,14 +145,14 @@ def merge(from_spans: list[ToolStep], from_messages: list[Step]) -> list[Step]:
     for step in [*transfers, *(step for step in unmatched if from_spans and not step.name and not step.failed)]:
         del unmatched[step]
     kept = [step for step in from_messages if isinstance(step, MessageStep) or step in unmatched]
-    return sorted([*kept, *from_spans], key=lambda step: step.place)
+    return sorted([*kept, *from_spans], key=lambda step: step.position)
 
 
-def left_waiting(model: Node, steps: list[Step], output_tool: str = "") -> list[Step]:
+def pending_calls(model: Node, steps: list[Step], output_tool: str = "") -> list[Step]:
     """Returns the last model's tool calls that never ran, and fills in missing arguments of those that did."""
     ran: dict[str, deque[ToolStep]] = defaultdict(deque)
     for step in steps:
-        if isinstance(step, ToolStep) and step.place >= (model.span.start_ns, inf):
+        if isinstance(step, ToolStep) and step.position >= (model.span.start_ns, inf):
             ran[step.name].append(step)
     waiting: list[Step] = []
     # A tool that the provider runs has its result in the same reply.

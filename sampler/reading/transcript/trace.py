@@ -18,29 +18,29 @@ from sampler.reading.transcript.evidence import missing_evidence
 from sampler.reading.transcript.nesting import by_call, flattened, own_calls, sub_agent_steps
 from sampler.reading.transcript.parent_calls import link_callers
 from sampler.reading.transcript.request_and_answer import (
-    End,
+    Utterance,
     answer_of,
     find_answer,
     find_request,
     last_reply,
     request_of,
 )
-from sampler.reading.transcript.steps import MessageStep, Step, ToolStep, left_waiting, merge, tool_spans
+from sampler.reading.transcript.steps import MessageStep, Step, ToolStep, merge, pending_calls, tool_spans
 from sampler.reading.transcript.tree import Node, arrange, nodes_of
 
 
 def read_trace(
-    spans: Sequence[Span], logs: Sequence[LogRecord], reading: ReadingSettings, outlook: Prescan | None = None
+    spans: Sequence[Span], logs: Sequence[LogRecord], reading: ReadingSettings, prescan: Prescan | None = None
 ) -> Trace | Skip:
     """Pass `prescan` if the spans have been pre-scanned already, so that the work is not repeated."""
-    outlook = outlook or combine([prescan_part(spans, logs, reading)])
-    if outlook.skip:
-        return outlook.skip
+    prescan = prescan or combine([prescan_part(spans, logs, reading)])
+    if prescan.skip:
+        return prescan.skip
     # Of a span that was sent twice, the fuller copy is kept.
     ordered = sorted(spans, key=lambda span: (span.start_ns, span.end_ns, len(span.attributes)))
     distinct = {span.span_id: span for span in ordered if span.scope != OWN_SCOPE}
     nodes = arrange(link_callers(nodes_of(distinct, logs, reading), reading))
-    main = [node for node in nodes if not node.is_aside]
+    main = [node for node in nodes if not node.is_internal]
     runs = [node for node in main if node.kind in RUNS and node.run]
     models = [node for node in main if node.is_recorded_call]
     request = find_request(runs, models)
@@ -51,7 +51,7 @@ def read_trace(
     inside = by_call(nodes, calls)
     outermost = inside.pop(None, [])
     tool_steps = own_calls(outermost, calls)
-    steps = merge(tool_steps, _follow(Dialogue(outlook.failed_tools, reading), outermost, request))
+    steps = merge(tool_steps, _message_steps(Dialogue(prescan.failed_tools, reading), outermost, request))
     answer = find_answer(runs, models, steps)
     missing = missing_evidence(request, answer, main, list(distinct.values()))
     if isinstance(missing, Skip):
@@ -60,7 +60,7 @@ def read_trace(
         steps.pop()
     # Where tools have spans, a call that has none is a model's way to give structured output.
     if (replier := last_reply(runs, models)) and not (answer.text and (tool_steps or replier.kind is not MODEL)):
-        steps += left_waiting(replier, steps, answer.tool)
+        steps += pending_calls(replier, steps, answer.tool)
 
     matching = (model for model in reversed(models) if answer.text and answer_of(model).text == answer.text)
     speakers = list(islice(matching, 1)) or models[-1:]
@@ -68,13 +68,13 @@ def read_trace(
     speakers += [model.parent for model in speakers if model.parent and model.parent.kind is MODEL]
     agents = Agents(nodes, speakers[0] if speakers else None)
     inner = {
-        call: sub_agent_steps(call, held, calls, Dialogue(outlook.failed_tools, reading), agents)
+        call: sub_agent_steps(call, held, calls, Dialogue(prescan.failed_tools, reading), agents)
         for call, held in inside.items()
         if call
     }
     # A failure that only an agent's own record holds, and no model call, must still be shown to the judge.
     if not any(isinstance(step, ToolStep) and step.failed for step in chain(steps, *inner.values())):
-        steps += [ToolStep((0, 0), "", name, "", None, failed=True) for name in outlook.failed_tools]
+        steps += [ToolStep((0, 0), "", name, "", None, failed=True) for name in prescan.failed_tools]
 
     judged = _span_to_judge(answer.node or request.node, main)
     ending = formatting.ending(main, judged, steps, has_answer=bool(answer.text))
@@ -88,7 +88,7 @@ def read_trace(
         steps=(*formatting.steps(flattened(steps, inner), agents.name_of, request.text, retrieved), *ending),
         retrieved=retrieved,
         reference=_reference(distinct.values(), reading),
-        model=_label(speakers, "model") or outlook.model,
+        model=_label(speakers, "model") or prescan.model,
         tools=agent.tools,
         agent=agent.name,
         other_agents=tuple(other_agents),
@@ -106,23 +106,23 @@ def read_trace(
     )
 
 
-def _follow(dialogue: Dialogue, nodes: list[Node], request: End) -> list[Step]:
+def _message_steps(dialogue: Dialogue, nodes: list[Node], request: Utterance) -> list[Step]:
     models = [node for node in nodes if node.kind is MODEL and node.input.items]
-    dialogue.learn([*request.before, Turn("user", request.text)])
+    dialogue.mark_seen([*request.before, Turn("user", request.text)])
     for model in models[:1]:
-        dialogue.learn(request_of(model).before)
-    told = {model.run for model in models if model.output.items}
+        dialogue.mark_seen(request_of(model).before)
+    runs_with_replies = {model.run for model in models if model.output.items}
     first_run = next((node for node in nodes if node.run), None)
     for node in nodes:
         if node.kind is MODEL:
-            dialogue.hear(node)
-        elif node.run is node and not node.is_aside:
+            dialogue.add_messages(node)
+        elif node.run is node and not node.is_internal:
             if node is not first_run:
-                dialogue.say(node.span.start_ns, "user", request_of(node).text)
-            if node not in told:
-                dialogue.hear(node)
+                dialogue.add_message(node.span.start_ns, "user", request_of(node).text)
+            if node not in runs_with_replies:
+                dialogue.add_messages(node)
     if models and models[-1].run:
-        dialogue.hear_closing_results(models[-1].run)
+        dialogue.add_closing_results(models[-1].run)
     return dialogue.steps
 
 

@@ -16,7 +16,7 @@ from sampler.reading.spans.observation import BACKGROUND, RUNS, Content, Observa
 _IN_CONVERSATION = (*RUNS, MODEL)
 
 
-class Side:
+class Parsed:
     """The input or the output of a span, with its messages split into turns, tool calls and results."""
 
     __slots__ = ("content", "exists", "items")
@@ -25,24 +25,24 @@ class Side:
         self.content, self.items = content, items
         self.exists = bool(items or content.unrecognised or content.is_cut)
 
-    def said(self, role: str) -> list[str]:
+    def texts_by(self, role: str) -> list[str]:
         return [item.text for item in self.items if isinstance(item, Turn) and item.role == role]
 
 
-_UNREAD = Side(Content(), [])
+_UNREAD = Parsed(Content(), [])
 
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """A span in the tree. `is_aside` marks work inside a tool, retriever or check, which the user never sees."""
+    """A span in the tree. `is_internal` marks work inside a tool, retriever or check, which the user never sees."""
 
     observation: Observation
     parent: "Node | None"
-    is_aside: bool
+    is_internal: bool
     # The outermost agent or chain around this span, or the span itself, that recorded an input or output.
     run: "Node | None" = None
-    input: Side = _UNREAD
-    output: Side = _UNREAD
+    input: Parsed = _UNREAD
+    output: Parsed = _UNREAD
     # Whether the span is inside a retriever or a check, where no model counts as one of the agents.
     is_background: bool = False
     # The innermost tool call that the span ran inside, and what the trace calls the agent whose span it is.
@@ -58,13 +58,13 @@ class Node:
         self.span, self.kind = self.observation.span, self.observation.kind
 
 
-def _read_prompt(content: Content, previous: Side) -> Side:
+def _read_prompt(content: Content, previous: Parsed) -> Parsed:
     """A prompt mostly repeats the previous one, and the messages that it repeats are not read again."""
     known = previous.content.messages
     with suppress(RecursionError):
         if content.messages[: len(known)] == known:
-            return Side(content, previous.items + content.items("user", len(known)))
-    return read_side(content, "user")
+            return Parsed(content, previous.items + content.items("user", len(known)))
+    return parse(content, "user")
 
 
 def nodes_of(spans: dict[str, Span], logs: Sequence[LogRecord], reading: ReadingSettings) -> list[Node]:
@@ -104,31 +104,31 @@ def arrange(nodes: list[Node]) -> list[Node]:
         for node in nodes:
             if (run := node.run) and run.kind is CHAIN and run.span.parent_id and run not in with_models:
                 node.run = None
-    if not any(node.input.exists or node.output.exists for node in nodes if not node.is_aside):
+    if not any(node.input.exists or node.output.exists for node in nodes if not node.is_internal):
         # The whole service is a tool, such as an MCP server, and what its model says is its answer.
         for node in nodes:
-            node.is_aside, node.is_background, node.caller = False, False, None
+            node.is_internal, node.is_background, node.caller = False, False, None
     return nodes
 
 
-def _node(observation: Observation, parent: Node | None, previous_prompt: Side) -> Node:
-    is_aside = parent is not None and (parent.is_aside or parent.kind not in _IN_CONVERSATION)
-    node = Node(observation, parent, is_aside, parent.run if parent else None)
+def _node(observation: Observation, parent: Node | None, previous_prompt: Parsed) -> Node:
+    is_internal = parent is not None and (parent.is_internal or parent.kind not in _IN_CONVERSATION)
+    node = Node(observation, parent, is_internal, parent.run if parent else None)
     node.is_background = parent is not None and (parent.is_background or parent.kind in BACKGROUND)
-    is_run = node.kind in RUNS and not is_aside and (node.run is None or not node.run.input.said("user"))
+    is_run = node.kind in RUNS and not is_internal and (node.run is None or not node.run.input.texts_by("user"))
     if node.kind is MODEL:
         node.input = _read_prompt(observation.input(), previous_prompt)
-        node.output = read_side(observation.output(), "assistant")
+        node.output = parse(observation.output(), "assistant")
         node.is_recorded_call = node.input.exists or node.output.exists
     elif is_run:
-        node.input, node.output = read_side(observation.input(), "user"), read_side(observation.output(), "assistant")
+        node.input, node.output = parse(observation.input(), "user"), parse(observation.output(), "assistant")
         if node.run is None and (node.input.exists or node.output.exists):
             node.run = node
     return node
 
 
-def read_side(content: Content, default_role: str) -> Side:
-    return Side(content, content.items(default_role))
+def parse(content: Content, default_role: str) -> Parsed:
+    return Parsed(content, content.items(default_role))
 
 
 def _logged_calls(spans: dict[str, Span], logs: Sequence[LogRecord]) -> dict[str, Span]:

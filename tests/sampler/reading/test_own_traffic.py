@@ -94,7 +94,7 @@ def test_a_user_who_quotes_a_judge_prompt_is_still_judged(spans):
     assert not isinstance(read(spans), Skip)
 
 
-def test_a_glance_that_the_first_release_stored_is_still_read():
+def test_a_prescan_that_the_first_release_stored_is_still_read():
     stored = {"has_own": False, "has_foreign": True, "has_llm": True, "has_content": True, "is_judge_call": False}
     stored |= {"model": "desk-1", "model_at": 5, "first_reply_at": 5, "last_asked_at": 1, "paused_at": 0}
     stored |= {"failed_tools": ["lookup"], "failed_if_after_reply": {}, "logged": []}

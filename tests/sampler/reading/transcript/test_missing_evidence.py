@@ -53,7 +53,7 @@ def test_what_an_sdk_dropped_gets_no_score_and_its_limit_is_named(spans):
     assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in read(spans).flaw
 
 
-def test_dropped_attributes_do_not_matter_where_both_ends_are_whole():
+def test_dropped_attributes_do_not_matter_where_request_and_answer_are_whole():
     trace = read([chain("Go", ANSWER), long_chat()])
     assert (trace.flaw, trace.transcript.request, trace.transcript.answer) == (None, "Go", ANSWER)
     assert read([replace(one, dropped_attributes=9) for one in replay(ERRAND, OpenInference)]).flaw is None
