@@ -113,13 +113,13 @@ class Decider:
             pass
 
     def _plan_and_commit(self, planner: Planner, due: Sequence[buffer.BufferedTrace]) -> bool:
+        """Returns False, with nothing written, if another round added segment values and this one must plan again."""
         with self._database.read() as connection:
             plans, book = planner.plan(connection, due)
         with self._database.write() as connection:
             # A trace that was decided in the meantime is no longer among these.
             current = {entry.trace_id: entry for entry in buffer.take(connection, [entry.trace_id for entry in due])}
-            plans = [plan for plan in plans if plan.due.trace_id in current]
-            plans = [plan for plan in plans if _still_holds(plan, current[plan.due.trace_id], planner)]
+            plans = [plan for plan in plans if _still_holds(plan, current.get(plan.due.trace_id), planner)]
             if not book.save(connection):
                 return False
             buffer.postpone(connection, {plan.due.trace_id: plan.wait_until for plan in plans if plan.wait_until})
@@ -146,10 +146,10 @@ class Decider:
         unread_keys.note(connection, {key for plan in plans for key in plan.unread_keys}, now)
 
 
-def _still_holds(plan: TracePlan, current: buffer.BufferedTrace, planner: Planner) -> bool:
+def _still_holds(plan: TracePlan, current: buffer.BufferedTrace | None, planner: Planner) -> bool:
     """A trace that has grown since it was planned is due again later, unless it may never stop growing."""
     is_forced = plan.due.is_overdue or planner.making_room
-    return plan.due == current or (is_forced and plan.due.has_llm == current.has_llm)
+    return plan.due == current or (is_forced and current is not None and plan.due.has_llm == current.has_llm)
 
 
 def _reweigh(connection: Connection, sample: Sample, now: float) -> None:

@@ -20,8 +20,6 @@ log = logging.getLogger(__name__)
 
 _MOST_TRACES_AT_ONCE = 50_000
 
-Decide = Callable[[Sequence[buffer.BufferedTrace]], None]
-
 
 class EarlyClearer:
     def __init__(self, database: Database, settings: Settings, masker: Masker) -> None:
@@ -33,7 +31,7 @@ class EarlyClearer:
         self._lock = threading.Lock()
         self._complaint = ThrottledLog(log)
 
-    def make_room(self, now: float, decide: Decide) -> None:
+    def make_room(self, now: float, decide: Callable[[Sequence[buffer.BufferedTrace]], None]) -> None:
         """Acts once on each measurement, and in one thread at a time. `decide` must not let a trace wait."""
         if not self._lock.acquire(blocking=False):
             return
@@ -41,9 +39,11 @@ class EarlyClearer:
             if (room := self._meter.room(now)).excess and room is not self._room_acted_on:
                 self._room_acted_on = room
                 expendable = self._expendable(room, now)
-                for chunk in chunks(expendable):
-                    for group in buffer.in_rounds(chunk):
-                        self._clear(group, decide)
+                for group in (group for chunk in chunks(expendable) for group in buffer.in_rounds(chunk)):
+                    if undecided := [entry for entry in group if not entry.decided]:
+                        decide(undecided)
+                    with self._database.write() as connection:
+                        buffer.remove_decided(connection, [entry.trace_id for entry in group])
                 if len(expendable) == _MOST_TRACES_AT_ONCE:
                     self._meter.forget()
         finally:
@@ -59,9 +59,3 @@ class EarlyClearer:
         freed_before = accumulate((entry.bytes for entry in traces), initial=0)
         excess = room.excess
         return [entry for entry, freed in zip(traces, freed_before, strict=False) if freed < excess]
-
-    def _clear(self, traces: Sequence[buffer.BufferedTrace], decide: Decide) -> None:
-        if undecided := [entry for entry in traces if not entry.decided]:
-            decide(undecided)
-        with self._database.write() as connection:
-            buffer.remove_decided(connection, [entry.trace_id for entry in traces])

@@ -127,9 +127,8 @@ class Planner:
         if self.listening_since is None or outlook.skip is Skip.OWN:
             return True
         ready_at = complete_at(plan.due, summary, self.sampling, self.listening_since, known_callers)
-        if ready_at > self.now and self.making_room:
-            plan.is_early = True
-        elif ready_at > self.now:
+        plan.is_early = ready_at > self.now and self.making_room
+        if ready_at > self.now and not self.making_room:
             plan.wait_until = ready_at
         return plan.wait_until is None
 

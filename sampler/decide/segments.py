@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
+from functools import cache
 
 from sqlalchemy import Connection
 
@@ -22,8 +23,7 @@ class SegmentCounts:
         self, connection: Connection, sampling: Sampling, mask: Callable[[str], str], times: Collection[float]
     ) -> None:
         self._sampling = sampling
-        self._mask = mask
-        self._spellings: dict[str, str] = {}
+        self._stored_form = cache(lambda raw: mask(raw).replace("\0", "\ufffd")[:_LONGEST_VALUE])
         self._days = {int(time // DAY) - back for time in times for back in (0, 1)}
         self._stored = store.sampled_on(connection, self._days)
         self._added: Counter[store.Key] = Counter()
@@ -38,7 +38,7 @@ class SegmentCounts:
         found = {"time_of_day": _TIMES_OF_DAY[int(traced_at % DAY // (DAY / 4))]}
         named = {name: value for name, (_, _, value) in summary.segments.items()}
         for name, raw in (({"model": model} if model else {}) | named).items():
-            value = self._spell(raw)
+            value = self._stored_form(raw)
             admitted = self._admitted[day, name]
             if len(admitted) < self._sampling.max_segment_values:
                 admitted.add(value)
@@ -63,11 +63,6 @@ class SegmentCounts:
                 return False
         store.add(connection, self._added)
         return True
-
-    def _spell(self, raw: str) -> str:
-        if raw not in self._spellings:
-            self._spellings[raw] = self._mask(raw).replace("\0", "\ufffd")[:_LONGEST_VALUE]
-        return self._spellings[raw]
 
 
 def _keys(segments: dict[str, str], traced_at: float) -> list[store.Key]:

@@ -7,9 +7,9 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
-import orjson
+from pydantic import TypeAdapter
 
 from judgecore.settings import Settings
 from judgecore.settings.sampling import attribute_text
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 # Lets rules and segments name a span's name as if it were an attribute.
 SPAN_NAME = "span.name"
 _LONGEST_VALUE = 1000
+# A span without a start time sorts after the others.
+_NO_START = 2**63
 
 
 @dataclass(slots=True)
@@ -44,21 +46,19 @@ class Summary:
     remote_parents: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def merged(cls, stored: Iterable[bytes]) -> Self:
-        whole = cls()
-        for part in map(orjson.loads, stored):
-            whole.glances += [None if fields is None else PartialPrescan(**fields) for fields in part["glances"]]
-            whole.span_ids += part["span_ids"]
-            whole.parent_ids += part["parent_ids"]
-            whole.conditions_met += part["conditions_met"]
-            # The first release wrote summaries without these two.
-            whole.services += part.get("services", ())
-            whole.remote_parents.update(part.get("remote_parents", ()))
-            if part["earliest"] and (whole.earliest is None or tuple(part["earliest"]) < whole.earliest):
-                whole.earliest = tuple(part["earliest"])
-            whole.trace_state = whole.trace_state or part["trace_state"]
-            for name, candidate in part["segments"].items():
-                whole.offer_segment(name, tuple(candidate))
+    def merged(cls, stored: Iterable[bytes]) -> "Summary":
+        whole, *others = list(map(_load_summary, stored)) or [cls()]
+        for part in others:
+            whole.glances += part.glances
+            whole.span_ids += part.span_ids
+            whole.parent_ids += part.parent_ids
+            whole.conditions_met += part.conditions_met
+            whole.services += part.services
+            whole.remote_parents |= part.remote_parents
+            whole.earliest = min(filter(None, (whole.earliest, part.earliest)), default=None)
+            whole.trace_state = whole.trace_state or part.trace_state
+            for name, candidate in part.segments.items():
+                whole.offer_segment(name, candidate)
         return whole
 
     def offer_segment(self, name: str, candidate: tuple[int, int, str]) -> None:
@@ -113,6 +113,9 @@ class Summary:
         return combine([part for part in self.glances if part is not None])
 
 
+_load_summary = TypeAdapter(Summary).validator.validate_json
+
+
 class Summarizer:
     def __init__(self, settings: Settings) -> None:
         self._reading = settings.reading
@@ -130,12 +133,12 @@ class Summarizer:
         self._watched = frozenset([*self._segments, *self._patterns])
 
     def summarize(self, spans: Sequence[Span], logs: Sequence[LogRecord]) -> Summary:
-        seen = self._glance(spans, logs)
-        spans = sorted((span for span in spans if span.scope != OWN_SCOPE), key=_start_order)
+        prescan = self._glance(spans, logs)
+        spans = sorted((span for span in spans if span.scope != OWN_SCOPE), key=lambda span: span.start_ns or _NO_START)
         summary = outline(spans)
-        summary.glances = [seen]
+        summary.glances = [prescan]
         if spans:
-            summary.earliest = (spans[0].start_ns or 2**63, spans[0].end_ns, spans[0].span_id)
+            summary.earliest = (spans[0].start_ns or _NO_START, spans[0].end_ns, spans[0].span_id)
         resource = None
         for span in spans:
             summary.trace_state = summary.trace_state or span.trace_state
@@ -188,7 +191,3 @@ def outline(spans: Sequence[Span]) -> Summary:
 def _service_key(resource: dict[str, Any]) -> str:
     """The name is not masked yet and the key outlives the buffer, so it is a checksum."""
     return f"{zlib.crc32(str(resource.get('service.name')).encode()):08x}"
-
-
-def _start_order(span: Span) -> tuple[bool, int]:
-    return (not span.start_ns, span.start_ns)

@@ -15,7 +15,7 @@ from sampler.files.json_records import records_in_json
 from sampler.files.protobuf_records import RESOURCE_TAG, framed_records, requests_in_protobuf, resource_records
 from sampler.formats.records import at_place, requests_in
 from sampler.otlp.from_json import OnBadRecord
-from sampler.otlp.records import OtlpRequest, TraceRequest
+from sampler.otlp.records import OtlpRequest, messages_in
 
 _GZIP = b"\x1f\x8b"
 _ZSTD = b"\x28\xb5\x2f\xfd"
@@ -45,7 +45,7 @@ def read_file(path: Path, on_bad_record: OnBadRecord) -> Iterator[OtlpRequest]:
 
     try:
         with path.open("rb") as stream:
-            for request in filter(_has_records, _read_stream(stream, report, 0)):
+            for request in filter(lambda request: any(messages_in(request)), _read_stream(stream, report, 0)):
                 is_recognised = True
                 while held:
                     report(held.pop(0))
@@ -81,12 +81,6 @@ def _read_stream(stream: io.BufferedReader, report: OnBadRecord, layers: int) ->
                 yield from requests_in(record, at_place(place, report))
         except UnicodeDecodeError:
             report(f"text: not valid {encoding.upper()}; save the file as UTF-8")
-
-
-def _has_records(request: OtlpRequest) -> bool:
-    if isinstance(request, TraceRequest):
-        return any(scope.spans for resource in request.resource_spans for scope in resource.scope_spans)
-    return any(scope.log_records for resource in request.resource_logs for scope in resource.scope_logs)
 
 
 class _UntilDamage(io.RawIOBase):

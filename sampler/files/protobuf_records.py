@@ -5,10 +5,9 @@ from contextlib import suppress
 from io import BufferedReader
 
 from sampler.files.json_text import MAX_RECORD_BYTES
-from sampler.formats.spans import span_messages
 from sampler.otlp.from_json import OnBadRecord
 from sampler.otlp.from_protobuf import decode
-from sampler.otlp.records import LogsRequest, OtlpRequest, TraceRequest
+from sampler.otlp.records import LogsRequest, OtlpRequest, TraceRequest, messages_in
 
 # Field 1, length-delimited: the list of resources in either kind of request.
 RESOURCE_TAG = b"\n"
@@ -47,15 +46,14 @@ def requests_in_protobuf(body: bytes, on_bad_record: OnBadRecord) -> Iterator[Ot
     is_damaged = False
     try:
         traces = decode(TraceRequest, body)
-        if any(len(span.trace_id) == 16 and len(span.span_id) == 8 for span in span_messages(traces)):
+        if any(len(span.trace_id) == 16 and len(span.span_id) == 8 for span in messages_in(traces)):
             yield traces
             return
     except ValueError:
         is_damaged = True
     with suppress(ValueError):
         logs = decode(LogsRequest, body)
-        records = (log for resource in logs.resource_logs for scope in resource.scope_logs for log in scope.log_records)
-        if any(len(record.trace_id) == 16 for record in records):
+        if any(len(record.trace_id) == 16 for record in messages_in(logs)):
             yield logs
         is_damaged = False
     if is_damaged:
@@ -64,12 +62,10 @@ def requests_in_protobuf(body: bytes, on_bad_record: OnBadRecord) -> Iterator[Ot
 
 def _read_body(stream: BufferedReader, size: int, offset: int, on_bad_record: OnBadRecord) -> bytes | None:
     if size > MAX_RECORD_BYTES:
-        on_bad_record(
-            f"byte {offset}: a record claims more than {MAX_RECORD_BYTES >> 20} MiB; nothing after it is read"
-        )
-        return None
-    body = stream.read(size)
-    if len(body) < size:
-        on_bad_record(f"byte {offset}: the file ends inside a record, so it was probably cut short")
-        return None
-    return body
+        problem = f"a record claims more than {MAX_RECORD_BYTES >> 20} MiB; nothing after it is read"
+    elif len(body := stream.read(size)) < size:
+        problem = "the file ends inside a record, so it was probably cut short"
+    else:
+        return body
+    on_bad_record(f"byte {offset}: {problem}")
+    return None

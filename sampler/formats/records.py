@@ -24,11 +24,10 @@ def requests_in(record: Any, on_bad_record: OnBadRecord, depth: int = 0) -> Iter
     except MALFORMED as error:
         on_bad_record(explain(error))
         return
+    key = next((key for key in ENVELOPES if isinstance(record.get(key), dict | list)), None)
     if requests is not None:
         yield from requests
-        return
-    key = next((key for key in ENVELOPES if isinstance(record.get(key), dict | list)), None)
-    if not key or depth == _MAX_ENVELOPES:
+    elif not key or depth == _MAX_ENVELOPES:
         on_bad_record(_why_unknown(record))
     elif isinstance(record[key], dict):
         yield from requests_in(record[key], on_bad_record, depth + 1)

@@ -52,10 +52,6 @@ def request_from(rows: Iterable[Any], read: Callable[[Any], Span], on_bad_record
     return request
 
 
-def span_messages(request: TraceRequest) -> Iterator[trace_pb2.Span]:
-    return (span for resource in request.resource_spans for scope in resource.scope_spans for span in scope.spans)
-
-
 def otlp_id(original: str, digits: int) -> str:
     """The id itself if it is OTLP's kind, else one that is derived from it and so the same every time."""
     if not original:

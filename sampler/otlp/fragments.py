@@ -2,11 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
-from opentelemetry.proto.logs.v1.logs_pb2 import ResourceLogs, ScopeLogs
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans
 
 from judgecore.compression import zstd
@@ -16,6 +14,7 @@ from judgecore.trace import Skip, Trace
 from sampler.decide.summary import Summarizer
 from sampler.otlp.from_protobuf import with_children
 from sampler.otlp.records import (
+    Attributes,
     LogRecord,
     LogsRequest,
     OtlpRequest,
@@ -25,14 +24,16 @@ from sampler.otlp.records import (
     read_attributes,
     read_log,
     read_span,
+    resources_in,
     spans_in,
 )
 from sampler.reading import Prescan, read_trace
 
 BAD_IDS = "a span needs a trace id of 16 bytes and a span id of 8, neither all zeros"
 _LONGEST_SERVICE_NAME = 100
-# It is the same in a request of spans and in one of log records.
+# Requests of spans and of log records have the same field numbers, so the same code encodes both.
 _RESOURCES_FIELD_NUMBER = TraceRequest.RESOURCE_SPANS_FIELD_NUMBER
+_CHILDREN_FIELD_NUMBER = ResourceSpans.SCOPE_SPANS_FIELD_NUMBER
 
 
 class Split(NamedTuple):
@@ -42,29 +43,42 @@ class Split(NamedTuple):
     rejected: int
 
 
-@dataclass(slots=True)
-class _Share:
-    """`resources` are the encoded ResourceSpans or ResourceLogs of the request that holds just this trace."""
+class _TracePart(NamedTuple):
+    """The protobuf messages of one trace's spans or log records under one resource, as a list for each scope."""
 
-    resources: list[bytes] = field(default_factory=list)
-    service: str = ""
-    spans: list[Span] = field(default_factory=list)
-    logs: list[LogRecord] = field(default_factory=list)
+    resource: Attributes
+    encoded_resource: bytes
+    by_scope: list[tuple[str, bytes, list[Any]]]
 
 
 def split(request: OtlpRequest, settings: Settings) -> Split:
-    shares, rejected = _share_spans(request) if isinstance(request, TraceRequest) else (_share_logs(request), 0)
+    """Finishes one trace before it decodes the next, so that a trace's text stays in the processor's cache."""
     signal: BufferedSignal = "traces" if isinstance(request, TraceRequest) else "logs"
+    by_trace, rejected = _group_by_trace(request)
     summarizer = Summarizer(settings)
-    # A conversation repeats itself in every model call, so this saves more in writing and wiping than it costs.
+    # A conversation repeats itself in every model call, so compressing saves more in writing and wiping than it costs.
     compressor = zstd.ZstdCompressor(level=-1)
     fragments = []
-    for trace_id, share in shares.items():
-        body = with_children(b"", _RESOURCES_FIELD_NUMBER, share.resources)
-        summary = summarizer.summarize(share.spans, share.logs)
+    for trace_id, parts in by_trace.items():
+        spans: list[Span] = []
+        logs: list[LogRecord] = []
+        resources = []
+        for resource, encoded_resource, by_scope in parts:
+            scopes = []
+            for scope, encoded_scope, messages in by_scope:
+                if signal == "traces":
+                    spans += [read_span(message, scope, resource) for message in messages]
+                else:
+                    logs += [read_log(message, scope) for message in messages]
+                encoded = [message.SerializeToString() for message in messages]
+                scopes.append(with_children(encoded_scope, _CHILDREN_FIELD_NUMBER, encoded))
+            resources.append(with_children(encoded_resource, _CHILDREN_FIELD_NUMBER, scopes))
+        body = with_children(b"", _RESOURCES_FIELD_NUMBER, resources)
         packed = compressor.compress(body, compressor.FLUSH_FRAME)
+        summary = summarizer.summarize(spans, logs)
+        service = next(filter(None, (_service_name(part.resource) for part in parts)), "")
         stored = orjson.dumps(summary)
-        fragments.append(Fragment(trace_id.hex(), signal, stored, packed, len(body), share.service, summary.has_llm))
+        fragments.append(Fragment(trace_id.hex(), signal, stored, packed, len(body), service, summary.has_llm))
     return Split(fragments, rejected)
 
 
@@ -82,57 +96,40 @@ def read_bodies(
     return read_trace(spans, logs, settings.reading, outlook)
 
 
-def _share_spans(request: TraceRequest) -> tuple[dict[bytes, _Share], int]:
-    shares: dict[bytes, _Share] = defaultdict(_Share)
-    rejected = 0
-    for by_resource in request.resource_spans:
-        resource = read_attributes(by_resource.resource.attributes)
-        service, scopes_by_trace = _service_name(resource), defaultdict(list)
-        for by_scope in by_resource.scope_spans:
-            scope = by_scope.scope.name
-            bare_scope = ScopeSpans(scope=by_scope.scope, schema_url=by_scope.schema_url).SerializeToString()
+def _group_by_trace(request: OtlpRequest) -> tuple[dict[bytes, list[_TracePart]], int]:
+    """Also returns the number of spans that were left out because of their ids."""
+    parts, rejected = defaultdict(list), 0
+    is_traces = isinstance(request, TraceRequest)
+    is_wanted = _has_span_id if is_traces else _is_event
+    for by_resource, scopes in resources_in(request):
+        scopes_by_trace = defaultdict(list)
+        for by_scope, messages in scopes:
             by_trace = defaultdict(list)
-            for span in by_scope.spans[:]:
-                by_trace[span.trace_id].append(span)
+            for message in messages[:]:
+                by_trace[message.trace_id].append(message)
+            scope = ScopeSpans(scope=by_scope.scope, schema_url=by_scope.schema_url).SerializeToString()
             for trace_id, sent in by_trace.items():
-                spans = [span for span in sent if _is_id(span.span_id, 8)] if _is_id(trace_id, 16) else []
-                rejected += len(sent) - len(spans)
-                if not spans:
-                    continue
-                share = shares[trace_id]
-                share.service = share.service or service
-                share.spans += [read_span(span, scope, resource) for span in spans]
-                encoded = [span.SerializeToString() for span in spans]
-                scopes_by_trace[trace_id].append(with_children(bare_scope, ScopeSpans.SPANS_FIELD_NUMBER, encoded))
-        bare = ResourceSpans(resource=by_resource.resource, schema_url=by_resource.schema_url).SerializeToString()
-        for trace_id, scopes in scopes_by_trace.items():
-            shares[trace_id].resources.append(with_children(bare, ResourceSpans.SCOPE_SPANS_FIELD_NUMBER, scopes))
-    return shares, rejected
+                kept = list(filter(is_wanted, sent)) if len(trace_id) == 16 and any(trace_id) else []
+                rejected += len(sent) - len(kept)
+                if kept:
+                    scopes_by_trace[trace_id].append((by_scope.scope.name, scope, kept))
+        attributes = read_attributes(by_resource.resource.attributes)
+        resource = ResourceSpans(resource=by_resource.resource, schema_url=by_resource.schema_url).SerializeToString()
+        for trace_id, trace_scopes in scopes_by_trace.items():
+            parts[trace_id].append(_TracePart(attributes, resource if is_traces else b"", trace_scopes))
+    return parts, rejected if is_traces else 0
 
 
-def _share_logs(request: LogsRequest) -> dict[bytes, _Share]:
-    """Keeps the records that are events of some trace. An application's ordinary log lines hold no transcript."""
-    shares: dict[bytes, _Share] = defaultdict(_Share)
-    for by_resource in request.resource_logs:
-        service = _service_name(read_attributes(by_resource.resource.attributes))
-        for by_scope in by_resource.scope_logs:
-            for message in by_scope.log_records:
-                if not _is_id(message.trace_id, 16):
-                    continue
-                record = read_log(message, by_scope.scope.name)
-                if record.event_name or isinstance(record.body, dict):
-                    share = shares[message.trace_id]
-                    share.service = share.service or service
-                    share.logs.append(record)
-                    by_itself = ScopeLogs(scope=by_scope.scope, log_records=[message])
-                    share.resources.append(ResourceLogs(scope_logs=[by_itself]).SerializeToString())
-    return shares
+def _has_span_id(span: Any) -> bool:
+    return len(span_id := span.span_id) == 8 and any(span_id)
 
 
-def _service_name(resource: dict[str, Any]) -> str:
+def _is_event(message: Any) -> bool:
+    """Only events can hold a transcript, so an application's ordinary log lines are left out."""
+    record = read_log(message, "")
+    return bool(record.event_name) or isinstance(record.body, dict)
+
+
+def _service_name(resource: Attributes) -> str:
     """PostgreSQL refuses text with a NUL in it."""
     return str(resource.get("service.name", ""))[:_LONGEST_SERVICE_NAME].replace("\0", "")
-
-
-def _is_id(value: bytes, length: int) -> bool:
-    return len(value) == length and any(value)

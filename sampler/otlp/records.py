@@ -80,6 +80,18 @@ class LogRecord:
     dropped_attributes: int = 0
 
 
+def resources_in(request: OtlpRequest) -> list[tuple[Any, list[tuple[Any, Any]]]]:
+    """Lists the message of each resource with those of its scopes, and each scope with its spans or log records."""
+    if isinstance(request, TraceRequest):
+        return [(group, [(scope, scope.spans) for scope in group.scope_spans]) for group in request.resource_spans]
+    return [(group, [(scope, scope.log_records) for scope in group.scope_logs]) for group in request.resource_logs]
+
+
+def messages_in(request: OtlpRequest) -> Iterator[Any]:
+    """Yields the protobuf message of each span or log record."""
+    return (message for _, scopes in resources_in(request) for _, messages in scopes for message in messages)
+
+
 def spans_in(request: TraceRequest) -> Iterator[Span]:
     for by_resource in request.resource_spans:
         resource = read_attributes(by_resource.resource.attributes)

@@ -94,13 +94,12 @@ class BackendClient:
         return SourceError(f"{self.origin} answered {answer}{self._advice(reply)}", reply.status, reply.retry_after)
 
     def _read(self, response: httpx2.Response) -> bytes:
-        parts, size = [], 0
+        body = bytearray()
         for part in response.iter_bytes():
-            parts.append(part)
-            size += len(part)
-            if size > _MAX_REPLY_BYTES:
+            body += part
+            if len(body) > _MAX_REPLY_BYTES:
                 raise SourceError(f"{self.origin} sent more than {_MAX_REPLY_BYTES >> 20} MiB; lower `page_size`")
-        return b"".join(parts)
+        return bytes(body)
 
     def _advice(self, reply: BackendResponse) -> str:
         if reply.status in (401, 403):

@@ -3,13 +3,11 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from judgecore.settings.pull import PullSource
-from sampler.formats.spans import span_messages
 from sampler.otlp.from_json import OnBadRecord
-from sampler.otlp.records import TraceRequest
+from sampler.otlp.records import TraceRequest, messages_in
 from sampler.pull.api import BackendClient
 
 
@@ -36,11 +34,10 @@ class SearchHit(NamedTuple):
     scope: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class TracePage:
+class TracePage(NamedTuple):
     """A backend that has pages gives `token`. One that has none says in `used` how much of the limit was taken."""
 
-    sightings: list[SearchHit] = field(default_factory=list)
+    sightings: Sequence[SearchHit] = ()
     token: str | None = None
     used: int = 0
 
@@ -82,4 +79,4 @@ def listed(ids: Iterable[tuple[str, str]]) -> list[SearchHit]:
 
 
 def whole(trace_id: str, request: TraceRequest, is_running: bool = False) -> SearchHit:
-    return SearchHit(trace_id, frozenset(span.span_id.hex() for span in span_messages(request)), request, is_running)
+    return SearchHit(trace_id, frozenset(span.span_id.hex() for span in messages_in(request)), request, is_running)

@@ -15,8 +15,8 @@ from judgecore.store.ingest.pulled import Pulled
 from judgecore.trace import OWN_SCOPE
 from sampler.decide.completion import complete_at
 from sampler.decide.summary import Summary, outline
-from sampler.formats.spans import SOURCE_PREFIX, span_messages
-from sampler.otlp.records import TraceRequest, spans_in
+from sampler.formats.spans import SOURCE_PREFIX
+from sampler.otlp.records import TraceRequest, messages_in, resources_in, spans_in
 from sampler.pull.backend import SearchHit
 
 _LONGEST_GAP_SECONDS = 300
@@ -47,7 +47,7 @@ def settle(
 
     request = sighting.request
     _keep_only(request, lambda scope, span: not _is_verdict(scope, span))
-    spans = list(span_messages(request))
+    spans = list(messages_in(request))
     summary = Summary(
         span_ids=[span.span_id.hex() for span in spans],
         parent_ids=[span.parent_span_id.hex() if any(span.parent_span_id) else "" for span in spans],
@@ -59,9 +59,8 @@ def settle(
         summary = outline(list(spans_in(request)))
     # One that is still running is waited for as one without a root is.
     so_far = Summary() if sighting.is_running else summary
-    complete = complete_at(
-        BufferedTrace(trace.trace_id, trace.first_seen_at, trace.changed_at, 0, False), so_far, sampling, 0
-    )
+    as_buffered = BufferedTrace(trace.trace_id, trace.first_seen_at, trace.changed_at, bytes=0, decided=False)
+    complete = complete_at(as_buffered, so_far, sampling, listening_since=0)
     silence = now - max(span.end_time_unix_nano for span in spans) / 1e9
     is_history = silence > max(source.lookback_seconds, sampling.root_wait_seconds)
     if now < complete and not is_history:
@@ -76,9 +75,8 @@ def settle(
 
 def postponed(trace: Pulled, now: float, source: PullSource) -> Pulled:
     """For a trace that could not be fetched. The gap doubles, so that one that never can be holds up no other."""
-    return trace._replace(
-        check_at=now + max(min(now - trace.changed_at, _LONGEST_GAP_SECONDS), source.interval_seconds)
-    )
+    gap = max(min(now - trace.changed_at, _LONGEST_GAP_SECONDS), source.interval_seconds)
+    return trace._replace(check_at=now + gap)
 
 
 def _is_verdict(scope: str, span: trace_pb2.Span) -> bool:
@@ -92,8 +90,8 @@ def _is_verdict(scope: str, span: trace_pb2.Span) -> bool:
 
 
 def _keep_only(request: TraceRequest, wanted: Callable[[str, trace_pb2.Span], bool]) -> None:
-    for by_resource in request.resource_spans:
-        for by_scope in by_resource.scope_spans:
-            for index in reversed(range(len(by_scope.spans))):
-                if not wanted(by_scope.scope.name, by_scope.spans[index]):
-                    del by_scope.spans[index]
+    for _, scopes in resources_in(request):
+        for by_scope, spans in scopes:
+            for index in reversed(range(len(spans))):
+                if not wanted(by_scope.scope.name, spans[index]):
+                    del spans[index]

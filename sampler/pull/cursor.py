@@ -66,9 +66,6 @@ class Scan:
     def narrow(self) -> None:
         self.stride = max(min(self.stride, self.end - self.position) // 4, 1)
 
-    def touches(self, other: "Scan") -> bool:
-        return self.position <= other.end and other.position <= self.end
-
     def leave_scope(self) -> None:
         self.scopes.pop()
         self.position, self.stride, self.token = self.start, _MAX_STRIDE_SECONDS, None
@@ -139,7 +136,8 @@ class Cursor:
         rest = replace(scan, scopes=scan.scopes[-1:])
         scan.leave_scope()
         for gap in self.gaps:
-            if (gap.lane, gap.scan.scopes) == (lane, rest.scopes) and gap.scan.touches(rest):
+            touches = gap.scan.position <= rest.end and rest.position <= gap.scan.end
+            if touches and (gap.lane, gap.scan.scopes) == (lane, rest.scopes):
                 position, end = min(gap.scan.position, rest.position), max(gap.scan.end, rest.end)
                 gap.scan = replace(gap.scan, position=position, end=end, token=None)
                 return

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sampler.formats.spans import span_messages
 from sampler.otlp import from_json
-from sampler.otlp.records import TraceRequest
+from sampler.otlp.records import TraceRequest, messages_in
 from sampler.pull.api import BackendResponse, SourceError, iso_time
 from sampler.pull.backend import Backend, SearchHit, TracePage, TraceSearch, whole
 
@@ -34,7 +33,7 @@ class Jaeger(Backend):
         }
         traces = self._traces(self.api.get("/api/v3/traces", query, expect=_MAY_MEAN_NOTHING))
         window = range(search.start * 10**9, search.end * 10**9 + 1)
-        spans = sum(span.start_time_unix_nano in window for trace in traces.values() for span in span_messages(trace))
+        spans = sum(span.start_time_unix_nano in window for trace in traces.values() for span in messages_in(trace))
         return TracePage([whole(*trace) for trace in traces.items()], used=max(len(traces), spans // _SPANS_PER_TRACE))
 
     def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[SearchHit]:

@@ -58,9 +58,8 @@ class Phoenix(Backend):
         return f"/v1/projects/{self._project_ids[project]}/spans"
 
     def _rows(self, path: str, query: dict[str, Any]) -> Iterator[SpanRow]:
-        cursor = None
-        while True:
-            reply = self.api.json(path, query | {"cursor": cursor})
+        reply = self.api.json(path, query)
+        yield from reply["data"]
+        while reply["next_cursor"]:
+            reply = self.api.json(path, query | {"cursor": reply["next_cursor"]})
             yield from reply["data"]
-            if not (cursor := reply["next_cursor"]):
-                return

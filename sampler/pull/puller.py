@@ -135,17 +135,15 @@ class Puller:
 
     def _fetch_due(self) -> bool:
         with self._database.read() as connection:
-            due = {
-                row.trace_id: row for row in pulled.due(connection, self._source.name, self._now(), _TRACES_PER_STEP)
-            }
+            due = pulled.due(connection, self._source.name, self._now(), _TRACES_PER_STEP)
         if not due:
             return False
-        sightings, failure = self._fetch(list(due.values()))
+        sightings, failure = self._fetch(due)
         settled = self._settle(sightings, "")
-        for trace_id in due.keys() - {sighting.trace_id for sighting in sightings}:
-            trace = due[trace_id]
+        fetched = {sighting.trace_id for sighting in sightings}
+        for trace in (trace for trace in due if trace.trace_id not in fetched):
             if not failure and self._now() - trace.changed_at > self._source.lookback_seconds:
-                self._skip(f"trace {trace_id[:40]!r} was found by a search, but is no longer there")
+                self._skip(f"trace {trace.trace_id[:40]!r} was found by a search, but is no longer there")
                 settled.append(Settled(trace._replace(check_at=None)))
             else:
                 settled.append(Settled(postponed(trace, self._now(), self._source)))

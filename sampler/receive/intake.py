@@ -6,7 +6,6 @@ import time
 from typing import NoReturn
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse as LogsResponse
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse as TraceResponse
 
 from judgecore.batching import Batcher
@@ -75,9 +74,7 @@ class Intake:
             self._refuse(no_room, is_failure=False)
         self._refusals.is_failing = False
         if rejected := unpacked.split.rejected:
-            return TraceResponse(
-                partial_success=ExportTracePartialSuccess(rejected_spans=rejected, error_message=BAD_IDS)
-            )
+            return TraceResponse(partial_success={"rejected_spans": rejected, "error_message": BAD_IDS})
         return TraceResponse() if upload.signal == "traces" else LogsResponse()
 
     def _refuse(self, cause: str, is_failure: bool) -> NoReturn:

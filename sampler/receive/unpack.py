@@ -56,8 +56,6 @@ def _decode(upload: Upload, settings: Settings) -> OtlpRequest:
     if plain and upload.is_json:
         document = from_json.parse(plain)
         return from_json.trace_request(document) if upload.signal == "traces" else from_json.logs_request(document)
-    return (
-        from_protobuf.decode(TraceRequest, plain)
-        if upload.signal == "traces"
-        else from_protobuf.decode(LogsRequest, plain)
-    )
+    if upload.signal == "traces":
+        return from_protobuf.decode(TraceRequest, plain)
+    return from_protobuf.decode(LogsRequest, plain)
