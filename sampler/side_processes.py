@@ -39,7 +39,7 @@ class DeadlineMissed(SideProcessFailed):
     """This very piece of work was not done in time."""
 
 
-class _Handover(NamedTuple):
+class _Task(NamedTuple):
     size: int
     deadline: float
 
@@ -53,10 +53,10 @@ class SideProcesses:
 
     def __init__(self) -> None:
         self._pool: ProcessPool | None = None
-        self._unfinished: dict[Future[Any], _Handover] = {}
+        self._unfinished: dict[Future[Any], _Task] = {}
         self._used_at = 0.0
         self._lock = threading.RLock()
-        self._complaint = ThrottledLog(log)
+        self._log = ThrottledLog(log)
 
     def submit(self, size: int, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """`size` is the bytes to be read. The result always comes, if only as SideProcessFailed."""
@@ -65,19 +65,19 @@ class SideProcesses:
         result.set_running_or_notify_cancel()
         with self._lock:
             self._used_at = time.monotonic()
-            in_hand = size + sum(handover.size for handover in self._unfinished.values())
-            self._unfinished[result] = _Handover(size, self._used_at + DEADLINE_SECONDS + in_hand / 2**20)
+            pending_bytes = size + sum(task.size for task in self._unfinished.values())
+            self._unfinished[result] = _Task(size, self._used_at + DEADLINE_SECONDS + pending_bytes / 2**20)
             try:
                 pool = self._pool or self._start()
                 pool.schedule(function, args, kwargs).add_done_callback(partial(self._finish, result))
             except (OSError, RuntimeError) as error:
-                self._give_up(f"The side processes cannot take work: {error}.")
+                self._replace_pool(f"The side processes cannot take work: {error}.")
         return result
 
     def _start(self) -> ProcessPool:
         if not threading.main_thread().is_alive():
             raise RuntimeError("tracejudge is stopping")
-        self._pool = ProcessPool(COUNT, initializer=_begin, context=multiprocessing.get_context("spawn"))
+        self._pool = ProcessPool(COUNT, initializer=_initialize_process, context=multiprocessing.get_context("spawn"))
         threading.Thread(target=self._supervise, args=[self._pool], name="side processes", daemon=True).start()
         return self._pool
 
@@ -86,7 +86,7 @@ class SideProcesses:
             if result not in self._unfinished:
                 return
             if isinstance(error := done.exception(), ProcessExpired | BrokenProcessPool):
-                self._give_up(_KILLED)
+                self._replace_pool(_KILLED)
                 return
             del self._unfinished[result]
         if error:
@@ -105,24 +105,24 @@ class SideProcesses:
         pool.join()
 
     def _check(self, pool: ProcessPool, now: float) -> None:
-        if late := [result for result, handover in self._unfinished.items() if handover.deadline < now]:
+        if late := [result for result, task in self._unfinished.items() if task.deadline < now]:
             cause = "A side process did not finish its work in time."
             del self._unfinished[late[0]]
-            self._give_up(cause)
+            self._replace_pool(cause)
             late[0].set_exception(DeadlineMissed(cause))
         elif not pool.active:
-            self._give_up(_KILLED)
+            self._replace_pool(_KILLED)
         elif not self._unfinished and now - self._used_at > _IDLE_SECONDS:
             self._pool = None
 
-    def _give_up(self, cause: str) -> None:
-        self._complaint.warning(f"{cause} Later work gets new processes.")
+    def _replace_pool(self, cause: str) -> None:
+        self._log.warning(f"{cause} Later work gets new processes.")
         abandoned, self._unfinished, self._pool = self._unfinished, {}, None
         for result in abandoned:
             result.set_exception(SideProcessFailed(cause))
 
 
-def _begin() -> None:
+def _initialize_process() -> None:
     """The process lives exactly as long as its parent, which needs it while draining and may die by `kill -9`."""
     # Where cores are few, the parent goes first: all work passes through it.
     os.nice(5)

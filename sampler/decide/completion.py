@@ -8,9 +8,9 @@ from judgecore.store.ingest.callers import Callers
 from sampler.decide.summary import Summary
 
 # How many quiet periods to allow when the root has ended but work that it started seems to be running on.
-_PATIENCE_WITH_OPEN_SPANS = 12
+_QUIET_PERIODS_WITH_OPEN_SPANS = 12
 # A caller's client span ends just after the call does. This gives its exporter time to send it, if it sends to us.
-_PATIENCE_WITH_CALLERS = 2
+_QUIET_PERIODS_FOR_CALLER = 2
 
 
 def complete_at(
@@ -29,7 +29,7 @@ def complete_at(
 def _silence_needed(summary: Summary, sampling: Sampling, callers: Mapping[str, Callers]) -> float:
     quiet = sampling.quiet_seconds
     if summary.has_root:
-        return quiet * (_PATIENCE_WITH_OPEN_SPANS if summary.has_open_spans else 1)
+        return quiet * (_QUIET_PERIODS_WITH_OPEN_SPANS if summary.has_open_spans else 1)
     longest = max(sampling.root_wait_seconds, quiet)
     if not summary.has_local_root:
         return longest
@@ -37,4 +37,4 @@ def _silence_needed(summary: Summary, sampling: Sampling, callers: Mapping[str, 
     if seen is Callers.EXPORT_LATE:
         return longest
     may_run_on = seen is Callers.EXPORT or summary.has_open_spans
-    return min(quiet * (_PATIENCE_WITH_OPEN_SPANS if may_run_on else _PATIENCE_WITH_CALLERS), longest)
+    return min(quiet * (_QUIET_PERIODS_WITH_OPEN_SPANS if may_run_on else _QUIET_PERIODS_FOR_CALLER), longest)

@@ -83,7 +83,7 @@ class Decider:
         self, now: float, listening_since: float, due: Sequence[buffer.BufferedTrace], making_room: bool = False
     ) -> None:
         thinning = self._thinning(now) if self._thinning else None
-        self._decide_despite_faults(self._planner(now, listening_since, thinning, making_room=making_room), due)
+        self._decide_isolating_errors(self._planner(now, listening_since, thinning, making_room=making_room), due)
 
     def decide_now(self, trace_ids: Iterable[str], now: float, everything: bool = False) -> None:
         """For traces from files, to which nothing more will come. `everything` draws them all."""
@@ -95,7 +95,7 @@ class Decider:
                 with self._database.write() as connection:
                     buffer.remove_decided(connection, [entry.trace_id for entry in due])
 
-    def _decide_despite_faults(self, planner: Planner, due: Sequence[buffer.BufferedTrace]) -> None:
+    def _decide_isolating_errors(self, planner: Planner, due: Sequence[buffer.BufferedTrace]) -> None:
         """Halves a round that fails, so that a trace which cannot be stored holds up no other."""
         try:
             self._decide(planner, due)
@@ -106,7 +106,7 @@ class Decider:
                 log.error("Trace %s will be tried again; deciding it raised %s.", due[0].trace_id, type(error).__name__)
                 return
             for half in chunks(due, (len(due) + 1) // 2):
-                self._decide_despite_faults(planner, half)
+                self._decide_isolating_errors(planner, half)
 
     def _decide(self, planner: Planner, due: Sequence[buffer.BufferedTrace]) -> None:
         while not self._plan_and_commit(planner, due):
@@ -115,12 +115,12 @@ class Decider:
     def _plan_and_commit(self, planner: Planner, due: Sequence[buffer.BufferedTrace]) -> bool:
         """Returns False, with nothing written, if another round added segment values and this one must plan again."""
         with self._database.read() as connection:
-            plans, book = planner.plan(connection, due)
+            plans, segment_counts = planner.plan(connection, due)
         with self._database.write() as connection:
             # A trace that was decided in the meantime is no longer among these.
             current = {entry.trace_id: entry for entry in buffer.take(connection, [entry.trace_id for entry in due])}
-            plans = [plan for plan in plans if _still_holds(plan, current.get(plan.due.trace_id), planner)]
-            if not book.save(connection):
+            plans = [plan for plan in plans if _is_still_valid(plan, current.get(plan.due.trace_id), planner)]
+            if not segment_counts.save(connection):
                 return False
             buffer.postpone(connection, {plan.due.trace_id: plan.wait_until for plan in plans if plan.wait_until})
             self._commit(connection, [plan for plan in plans if not plan.wait_until], planner)
@@ -130,7 +130,7 @@ class Decider:
         now, fresh = planner.now, []
         for plan in plans:
             if plan.sample and plan.earlier and plan.earlier.sampled:
-                _reweigh(connection, plan.sample, now)
+                _reweight(connection, plan.sample, now)
             elif plan.sample:
                 fresh.append(plan.sample)
         jobs.add(connection, sorted(samples.add(connection, fresh, now)), self._rubrics, now)
@@ -139,20 +139,20 @@ class Decider:
         for decided_at, group in groupby(sorted(plans, key=_DECIDED_AT), _DECIDED_AT):
             buffer.keep_for_grace(connection, [plan.due.trace_id for plan in group], decided_at + grace)
         if self._settings.inline_sinks:
-            held = inline_buffer.lock(connection, [plan.due.trace_id for plan in plans])
-            inline_buffer.release_unless_judging(connection, held, now)
+            inline = inline_buffer.lock(connection, [plan.due.trace_id for plan in plans])
+            inline_buffer.release_unless_judging(connection, inline, now)
         _count(connection, plans, now)
         callers.note(connection, (seen for plan in plans for seen in plan.callers_seen), now)
         unread_keys.note(connection, {key for plan in plans for key in plan.unread_keys}, now)
 
 
-def _still_holds(plan: TracePlan, current: buffer.BufferedTrace | None, planner: Planner) -> bool:
+def _is_still_valid(plan: TracePlan, current: buffer.BufferedTrace | None, planner: Planner) -> bool:
     """A trace that has grown since it was planned is due again later, unless it may never stop growing."""
     is_forced = plan.due.is_overdue or planner.making_room
     return plan.due == current or (is_forced and current is not None and plan.due.has_llm == current.has_llm)
 
 
-def _reweigh(connection: Connection, sample: Sample, now: float) -> None:
+def _reweight(connection: Connection, sample: Sample, now: float) -> None:
     """A trace drawn at one chance and reopened at a higher one would otherwise stand for too many."""
     samples.replace(connection, sample)
     jobs.restart(connection, sample.trace.trace_id, now)

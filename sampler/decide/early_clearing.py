@@ -27,18 +27,18 @@ class EarlyClearer:
         self._quiet_seconds = settings.sampling.quiet_seconds
         self._masker = masker
         self._meter = BufferSpaceMeter(database, settings)
-        self._room_acted_on: BufferSpace | None = None
+        self._space_acted_on: BufferSpace | None = None
         self._lock = threading.Lock()
-        self._complaint = ThrottledLog(log)
+        self._log = ThrottledLog(log)
 
     def make_room(self, now: float, decide: Callable[[Sequence[buffer.BufferedTrace]], None]) -> None:
         """Acts once on each measurement, and in one thread at a time. `decide` must not let a trace wait."""
         if not self._lock.acquire(blocking=False):
             return
         try:
-            if (room := self._meter.room(now)).excess and room is not self._room_acted_on:
-                self._room_acted_on = room
-                expendable = self._expendable(room, now)
+            if (space := self._meter.room(now)).excess and space is not self._space_acted_on:
+                self._space_acted_on = space
+                expendable = self._expendable(space, now)
                 for group in (group for chunk in chunks(expendable) for group in buffer.in_rounds(chunk)):
                     if undecided := [entry for entry in group if not entry.decided]:
                         decide(undecided)
@@ -49,13 +49,13 @@ class EarlyClearer:
         finally:
             self._lock.release()
 
-    def _expendable(self, room: BufferSpace, now: float) -> list[buffer.BufferedTrace]:
-        without_llm, with_llm = room.large_services or room.by_service, room.largest_services or room.by_service
+    def _expendable(self, space: BufferSpace, now: float) -> list[buffer.BufferedTrace]:
+        without_llm, with_llm = space.large_services or space.by_service, space.largest_services or space.by_service
         largest = self._masker.text(max(with_llm, key=with_llm.__getitem__, default=""))
-        self._complaint.warning(f"Making room in the buffer, of which the service {largest!r} holds the most.")
+        self._log.warning(f"Making space in the buffer, of which the service {largest!r} holds the most.")
         with self._database.read() as connection:
             begun_by = now - self._quiet_seconds
             traces = buffer.most_expendable(connection, without_llm, with_llm, begun_by, _MOST_TRACES_AT_ONCE)
         freed_before = accumulate((entry.bytes for entry in traces), initial=0)
-        excess = room.excess
+        excess = space.excess
         return [entry for entry, freed in zip(traces, freed_before, strict=False) if freed < excess]

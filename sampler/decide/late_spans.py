@@ -9,7 +9,7 @@ _KEPT_DIGITS = 8
 _MOST_KEPT_BYTES = 4 * 50_000
 
 
-def id_ends(span_ids: Collection[str]) -> bytes:
+def id_suffixes(span_ids: Collection[str]) -> bytes:
     return bytes.fromhex("".join([span_id[-_KEPT_DIGITS:] for span_id in span_ids]))[-_MOST_KEPT_BYTES:]
 
 
@@ -18,4 +18,4 @@ def with_late_spans(decision: SamplingDecision, span_ids: Collection[str]) -> Sa
     kept = decision.span_ids or b""
     new = {span_id[-_KEPT_DIGITS:] for span_id in span_ids} - set(kept.hex(" ", _KEPT_DIGITS // 2).split())
     late_spans = decision.late_spans + (0 if decision.span_ids is None else len(new))
-    return decision._replace(span_ids=(kept + id_ends(new))[-_MOST_KEPT_BYTES:], late_spans=late_spans)
+    return decision._replace(span_ids=(kept + id_suffixes(new))[-_MOST_KEPT_BYTES:], late_spans=late_spans)

@@ -15,19 +15,19 @@ from sampler.reading import Prescan
 MAX_TRANSCRIPT_BYTES = 16 * 2**20
 
 
-class Unread(NamedTuple):
+class UnreadTrace(NamedTuple):
     bodies: list[tuple[BufferedSignal, bytes]]
-    outlook: Prescan | None
+    prescan: Prescan | None
 
 
 class Flaw(NamedTuple):
     text: str
 
 
-def read_masked(traces: list[Unread], settings: Settings, masker: Masker) -> list[Trace | Skip | Flaw]:
-    def read(unread: Unread) -> Trace | Skip | Flaw:
+def read_masked(traces: list[UnreadTrace], settings: Settings, masker: Masker) -> list[Trace | Skip | Flaw]:
+    def read(unread: UnreadTrace) -> Trace | Skip | Flaw:
         try:
-            trace = read_bodies(unread.bodies, settings, unread.outlook)
+            trace = read_bodies(unread.bodies, settings, unread.prescan)
             if isinstance(trace, Skip):
                 return trace
             if (size := len(orjson.dumps(trace.transcript))) > MAX_TRANSCRIPT_BYTES:

@@ -14,7 +14,7 @@ from judgecore.store.ingest.decisions import SamplingDecision
 from judgecore.thinning import Thinning
 from judgecore.trace import Sample, Skip
 from sampler.decide.completion import complete_at
-from sampler.decide.late_spans import id_ends, with_late_spans
+from sampler.decide.late_spans import id_suffixes, with_late_spans
 from sampler.decide.sampled_traces import SampledTrace, TranscriptBuilder
 from sampler.decide.segments import SegmentCounts
 from sampler.decide.strata import chance_of, is_drawn
@@ -54,7 +54,7 @@ class Planner:
 
     sampling: Sampling
     masker: Masker
-    copier: TranscriptBuilder
+    builder: TranscriptBuilder
     now: float
     listening_since: float | None = None
     thinning: Thinning | None = None
@@ -71,60 +71,60 @@ class Planner:
         trace_ids = [entry.trace_id for entry in due]
         parts, remembered = buffer.summaries(connection, trace_ids), decisions.get(connection, trace_ids)
         summaries = [Summary.merged(parts[trace_id]) for trace_id in trace_ids]
-        times = list(map(_own_time, summaries, due))
-        book = SegmentCounts(connection, self.sampling, self.masker.text, times)
+        times = list(map(_trace_time, summaries, due))
+        counts = SegmentCounts(connection, self.sampling, self.masker.text, times)
         plans = [TracePlan(entry, remembered.get(entry.trace_id)) for entry in due]
         known_callers = callers.known(connection, self.now)
-        drawn: list[tuple[TracePlan, SamplingDecision, Summary, Prescan]] = []
+        sampled: list[tuple[TracePlan, SamplingDecision, Summary, Prescan]] = []
         for plan, summary, traced_at in zip(plans, summaries, times, strict=True):
-            outlook = summary.outlook()
+            prescan = summary.outlook()
             if not self.is_from_file:
                 plan.callers_seen = _callers_seen(plan.earlier, summary)
-            if plan.earlier and not self._reopens(plan, plan.earlier, outlook):
-                plan.decision = self._amended(plan.earlier, summary, outlook)
-            elif self._is_ready(plan, summary, outlook, known_callers):
-                plan.decision = self._decide(plan, summary, outlook, traced_at, book)
-                plan.unread_keys = outlook.unread_keys
+            if plan.earlier and not self._reopens(plan, plan.earlier, prescan):
+                plan.decision = self._amended(plan.earlier, summary, prescan)
+            elif self._is_ready(plan, summary, prescan, known_callers):
+                plan.decision = self._decide(plan, summary, prescan, traced_at, counts)
+                plan.unread_keys = prescan.unread_keys
                 if plan.decision.sampled:
-                    drawn.append((plan, plan.decision, summary, outlook))
-        traces = self.copier.copy_out(
-            connection, [SampledTrace(plan.due, summary, outlook) for plan, _, summary, outlook in drawn]
+                    sampled.append((plan, plan.decision, summary, prescan))
+        traces = self.builder.build(
+            connection, [SampledTrace(plan.due, summary, prescan) for plan, _, summary, prescan in sampled]
         )
-        for (plan, decision, _, outlook), trace in zip(drawn, traces, strict=True):
+        for (plan, decision, _, prescan), trace in zip(sampled, traces, strict=True):
             if isinstance(trace, Skip):
                 plan.decision = SamplingDecision(
                     *decision[:3], skip=trace, from_file=self.is_from_file, called_service=decision.called_service
                 )
             else:
                 chance = (decision.stratum, decision.rate * decision.upstream)
-                failed_tools = tuple(map(self.masker.text, outlook.failed_tools))
+                failed_tools = tuple(map(self.masker.text, prescan.failed_tools))
                 plan.sample = Sample(trace, decision.traced_at, *chance, orjson.loads(decision.segments), failed_tools)
-        return plans, book
+        return plans, counts
 
-    def _is_whole(self, due: buffer.BufferedTrace, earlier: SamplingDecision) -> bool:
+    def _has_earlier_spans(self, due: buffer.BufferedTrace, earlier: SamplingDecision) -> bool:
         """Whether the spans on which the earlier decision was based are still in the buffer."""
         return self.is_from_file or due.first_seen_at <= earlier.decided_at
 
-    def _reopens(self, plan: TracePlan, earlier: SamplingDecision, outlook: Prescan) -> bool:
+    def _reopens(self, plan: TracePlan, earlier: SamplingDecision, prescan: Prescan) -> bool:
         """Late spans can only raise a trace's chance: by bringing something to judge, or a failed tool call."""
         if earlier.skip:
-            return self._is_whole(plan.due, earlier) or plan.due.has_llm
-        is_raised = _has_new_failure(earlier, outlook) or (self.everything and earlier.rate < 1)
-        return is_raised and self._is_whole(plan.due, earlier)
+            return self._has_earlier_spans(plan.due, earlier) or plan.due.has_llm
+        is_raised = _has_new_failure(earlier, prescan) or (self.everything and earlier.rate < 1)
+        return is_raised and self._has_earlier_spans(plan.due, earlier)
 
-    def _amended(self, earlier: SamplingDecision, summary: Summary, outlook: Prescan) -> SamplingDecision | None:
+    def _amended(self, earlier: SamplingDecision, summary: Summary, prescan: Prescan) -> SamplingDecision | None:
         """The earlier decision with a note of what came too late for it, or None if nothing did."""
         if earlier.skip:
             return None
         amended = with_late_spans(earlier, summary.span_ids)
-        if _has_new_failure(earlier, outlook):
+        if _has_new_failure(earlier, prescan):
             amended = amended._replace(late_failure=True)
         return None if amended == earlier else amended
 
     def _is_ready(
-        self, plan: TracePlan, summary: Summary, outlook: Prescan, known_callers: Mapping[str, Callers]
+        self, plan: TracePlan, summary: Summary, prescan: Prescan, known_callers: Mapping[str, Callers]
     ) -> bool:
-        if self.listening_since is None or outlook.skip is Skip.OWN:
+        if self.listening_since is None or prescan.skip is Skip.OWN:
             return True
         ready_at = complete_at(plan.due, summary, self.sampling, self.listening_since, known_callers)
         plan.is_early = ready_at > self.now and self.making_room
@@ -133,10 +133,10 @@ class Planner:
         return plan.wait_until is None
 
     def _decide(
-        self, plan: TracePlan, summary: Summary, outlook: Prescan, traced_at: float, book: SegmentCounts
+        self, plan: TracePlan, summary: Summary, prescan: Prescan, traced_at: float, counts: SegmentCounts
     ) -> SamplingDecision:
         trace_id = plan.due.trace_id
-        skip = None if summary.is_unreadable else outlook.skip
+        skip = None if summary.is_unreadable else prescan.skip
         called = summary.called_services[0] if summary.has_local_root else ""
         if skip or not summary.span_ids:
             # Keeping the first time keeps a trace that goes on sending spans from renewing its grace period.
@@ -145,27 +145,27 @@ class Planner:
             return SamplingDecision(
                 trace_id, decided_at, traced_at, skip, from_file=self.is_from_file, called_service=called
             )
-        segments = book.segments_of(summary, outlook.model, traced_at)
-        tool_failed, under_minimum = bool(outlook.failed_tools), book.under_minimum(segments, traced_at)
+        segments = counts.segments_of(summary, prescan.model, traced_at)
+        tool_failed, under_minimum = bool(prescan.failed_tools), counts.under_minimum(segments, traced_at)
         chance = chance_of(self.sampling, tool_failed, summary.conditions_met, summary.trace_state, under_minimum)
         if self.thinning:
             plan.demand, chance = chance.rate, chance.thinned(self.thinning)
         # A reopened trace keeps its draw, so its chance overall is the higher of its two rates.
         rate = 1.0 if self.everything else max(chance.rate, plan.earlier.rate if plan.earlier else 0)
-        drawn = is_drawn(self.sampling, trace_id, rate)
-        book.count(segments, traced_at, drawn)
-        spelled = orjson.dumps(segments, option=orjson.OPT_SORT_KEYS).decode()
-        outcome = (chance.stratum, spelled, rate, chance.upstream, drawn)
+        sampled = is_drawn(self.sampling, trace_id, rate)
+        counts.count(segments, traced_at, sampled)
+        segments_json = orjson.dumps(segments, option=orjson.OPT_SORT_KEYS).decode()
+        outcome = (chance.stratum, segments_json, rate, chance.upstream, sampled)
         return SamplingDecision(
             *(trace_id, self.now, traced_at, "", *outcome),
             from_file=self.is_from_file,
-            span_ids=id_ends(summary.span_ids),
+            span_ids=id_suffixes(summary.span_ids),
             called_service=called,
         )
 
 
-def _has_new_failure(earlier: SamplingDecision, outlook: Prescan) -> bool:
-    return bool(outlook.failed_tools) and earlier.stratum != FAILED_TOOLS
+def _has_new_failure(earlier: SamplingDecision, prescan: Prescan) -> bool:
+    return bool(prescan.failed_tools) and earlier.stratum != FAILED_TOOLS
 
 
 def _callers_seen(earlier: SamplingDecision | None, summary: Summary) -> tuple[tuple[str, Callers], ...]:
@@ -177,7 +177,7 @@ def _callers_seen(earlier: SamplingDecision | None, summary: Summary) -> tuple[t
     return tuple(seen)
 
 
-def _own_time(summary: Summary, entry: buffer.BufferedTrace) -> float:
+def _trace_time(summary: Summary, entry: buffer.BufferedTrace) -> float:
     """The trace's start, unless its clock was plainly wrong; then its arrival."""
     started_at = summary.earliest[0] / 1e9 if summary.earliest else 0
     plausible = _EARLIEST_PLAUSIBLE < started_at < entry.last_seen_at + _CLOCK_SKEW_SECONDS

@@ -40,7 +40,7 @@ def chance_of(
     under_minimum: bool = False,
 ) -> SamplingRate:
     """Everything that bears on the chance is settled here, before the draw, which keeps weighted figures unbiased."""
-    rule = next((rule for rule in sampling.rules if _holds(rule.when, met)), None)
+    rule = next((rule for rule in sampling.rules if _matches(rule.when, met)), None)
     if tool_failed:
         stratum = FAILED_TOOLS
         rate = rule.failed_tools if rule and rule.failed_tools is not None else sampling.failed_tools
@@ -56,7 +56,7 @@ def is_drawn(sampling: Sampling, trace_id: str, rate: float) -> bool:
     return draw(sampling.salt, trace_id) < rate
 
 
-def _holds(when: Mapping[str, tuple[str, ...]], met: Collection[str]) -> bool:
+def _matches(when: Mapping[str, tuple[str, ...]], met: Collection[str]) -> bool:
     return all(any(condition(key, pattern) in met for pattern in patterns) for key, patterns in when.items())
 
 
@@ -67,6 +67,6 @@ def _upstream_rate(sampling: Sampling, tool_failed: bool, met: Collection[str], 
         if claimed >= sampling.least_claimed_rate:
             return claimed
     for upstream in sampling.upstream:
-        if _holds(upstream.when, met):
+        if _matches(upstream.when, met):
             return (tool_failed and upstream.failed_tools) or upstream.rate
     return 1.0

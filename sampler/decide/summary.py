@@ -130,10 +130,10 @@ class Summarizer:
                     # Brackets are literal: only * and ? are wildcards.
                     wildcard = fnmatch.translate(pattern.replace("[", "[[]"))
                     self._patterns[key][condition(key, pattern)] = re.compile(wildcard, re.IGNORECASE)
-        self._watched = frozenset([*self._segments, *self._patterns])
+        self._keys_of_interest = frozenset([*self._segments, *self._patterns])
 
     def summarize(self, spans: Sequence[Span], logs: Sequence[LogRecord]) -> Summary:
-        prescan = self._glance(spans, logs)
+        prescan = self._prescan(spans, logs)
         spans = sorted((span for span in spans if span.scope != OWN_SCOPE), key=lambda span: span.start_ns or _NO_START)
         summary = outline(spans)
         summary.glances = [prescan]
@@ -144,14 +144,14 @@ class Summarizer:
             summary.trace_state = summary.trace_state or span.trace_state
             if span.resource is not resource:
                 resource = span.resource
-                self._watch(summary, resource, span)
-            if not self._watched.isdisjoint(span.attributes):
-                self._watch(summary, span.attributes, span)
-            if SPAN_NAME in self._watched:
-                self._watch(summary, {SPAN_NAME: span.name}, span)
+                self._note_attributes(summary, resource, span)
+            if not self._keys_of_interest.isdisjoint(span.attributes):
+                self._note_attributes(summary, span.attributes, span)
+            if SPAN_NAME in self._keys_of_interest:
+                self._note_attributes(summary, {SPAN_NAME: span.name}, span)
         return summary
 
-    def _glance(self, spans: Sequence[Span], logs: Sequence[LogRecord]) -> PartialPrescan | None:
+    def _prescan(self, spans: Sequence[Span], logs: Sequence[LogRecord]) -> PartialPrescan | None:
         try:
             return prescan_part(spans, logs, self._reading)
         except Exception as error:
@@ -159,8 +159,8 @@ class Summarizer:
             log.error("Could not read part of trace %s: %s", (spans or logs)[0].trace_id, type(error).__name__)
             return None
 
-    def _watch(self, summary: Summary, attributes: dict[str, Any], span: Span) -> None:
-        for key in self._watched.intersection(attributes):
+    def _note_attributes(self, summary: Summary, attributes: dict[str, Any], span: Span) -> None:
+        for key in self._keys_of_interest.intersection(attributes):
             value = attributes[key]
             for item in value if isinstance(value, list) else [value]:
                 if item is None or not (text := attribute_text(item)[:_LONGEST_VALUE]):

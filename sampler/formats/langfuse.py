@@ -40,18 +40,18 @@ def read(record: SpanRow, on_bad_record: OnBadRecord) -> TraceRequest:
     if "id" not in trace:
         return request_from(rows, span, on_bad_record)
     roots = [row for row in rows if isinstance(row, dict) and not _camel_case(row).get("parentObservationId")]
-    stand_in = None if len(roots) == 1 else _stand_in_root(trace, roots)
+    root = None if len(roots) == 1 else _synthetic_root(trace, roots)
 
     def span_in_trace(row: SpanRow) -> Span:
         made = span({"traceId": trace["id"]} | row)
-        if stand_in and row is not stand_in:
-            made.parent_id = made.parent_id or stand_in["id"]
+        if root and row is not root:
+            made.parent_id = made.parent_id or root["id"]
         elif not made.parent_id:
             made.attributes = _trace_attributes(trace) | made.attributes
         return made
 
-    needs_root = bool(stand_in and (roots or not rows))
-    return request_from([*rows, stand_in] if needs_root else rows, span_in_trace, on_bad_record)
+    needs_root = bool(root and (roots or not rows))
+    return request_from([*rows, root] if needs_root else rows, span_in_trace, on_bad_record)
 
 
 def span(observation: SpanRow) -> Span:
@@ -77,7 +77,7 @@ def span(observation: SpanRow) -> Span:
         name=row.get("name") or "",
         start_ns=start_ns,
         end_ns=nanoseconds(row["endTime"]) if row.get("endTime") else start_ns,
-        attributes=kept["attributes"] | _given(own),
+        attributes=kept["attributes"] | _without_empty(own),
         is_error=row.get("level") == "ERROR",
         status_message=row.get("statusMessage") or "",
         scope=kept["scope"].get("name") or "",
@@ -95,7 +95,7 @@ def _is_trace(record: SpanRow) -> bool:
     return {"id", "timestamp", "input", "output"} <= keys and ("sessionId" in keys or "session_id" in keys)
 
 
-def _stand_in_root(trace: SpanRow, children: list[SpanRow]) -> SpanRow:
+def _synthetic_root(trace: SpanRow, children: list[SpanRow]) -> SpanRow:
     """Before Langfuse took OpenTelemetry, the trace itself was the root, and held the request and the answer."""
     ends = [end for row in children if (end := _camel_case(row).get("endTime"))]
     return {
@@ -111,7 +111,7 @@ def _stand_in_root(trace: SpanRow, children: list[SpanRow]) -> SpanRow:
 
 def _trace_attributes(trace: SpanRow) -> Attributes:
     _, metadata = _split_metadata(trace.get("metadata"))
-    return _given(
+    return _without_empty(
         {name: trace.get(field) for field, name in _TRACE_FIELDS.items()}
         | {f"langfuse.trace.{side}": _trace_text(trace.get(side)) for side in ("input", "output")}
         | {f"langfuse.trace.metadata.{key}": value for key, value in metadata.items()}
@@ -140,7 +140,7 @@ def _split_metadata(given: Any) -> tuple[dict[str, Attributes], Attributes]:
     return kept, rest
 
 
-def _given(attributes: Attributes) -> Attributes:
+def _without_empty(attributes: Attributes) -> Attributes:
     return {key: value for key, value in attributes.items() if value not in (None, "", [])}
 
 

@@ -24,7 +24,7 @@ def decode(kind: type[MessageT], body: bytes) -> MessageT:
             raise ValueError(
                 f"not a protobuf {kind.DESCRIPTOR.name}: it is cut, corrupt or nested too deeply"
             ) from None
-    _mend_text(lenient, kind.DESCRIPTOR)
+    _repair_text(lenient, kind.DESCRIPTOR)
     return kind.FromString(lenient.SerializeToString())
 
 
@@ -66,12 +66,12 @@ def _with_bytes_for_text(descriptor: Any) -> type[Message]:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(descriptor.full_name))
 
 
-def _mend_text(message: Message, original: Any) -> None:
+def _repair_text(message: Message, original: Any) -> None:
     for field, value in message.ListFields():
         declared = original.fields_by_name[field.name]
         if declared.message_type:
             for child in value if declared.is_repeated else [value]:
-                _mend_text(child, declared.message_type)
+                _repair_text(child, declared.message_type)
         elif declared.type == FieldDescriptor.TYPE_STRING and declared.is_repeated:
             value[:] = [item.decode(errors="replace").encode() for item in value]
         elif declared.type == FieldDescriptor.TYPE_STRING:

@@ -57,7 +57,7 @@ class BackendClient:
             headers=headers,
             auth=httpx2.BasicAuth(*keys) if keys else None,
             timeout=httpx2.Timeout(_TIMEOUT_SECONDS, connect=5),
-            verify=_trust(source.certificate),
+            verify=_ssl_context(source.certificate),
         )
 
     def close(self) -> None:
@@ -111,7 +111,7 @@ class BackendClient:
 
 
 @cache
-def _trust(certificate: Path | None) -> ssl.SSLContext:
+def _ssl_context(certificate: Path | None) -> ssl.SSLContext:
     """Loading the system's certificates costs more than a whole turn of pulling."""
     return ssl.create_default_context(cafile=certificate) if certificate else httpx2.create_ssl_context()
 

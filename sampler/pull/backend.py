@@ -37,7 +37,7 @@ class SearchHit(NamedTuple):
 class TracePage(NamedTuple):
     """A backend that has pages gives `token`. One that has none says in `used` how much of the limit was taken."""
 
-    sightings: Sequence[SearchHit] = ()
+    hits: Sequence[SearchHit] = ()
     token: str | None = None
     used: int = 0
 
@@ -70,7 +70,7 @@ class Backend(ABC):
         """Leaves out the traces that the backend does not have."""
 
 
-def listed(ids: Iterable[tuple[str, str]]) -> list[SearchHit]:
+def hits_in(ids: Iterable[tuple[str, str]]) -> list[SearchHit]:
     """From pairs of trace id and span id."""
     by_trace = defaultdict(set)
     for trace_id, span_id in ids:
@@ -78,5 +78,5 @@ def listed(ids: Iterable[tuple[str, str]]) -> list[SearchHit]:
     return [SearchHit(trace_id, frozenset(span_ids)) for trace_id, span_ids in by_trace.items()]
 
 
-def whole(trace_id: str, request: TraceRequest, is_running: bool = False) -> SearchHit:
+def full_hit(trace_id: str, request: TraceRequest, is_running: bool = False) -> SearchHit:
     return SearchHit(trace_id, frozenset(span.span_id.hex() for span in messages_in(request)), request, is_running)

@@ -20,7 +20,7 @@ _SCOPES_TO_TRY = 20
 
 
 @contextmanager
-def understood(source: PullSource) -> Iterator[None]:
+def checking_format(source: PullSource) -> Iterator[None]:
     """A reply of the wrong shape, such as a login page, is the source's failure like any other."""
     try:
         yield
@@ -33,13 +33,13 @@ def understood(source: PullSource) -> Iterator[None]:
 
 def check_source(source: PullSource) -> str:
     """Searches and fetches as pulling does, and says what it found. Raises UserError with the cause and the fix."""
-    with closing(BackendClient(source)) as api, understood(source):
+    with closing(BackendClient(source)) as api, checking_format(source):
         backend = BACKENDS[source.type](source, api, lambda cause: None)
         end = int(time.time()) - backend.delay_seconds
         found = "has no traces from the last hour"
         for scope in backend.scopes()[:_SCOPES_TO_TRY]:
-            sightings = backend.search(TraceSearch(scope, end - HOUR, end, limit=1)).sightings
-            if sightings and backend.fetch(sightings[0].scope or scope, [sightings[0].trace_id]):
+            hits = backend.search(TraceSearch(scope, end - HOUR, end, limit=1)).hits
+            if hits and backend.fetch(hits[0].scope or scope, [hits[0].trace_id]):
                 found = "a recent trace was read"
                 break
     return f"{api.origin} answers, and {found}. {backend.advice}".strip()

@@ -22,7 +22,7 @@ from sampler.pull.backend import SearchHit
 _LONGEST_GAP_SECONDS = 300
 
 
-class Settled(NamedTuple):
+class TraceUpdate(NamedTuple):
     """The trace's new record, and the spans to hand on now, if any."""
 
     trace: Pulled
@@ -30,22 +30,22 @@ class Settled(NamedTuple):
     has_root: bool = True
 
 
-def settle(
-    known: Pulled | None, sighting: SearchHit, scope: str, now: float, source: PullSource, sampling: Sampling
-) -> Settled:
-    trace = known or Pulled(sighting.trace_id, scope, "", "", now, now, now + sampling.quiet_seconds)
+def update_trace(
+    known: Pulled | None, hit: SearchHit, scope: str, now: float, source: PullSource, sampling: Sampling
+) -> TraceUpdate:
+    trace = known or Pulled(hit.trace_id, scope, "", "", now, now, now + sampling.quiet_seconds)
     seen, delivered = set(trace.seen.split()), set(trace.delivered.split())
-    if not sighting.span_ids <= seen:
+    if not hit.span_ids <= seen:
         trace = trace._replace(
-            scope=sighting.scope or trace.scope,
-            seen=" ".join(seen | sighting.span_ids),
+            scope=hit.scope or trace.scope,
+            seen=" ".join(seen | hit.span_ids),
             changed_at=now,
             check_at=now + sampling.quiet_seconds,
         )
-    if sighting.request is None or trace.check_at is None:
-        return Settled(trace)
+    if hit.request is None or trace.check_at is None:
+        return TraceUpdate(trace)
 
-    request = sighting.request
+    request = hit.request
     _keep_only(request, lambda scope, span: not _is_verdict(scope, span))
     spans = list(messages_in(request))
     summary = Summary(
@@ -53,12 +53,12 @@ def settle(
         parent_ids=[span.parent_span_id.hex() if any(span.parent_span_id) else "" for span in spans],
     )
     if delivered.issuperset(summary.span_ids):
-        return Settled(trace._replace(check_at=None))
+        return TraceUpdate(trace._replace(check_at=None))
     if not summary.has_root:
         # This decodes every span, which a trace with a root can do without.
         summary = outline(list(spans_in(request)))
     # One that is still running is waited for as one without a root is.
-    so_far = Summary() if sighting.is_running else summary
+    so_far = Summary() if hit.is_running else summary
     as_buffered = BufferedTrace(trace.trace_id, trace.first_seen_at, trace.changed_at, bytes=0, decided=False)
     complete = complete_at(as_buffered, so_far, sampling, listening_since=0)
     silence = now - max(span.end_time_unix_nano for span in spans) / 1e9
@@ -66,11 +66,11 @@ def settle(
     if now < complete and not is_history:
         # Not before the next search, which may well return the trace anyway.
         gap = max(min(now - trace.changed_at, complete - now, _LONGEST_GAP_SECONDS), 1.5 * source.interval_seconds)
-        return Settled(trace._replace(check_at=now + gap))
+        return TraceUpdate(trace._replace(check_at=now + gap))
 
     _keep_only(request, lambda _, span: span.span_id.hex() not in delivered)
     trace = trace._replace(delivered=" ".join(delivered.union(summary.span_ids)), check_at=None)
-    return Settled(trace, request, summary.has_root or summary.has_local_root)
+    return TraceUpdate(trace, request, summary.has_root or summary.has_local_root)
 
 
 def postponed(trace: Pulled, now: float, source: PullSource) -> Pulled:

@@ -48,7 +48,7 @@ class Scan:
         """Narrows the search if its page was full, else moves on. Returns False if traces had to be left behind."""
         search = self.next_search()
         seconds, is_full = search.end - search.start, page.used >= self.limit
-        self.found += len(page.sightings)
+        self.found += len(page.hits)
         self.token = page.token
         if is_full and seconds > 1:
             self.narrow()
@@ -85,7 +85,7 @@ class Gap:
     def scope(self) -> str:
         return self.scan.scopes[0]
 
-    def put_off(self, error: str, source: PullSource, now: float) -> None:
+    def postpone(self, error: str, source: PullSource, now: float) -> None:
         self.error, self.failures = error, self.failures + 1
         # The search may have been too much for the backend.
         if not self.scan.token:
@@ -130,7 +130,7 @@ class Cursor:
         if lane == "history":
             self.earliest = start
 
-    def go_around(self, lane: str, error: str, source: PullSource, now: float) -> None:
+    def record_gap(self, lane: str, error: str, source: PullSource, now: float) -> None:
         """Leaves the rest of the scope under way as a gap, or adds it to the gap that it touches."""
         scan = self.scans[lane]
         rest = replace(scan, scopes=scan.scopes[-1:])
@@ -142,7 +142,7 @@ class Cursor:
                 gap.scan = replace(gap.scan, position=position, end=end, token=None)
                 return
         self.gaps.append(Gap(lane, rest))
-        self.gaps[-1].put_off(error, source, now)
+        self.gaps[-1].postpone(error, source, now)
 
     def first_gap(self, *lanes: str, otherwise: int) -> int:
         return min([otherwise, *(gap.scan.position for gap in self.gaps if gap.lane in lanes)])

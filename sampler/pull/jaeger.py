@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from sampler.otlp import from_json
 from sampler.otlp.records import TraceRequest, messages_in
 from sampler.pull.api import BackendResponse, SourceError, iso_time
-from sampler.pull.backend import Backend, SearchHit, TracePage, TraceSearch, whole
+from sampler.pull.backend import Backend, SearchHit, TracePage, TraceSearch, full_hit
 
 # Jaeger traces its own queries, so reading these would make more of them.
 _ITS_OWN_SERVICES = frozenset({"jaeger", "jaeger-query", "jaeger-all-in-one"})
 # On Cassandra a search stops at this many spans for each trace that was asked for, however few traces they make.
 _SPANS_PER_TRACE = 3
 # "Nothing found" is a 404, and from Jaeger 1 by id a 500.
-_MAY_MEAN_NOTHING = (404, 500)
+_NOT_FOUND_STATUSES = (404, 500)
 
 
 class Jaeger(Backend):
@@ -31,14 +31,16 @@ class Jaeger(Backend):
             "query.search_depth": search.limit,
             "query.raw_traces": "true",
         }
-        traces = self._traces(self.api.get("/api/v3/traces", query, expect=_MAY_MEAN_NOTHING))
+        traces = self._traces(self.api.get("/api/v3/traces", query, expect=_NOT_FOUND_STATUSES))
         window = range(search.start * 10**9, search.end * 10**9 + 1)
         spans = sum(span.start_time_unix_nano in window for trace in traces.values() for span in messages_in(trace))
-        return TracePage([whole(*trace) for trace in traces.items()], used=max(len(traces), spans // _SPANS_PER_TRACE))
+        return TracePage(
+            [full_hit(*trace) for trace in traces.items()], used=max(len(traces), spans // _SPANS_PER_TRACE)
+        )
 
     def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[SearchHit]:
-        reply = self.api.get(f"/api/v3/traces/{trace_ids[0]}", {"raw_traces": "true"}, expect=_MAY_MEAN_NOTHING)
-        return [whole(*trace) for trace in self._traces(reply).items()]
+        reply = self.api.get(f"/api/v3/traces/{trace_ids[0]}", {"raw_traces": "true"}, expect=_NOT_FOUND_STATUSES)
+        return [full_hit(*trace) for trace in self._traces(reply).items()]
 
     def _traces(self, reply: BackendResponse) -> dict[str, TraceRequest]:
         """Jaeger 1 streams a line for each trace, and Jaeger 2 mixes all traces in one."""

@@ -11,7 +11,7 @@ from sampler.formats import langfuse
 from sampler.formats.spans import SpanRow, otlp_id, request_from
 from sampler.otlp import from_json
 from sampler.pull.api import iso_time
-from sampler.pull.backend import Backend, SearchHit, TracePage, TraceSearch, listed, whole
+from sampler.pull.backend import Backend, SearchHit, TracePage, TraceSearch, full_hit, hits_in
 
 # Its API description has metadata cut at 200 characters, but its source gives it whole when `io` is asked for too.
 _ALL_FIELDS = "core,basic,io,model,metadata,prompt,trace_context"
@@ -35,7 +35,7 @@ class Langfuse(Backend):
             reply = self.api.json("/api/public/observations", window | paging)
             token = str(page + 1) if page < reply["meta"]["totalPages"] else None
         return TracePage(
-            listed((row["traceId"], otlp_id(row["id"], 16)) for row in reply["data"] if row["traceId"]), token
+            hits_in((row["traceId"], otlp_id(row["id"], 16)) for row in reply["data"] if row["traceId"]), token
         )
 
     def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[SearchHit]:
@@ -46,24 +46,26 @@ class Langfuse(Backend):
             for row in reply["data"]:
                 by_trace[row["traceId"]].append(row)
             if not reply["meta"].get("cursor"):
-                return [self._whole(trace_id, rows) for trace_id, rows in by_trace.items()]
+                return [self._hit(trace_id, rows) for trace_id, rows in by_trace.items()]
             query["cursor"] = reply["meta"]["cursor"]
-        return [sighting for trace_id in trace_ids if (sighting := self._older_trace(trace_id))]
+        return [hit for trace_id in trace_ids if (hit := self._older_trace(trace_id))]
 
     def _observations(self, query: SpanRow) -> Any:
         """None from a server that lacks this API."""
         reply = self.api.get("/api/public/v2/observations", query, expect=(404,))
         return None if reply.status == 404 else from_json.parse(reply.body)
 
-    def _whole(self, trace_id: str, rows: list[SpanRow]) -> SearchHit:
-        return whole(trace_id, request_from(_with_app_root(rows), langfuse.span, self.on_bad_record), _is_running(rows))
+    def _hit(self, trace_id: str, rows: list[SpanRow]) -> SearchHit:
+        return full_hit(
+            trace_id, request_from(_with_app_root(rows), langfuse.span, self.on_bad_record), _is_running(rows)
+        )
 
     def _older_trace(self, trace_id: str) -> SearchHit | None:
         reply = self.api.get(f"/api/public/traces/{quote(trace_id, safe='')}", expect=(404,))
         if reply.status == 404:
             return None
         trace = from_json.parse(reply.body)
-        return whole(trace_id, langfuse.read(trace, self.on_bad_record), _is_running(trace["observations"]))
+        return full_hit(trace_id, langfuse.read(trace, self.on_bad_record), _is_running(trace["observations"]))
 
 
 def _is_running(rows: list[SpanRow]) -> bool:

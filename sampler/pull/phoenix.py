@@ -11,7 +11,7 @@ from sampler.formats.spans import SpanRow, otlp_id, request_from
 from sampler.otlp.from_json import OnBadRecord
 from sampler.otlp.records import Span
 from sampler.pull.api import BackendClient, SourceError, iso_time
-from sampler.pull.backend import Backend, SearchHit, TracePage, TraceSearch, listed, whole
+from sampler.pull.backend import Backend, SearchHit, TracePage, TraceSearch, full_hit, hits_in
 
 
 class Phoenix(Backend):
@@ -35,7 +35,7 @@ class Phoenix(Backend):
         query = {"start_time": iso_time(search.start), "end_time": iso_time(search.end), "limit": search.limit}
         reply = self.api.json(self._spans_path(search.scope), query | {"cursor": search.token})
         ids = [(row["context"]["trace_id"], otlp_id(row["context"]["span_id"], 16)) for row in reply["data"]]
-        return TracePage(listed(ids), reply["next_cursor"])
+        return TracePage(hits_in(ids), reply["next_cursor"])
 
     def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[SearchHit]:
         if scope not in self._project_ids:
@@ -51,7 +51,7 @@ class Phoenix(Backend):
         def span(row: SpanRow) -> Span:
             return replace(phoenix.span(row), resource=resource)
 
-        return [whole(trace_id, request_from(rows, span, self.on_bad_record)) for trace_id, rows in by_trace.items()]
+        return [full_hit(trace_id, request_from(rows, span, self.on_bad_record)) for trace_id, rows in by_trace.items()]
 
     def _spans_path(self, project: str) -> str:
         """By id, since a name with a slash in it cannot stand in the path."""

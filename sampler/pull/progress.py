@@ -43,7 +43,7 @@ class PullState(NamedTuple):
     last_skipped: str | None
 
 
-class Overtaken(Exception):
+class ConcurrentPull(Exception):
     """Another process has pulled from the same source in the meantime."""
 
 
@@ -57,7 +57,7 @@ def load(connection: Connection, source: str) -> PullProgress:
 def save(connection: Connection, source: str, progress: PullProgress) -> None:
     hold_lock(connection, f"pull:{source}")
     if load(connection, source).step != progress.step:
-        raise Overtaken
+        raise ConcurrentPull
     progress.step += 1
     state.put(connection, f"pull:{source}", progress)
 

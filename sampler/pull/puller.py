@@ -22,8 +22,8 @@ from sampler.otlp.records import TraceRequest
 from sampler.pull import progress
 from sampler.pull.api import BackendClient, SourceError, iso_time
 from sampler.pull.backend import Backend, SearchHit
-from sampler.pull.backends import BACKENDS, understood
-from sampler.pull.completion import Settled, postponed, settle
+from sampler.pull.backends import BACKENDS, checking_format
+from sampler.pull.completion import TraceUpdate, postponed, update_trace
 from sampler.pull.cursor import LONGEST_BACKOFF_SECONDS, MAX_LIMIT, Cursor, Gap, Scan
 
 log = logging.getLogger(__name__)
@@ -54,9 +54,9 @@ class Puller:
         if self._now() < self._progress.retry_at:
             return
         deadline = self._now() + seconds
-        with self._cleanup, suppress(progress.Overtaken):
+        with self._cleanup, suppress(progress.ConcurrentPull):
             try:
-                while self._round() and not self._rest() and self._now() < deadline:
+                while self._round() and not self._pause_for_rate_limit() and self._now() < deadline:
                     pass
             except SourceError as error:
                 self._back_off(error)
@@ -70,19 +70,19 @@ class Puller:
             self._commit()
             return False
         if windows := self._cursor.windows_due(self._source, self._now(), self._present()):
-            with self._asking() as backend:
+            with self._connected() as backend:
                 scopes = backend.scopes()
             for lane, window in windows.items():
                 self._cursor.begin(lane, window, scopes, self._source, self._now())
         lanes = list(self._cursor.scans)
         gap = next((gap for gap in self._cursor.gaps if gap.retry_at <= self._now()), None)
         for lane in lanes:
-            self._follow(lane)
+            self._advance_scan(lane)
         if gap:
-            self._fill(gap)
+            self._retry_gap(gap)
         return self._fetch_due() or bool(lanes or gap)
 
-    def _rest(self) -> bool:
+    def _pause_for_rate_limit(self) -> bool:
         """Under a rate limit, ends the turn and puts off the next for as long as this one's requests call for."""
         if not self._backend or self._now() > self._progress.paced_until:
             return False
@@ -90,28 +90,28 @@ class Puller:
         self._commit()
         return True
 
-    def _follow(self, lane: str) -> None:
-        scan, settled = self._cursor.scans[lane], []
+    def _advance_scan(self, lane: str) -> None:
+        scan, updates = self._cursor.scans[lane], []
         if scan.scopes:
-            settled = self._search(scan, partial(self._cursor.go_around, lane))
+            updates = self._search(scan, partial(self._cursor.record_gap, lane))
         if not scan.scopes:
             self._cursor.finish(lane, self._source)
-        self._commit(settled, forget=lane == "sweep" and not scan.scopes)
+        self._commit(updates, forget=lane == "sweep" and not scan.scopes)
 
-    def _fill(self, gap: Gap) -> None:
+    def _retry_gap(self, gap: Gap) -> None:
         position = gap.scan.position
-        settled = self._search(gap.scan, gap.put_off)
+        updates = self._search(gap.scan, gap.postpone)
         if gap.scan.position > position:
             gap.failures = 0
         if not gap.scan.scopes:
             self._cursor.gaps.remove(gap)
-        self._commit(settled)
+        self._commit(updates)
 
-    def _search(self, scan: Scan, put_off: Callable[[str, PullSource, float], None]) -> list[Settled]:
+    def _search(self, scan: Scan, postpone: Callable[[str, PullSource, float], None]) -> list[TraceUpdate]:
         """Reads one page. Raises SourceError only if the whole source should be left alone for a while."""
         search = scan.next_search()
         try:
-            with self._asking() as backend:
+            with self._connected() as backend:
                 page = backend.search(search)
         except SourceError as error:
             if error.status == 429:
@@ -121,7 +121,7 @@ class Puller:
                 scan.token = None
             is_known = any(gap.scope == search.scope for gap in self._cursor.gaps)
             cause = f"{error}, in a search of {search.scope[:100]!r}" if search.scope else str(error)
-            put_off(cause, self._source, self._now())
+            postpone(cause, self._source, self._now())
             # A scope that is known to fail says nothing new about a source that has worked since.
             if error.is_general and (self._progress.failures or not is_known):
                 raise
@@ -131,26 +131,26 @@ class Puller:
         self._progress.error, self._progress.failures = None, 0
         if not scan.advance(page):
             self._skip(f"more than {MAX_LIMIT} traces match the second at {iso_time(search.start)}")
-        return self._settle(page.sightings, search.scope)
+        return self._updates_for(page.hits, search.scope)
 
     def _fetch_due(self) -> bool:
         with self._database.read() as connection:
             due = pulled.due(connection, self._source.name, self._now(), _TRACES_PER_STEP)
         if not due:
             return False
-        sightings, failure = self._fetch(due)
-        settled = self._settle(sightings, "")
-        fetched = {sighting.trace_id for sighting in sightings}
+        hits, failure = self._fetch(due)
+        updates = self._updates_for(hits, "")
+        fetched = {hit.trace_id for hit in hits}
         for trace in (trace for trace in due if trace.trace_id not in fetched):
             if not failure and self._now() - trace.changed_at > self._source.lookback_seconds:
                 self._skip(f"trace {trace.trace_id[:40]!r} was found by a search, but is no longer there")
-                settled.append(Settled(trace._replace(check_at=None)))
+                updates.append(TraceUpdate(trace._replace(check_at=None)))
             else:
-                settled.append(Settled(postponed(trace, self._now(), self._source)))
-        if sightings:
+                updates.append(TraceUpdate(postponed(trace, self._now(), self._source)))
+        if hits:
             self._progress.failures = 0
-        self._note(failure)
-        self._commit(settled)
+        self._record_error(failure)
+        self._commit(updates)
         if failure and failure.is_general:
             raise failure
         return True
@@ -160,7 +160,7 @@ class Puller:
         by_scope = defaultdict(list)
         for trace in traces:
             by_scope[trace.scope].append(trace.trace_id)
-        with self._asking() as backend:
+        with self._connected() as backend:
             batches = [
                 (scope, some) for scope, ids in by_scope.items() for some in chunks(ids, backend.traces_per_fetch)
             ]
@@ -170,33 +170,33 @@ class Puller:
             scope, trace_ids = batch
             if not any(failure.is_general for failure in failures):
                 try:
-                    with understood(self._source):
+                    with checking_format(self._source):
                         return backend.fetch(scope, trace_ids)
                 except SourceError as error:
                     if len(trace_ids) > 1 and not error.is_general:
-                        return [sighting for trace_id in trace_ids for sighting in fetch((scope, [trace_id]))]
+                        return [hit for trace_id in trace_ids for hit in fetch((scope, [trace_id]))]
                     failures.append(error)
             return []
 
         with ThreadPoolExecutor(_FETCHES_AT_ONCE) as threads:
-            sightings = [sighting for found in threads.map(fetch, batches) for sighting in found]
-        return sightings, max(failures, key=lambda failure: failure.is_general, default=None)
+            hits = [hit for found in threads.map(fetch, batches) for hit in found]
+        return hits, max(failures, key=lambda failure: failure.is_general, default=None)
 
-    def _settle(self, sightings: Sequence[SearchHit], scope: str) -> list[Settled]:
+    def _updates_for(self, hits: Sequence[SearchHit], scope: str) -> list[TraceUpdate]:
         with self._database.read() as connection:
-            known = pulled.get(connection, self._source.name, [sighting.trace_id for sighting in sightings])
+            known = pulled.get(connection, self._source.name, [hit.trace_id for hit in hits])
         now, sampling = self._now(), self._settings.sampling
-        outcomes = (settle(known.get(seen.trace_id), seen, scope, now, self._source, sampling) for seen in sightings)
+        outcomes = (update_trace(known.get(seen.trace_id), seen, scope, now, self._source, sampling) for seen in hits)
         return [outcome for outcome in outcomes if outcome.trace != known.get(outcome.trace.trace_id)]
 
-    def _commit(self, settled: Sequence[Settled] = (), forget: bool = False) -> None:
+    def _commit(self, updates: Sequence[TraceUpdate] = (), forget: bool = False) -> None:
         sampling = self._settings.sampling
-        with_root = self._fragments([outcome for outcome in settled if outcome.has_root])
-        without_root = self._fragments([outcome for outcome in settled if not outcome.has_root])
+        with_root = self._fragments([outcome for outcome in updates if outcome.has_root])
+        without_root = self._fragments([outcome for outcome in updates if not outcome.has_root])
         with self._database.write() as connection:
             now = self._now()
             progress.save(connection, self._source.name, self._progress)
-            pulled.save(connection, self._source.name, [outcome.trace for outcome in settled])
+            pulled.save(connection, self._source.name, [outcome.trace for outcome in updates])
             buffer.add(connection, with_root, now, due_at=now + sampling.quiet_seconds)
             # Their wait for a root was served in the backend.
             buffer.add(connection, without_root, now - sampling.root_wait_seconds, due_at=now + sampling.quiet_seconds)
@@ -204,8 +204,8 @@ class Puller:
                 oldest = self._cursor.first_gap("recent", "sweep", otherwise=self._cursor.sweep_from)
                 pulled.forget(connection, self._source.name, oldest - _CLOCK_SKEW_SECONDS)
 
-    def _fragments(self, settled: Sequence[Settled]) -> list[Fragment]:
-        resources = [resource for outcome in settled if outcome.request for resource in outcome.request.resource_spans]
+    def _fragments(self, updates: Sequence[TraceUpdate]) -> list[Fragment]:
+        resources = [resource for outcome in updates if outcome.request for resource in outcome.request.resource_spans]
         fragments, rejected = split(TraceRequest(resource_spans=resources), self._settings)
         for _ in range(rejected):
             self._skip(BAD_IDS)
@@ -218,10 +218,10 @@ class Puller:
         if pace := self._backend and self._backend.seconds_per_request():
             # The pace is given up after a day, since the limit may have been raised.
             self._progress.seconds_per_request, self._progress.paced_until = pace, self._now() + DAY
-        self._note(error)
+        self._record_error(error)
         self._commit()
 
-    def _note(self, error: SourceError | None) -> None:
+    def _record_error(self, error: SourceError | None) -> None:
         if error and self._progress.error != str(error):
             log.warning("Cannot pull from %s: %s", self._source.name, error)
         self._progress.error = str(error) if error else None
@@ -233,9 +233,9 @@ class Puller:
         self._progress.last_skipped = cause
 
     @contextmanager
-    def _asking(self) -> Iterator[Backend]:
+    def _connected(self) -> Iterator[Backend]:
         """Connects on first use, since many turns find nothing due."""
-        with understood(self._source):
+        with checking_format(self._source):
             if not self._backend:
                 api = self._cleanup.enter_context(closing(BackendClient(self._source)))
                 self._backend = BACKENDS[self._source.type](self._source, api, self._skip)

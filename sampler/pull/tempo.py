@@ -10,7 +10,7 @@ from judgecore.attributes import write_attributes
 from judgecore.store.ingest.buffer import LONGEST_OPEN_SECONDS
 from sampler.otlp.from_protobuf import decode
 from sampler.otlp.records import TraceRequest
-from sampler.pull.backend import Backend, SearchHit, TracePage, TraceSearch, whole
+from sampler.pull.backend import Backend, SearchHit, TracePage, TraceSearch, full_hit
 from sampler.reading.content.truncation import PARTIAL
 
 # The most that Tempo allows by default.
@@ -28,16 +28,16 @@ class Tempo(Backend):
 
     def search(self, search: TraceSearch) -> TracePage:
         query = {"q": self.source.query, "start": search.start, "end": search.end, "limit": search.limit}
-        hits = self.api.json("/api/search", query | {"spss": _SPAN_IDS_PER_TRACE}).get("traces") or ()
-        sightings, margin = [], LONGEST_OPEN_SECONDS + self.source.lookback_seconds
+        rows = self.api.json("/api/search", query | {"spss": _SPAN_IDS_PER_TRACE}).get("traces") or ()
+        hits, margin = [], LONGEST_OPEN_SECONDS + self.source.lookback_seconds
         # A fetch without times has Tempo search every block, and one with too short a time returns part of a trace.
         times = f"{max(search.start - margin, 1)} {search.end + margin}"
-        for hit in hits:
-            spans = (span for span_set in hit.get("spanSets") or () for span in span_set.get("spans") or ())
+        for row in rows:
+            spans = (span for span_set in row.get("spanSets") or () for span in span_set.get("spans") or ())
             # Search drops leading zeros.
             span_ids = frozenset(span["spanID"].zfill(16) for span in spans)
-            sightings.append(SearchHit(hit["traceID"].zfill(32), span_ids, scope=times))
-        return TracePage(sightings, used=len(hits))
+            hits.append(SearchHit(row["traceID"].zfill(32), span_ids, scope=times))
+        return TracePage(hits, used=len(rows))
 
     def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[SearchHit]:
         path = f"/api/v2/traces/{trace_ids[0]}"
@@ -50,4 +50,4 @@ class Tempo(Backend):
         if any(field.field_number == _STATUS_FIELD and field.data for field in others):
             for by_resource in request.resource_spans:
                 write_attributes(by_resource.resource.attributes, {PARTIAL: True})
-        return [whole(trace_ids[0], request)] if request.resource_spans else []
+        return [full_hit(trace_ids[0], request)] if request.resource_spans else []

@@ -39,7 +39,7 @@ async def start_grpc(intake: Intake, address: HostPort, tls: Tls | None) -> grpc
 
 
 async def _export(intake: Intake, signal: BufferedSignal, body: bytes, context: Any) -> bytes:
-    if not intake.admits(dict(context.invocation_metadata()).get("authorization")):
+    if not intake.is_authorized(dict(context.invocation_metadata()).get("authorization")):
         advice = "Send the metadata `authorization: Bearer TOKEN`, with `listen.ingest_token`."
         await context.abort(grpc.StatusCode.UNAUTHENTICATED, advice)
     try:

@@ -34,7 +34,7 @@ async def _export(intake: Intake, signal: BufferedSignal, request: web.Request) 
         return refusal
     try:
         upload = Upload(signal, await request.read(), encoding, request.content_type == _JSON)
-        return _answer(request, 200, await intake.accept(upload))
+        return _response(request, 200, await intake.accept(upload))
     except web.HTTPRequestEntityTooLarge:
         return _error(request, 413, body_too_large(intake.max_request_bytes))
     except TooLarge as error:
@@ -49,7 +49,7 @@ def _refusal(intake: Intake, request: web.Request, encoding: str) -> web.Respons
     # Browsers put Origin on every POST, also after DNS rebinding, and no OTLP exporter outside a browser does.
     if "Origin" in request.headers:
         return _error(request, 403, "Requests from web pages are refused. Send browser spans through a Collector.")
-    if not intake.admits(request.headers.get("Authorization")):
+    if not intake.is_authorized(request.headers.get("Authorization")):
         advice = "Send the header `Authorization: Bearer TOKEN`, with `listen.ingest_token`."
         return _error(request, 401, advice, {"WWW-Authenticate": "Bearer"})
     if request.content_type not in (_JSON, _PROTOBUF):
@@ -66,10 +66,12 @@ async def _not_found(request: web.Request) -> web.Response:
 
 
 def _error(request: web.Request, status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
-    return _answer(request, status, Status(message=message), headers)
+    return _response(request, status, Status(message=message), headers)
 
 
-def _answer(request: web.Request, status: int, message: Message, headers: dict[str, str] | None = None) -> web.Response:
+def _response(
+    request: web.Request, status: int, message: Message, headers: dict[str, str] | None = None
+) -> web.Response:
     if request.content_type == _JSON:
         body, content_type = json_format.MessageToJson(message, indent=None).encode(), _JSON
     else:

@@ -24,8 +24,8 @@ from sampler.side_processes import WORTH_HANDING_OVER_BYTES, SideProcesses, Side
 
 RETRY_AFTER_SECONDS = 2
 # Under this, reading a request takes less time than handing it to a thread.
-_WORTH_A_THREAD_BYTES = 16 * 2**10
-_MOST_BYTES_IN_HAND = 128 * 2**20
+_MIN_BYTES_FOR_THREAD = 16 * 2**10
+_MAX_BYTES_IN_FLIGHT = 128 * 2**20
 # By then OTLP exporters have given up on a request.
 _STUCK_SECONDS = 10
 
@@ -43,33 +43,33 @@ class Intake:
         self._batcher = Batcher(self._commit, pause=0.01)
         self._meter = BufferSpaceMeter(database, settings)
         self._refusals = RefusalReporter(database)
-        self._bytes_in_hand = 0
-        self._in_hand_since: list[float] = []
+        self._bytes_in_flight = 0
+        self._in_flight_since: list[float] = []
 
-    def admits(self, authorization_header: str | None) -> bool:
+    def is_authorized(self, authorization_header: str | None) -> bool:
         token = self._settings.listen.ingest_token
         return not token or token_matches(authorization_header, token)
 
     def can_accept(self) -> bool:
         """A flood from one service leaves this true, since a load balancer would otherwise cut off the others too."""
-        oldest = min(list(self._in_hand_since), default=math.inf)
+        oldest = min(list(self._in_flight_since), default=math.inf)
         is_stuck = time.monotonic() - oldest > _STUCK_SECONDS
         return not (is_stuck or self._refusals.is_failing or self._meter.room(time.time()).refusal())
 
     async def accept(self, upload: Upload) -> TraceResponse | LogsResponse:
         """Raises Overloaded, TooLarge, or ValueError for what cannot be read."""
-        if self._bytes_in_hand > _MOST_BYTES_IN_HAND:
+        if self._bytes_in_flight > _MAX_BYTES_IN_FLIGHT:
             self._refuse("Requests arrive faster than they can be stored. Add a sampler.", is_failure=True)
-        self._bytes_in_hand += upload.likely_size
-        self._in_hand_since.append(since := time.monotonic())
+        self._bytes_in_flight += upload.likely_size
+        self._in_flight_since.append(since := time.monotonic())
         try:
             unpacked = await self._unpack(upload)
             no_room = await self._batcher.submit(unpacked)
         except (DatabaseUnavailable, SideProcessFailed) as error:
             self._refuse(str(error), is_failure=True)
         finally:
-            self._bytes_in_hand -= upload.likely_size
-            self._in_hand_since.remove(since)
+            self._bytes_in_flight -= upload.likely_size
+            self._in_flight_since.remove(since)
         if no_room:
             self._refuse(no_room, is_failure=False)
         self._refusals.is_failing = False
@@ -82,16 +82,16 @@ class Intake:
         raise Overloaded("tracejudge cannot store spans just now; `tracejudge doctor` says why") from None
 
     async def _unpack(self, upload: Upload) -> Unpacked:
-        if upload.encoding == "identity" and upload.likely_size < _WORTH_A_THREAD_BYTES:
+        if upload.encoding == "identity" and upload.likely_size < _MIN_BYTES_FOR_THREAD:
             return unpack(upload, self._settings)
         if upload.likely_size < WORTH_HANDING_OVER_BYTES:
             return await asyncio.to_thread(unpack, upload, self._settings)
         return await asyncio.wrap_future(self._processes.submit(upload.likely_size, unpack, upload, self._settings))
 
     def _commit(self, batch: list[Unpacked]) -> list[str | None]:
-        """For each request, why there was no room for it, or None if it is stored."""
-        room = self._meter.room(time.time())
-        causes = [_refusal(room, unpacked) for unpacked in batch]
+        """For each request, why there was no space for it, or None if it is stored."""
+        space = self._meter.room(time.time())
+        causes = [_refusal(space, unpacked) for unpacked in batch]
         if accepted := [unpacked for unpacked, cause in zip(batch, causes, strict=True) if not cause]:
             self._store(accepted)
         return causes
@@ -108,6 +108,6 @@ class Intake:
                 outbox.add(connection, [outbox.queue_name("forward_logs", sink.name) for sink in sinks], logs, now)
 
 
-def _refusal(room: BufferSpace, unpacked: Unpacked) -> str | None:
+def _refusal(space: BufferSpace, unpacked: Unpacked) -> str | None:
     """A request that names no service, such as an empty one, is refused while any service is."""
-    return room.refusal({fragment.service for fragment in unpacked.split.fragments} or room.by_service)
+    return space.refusal({fragment.service for fragment in unpacked.split.fragments} or space.by_service)

@@ -25,13 +25,13 @@ class RefusalReporter:
     def __init__(self, database: Database) -> None:
         self.is_failing = False
         self._database = database
-        self._complaint = ThrottledLog(log)
+        self._log = ThrottledLog(log)
         self._unrecorded: Refusals | None = None
         self._recording: asyncio.Task[None] | None = None
 
     def report(self, cause: str, is_failure: bool) -> None:
         self.is_failing |= is_failure
-        self._complaint.warning(f"Asking clients to send their spans again. {cause}")
+        self._log.warning(f"Asking clients to send their spans again. {cause}")
         now = time.time()
         self._unrecorded = Refusals(self._unrecorded.first_at if self._unrecorded else now, now, cause)
         if self._recording is None or self._recording.done():
