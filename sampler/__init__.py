@@ -1,1 +1,1 @@
-"""Traces in: receive, pull, read files, assemble and sample."""
+"""Takes traces in, by OTLP, from backends and from files, and samples them for judging."""

@@ -1,4 +1,4 @@
-"""Processes for the heavy reading. It is two thirds of a sampler's work, and Python gives one process one core."""
+"""Runs decoding and reading in side processes, since they are two thirds of a sampler's work and need more cores."""
 
 import logging
 import multiprocessing
@@ -18,9 +18,9 @@ from judgecore.runtime import collect_garbage_rarely
 
 log = logging.getLogger(__name__)
 
-# Under this, handing work over costs more than it saves, and a quiet deployment never starts a process.
+# Smaller work costs more to hand over than to do, so a quiet deployment never starts a process.
 WORTH_HANDING_OVER_BYTES = 128 * 2**10
-# The process that commits cannot keep up with more.
+# The main process, which commits the results, cannot keep up with more than two.
 COUNT = min(os.cpu_count() or 1, 2)
 # Work gets this long, and a second more for each MiB of it and of the work ahead of it.
 DEADLINE_SECONDS = 20
@@ -36,7 +36,7 @@ class SideProcessFailed(Exception):
 
 
 class DeadlineMissed(SideProcessFailed):
-    """This very piece of work was not done in time."""
+    """This task is the one that was not done in time."""
 
 
 class _Task(NamedTuple):
@@ -45,7 +45,7 @@ class _Task(NamedTuple):
 
 
 class SideProcesses:
-    """They start when first needed, and stop when idle, which gives their memory back.
+    """A process pool that starts when it is first needed, and stops when idle to give its memory back.
 
     A pool's processes share one pipe for their results, so one that dies or stops while writing leaves the pipe
     unusable for all. After any failure the whole pool is therefore replaced, which pebble can do in that state.
@@ -59,7 +59,7 @@ class SideProcesses:
         self._log = ThrottledLog(log)
 
     def submit(self, size: int, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """`size` is the bytes to be read. The result always comes, if only as SideProcessFailed."""
+        """`size` is the number of bytes to read. The future always ends, with SideProcessFailed if need be."""
         result: Future[T] = Future()
         # A running future cannot be cancelled, so the deadline holds even if nobody waits any longer.
         result.set_running_or_notify_cancel()
@@ -95,7 +95,7 @@ class SideProcesses:
             result.set_result(done.result())
 
     def _supervise(self, pool: ProcessPool) -> None:
-        """pebble's own timeout starts only once a process has taken the work, and spares one that is writing."""
+        """Enforces deadlines, since pebble's timeout covers neither queued work nor a process that is writing."""
         while self._pool is pool:
             time.sleep(_CHECK_SECONDS)
             with self._lock:
@@ -124,7 +124,7 @@ class SideProcesses:
 
 def _initialize_process() -> None:
     """The process lives exactly as long as its parent, which needs it while draining and may die by `kill -9`."""
-    # Where cores are few, the parent goes first: all work passes through it.
+    # The parent gets priority when cores are few, because all work passes through it.
     os.nice(5)
 
     def follow_parent() -> None:

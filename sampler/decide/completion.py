@@ -1,4 +1,4 @@
-"""When a trace counts as complete. No span says so; it is inferred from the root and from silence."""
+"""Infers when a trace is complete, from its root span and from how long no span has arrived."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,7 @@ from judgecore.store.ingest.buffer import BufferedTrace
 from judgecore.store.ingest.callers import Callers
 from sampler.decide.summary import Summary
 
-# How many quiet periods to allow when the root has ended but work that it started seems to be running on.
+# A trace waits this long when its root has ended, but work that it started seems to be still running.
 _QUIET_PERIODS_WITH_OPEN_SPANS = 12
 # A caller's client span ends just after the call does. This gives its exporter time to send it, if it sends to us.
 _QUIET_PERIODS_FOR_CALLER = 2
@@ -20,7 +20,7 @@ def complete_at(
     listening_since: float,
     callers: Mapping[str, Callers] | None = None,
 ) -> float:
-    """Silence counts only from `listening_since`, since spans sent while we were away are still being retried."""
+    """Returns when the trace is complete. Time before `listening_since` does not count, as senders may still retry."""
     if due.is_overdue:
         return due.last_seen_at
     return max(due.last_seen_at, listening_since) + _silence_needed(summary, sampling, callers or {})

@@ -29,7 +29,7 @@ from sampler.side_processes import SideProcesses
 log = logging.getLogger(__name__)
 
 _ROUND_TRACES = 1000
-# How long other samplers leave a round's traces alone.
+# Other samplers leave a round's traces alone for this long.
 _LEASE_SECONDS = 15
 _DECIDED_AT = attrgetter("decided_at")
 
@@ -54,7 +54,7 @@ class Decider:
 
     def decide_due(self, now: float) -> bool:
         """Returns whether more may be due. Any number of threads may call it, while the receivers are listening."""
-        # It lies in the future only when the clock has been set back.
+        # The start of listening lies in the future only when the clock has been set back.
         if (listening_since := self._listening_since) is None or listening_since > now:
             listening_since = self._listening_since = now
         try:
@@ -86,7 +86,7 @@ class Decider:
         self._decide_isolating_errors(self._planner(now, listening_since, thinning, making_room=making_room), due)
 
     def decide_now(self, trace_ids: Iterable[str], now: float, everything: bool = False) -> None:
-        """For traces from files, to which nothing more will come. `everything` draws them all."""
+        """Decides traces from files, which get no more spans. With `everything`, all of them are sampled."""
         for chunk in chunks(trace_ids):
             with self._database.write() as connection:
                 undecided = buffer.take(connection, chunk)
@@ -96,7 +96,7 @@ class Decider:
                     buffer.remove_decided(connection, [entry.trace_id for entry in due])
 
     def _decide_isolating_errors(self, planner: Planner, due: Sequence[buffer.BufferedTrace]) -> None:
-        """Halves a round that fails, so that a trace which cannot be stored holds up no other."""
+        """Splits a failing round in halves, so that a trace which cannot be stored does not delay the others."""
         try:
             self._decide(planner, due)
         except DatabaseUnavailable:
@@ -117,7 +117,7 @@ class Decider:
         with self._database.read() as connection:
             plans, segment_counts = planner.plan(connection, due)
         with self._database.write() as connection:
-            # A trace that was decided in the meantime is no longer among these.
+            # `take` leaves out any trace that another sampler has decided in the meantime.
             current = {entry.trace_id: entry for entry in buffer.take(connection, [entry.trace_id for entry in due])}
             plans = [plan for plan in plans if _is_still_valid(plan, current.get(plan.due.trace_id), planner)]
             if not segment_counts.save(connection):
@@ -147,13 +147,13 @@ class Decider:
 
 
 def _is_still_valid(plan: TracePlan, current: buffer.BufferedTrace | None, planner: Planner) -> bool:
-    """A trace that has grown since it was planned is due again later, unless it may never stop growing."""
+    """The plan for a trace that has grown since is dropped, unless the trace cannot wait any longer."""
     is_forced = plan.due.is_overdue or planner.making_room
     return plan.due == current or (is_forced and current is not None and plan.due.has_llm == current.has_llm)
 
 
 def _reweight(connection: Connection, sample: Sample, now: float) -> None:
-    """A trace drawn at one chance and reopened at a higher one would otherwise stand for too many."""
+    """Gives a reopened trace and its verdicts the new, higher probability, so that their weight is not too large."""
     samples.replace(connection, sample)
     jobs.restart(connection, sample.trace.trace_id, now)
     for old in verdicts.withdraw(connection, verdicts.Filter([sample.trace.trace_id])):

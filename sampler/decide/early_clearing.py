@@ -1,6 +1,6 @@
 """Decides and deletes traces ahead of time while the buffer is nearly full.
 
-To refuse the service that fills it would not be enough, since a Collector sends all services in one request.
+Refusing the service that fills it would not be enough, since a Collector sends all services in one request.
 """
 
 import logging
@@ -52,7 +52,7 @@ class EarlyClearer:
     def _expendable(self, space: BufferSpace, now: float) -> list[buffer.BufferedTrace]:
         without_llm, with_llm = space.large_services or space.by_service, space.largest_services or space.by_service
         largest = self._masker.text(max(with_llm, key=with_llm.__getitem__, default=""))
-        self._log.warning(f"Making space in the buffer, of which the service {largest!r} holds the most.")
+        self._log.warning(f"Making room in the buffer, of which the service {largest!r} holds the most.")
         with self._database.read() as connection:
             begun_by = now - self._quiet_seconds
             traces = buffer.most_expendable(connection, without_llm, with_llm, begun_by, _MOST_TRACES_AT_ONCE)

@@ -1,4 +1,4 @@
-"""Tells spans that come after a trace's decision from repeats of those that it was based on."""
+"""Counts spans that arrive after their trace was decided, leaving out repeats of spans that were already seen."""
 
 from collections.abc import Collection
 
@@ -14,7 +14,7 @@ def id_suffixes(span_ids: Collection[str]) -> bytes:
 
 
 def with_late_spans(decision: SamplingDecision, span_ids: Collection[str]) -> SamplingDecision:
-    """Counts and remembers the spans that are new. Where no ids were kept, these are taken for repeats."""
+    """Counts and remembers the new spans. If the decision kept no span ids, all the spans count as repeats."""
     kept = decision.span_ids or b""
     new = {span_id[-_KEPT_DIGITS:] for span_id in span_ids} - set(kept.hex(" ", _KEPT_DIGITS // 2).split())
     late_spans = decision.late_spans + (0 if decision.span_ids is None else len(new))

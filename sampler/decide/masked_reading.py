@@ -1,4 +1,4 @@
-"""From a drawn trace's fragments to its masked transcript. It may run in another process, so all of it pickles."""
+"""Reads sampled traces in full and masks them. This may run in a side process, so its values must be picklable."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from judgecore.trace import Skip, Trace
 from sampler.otlp.fragments import read_bodies
 from sampler.reading import Prescan
 
-# Without repeats and images. It is many times any judge's context, and a worker holds hundreds at once.
+# This excludes repeats and images. It is many times any judge's context, and a worker holds hundreds of transcripts.
 MAX_TRANSCRIPT_BYTES = 16 * 2**20
 
 

@@ -1,4 +1,4 @@
-"""Works out what is to become of buffered traces. It writes nothing, so receivers need not wait for it."""
+"""Plans whether each buffered trace waits, is skipped or is sampled. It writes nothing, so it blocks no receiver."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ _CLOCK_SKEW_SECONDS = 300
 
 @dataclass(slots=True)
 class TracePlan:
-    """With neither `wait_until` nor `decision`, its new spans change nothing. `demand` is its rate unthinned."""
+    """Without `wait_until` or `decision`, a plan changes nothing. `demand` is the sampling rate before thinning."""
 
     due: buffer.BufferedTrace
     earlier: SamplingDecision | None
@@ -47,7 +47,7 @@ class TracePlan:
 
 @dataclass(frozen=True)
 class Planner:
-    """`listening_since` is None for traces to which nothing more will come. `everything` draws them all.
+    """`listening_since` is None for traces from files. With `everything`, every trace is sampled.
 
     With `making_room`, the buffer is nearly full, so traces that may still be growing are decided all the same.
     """
@@ -102,18 +102,18 @@ class Planner:
         return plans, counts
 
     def _has_earlier_spans(self, due: buffer.BufferedTrace, earlier: SamplingDecision) -> bool:
-        """Whether the spans on which the earlier decision was based are still in the buffer."""
+        """Returns whether the spans on which the earlier decision was based are still in the buffer."""
         return self.is_from_file or due.first_seen_at <= earlier.decided_at
 
     def _reopens(self, plan: TracePlan, earlier: SamplingDecision, prescan: Prescan) -> bool:
-        """Late spans can only raise a trace's chance: by bringing something to judge, or a failed tool call."""
+        """Late spans reopen a decision only if they bring something to judge, or a failed tool call."""
         if earlier.skip:
             return self._has_earlier_spans(plan.due, earlier) or plan.due.has_llm
         is_raised = _has_new_failure(earlier, prescan) or (self.everything and earlier.rate < 1)
         return is_raised and self._has_earlier_spans(plan.due, earlier)
 
     def _amended(self, earlier: SamplingDecision, summary: Summary, prescan: Prescan) -> SamplingDecision | None:
-        """The earlier decision with a note of what came too late for it, or None if nothing did."""
+        """Returns the earlier decision with its late spans and late failure recorded, or None if there are none."""
         if earlier.skip:
             return None
         amended = with_late_spans(earlier, summary.span_ids)
@@ -127,9 +127,9 @@ class Planner:
         if self.listening_since is None or prescan.skip is Skip.OWN:
             return True
         ready_at = complete_at(plan.due, summary, self.sampling, self.listening_since, known_callers)
-        plan.is_early = ready_at > self.now and self.making_room
-        if ready_at > self.now and not self.making_room:
-            plan.wait_until = ready_at
+        if ready_at > self.now:
+            plan.is_early = self.making_room
+            plan.wait_until = None if self.making_room else ready_at
         return plan.wait_until is None
 
     def _decide(
@@ -139,7 +139,7 @@ class Planner:
         skip = None if summary.is_unreadable else prescan.skip
         called = summary.called_services[0] if summary.has_local_root else ""
         if skip or not summary.span_ids:
-            # Keeping the first time keeps a trace that goes on sending spans from renewing its grace period.
+            # The first decision's time is kept, so that further spans do not renew the grace period.
             decided_at = plan.earlier.decided_at if plan.earlier else self.now
             skip = skip or Skip.NOT_LLM
             return SamplingDecision(
@@ -150,7 +150,7 @@ class Planner:
         chance = chance_of(self.sampling, tool_failed, summary.conditions_met, summary.trace_state, under_minimum)
         if self.thinning:
             plan.demand, chance = chance.rate, chance.thinned(self.thinning)
-        # A reopened trace keeps its draw, so its chance overall is the higher of its two rates.
+        # A reopened trace gets the same random number, so its overall probability is the higher of its two rates.
         rate = 1.0 if self.everything else max(chance.rate, plan.earlier.rate if plan.earlier else 0)
         sampled = is_drawn(self.sampling, trace_id, rate)
         counts.count(segments, traced_at, sampled)
@@ -169,7 +169,7 @@ def _has_new_failure(earlier: SamplingDecision, prescan: Prescan) -> bool:
 
 
 def _callers_seen(earlier: SamplingDecision | None, summary: Summary) -> tuple[tuple[str, Callers], ...]:
-    """What this trace shows about the callers of its services, so that their later traces wait long enough."""
+    """Notes whether the callers of this trace's services export spans, so that later traces wait long enough."""
     seen = [(service, Callers.EXPORT) for service in summary.services_with_callers]
     # A caller begins before the service that it calls, whereas the next turn of a session begins after it.
     if earlier and earlier.called_service and summary.earliest and summary.earliest[0] / 1e9 < earlier.traced_at:
@@ -178,7 +178,7 @@ def _callers_seen(earlier: SamplingDecision | None, summary: Summary) -> tuple[t
 
 
 def _trace_time(summary: Summary, entry: buffer.BufferedTrace) -> float:
-    """The trace's start, unless its clock was plainly wrong; then its arrival."""
+    """Returns the trace's start time, or its time of arrival if its clock was plainly wrong."""
     started_at = summary.earliest[0] / 1e9 if summary.earliest else 0
     plausible = _EARLIEST_PLAUSIBLE < started_at < entry.last_seen_at + _CLOCK_SKEW_SECONDS
     return started_at if plausible else entry.first_seen_at

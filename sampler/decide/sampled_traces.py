@@ -1,4 +1,4 @@
-"""Copies sampled traces out of the buffer: read in full, and masked."""
+"""Builds the masked transcripts of sampled traces from the buffer, in side processes when there is much to read."""
 
 import logging
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class TranscriptBuilder:
         self._processes = processes
 
     def build(self, connection: Connection, sampled: Sequence[SampledTrace]) -> list[Trace | Skip]:
-        """A trace that cannot be read comes back with a flaw, so that it ends as an unscored verdict, in sight."""
+        """A trace that cannot be read is returned with a flaw, so that users see an unscored verdict for it."""
         readings: dict[str, Trace | Skip | Flaw] = {
             trace.due.trace_id: flaw for trace in sampled if (flaw := _too_large(trace))
         }
@@ -47,10 +47,8 @@ class TranscriptBuilder:
         unread = [UnreadTrace(parts, prescans.get(trace_id)) for trace_id, parts in bodies.items()]
         readings |= zip(bodies, self._read(unread, [sizes[trace_id] for trace_id in bodies]), strict=True)
         # A trace with no bodies was erased a moment ago, and will not be committed.
-        found = [readings.get(trace.due.trace_id, Skip.NO_CONTENT) for trace in sampled]
-        return [
-            _flawed(trace, read) if isinstance(read, Flaw) else read for trace, read in zip(sampled, found, strict=True)
-        ]
+        found = ((trace, readings.get(trace.due.trace_id, Skip.NO_CONTENT)) for trace in sampled)
+        return [_flawed(trace, read) if isinstance(read, Flaw) else read for trace, read in found]
 
     def _read(self, traces: list[UnreadTrace], sizes: list[int]) -> list[Trace | Skip | Flaw]:
         if not self._processes or sum(sizes) <= side_processes.WORTH_HANDING_OVER_BYTES:
@@ -65,7 +63,7 @@ class TranscriptBuilder:
         return [self._read_again(self._processes, trace, size) for trace, size in zip(traces, sizes, strict=True)]
 
     def _read_again(self, processes: SideProcesses, trace: UnreadTrace, size: int) -> Trace | Skip | Flaw:
-        """By itself, so that a trace on which reading hangs costs no other trace its verdict."""
+        """Reads one trace alone, so that a trace on which reading hangs costs no other trace its verdict."""
         try:
             return processes.submit(size, read_masked, [trace], self._settings, self._masker).result()[0]
         except DeadlineMissed:

@@ -1,4 +1,4 @@
-"""Names a trace's segments, within a bound on distinct values, and tracks each one's daily minimum."""
+"""Assigns traces to segments, limits the number of segment values, and tracks each segment's daily minimum."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
@@ -17,7 +17,7 @@ _TIMES_OF_DAY = ("night", "morning", "afternoon", "evening")
 
 
 class SegmentCounts:
-    """Lives for one round. `times` are the own times of the traces that it will be asked about."""
+    """Counts sampled traces by segment during one round of decisions. `times` are the times of the round's traces."""
 
     def __init__(
         self, connection: Connection, sampling: Sampling, mask: Callable[[str], str], times: Collection[float]
@@ -56,7 +56,7 @@ class SegmentCounts:
                 self._added[key] += sampled
 
     def save(self, connection: Connection) -> bool:
-        """False, with nothing saved, if another round has admitted values too: together they could pass the bound."""
+        """Returns False and saves nothing if another round also added values, since both could exceed the limit."""
         if not self._added.keys() <= self._stored.keys():
             store.lock(connection)
             if not store.sampled_on(connection, self._days).keys() <= self._stored.keys():

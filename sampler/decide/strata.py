@@ -1,4 +1,4 @@
-"""A trace's stratum, its chance of being judged, and the draw. Pure functions."""
+"""Works out a trace's stratum and sampling probability, and whether it is sampled."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -12,7 +12,7 @@ _THRESHOLD = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?th:([0-9a-f]{1,14})(?![0-9a-f]
 
 
 class SamplingRate(NamedTuple):
-    """`rate` is our own; `upstream` is the share of such traces that reached us at all."""
+    """`rate` is tracejudge's sampling rate, and `upstream` is the share of such traces that earlier samplers kept."""
 
     stratum: str
     rate: float
@@ -28,7 +28,7 @@ class SamplingRate(NamedTuple):
 
 
 def condition(key: str, pattern: str) -> str:
-    """How a trace's summary records that one of its spans met a condition."""
+    """Returns the text with which a trace's summary records that one of its spans met a condition."""
     return f"{key}={pattern}"
 
 
@@ -39,7 +39,7 @@ def chance_of(
     trace_state: str = "",
     under_minimum: bool = False,
 ) -> SamplingRate:
-    """Everything that bears on the chance is settled here, before the draw, which keeps weighted figures unbiased."""
+    """The probability is fixed here, before the random choice, which keeps weighted rates unbiased."""
     rule = next((rule for rule in sampling.rules if _matches(rule.when, met)), None)
     if tool_failed:
         stratum = FAILED_TOOLS
@@ -63,7 +63,7 @@ def _matches(when: Mapping[str, tuple[str, ...]], met: Collection[str]) -> bool:
 def _upstream_rate(sampling: Sampling, tool_failed: bool, met: Collection[str], trace_state: str) -> float:
     if trace_state and (threshold := _THRESHOLD.search(trace_state)):
         claimed = (2**56 - int(threshold[1].ljust(14, "0"), 16)) / 2**56
-        # An end user's request can carry a trace state, and one absurd weight would drown every figure.
+        # An end user's request can carry a trace state, and one absurd weight would distort every reported rate.
         if claimed >= sampling.least_claimed_rate:
             return claimed
     for upstream in sampling.upstream:

@@ -1,4 +1,4 @@
-"""What sampling needs to know of a trace, noted as its spans arrive so that unsampled ones are never read again."""
+"""Summarizes spans for sampling as they arrive, so that traces which are not sampled are never decoded again."""
 
 import fnmatch
 import logging
@@ -20,7 +20,7 @@ from sampler.reading import PartialPrescan, Prescan, combine, prescan_part
 
 log = logging.getLogger(__name__)
 
-# Lets rules and segments name a span's name as if it were an attribute.
+# With this key, rules and segments can use a span's name as if it were an attribute.
 SPAN_NAME = "span.name"
 _LONGEST_VALUE = 1000
 # A span without a start time sorts after the others.
@@ -29,19 +29,19 @@ _NO_START = 2**63
 
 @dataclass(slots=True)
 class Summary:
-    """A glance is None where the spans could not be read."""
+    """Is stored as JSON under these field names. `glances` has each fragment's pre-scan, or None if that failed."""
 
     glances: list[PartialPrescan | None] = field(default_factory=list)
     span_ids: list[str] = field(default_factory=list)
-    # Of parents in the same process. A root's is empty.
+    # These are the ids of parents in the same process. A root's parent id is empty.
     parent_ids: list[str] = field(default_factory=list)
-    # The start, end and id of the first span.
+    # These are the start, end and id of the first span.
     earliest: tuple[int, int, str] | None = None
-    # Per segment, the best candidate so far: its key's rank, its span's start, and the value.
+    # Each segment has its best candidate so far: the rank of its key, the start of its span, and the value.
     segments: dict[str, tuple[int, int, str]] = field(default_factory=dict)
     conditions_met: list[str] = field(default_factory=list)
     trace_state: str = ""
-    # The keys of the services that sent the spans. By its id, for each parent in another process, the service called.
+    # These hold service keys: of the senders, and, by the id of each parent in another process, of the service called.
     services: list[str] = field(default_factory=list)
     remote_parents: dict[str, str] = field(default_factory=dict)
 
@@ -75,7 +75,7 @@ class Summary:
 
     @property
     def has_local_root(self) -> bool:
-        """Whether a span that was called from another process can stand in for the missing root.
+        """Returns whether a span that was called from another process can take the place of the missing root.
 
         With open spans in several services it cannot, since some of them may be its caller's.
         """
@@ -83,14 +83,14 @@ class Summary:
 
     @property
     def called_services(self) -> list[str]:
-        """In a trace without a root, the services whose caller's span has not arrived."""
+        """Lists the services whose caller's span has not arrived, if the trace has no root."""
         if not self.remote_parents or self.has_root:
             return []
         return sorted({self.remote_parents[parent] for parent in self.remote_parents.keys() - self.span_ids})
 
     @property
     def services_with_callers(self) -> set[str]:
-        """The services whose caller's span has arrived."""
+        """Returns the services whose caller's span has arrived."""
         return {self.remote_parents[parent] for parent in self.remote_parents.keys() & self.span_ids}
 
     @property
@@ -102,7 +102,7 @@ class Summary:
 
     @property
     def has_llm(self) -> bool:
-        """Whether it may hold anything that a judge would be shown."""
+        """Returns whether the trace may hold anything that a judge would be shown."""
         return any(part is None or part.has_llm or part.has_retrieval for part in self.glances)
 
     @property
@@ -113,7 +113,7 @@ class Summary:
         return combine([part for part in self.glances if part is not None])
 
 
-_load_summary = TypeAdapter(Summary).validator.validate_json
+_load_summary = TypeAdapter(Summary).validate_json
 
 
 class Summarizer:
@@ -173,7 +173,7 @@ class Summarizer:
 
 
 def outline(spans: Sequence[Span]) -> Summary:
-    """Just enough to tell when a trace is complete."""
+    """Returns a summary with only the fields that tell when a trace is complete."""
     span_ids, parent_ids, services, remote_parents = [], set(), [], {}
     resource = None
     for span in spans:

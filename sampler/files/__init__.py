@@ -1,4 +1,4 @@
-"""Reads trace files as a stream of OTLP requests. The format is told by content, never by name."""
+"""Reads trace files as a stream of OTLP requests. A file's content decides its format, and its name is ignored."""
 
 import gzip
 import io
@@ -28,7 +28,7 @@ _MAX_BAD_RECORDS_AT_START = 1000
 
 def read_file(path: Path, on_bad_record: OnBadRecord) -> Iterator[OtlpRequest]:
     """Reports each bad record as "FILE, PLACE: CAUSE". Raises UserError instead if no record is good."""
-    # Held back until a good record shows that this is a trace file at all.
+    # Problems are held back until a good record shows that this is a trace file at all.
     held: list[str] = []
     is_recognised = False
 

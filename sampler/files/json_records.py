@@ -11,7 +11,7 @@ from sampler.files.json_text import JsonText, TooLong
 from sampler.formats.records import ENVELOPES
 from sampler.otlp.from_json import OnBadRecord
 
-# The members that can be read in pieces, each with the one that must come before it because every piece needs it.
+# These members can be read in pieces. Each maps to the member that must precede it, because every piece needs it.
 _DIVISIBLE = dict.fromkeys((*ENVELOPES, "resourceSpans", "resourceLogs", "batches")) | {
     "scopeSpans": "resource",
     "scopeLogs": "resource",

@@ -1,4 +1,4 @@
-"""JSON text that is decoded a value at a time, with only a window of it in memory."""
+"""Decodes JSON text one value at a time, with only a window of the text in memory."""
 
 import json
 import re
@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 MAX_RECORD_BYTES = 256 * 2**20
-# Characters. A list or object that is longer is better read in pieces.
+# The window is this many characters long. A longer list or object is read in pieces where possible.
 WINDOW = 2**20
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 _DECODER = json.JSONDecoder()
 
 
 class TooLong(Exception):
-    """The value at hand does not end within a window."""
+    """The current value does not end within one window."""
 
 
 class JsonText:
@@ -42,7 +42,7 @@ class JsonText:
         return len(before) - len(before.rstrip(" \t"))
 
     def next_character(self) -> str:
-        """Moves past white space. Empty at the end of the stream."""
+        """Moves past white space and returns the next character, or an empty string at the end of the stream."""
         while True:
             self.position = _SPACE.match(self._window, self.position).end()  # type: ignore[union-attr]
             if self.position < len(self._window) or not self._read_more():
@@ -115,11 +115,11 @@ class JsonText:
         raise ValueError(f"not valid JSON: {error.msg.removesuffix(' at').lower()}{where}")
 
     def _read_more(self) -> bool:
-        """Doubles what is ahead, so that a long value is decoded only a few times."""
+        """Doubles the unread part of the window, so that a long value is decoded only a few times."""
         more = self._stream.read(max(WINDOW, len(self._window) - self.position))
         if more:
             self.line()
-            # A little of what is behind stays, for `indent`.
+            # A few characters before the position are kept, because `indent` needs them.
             drop = max(self.position - 16, 0)
             self._window = self._window[drop:] + more
             self._dropped += drop

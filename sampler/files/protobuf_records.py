@@ -1,4 +1,4 @@
-"""Cuts binary OTLP files into records, and tells traces from logs, which nothing in the file says."""
+"""Cuts binary OTLP files into records, and works out whether each holds spans or logs, since the file does not say."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,7 +9,7 @@ from sampler.otlp.from_json import OnBadRecord
 from sampler.otlp.from_protobuf import decode
 from sampler.otlp.records import LogsRequest, OtlpRequest, TraceRequest, messages_in
 
-# Field 1, length-delimited: the list of resources in either kind of request.
+# This protobuf tag (field 1, length-delimited) starts each resource in either kind of request.
 RESOURCE_TAG = b"\n"
 
 
@@ -25,7 +25,7 @@ def framed_records(stream: BufferedReader, on_bad_record: OnBadRecord) -> Iterat
 
 
 def resource_records(stream: BufferedReader, on_bad_record: OnBadRecord) -> Iterator[tuple[str, bytes]]:
-    """One request, or several end to end, is a run of resources, each of which is a request in itself."""
+    """Yields each resource of a file of unframed requests. An encoded resource is a valid request by itself."""
     offset = 0
     while header := stream.read(2):
         if header[:1] != RESOURCE_TAG:

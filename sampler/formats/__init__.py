@@ -1,1 +1,1 @@
-"""The shapes in which backends hand out spans, one a module. Files and pull share them."""
+"""Converts each backend's own span format to OTLP, both for files and for pulling."""

@@ -1,4 +1,4 @@
-"""A row of the `otel_traces` table that the Collector's ClickHouse exporter fills."""
+"""Converts a row of the `otel_traces` table, which the Collector's ClickHouse exporter fills."""
 
 from sampler.formats.spans import SpanRow, nanoseconds, request_from, span_kind
 from sampler.otlp.from_json import OnBadRecord

@@ -1,4 +1,4 @@
-"""A trace as Jaeger's UI downloads it and its /api/traces returns it."""
+"""Converts a trace as Jaeger's UI downloads it and its /api/traces returns it."""
 
 from functools import partial
 from typing import Any

@@ -1,4 +1,4 @@
-"""Langfuse traces and observations, from its downloads, its batch and blob exports, and its API.
+"""Converts Langfuse traces and observations from its downloads, its batch and blob exports, and its API.
 
 An observation becomes the span that Langfuse's SDK would have sent, plus the attributes, resource and scope of the
 original span where its metadata kept them.
@@ -15,7 +15,7 @@ from sampler.otlp.records import Attributes, Span, TraceRequest
 
 _to_camel = lru_cache(maxsize=256)(to_camel)
 _KEPT = ("attributes", "resourceAttributes", "scope")
-# Fields of the trace, which newer servers repeat on each observation.
+# These are fields of the trace, which newer servers repeat on each observation.
 _TRACE_FIELDS = {
     "sessionId": "session.id",
     "userId": "user.id",
@@ -125,7 +125,7 @@ def _trace_text(value: Any) -> Any:
 
 
 def _split_metadata(given: Any) -> tuple[dict[str, Attributes], Attributes]:
-    """What was kept of the original span, and the user's own entries. Newer servers flatten the keys with dots."""
+    """Separates what was kept of the original span from the user's entries. Newer servers flatten keys with dots."""
     metadata = decoded(given)
     kept: dict[str, Attributes] = {name: {} for name in _KEPT}
     rest = {}

@@ -1,4 +1,4 @@
-"""An MLflow trace: `Trace.to_json()` of MLflow 2 or 3, a row of `search_traces`, or the server's reply."""
+"""Converts an MLflow trace: `Trace.to_json()` of MLflow 2 or 3, a row of `search_traces`, or the server's reply."""
 
 from dataclasses import replace
 from typing import Any
@@ -62,16 +62,14 @@ def _span(row: SpanRow) -> Span:
         start_ns=start_ns,
         end_ns=int(row.get("end_time_unix_nano") or row.get("end_time") or start_ns),
         attributes=attributes,
-        events=[
-            Event(event["name"], _event_time(event), event.get("attributes") or {}) for event in row.get("events") or ()
-        ],
+        events=[_event(event) for event in row.get("events") or ()],
         is_error=str(status.get("code")).endswith("ERROR"),
         status_message=status.get("message") or "",
     )
 
 
-def _event_time(event: SpanRow) -> int:
-    return int(event.get("time_unix_nano") or event.get("timestamp") or 0)
+def _event(row: SpanRow) -> Event:
+    return Event(row["name"], int(row.get("time_unix_nano") or row.get("timestamp") or 0), row.get("attributes") or {})
 
 
 def _id(text: str, size: int) -> str:

@@ -1,4 +1,4 @@
-"""A span as Phoenix's /v1/projects/{project}/spans returns it."""
+"""Converts a span as Phoenix's /v1/projects/{project}/spans returns it."""
 
 from sampler.formats.spans import SpanRow, nanoseconds, request_from
 from sampler.otlp.from_json import OnBadRecord

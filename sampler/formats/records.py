@@ -9,7 +9,7 @@ from sampler.otlp.from_json import OnBadRecord, logs_request, trace_request
 from sampler.otlp.records import OtlpRequest
 
 _FORMATS = (jaeger, clickhouse, mlflow, langfuse, phoenix)
-# Keys under which APIs and recorders put a record, or a list of them.
+# APIs and recorders put a record, or a list of records, under these keys.
 ENVELOPES = ("data", "result", "trace", "traces")
 _MAX_ENVELOPES = 4
 _KNOWN = "OTLP (JSON or protobuf) or an export of Jaeger, Tempo, Langfuse, MLflow, Phoenix or ClickHouse"
@@ -46,7 +46,7 @@ def _convert(record: SpanRow, on_bad_record: OnBadRecord) -> list[OtlpRequest] |
         requests.append(trace_request(record, on_bad_record))
     if "resourceLogs" in record or "resource_logs" in record:
         requests.append(logs_request(record, on_bad_record))
-    # Tempo's name for resourceSpans.
+    # This is Tempo's name for resourceSpans.
     if "batches" in record:
         requests.append(trace_request({"resourceSpans": record["batches"]}, on_bad_record))
     # The Collector's file exporter writes every signal to the same file, and an empty request is `{}`.

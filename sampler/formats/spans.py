@@ -1,4 +1,4 @@
-"""What every format needs in order to become OTLP: ids, times, attributes, and the request itself."""
+"""Builds OTLP requests from converted spans, and reads the ids and times that the formats share."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ from sampler.otlp.records import Attributes, Span, TraceRequest
 SOURCE_PREFIX = "tracejudge.source."
 ORIGINAL_TRACE_ID = f"{SOURCE_PREFIX}trace_id"
 ORIGINAL_SPAN_ID = f"{SOURCE_PREFIX}span_id"
-# What reading a record raises when a field is missing or of another kind than its format says.
+# Reading a record raises one of these when a field is missing or has the wrong type.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 SpanRow = dict[str, Any]
@@ -33,7 +33,7 @@ def explain(error: Exception) -> str:
 
 
 def request_from(rows: Iterable[Any], read: Callable[[Any], Span], on_bad_record: OnBadRecord) -> TraceRequest:
-    """A request with a span for each row that `read` can make sense of."""
+    """Returns a request with a span for each row that `read` can convert, and reports the other rows."""
     request = TraceRequest()
     resource = None
     scopes: dict[str, Any] = {}
@@ -53,7 +53,7 @@ def request_from(rows: Iterable[Any], read: Callable[[Any], Span], on_bad_record
 
 
 def otlp_id(original: str, digits: int) -> str:
-    """The id itself if it is OTLP's kind, else one that is derived from it and so the same every time."""
+    """Returns the id itself if it is a valid OTLP id, or else a stable hash of it."""
     if not original:
         raise ValueError("an id is empty")
     if len(original) == digits and _HEX.fullmatch(original):
@@ -73,12 +73,12 @@ def nanoseconds(time: str) -> int:
 
 
 def span_kind(name: Any) -> int:
-    """OTLP's number for a kind such as `server` or `SPAN_KIND_SERVER`, and 0 for anything else."""
+    """Returns OTLP's number for a kind such as `server` or `SPAN_KIND_SERVER`, and 0 for anything else."""
     return _KINDS.get(f"SPAN_KIND_{str(name).upper().removeprefix('SPAN_KIND_')}", 0)
 
 
 def decoded(value: Any) -> Any:
-    """The value that a string holds as JSON, if it does."""
+    """Parses a string that holds JSON, and returns any other value unchanged."""
     try:
         return json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):

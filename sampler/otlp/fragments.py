@@ -37,7 +37,7 @@ _CHILDREN_FIELD_NUMBER = ResourceSpans.SCOPE_SPANS_FIELD_NUMBER
 
 
 class Split(NamedTuple):
-    """`rejected` counts the spans that were left out for BAD_IDS."""
+    """`rejected` counts the spans that were left out because their ids are invalid."""
 
     fragments: list[Fragment]
     rejected: int

@@ -22,7 +22,7 @@ OnBadRecord = Callable[[str], None]
 _MAX_DEPTH = 96
 _ID_BYTES = {"trace_id": 16, "span_id": 8, "parent_span_id": 8}
 _RECORD_LISTS = ("spans", "log_records")
-# From before OTLP 0.15. Grafana's trace download still uses them.
+# These names are from before OTLP 0.15. Grafana's trace download still uses them.
 _FORMER_NAMES = {
     "scope_spans": "instrumentationLibrarySpans",
     "scope_logs": "instrumentationLibraryLogs",
@@ -33,12 +33,12 @@ _FORMER_NAMES = {
 class _Field(NamedTuple):
     name: str
     repeated: bool
-    # None for a field that holds messages.
+    # This is None for a field that holds messages.
     convert: Callable[[Any], Any] | None
 
 
 def parse(body: bytes) -> Any:
-    """Raises ValueError. A character that an SDK cut in two must not cost the whole request, as in orjson."""
+    """Raises ValueError. orjson refuses a character that an SDK cut in two, so `json` then reads the request."""
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError:
@@ -64,7 +64,7 @@ def logs_request(document: Any, on_bad_record: OnBadRecord | None = None) -> Log
 
 
 def read_id(text: Any, size: int) -> bytes:
-    """Hex as the specification has it, or base64 as protobuf's JSON printers write it. The lengths tell them apart."""
+    """Reads an id in hex, as OTLP specifies, or in base64, as protobuf prints it. The length tells which it is."""
     if text == "":
         return b""
     try:
@@ -77,7 +77,7 @@ def read_id(text: Any, size: int) -> bytes:
 
 
 def whole_text(value: Any) -> str:
-    """JavaScript SDKs cut long values between the halves of an emoji, and protobuf refuses the half that is left."""
+    """Replaces half an emoji, which JavaScript SDKs leave when they truncate a value and protobuf refuses."""
     if not isinstance(value, str):
         raise ValueError("expected a string")
     return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,4 +1,4 @@
-"""Decodes OTLP protobuf, mending text that is not UTF-8, and joins messages that are already encoded.
+"""Decodes OTLP protobuf, repairing text that is not UTF-8, and joins messages that are already encoded.
 
 The Collector passes such text on, and protobuf would refuse the whole request, with every other trace in it.
 """
@@ -21,15 +21,14 @@ def decode(kind: type[MessageT], body: bytes) -> MessageT:
         try:
             lenient = _with_bytes_for_text(kind.DESCRIPTOR).FromString(body)
         except DecodeError:
-            raise ValueError(
-                f"not a protobuf {kind.DESCRIPTOR.name}: it is cut, corrupt or nested too deeply"
-            ) from None
+            name = kind.DESCRIPTOR.name
+            raise ValueError(f"not a protobuf {name}: it is cut, corrupt or nested too deeply") from None
     _repair_text(lenient, kind.DESCRIPTOR)
     return kind.FromString(lenient.SerializeToString())
 
 
 def with_children(parent: bytes, field_number: int, children: Iterable[bytes]) -> bytes:
-    """An encoded message with encoded ones added to a repeated field. protobuf would decode and encode each again."""
+    """Appends encoded messages to a repeated field of an encoded one, without decoding them as protobuf would."""
     parts = [parent]
     for child in children:
         parts += _field_header(field_number, len(child)), child
@@ -38,7 +37,7 @@ def with_children(parent: bytes, field_number: int, children: Iterable[bytes]) -
 
 @lru_cache(maxsize=2**14)
 def _field_header(field_number: int, length: int) -> bytes:
-    """For a field numbered under 16: its number and wire type 2 in one byte, then its length as a varint."""
+    """Encodes a field number under 16 and protobuf's wire type 2 in one byte, followed by the length as a varint."""
     header = [field_number << 3 | 2]
     while length > 0x7F:
         header.append(length & 0x7F | 0x80)

@@ -1,4 +1,4 @@
-"""Spans and log records as plain Python values, read from OTLP messages.
+"""Reads spans and log records from OTLP messages into plain Python values.
 
 Every source (push, pull, files) hands on OTLP requests, and this is the one place that opens them.
 Repeated fields are sliced before they are walked: walking one directly ends in an exception, which is slow.
@@ -55,13 +55,13 @@ class Span:
     resource: Attributes = field(default_factory=dict)
     kind: int = 0
     flags: int = 0
-    # How many the SDK left out to stay within its limits.
+    # The SDK left out this many to stay within its limits.
     dropped_attributes: int = 0
     dropped_events: int = 0
 
     @property
     def is_local_root(self) -> bool:
-        """Whether it is the outermost span of its process: it has no parent, or its parent is in another process."""
+        """A span is the outermost of its process if it has no parent, or if its parent is in another process."""
         if not self.parent_id or (_LANGFUSE_ROOT in self.attributes and self.attributes[_LANGFUSE_ROOT] in _TRUE):
             return True
         # Older SDKs and most backends give no flags. A server or consumer span then stands for a call from outside.
@@ -97,15 +97,13 @@ def spans_in(request: TraceRequest) -> Iterator[Span]:
         resource = read_attributes(by_resource.resource.attributes)
         for by_scope in by_resource.scope_spans:
             scope = by_scope.scope.name
-            for span in by_scope.spans[:]:
-                yield read_span(span, scope, resource)
+            yield from [read_span(span, scope, resource) for span in by_scope.spans[:]]
 
 
 def logs_in(request: LogsRequest) -> Iterator[LogRecord]:
-    for by_resource in request.resource_logs:
-        for by_scope in by_resource.scope_logs:
-            for record in by_scope.log_records:
-                yield read_log(record, by_scope.scope.name)
+    for _, scopes in resources_in(request):
+        for by_scope, records in scopes:
+            yield from (read_log(record, by_scope.scope.name) for record in records)
 
 
 def read_span(span: trace_pb2.Span, scope: str, resource: Attributes) -> Span:

@@ -22,7 +22,7 @@ WAIT_SECONDS = 4.8
 
 
 def pull_all(database: Database, settings: Settings, now: float) -> None:
-    """Gives each source a turn on a thread of its own. One that hangs is left to finish, and misses turns till then."""
+    """Pulls from each source in its own thread. A source whose last turn is still running is left out."""
     running = {thread.name for thread in threading.enumerate()}
     turns = [
         threading.Thread(target=_take_turn, args=(database, settings, source, now), name=name, daemon=True)

@@ -1,4 +1,4 @@
-"""HTTP for pull sources: credentials, limits, and failures worded for the person who must fix them."""
+"""Makes the HTTP requests of pull sources, and turns their failures into errors that say what to fix."""
 
 import ssl
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ class SourceError(UserError):
 
     @property
     def is_general(self) -> bool:
-        """Whether other requests would fare no better just now."""
+        """Returns whether other requests to this source would probably fail too just now."""
         return self.status in (None, 401, 403, 429, 502, 503)
 
 

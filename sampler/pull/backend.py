@@ -1,4 +1,4 @@
-"""What pulling needs of a backend: a search by time, and whole traces by id."""
+"""Defines what pulling needs from a backend: a search by time, and whole traces by id."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -22,7 +22,7 @@ class TraceSearch(NamedTuple):
 
 
 class SearchHit(NamedTuple):
-    """One look at a trace: all that the backend has of it in `request`, or only some of its span ids.
+    """A trace that a backend returned: either all its spans, in `request`, or only some of its span ids.
 
     `scope` is what `fetch` needs to find the trace, where that is not the scope that was searched.
     """
@@ -35,7 +35,7 @@ class SearchHit(NamedTuple):
 
 
 class TracePage(NamedTuple):
-    """A backend that has pages gives `token`. One that has none says in `used` how much of the limit was taken."""
+    """A backend with paging sets `token`. One without says in `used` how much of the search's limit was used."""
 
     hits: Sequence[SearchHit] = ()
     token: str | None = None
@@ -43,10 +43,10 @@ class TracePage(NamedTuple):
 
 
 class Backend(ABC):
-    # How far behind the present its search must stay.
+    # Searches must stay this far behind the present.
     delay_seconds = 0
     traces_per_fetch = 1
-    # What `doctor` should add.
+    # `doctor` adds this text to its report on the source.
     advice = ""
 
     def __init__(self, source: PullSource, api: BackendClient, on_bad_record: OnBadRecord) -> None:
@@ -55,7 +55,7 @@ class Backend(ABC):
         self.on_bad_record = on_bad_record
 
     def scopes(self) -> list[str]:
-        """The services or projects that must each be searched by themselves."""
+        """Lists the services or projects, each of which needs a search of its own."""
         return [""]
 
     def seconds_per_request(self) -> float | None:
@@ -71,7 +71,7 @@ class Backend(ABC):
 
 
 def hits_in(ids: Iterable[tuple[str, str]]) -> list[SearchHit]:
-    """From pairs of trace id and span id."""
+    """Groups pairs of trace id and span id into one hit for each trace."""
     by_trace = defaultdict(set)
     for trace_id, span_id in ids:
         by_trace[trace_id].add(span_id)

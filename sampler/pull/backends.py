@@ -1,4 +1,4 @@
-"""The backends by type, and a check of one."""
+"""Lists the backends by type, and checks that a configured source works."""
 
 import time
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _SCOPES_TO_TRY = 20
 
 @contextmanager
 def checking_format(source: PullSource) -> Iterator[None]:
-    """A reply of the wrong shape, such as a login page, is the source's failure like any other."""
+    """Turns a response in the wrong format, such as a login page, into a SourceError."""
     try:
         yield
     except MALFORMED as error:

@@ -1,4 +1,4 @@
-"""When a pulled trace goes on to the buffer: whole, once it has stopped growing, and each span once.
+"""Decides when a pulled trace enters the buffer: whole, once it has stopped growing, and with each span only once.
 
 A trace waits in the backend, not in the buffer. So neither a page boundary nor an outage can have it decided in part.
 """
@@ -23,7 +23,7 @@ _LONGEST_GAP_SECONDS = 300
 
 
 class TraceUpdate(NamedTuple):
-    """The trace's new record, and the spans to hand on now, if any."""
+    """Holds the trace's new record, and the spans to add to the buffer now, if any."""
 
     trace: Pulled
     request: TraceRequest | None = None
@@ -57,14 +57,14 @@ def update_trace(
     if not summary.has_root:
         # This decodes every span, which a trace with a root can do without.
         summary = outline(list(spans_in(request)))
-    # One that is still running is waited for as one without a root is.
+    # A trace that is still running waits as long as one without a root.
     so_far = Summary() if hit.is_running else summary
     as_buffered = BufferedTrace(trace.trace_id, trace.first_seen_at, trace.changed_at, bytes=0, decided=False)
     complete = complete_at(as_buffered, so_far, sampling, listening_since=0)
     silence = now - max(span.end_time_unix_nano for span in spans) / 1e9
     is_history = silence > max(source.lookback_seconds, sampling.root_wait_seconds)
     if now < complete and not is_history:
-        # Not before the next search, which may well return the trace anyway.
+        # The check comes after the next search, which may well return the trace anyway.
         gap = max(min(now - trace.changed_at, complete - now, _LONGEST_GAP_SECONDS), 1.5 * source.interval_seconds)
         return TraceUpdate(trace._replace(check_at=now + gap))
 
@@ -74,19 +74,17 @@ def update_trace(
 
 
 def postponed(trace: Pulled, now: float, source: PullSource) -> Pulled:
-    """For a trace that could not be fetched. The gap doubles, so that one that never can be holds up no other."""
+    """Reschedules a trace that could not be fetched. The wait doubles, so that it does not delay other traces."""
     gap = max(min(now - trace.changed_at, _LONGEST_GAP_SECONDS), source.interval_seconds)
     return trace._replace(check_at=now + gap)
 
 
 def _is_verdict(scope: str, span: trace_pb2.Span) -> bool:
-    """Phoenix, and Jaeger by way of Zipkin, lose the scope. An application's span may carry our attributes too."""
-    return scope == OWN_SCOPE or (
-        span.name.startswith("evaluate ")
-        and any(
-            pair.key.startswith(f"{OWN_SCOPE}.") and not pair.key.startswith(SOURCE_PREFIX) for pair in span.attributes
-        )
-    )
+    """Recognises our verdict spans even without their scope, which Phoenix, and Jaeger through Zipkin, lose."""
+    # An application's span may carry our attributes too, so the name is checked as well.
+    keys = (pair.key for pair in span.attributes if not pair.key.startswith(SOURCE_PREFIX))
+    has_verdict_name = span.name.startswith("evaluate ")
+    return scope == OWN_SCOPE or (has_verdict_name and any(key.startswith(f"{OWN_SCOPE}.") for key in keys))
 
 
 def _keep_only(request: TraceRequest, wanted: Callable[[str, trace_pb2.Span], bool]) -> None:

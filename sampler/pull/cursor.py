@@ -1,7 +1,7 @@
-"""Where a source has got to, and which stretch of time to search next. No I/O and no clock.
+"""Tracks which time ranges of a source have been searched, and chooses the next one.
 
 Backends find a span by its start, but have it only after its end, so one pass over time misses long and late spans.
-Three lanes search side by side:
+Three scans, called lanes, therefore run side by side:
 
 - `recent` follows the present with a small overlap, and finds nearly everything;
 - `sweep` goes over the last `lookback_seconds` again and again, and finds the rest;
@@ -19,10 +19,10 @@ from sampler.pull.backend import TracePage, TraceSearch
 
 OVERLAP_SECONDS = 30
 LONGEST_BACKOFF_SECONDS = 300
-# Elasticsearch, under Jaeger, returns no more.
+# Elasticsearch, in which Jaeger may store its traces, returns no more results than this.
 MAX_LIMIT = 10_000
 _MAX_STRIDE_SECONDS = 86_400
-# A sweep rests in proportion to what it read, so it is prompt on a quiet backend and cheap on a busy one.
+# A sweep pauses in proportion to what it read, so it is prompt on a quiet backend and cheap on a busy one.
 _SWEPT_PER_SECOND = 20
 
 
@@ -73,7 +73,7 @@ class Scan:
 
 @dataclass(slots=True)
 class Gap:
-    """What `lane` could not search of one scope."""
+    """A time range of one scope that `lane` failed to search, and that is retried by itself."""
 
     lane: str
     scan: Scan
@@ -111,7 +111,7 @@ class Cursor:
         return cls(earliest, max(present, since), earliest)
 
     def windows_due(self, source: PullSource, now: float, present: int) -> dict[str, tuple[int, int]]:
-        """The start and end for each lane that is idle and has rested. `present` is the newest searchable time."""
+        """Returns the start and end to search for each lane that is due. `present` is the newest searchable time."""
         windows = {
             "recent": (max(self.reached - OVERLAP_SECONDS, self.earliest), present),
             "sweep": (self.sweep_from, self.reached - OVERLAP_SECONDS),
@@ -131,7 +131,7 @@ class Cursor:
             self.earliest = start
 
     def record_gap(self, lane: str, error: str, source: PullSource, now: float) -> None:
-        """Leaves the rest of the scope under way as a gap, or adds it to the gap that it touches."""
+        """Records the rest of the current scope as a gap, or adds it to a gap that it touches."""
         scan = self.scans[lane]
         rest = replace(scan, scopes=scan.scopes[-1:])
         scan.leave_scope()

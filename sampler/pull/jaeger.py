@@ -1,4 +1,4 @@
-"""Jaeger, through /api/v3, the one query API that both Jaeger 1 and the newest Jaeger 2 serve."""
+"""Pulls from Jaeger through /api/v3, the one query API that both Jaeger 1 and the newest Jaeger 2 serve."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from sampler.pull.backend import Backend, SearchHit, TracePage, TraceSearch, ful
 _ITS_OWN_SERVICES = frozenset({"jaeger", "jaeger-query", "jaeger-all-in-one"})
 # On Cassandra a search stops at this many spans for each trace that was asked for, however few traces they make.
 _SPANS_PER_TRACE = 3
-# "Nothing found" is a 404, and from Jaeger 1 by id a 500.
+# Jaeger answers 404 when it finds nothing, except that Jaeger 1 answers 500 for an unknown trace id.
 _NOT_FOUND_STATUSES = (404, 500)
 
 
@@ -34,9 +34,8 @@ class Jaeger(Backend):
         traces = self._traces(self.api.get("/api/v3/traces", query, expect=_NOT_FOUND_STATUSES))
         window = range(search.start * 10**9, search.end * 10**9 + 1)
         spans = sum(span.start_time_unix_nano in window for trace in traces.values() for span in messages_in(trace))
-        return TracePage(
-            [full_hit(*trace) for trace in traces.items()], used=max(len(traces), spans // _SPANS_PER_TRACE)
-        )
+        hits = [full_hit(*trace) for trace in traces.items()]
+        return TracePage(hits, used=max(len(traces), spans // _SPANS_PER_TRACE))
 
     def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[SearchHit]:
         reply = self.api.get(f"/api/v3/traces/{trace_ids[0]}", {"raw_traces": "true"}, expect=_NOT_FOUND_STATUSES)

@@ -1,4 +1,4 @@
-"""Langfuse, through the observations API of version 4, or the older APIs where a server has only those."""
+"""Pulls from Langfuse through the observations API of version 4, or the older APIs where a server has only those."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -34,9 +34,8 @@ class Langfuse(Backend):
             paging = {"limit": min(search.limit, _OLDER_LIMIT), "page": page}
             reply = self.api.json("/api/public/observations", window | paging)
             token = str(page + 1) if page < reply["meta"]["totalPages"] else None
-        return TracePage(
-            hits_in((row["traceId"], otlp_id(row["id"], 16)) for row in reply["data"] if row["traceId"]), token
-        )
+        ids = [(row["traceId"], otlp_id(row["id"], 16)) for row in reply["data"] if row["traceId"]]
+        return TracePage(hits_in(ids), token)
 
     def fetch(self, scope: str, trace_ids: Sequence[str]) -> list[SearchHit]:
         condition = {"type": "stringOptions", "column": "traceId", "operator": "any of", "value": trace_ids}
@@ -51,14 +50,13 @@ class Langfuse(Backend):
         return [hit for trace_id in trace_ids if (hit := self._older_trace(trace_id))]
 
     def _observations(self, query: SpanRow) -> Any:
-        """None from a server that lacks this API."""
+        """Returns None if the server lacks this API."""
         reply = self.api.get("/api/public/v2/observations", query, expect=(404,))
         return None if reply.status == 404 else from_json.parse(reply.body)
 
     def _hit(self, trace_id: str, rows: list[SpanRow]) -> SearchHit:
-        return full_hit(
-            trace_id, request_from(_with_app_root(rows), langfuse.span, self.on_bad_record), _is_running(rows)
-        )
+        request = request_from(_with_app_root(rows), langfuse.span, self.on_bad_record)
+        return full_hit(trace_id, request, _is_running(rows))
 
     def _older_trace(self, trace_id: str) -> SearchHit | None:
         reply = self.api.get(f"/api/public/traces/{quote(trace_id, safe='')}", expect=(404,))

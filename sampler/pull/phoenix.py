@@ -1,4 +1,4 @@
-"""Arize Phoenix, through its REST API, a project at a time."""
+"""Pulls from Arize Phoenix through its REST API, one project at a time."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -54,7 +54,7 @@ class Phoenix(Backend):
         return [full_hit(trace_id, request_from(rows, span, self.on_bad_record)) for trace_id, rows in by_trace.items()]
 
     def _spans_path(self, project: str) -> str:
-        """By id, since a name with a slash in it cannot stand in the path."""
+        """The path uses the project's id, since its name may contain a slash."""
         return f"/v1/projects/{self._project_ids[project]}/spans"
 
     def _rows(self, path: str, query: dict[str, Any]) -> Iterator[SpanRow]:

@@ -1,4 +1,4 @@
-"""A source's stored state, and what `status` shows of it."""
+"""Stores each source's progress, and reports it for `status`."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,11 +16,11 @@ from sampler.pull.cursor import Cursor
 @dataclass(slots=True)
 class PullProgress:
     cursor: Cursor | None = None
-    # Counts commits, so that of two pullers that started from the same state only one can go on.
+    # This counts commits, so that only one of two pullers that started from the same state can go on.
     step: int = 0
     failures: int = 0
     retry_at: float = 0
-    # The pace that keeps within a rate limit, and until when it applies.
+    # This pace keeps within the backend's rate limit, and applies until `paced_until`.
     seconds_per_request: float = 0
     paced_until: float = 0
     error: str | None = None

@@ -1,4 +1,4 @@
-"""One turn of pulling from one source. Each step commits its spans together with the cursor."""
+"""Pulls from one source for a few seconds. Each step commits its spans together with the cursor."""
 
 import logging
 import time
@@ -62,7 +62,7 @@ class Puller:
                 self._back_off(error)
 
     def _round(self) -> bool:
-        """Gives each lane and one gap a page, and the traces that are due a step. Returns whether any had work."""
+        """Searches a page for each lane and for one gap, and fetches due traces. Returns whether there was work."""
         with self._database.read() as connection:
             room = measure(connection, self._database, self._settings)
         if cause := room.refusal(room.by_service):
@@ -83,7 +83,7 @@ class Puller:
         return self._fetch_due() or bool(lanes or gap)
 
     def _pause_for_rate_limit(self) -> bool:
-        """Under a rate limit, ends the turn and puts off the next for as long as this one's requests call for."""
+        """Under a rate limit, ends this turn and delays the next in proportion to the requests that were made."""
         if not self._backend or self._now() > self._progress.paced_until:
             return False
         self._progress.retry_at = self._now() + self._backend.api.requests * self._progress.seconds_per_request
@@ -156,7 +156,7 @@ class Puller:
         return True
 
     def _fetch(self, traces: Sequence[pulled.Pulled]) -> tuple[list[SearchHit], SourceError | None]:
-        """All that could be fetched, and the gravest failure."""
+        """Returns the traces that could be fetched, and the most serious failure."""
         by_scope = defaultdict(list)
         for trace in traces:
             by_scope[trace.scope].append(trace.trace_id)
@@ -186,26 +186,26 @@ class Puller:
         with self._database.read() as connection:
             known = pulled.get(connection, self._source.name, [hit.trace_id for hit in hits])
         now, sampling = self._now(), self._settings.sampling
-        outcomes = (update_trace(known.get(seen.trace_id), seen, scope, now, self._source, sampling) for seen in hits)
-        return [outcome for outcome in outcomes if outcome.trace != known.get(outcome.trace.trace_id)]
+        updates = (update_trace(known.get(seen.trace_id), seen, scope, now, self._source, sampling) for seen in hits)
+        return [update for update in updates if update.trace != known.get(update.trace.trace_id)]
 
     def _commit(self, updates: Sequence[TraceUpdate] = (), forget: bool = False) -> None:
         sampling = self._settings.sampling
-        with_root = self._fragments([outcome for outcome in updates if outcome.has_root])
-        without_root = self._fragments([outcome for outcome in updates if not outcome.has_root])
+        with_root = self._fragments([update for update in updates if update.has_root])
+        without_root = self._fragments([update for update in updates if not update.has_root])
         with self._database.write() as connection:
             now = self._now()
             progress.save(connection, self._source.name, self._progress)
-            pulled.save(connection, self._source.name, [outcome.trace for outcome in updates])
+            pulled.save(connection, self._source.name, [update.trace for update in updates])
             buffer.add(connection, with_root, now, due_at=now + sampling.quiet_seconds)
-            # Their wait for a root was served in the backend.
+            # These traces have already waited for a root in the backend, so their arrival is backdated.
             buffer.add(connection, without_root, now - sampling.root_wait_seconds, due_at=now + sampling.quiet_seconds)
             if forget:
                 oldest = self._cursor.first_gap("recent", "sweep", otherwise=self._cursor.sweep_from)
                 pulled.forget(connection, self._source.name, oldest - _CLOCK_SKEW_SECONDS)
 
     def _fragments(self, updates: Sequence[TraceUpdate]) -> list[Fragment]:
-        resources = [resource for outcome in updates if outcome.request for resource in outcome.request.resource_spans]
+        resources = [resource for update in updates if update.request for resource in update.request.resource_spans]
         fragments, rejected = split(TraceRequest(resource_spans=resources), self._settings)
         for _ in range(rejected):
             self._skip(BAD_IDS)

@@ -1,4 +1,4 @@
-"""Grafana Tempo: a TraceQL search for ids, then each trace by id."""
+"""Pulls from Grafana Tempo, with a TraceQL search for ids and then a request for each trace."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from sampler.otlp.records import TraceRequest
 from sampler.pull.backend import Backend, SearchHit, TracePage, TraceSearch, full_hit
 from sampler.reading.content.truncation import PARTIAL
 
-# The most that Tempo allows by default.
+# This is the most that Tempo allows by default.
 _SPAN_IDS_PER_TRACE = 100
 _STATUS_FIELD = 3
 

@@ -1,1 +1,1 @@
-"""The OTLP receivers."""
+"""Receives OTLP requests over HTTP and gRPC, and stores their spans in the buffer."""

@@ -1,4 +1,4 @@
-"""Who may talk to our listeners."""
+"""Checks the bearer token and the Host header of incoming requests."""
 
 import hmac
 from urllib.parse import urlsplit
@@ -15,7 +15,7 @@ def token_matches(authorization_header: str | None, token: SecretStr) -> bool:
 
 
 def is_loopback_host(host_header: str) -> bool:
-    """False for a name that an attacker's DNS has pointed at this machine."""
+    """Returns False for a name that an attacker's DNS has pointed at this machine."""
     try:
         return HostPort(urlsplit(f"//{host_header}").hostname or "", 0).is_loopback
     except ValueError:

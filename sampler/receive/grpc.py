@@ -1,4 +1,4 @@
-"""OTLP over gRPC."""
+"""Receives OTLP over gRPC."""
 
 from functools import partial
 from typing import Any

@@ -1,4 +1,4 @@
-"""Liveness and readiness, on every HTTP port."""
+"""Serves the liveness and readiness checks on every HTTP port."""
 
 import asyncio
 from collections.abc import Callable

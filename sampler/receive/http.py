@@ -1,4 +1,4 @@
-"""OTLP over HTTP."""
+"""Receives OTLP over HTTP."""
 
 from functools import partial
 
@@ -34,7 +34,7 @@ async def _export(intake: Intake, signal: BufferedSignal, request: web.Request) 
         return refusal
     try:
         upload = Upload(signal, await request.read(), encoding, request.content_type == _JSON)
-        return _response(request, 200, await intake.accept(upload))
+        return _reply(request, 200, await intake.accept(upload))
     except web.HTTPRequestEntityTooLarge:
         return _error(request, 413, body_too_large(intake.max_request_bytes))
     except TooLarge as error:
@@ -66,12 +66,10 @@ async def _not_found(request: web.Request) -> web.Response:
 
 
 def _error(request: web.Request, status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
-    return _response(request, status, Status(message=message), headers)
+    return _reply(request, status, Status(message=message), headers)
 
 
-def _response(
-    request: web.Request, status: int, message: Message, headers: dict[str, str] | None = None
-) -> web.Response:
+def _reply(request: web.Request, status: int, message: Message, headers: dict[str, str] | None = None) -> web.Response:
     if request.content_type == _JSON:
         body, content_type = json_format.MessageToJson(message, indent=None).encode(), _JSON
     else:

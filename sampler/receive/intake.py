@@ -1,4 +1,4 @@
-"""What the HTTP and gRPC receivers share: a request is acknowledged only once it is committed."""
+"""Stores requests for the HTTP and gRPC receivers, which acknowledge a request only once it is committed."""
 
 import asyncio
 import math
@@ -6,6 +6,7 @@ import time
 from typing import NoReturn
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse as LogsResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse as TraceResponse
 
 from judgecore.batching import Batcher
@@ -23,10 +24,10 @@ from sampler.receive.unpack import Unpacked, Upload, unpack
 from sampler.side_processes import WORTH_HANDING_OVER_BYTES, SideProcesses, SideProcessFailed
 
 RETRY_AFTER_SECONDS = 2
-# Under this, reading a request takes less time than handing it to a thread.
+# A smaller request takes less time to decode than to hand to a thread.
 _MIN_BYTES_FOR_THREAD = 16 * 2**10
 _MAX_BYTES_IN_FLIGHT = 128 * 2**20
-# By then OTLP exporters have given up on a request.
+# OTLP exporters give up on a request after this long.
 _STUCK_SECONDS = 10
 
 
@@ -74,7 +75,8 @@ class Intake:
             self._refuse(no_room, is_failure=False)
         self._refusals.is_failing = False
         if rejected := unpacked.split.rejected:
-            return TraceResponse(partial_success={"rejected_spans": rejected, "error_message": BAD_IDS})
+            partly = ExportTracePartialSuccess(rejected_spans=rejected, error_message=BAD_IDS)
+            return TraceResponse(partial_success=partly)
         return TraceResponse() if upload.signal == "traces" else LogsResponse()
 
     def _refuse(self, cause: str, is_failure: bool) -> NoReturn:
@@ -89,7 +91,7 @@ class Intake:
         return await asyncio.wrap_future(self._processes.submit(upload.likely_size, unpack, upload, self._settings))
 
     def _commit(self, batch: list[Unpacked]) -> list[str | None]:
-        """For each request, why there was no space for it, or None if it is stored."""
+        """Returns, for each request, why the buffer had no room for it, or None if it was stored."""
         space = self._meter.room(time.time())
         causes = [_refusal(space, unpacked) for unpacked in batch]
         if accepted := [unpacked for unpacked, cause in zip(batch, causes, strict=True) if not cause]:

@@ -1,4 +1,4 @@
-"""How large a request may be."""
+"""Limits the size of OTLP requests."""
 
 from judgecore.settings.listen import Listen
 from sampler.otlp.records import OtlpRequest, resources_in
@@ -20,7 +20,7 @@ def body_too_large(limit: int) -> str:
 
 
 def refuse_oversized(request: OtlpRequest) -> None:
-    """For a request that is small enough to read, but would grow past all bounds when it is split by trace."""
+    """Raises TooLarge if the request would take too much memory once it is split by trace."""
     items = repeated = 0
     for group, scopes in resources_in(request):
         resource_bytes = group.resource.ByteSize() + len(group.schema_url)

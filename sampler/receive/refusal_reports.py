@@ -1,4 +1,4 @@
-"""Makes refused requests known: in the log, in the database for alerts and `doctor`, and to `/readyz`."""
+"""Reports refused requests in the log, in the database for alerts and `doctor`, and to `/readyz`."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ _RECORD_EVERY_SECONDS = 5
 
 
 class RefusalReporter:
-    """`is_failing` holds from a failure until a request is stored, or until the refusals have ended and are recorded.
+    """`is_failing` is true from a failure until a request is stored, or until refusals have ended and are recorded.
 
     The second way matters because a load balancer sends no request to a receiver that is not ready.
     """

@@ -1,4 +1,4 @@
-"""From the bytes of a request to the rows that are stored. It may run in another process, so all of it pickles."""
+"""Decompresses, decodes and splits a request. This may run in a side process, so its values must be picklable."""
 
 import gzip
 import io
