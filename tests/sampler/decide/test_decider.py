@@ -9,6 +9,7 @@ from judgecore.store import state
 from judgecore.store.ingest import buffer, samples
 from judgecore.times import DAY
 from judgecore.trace import OWN_SCOPE
+from rubrics.config import Config
 from sampler.decide import masked_reading, sampled_traces
 from sampler.decide.strata import is_drawn
 from tests.support.pipeline import Pipeline
@@ -136,7 +137,7 @@ def test_a_file_leaves_no_unmasked_text_and_is_counted_once_however_late_it_is_r
         pipeline.decider.decide_now([trace_id(DRAWN), trace_id(PASSED_OVER)], pipeline.now, everything)
         assert pipeline.read(buffer.size) == 0
         pipeline.now += 8 * DAY
-        expire_old(database, pipeline.settings, pipeline.now)
+        expire_old(database, Config.of(pipeline.settings), pipeline.now)
     assert (pipeline.counts(), pipeline.sample(trace_id(DRAWN)).probability) == ({"successes": (2, 2)}, 1)
 
 

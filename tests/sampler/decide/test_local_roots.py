@@ -7,6 +7,7 @@ from sqlalchemy import select, update
 
 from judgecore.store import state
 from judgecore.store.ingest import buffer, decisions
+from rubrics.config import Config
 from sampler.formats import clickhouse, jaeger
 from sampler.otlp import from_json
 from sampler.otlp.records import spans_in
@@ -38,7 +39,7 @@ def caller(key, span_id=CALLER, parent=b"", answer="The front desk says that it 
 
 
 def explain(pipeline, key):
-    return explain_trace(pipeline.database, pipeline.settings, trace_id(key), pipeline.now).detail
+    return explain_trace(pipeline.database, Config.of(pipeline.settings), trace_id(key), pipeline.now).detail
 
 
 def test_a_local_root_is_decided_after_two_quiet_periods_and_other_spans_wait(pipeline):
