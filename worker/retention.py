@@ -1,9 +1,9 @@
-"""Forgets what has reached its age, and what a user asks to have erased."""
+"""Deletes data that has reached its retention limit, and erases traces or users on request."""
 
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVarTuple
 
 from sqlalchemy import Connection
 
@@ -18,16 +18,17 @@ from judgecore.times import DAY
 from rubrics.config import Config
 from worker.budget.spending import expire_spending
 
-# Small transactions leave room for the receivers in between.
+# Transactions are kept small so that the receivers can write between them.
 _ROWS_AT_ONCE = 500
-# A `backfill` under a rubric that is not configured takes up its own jobs well within this.
+# A job of an unconfigured rubric is abandoned once this overdue: a running `backfill` would have claimed it.
 _ORPHANED_AFTER_SECONDS = 600
 _SCRUB_TRIES = 10
 _SCRUB_PAUSE_SECONDS = 0.2
+_Arguments = TypeVarTuple("_Arguments")
 
 
 class Erased(NamedTuple):
-    """`trace_ids` are those of which anything was held. `copies_remain` until SQLite's files can be overwritten."""
+    """`trace_ids` are those that had anything stored. `copies_remain` is true if SQLite's files still hold text."""
 
     trace_ids: list[str]
     copies_remain: bool
@@ -39,9 +40,9 @@ def expire_old(database: Database, config: Config, now: float) -> None:
     privacy = config.settings.privacy
     verdict_days = max(privacy.verdict_days, privacy.decision_days, privacy.transcript_days)
 
-    def at_once(expire: Callable[[Connection, float], None], moment: float = now) -> None:
+    def at_once(expire: Callable[[Connection, *_Arguments], None], *arguments: *_Arguments) -> None:
         with database.write() as connection:
-            expire(connection, moment)
+            expire(connection, *arguments)
 
     def in_parts(expire: Callable[[Connection, float, int], int], days: float) -> None:
         deleted = _ROWS_AT_ONCE
@@ -51,18 +52,15 @@ def expire_old(database: Database, config: Config, now: float) -> None:
                 if deleted and expire is erasure.expire_verdicts:
                     erasure.purge_index_within_a_day(connection, now)
 
-    def mark_orphans(connection: Connection, before: float) -> None:
-        jobs.mark_orphans(connection, config.rubrics, before)
-
     steps: list[Callable[[], object]] = [
-        partial(at_once, mark_orphans, now - _ORPHANED_AFTER_SECONDS),
+        partial(at_once, jobs.mark_orphans, config.rubrics, now - _ORPHANED_AFTER_SECONDS),
         partial(in_parts, erasure.expire_transcripts, privacy.transcript_days),
         partial(in_parts, erasure.expire_decisions, privacy.decision_days),
         partial(in_parts, erasure.expire_verdicts, verdict_days),
-        *(partial(at_once, area.expire) for area in (workers, segments, rollups, alerts, control_set)),
+        *(partial(at_once, area.expire, now) for area in (workers, segments, rollups, alerts, control_set)),
         partial(at_once, pulled.expire, now - privacy.decision_days * DAY),
         partial(expire_spending, database, now),
-        # On a quiet service nothing else would overwrite the log, which also holds the unmasked buffer's old pages.
+        # SQLite's write-ahead log keeps old pages, unmasked spans included, and a quiet service never overwrites them.
         partial(erasure.scrub, database, now),
     ]
     failures = []

@@ -1,1 +1,1 @@
-"""Starting and ending alerts, and the alerts that are not about drift."""
+"""Starts and ends alerts, and checks for the problems with measurement that are not drift."""

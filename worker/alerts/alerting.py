@@ -1,4 +1,4 @@
-"""Starts and ends alerts, and queues the news of each in the same transaction, so that it goes out once."""
+"""Starts and ends alerts. Each notification is queued in the same transaction, so none is lost or doubled."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -20,7 +20,7 @@ _REPEAT_RESOLVED_SECONDS = 300
 
 
 def raise_alert(connection: Connection, settings: Settings, key: str, title: str, detail: str, now: float) -> None:
-    """Announces an operational problem, unless an alert with this key is already open."""
+    """Starts an operational alert, unless an alert with this key is already open."""
     start_alert(connection, settings, Alert(key, "operational", title, detail, now))
 
 
@@ -31,7 +31,7 @@ def resolve_alert(connection: Connection, settings: Settings, key: str, now: flo
 
 
 def accept_alert(connection: Connection, settings: Settings, alert_id: str, now: float) -> Alert:
-    """Ends an alert about the figures by taking things as they are now for the new normal."""
+    """Ends an alert about a rate or about traffic, and takes the present state as the new normal."""
     alert = alerts.get(connection, alert_id)
     if alert is None:
         raise UserError(f"There is no alert {alert_id!r}. `tracejudge alerts list` shows the open ones.")
@@ -62,12 +62,12 @@ def end_alert(
 
 
 def repeat_firing(database: Database, settings: Settings, now: float) -> None:
-    """Alertmanager keeps alerts in memory only, so it must be told again and again which are firing."""
+    """Sends the firing alerts to Alertmanager again, because it keeps them in memory only and lets them expire."""
     sinks = [sink for sink in settings.alerts if sink.type == "alertmanager"]
     if not sinks:
         return
     with database.write() as connection:
-        # While a sink is away its queue must not grow by a copy a minute, yet a stuck notice must not end the repeats.
+        # Skip a sink with a recent unsent item, or an outage would add a copy a minute. An older item may be stuck.
         busy = outbox.added_to_since(connection, now - HOUR)
         idle = [sink for sink in sinks if outbox.queue_name("alerts", sink.name) not in busy]
         listed = alerts.listed(connection, ended_since=now - _REPEAT_RESOLVED_SECONDS)
@@ -75,19 +75,16 @@ def repeat_firing(database: Database, settings: Settings, now: float) -> None:
 
 
 def notice(settings: Settings, alert: Alert) -> bytes:
-    """The payload that an alert sink takes."""
-    if settings.console_url:
-        console = settings.console_url.rstrip("/")
-    elif address := settings.listen.console:
+    """Returns the notification payload that alert sinks take."""
+    console = settings.console_url.rstrip("/") if settings.console_url else None
+    if not console and (address := settings.listen.console):
         host = "localhost" if address.host in ("0.0.0.0", "::") else address.host
         console = f"{'https' if settings.listen.tls else 'http'}://{address._replace(host=host)}"
-    else:
-        console = None
     return orjson.dumps(Notice(alert, console))
 
 
 def _queue(
-    connection: Connection, settings: Settings, sinks: Iterable[SinkSettings], news: Iterable[Alert], now: float
+    connection: Connection, settings: Settings, sinks: Iterable[SinkSettings], notified: Iterable[Alert], now: float
 ) -> None:
     queues = [outbox.queue_name("alerts", sink.name) for sink in sinks]
-    outbox.add(connection, queues, [outbox.OutboxItem(notice(settings, alert)) for alert in news], now)
+    outbox.add(connection, queues, [outbox.OutboxItem(notice(settings, alert)) for alert in notified], now)

@@ -1,4 +1,4 @@
-"""Proves that alerts reach people, without the outbox or a running `serve`."""
+"""Sends a test alert straight to each alert sink, without the outbox or a running `serve`."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,18 +24,18 @@ class SinkTestResult(NamedTuple):
 def send_trial(settings: Settings, now: float) -> list[SinkTestResult]:
     if not settings.alerts:
         raise UserError("No alert sink is set up. Add one under `alerts`, such as {type: webhook, url: ...}.")
-    return [_try(settings, sink, now) for sink in settings.alerts]
+    return [_send_test(settings, sink, now) for sink in settings.alerts]
 
 
-def _try(settings: Settings, sink: AlertSink, now: float) -> SinkTestResult:
+def _send_test(settings: Settings, sink: AlertSink, now: float) -> SinkTestResult:
     alert = Alert("test", "test", "Test alert from tracejudge", "Nothing is wrong. Alerts reach you here.", now)
     if sink.type == "alertmanager":
-        news = [replace(alert, ended_at=now + _SECONDS_IN_ALERTMANAGER)]
+        notifications = [replace(alert, ended_at=now + _SECONDS_IN_ALERTMANAGER)]
     else:
-        news = [alert, replace(alert, ended_at=now, ending="recovered")]
+        notifications = [alert, replace(alert, ended_at=now, ending="recovered")]
     try:
         sender = alert_sink(sink)
-        for each in news:
+        for each in notifications:
             sender.send([notice(settings, each)])
     except (SinkDown, Refused, UserError) as error:
         return SinkTestResult(sink.name, False, str(error))

@@ -1,1 +1,1 @@
-"""Watches the figures, and alerts when they really move."""
+"""Detects drift, which is a real change in a pass rate, finds its cause and raises the alert."""

@@ -1,4 +1,4 @@
-"""A change in words: what moved, from what to what, how sure, and why."""
+"""Writes the title and the text of a drift alert: what changed, by how much, since when and why."""
 
 from datetime import UTC, datetime
 
@@ -14,7 +14,7 @@ _CAUSES = {
     "quality": "quality. The same kinds of traffic score differently",
     "traffic_mix": "traffic mix. The segments' own rates do not explain it; their shares moved",
     "tool_failures": "tool failures. The share of traces with a failed tool moved",
-    "judge": "the judge. It scores the fixed regression set differently too",
+    "judge": "the judge. It scores the fixed judge control set differently too",
 }
 
 
@@ -28,14 +28,14 @@ def detail(change: RateChange) -> str:
     began = datetime.fromtimestamp(change.began_at, UTC)
     lines = [
         f"{_COMPARED[change.test]}: {change.size * 100:+.1f} points (± {change.margin * 100:.1f} at 95%) "
-        f"in the first tier's pass rate, since about {began:%a %d %b, %H:00} UTC.",
+        f"in the cheap tier's pass rate, since about {began:%a %d %b, %H:00} UTC.",
         f"Cause: {_CAUSES[change.cause]}.",
         *map(_culprit, change.culprits),
     ]
     if change.waiting:
         lines.append(f"Sampled traces that were still waiting for a verdict, and are left out: {change.waiting:,}.")
     if not change.judge_checked:
-        lines.append("The regression set has not been judged since, so a change in the judge is not ruled out.")
+        lines.append("The judge control set has not been judged since, so a change in the judge is not ruled out.")
     return "\n".join(lines)
 
 

@@ -1,5 +1,6 @@
-"""One first tier's last nine weeks, as the drift tests take them."""
+"""Loads the last nine weeks of the cheap tier's weighted sums for one rubric, as arrays for the drift tests."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,31 +9,33 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
+from judgecore.settings import Settings
 from judgecore.store import state
+from judgecore.store.database import Database
 from judgecore.store.verdicts import rollups, unjudged
 from judgecore.tally import OVERALL, EvaluatorVersion, Series
 from judgecore.times import DAY, HOUR
 from judgestats.drift import AGE, DAYS, WEIGHT
 from judgestats.estimates import Floats, Mask
 
-# The order of judgestats.drift.FIELDS, and then the part with a failed tool.
+# The `Tally` fields in the order of `judgestats.drift.FIELDS`, then two for the traces with a failed tool call.
 COLUMNS = (
     *("first_w", "first_ww", "first_pass_w", "first_pass_ww", "pair_ww", "pair_pass_ww", "pair_both_ww"),
     *("tool_w", "tool_pass_w"),
 )
 TOOL_WEIGHT, TOOL_PASSED = len(COLUMNS) - 2, len(COLUMNS) - 1
-COVERAGE = "drift.coverage"
-# A day is left out of a series once this many of its traces wait, and they stand for this share of what was judged.
+_COVERAGE = "drift.coverage"
+# A series loses a day if this many of its traces await a verdict, and their weight is this share of the judged weight.
 _MANY_WAITING = 3
 _WAITING_SHARE = 0.02
 
 
 @dataclass(frozen=True)
 class History:
-    """`days` is `COLUMNS` by series by day, the overall series first. `hours` gives one series by hour.
+    """`days` has the axes `COLUMNS`, series (the overall one first) and day. `hours` loads one series by hour.
 
-    Both count back from `until`. Days before `comparable_since` were sampled from other traffic. `waiting` counts
-    each series' traces of the last two weeks that have no verdict yet.
+    Both count back from `until`. Days before `comparable_since` were sampled from a different population of traces.
+    `waiting` counts each series' traces of the last two weeks that have no verdict yet.
     """
 
     instrument: EvaluatorVersion
@@ -53,36 +56,55 @@ class History:
         return float(self.until - (AGE[days].max() + 1) * DAY), float(self.until - AGE[days].min() * DAY)
 
 
-def load_history(connection: Connection, instrument: EvaluatorVersion, until: int) -> History:
+def load_history(connection: Connection, evaluator: EvaluatorVersion, until: int) -> History:
     """`until` is a whole hour. The connection must stay open for as long as `hours` may be called."""
     since = until - DAYS * DAY
-    backlog = list(unjudged.for_instrument(unjudged.by_hour(connection, since, until, instrument.rubric), instrument))
-    instruments = rollups.sharing_first_tier(connection, instrument)
+    backlog = list(unjudged.for_instrument(unjudged.by_hour(connection, since, until, evaluator.rubric), evaluator))
+    evaluators = rollups.sharing_first_tier(connection, evaluator)
 
     def hours(series: Series) -> Floats:
-        rows = rollups.steps(connection, instruments, [series[0]], since, until, HOUR, COLUMNS, value=series[1])
+        rows = rollups.steps(connection, evaluators, [series[0]], since, until, HOUR, COLUMNS, value=series[1])
         return _array(rows, [series], DAYS * 24)[:, 0]
 
     wanted = [OVERALL[0], *rollups.dimensions(connection)]
-    rows = rollups.steps(connection, instruments, wanted, since, until, DAY, COLUMNS)
+    rows = rollups.steps(connection, evaluators, wanted, since, until, DAY, COLUMNS)
     series = sorted({OVERALL, *((row[0], row[1]) for row in rows)})
-    changed_at = (state.get(connection, COVERAGE) or {}).get("since", 0)
+    changed_at = (state.get(connection, _COVERAGE) or {}).get("since", 0)
     days = _array(rows, series, DAYS)
-    places = {name: place for place, name in enumerate(series)}
+    indexes = {name: index for index, name in enumerate(series)}
     traces, weight = waiting = np.zeros((2, len(series), DAYS))
     for name, hour, more in backlog:
-        if name in places:
-            waiting[:, places[name], (until - 1 - hour) // DAY] += more
-    # Which traces get judged during an outage depends on their outcome: an empty answer fails with no judge asked.
+        if name in indexes:
+            waiting[:, indexes[name], (until - 1 - hour) // DAY] += more
+    # Verdicts are not missing at random during an outage: an empty answer still fails, since that needs no judge.
     incomplete = (traces >= _MANY_WAITING) & (weight > _WAITING_SHARE * days[WEIGHT])
     days *= ~(incomplete | incomplete[0])
-    lately = Counter({name: int(traces[place, :14].sum()) for name, place in places.items()})
-    return History(instrument.first_tier, until, series, days, hours, changed_at * (changed_at < until), lately)
+    recently_waiting = Counter({name: int(traces[index, :14].sum()) for name, index in indexes.items()})
+    return History(
+        evaluator.first_tier, until, series, days, hours, changed_at * (changed_at < until), recently_waiting
+    )
+
+
+def record_sampling_coverage(database: Database, settings: Settings, now: float) -> None:
+    """Records when the set of traces that can be sampled last changed, since earlier days are not comparable.
+
+    Weights correct for any other change of sampling rate, but not for a rate of zero or a change of `upstream`.
+    """
+    sampling = settings.sampling
+    excluding = [rule for rule in sampling.rules if 0 in (rule.rate, rule.failed_tools)]
+    excluded = [(rule.when, rule.rate == 0, rule.failed_tools == 0) for rule in excluding]
+    described = repr((sampling.successes == 0, sampling.failed_tools == 0, excluded, sampling.upstream))
+    digest = hashlib.blake2b(described.encode(), digest_size=8).hexdigest()
+    with database.read() as connection:
+        recorded = state.get(connection, _COVERAGE)
+    if not recorded or recorded["digest"] != digest:
+        with database.write() as connection:
+            state.put(connection, _COVERAGE, {"digest": digest, "since": now if recorded else 0})
 
 
 def _array(rows: Sequence[Sequence[Any]], series: list[Series], steps: int) -> Floats:
-    places = {name: place for place, name in enumerate(series)}
+    indexes = {name: index for index, name in enumerate(series)}
     array = np.zeros((len(COLUMNS), len(series), steps))
     for dimension, value, step, *sums in rows:
-        array[:, places[dimension, value], steps - 1 - step] = sums
+        array[:, indexes[dimension, value], steps - 1 - step] = sums
     return array

@@ -1,4 +1,7 @@
-"""Decides from a history whether a change is new, and whether a known one is over. No I/O, no clock."""
+"""Decides whether a pass rate has newly drifted, and whether a known change is over. It does no I/O.
+
+A series is the overall traffic (always at index 0) or one segment of it. The z-tests are in `judgestats.drift`.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,32 +17,35 @@ from judgestats.drift import AGE, FEWEST, PASSED, TESTS, WEIGHT, RateComparison
 from judgestats.estimates import Z95, Floats, Mask
 from worker.drift.history import History
 
-# A segment's change is announced as the whole rubric's when the overall rate is this far out too.
-_OVERALL_TOO = 3
+# A segment's change is reported as the whole rubric's if the overall rate moved the same way by this z-score.
+_OVERALL_Z = 3
 
 
 class Findings(NamedTuple):
-    """By test and series. `excess` is z over its threshold, so beyond 1 or -1 the series has moved."""
+    """By test, then by series. `excess` is z divided by its threshold, so beyond 1 or -1 it is significant."""
 
     results: dict[str, RateComparison]
     fall_limits: dict[str, Floats]
     excess: dict[str, Floats]
 
 
-def is_watched(series: Series) -> bool:
-    """Which traces a stratum holds depends on the sampling rules, so its rate can move with a change of them."""
+def is_tested(series: Series) -> bool:
+    """Only segments and the overall rate are tested, since a new sampling rule can change what a stratum holds."""
     return series[0] not in (STRATUM, FAILED_TOOL)
 
 
 def examine(series: Sequence[Series], days: Floats, variation: Floats, settings: Drift, rubrics: int) -> Findings:
-    """`days` may hold many moments at once, on axes before that of the series."""
+    """Runs every test on every series, correcting for multiple comparisons by splitting the false-alert budget.
+
+    `days` may hold many points in time at once, on axes before that of the series.
+    """
     results = drift.run_tests(days, variation)
     testable = np.any([result.enough.reshape(-1, len(series)).any(axis=0) for result in results.values()], axis=0)
-    watched = np.array([is_watched(each) for each in series])
-    budget, segments = settings.false_alerts_per_year / rubrics, int((watched & testable)[1:].sum())
+    tested = np.array([is_tested(each) for each in series])
+    budget, segments = settings.false_alerts_per_year / rubrics, int((tested & testable)[1:].sum())
 
     def limits(test: str, falls: bool) -> Floats:
-        found = np.where(watched, drift.threshold(test, falls, segments, budget), np.inf)
+        found = np.where(tested, drift.threshold(test, falls, segments, budget), np.inf)
         found[0] = drift.threshold(test, falls, None, budget)
         return found
 
@@ -51,145 +57,142 @@ def examine(series: Sequence[Series], days: Floats, variation: Floats, settings:
     return Findings(results, fall_limits, excess)
 
 
-def like_with_like(history: History, alerts: Sequence[Alert]) -> Floats:
-    """The history with known changes taken out, so that none is found twice, nor its end mistaken for a rise."""
+def without_known_changes(history: History, alerts: Sequence[Alert]) -> Floats:
+    """Returns the days with known changes removed, so that none is found twice nor its end mistaken for a rise."""
     days = history.days * history.days_within(history.comparable_since)
-    for alert, change, place, normal in _known(history, alerts):
+    for alert, change, index, normal in _known_changes(history, alerts):
         over_at = alert.settled_at if alert.ending == "recovered" and alert.settled_at else np.inf
         during = history.days_touching(change.began_at, over_at)
-        if place:
-            # The rest of the traffic stays watched against its whole history.
-            days[PASSED, 0] += during * (normal * days[WEIGHT, place] - days[PASSED, place])
-        # A change that lasts is the baseline from then on. One that was accepted is taken as it last stood.
-        since = max(_surely_begun(alert, change), (alert.settled_at or 0) - WEEK)
+        if index:
+            # Counting the segment at its normal rate keeps the rest of the traffic comparable with its whole history.
+            days[PASSED, 0] += during * (normal * days[WEIGHT, index] - days[PASSED, index])
+        # A lasting change is the new baseline: from its estimated onset, but from no earlier than the days that the
+        # test found changed. For an accepted change, the baseline starts a week before it was accepted.
+        tested_since = alert.started_at - DAY * int(TESTS[change.test].current.sum())
+        since = max(change.began_at, tested_since, (alert.settled_at or 0) - WEEK)
         kept = ~during if alert.ending == "recovered" else history.days_within(since)
-        days[:, _overlapping(history, place)] *= kept
+        days[:, _overlapping(history, index)] *= kept
     return days
 
 
 def ordinary_variance(history: History, alerts: Sequence[Alert], settings: Drift) -> Floats:
-    """By series. It is measured between neighbouring weeks, so the week after each known step is left out."""
+    """Estimates how much each true rate varies from day to day, leaving out the week after each known change."""
     steps = [history.comparable_since]
-    for alert, change, _, _ in _known(history, alerts):
+    for alert, change, _, _ in _known_changes(history, alerts):
         steps += [change.began_at, alert.settled_at or 0] if alert.ending == "recovered" else [change.began_at]
-    unsettled = np.any([history.days_touching(step - DAY, step + WEEK) for step in steps], axis=0)
-    return drift.daily_variance(history.days * ~unsettled, settings.daily_variation)
+    near_a_change = np.any([history.days_touching(step - DAY, step + WEEK) for step in steps], axis=0)
+    return drift.daily_variance(history.days * ~near_a_change, settings.daily_variation)
 
 
 def new_change(history: History, alerts: Sequence[Alert], settings: Drift, rubrics: int) -> RateChange | None:
-    """The change that should be announced now, given the rubric's earlier alerts. Its cause is yet to be found."""
-    days = like_with_like(history, alerts)
+    """Returns the change to alert on now, if any, given the rubric's earlier alerts. `explain` adds its cause."""
+    days = without_known_changes(history, alerts)
     results, _, excess = examine(history.series, days, ordinary_variance(history, alerts, settings), settings, rubrics)
     moved = [
-        (test, int(place))
+        (test, int(index))
         for test in TESTS
-        for place in np.flatnonzero(np.abs(excess[test]) > 1)
-        if not _is_echo(history, alerts, int(place), results[test])
+        for index in np.flatnonzero(np.abs(excess[test]) > 1)
+        if not _already_alerted(history, alerts, int(index), results[test])
     ]
     if not moved:
         return None
-    # The overall rate if it moved, else the segment that is furthest out, in the words of the first test to see it.
-    place = min(moved, key=lambda found: (found[1] > 0, -abs(excess[found[0]][found[1]])))[1]
-    test = next(test for test, other in moved if other == place)
+    # Prefer the overall rate, then the most significant segment. The first test that found it describes the change.
+    index = min(moved, key=lambda found: (found[1] > 0, -abs(excess[found[0]][found[1]])))[1]
+    test = next(test for test, other in moved if other == index)
     z = results[test].z
-    if z[0] * np.sign(z[place]) > _OVERALL_TOO and not _is_echo(history, alerts, 0, results[test]):
-        place = 0
-    return describe(history, days, place, test, results[test])
+    if z[0] * np.sign(z[index]) > _OVERALL_Z and not _already_alerted(history, alerts, 0, results[test]):
+        index = 0
+    return describe(history, days, index, test, results[test])
 
 
 def recovered_at(history: History, alert: Alert, settings: Drift) -> float | None:
-    """When the rate was back to normal, if it now is. A new rubric version can tell only if it has judged the past."""
-    for _, change, place, normal in _known(history, [alert]):
-        days = history.days[:, place] * history.days_within(change.began_at)
-        variation = ordinary_variance(history, [alert], settings)[place]
+    """Returns when the rate returned to normal, or None. A segment with no traffic for a week has recovered too."""
+    for _, change, index, normal in _known_changes(history, [alert]):
+        days = history.days[:, index] * history.days_within(change.began_at)
+        variation = ordinary_variance(history, [alert], settings)[index]
         for length in (1, 3, 7):
-            if history.until - length * DAY >= change.began_at and _is_back(days, length, change, normal, variation):
+            if history.until - length * DAY >= change.began_at and _has_recovered(
+                days, length, change, normal, variation
+            ):
                 return history.until - length * DAY
-        retired = not history.days[WEIGHT, place, :7].any() and drift.size(history.days[:, 0] @ (AGE < 7)) >= FEWEST
-        if retired:
+        if not history.days[WEIGHT, index, :7].any() and drift.size(history.days[:, 0] @ (AGE < 7)) >= FEWEST:
             return history.until - WEEK
     return None
 
 
-def _surely_begun(alert: Alert, change: RateChange) -> float:
-    """The onset is an estimate. A test of one day vouches for that day only."""
-    return max(change.began_at, alert.started_at - DAY * int(TESTS[change.test].current.sum()))
-
-
-def _is_back(days: Floats, length: int, change: RateChange, normal: float, variation: Floats) -> bool:
-    """Whether the last `length` of the `days` since the change are near normal, and clearly unlike the change."""
+def _has_recovered(days: Floats, length: int, change: RateChange, normal: float, variation: Floats) -> bool:
+    """An equivalence test: whether the last `length` days are near the normal rate and clearly unlike the change."""
 
     def distance(window: Mask) -> tuple[float, float]:
         away = (drift.rate(days @ window) - normal) * np.sign(change.size)
         enough = drift.size(days @ window) >= FEWEST
         return (float(away), float(drift.level_error(days, window, variation))) if enough else (0, np.inf)
 
-    (left, error), (lasted, lasted_error) = distance(length > AGE), distance(length <= AGE)
-    if left > min(abs(change.size) / 3, 2 * error):
+    (remaining, error), (earlier, earlier_error) = distance(length > AGE), distance(length <= AGE)
+    if remaining > min(abs(change.size) / 3, 2 * error):
         return False
     if length == 7:
-        return left + 3 * error < abs(change.size)
-    # Chance had a part in the announced size, and a short window has many chances to look well.
-    return left + 4 * error < max(abs(change.size) - change.margin, lasted - 2 * lasted_error)
+        return remaining + 3 * error < abs(change.size)
+    # A short window must do better: it is looked at many times, and the size at detection is biased upwards.
+    return remaining + 4 * error < max(abs(change.size) - change.margin, earlier - 2 * earlier_error)
 
 
-def _known(history: History, alerts: Sequence[Alert]) -> list[tuple[Alert, RateChange, int, float]]:
-    """The changes that this instrument saw both sides of, with the place of their series and its normal rate."""
+def _known_changes(history: History, alerts: Sequence[Alert]) -> list[tuple[Alert, RateChange, int, float]]:
+    """Returns the changes whose normal rate this evaluator version has measured, with their series and that rate."""
     known = []
     for alert in alerts:
         change = alert.change
-        if not change or (series := series_named(change.segment)) not in history.series:
+        is_old = alert.settled_at and alert.settled_at < history.until - drift.DAYS * DAY
+        if is_old or not change or (series := series_named(change.segment)) not in history.series:
             continue
-        if alert.settled_at and alert.settled_at < history.until - drift.DAYS * DAY:
-            continue
-        place = history.series.index(series)
-        before = history.days[:, place] @ history.days_within(*change.baseline)
+        index = history.series.index(series)
+        before = history.days[:, index] @ history.days_within(*change.baseline)
         if (change.rubric_version, change.judge_version) == history.instrument[1:]:
-            known.append((alert, change, place, change.normal))
+            known.append((alert, change, index, change.normal))
         elif drift.size(before) >= FEWEST:
-            known.append((alert, change, place, float(drift.rate(before))))
+            known.append((alert, change, index, float(drift.rate(before))))
     return known
 
 
-def _overlapping(history: History, place: int) -> Mask:
-    """The series in which a change at `place` would be found again, but for the overall one of a segment's change."""
-    dimension = history.series[place][0]
-    others = np.array([not place or other[0] not in (dimension, OVERALL[0]) for other in history.series])
-    others[place] = True
+def _overlapping(history: History, index: int) -> Mask:
+    """Marks the series that share traces with the one at `index`. A segment does not mark the overall series."""
+    dimension = history.series[index][0]
+    others = np.array([not index or other[0] not in (dimension, OVERALL[0]) for other in history.series])
+    others[index] = True
     return others
 
 
-def _is_echo(history: History, alerts: Sequence[Alert], place: int, result: RateComparison) -> bool:
-    """Whether it is only an open alert's change easing, or still setting in."""
-    size = result.current[place] - result.previous[place]
-    for alert, change, origin, _ in _known(history, [alert for alert in alerts if not alert.ending]):
+def _already_alerted(history: History, alerts: Sequence[Alert], index: int, result: RateComparison) -> bool:
+    """Whether a significant result is only an open alert's change, either wearing off or still taking effect."""
+    size = result.current[index] - result.previous[index]
+    for alert, change, origin, _ in _known_changes(history, [alert for alert in alerts if not alert.ending]):
         age = history.until - alert.started_at
-        setting_in = age < DAY or (age < WEEK and abs(size) < abs(change.size))
-        if _overlapping(history, origin)[place] and (size * change.size < 0 or setting_in):
+        taking_effect = age < DAY or (age < WEEK and abs(size) < abs(change.size))
+        if _overlapping(history, origin)[index] and (size * change.size < 0 or taking_effect):
             return True
     return False
 
 
-def describe(history: History, tested: Floats, place: int, test: str, result: RateComparison) -> RateChange:
-    """The rates are as they were measured, over the days that `like_with_like` left in `tested`."""
-    days, used = history.days[:, place], tested[WEIGHT, place] > 0
+def describe(history: History, tested: Floats, index: int, test: str, result: RateComparison) -> RateChange:
+    """Reports the measured rates and the estimated change point, using only the days that have data in `tested`."""
+    days, used = history.days[:, index], tested[WEIGHT, index] > 0
     baseline = TESTS[test].baseline & used
     previous, current = (float(drift.rate(days @ window)) for window in (baseline, TESTS[test].current & used))
     searched = np.repeat(used & ((drift.DAYS if test == "slide" else 14) > AGE), 24)
-    hours = history.hours(history.series[place]) * searched
+    hours = history.hours(history.series[index]) * searched
     began_at = history.until - HOUR * drift.onset(hours, days * used, baseline, current < previous)
-    # One weekday's rate is no measure of whole weeks.
+    # A one-day test's baseline may be a single weekday, but recovery is measured against the rate of whole weeks.
     if TESTS[test].current.sum() == 1 and (before := used & history.days_within(began_at - 4 * WEEK, began_at)).any():
         baseline = before
     return RateChange(
         *history.instrument[1:],
-        segment=segment_name(history.series[place]),
+        segment=segment_name(history.series[index]),
         test=test,
         previous=previous,
         current=current,
-        margin=float(Z95 * result.error[place]),
+        margin=float(Z95 * result.error[index]),
         began_at=began_at,
         normal=float(drift.rate(days @ baseline)),
         baseline=history.span_of(baseline),
-        waiting=history.waiting[history.series[place]],
+        waiting=history.waiting[history.series[index]],
     )

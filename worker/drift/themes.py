@@ -1,4 +1,4 @@
-"""The themes in the reasoning of failing verdicts that came or went with a change, and traces that show them."""
+"""Clusters the judge's reasons for failing verdicts, to show which kinds of failure came or went with a change."""
 
 from sqlalchemy import Connection
 
@@ -16,19 +16,19 @@ _EXAMPLES = 3
 def themes_of(
     connection: Connection, rubric: str, change: RateChange, until: float
 ) -> tuple[tuple[Theme, ...], tuple[Example, ...]]:
-    """For a rise, the themes are those that went away."""
+    """Returns the themes that grew with a fall or shrank with a rise, and example traces."""
     before, after = (change.baseline[0], min(change.baseline[1], change.began_at)), (change.began_at, until)
     previous, current = (_failures(connection, rubric, change, *window) for window in (before, after))
     falls = change.size < 0
     fewer, more = (previous, current) if falls else (current, previous)
     period: Period = "current" if falls else "previous"
-    # Failures whose reasoning has expired or was never given cannot be compared, and every theme would seem new.
+    # If the other period had failures but their reasoning is not stored, every theme would wrongly seem new.
     is_comparable = bool(fewer) or _all_passed(connection, rubric, change, *(before if falls else after))
     groups = grown_groups(_reasons(fewer), _reasons(more)) if is_comparable else []
     themes, examples = [], []
     for phrase, small, large, members in groups[:_MOST_THEMES]:
         themes.append(Theme(phrase, small, large) if falls else Theme(phrase, large, small))
-        examples += [Example(more[place].trace_id, period, phrase) for place in members[:_EXAMPLES]]
+        examples += [Example(more[index].trace_id, period, phrase) for index in members[:_EXAMPLES]]
     by_period: dict[Period, list[Verdict]] = {"current": current, "previous": previous}
     for period, failures in by_period.items():
         if all(example.period != period for example in examples):
@@ -37,7 +37,7 @@ def themes_of(
 
 
 def _failures(connection: Connection, rubric: str, change: RateChange, since: float, until: float) -> list[Verdict]:
-    """By the first tier, so that the strong tier's state makes no difference. A distilled judge gives no reasons."""
+    """Reads the cheap tier's failures, since the drift tests use that tier, and keeps those that give a reason."""
     segments = dict([series_named(change.segment)]) if change.segment else {}
     wanted = verdicts.Filter(
         rubric=rubric, rubric_version=change.rubric_version, segments=segments, since=since, until=until
@@ -47,12 +47,12 @@ def _failures(connection: Connection, rubric: str, change: RateChange, since: fl
 
 def _all_passed(connection: Connection, rubric: str, change: RateChange, since: float, until: float) -> bool:
     dimension, value = series_named(change.segment)
-    instrument = EvaluatorVersion(rubric, change.rubric_version, change.judge_version)
+    evaluator = EvaluatorVersion(rubric, change.rubric_version, change.judge_version)
     parts = (
         rollups.totals(connection, each, dimension, since, until).get(value, Tally())
-        for each in rollups.sharing_first_tier(connection, instrument)
+        for each in rollups.sharing_first_tier(connection, evaluator)
     )
-    # No verdict weighs less than one.
+    # Every verdict weighs at least 1, so less failed weight than this is only rounding error.
     return sum(sums.first_w - sums.first_pass_w for sums in parts) < 0.5
 
 

@@ -1,4 +1,4 @@
-"""A week against the week before, for each rubric and segment. It changes nothing and calls no model."""
+"""Compares a week with the one before, by rubric and segment, for `tracejudge drift` and the console. It only reads."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -17,16 +17,17 @@ from judgestats import drift
 from judgestats.drift import DAYS, TESTS, WEIGHT
 from worker.drift.causes import explain
 from worker.drift.history import History, load_history
-from worker.drift.review import describe, examine, is_watched, like_with_like, ordinary_variance
+from worker.drift.review import describe, examine, is_tested, ordinary_variance, without_known_changes
 
-# A change this many standard errors past the threshold is seen four times in five.
+# A true change this many standard errors past the threshold is detected with 80% power.
 _POWER_Z = 0.84
-_BLIND_BEYOND = 0.3
+# A series has insufficient data if its minimum detectable fall is larger than this.
+_MAX_DETECTABLE = 0.3
 
 
 @dataclass(frozen=True)
 class WeekOverWeek:
-    """The rates are the first tier's. `detectable` is the smallest fall that the weekly test would likely see."""
+    """The rates are the cheap tier's. `detectable` is the weekly test's minimum detectable fall, at 80% power."""
 
     rubric: str
     segment: str | None = None
@@ -40,7 +41,7 @@ class WeekOverWeek:
     waiting: int = 0
 
     def record(self) -> dict[str, Any]:
-        """The public form, as `--json` prints it."""
+        """Returns the form that `--json` prints."""
         return vars(self) | {"instrument": "first_tier"}
 
 
@@ -50,16 +51,15 @@ def readings(connection: Connection, settings: Drift, rubrics: Collection[str], 
     for rubric in sorted({*rubrics, *extents}):
         if rubric in extents:
             history = load_history(connection, extents[rubric][0].instrument, until)
-            known = [_as_it_stood(alert, at) for alert in alerts.of_changes(connection, rubric, until - DAYS * DAY)]
-            begun = [alert for alert in known if alert.change and alert.change.began_at < at]
-            yield from _of_rubric(connection, history, begun, settings, len(extents))
+            known_then = [
+                replace(alert, ending=None, settled_at=None) if (alert.settled_at or 0) > at else alert
+                for alert in alerts.of_changes(connection, rubric, until - DAYS * DAY)
+                if alert.change and alert.change.began_at < at
+            ]
+            yield from _of_rubric(connection, history, known_then, settings, len(extents))
         else:
             backlog = unjudged.by_hour(connection, until - 2 * WEEK, until, rubric)
             yield WeekOverWeek(rubric, waiting=sum(each.waiting.traces for each in backlog))
-
-
-def _as_it_stood(alert: Alert, at: float) -> Alert:
-    return replace(alert, ending=None, settled_at=None) if (alert.settled_at or 0) > at else alert
 
 
 def _of_rubric(
@@ -67,35 +67,35 @@ def _of_rubric(
 ) -> Iterator[WeekOverWeek]:
     rubric, ended = history.instrument.rubric, [alert for alert in known if alert.ending]
     firing = {alert.change.segment: alert for alert in reversed(known) if alert.change and not alert.ending}
-    days = like_with_like(history, ended)
+    days = without_known_changes(history, ended)
     variation, week = ordinary_variance(history, known, settings), TESTS["week"]
     findings = examine(history.series, days, variation, settings, rubrics)
     weeks = drift.compare(history.days, week.current, week.baseline, variation)
     detectable = (findings.fall_limits["week"] + _POWER_Z) * weeks.error
-    whole = None
-    for place, series in enumerate(history.series):
-        previous, current = (history.days[WEIGHT, place] @ window > 0.5 for window in (week.baseline, week.current))
+    overall_change = None
+    for index, series in enumerate(history.series):
+        previous, current = (history.days[WEIGHT, index] @ window > 0.5 for window in (week.baseline, week.current))
         alert = firing.get(segment_name(series))
-        if place and not alert and not (is_watched(series) and (previous or current or history.waiting[series])):
+        if index and not alert and not (is_tested(series) and (previous or current or history.waiting[series])):
             continue
         change = alert.change if alert else None
-        if not change and (test := next((test for test in TESTS if abs(findings.excess[test][place]) > 1), None)):
-            change = describe(history, days, place, test, findings.results[test])
-            # What moved the whole also moved its parts.
-            if whole and whole.size * change.size > 0:
-                change = replace(change, cause=whole.cause)
+        if not change and (test := next((test for test in TESTS if abs(findings.excess[test][index]) > 1), None)):
+            change = describe(history, days, index, test, findings.results[test])
+            # A segment that moved the same way as the overall rate is given the same cause.
+            if overall_change and overall_change.size * change.size > 0:
+                change = replace(change, cause=overall_change.cause)
             else:
                 change = explain(history, ended, change, control_set.moves(connection, rubric, change, history.until))
-        whole = whole if place else change
-        reach = float(detectable[place]) if weeks.enough[place] else None
+        overall_change = overall_change if index else change
+        smallest_fall = float(detectable[index]) if weeks.enough[index] else None
         yield WeekOverWeek(
             rubric,
             segment_name(series),
-            "drift" if change else "ok" if reach and reach <= _BLIND_BEYOND else "insufficient_data",
-            float(weeks.previous[place]) if previous else None,
-            float(weeks.current[place]) if current else None,
+            "drift" if change else "ok" if smallest_fall and smallest_fall <= _MAX_DETECTABLE else "insufficient_data",
+            float(weeks.previous[index]) if previous else None,
+            float(weeks.current[index]) if current else None,
             change.cause if change else None,
-            reach and min(reach, 1),
+            smallest_fall and min(smallest_fall, 1),
             alert.id if alert else None,
             change,
             history.waiting[series],

@@ -1,4 +1,4 @@
-"""The Celery application. Messages carry only ids, and the database says what is due, so the broker may lose them."""
+"""Configures Celery. Messages carry only ids and the database records what is due, so the broker may lose them."""
 
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -10,26 +10,26 @@ from judgecore.store.queues.jobs import JobQueue
 JUDGE_TASK = "tracejudge.judge"
 SCHEDULED_TASK = "tracejudge.scheduled"
 ANY_WORKER_QUEUE = "tracejudge"
-# Only workers that have all their judges' keys take from this one.
+# Only workers that have the API keys of all their judges consume this queue.
 WITH_KEYS_QUEUE = "tracejudge.with_keys"
 # How long a message may take to reach a worker before its work is sent again.
 RESEND_SECONDS = 10
 
 
 def broker_queue(queue: JobQueue) -> str:
-    """Only workers that can do a queue's jobs listen to its messages."""
+    """Names the broker queue for one rubric and tier, which only the workers that can do those jobs consume."""
     return f"tracejudge.{'escalated' if queue.escalated else 'first'}.{queue.rubric}"
 
 
 def celery_app(settings: Settings) -> Celery:
     app = Celery("tracejudge", set_as_current=False, fixups=[])
-    broker = _verifying(settings.broker.get_secret_value()) if settings.broker else "memory://localhost"
+    broker = _with_tls_verification(settings.broker.get_secret_value()) if settings.broker else "memory://localhost"
     redis_options = {
         # kombu's default is no timeout, with which a publish can hang for ever.
         "socket_timeout": 5,
         "socket_connect_timeout": 5,
         "socket_keepalive": True,
-        # Keeps clear of the user's own Celery workers on the same Redis.
+        # The prefix keeps our keys apart from those of the user's own Celery workers on the same Redis.
         "global_keyprefix": "tracejudge:",
     }
     app.conf.update(
@@ -43,14 +43,14 @@ def celery_app(settings: Settings) -> Celery:
         task_publish_retry=False,
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
-        # Unlimited: no task waits for room, since the dispatcher sends only what the workers can start.
+        # Prefetching is unlimited, since the dispatcher sends only what the workers can start.
         worker_prefetch_multiplier=0,
     )
     return app
 
 
-def _verifying(url: str) -> str:
-    """kombu accepts any certificate unless the address says otherwise. The address's own options still count."""
+def _with_tls_verification(url: str) -> str:
+    """Turns on TLS certificate verification, which kombu leaves off, unless the URL has its own setting for it."""
     parts = urlsplit(url)
     if parts.scheme != "rediss":
         return url

@@ -1,4 +1,4 @@
-"""A Celery worker in a thread of this process, whose judging tasks hand their jobs to the event loop."""
+"""Runs a Celery worker in a thread of this process. Its judging tasks hand their jobs to the event loop."""
 
 import asyncio
 import threading
@@ -25,9 +25,9 @@ def celery_worker(
 ) -> Iterator[threading.Thread]:
     config = Config.of(config) if isinstance(config, Settings) else config
     loop = asyncio.get_running_loop()
-    under_way: dict[str, threading.Lock] = defaultdict(threading.Lock)
+    running: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    # Both tasks may fail when the database is away: their work is still marked as due there.
+    # Both tasks may safely fail while the database is unavailable, because their work stays due there.
     @app.task(name=JUDGE_TASK, shared=False, throws=(DatabaseUnavailable,))
     def judge(job_ids: list[int]) -> None:
         asyncio.run_coroutine_threadsafe(runner.take(job_ids), loop).result(timeout=60)
@@ -35,11 +35,11 @@ def celery_worker(
     @app.task(name=SCHEDULED_TASK, shared=False, throws=(DatabaseUnavailable,))
     def scheduled(name: str) -> None:
         # A run that outlasts its lease is sent again, and its copies must not fill the pool.
-        if under_way[name].acquire(blocking=False):
+        if running[name].acquire(blocking=False):
             try:
                 run_scheduled(database, config, name)
             finally:
-                under_way[name].release()
+                running[name].release()
 
     app.set_default()
     worker = WorkController(
@@ -58,5 +58,5 @@ def celery_worker(
     try:
         yield thread
     finally:
-        # How Celery's own signal handlers ask the consumer to stop. Its stubs know only the initial None.
+        # Celery's own signal handlers stop the consumer this way. Its type stubs allow only the initial None.
         state.should_stop = 0  # type: ignore[assignment]

@@ -26,19 +26,19 @@ _JOBS_PER_TASK = 64
 
 
 def send_due_jobs(app: Celery, database: Database, now: float) -> None:
-    """Fills each queue by itself, up to what its workers can hold, so that one that is stuck holds up no other."""
-    offers: dict[JobQueue, list[workers.QueueCapacity]] = defaultdict(list)
+    """Tops up each queue separately to its workers' capacity, so that a stuck queue holds up no other."""
+    capacities: dict[JobQueue, list[workers.QueueCapacity]] = defaultdict(list)
     with database.read() as connection:
-        for offer in workers.queue_capacities(connection, now):
-            offers[JobQueue(offer.rubric, offer.escalated)].append(offer)
-        versions = {queue: {offer.version for offer in offered} for queue, offered in offers.items()}
-        due = [queue for queue in offers if jobs.any_due(connection, queue, versions[queue], now)]
-        out = {queue: jobs.count_out(connection, queue, now) for queue in due}
+        for each in workers.queue_capacities(connection, now):
+            capacities[JobQueue(each.rubric, each.escalated)].append(each)
+        versions = {queue: {each.version for each in of_workers} for queue, of_workers in capacities.items()}
+        due = [queue for queue in capacities if jobs.any_due(connection, queue, versions[queue], now)]
+        in_flight = {queue: jobs.count_out(connection, queue, now) for queue in due}
     for queue in due:
-        capacity = sum(offer.jobs for offer in offers[queue])
+        capacity = sum(each.jobs for each in capacities[queue])
         # Workers hold spare jobs, so topping them up can wait until there is room for a task that is worth its cost.
         per_task = min(_JOBS_PER_TASK, capacity // 16 + 1)
-        if capacity - out[queue] < per_task:
+        if capacity - in_flight[queue] < per_task:
             continue
         with database.write() as connection:
             ids = jobs.mark_sent(connection, queue, versions[queue], now, now + RESEND_SECONDS, capacity)
@@ -46,15 +46,16 @@ def send_due_jobs(app: Celery, database: Database, now: float) -> None:
             _send(app, JUDGE_TASK, batch, broker_queue(queue))
 
 
-def send_due_scheduled(app: Celery, database: Database, timed: Mapping[str, Scheduled], now: float) -> None:
+def send_due_scheduled(app: Celery, database: Database, scheduled: Mapping[str, Scheduled], now: float) -> None:
     with database.read() as connection:
-        if not schedule.any_due(connection, timed, now):
+        if not schedule.any_due(connection, scheduled, now):
             return
         has_keys = workers.capacity(connection, now) > 0
     with database.write() as connection:
-        due = schedule.mark_sent(connection, timed, now, now + RESEND_SECONDS)
+        due = schedule.mark_sent(connection, scheduled, now, now + RESEND_SECONDS)
     for name in due:
-        _send(app, SCHEDULED_TASK, name, WITH_KEYS_QUEUE if has_keys and timed[name].uses_judges else ANY_WORKER_QUEUE)
+        queue = WITH_KEYS_QUEUE if has_keys and scheduled[name].uses_judges else ANY_WORKER_QUEUE
+        _send(app, SCHEDULED_TASK, name, queue)
 
 
 def _send(app: Celery, task: str, argument: object, queue: str) -> None:

@@ -1,6 +1,6 @@
-"""The whole deployment's metrics, read from the database, so that any one process can give them.
+"""Builds the Prometheus and OTLP metrics. They are read from the database, so any process reports for all of them.
 
-Labels come from the configuration or from fixed lists, never from a trace.
+Label values come from the configuration or from fixed lists, never from a trace, which keeps cardinality bounded.
 """
 
 import logging
@@ -27,6 +27,7 @@ from judgecore.times import DAY, WEEK
 from judgecore.trace import Skip
 from judgecore.verdict import Escalation
 from rubrics.config import Config
+from worker.budget.spending import spending_today
 from worker.queue.schedule import scheduled_jobs
 from worker.reporting.rates import window_figures
 
@@ -64,7 +65,7 @@ def _measure(database: Database, config: Config, now: float) -> list[Metric]:
             *_pass_rates(connection, rubrics, now),
             *_verdicts(connection, rubrics),
             *_traffic(connection, settings, now),
-            *_spend(connection, settings, now),
+            *_spend(database, settings, now),
             *_queues(connection, config, now),
             *_health(connection, now),
         ]
@@ -76,27 +77,29 @@ def _single(name: str, description: str, value: float) -> Metric:
 
 
 def _zeros(*labels: Collection[str]) -> Counter[tuple[str, ...]]:
-    """Prometheus sees no increase in the first value of a series, so those that can be foreseen start at zero."""
+    """Starts each expected series at zero, because Prometheus does not count a series' first value as an increase."""
     return Counter(dict.fromkeys(product(*labels), 0))
 
 
 def _pass_rates(connection: Connection, rubrics: Collection[str], now: float) -> Iterator[Metric]:
-    figures = {
-        (figure.instrument.rubric, window): figure
+    estimates = {
+        (estimate.instrument.rubric, window): estimate
         for window, seconds in _WINDOWS.items()
-        for figure in window_figures(connection, now - seconds, now)
-        if figure.instrument.rubric in rubrics
+        for estimate in window_figures(connection, now - seconds, now)
+        if estimate.instrument.rubric in rubrics
     }
-    rates = {key: figure.pass_rate for key, figure in figures.items() if figure.pass_rate}
+    rates = {key: estimate.pass_rate for key, estimate in estimates.items() if estimate.pass_rate}
     labels = ("rubric", "window")
-    yield Metric("pass_rate", "Weighted share that passes.", labels, {key: rate.value for key, rate in rates.items()})
-    yield Metric("pass_rate_low", "Low end of its 95% interval.", labels, {key: r.low for key, r in rates.items()})
-    yield Metric("pass_rate_high", "High end of its 95% interval.", labels, {key: r.high for key, r in rates.items()})
-    yield Metric("pass_rate_verdicts", "Scored verdicts behind it.", labels, {k: f.judged for k, f in figures.items()})
-    waiting = {key: figure.waiting for key, figure in figures.items()}
+    yield Metric("pass_rate", "Weighted pass rate.", labels, {key: rate.value for key, rate in rates.items()})
+    yield Metric("pass_rate_low", "Lower 95% bound of the rate.", labels, {key: r.low for key, r in rates.items()})
+    yield Metric("pass_rate_high", "Upper 95% bound of the rate.", labels, {key: r.high for key, r in rates.items()})
+    yield Metric(
+        "pass_rate_verdicts", "Scored verdicts in the rate.", labels, {k: e.judged for k, e in estimates.items()}
+    )
+    waiting = {key: estimate.waiting for key, estimate in estimates.items()}
     yield Metric("pass_rate_waiting", "Sampled traces that have no verdict yet.", labels, waiting)
-    shares = {key: figure.waiting_share for key, figure in figures.items()}
-    yield Metric("pass_rate_waiting_share", "Share of the traffic that those stand for.", labels, shares)
+    shares = {key: estimate.waiting_share for key, estimate in estimates.items()}
+    yield Metric("pass_rate_waiting_share", "Share of the traffic that awaits a verdict.", labels, shares)
 
 
 def _verdicts(connection: Connection, rubrics: Collection[str]) -> Iterator[Metric]:
@@ -112,21 +115,21 @@ def _verdicts(connection: Connection, rubrics: Collection[str]) -> Iterator[Metr
 
 
 def _traffic(connection: Connection, settings: Settings, now: float) -> Iterator[Metric]:
-    fates = _zeros(["sampled", "not_sampled", *(skip.value for skip in Skip)])
+    decided = _zeros(["sampled", "not_sampled", *(skip.value for skip in Skip)])
     for (skip, _), count in traffic.totals(connection, spend.midnight_before(now)).items():
-        fates["sampled",] += count.sampled
-        fates[skip or "not_sampled",] += count.traces - count.sampled
-    yield Metric("traces_today", "Decided traces that began since midnight UTC.", ("fate",), fates)
+        decided["sampled",] += count.sampled
+        decided[skip or "not_sampled",] += count.traces - count.sampled
+    yield Metric("traces_today", "Decided traces that began since midnight UTC.", ("fate",), decided)
     yield _single("buffer_bytes", "Size of the spans that are buffered.", buffer.size(connection))
     yield _single("buffer_limit_bytes", "Size at which spans are refused.", settings.listen.max_buffer_mb * 2**20)
 
 
-def _spend(connection: Connection, settings: Settings, now: float) -> Iterator[Metric]:
-    today = spend.between(connection, spend.midnight_before(now), now)
+def _spend(database: Database, settings: Settings, now: float) -> Iterator[Metric]:
+    today = spending_today(database, now).by_model
     labels = ("tier", "model")
     yield Metric("spend_today_usd", "Billed since midnight UTC.", labels, {key: t.usd for key, t in today.items()})
     held = {key: abs(round(tally.held_usd, 9)) for key, tally in today.items()}
-    yield Metric("held_today_usd", "Held against today's cap for calls in flight or cut off.", labels, held)
+    yield Metric("held_today_usd", "Reserved from today's cap for calls in flight or cut off.", labels, held)
     yield Metric("judge_calls_today", "Calls since midnight UTC.", labels, {key: t.calls for key, t in today.items()})
     yield _single("budget_usd", "The daily cap.", settings.budget.usd_per_day)
 
@@ -140,7 +143,7 @@ def _queues(connection: Connection, config: Config, now: float) -> Iterator[Metr
         *(queue_name("forward_logs", sink.name) for sink in settings.inline_sinks),
     ]
     totals = deliveries.totals(connection)
-    # A queue whose sink is gone still has a backlog to show, and later the count of what was deleted from it.
+    # A sink that was removed from the settings is still reported, for its backlog and for what was dropped.
     dropped_from = {queue for queue, outcome in totals if outcome == "dropped"}
     sinks += sorted((outbox.queues(connection) | dropped_from) - set(sinks))
     urgent = [name for name, rubric in config.rubrics.items() if rubric.urgent]

@@ -1,6 +1,6 @@
-"""The weighted figures that `report`, the console and the metrics share.
+"""Reads the weighted pass rates that `report`, the console and the metrics all show.
 
-A window takes in every hour that it touches, by the traces' own time.
+A window includes every hour that it overlaps, going by when the traces began.
 """
 
 from collections import defaultdict
@@ -31,17 +31,17 @@ from judgestats.estimates import Interval, with_unknown_share
 from worker.reporting import rate_estimates
 
 _USUAL_DAYS = 28
-# A rate from this many verdicts is good to about five points.
+# A rate from this many verdicts has a margin of error of about five percentage points.
 ENOUGH_VERDICTS = 200
 
 
 @dataclass(frozen=True, slots=True)
 class RateEstimate:
-    """`pass_rate` and `mean_score` are the fixed cascade's. A level is None where there is no data for it.
+    """The rates of one rubric or segment, each None without enough data. `rate_estimates` defines them.
 
-    `judged` counts the verdicts behind them, and `left_out` those of other rubric versions or judges. `waiting`
-    counts sampled traces that have no score yet, which stand for `waiting_share` of the traffic; every interval allows
-    for them. `previous` is an earlier version's or judge's figure, for as long as this one has too few verdicts.
+    `judged` counts their verdicts, and `left_out` those of other rubric or judge versions. `waiting` counts sampled
+    traces with no score yet, which represent `waiting_share` of the traffic; every interval allows for them.
+    `previous` is the estimate of an earlier rubric or judge version, given while this one has too few verdicts.
     """
 
     instrument: EvaluatorVersion
@@ -61,9 +61,10 @@ class RateEstimate:
     previous: "RateEstimate | None" = None
 
     def record(self) -> dict[str, Any]:
-        """The public form, as `--json` prints it."""
+        """Returns the form that `--json` prints."""
         value, low, high = self.pass_rate or (None, None, None)
         others = {name: getattr(self, name) for name in ("mean_score", "first_tier", "audited", "labelled")}
+        counts = ("judged", "unscored", "pending", "traffic", "left_out", "waiting", "waiting_share")
         return {
             **{name: part or None for name, part in self.instrument._asdict().items()},
             "segment": self.segment,
@@ -71,11 +72,9 @@ class RateEstimate:
             "pass_rate": value,
             "low": low,
             "high": high,
-            **{name: getattr(self, name) for name in ("judged", "unscored", "pending", "traffic", "left_out")},
-            "waiting": self.waiting,
-            "waiting_share": self.waiting_share,
+            **{name: getattr(self, name) for name in counts},
             "previous": self.previous and self.previous.record(),
-            **{name: level and level._asdict() for name, level in others.items()},
+            **{name: rate and rate._asdict() for name, rate in others.items()},
         }
 
 
@@ -90,114 +89,109 @@ class DailyRate:
 def window_figures(
     connection: Connection, since: float | None = None, until: float | None = None, by: str | None = None
 ) -> list[RateEstimate]:
-    """A figure for each rubric, or with `by` for each rubric and value, from its latest instrument in the window."""
+    """Returns an estimate for each rubric, or each rubric and value of `by`, from its latest evaluator version."""
     dimension = by or OVERALL[0]
     backlog = unjudged.by_hour(connection, since, until)
     traffic = traffic_windows.judgeable(connection, dimension, since, until)
-    # A rubric of which every trace is waiting has a figure too, which names no version.
+    # A rubric whose traces are all still waiting gets an estimate too, with empty versions.
     extents = {each.rubric: [Extent(EvaluatorVersion(each.rubric, "", ""), 0, 0, 0)] for each in backlog}
     extents |= rollups.extents(connection, since, until)
 
     def of_extent(
         extent: Extent, waiting: Mapping[str, Unjudged], also: Collection[str] = ()
     ) -> dict[str, RateEstimate]:
-        usual = _usual(connection, extent.instrument, extent.last_hour + HOUR)
-        checks = _checks(connection, extent)
+        usual = _preceding_weeks(connection, extent.instrument, extent.last_hour + HOUR)
+        checks = _label_comparisons(connection, extent)
         totals = rollups.totals(connection, extent.instrument, dimension, since, until)
-        by_value = dict.fromkeys([*waiting, *also], Tally()) | {
-            key: sums for key, sums in totals.items() if sums.verdicts
-        }
-        figures = {}
+        judged = {key: sums for key, sums in totals.items() if sums.verdicts}
+        by_value = dict.fromkeys([*waiting, *also], Tally()) | judged
+        estimates = {}
         for value, sums in sorted(by_value.items(), key=lambda item: (-item[1].all_w, item[0])):
             rate, unknown = rate_estimates.pass_rate(sums, usual), waiting.get(value, Unjudged())
-            whole = partial(_of_all_traffic, sums, unknown)
-            figures[value] = RateEstimate(
+            bounded = partial(_allow_for_waiting, sums, unknown)
+            estimates[value] = RateEstimate(
                 extent.instrument,
                 value if by else None,
-                whole(rate),
-                whole(rate_estimates.mean_score(sums, usual)),
-                whole(rate_estimates.first_tier(sums)),
-                whole(rate_estimates.audited(sums, rate)),
-                whole(rate_estimates.labelled(checks[dimension, value], rate)),
+                bounded(rate),
+                bounded(rate_estimates.mean_score(sums, usual)),
+                bounded(rate_estimates.first_tier(sums)),
+                bounded(rate_estimates.audited(sums, rate)),
+                bounded(rate_estimates.labelled(checks[dimension, value], rate)),
                 judged=round(sums.scored),
                 unscored=round(sums.unscored),
                 pending=round(sums.pending),
                 waiting=unknown.traces,
-                waiting_share=_share(sums, unknown),
+                waiting_share=_waiting_share(sums, unknown),
                 traffic=traffic[value],
                 left_out=sum(other.verdicts for other in extents[extent.instrument.rubric] if other != extent),
             )
-        return figures
+        return estimates
 
-    figures = []
+    estimates = []
     for _, (latest, *earlier) in sorted(extents.items()):
         waiting: dict[str, Unjudged] = defaultdict(Unjudged)
         for (name, value), _, more in unjudged.for_instrument(backlog, latest.instrument):
             if name == dimension:
                 waiting[value] = waiting[value].plus(more)
-        # The latest of the earlier instruments that have enough verdicts, or else the one with the most.
+        # This picks the latest evaluator version that has enough verdicts, or else the one with the most.
         best = max([latest, *earlier], key=lambda extent: min(extent.verdicts, ENOUGH_VERDICTS))
         previous = {} if best is latest else of_extent(best, {})
         current = of_extent(latest, waiting, also=previous)
-        figures += [replace(figure, previous=previous.get(value)) for value, figure in current.items()]
-    return figures
+        estimates += [replace(estimate, previous=previous.get(value)) for value, estimate in current.items()]
+    return estimates
 
 
 def daily_trend(
     connection: Connection,
-    instrument: EvaluatorVersion,
+    evaluator: EvaluatorVersion,
     since: float,
     until: float,
     segment: str | None = None,
     first_tier: bool = False,
 ) -> list[DailyRate]:
-    """Each UTC day with verdicts, oldest first. `segment` is written as in an alert: `feature=search`.
+    """Returns the rate of each UTC day that has verdicts, oldest first. A `segment` is written `feature=search`.
 
-    With `first_tier` the rates are the first tier's, whichever strong judge stood behind it.
+    With `first_tier` the rates are the cheap tier's, pooled over all the strong judges that were used with it.
     """
     dimension, value = series_named(segment)
     start, end = int(since // DAY) * DAY, rollups.hour_of(until) + HOUR
     waiting: dict[int, Unjudged] = defaultdict(Unjudged)
-    backlog = unjudged.by_hour(connection, start, end, instrument.rubric)
-    for series, hour, more in unjudged.for_instrument(backlog, instrument):
+    backlog = unjudged.by_hour(connection, start, end, evaluator.rubric)
+    for series, hour, more in unjudged.for_instrument(backlog, evaluator):
         if series == (dimension, value):
             waiting[(hour - start) // DAY] = waiting[(hour - start) // DAY].plus(more)
-    usual = _usual(connection, instrument, end)
-    instruments = rollups.sharing_first_tier(connection, instrument) if first_tier else [instrument]
-    rows = rollups.steps(connection, instruments, [dimension], start, end, DAY, value=value)
+    usual = _preceding_weeks(connection, evaluator, end)
+    evaluators = rollups.sharing_first_tier(connection, evaluator) if first_tier else [evaluator]
+    rows = rollups.steps(connection, evaluators, [dimension], start, end, DAY, value=value)
     days = []
     for step, sums in sorted((row[2], Tally._make(row[3:])) for row in rows):
         rate = rate_estimates.first_tier(sums) if first_tier else rate_estimates.pass_rate(sums, usual)
-        whole = _of_all_traffic(sums, waiting[step], rate)
-        days.append(DailyRate(start + step * DAY, whole, round(sums.scored), waiting[step].traces))
+        bounded = _allow_for_waiting(sums, waiting[step], rate)
+        days.append(DailyRate(start + step * DAY, bounded, round(sums.scored), waiting[step].traces))
     return days
 
 
-def _of_all_traffic(sums: Tally, waiting: Unjudged, judged: Interval | None) -> Interval | None:
-    """What waits is no random part of the sample, so nothing is assumed about how it will be judged."""
-    return judged and with_unknown_share(judged, _share(sums, waiting))
+def _allow_for_waiting(sums: Tally, waiting: Unjudged, judged: Interval | None) -> Interval | None:
+    """Widens an interval to worst-case bounds, because waiting traces are not a random part of the sample."""
+    return judged and with_unknown_share(judged, _waiting_share(sums, waiting))
 
 
-def _share(sums: Tally, waiting: Unjudged) -> float:
+def _waiting_share(sums: Tally, waiting: Unjudged) -> float:
     return waiting.weight and waiting.weight / (waiting.weight + max(sums.scored_w, 0))
 
 
-def _usual(connection: Connection, instrument: EvaluatorVersion, until: int) -> Tally:
-    return rollups.overall(connection, instrument, until - _USUAL_DAYS * DAY, until)
+def _preceding_weeks(connection: Connection, evaluator: EvaluatorVersion, until: int) -> Tally:
+    return rollups.overall(connection, evaluator, until - _USUAL_DAYS * DAY, until)
 
 
-def _checks(connection: Connection, extent: Extent) -> dict[Series, list[rate_estimates.SecondOpinion]]:
+def _label_comparisons(connection: Connection, extent: Extent) -> dict[Series, list[rate_estimates.LabelComparison]]:
     rubric, version, _ = extent.instrument
     checks = defaultdict(list)
     window = extent.first_hour, extent.last_hour + HOUR
     for verdict, passed, offer_probability in labels.beside_verdicts(connection, rubric, version, *window):
-        if (
-            evaluator_version_of(verdict) == extent.instrument
-            and (judged := cascade_judgment(verdict).passed) is not None
-        ):
-            check = rate_estimates.SecondOpinion(
-                1 / (verdict.sampling_probability * offer_probability), passed - judged
-            )
+        judge_passed = cascade_judgment(verdict).passed
+        if judge_passed is not None and evaluator_version_of(verdict) == extent.instrument:
+            weight = 1 / (verdict.sampling_probability * offer_probability)
             for series in series_of(verdict):
-                checks[series].append(check)
+                checks[series].append(rate_estimates.LabelComparison(weight, passed - judge_passed))
     return checks
