@@ -12,6 +12,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
+from sqlalchemy import Connection
+
 from judgecore.draw import draw
 from judgecore.prompt import JudgeUnavailable
 from judgecore.settings import Settings
@@ -29,7 +31,7 @@ from judgecore.trace import Sample
 from judgecore.verdict import Verdict
 from rubrics.config import Config
 from rubrics.rubric import Rubric
-from worker.judging.cascade import Cascade
+from worker.judging.cascade import Cascade, is_skipped
 from worker.judging.distilled.judge import load_distilled
 from worker.judging.tiers import judges_version
 from worker.providers.client import ProviderClient
@@ -51,9 +53,9 @@ _SPENT = "rejudge.spent"
 
 
 def rejudge_past(database: Database, config: Config, now: float) -> None:
-    settings, rubrics = config.settings, list(config.rubrics.values())
+    settings = config.settings
     unfinished = {}
-    for rubric in rubrics:
+    for rubric in config.rubrics.values():
         if rubric.check or not settings.judges.missing:
             distilled = load_distilled(database, rubric, settings.judges)
             version = judges_version(rubric, settings.judges, distilled.name if distilled else None)
@@ -63,7 +65,7 @@ def rejudge_past(database: Database, config: Config, now: float) -> None:
                 if rejudging.waiting(connection, evaluator, 1):
                     # Urgent calls avoid the batch API, which would leave drift without a baseline for another day.
                     unfinished[evaluator] = replace(rubric, urgent=True)
-    if unfinished and not _live_traffic_waits(database, rubrics, now) and _take_lease(database, now):
+    if unfinished and _may_start(database, config, now):
         try:
             asyncio.run(_judge_in_rounds(database, settings, unfinished, now))
         finally:
@@ -71,8 +73,14 @@ def rejudge_past(database: Database, config: Config, now: float) -> None:
                 state.put(connection, _LEASE, None)
 
 
-def _take_lease(database: Database, now: float) -> bool:
-    """Prevents two runs from paying for the same calls: a scheduler that starts makes even a running job due."""
+def _may_start(database: Database, config: Config, now: float) -> bool:
+    """Takes the lease, unless live judging is behind or another run holds it."""
+    urgent = [name for name, rubric in config.rubrics.items() if rubric.urgent]
+    with database.read() as connection:
+        lag, _ = lags.judging(connection, urgent, urgent)
+    if now - (lag.waiting_since or now) > _LIVE_LAG_SECONDS:
+        return False
+    # A scheduler that starts makes even a running job due, and without the lease both runs would pay for the calls.
     with database.write() as connection:
         hold_lock(connection, _LEASE)
         is_free = abs(now - (state.get(connection, _LEASE) or 0)) > _LEASE_SECONDS
@@ -98,13 +106,6 @@ def _choose_sample(database: Database, evaluator: EvaluatorVersion, now: float) 
         if state.get(connection, name) == sampled_until:
             rejudging.add(connection, evaluator, chosen)
             state.put(connection, name, now)
-
-
-def _live_traffic_waits(database: Database, rubrics: Sequence[Rubric], now: float) -> bool:
-    urgent = [rubric.name for rubric in rubrics if rubric.urgent]
-    with database.read() as connection:
-        lag, _ = lags.judging(connection, urgent, urgent)
-    return now - (lag.waiting_since or now) > _LIVE_LAG_SECONDS
 
 
 async def _judge_in_rounds(
@@ -148,7 +149,7 @@ async def _round(
     # whole or not at all, and the reply cache keeps what it paid for.
     is_whole = not any(isinstance(result, JudgeUnavailable) for result in results)
     with database.write() as connection:
-        state.put(connection, _SPENT, [now // DAY, _spent_today(state.get(connection, _SPENT), now) + used])
+        state.put(connection, _SPENT, [now // DAY, _spent_today(connection, now) + used])
         if is_whole:
             rejudging.finish(connection, evaluator, [each.trace_id for each in chosen], verdicts)
     return used / len(chosen) if is_whole else None
@@ -156,11 +157,8 @@ async def _round(
 
 async def _judge(cascade: Cascade, sample: Sample) -> Verdict | JudgeUnavailable | None:
     """Returns None for a trace that the rubric skips, or one that would keep failing and hold up the rest."""
-    if not sample.trace.flaw and cascade.rubric.skips(sample.trace.transcript, sample.segments):
-        return None
     try:
-        verdict = await cascade.first(sample, batch=False)
-        return await cascade.strong(sample, verdict, batch=False) if verdict.status == "pending" else verdict
+        return None if is_skipped(cascade.rubric, sample) else await cascade.judge(sample)
     except JudgeUnavailable as error:
         return None if error.suspect else error
     except Exception:
@@ -177,11 +175,12 @@ def _share_of_cap(settings: Settings, verdicts: Sequence[Verdict]) -> float:
 
 def _share_left(database: Database, settings: Settings, now: float) -> float:
     with database.read() as connection:
-        day, ours = spend.day_so_far(connection, now), _spent_today(state.get(connection, _SPENT), now)
+        day, ours = spend.day_so_far(connection, now), _spent_today(connection, now)
     budget = settings.budget
     used = max(day.gone_usd / budget.usd_per_day, day.unpriced_calls / budget.unpriced_calls_per_day)
     return min(DAILY_SHARE - ours, _STOP_AT_SHARE - used)
 
 
-def _spent_today(recorded: list[float] | None, now: float) -> float:
-    return recorded[1] if recorded and recorded[0] == now // DAY else 0
+def _spent_today(connection: Connection, now: float) -> float:
+    day, share = state.get(connection, _SPENT) or (None, 0)
+    return share if day == now // DAY else 0

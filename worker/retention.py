@@ -36,7 +36,6 @@ class Erased(NamedTuple):
 
 def expire_old(database: Database, config: Config, now: float) -> None:
     """Runs every step even if one fails, and then raises the first failure."""
-    config = Config.of(config) if isinstance(config, Settings) else config
     privacy = config.settings.privacy
     verdict_days = max(privacy.verdict_days, privacy.decision_days, privacy.transcript_days)
 

@@ -60,7 +60,7 @@ def test_transcripts_expire_while_scores_and_unjudged_work_stay(database):
     assert len(pipeline.verdicts()) == 3
 
 
-def test_verdicts_expire_and_leave_their_figures_and_what_people_labelled(database):
+def test_verdicts_expire_and_leave_their_rates_and_what_people_labelled(database):
     pipeline = judged(database)
     pipeline.wait(60)
     with database.write() as connection:

@@ -47,15 +47,8 @@ def start_alert(connection: Connection, settings: Settings, alert: Alert) -> Non
         _queue(connection, settings, settings.alerts, [alert], alert.started_at)
 
 
-def end_alert(
-    connection: Connection,
-    settings: Settings,
-    alert: Alert,
-    ending: AlertEnding,
-    now: float,
-    settled_at: float | None = None,
-) -> Alert:
-    ended = replace(alert, ending=ending, ended_at=max(now, alert.started_at), settled_at=settled_at or now)
+def end_alert(connection: Connection, settings: Settings, alert: Alert, ending: AlertEnding, now: float) -> Alert:
+    ended = replace(alert, ending=ending, ended_at=max(now, alert.started_at), settled_at=alert.settled_at or now)
     if alerts.end(connection, ended):
         _queue(connection, settings, settings.alerts, [ended], now)
     return ended

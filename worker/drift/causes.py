@@ -23,8 +23,8 @@ _EXPLAINED_SHARE = 0.4
 # The z-score by which a segment's change must differ from that of the other traffic for it to be named.
 _CULPRIT_Z = 3
 _MOST_CULPRITS = 3
-# These describe the application and not its traffic, so a new value that does worse is a change in quality.
-_RELEASE_DIMENSIONS = ("model", "version")
+# These dimensions describe the application, not its traffic: a new value that does worse is a change in quality.
+_RELEASES = ("model", "version")
 
 
 def explain(history: History, alerts: Sequence[Alert], change: RateChange, rejudged: Sequence[float]) -> RateChange:
@@ -56,7 +56,7 @@ def _cause_in_traffic(
     names = [segment_name(series) or "" for series in history.series]
     growth = now[WEIGHT] / now[WEIGHT, 0] - before[WEIGHT] / before[WEIGHT, 0]
     with_tool = [_by_tool_failure(sums[:, index]) for sums in (before, now)]
-    if mix_effects(*with_tool).sum() / size > _EXPLAINED_SHARE:
+    if mix_effects(with_tool[0], with_tool[1]).sum() / size > _EXPLAINED_SHARE:
         tools, grew = indexes(FAILED_TOOL), np.sign(shares(with_tool[1]) - shares(with_tool[0]))[0]
         return "tool_failures", by_share(tools, growth[tools] * grew)
     if index:
@@ -64,9 +64,7 @@ def _cause_in_traffic(
     mixes = []
     for dimension in sorted({series[0] for series in history.series} - {OVERALL[0], FAILED_TOOL}):
         parts = indexes(dimension)
-        effects = (
-            mix_effects(_with_rest(before, parts), _with_rest(now, parts), dimension not in _RELEASE_DIMENSIONS) / size
-        )
+        effects = mix_effects(_with_rest(before, parts), _with_rest(now, parts), dimension not in _RELEASES) / size
         # A stratum may just mirror a segment, which tells the user more, so the stratum loses a close contest.
         mixes.append((effects.sum() * (0.9 if dimension == STRATUM else 1), parts, effects[:-1]))
     explained, parts, effects = max(mixes, key=lambda mix: mix[0], default=(0, [], growth))
@@ -80,7 +78,7 @@ def _cause_in_traffic(
         for each in np.argsort(-z)
         if z[each] > max(_CULPRIT_Z, z.max() / 2) and history.series[each][0] != STRATUM
     ]
-    rolled_out = [each for each in indexes(*_RELEASE_DIMENSIONS) if growth[each] > 0.2 and z[each] <= _CULPRIT_Z]
+    rolled_out = [each for each in indexes(*_RELEASES) if growth[each] > 0.2 and z[each] <= _CULPRIT_Z]
     return "quality", culprits + by_share(rolled_out, growth[rolled_out])
 
 

@@ -109,8 +109,7 @@ def _check_rubric(
         if rubric and not run(database, settings, rubric, now, frozen_before=change.began_at):
             return
         with database.read() as connection:
-            rejudged = control_set.moves(connection, evaluator.rubric, change, now)
-            change = explain(history, known, change, rejudged)
+            change = explain(history, known, change, control_set.moves(connection, evaluator.rubric, change, now))
             # The history ends where the backlog begins, so most waiting traces have yet to be counted.
             backlog = unjudged.by_hour(connection, until, None, evaluator.rubric)
             series = series_named(change.segment)
@@ -120,7 +119,7 @@ def _check_rubric(
     with database.write() as connection:
         for each in known:
             if each.id in recovered:
-                end_alert(connection, settings, each, "recovered", now, recovered[each.id])
+                end_alert(connection, settings, replace(each, settled_at=recovered[each.id]), "recovered", now)
             elif not each.ending and each.change and each.change.size > 0 and now - each.started_at > WEEK:
                 # A rise that has lasted a week needs no action, so it becomes the new normal.
                 end_alert(connection, settings, each, "accepted", now)

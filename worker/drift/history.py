@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,14 +64,14 @@ def load_history(connection: Connection, evaluator: EvaluatorVersion, until: int
 
     def hours(series: Series) -> Floats:
         rows = rollups.steps(connection, evaluators, [series[0]], since, until, HOUR, COLUMNS, value=series[1])
-        return _array(rows, [series], DAYS * 24)[:, 0]
+        return _array(rows, {series: 0}, DAYS * 24)[:, 0]
 
     wanted = [OVERALL[0], *rollups.dimensions(connection)]
     rows = rollups.steps(connection, evaluators, wanted, since, until, DAY, COLUMNS)
     series = sorted({OVERALL, *((row[0], row[1]) for row in rows)})
     changed_at = (state.get(connection, _COVERAGE) or {}).get("since", 0)
-    days = _array(rows, series, DAYS)
     indexes = {name: index for index, name in enumerate(series)}
+    days = _array(rows, indexes, DAYS)
     traces, weight = waiting = np.zeros((2, len(series), DAYS))
     for name, hour, more in backlog:
         if name in indexes:
@@ -79,10 +79,8 @@ def load_history(connection: Connection, evaluator: EvaluatorVersion, until: int
     # Verdicts are not missing at random during an outage: an empty answer still fails, since that needs no judge.
     incomplete = (traces >= _MANY_WAITING) & (weight > _WAITING_SHARE * days[WEIGHT])
     days *= ~(incomplete | incomplete[0])
-    recently_waiting = Counter({name: int(traces[index, :14].sum()) for name, index in indexes.items()})
-    return History(
-        evaluator.first_tier, until, series, days, hours, changed_at * (changed_at < until), recently_waiting
-    )
+    backlog_size = Counter({name: int(traces[index, :14].sum()) for name, index in indexes.items()})
+    return History(evaluator.first_tier, until, series, days, hours, changed_at * (changed_at < until), backlog_size)
 
 
 def record_sampling_coverage(database: Database, settings: Settings, now: float) -> None:
@@ -102,9 +100,8 @@ def record_sampling_coverage(database: Database, settings: Settings, now: float)
             state.put(connection, _COVERAGE, {"digest": digest, "since": now if recorded else 0})
 
 
-def _array(rows: Sequence[Sequence[Any]], series: list[Series], steps: int) -> Floats:
-    indexes = {name: index for index, name in enumerate(series)}
-    array = np.zeros((len(COLUMNS), len(series), steps))
+def _array(rows: Sequence[Sequence[Any]], indexes: Mapping[Series, int], steps: int) -> Floats:
+    array = np.zeros((len(COLUMNS), len(indexes), steps))
     for dimension, value, step, *sums in rows:
         array[:, indexes[dimension, value], steps - 1 - step] = sums
     return array

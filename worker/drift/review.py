@@ -111,16 +111,14 @@ def recovered_at(history: History, alert: Alert, settings: Drift) -> float | Non
         days = history.days[:, index] * history.days_within(change.began_at)
         variation = ordinary_variance(history, [alert], settings)[index]
         for length in (1, 3, 7):
-            if history.until - length * DAY >= change.began_at and _has_recovered(
-                days, length, change, normal, variation
-            ):
+            if history.until - length * DAY >= change.began_at and _is_normal(days, length, change, normal, variation):
                 return history.until - length * DAY
         if not history.days[WEIGHT, index, :7].any() and drift.size(history.days[:, 0] @ (AGE < 7)) >= FEWEST:
             return history.until - WEEK
     return None
 
 
-def _has_recovered(days: Floats, length: int, change: RateChange, normal: float, variation: Floats) -> bool:
+def _is_normal(days: Floats, length: int, change: RateChange, normal: float, variation: Floats) -> bool:
     """An equivalence test: whether the last `length` days are near the normal rate and clearly unlike the change."""
 
     def distance(window: Mask) -> tuple[float, float]:

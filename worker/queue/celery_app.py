@@ -12,8 +12,6 @@ SCHEDULED_TASK = "tracejudge.scheduled"
 ANY_WORKER_QUEUE = "tracejudge"
 # Only workers that have the API keys of all their judges consume this queue.
 WITH_KEYS_QUEUE = "tracejudge.with_keys"
-# How long a message may take to reach a worker before its work is sent again.
-RESEND_SECONDS = 10
 
 
 def broker_queue(queue: JobQueue) -> str:

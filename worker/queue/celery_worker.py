@@ -10,7 +10,6 @@ from celery import Celery
 from celery.worker import WorkController, state
 
 from judgecore.errors import DatabaseUnavailable
-from judgecore.settings import Settings
 from judgecore.store.database import Database
 from rubrics.config import Config
 from worker.queue.celery_app import ANY_WORKER_QUEUE, JUDGE_TASK, SCHEDULED_TASK, WITH_KEYS_QUEUE, broker_queue
@@ -23,7 +22,6 @@ from worker.queue.scheduled_run import run_scheduled
 def celery_worker(
     app: Celery, database: Database, config: Config, runner: Runner, has_keys: bool
 ) -> Iterator[threading.Thread]:
-    config = Config.of(config) if isinstance(config, Settings) else config
     loop = asyncio.get_running_loop()
     running: dict[str, threading.Lock] = defaultdict(threading.Lock)
 

@@ -11,18 +11,13 @@ from judgecore.errors import UserError
 from judgecore.store.database import Database
 from judgecore.store.queues import jobs, schedule, workers
 from judgecore.store.queues.jobs import JobQueue
-from worker.queue.celery_app import (
-    ANY_WORKER_QUEUE,
-    JUDGE_TASK,
-    RESEND_SECONDS,
-    SCHEDULED_TASK,
-    WITH_KEYS_QUEUE,
-    broker_queue,
-)
+from worker.queue.celery_app import ANY_WORKER_QUEUE, JUDGE_TASK, SCHEDULED_TASK, WITH_KEYS_QUEUE, broker_queue
 from worker.queue.schedule import Scheduled
 
 # A task costs as much CPU as a model call, so each carries several jobs.
 _JOBS_PER_TASK = 64
+# Work is sent again if no worker has claimed it after this long.
+_RESEND_SECONDS = 10
 
 
 def send_due_jobs(app: Celery, database: Database, now: float) -> None:
@@ -41,7 +36,7 @@ def send_due_jobs(app: Celery, database: Database, now: float) -> None:
         if capacity - in_flight[queue] < per_task:
             continue
         with database.write() as connection:
-            ids = jobs.mark_sent(connection, queue, versions[queue], now, now + RESEND_SECONDS, capacity)
+            ids = jobs.mark_sent(connection, queue, versions[queue], now, now + _RESEND_SECONDS, capacity)
         for batch in chunks(ids, per_task):
             _send(app, JUDGE_TASK, batch, broker_queue(queue))
 
@@ -52,7 +47,7 @@ def send_due_scheduled(app: Celery, database: Database, scheduled: Mapping[str, 
             return
         has_keys = workers.capacity(connection, now) > 0
     with database.write() as connection:
-        due = schedule.mark_sent(connection, scheduled, now, now + RESEND_SECONDS)
+        due = schedule.mark_sent(connection, scheduled, now, now + _RESEND_SECONDS)
     for name in due:
         queue = WITH_KEYS_QUEUE if has_keys and scheduled[name].uses_judges else ANY_WORKER_QUEUE
         _send(app, SCHEDULED_TASK, name, queue)

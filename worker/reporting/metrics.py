@@ -5,7 +5,7 @@ Label values come from the configuration or from fixed lists, never from a trace
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import product
 from typing import get_args
 
@@ -29,16 +29,23 @@ from judgecore.verdict import Escalation
 from rubrics.config import Config
 from worker.budget.spending import spending_today
 from worker.queue.schedule import scheduled_jobs
-from worker.reporting.rates import window_figures
+from worker.reporting.rates import RateEstimate, window_figures
 
 log = logging.getLogger(__name__)
 
 _WINDOWS = {"1d": DAY, "7d": WEEK}
 _FIRST_PUSH = "metrics.first_push"
+_PASS_RATE_METRICS: dict[str, tuple[str, Callable[[RateEstimate], float | None]]] = {
+    "pass_rate": ("Weighted pass rate.", lambda each: each.pass_rate and each.pass_rate.value),
+    "pass_rate_low": ("Lower 95% bound of the pass rate.", lambda each: each.pass_rate and each.pass_rate.low),
+    "pass_rate_high": ("Upper 95% bound of the pass rate.", lambda each: each.pass_rate and each.pass_rate.high),
+    "pass_rate_verdicts": ("Scored verdicts in the pass rate.", lambda each: each.judged),
+    "pass_rate_waiting": ("Sampled traces that have no verdict yet.", lambda each: each.waiting),
+    "pass_rate_waiting_share": ("Share of the traffic that awaits a verdict.", lambda each: each.waiting_share),
+}
 
 
 def metrics_text(database: Database, config: Config, now: float) -> bytes:
-    config = Config.of(config) if isinstance(config, Settings) else config
     return prometheus_text(_measure(database, config, now))
 
 
@@ -88,18 +95,9 @@ def _pass_rates(connection: Connection, rubrics: Collection[str], now: float) ->
         for estimate in window_figures(connection, now - seconds, now)
         if estimate.instrument.rubric in rubrics
     }
-    rates = {key: estimate.pass_rate for key, estimate in estimates.items() if estimate.pass_rate}
-    labels = ("rubric", "window")
-    yield Metric("pass_rate", "Weighted pass rate.", labels, {key: rate.value for key, rate in rates.items()})
-    yield Metric("pass_rate_low", "Lower 95% bound of the rate.", labels, {key: r.low for key, r in rates.items()})
-    yield Metric("pass_rate_high", "Upper 95% bound of the rate.", labels, {key: r.high for key, r in rates.items()})
-    yield Metric(
-        "pass_rate_verdicts", "Scored verdicts in the rate.", labels, {k: e.judged for k, e in estimates.items()}
-    )
-    waiting = {key: estimate.waiting for key, estimate in estimates.items()}
-    yield Metric("pass_rate_waiting", "Sampled traces that have no verdict yet.", labels, waiting)
-    shares = {key: estimate.waiting_share for key, estimate in estimates.items()}
-    yield Metric("pass_rate_waiting_share", "Share of the traffic that awaits a verdict.", labels, shares)
+    for name, (description, read) in _PASS_RATE_METRICS.items():
+        values = {key: value for key, estimate in estimates.items() if (value := read(estimate)) is not None}
+        yield Metric(name, description, ("rubric", "window"), values)
 
 
 def _verdicts(connection: Connection, rubrics: Collection[str]) -> Iterator[Metric]:

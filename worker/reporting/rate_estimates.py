@@ -24,7 +24,7 @@ class LabelComparison(NamedTuple):
     shift: int
 
 
-def first_tier(sums: Tally) -> Interval | None:
+def cheap_tier(sums: Tally) -> Interval | None:
     return weighted_mean(_cheap_passes(sums), _design_effect(sums)) if sums.first_w >= _EPSILON else None
 
 

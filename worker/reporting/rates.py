@@ -63,7 +63,8 @@ class RateEstimate:
     def record(self) -> dict[str, Any]:
         """Returns the form that `--json` prints."""
         value, low, high = self.pass_rate or (None, None, None)
-        others = {name: getattr(self, name) for name in ("mean_score", "first_tier", "audited", "labelled")}
+        others = {name: getattr(self, name) for name in ("mean_score", "audited", "labelled")}
+        others["first_tier"] = self.first_tier
         counts = ("judged", "unscored", "pending", "traffic", "left_out", "waiting", "waiting_share")
         return {
             **{name: part or None for name, part in self.instrument._asdict().items()},
@@ -114,7 +115,7 @@ def window_figures(
                 value if by else None,
                 bounded(rate),
                 bounded(rate_estimates.mean_score(sums, usual)),
-                bounded(rate_estimates.first_tier(sums)),
+                bounded(rate_estimates.cheap_tier(sums)),
                 bounded(rate_estimates.audited(sums, rate)),
                 bounded(rate_estimates.labelled(checks[dimension, value], rate)),
                 judged=round(sums.scored),
@@ -165,7 +166,7 @@ def daily_trend(
     rows = rollups.steps(connection, evaluators, [dimension], start, end, DAY, value=value)
     days = []
     for step, sums in sorted((row[2], Tally._make(row[3:])) for row in rows):
-        rate = rate_estimates.first_tier(sums) if first_tier else rate_estimates.pass_rate(sums, usual)
+        rate = rate_estimates.cheap_tier(sums) if first_tier else rate_estimates.pass_rate(sums, usual)
         bounded = _allow_for_waiting(sums, waiting[step], rate)
         days.append(DailyRate(start + step * DAY, bounded, round(sums.scored), waiting[step].traces))
     return days

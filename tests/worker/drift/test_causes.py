@@ -111,7 +111,7 @@ def frozen(watch):
 
 
 @pytest.mark.parametrize(("harsher", "cause"), [(True, "judge"), (False, "quality")])
-def test_the_regression_set_is_judged_before_an_alert(watch, provider, harsher, cause):
+def test_the_judge_control_set_is_judged_before_an_alert(watch, provider, harsher, cause):
     judged_fall(watch, provider)
     if harsher:
         provider.respond = lambda call: reply("pass" if len(provider.calls) % 2 else "fail")

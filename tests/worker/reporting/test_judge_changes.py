@@ -74,7 +74,7 @@ def test_two_strong_judges_never_share_a_rate(database):
     assert (late.final.label, late.final.flags) == ("fail", (STRONG_JUDGE_CHANGED,))
 
 
-def test_drift_and_the_regression_set_keep_their_past_when_the_strong_judge_changes(database):
+def test_drift_and_the_judge_control_set_keep_their_past_when_the_strong_judge_changes(database):
     old = store(database, spread(700, 0.9, 14, judge_version="small/large/0.7"))
     store(database, spread(700, 0.6, 7, judge_version="small/other/0.7"))
     check_drift(database, Config.of(Settings()), NOW)

@@ -59,7 +59,7 @@ def test_a_window_and_a_segment_take_only_their_own_verdicts(database):
     assert (trend[2].pass_rate.value, trend[-3].pass_rate.value) == approx((0.1, 0.8))
 
 
-def test_unscored_verdicts_are_counted_beside_the_figure(database):
+def test_unscored_verdicts_are_counted_beside_the_rate(database):
     store(database, spread(10, 0.8, 1, 1), [verdict(None) for _ in range(5)])
     [figure] = figures(database)
     assert (figure.pass_rate.value, figure.judged, figure.unscored) == (approx(0.8), 10, 5)
@@ -92,7 +92,7 @@ def test_an_outage_of_the_strong_tier_does_not_move_the_pass_rate(database):
     assert (before.pass_rate.value, during.pass_rate.value, during.pending) == (approx(0.85), approx(0.85), 20)
 
 
-def test_the_audit_and_the_bottom_share_correct_the_level(database):
+def test_the_audit_and_the_bottom_share_correct_the_rate(database):
     audits = [verdict(True, escalation=Escalation.AUDIT, strong=judgment(n % 5 > 0, "strong")) for n in range(50)]
     bottom = [verdict(False, escalation=Escalation.BOTTOM_SHARE, strong=judgment(n < 50, "strong")) for n in range(100)]
     store(database, audits, bottom, spread(850, 1, 1, 1))
@@ -101,7 +101,7 @@ def test_the_audit_and_the_bottom_share_correct_the_level(database):
     assert width(figure.audited) > 3 * width(figure.pass_rate)
 
 
-def test_labels_correct_the_level_by_the_chance_that_each_was_offered(database):
+def test_labels_correct_the_rate_by_the_chance_that_each_was_offered(database):
     passes, failures = spread(900, 1, 1, 1), spread(100, 0, 1, 1)
     store(database, passes, failures)
     assert figures(database)[0].labelled is None
