@@ -26,14 +26,15 @@ _METADATA = {"kwargs", "tags", "metadata", "sanitize_inputs_outputs", "input_str
 _RESULT_KEYS = ("content", "result", "output", "value", "response")
 _BESIDE_A_RESULT = {"type", "isError", "is_error", "status", "meta", "_meta", "structuredContent", "structured_content"}
 _BESIDE_A_RESULT |= {"kwargs", "call_id", "id", "name", "result_type", "resultType"}
-_WRAPPER_KEYS = {"lc", "role", "type", *_RESULT_KEYS}
+_CALL_WRAPPER_KEYS = {"args", "inputs", "outputs", "input_str"}
+_RESULT_WRAPPER_KEYS = {"lc", "role", "type", *_RESULT_KEYS}
 _MESSAGE_REPR = re.compile(r"content=(['\"])(.*)\1 (?:name|id|tool_call_id)='", re.DOTALL)
 _DEEPEST = 5
 
 
 def unwrap(value: Any) -> Any:
     """Returns the input or output of a decorated function or a LangChain run, without the wrapper around it."""
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or _CALL_WRAPPER_KEYS.isdisjoint(value):
         return value
     own = value.keys() - _METADATA
     if own == {"args"} and isinstance(args := value["args"], list):
@@ -130,7 +131,7 @@ def _inside(value: Any) -> Any:
         if len(value) == 1 and role_of(value[0]) == "tool":
             return value[0]
         return text_in(value) if value and all(map(is_part, value)) else None
-    if not isinstance(value, dict) or (len(value) > 1 and _WRAPPER_KEYS.isdisjoint(value)):
+    if not isinstance(value, dict) or (len(value) > 1 and _RESULT_WRAPPER_KEYS.isdisjoint(value)):
         return None
     if role_of(value) == "tool":
         results = [item for item in items_in(value, "tool") if isinstance(item, Result)]

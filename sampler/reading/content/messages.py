@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from sampler.reading.content.hosted_tools import hosted_blocks, is_hosted
@@ -76,8 +77,9 @@ def role_of(message: Any) -> str | None:
     if role := message.get("role"):
         known = _ROLES.get(role := as_text(role)) or _ROLES.get(role.lower().removeprefix("messagerole."))
         return known or ("assistant" if "content" in message or "contents" in message else None)
-    kind = as_text(message.get("type"))
-    if kind in _RESULTS:
+    if "type" not in message:
+        return "assistant" if "tool.name" in message else None
+    if (kind := as_text(message["type"])) in _RESULTS:
         return "tool"
     if kind in _CALLS or is_hosted(kind) or kind == "reasoning" or "tool.name" in message:
         return "assistant"
@@ -199,7 +201,7 @@ def _read_content(content: Any, role: str) -> list[MessagePart]:
     items: list[MessagePart] = []
     texts: list[str] = []
     start, is_cited = 0, False
-    for part in _parts(content):
+    for part in chain.from_iterable(map(_blocks, content if isinstance(content, list) else [content])):
         read = _read_part(part) if isinstance(part, dict) else as_text(part)
         if isinstance(read, str):
             # Anthropic starts a new block wherever a citation starts or ends, in the middle of a sentence too.
@@ -220,12 +222,8 @@ def _read_content(content: Any, role: str) -> list[MessagePart]:
     return items
 
 
-def _parts(content: Any) -> list[Any]:
-    parts: list[Any] = []
-    for part in content if isinstance(content, list) else [content]:
-        blocks = hosted_blocks(part) if isinstance(part, dict) else None
-        parts += [part] if blocks is None else blocks
-    return parts
+def _blocks(part: Any) -> list[Any]:
+    return blocks if isinstance(part, dict) and (blocks := hosted_blocks(part)) is not None else [part]
 
 
 def _turn(role: str, text: str) -> list[MessagePart]:

@@ -120,12 +120,10 @@ class Observation:
         return name or "tool"
 
     def arguments(self) -> Any:
-        value = first(self.attributes, self.layout.keys.arguments)
-        return self._tool_value(self.layout.keys.input) if value is None else value
+        return self._tool_value(self.layout.keys.arguments, self.layout.keys.input)
 
     def result(self) -> Any:
-        value = first(self.attributes, self.layout.keys.result)
-        return self._tool_value(self.layout.keys.output) if value is None else value
+        return self._tool_value(self.layout.keys.result, self.layout.keys.output)
 
     def has_failed(self) -> bool:
         """Whether the span's status or error attributes say that it failed."""
@@ -145,7 +143,9 @@ class Observation:
             return f"{stated}: {message}" if message else stated
         return message
 
-    def _tool_value(self, keys: Keys) -> Any:
+    def _tool_value(self, tool_keys: Keys, keys: Keys) -> Any:
+        if (value := first(self.attributes, tool_keys)) is not None:
+            return value
         value = first(self.attributes, [key for key in keys if key not in _ADK_MODEL_KEYS])
         if isinstance(value, list) and value and role_of(message := value[0]) and isinstance(message, dict):
             return first(message, ("content", "parts"))  # Strands records a tool's two sides as messages.

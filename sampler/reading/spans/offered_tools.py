@@ -54,7 +54,9 @@ def _listed_tools(observation: Observation) -> list[OfferedTool]:
     """Returns the tools from the first place on the span that lists any, trying the cheapest to read first."""
     attributes = observation.attributes
     places = [attributes[key] for key in _LIST_KEYS if key in attributes]
-    flattened = [{name: attributes[key] for name, key in tool.items()} for tool in observation.layout.tools]
+    listed = [{name: attributes[key] for name, key in tool.items()} for tool in observation.layout.tools]
+    # Definitions are turned into text, here and below, because the reading of text is cached.
+    flattened = as_text(listed) if listed else ""
     # An SDK's limit on attributes may have dropped flattened tools, and a complete copy is then preferred.
     if not observation.layout.may_be_incomplete:
         places.append(flattened)
@@ -65,7 +67,7 @@ def _listed_tools(observation: Observation) -> list[OfferedTool]:
 
 
 def _in_the_request(observation: Observation) -> Iterator[str]:
-    """Yields definitions from a model call's settings and body. They come as text, whose reading is cached."""
+    """Yields definitions from a model call's settings and body."""
     attributes = observation.attributes
     if observation.kind is MODEL:
         for key in filter(attributes.__contains__, _SETTINGS_KEYS):

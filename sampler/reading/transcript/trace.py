@@ -109,8 +109,7 @@ def read_trace(
 def _message_steps(dialogue: Dialogue, nodes: list[Node], request: Utterance) -> list[Step]:
     models = [node for node in nodes if node.kind is MODEL and node.input.items]
     dialogue.mark_seen([*request.before, Turn("user", request.text)])
-    for model in models[:1]:
-        dialogue.mark_seen(request_of(model).before)
+    dialogue.mark_seen(request_of(models[0]).before if models else [])
     runs_with_replies = {model.run for model in models if model.output.items}
     first_run = next((node for node in nodes if node.run), None)
     for node in nodes:
