@@ -90,7 +90,6 @@ class Summary:
 
     @property
     def services_with_callers(self) -> set[str]:
-        """Returns the services whose caller's span has arrived."""
         return {self.remote_parents[parent] for parent in self.remote_parents.keys() & self.span_ids}
 
     @property

@@ -126,8 +126,9 @@ def _has_span_id(span: Any) -> bool:
 
 def _is_event(message: Any) -> bool:
     """Only events can hold a transcript, so an application's ordinary log lines are left out."""
-    record = read_log(message, "")
-    return bool(record.event_name) or isinstance(record.body, dict)
+    if message.event_name or message.body.HasField("kvlist_value"):
+        return True
+    return any(pair.key == "event.name" and pair.value.string_value for pair in message.attributes)
 
 
 def _service_name(resource: Attributes) -> str:
