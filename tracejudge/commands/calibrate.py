@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.commands.dataset_options import RubricName
-from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.commands.options import AsJson, ConfigFile, RubricName
 from tracejudge.output.terminal import complain, print_json
 
 

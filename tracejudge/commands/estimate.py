@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.commands.options import AsJson, ConfigFile, parse_time, time_option
+from tracejudge.commands.options import AsJson, ConfigFile, open_config, parse_time, time_option
 from tracejudge.output.terminal import print_json
 
 
@@ -17,14 +17,11 @@ def estimate(
     """Estimate the daily bill from the traffic seen so far. Calls no model."""
     from dataclasses import asdict
 
-    from judgecore.store.database import Database
-    from rubrics.config import Config
     from tracejudge.output.costs import print_estimate
     from worker.budget.estimate import estimate_bill
 
-    loaded = Config.load(config)
-    since = parse_time("7d") if since is None else since
-    bill = estimate_bill(Database.open(loaded.settings), loaded, since, traces_per_day)
+    loaded, database = open_config(config)
+    bill = estimate_bill(database, loaded, parse_time("7d") if since is None else since, traces_per_day)
     if as_json:
         print_json(asdict(row) | {"usd": row.usd} for row in bill.rows)
     else:

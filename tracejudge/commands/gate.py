@@ -3,8 +3,7 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.commands.dataset_options import JudgeChoice, RubricName
-from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.commands.options import AsJson, ConfigFile, JudgeChoice, RubricName
 from tracejudge.output.terminal import print_json
 
 

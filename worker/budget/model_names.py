@@ -2,7 +2,7 @@
 
 import re
 
-# Only models whose weights are closed. Any other may be running on the user's own server, where it has no list price.
+# This matches only models with closed weights. Others may run on the user's own server, which has no list price.
 _HOSTED = re.compile(r"(?<![a-z0-9])(?:claude-|gpt-\d|gemini-|grok-|(?<![-_])o\d(?![a-z0-9]))[\w.-]*")
 # An open model that was trained on a hosted one's answers often carries both names.
 _TUNED_ON_ANOTHER = re.compile(r"qwen|llama|gemma|distill")
@@ -10,7 +10,7 @@ _BEDROCK_VERSION = re.compile(r"-v\d+$")
 
 
 def hosted_model(name: str) -> str | None:
-    """The maker's own name: `claude-haiku-5-5` for `bedrock/eu.anthropic.claude-haiku-5-5-v1:0`."""
+    """Returns the maker's own name, such as `claude-haiku-5-5` for `bedrock/eu.anthropic.claude-haiku-5-5-v1:0`."""
     name = name.lower().rpartition("/")[2]
     found = None if _TUNED_ON_ANOTHER.search(name) else _HOSTED.search(name)
     return _BEDROCK_VERSION.sub("", found[0]) if found else None

@@ -1,4 +1,4 @@
-"""What judging has cost, and which judges are in trouble: for `status`, `report`, the console and metrics."""
+"""Reports what judging has cost and which judges are unavailable, and deletes old records of spending."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -47,18 +47,18 @@ class Spending:
 
 
 def spending(database: Database, since: float, until: float) -> Spending:
-    """By when the calls were made, to ten minutes. `by_model` is keyed by tier and model."""
+    """Sums the calls made in the period, which is exact to ten minutes. `by_model` is keyed by tier and model."""
     with database.read() as connection:
         by_model = spend.between(connection, since, until)
-    tallies = by_model.values()
+    all_totals = by_model.values()
     return Spending(
         by_model,
-        usd=round(sum(tally.usd for tally in tallies), 9),
-        held_usd=abs(round(sum(tally.held_usd for tally in tallies), 9)),
-        strong_alone_usd=round(sum(tally.strong_usd for tally in tallies), 9) or None,
-        calls=sum(tally.calls for tally in tallies),
-        unpriced_calls=sum(tally.unpriced_calls for tally in tallies),
-        reused_calls=sum(tally.reused_calls for tally in tallies),
+        usd=round(sum(totals.usd for totals in all_totals), 9),
+        held_usd=abs(round(sum(totals.held_usd for totals in all_totals), 9)),
+        strong_alone_usd=round(sum(totals.strong_usd for totals in all_totals), 9) or None,
+        calls=sum(totals.calls for totals in all_totals),
+        unpriced_calls=sum(totals.unpriced_calls for totals in all_totals),
+        reused_calls=sum(totals.reused_calls for totals in all_totals),
     )
 
 
@@ -91,9 +91,9 @@ def judges_in_trouble(database: Database, now: float) -> list[JudgeProblem]:
     with database.read() as connection:
         known = [CircuitBreaker(**state) for state in circuit_breakers.load(connection).values()]
     return [
-        JudgeProblem(gate.name, gate.paused_at is not None, gate.explanation)
-        for gate in known
-        if gate.is_closed or gate.throttled_until > now
+        JudgeProblem(breaker.name, breaker.paused_at is not None, breaker.explanation)
+        for breaker in known
+        if breaker.is_closed or breaker.throttled_until > now
     ]
 
 

@@ -1,7 +1,7 @@
 """Thins the sample to fit the day's budget and the bound on the backlog.
 
 What is left of the day's money, less what the backlog will take, is spread over the traffic still expected today.
-Traces with a failed tool call are served first. The cap itself does not depend on any of this: see providers/purse.py.
+Traces with a failed tool call are served first. The cap itself is enforced apart from this, in reservations.py.
 """
 
 from typing import NamedTuple
@@ -23,38 +23,38 @@ from worker.budget.forecast import HISTORY_DAYS, expected
 from worker.budget.reservations import open_share
 from worker.budget.trace_costs import Costs, TraceCosts, recent_costs
 
-_OUTLOOK = "budget_outlook"
+_FORECAST_KEY = "budget_outlook"
 _ALERT = "failed_tools_thinned"
 # Other traces stop this far short of the money that failed-tool traces may use, which absorbs errors of forecast.
 _MARGIN = 0.05
-# The plan runs a little past midnight, or its last minutes would divide next to nothing by next to nothing.
-_OVERHANG_SECONDS = 1200
+# The plan runs a little past midnight, or its last minutes would divide one tiny number by another.
+_PAST_MIDNIGHT_SECONDS = 1200
 
 
 class BudgetForecast(NamedTuple):
-    """The slow part of the plan, which samplers share and renew now and then."""
+    """These inputs are slow to compute, so samplers share them through the database and renew them now and then."""
 
     made_at: float
     costs: TraceCosts
     coming: Demand
 
-    def holds_at(self, now: float) -> bool:
+    def is_fresh(self, now: float) -> bool:
         seconds = 30 if self.costs.verdicts >= 100 else 1
         return 0 <= now - self.made_at < seconds and midnight_before(now) <= self.made_at
 
 
-_READ_OUTLOOK = TypeAdapter[BudgetForecast | None](BudgetForecast | None)
+_FORECAST_JSON = TypeAdapter[BudgetForecast | None](BudgetForecast | None)
 
 
 def current_thinning(database: Database, settings: Settings, now: float) -> Thinning:
     with database.read() as connection:
-        outlook = _READ_OUTLOOK.validate_python(state.get(connection, _OUTLOOK))
+        forecast = _FORECAST_JSON.validate_python(state.get(connection, _FORECAST_KEY))
         day, backlog = spend.day_so_far(connection, now), demand.backlog(connection)
         alerted = alerts.open_with_key(connection, _ALERT) is not None
-    if outlook is None or not outlook.holds_at(now):
-        outlook = _renew_outlook(database, settings, now)
+    if forecast is None or not forecast.is_fresh(now):
+        forecast = _renew_forecast(database, settings, now)
 
-    budget, costs, coming = settings.budget, outlook.costs, outlook.coming
+    budget, costs, coming = settings.budget, forecast.costs, forecast.coming
     by_cause = {
         f"the cap of ${budget.usd_per_day:g} a day is too low for them. Raise `budget.usd_per_day`": fit_to_cap(
             budget, budget.usd_per_day, day.gone_usd, costs.usd, coming, backlog
@@ -70,10 +70,10 @@ def current_thinning(database: Database, settings: Settings, now: float) -> Thin
     thinning = Thinning(by_cause[cause].failed_tools, min(each.others for each in by_cause.values()))
 
     if thinning.failed_tools < 1 and not alerted:
-        detail = f"Only some traces with a failed tool call are judged, because {cause}. Figures allow for it."
+        detail = f"Only some traces with a failed tool call are judged, because {cause}. Rates allow for it."
         with database.write() as connection:
             raise_alert(connection, settings, _ALERT, "Failed-tool traces are being thinned", detail, now)
-    # Not as soon as they fit again, which may be only just.
+    # The alert stays open until there is money to spare, so that it does not open and close repeatedly.
     elif alerted and thinning.failed_tools == 1 and (thinning.others > budget.floor or thinning.others == 1):
         with database.write() as connection:
             resolve_alert(connection, settings, _ALERT, now)
@@ -81,7 +81,7 @@ def current_thinning(database: Database, settings: Settings, now: float) -> Thin
 
 
 def unthinned_share(budget: Budget) -> float:
-    """How much of the cap a day's traffic can take before any of it is thinned."""
+    """Returns how much of the cap a day's traffic can take before any of it is thinned."""
     return open_share(budget, "cheap") - _MARGIN
 
 
@@ -90,7 +90,7 @@ def fit_to_cap(
 ) -> Thinning:
     """`cap`, `spent` and `costs` are all in dollars, or all in calls of unknown price."""
     owed = backlog.new * costs.job + backlog.escalated * costs.escalation
-    left = cap * open_share(budget, "cheap") * (1 + _OVERHANG_SECONDS / DAY) - spent - owed
+    left = cap * open_share(budget, "cheap") * (1 + _PAST_MIDNIGHT_SECONDS / DAY) - spent - owed
     failed_tools, others = coming.failed_tools * costs.failed_tools, coming.others * costs.others
 
     def affordable(money: float, wanted: float) -> float:
@@ -104,17 +104,17 @@ def fit_to_cap(
 
 
 def fit_to_backlog(fullness: float, floor: float) -> Thinning:
-    """Other traces fade out over the first quarter past the bound, and failed-tool traces over the second."""
+    """Other traces are thinned as the backlog goes from 100% to 125% full, and failed-tool traces up to 150%."""
     return Thinning(*(min(max((end - fullness) * 4, floor), 1.0) for end in (1.5, 1.25)))
 
 
-def _renew_outlook(database: Database, settings: Settings, now: float) -> BudgetForecast:
+def _renew_forecast(database: Database, settings: Settings, now: float) -> BudgetForecast:
     with database.read() as connection:
         costs = recent_costs(connection, settings.judges, now)
         history = demand.since(connection, now - (HISTORY_DAYS + 1) * DAY)
-    until = midnight_before(now) + DAY + _OVERHANG_SECONDS
+    until = midnight_before(now) + DAY + _PAST_MIDNIGHT_SECONDS
     coming = Demand(*(expected({slot: seen[kind] for slot, seen in history.items()}, now, until) for kind in range(2)))
-    outlook = BudgetForecast(now, costs, coming)
+    forecast = BudgetForecast(now, costs, coming)
     with database.write() as connection:
-        state.put(connection, _OUTLOOK, _READ_OUTLOOK.dump_python(outlook, mode="json"))
-    return outlook
+        state.put(connection, _FORECAST_KEY, _FORECAST_JSON.dump_python(forecast, mode="json"))
+    return forecast

@@ -1,4 +1,4 @@
-"""What judging one sampled trace has lately cost, under every rubric and with its share of escalations."""
+"""Measures what judging one sampled trace has cost lately, over all rubrics and including escalations."""
 
 from collections import defaultdict
 from statistics import fmean
@@ -18,7 +18,7 @@ VERDICTS = 1000
 
 
 class Costs(NamedTuple):
-    """In one currency: for a trace with a failed tool call, any other trace, a new job, and an escalated one."""
+    """Holds the mean cost of a failed-tool trace, another trace, a new job and an escalated job, all in one unit."""
 
     failed_tools: float = 0.0
     others: float = 0.0
@@ -49,7 +49,7 @@ def recent_costs(connection: Connection, judges: Judges, now: float) -> TraceCos
 
 
 def _price(judgment: Judgment, judges: Judges) -> tuple[float, float]:
-    """Dollars, and calls of unknown price."""
+    """Returns the dollars, and the number of calls of unknown price."""
     calls = next((size for tier, size in judges.panel.items() if tier == judgment.tier), 1)
     return (0, calls) if judgment.cost_usd is None else (judgment.cost_usd, 0)
 
@@ -59,7 +59,7 @@ def _strong_price(verdict: Verdict, judges: Judges) -> tuple[float, float]:
         return _price(verdict.strong, judges)
     if not (verdict.escalation and judges.strong):
         return 0, 0
-    # Still owed, as in an outage of the strong tier: that money must not be planned for anything else.
+    # The strong call is still to come, as in an outage, and its money must not be planned for anything else.
     calls, prices = judges.panel.get("strong", 1), tariff(judges.strong[0])
     usage = Usage(verdict.first.input_tokens, verdict.first.output_tokens)
     return (prices.cost(usage) * calls / judges.panel.get("cheap", 1), 0) if prices else (0, calls)

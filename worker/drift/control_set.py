@@ -1,4 +1,7 @@
-"""Judges the regression set, weekly and before an alert, to tell a change in the judge from one in the traffic."""
+"""Judges the control set, a fixed set of transcripts, weekly and before a drift alert.
+
+If its verdicts change, then the judge has changed and not the traffic. The settings call it the regression set.
+"""
 
 import asyncio
 import hashlib
@@ -25,37 +28,37 @@ from worker.judging.evaluator import Evaluator
 from worker.judging.retry import RetryingCalls
 from worker.providers.client import ProviderClient
 
-# An alert waits no longer than this for the set, nor does another scheduler for this one.
+# A run ends within this time, since an alert or another scheduler may be waiting for it.
 _LONGEST_RUN_SECONDS = 300
 _RETRY_SECONDS = HOUR
 # Small transactions leave room for the receivers in between.
 _FROZEN_AT_ONCE = 50
 
-# By id, a way to get each transcript, so that only those being judged are in memory. It gives None once erased.
+# Each id has a loader, so that only transcripts being judged are in memory. It returns None for an erased trace.
 Items = Mapping[str, Callable[[], Transcript | None]]
 
 
 def run_weekly(database: Database, settings: Settings, rubric: Rubric, now: float) -> None:
     with database.read() as connection:
-        last = state.get(connection, _name(rubric))
-    if last and last["instrument"] == list(_instrument(rubric, settings)) and now < last["next"]:
+        last = state.get(connection, _state_key(rubric))
+    if last and last["instrument"] == list(_evaluator_version(rubric, settings)) and now < last["next"]:
         return
-    # At first sight of a rubric its live verdicts are as fresh as a run would be, so nothing is frozen yet.
+    # A new rubric's live verdicts are as recent as a run would be, so no trace is added to its set yet.
     run(database, settings, rubric, now, frozen_before=now if last else 0)
 
 
 def run(database: Database, settings: Settings, rubric: Rubric, now: float, frozen_before: float) -> bool:
-    """False if another process is at it. Traces up to `frozen_before` fill any room left in the set."""
+    """Returns False if another process is judging the set. Traces up to `frozen_before` fill any room in it."""
     if rubric.check or settings.judges.missing or not settings.drift.regression_size:
         return True
-    instrument = _instrument(rubric, settings)
+    version = _evaluator_version(rubric, settings)
     with database.write() as connection:
-        hold_lock(connection, _name(rubric))
-        if (state.get(connection, _name(rubric)) or {}).get("busy_until", 0) > now:
+        hold_lock(connection, _state_key(rubric))
+        if (state.get(connection, _state_key(rubric)) or {}).get("busy_until", 0) > now:
             return False
         busy_until = now + _LONGEST_RUN_SECONDS
         state.put(
-            connection, _name(rubric), {"instrument": [*instrument], "next": busy_until, "busy_until": busy_until}
+            connection, _state_key(rubric), {"instrument": [*version], "next": busy_until, "busy_until": busy_until}
         )
     file = settings.drift.regression_sets.get(rubric.name)
     items = (
@@ -67,19 +70,19 @@ def run(database: Database, settings: Settings, rubric: Rubric, now: float, froz
     readable = bool(items) or not file
     wait = WEEK if readable and len(passed) >= len(items) / 2 else _RETRY_SECONDS
     with database.write() as connection:
-        control_set.record(connection, instrument, passed, now)
+        control_set.record(connection, version, passed, now)
         if readable:
-            resolve_alert(connection, settings, _name(rubric), now)
-        state.put(connection, _name(rubric), {"instrument": [*instrument], "next": now + wait})
+            resolve_alert(connection, settings, _state_key(rubric), now)
+        state.put(connection, _state_key(rubric), {"instrument": [*version], "next": now + wait})
     return True
 
 
-def _name(rubric: Rubric) -> str:
+def _state_key(rubric: Rubric) -> str:
     return f"drift.regression.{rubric.name}"
 
 
-def _instrument(rubric: Rubric, settings: Settings) -> EvaluatorVersion:
-    """The cheap tier as configured, without any distilled judge in front of it."""
+def _evaluator_version(rubric: Rubric, settings: Settings) -> EvaluatorVersion:
+    """Identifies the cheap tier as configured, without any distilled judge in front of it."""
     return EvaluatorVersion(rubric.name, rubric.version, Evaluator(rubric, settings.judges).version("cheap"))
 
 
@@ -101,16 +104,16 @@ def _frozen(database: Database, settings: Settings, rubric: Rubric, before: floa
 
 
 def _from_file(database: Database, settings: Settings, rubric: Rubric, file: Path, now: float) -> Items:
-    """Empty if the file cannot be read."""
+    """Raises an alert and returns no items if the file cannot be read."""
     try:
         given = read_items(file)[: settings.drift.regression_size]
     except UserError as error:
         with database.write() as connection:
             title = f"The regression set of {rubric.name} cannot be read"
-            raise_alert(connection, settings, _name(rubric), title, str(error), now)
+            raise_alert(connection, settings, _state_key(rubric), title, str(error), now)
         return {}
     mask = keys.masker(database, settings).transcript
-    # Known by its content, so that an item which the user edits is not compared with what it was.
+    # An item's id is a hash of its content, so that an edited item is not compared with what it was.
     return {
         hashlib.blake2b(repr(item.transcript).encode(), digest_size=12).hexdigest(): partial(mask, item.transcript)
         for item in given

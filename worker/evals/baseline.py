@@ -1,4 +1,4 @@
-"""A gate's results, kept in a file so that a later run can be compared with them item by item."""
+"""Reads a gate's saved baseline, and compares a later run with it item by item."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ _SAVE_AGAIN = "Run the accepted outputs again with --save-baseline."
 
 
 class Baseline(BaseModel):
-    """`passed` is by item id, and None where the item was unscored."""
+    """`passed` is keyed by item id, and holds None for an unscored item."""
 
     rubric: str
     rubric_version: str

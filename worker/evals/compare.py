@@ -28,7 +28,7 @@ class JudgedPair(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """`win_rate` is b's over the scored pairs, a tie being half a win; None if no pair was scored.
+    """`win_rate` is how often b won a scored pair, with a tie as half a win. It is None if no pair was scored.
 
     `discounted_win_rate` counts a win by a much longer answer as a tie.
     """
@@ -43,7 +43,7 @@ class Comparison:
 
     @property
     def passed(self) -> bool:
-        """Unscored pairs count against the bar as losses."""
+        """Unscored pairs count as losses against `min_win_rate`."""
         points = sum(_POINTS_FOR_B[pair.winner or "a"] for pair in self.pairs)
         return self.win_rate is not None and points / len(self.pairs) >= (self.min_win_rate or 0)
 
@@ -71,12 +71,12 @@ class Comparison:
         return " ".join(sentences)
 
     def records(self) -> Iterator[dict[str, Any]]:
-        """The public form, as `--json` prints it. Every line repeats the win rate of the whole file."""
+        """Yields what `--json` prints. Every line repeats the win rate of the whole file."""
         overall = dict(zip(("win_rate", "low", "high"), self.win_rate or (None, None, None), strict=True))
         for pair in self.pairs:
-            said = {name: getattr(pair.judgment, name) for name in ("tier", "model", "reasoning", "flags", "error")}
+            judged = {name: getattr(pair.judgment, name) for name in ("tier", "model", "reasoning", "flags", "error")}
             own = {"id": pair.id, "winner": pair.winner, "consistent": pair.consistent, "escalation": pair.escalation}
-            yield own | said | overall
+            yield own | judged | overall
 
 
 def run_compare(

@@ -1,4 +1,4 @@
-"""Gold, regression and pair files, as items that a judge can be shown."""
+"""Turns the rows of a gold set, regression set or file of pairs into items that can be judged."""
 
 import json
 import math
@@ -25,14 +25,14 @@ Dataset = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 MAX_ITEMS = 100_000
 _ANNOTATOR_COLUMN = re.compile(r"(?:human|annotator)_?(\d{1,9})")
-_STAND_IN_REPLY = '[{"role": "assistant", "content": "The answer"}]'
+_PLACEHOLDER_REPLY = '[{"role": "assistant", "content": "The answer"}]'
 
 
 @dataclass(frozen=True, slots=True)
 class DatasetItem:
     """The text is as the file has it, not yet masked. In a pair, the transcript's answer is `output_a`.
 
-    `human` and `annotators` are labels as people spelled them, the latter by the number of each one who gave a label.
+    `human` and `annotators` hold labels as people spelled them. `annotators` is keyed by the annotator's number.
     `weight` is the traffic that a labelled trace stands for, and `trace_id` lets erasure find its judges' replies.
     """
 
@@ -53,7 +53,7 @@ def label_weight(sampling_probability: float, offer_probability: float | None) -
 
 
 def read_items(dataset: Dataset, *, pairs: bool = False) -> list[DatasetItem]:
-    """Reads a file, or rows given as mappings. Any flaw is a UserError that names its place."""
+    """Reads a file, or rows given as mappings. A bad row raises a UserError that says where it is."""
     required = ("input", "output_a", "output_b") if pairs else ("input", "output")
     if isinstance(dataset, str | os.PathLike):
         name, rows = str(dataset), read_rows(Path(dataset), required)
@@ -79,22 +79,22 @@ def _item(row: FileRow, number: int, required: tuple[str, ...]) -> DatasetItem:
     origin = _origin(cells, place)
     answer = _text(cells[required[1]])
     return DatasetItem(
-        id=_word(cells.get("id")) or _word(cells.get("trace_id")) or str(number),
+        id=_stripped(cells.get("id")) or _stripped(cells.get("trace_id")) or str(number),
         place=place,
         transcript=replace(_transcript(cells, origin.transcript, place), answer=answer),
         output_b=_text(cells["output_b"]) if "output_b" in required else None,
-        human=_word(cells.get("human")) or _word(cells.get("human_label")),
+        human=_stripped(cells.get("human")) or _stripped(cells.get("human_label")),
         annotators=_annotators(cells),
-        note=_word(cells.get("note")) or _word(cells.get("notes")),
+        note=_stripped(cells.get("note")) or _stripped(cells.get("notes")),
         weight=label_weight(origin.sampling_probability, origin.offer_probability),
         trace_id=origin.trace_id,
     )
 
 
 class _Origin(BaseModel):
-    """What `tracejudge labels` adds to a row: the trace as the judge saw it, and how it came to be labelled."""
+    """`tracejudge labels` adds these to a row: the trace as the judge saw it, and its chance of being labelled."""
 
-    # A key that someone added to the transcript would otherwise be passed over in silence.
+    # A key that someone added to the transcript would otherwise be silently ignored.
     model_config = ConfigDict(extra="forbid")
 
     trace_id: str | None = Field(None, pattern=r"^[0-9a-f]+$")
@@ -116,7 +116,7 @@ def _origin(cells: dict[str, Any], place: str) -> _Origin:
 
 def _transcript(cells: dict[str, Any], exported: Transcript | None, place: str) -> Transcript:
     """Each column that the row has takes the place of that part of its `exported` transcript."""
-    has_calls = bool(_word(cells.get("tool_calls")))
+    has_calls = bool(_stripped(cells.get("tool_calls")))
     if exported and _text(cells["input"]) == exported.request:
         transcript = exported
     else:
@@ -134,7 +134,9 @@ def _transcript(cells: dict[str, Any], exported: Transcript | None, place: str) 
     if "context" in cells:
         passages = map(_text, context if isinstance(context := cells["context"], list) else [context])
         transcript = replace(transcript, retrieved=tuple(passage for passage in passages if passage.strip()))
-    reference, model = (_word(cells.get(name, getattr(transcript, name))) or None for name in ("reference", "model"))
+    reference, model = (
+        _stripped(cells.get(name, getattr(transcript, name))) or None for name in ("reference", "model")
+    )
     return replace(transcript, reference=reference, model=model)
 
 
@@ -162,7 +164,7 @@ def _with_calls(transcript: Transcript, calls: tuple[ToolCall, ...], place: str)
 
 
 def _without_steps(transcript: Transcript) -> Transcript:
-    """Text that the old calls returned, and the sub-agents that they started, go with them."""
+    """Removes the steps, with the passages that their calls retrieved and the sub-agents that they started."""
     results = [call.result for call in transcript.tool_calls]
     retrieved = tuple(passage for passage in transcript.retrieved if not any(passage in result for result in results))
     return replace(transcript, steps=(), retrieved=retrieved, other_agents=(), answered_by="")
@@ -178,7 +180,7 @@ def _text(value: Any) -> str:
     return encodable(str(value))
 
 
-def _word(value: Any) -> str:
+def _stripped(value: Any) -> str:
     return _text(value).strip()
 
 
@@ -186,7 +188,7 @@ def _conversation(given: Any, place: str) -> Transcript:
     """The input is the request itself, or chat messages, which are read as the prompt of a traced model call is."""
     if not (isinstance(given, list) and all(map(role_of, given))):
         return Transcript(request=_text(given))
-    attributes = {"gen_ai.operation.name": "chat", INPUT: _text(given), OUTPUT: _STAND_IN_REPLY}
+    attributes = {"gen_ai.operation.name": "chat", INPUT: _text(given), OUTPUT: _PLACEHOLDER_REPLY}
     trace = read_trace([Span("", "", attributes=attributes)], [], ReadingSettings())
     if isinstance(trace, Skip):
         raise UserError(f'{place}: the input holds no request. Give it a message with the role "user".')
@@ -198,7 +200,7 @@ def _conversation(given: Any, place: str) -> Transcript:
 
 
 class _GivenCall(BaseModel):
-    """Another key may hold the arguments or the result, so it is not passed over."""
+    """An unknown key is refused, since it may hold the arguments or the result under another name."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -213,7 +215,7 @@ _GIVEN_CALLS = TypeAdapter(list[_GivenCall])
 
 def _tool_calls(given: Any, place: str) -> tuple[ToolCall, ...]:
     try:
-        calls = _GIVEN_CALLS.validate_json(_word(given))
+        calls = _GIVEN_CALLS.validate_json(_stripped(given))
     except ValidationError as error:
         unknown = (detail["loc"][-1] for detail in error.errors() if detail["type"] == "extra_forbidden")
         advice = next((f" Rename or remove the key {key!r}." for key in unknown), "")
@@ -229,4 +231,4 @@ def _annotators(cells: dict[str, Any]) -> dict[int, str]:
         given = dict(enumerate(listed, 1))
     else:
         given = {int(match[1]): cell for name, cell in cells.items() if (match := _ANNOTATOR_COLUMN.fullmatch(name))}
-    return {number: label for number, cell in given.items() if (label := _word(cell))}
+    return {number: label for number, cell in given.items() if (label := _stripped(cell))}

@@ -1,4 +1,4 @@
-"""Judges all of a regression set, and says whether it may ship."""
+"""Judges a whole regression set, and decides whether the CI gate passes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from worker.evals.dataset_judge import Choice, DatasetJudge
 from worker.evals.datasets import Dataset, read_items
 from worker.judging.evaluator import Evaluator
 
-DEFAULT_BAR = 0.9
+_DEFAULT_MIN_PASS_RATE = 0.9
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,14 +36,14 @@ class GateResult:
 
     @property
     def failures(self) -> dict[str, Judgment]:
-        """The items that did not pass, starting with those that did in the baseline."""
+        """Lists the items that did not pass, starting with those that passed in the baseline."""
         worse = set(self.change.worse if self.change else ())
         ids = sorted(self.judgments, key=lambda item: item not in worse)
         return {item: self.judgments[item] for item in ids if not self.judgments[item].passed}
 
     @property
     def reasons(self) -> list[str]:
-        """Why the gate failed."""
+        """Lists the reasons why the gate failed."""
         reasons = []
         if self.unscored == len(self.judgments):
             reasons.append("No item could be scored.")
@@ -62,17 +62,17 @@ class GateResult:
         return not self.reasons
 
     def __bool__(self) -> bool:
-        """So that `assert gate(...)` cannot pass by accident."""
+        """A failed gate is false, so that `assert gate(...)` cannot pass by accident."""
         return self.passed
 
     def __repr__(self) -> str:
         others = {"unscored, counted as failing": self.unscored, "skipped": len(self.skipped)}
         counts = "".join(f"; {count} {called}" for called, count in others.items() if count)
-        figures = f"{self.pass_rate:.1%} of {len(self.judgments)} pass ({self.low:.1%} to {self.high:.1%}){counts}"
-        return " ".join([f"{self.rubric}: gate {'passed' if self else 'FAILED'}. {figures}.", *self.reasons])
+        rate = f"{self.pass_rate:.1%} of {len(self.judgments)} pass ({self.low:.1%} to {self.high:.1%}){counts}"
+        return " ".join([f"{self.rubric}: gate {'passed' if self else 'FAILED'}. {rate}.", *self.reasons])
 
     def record(self) -> dict[str, Any]:
-        """The public form, as `--json` prints it."""
+        """Returns what `--json` prints."""
         copied = ("rubric", "pass_rate", "low", "high", "passed", "reasons", "min_pass_rate", "unscored", "spent_usd")
         return {name: getattr(self, name) for name in copied} | {
             "rubric_version": self.as_baseline.rubric_version,
@@ -80,8 +80,8 @@ class GateResult:
             "skipped": len(self.skipped),
             "change": self.change and self.change._asdict(),
             "failures": [
-                {"id": item, "label": said.label, "reasoning": said.reasoning, "error": said.error}
-                for item, said in self.failures.items()
+                {"id": item, "label": judgment.label, "reasoning": judgment.reasoning, "error": judgment.error}
+                for item, judgment in self.failures.items()
             ],
         }
 
@@ -98,11 +98,11 @@ def run_gate(
     min_pass_rate: float | None,
     baseline_file: Path | None,
 ) -> GateResult:
-    """With neither a bar nor a baseline, the bar is DEFAULT_BAR."""
+    """With neither a minimum pass rate nor a baseline, the default minimum applies."""
     check_share("The minimum pass rate", min_pass_rate)
     dataset_judge, judge = dataset_judge.select_judge(choice)
     rubric = dataset_judge.rubric
-    # An application that has fallen silent must fail the gate, not be excused from it.
+    # An empty answer must fail the gate, so it is judged and not skipped.
     items, skipped = dataset_judge.applicable(read_items(dataset), waived=("answer",))
     run = Baseline(
         rubric=rubric.name,
@@ -117,7 +117,7 @@ def run_gate(
     return GateResult(
         rubric.name,
         *wilson(sum(map(bool, run.passed.values())) / len(items), len(items)),
-        min_pass_rate=DEFAULT_BAR if min_pass_rate is None and not baseline else min_pass_rate,
+        min_pass_rate=_DEFAULT_MIN_PASS_RATE if min_pass_rate is None and not baseline else min_pass_rate,
         change=change_from(baseline, run) if baseline else None,
         judgments=judgments,
         skipped=skipped,

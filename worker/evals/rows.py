@@ -106,7 +106,7 @@ def _table_rows(text: str, path: Path, required: Collection[str]) -> Iterator[Fi
 
 
 def _header(lines: list[str], path: Path, required: Collection[str]) -> tuple[int, str, list[str]]:
-    """The header's line number, the separator and the column names."""
+    """Returns the header's line number, the separator and the column names."""
     candidates = [
         (number, separator, _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True))))
         for number, line in enumerate(islice(lines, _LINES_SEARCHED_FOR_HEADER), 1)

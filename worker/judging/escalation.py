@@ -1,4 +1,4 @@
-"""Decides which first-tier judgments the strong tier repeats."""
+"""Decides which of the cheap tier's judgments are escalated, that is, repeated by the strong tier."""
 
 from collections import Counter, deque
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ WINDOW = 1000
 
 
 class RecentScores:
-    """The latest first-tier scores of one rubric, among which a new score is ranked."""
+    """Holds a rubric's latest cheap-tier scores, among which a new score is ranked."""
 
     def __init__(self, oldest_first: Iterable[float] = ()) -> None:
         self._order = deque(oldest_first, maxlen=WINDOW)
@@ -32,7 +32,7 @@ class RecentScores:
 
 
 def doubt(first: Judgment, rule: Escalate) -> Escalation | None:
-    """The reasons that depend on this judgment alone, and so make the same instrument whatever the traffic."""
+    """Returns a reason to escalate that depends on this judgment alone, and not on chance or on other traffic."""
     # A trace that a provider has flagged is not sent again, since repeated hits can suspend the account.
     if first.tier == "code" or is_flagged(first.error):
         return None

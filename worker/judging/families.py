@@ -1,4 +1,4 @@
-"""Keeps a model from judging its own family's work, which it tends to favour."""
+"""Chooses judges from another model family than the one being judged, since a model favours its own family."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from judgecore.settings.judges import JudgeModel
 
-# In order: a model distilled from another carries both names, and its maker's comes first here.
+# The order matters: a model distilled from another carries both names, and its own maker must match first.
 _FAMILIES = {
     "deepseek": r"deepseek",
     "anthropic": r"claude|anthropic|haiku|sonnet|opus",
@@ -26,7 +26,7 @@ _PATTERNS = {family: re.compile(rf"(?<![a-z])(?:{words})(?![a-z])") for family, 
 
 @lru_cache(maxsize=1024)
 def family_of(model: str) -> str:
-    """The maker, whichever gateway or cloud serves the model. An unknown model goes by the first word of its name."""
+    """Returns the model's maker, whoever serves it. For an unknown model, it is the first word of the name."""
     # What stands before a slash is the route, such as openai/ for any compatible server.
     name = model.lower().rpartition("/")[2]
     known = (family for family, pattern in _PATTERNS.items() if pattern.search(name))
@@ -40,5 +40,5 @@ def is_related(judge: JudgeModel, generating_model: str | None) -> bool:
 
 
 def choose_judges(candidates: Sequence[JudgeModel], generating_model: str | None, count: int) -> list[JudgeModel]:
-    """The first `count` candidates, taking those of another family before any of the same."""
+    """Returns the first `count` candidates, taking those of another family before any of the same."""
     return sorted(candidates, key=lambda judge: is_related(judge, generating_model))[:count]

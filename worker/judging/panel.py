@@ -1,4 +1,4 @@
-"""Puts one question to a tier: to its one judge, or to its panel for a vote."""
+"""Asks a tier's judge for a judgment and reads the reply. A tier with a panel of judges takes a vote."""
 
 import asyncio
 import re
@@ -27,24 +27,19 @@ _PAIR_GRADES = {"second": Grade(0.0, False, ""), "tie": Grade(0.5, True, ""), "f
 _STATED_CONTEXT = re.compile(r"(?:maximum context length is |max_model_len=(?:max_total_tokens=)?)(\d+)")
 
 
-def _seated(judges: Judges, tier: ModelTier, generating_model: str | None) -> list[JudgeModel]:
-    candidates = judges.cheap if tier == "cheap" else judges.strong
-    if not candidates:
-        raise UserError(judges.missing or f"No {tier} judge is set up. Name one under judges.{tier}.")
-    return choose_judges(candidates, generating_model, judges.panel.get(tier, 1))
-
-
-async def consult(
+async def ask_panel(
     rubric: Rubric, transcript: Transcript, pair: AnswerPair | None, tier: ModelTier, judges: Judges, ask: Ask
 ) -> Judgment:
     """With a `pair`, the label is first, second or tie."""
-    members = _seated(judges, tier, transcript.model)
+    if not (candidates := judges.cheap if tier == "cheap" else judges.strong):
+        raise UserError(judges.missing or f"No {tier} judge is set up. Name one under judges.{tier}.")
+    members = choose_judges(candidates, transcript.model, judges.panel.get(tier, 1))
     if len(members) == 1:
         return await _ask_one(rubric, transcript, pair, tier, members[0], ask)
-    return _vote(await together(_ask_one(rubric, transcript, pair, tier, judge, ask) for judge in members))
+    return _vote(await gather_all(_ask_one(rubric, transcript, pair, tier, judge, ask) for judge in members))
 
 
-async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
+async def gather_all(calls: Iterable[Awaitable[T]]) -> list[T]:
     """Lets every call finish before raising, so that a reply that was paid for is kept for the next try."""
     finished = []
     for result in await asyncio.gather(*calls, return_exceptions=True):
@@ -55,7 +50,7 @@ async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
 
 
 def with_totals(judgment: Judgment, parts: Sequence[Judgment]) -> Judgment:
-    """The judgment with the tokens and cost of all the calls behind it."""
+    """Returns the judgment with the tokens and cost of all the calls behind it."""
     costs = [part.cost_usd for part in parts if part.cost_usd is not None]
     return replace(
         judgment,
@@ -104,8 +99,8 @@ def _read(rubric: Rubric, reply: Reply, tier: Tier, model: str, flags: tuple[str
         return unscored
     try:
         reasoning, disqualifier, label, confidence = read_reply(reply.text, rubric.schema)
-    except MalformedReply as fault:
-        return replace(unscored, error=f"malformed: {fault}")
+    except MalformedReply as error:
+        return replace(unscored, error=f"malformed: {error}")
     if disqualifier:
         label, flags = rubric.worst_label, (*flags, f"disqualified:{disqualifier}")
     score, passed, _ = (_PAIR_GRADES if rubric.kind == "pairwise" else rubric.grades)[label]
@@ -115,7 +110,7 @@ def _read(rubric: Rubric, reply: Reply, tier: Tier, model: str, flags: tuple[str
 
 
 def _vote(members: Sequence[Judgment]) -> Judgment:
-    """The majority's label; without one, the middle of three or the surer of two. Dissent lowers the confidence."""
+    """The majority wins, or else the middle of three or the more confident of two. Dissent lowers the confidence."""
     model = "+".join(member.model or "" for member in members)
     votes = sorted((member for member in members if member.score is not None), key=lambda vote: vote.score or 0)
     if len(votes) * 2 <= len(members):

@@ -11,7 +11,7 @@ from judgecore.verdict import Escalation, Judgment
 from rubrics.checks.emptiness import says_nothing
 from rubrics.checks.process import run_check
 from rubrics.rubric import Rubric, remarks, stopped_after_a_call
-from worker.judging.panel import Ask, ModelTier, consult, together, with_totals
+from worker.judging.panel import Ask, ModelTier, ask_panel, gather_all, with_totals
 
 _MUCH_LONGER_RATIO = 1.5
 _LONGEST_REASONING = 500
@@ -81,7 +81,7 @@ async def judge_first(
         judgment = (await judge_pair(rubric, blind, answer, reference, tier, judges, ask)).judgment
         reasoning = judgment.reasoning and f"The answer is a and the reference is b.\n{judgment.reasoning}"
         return replace(judgment, label=_AGAINST_REFERENCE.get(judgment.label or ""), reasoning=reasoning)
-    return await consult(rubric, transcript, None, tier, judges, ask)
+    return await ask_panel(rubric, transcript, None, tier, judges, ask)
 
 
 def _lacks_an_answer(rubric: Rubric, transcript: Transcript) -> bool:
@@ -106,7 +106,9 @@ async def judge_pair(
     if decided := _decide_pair_without_model(rubric, answer_a, answer_b):
         return PairJudgment(decided, decided.label, decided.label)
     pairs = (answer_a, answer_b), (answer_b, answer_a)
-    a_first, b_first = orders = await together(consult(rubric, transcript, pair, tier, judges, ask) for pair in pairs)
+    a_first, b_first = orders = await gather_all(
+        ask_panel(rubric, transcript, pair, tier, judges, ask) for pair in pairs
+    )
     ab, ba = _WINNER_A_FIRST.get(a_first.label or ""), _WINNER_B_FIRST.get(b_first.label or "")
     if ab is None or ba is None:
         return PairJudgment(with_totals(a_first if ab is None else b_first, orders), ab, ba)

@@ -11,7 +11,7 @@ from judgecore.store.queues.jobs import JobQueue
 
 @dataclass(slots=True)
 class _Usage:
-    """What one queue is running. `slow` holds the running turns that no longer count against other queues."""
+    """Counts what one queue is running. `slow` holds the permits that no longer count against other queues."""
 
     jobs: int = 0
     bytes: int = 0
@@ -20,9 +20,9 @@ class _Usage:
 
 
 class JobLimiter:
-    """Lets `most_jobs` jobs run at once, with `most_bytes` of transcripts. A free turn goes to the queue with fewest.
+    """Runs `most_jobs` jobs at once, with `most_bytes` of transcripts. The least busy queue goes next.
 
-    A queue that hangs must not keep all of either. So a job that has run for `slow_seconds` counts only against its
+    A queue whose jobs hang must not starve others. So a job that has run for `slow_seconds` counts only against its
     own queue, and each queue may always hold one transcript, or its part of a further quarter of `most_bytes`.
     """
 
@@ -36,35 +36,35 @@ class JobLimiter:
     @asynccontextmanager
     async def taken(self, queue: JobQueue, size: int) -> AsyncIterator[None]:
         usage, loop = self._usage[queue], asyncio.get_running_loop()
-        turn: asyncio.Future[None] = loop.create_future()
-        usage.waiting.append((turn, size))
+        permit: asyncio.Future[None] = loop.create_future()
+        usage.waiting.append((permit, size))
         self._start_what_fits()
         timer = None
         try:
-            await turn
-            timer = loop.call_later(self._slow_seconds, self._mark_slow, usage, turn)
+            await permit
+            timer = loop.call_later(self._slow_seconds, self._mark_slow, usage, permit)
             yield
         finally:
             if timer:
                 timer.cancel()
-            if not turn.cancelled():
+            if not permit.cancelled():
                 usage.jobs -= 1
                 usage.bytes -= size
-                usage.slow.discard(turn)
+                usage.slow.discard(permit)
             self._start_what_fits()
 
-    def _mark_slow(self, usage: _Usage, turn: asyncio.Future[None]) -> None:
-        usage.slow.add(turn)
+    def _mark_slow(self, usage: _Usage, permit: asyncio.Future[None]) -> None:
+        usage.slow.add(permit)
         self._start_what_fits()
 
     def _start_what_fits(self) -> None:
         while ready := [usage for usage in self._usage.values() if usage.waiting and self._next_fits(usage)]:
             usage = min(ready, key=lambda each: each.jobs)
-            turn, size = usage.waiting.popleft()
-            if not turn.cancelled():
+            permit, size = usage.waiting.popleft()
+            if not permit.cancelled():
                 usage.jobs += 1
                 usage.bytes += size
-                turn.set_result(None)
+                permit.set_result(None)
 
     def _next_fits(self, usage: _Usage) -> bool:
         everyone, size = self._usage.values(), usage.waiting[0][1]

@@ -1,4 +1,4 @@
-"""Commits what became of jobs, together with the deliveries that follow."""
+"""Stores the results of jobs, and queues their verdicts for export in the same transaction."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,19 +24,19 @@ class JobResult(NamedTuple):
 
 
 def settle(
-    connection: Connection, settings: Settings, owner: str, outcomes: Sequence[JobResult], now: float
+    connection: Connection, settings: Settings, owner: str, results: Sequence[JobResult], now: float
 ) -> set[int]:
-    """Returns the ids of the jobs that were still `owner`'s. The outcomes of the others are dropped."""
-    held = jobs.lock_held(connection, [job.id for job, _ in outcomes], owner)
-    outcomes = [outcome for outcome in outcomes if outcome.job.id in held]
-    in_line = inline_buffer.lock(connection, {job.trace_id for job, _ in outcomes}) if settings.inline_sinks else set()
-    jobs.remove(connection, [job.id for job, _ in outcomes if job.state == "done"])
-    jobs.save(connection, [job for job, _ in outcomes if job.state == "running"], "escalated")
-    stopped = [job for job, _ in outcomes if job.state in ("waiting", "set_aside")]
+    """Returns the ids of the jobs that were still `owner`'s. The results of the others are dropped."""
+    held = jobs.lock_held(connection, [job.id for job, _ in results], owner)
+    results = [result for result in results if result.job.id in held]
+    in_line = inline_buffer.lock(connection, {job.trace_id for job, _ in results}) if settings.inline_sinks else set()
+    jobs.remove(connection, [job.id for job, _ in results if job.state == "done"])
+    jobs.save(connection, [job for job, _ in results if job.state == "running"], "escalated")
+    stopped = [job for job, _ in results if job.state in ("waiting", "set_aside")]
     jobs.save(connection, stopped, "state", "due_at", "tries", "error")
-    stored = verdicts.save(connection, [verdict for _, verdict in outcomes if verdict])
+    stored = verdicts.save(connection, [verdict for _, verdict in results if verdict])
     verdict_totals.add(connection, stored)
-    wanted = {(job.trace_id, job.rubric) for job, _ in outcomes if job.export}
+    wanted = {(job.trace_id, job.rubric) for job, _ in results if job.export}
     finished = [each for each in stored if each.status != "pending" and (each.trace_id, each.rubric) in wanted]
     _export(connection, settings, finished, in_line, now)
     if in_line:

@@ -32,10 +32,10 @@ from worker.queue.job_results import JobResult, settle
 log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 15
-# A try is an attempt that the trace itself may have spoiled: a dead worker, a fault of ours, a suspect prompt.
+# Only failures that the trace itself may have caused count as tries: a dead worker, a bug, or a suspect prompt.
 MAX_TRIES = 5
 _DRAIN_SECONDS = 20
-# Jobs claimed ahead, so that the next is at hand when one ends, wherever the broker sends the next message.
+# Jobs are claimed ahead, so that a worker need not wait for the broker when one ends.
 _MOST_SPARE_JOBS = 512
 # Transcripts are loaded only while they are judged, and then take several times their stored size.
 _MOST_BYTES_FOR_MODELS = 32 * 2**20
@@ -43,9 +43,9 @@ _MOST_BYTES_FOR_CHECKS = 8 * 2**20
 
 
 class Runner:
-    """`on_stop` hears of each job as it leaves this runner, with what stood in its way, if anything.
+    """Takes jobs from `queues`, and holds up to `capacity` of each.
 
-    It takes jobs from `queues` only, and holds up to `capacity` of each.
+    `on_stop` is called for each job that leaves this runner, with the error that deferred it, if any.
     """
 
     def __init__(
@@ -61,8 +61,8 @@ class Runner:
         self.queues = queues
         checks = [queue for queue in queues if cascades[queue.rubric].rubric.check]
         models = [queue for queue in queues if queue not in checks]
-        self._check_turns = JobLimiter(checks, HELPERS_A_CHECK, _MOST_BYTES_FOR_CHECKS, slow_seconds=1)
-        self._model_turns = JobLimiter(models, settings.judges.concurrency, _MOST_BYTES_FOR_MODELS, slow_seconds=10)
+        self._check_limiter = JobLimiter(checks, HELPERS_A_CHECK, _MOST_BYTES_FOR_CHECKS, slow_seconds=1)
+        self._model_limiter = JobLimiter(models, settings.judges.concurrency, _MOST_BYTES_FOR_MODELS, slow_seconds=10)
         self._database = database
         self._settings = settings
         self._cascades = cascades
@@ -74,12 +74,12 @@ class Runner:
         self._claiming = asyncio.Lock()
         self._draining = False
         self._loader = Batcher(self._load)
-        self._settler = Batcher(self._settle, pause=0.05)
-        self._complaint = ThrottledLog(log)
+        self._result_writer = Batcher(self._store_results, pause=0.05)
+        self._throttled_log = ThrottledLog(log)
 
     @property
     def room(self) -> int:
-        """How many more jobs the fullest queue can hold."""
+        """Returns how many more jobs the fullest queue can hold."""
         return min(map(self._room_in, self.queues))
 
     async def take(self, ids: Collection[int]) -> None:
@@ -92,7 +92,7 @@ class Runner:
                     self._running[job.id] = asyncio.create_task(self._run(job, size))
 
     async def wait(self, seconds: float | None = None) -> None:
-        """Until nothing is running."""
+        """Waits until no job is running."""
         if self._running:
             await asyncio.wait(self._running.values(), timeout=seconds)
 
@@ -102,7 +102,9 @@ class Runner:
             try:
                 await asyncio.to_thread(self._renew, list(self._running))
             except Exception as error:
-                self._complaint.warning(f"Could not renew leases. {error}", not isinstance(error, DatabaseUnavailable))
+                self._throttled_log.warning(
+                    f"Could not renew leases. {error}", not isinstance(error, DatabaseUnavailable)
+                )
 
     async def drain(self, seconds: float) -> None:
         """Lets calls that are being paid for finish, then frees whatever is left for other workers."""
@@ -146,28 +148,28 @@ class Runner:
             cascade.refresh()
 
     async def _run(self, job: Job, size: int) -> None:
-        trouble: Exception | None = None
+        failure: Exception | None = None
         try:
             try:
-                outcome = await self._judge_in_turn(job, size)
-                if outcome and outcome.job.state == "running":
-                    if not await self._commit(outcome):
-                        outcome = JobResult(job._replace(state="done"))
+                result = await self._judge_within_limits(job, size)
+                if result and result.job.state == "running":
+                    if not await self._commit(result):
+                        result = JobResult(job._replace(state="done"))
                     else:
                         self._move_to_strong_queue(job)
-                        job = outcome.job
-                        outcome = await self._judge_in_turn(job, size)
+                        job = result.job
+                        result = await self._judge_within_limits(job, size)
             except Exception as error:
-                outcome = JobResult(self._deferred(job, error))
-                # The traceback's frames hold the transcript, in a cycle that would outlive the turn.
-                trouble = error.with_traceback(None)
-            if outcome:
-                await self._commit(outcome)
+                result = JobResult(self._deferred(job, error))
+                # The traceback's frames hold the transcript, in a cycle that would outlive the job.
+                failure = error.with_traceback(None)
+            if result:
+                await self._commit(result)
                 if self._on_stop:
-                    self._on_stop(outcome.job, trouble)
+                    self._on_stop(result.job, failure)
         except Exception:
             # The lease runs out, which counts as a try.
-            self._complaint.warning(f"Could not store the outcome for trace {job.trace_id}.", with_traceback=True)
+            self._throttled_log.warning(f"Could not store the result for trace {job.trace_id}.", with_traceback=True)
         finally:
             self._held[job.queue] -= 1
             del self._running[job.id]
@@ -181,16 +183,16 @@ class Runner:
         self._held[job.queue] -= 1
         self._held[strong] += 1
 
-    async def _judge_in_turn(self, job: Job, size: int) -> JobResult | None:
-        """Returns None if the worker began to stop while the job waited for its turn."""
-        turns = self._check_turns if self._rubrics[job.rubric].check else self._model_turns
-        async with turns.taken(job.queue, size):
+    async def _judge_within_limits(self, job: Job, size: int) -> JobResult | None:
+        """Returns None if the worker began to stop while the job waited for the limiter."""
+        limiter = self._check_limiter if self._rubrics[job.rubric].check else self._model_limiter
+        async with limiter.taken(job.queue, size):
             if self._draining:
                 return None
-            outcome = await self._judge(job, await self._loader.submit(job.trace_id))
-        if outcome.verdict and (outcome.verdict.strong or outcome.verdict.first).input_tokens:
+            result = await self._judge(job, await self._loader.submit(job.trace_id))
+        if result.verdict and (result.verdict.strong or result.verdict.first).input_tokens:
             self._outages[job.queue].end()
-        return outcome
+        return result
 
     async def _judge(self, job: Job, sample: Sample | None) -> JobResult:
         """Asks one tier. The job is left running if it is to go on to the strong tier."""
@@ -219,7 +221,7 @@ class Runner:
             reason, wait, is_try = str(error), 1.0, False
         else:
             reason, wait, is_try = f"judging raised {type(error).__name__}", 1.0, True
-            self._complaint.warning(f"Trace {job.trace_id}: {reason}.", with_traceback=True)
+            self._throttled_log.warning(f"Trace {job.trace_id}: {reason}.", with_traceback=True)
         if not is_try and not isinstance(error, AwaitingBatch):
             wait = max(wait, self._outages[job.queue].backoff(now - job.created_at))
         return job._replace(state="waiting", due_at=now + wait, tries=job.tries - (not is_try), error=reason)
@@ -228,23 +230,23 @@ class Runner:
         with self._database.write() as connection:
             verdicts.withdraw(connection, verdicts.Filter([job.trace_id], job.rubric, status="pending"))
 
-    async def _commit(self, outcome: JobResult) -> bool:
+    async def _commit(self, result: JobResult) -> bool:
         """Returns whether the job was still ours. An answer that is paid for waits for the database to return."""
         while True:
             try:
-                return await self._settler.submit(outcome)
+                return await self._result_writer.submit(result)
             except DatabaseUnavailable as error:
-                self._complaint.warning(f"Keeping verdicts in memory. {error}")
+                self._throttled_log.warning(f"Keeping verdicts in memory. {error}")
                 await asyncio.sleep(1)
 
-    def _settle(self, outcomes: list[JobResult]) -> list[bool]:
+    def _store_results(self, results: list[JobResult]) -> list[bool]:
         with self._database.write() as connection:
-            held = settle(connection, self._settings, self.owner, outcomes, time.time())
-        return [job.id in held for job, _ in outcomes]
+            held = settle(connection, self._settings, self.owner, results, time.time())
+        return [job.id in held for job, _ in results]
 
 
 def queues_with_keys(judges: Judges, rubrics: Mapping[str, Rubric]) -> list[JobQueue]:
-    """The queues whose jobs a worker with these judges can do. Code checks need no judge."""
+    """Returns the queues whose jobs a worker with these judges can do. Code checks need no judge."""
     tiers = {False: judges.cheap, True: judges.strong}
     ready = [escalated for escalated, tier in tiers.items() if judges.cheap and not any(each.missing for each in tier)]
     return [JobQueue(name, tier) for name, rubric in rubrics.items() for tier in (tiers if rubric.check else ready)]

@@ -49,7 +49,7 @@ def test_a_slow_judge_is_not_taken_for_an_absent_one(desk, monkeypatch):
     assert tracejudge.compare([{"input": "q", "output_a": "one", "output_b": "other"}], config=desk.config).passed
 
 
-def test_a_strong_tier_that_stays_away_gives_an_error_and_no_figure(desk, monkeypatch):
+def test_a_strong_tier_that_stays_down_gives_an_error_and_no_pass_rate(desk, monkeypatch):
     monkeypatch.setattr(retry, "FIRST_ANSWER_TIMEOUT_SECONDS", 0)
     cheap, strong = desk.provider.judge("openai", "cheap"), desk.provider.judge("openai", "strong")
     away = strong | {"base_url": f"http://127.0.0.1:{free_port()}/v1"}

@@ -75,7 +75,7 @@ def test_a_drop_never_becomes_the_baseline(desk, baseline):
     assert baseline.read_text() == before
 
 
-def test_a_baseline_from_another_instrument_is_refused_before_any_call(desk, baseline):
+def test_a_baseline_from_another_evaluator_version_is_refused_before_any_call(desk, baseline):
     desk.provider.calls.clear()
     with pytest.raises(UserError, match="another rubric"):
         gate(desk, rows_of("new"), "safety", baseline=baseline)

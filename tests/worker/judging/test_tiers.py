@@ -239,7 +239,7 @@ def test_a_panel_outvotes_a_member_with_position_bias():
     assert pair("Rome.", "Paris", respond, judges=judges_of(*"xyz", panel=3)).judgment.label == "b"
 
 
-def test_the_judge_version_follows_the_instrument_and_not_its_key():
+def test_the_judge_version_follows_the_models_and_not_their_keys():
     same = {judge_version(TASK, judges_of("x", "y", **each)) for each in ({}, {"api_key": "new"})}
     others = [judges_of("y", "x"), judges_of("x", "y", panel=2), judges_of("x", "y", effort="high")]
     assert len(same) == 1

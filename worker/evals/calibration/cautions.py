@@ -1,4 +1,4 @@
-"""What a person should know before trusting a calibration."""
+"""Writes the warnings of a calibration, about the labels, each judge and the escalation rule."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from worker.evals.calibration.state import ENOUGH_LABELS
 from worker.judging.evaluator import Evaluation, JudgeMode
 
 _LOPSIDED_SHARE = 0.8
-_NOTABLE_LEAN = 0.1
+_NOTABLE_BIAS = 0.1
 _CONFIDENTLY_WRONG_SHARE = 0.3
 _FEWEST_CONFIDENT = 10
 
@@ -17,7 +17,7 @@ _FEWEST_CONFIDENT = 10
 def about_the_labels(gold: Gold, skipped: Mapping[str, str]) -> Iterator[str]:
     total = len(gold.items)
     if total < ENOUGH_LABELS:
-        yield f"Only {total} labels. Under {ENOUGH_LABELS}, trust the interval and not the figure."
+        yield f"Only {total} labels. Under {ENOUGH_LABELS}, go by the interval and not by kappa alone."
     commonest, count = Counter(item.human for item in gold.items).most_common(1)[0]
     if count == total:
         yield f"The labels are lopsided: every one is {commonest}, so there is no kappa. Add items of another kind."
@@ -32,28 +32,28 @@ def about_the_labels(gold: Gold, skipped: Mapping[str, str]) -> Iterator[str]:
         yield f"Left out, since the rubric does not apply ({reason}): {count}."
 
 
-def about_a_judge(line: Measurement) -> Iterator[str]:
-    called = "The cascade" if line.judge == "cascade" else f"The {line.judge} judge"
-    if line.kappa and line.kappa.value < 0:
-        yield f"{called} is unfit: at kappa {line.kappa.value:.2f} it is worse than chance. Do not use its verdicts."
-    elif line.reading == UNFIT:
-        yield f"{called} is unfit for this rubric. Read the disagreements, then rework the rubric or change the model."
-    if line.unscored:
-        yield f"{called} gave no verdict on {line.unscored} of {line.n + line.unscored} items."
-    if line.judge == "cascade":
+def about_a_judge(measurement: Measurement) -> Iterator[str]:
+    name = "The cascade" if measurement.judge == "cascade" else f"The {measurement.judge} judge"
+    if (kappa := measurement.kappa) and kappa.value < 0:
+        yield f"{name} is unfit: at kappa {kappa.value:.2f} it is worse than chance. Do not use its verdicts."
+    elif measurement.reading == UNFIT:
+        yield f"{name} is unfit for this rubric. Read the disagreements, then rework the rubric or change the model."
+    if measurement.unscored:
+        yield f"{name} gave no verdict on {measurement.unscored} of {measurement.n + measurement.unscored} items."
+    if measurement.judge == "cascade":
         return
-    if (lean := line.length_bias) and abs(lean.value) > _NOTABLE_LEAN and lean.low * lean.high > 0:
+    if (bias := measurement.length_bias) and abs(bias.value) > _NOTABLE_BIAS and bias.low * bias.high > 0:
         yield (
-            f"{called} favours {'long' if lean.value > 0 else 'short'} answers, by {abs(lean.value) * 100:.0f} points "
+            f"{name} favours {'long' if bias.value > 0 else 'short'} answers, by {abs(bias.value) * 100:.0f} points "
             "among those that people labelled alike."
         )
-    first = line.position and line.position.first_wins
-    if first and abs(first.value - 0.5) > _NOTABLE_LEAN and not first.low < 0.5 < first.high:
-        yield f"{called} has a position bias: the answer shown first wins {first.value:.0%} of the time."
+    first = measurement.position and measurement.position.first_wins
+    if first and abs(first.value - 0.5) > _NOTABLE_BIAS and not first.low < 0.5 < first.high:
+        yield f"{name} has a position bias: the answer shown first wins {first.value:.0%} of the time."
 
 
 def about_escalation(gold: Gold, results: Mapping[JudgeMode, Sequence[Evaluation]]) -> Iterator[str]:
-    """Escalation can only mend the errors that the cheap judge doubts."""
+    """Escalation cannot correct the errors that the cheap judge makes with confidence."""
     kept = [
         (item.human, cascade.judgment.label, strong.judgment.label)
         for item, cascade, strong in zip(gold.items, results["cascade"], results["strong"], strict=True)

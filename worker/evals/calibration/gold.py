@@ -1,4 +1,4 @@
-"""People's labels, from a file or from the console's queue, spelled as the rubric spells them."""
+"""Loads a gold set, which is items with people's labels, from a file or from the console's labels."""
 
 import re
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
 
 @dataclass(frozen=True)
 class Scale:
-    """The labels, worst first. A pair's winner is neither a pass nor a fail, so its `passes` is None."""
+    """`labels` is ordered worst first. A pair's winner is neither a pass nor a fail, so its `passes` is None."""
 
     labels: tuple[str, ...]
     scores: tuple[float, ...]
@@ -49,7 +49,7 @@ PAIRS = Scale(("b", "tie", "a"), (0.0, 0.5, 1.0), None)
 
 
 class Gold(NamedTuple):
-    """`unlabelled` counts the items that were left out for want of a label."""
+    """`unlabelled` counts the items that were left out because they have no label."""
 
     items: list[DatasetItem]
     scale: Scale
@@ -82,7 +82,7 @@ def gold_from_file(dataset: Dataset, rubric: Rubric) -> Gold:
 
 
 def gold_from_console(database: Database, rubric: Rubric) -> Gold:
-    """Labels outlive an edit of the rubric, so long as it still has a label of that name."""
+    """A label still counts after the rubric is edited, if the rubric still has a label of that name."""
     with database.read() as connection:
         items = [
             DatasetItem(

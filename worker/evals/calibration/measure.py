@@ -1,4 +1,4 @@
-"""One judge's results on a gold set, as figures."""
+"""Measures one judge against a gold set: kappa, agreement, biases and the disagreements."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class Disagreement(NamedTuple):
 
 
 class Position(NamedTuple):
-    """`first_wins` is of the verdicts that name a winner. `kappa_both_orders` is that of the combined verdict."""
+    """`first_wins` leaves out ties. `kappa_both_orders` is the kappa of the verdict that combines both orders."""
 
     consistent: float
     first_wins: Interval | None
@@ -62,7 +62,7 @@ class Measurement:
 
     @property
     def trusted_kappa(self) -> float | None:
-        """The figure that the reading rests on."""
+        """Returns the kappa from which `reading`, the rating in words, is taken."""
         if self.kappa and self.unscored <= _TOLERATED_UNSCORED * (self.n + self.unscored):
             return self.kappa.value
         return self.kappa_at_worst
@@ -124,7 +124,7 @@ def measure(judge: JudgeMode, gold: Gold, results: Sequence[Evaluation]) -> Meas
 
 
 def _false_pass(answered: Ratings, scale: Scale) -> Interval | None:
-    """Of the items that people failed, the share that the judge passed."""
+    """Returns the share that the judge passed of the items that people failed."""
     if scale.passes is None:
         return None
     passes = np.array(scale.passes)
@@ -136,13 +136,13 @@ def _length_bias(gold: Gold, ratings: Ratings) -> Interval | None:
     """An answer is long if it is longer than the other of its pair, or else than the median answer."""
     lengths = np.array([len(item.transcript.answer.strip()) for item in gold.items])
     if gold.scale.passes is None:
-        rivals = np.array([len((item.output_b or "").strip()) for item in gold.items])
+        compared_with = np.array([len((item.output_b or "").strip()) for item in gold.items])
     else:
-        rivals = np.full(len(lengths), np.median(lengths) + 0.25)
-    usable = np.all(ratings.judge != NO_VERDICT, axis=0) & (lengths != rivals)
+        compared_with = np.full(len(lengths), np.median(lengths) + 0.25)
+    usable = np.all(ratings.judge != NO_VERDICT, axis=0) & (lengths != compared_with)
     kept = ratings.only(usable)
     scores = np.take(gold.scale.scores, kept.judge).mean(axis=0)
-    return length_lean(scores, (lengths > rivals)[usable], kept.people, kept.weights)
+    return length_lean(scores, (lengths > compared_with)[usable], kept.people, kept.weights)
 
 
 def _position(results: Sequence[Evaluation], combined: Ratings) -> Position | None:
@@ -161,10 +161,12 @@ def _position(results: Sequence[Evaluation], combined: Ratings) -> Position | No
 
 
 def _disagreements(gold: Gold, results: Sequence[Evaluation]) -> list[Disagreement]:
-    """The surest first, since those are the ones that no threshold will catch."""
+    """The most confident come first, since no escalation threshold will catch those."""
     found = [
-        Disagreement(item.id, item.human, said.label, said.confidence, said.reasoning or said.error, item.note)
-        for item, (said, _, _) in zip(gold.items, results, strict=True)
-        if said.label != item.human
+        Disagreement(
+            item.id, item.human, judgment.label, judgment.confidence, judgment.reasoning or judgment.error, item.note
+        )
+        for item, (judgment, _, _) in zip(gold.items, results, strict=True)
+        if judgment.label != item.human
     ]
     return sorted(found, key=lambda disagreement: -(disagreement.confidence or 0))

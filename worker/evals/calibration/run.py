@@ -28,7 +28,7 @@ class Calibration:
     spent_usd: float | None
 
     def shortfall(self, min_kappa: float) -> str | None:
-        """Why the cascade misses the bar, if it does. Unscored items count as wrong."""
+        """Says why the cascade is below `min_kappa`, if it is. Unscored items count as wrong."""
         cascade = self.lines["cascade"]
         if cascade.kappa_at_worst is None:
             return "There is no kappa, since every label is the same."
@@ -39,7 +39,7 @@ class Calibration:
         return f"The cascade's kappa is {kappa:.3f}{counted}, below {min_kappa}."
 
     def records(self) -> Iterator[dict[str, Any]]:
-        """The public form, as `--json` prints it. What concerns the whole run is on the cascade's line."""
+        """Yields what `--json` prints. The fields about the whole run are in the cascade's record."""
         whole = {
             "among_people": self.among_people,
             "warnings": self.warnings,
@@ -49,13 +49,13 @@ class Calibration:
             "thresholds": self.advice
             and [{"confidence_below": key} | row._asdict() for key, row in self.advice.table.items()],
         }
-        for line in self.lines.values():
+        for measurement in self.lines.values():
             yield _plain(
                 {"rubric": self.rubric.name, "rubric_version": self.rubric.version}
-                | vars(line)
-                | dict(zip(("kappa", "low", "high"), line.kappa or (None, None, None), strict=True))
-                | {"reading": line.reading}
-                | (whole if line.judge == "cascade" else {})
+                | vars(measurement)
+                | dict(zip(("kappa", "low", "high"), measurement.kappa or (None, None, None), strict=True))
+                | {"reading": measurement.reading}
+                | (whole if measurement.judge == "cascade" else {})
             )
 
 
@@ -81,8 +81,8 @@ def run_calibration(dataset_judge: DatasetJudge, dataset: Dataset | None, now: f
     lines = {judge: measure(judge, gold, results[judge]) for judge in results}
 
     warnings = list(cautions.about_the_labels(gold, skipped))
-    for line in lines.values() if two_tiers else [lines["cheap"]]:
-        warnings += cautions.about_a_judge(line)
+    for measurement in lines.values() if two_tiers else [lines["cheap"]]:
+        warnings += cautions.about_a_judge(measurement)
     advice = None
     if two_tiers:
         warnings += cautions.about_escalation(gold, results)

@@ -1,4 +1,4 @@
-"""Whether a rubric's judges have been measured against people, and whether that still holds."""
+"""Says whether a rubric's judges have been calibrated, and whether that calibration has gone stale."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -19,13 +19,13 @@ ENOUGH_LABELS = 200
 _MAX_AGE_WEEKS = 6
 _MOVED_SHARE = 0.25
 _FEWEST_TRACES = 1000
-# These move with the clock and with every release, whatever users ask.
-_RESTLESS_SEGMENTS = {"time_of_day", "version"}
+# These segments change with the clock and with every release, even if users ask the same things.
+_IGNORED_SEGMENTS = {"time_of_day", "version"}
 
 
 @dataclass(frozen=True, slots=True)
 class CalibrationState:
-    """The figures are the cascade's. `why` says what made them stale."""
+    """`kappa` and `reading` are the cascade's. `why` says what made the calibration stale."""
 
     state: Literal["never", "current", "stale"]
     why: str | None = None
@@ -38,8 +38,8 @@ class CalibrationState:
     def summary(self) -> str:
         if self.state == "never":
             return "never calibrated; run `tracejudge calibrate --rubric NAME`"
-        figures = f"kappa {self.kappa:.2f} on {self.labels} labels: {self.reading}"
-        return f"stale, since {self.why}; was {figures}" if self.why else figures
+        result = f"kappa {self.kappa:.2f} on {self.labels} labels: {self.reading}"
+        return f"stale, since {self.why}; was {result}" if self.why else result
 
 
 def calibration_state(database: Database, rubric: Rubric, judges: Judges, now: float) -> CalibrationState:
@@ -71,7 +71,7 @@ def _traffic_shift(connection: Connection, run: Calibrated, now: float) -> str |
     total_then, total_lately = then[STRATUM].total(), lately[STRATUM].total()
     if min(total_then, total_lately) < _FEWEST_TRACES:
         return None
-    for name in sorted((then.keys() & lately.keys()) - _RESTLESS_SEGMENTS):
+    for name in sorted((then.keys() & lately.keys()) - _IGNORED_SEGMENTS):
         values = then[name].keys() | lately[name].keys()
         changes = [lately[name][value] / total_lately - then[name][value] / total_then for value in values]
         # The last term is the change in traces that have no value for this segment.

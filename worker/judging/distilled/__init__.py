@@ -1,1 +1,1 @@
-"""A linear model, learned from strong verdicts and people's labels, that answers the easy traces for nothing."""
+"""The distilled judge is a linear model, trained on strong verdicts and labels, that judges easy traces for free."""

@@ -1,4 +1,4 @@
-"""What the distilled judge learns from, and is tested on."""
+"""Collects the examples on which the distilled judge is trained and tested."""
 
 from array import array
 from collections.abc import Collection
@@ -19,47 +19,49 @@ MOST_VERDICTS = 20_000
 class TrainingExample(NamedTuple):
     """`weight` is the number of judged traces that it stands for: 0 for one that only a person has judged.
 
-    `lot`, in [0, 1), decides which split it falls in, and is the same for traces that would give each other away.
+    `group`, in [0, 1), decides its split. Related traces share it, so that none leaks from training into the test.
     """
 
     features: Collection[int]
     label: str
     weight: float
-    lot: float
+    group: float
 
 
 class TrainingExamples(NamedTuple):
-    lessons: list[TrainingExample]
+    examples: list[TrainingExample]
     audited: int
     unescalated: int
     by_people: int
 
 
 def gather(database: Database, rubric: Rubric) -> TrainingExamples:
-    """The strong tier sees every doubted trace but few of the rest, so each audited one stands for many."""
-    lessons: dict[str, TrainingExample] = {}
+    """The strong tier sees every doubtful trace but only an audit of the rest, so audited traces are weighted up."""
+    examples: dict[str, TrainingExample] = {}
     audited = []
     oldest = 0.0
     with database.read() as connection:
         for verdict, sample in store.strong_verdicts(connection, rubric.name, rubric.version, MOST_VERDICTS):
-            lessons[verdict.trace_id] = _lesson(sample, verdict.final.label or "", 1)
+            examples[verdict.trace_id] = _example(sample, verdict.final.label or "", 1)
             oldest = verdict.traced_at
             if verdict.escalation == Escalation.AUDIT:
                 audited.append(verdict.trace_id)
         unescalated = store.count_unescalated(connection, rubric.name, rubric.version, oldest)
         for trace_id in audited:
-            lessons[trace_id] = lessons[trace_id]._replace(weight=1 + unescalated / len(audited))
+            examples[trace_id] = examples[trace_id]._replace(weight=1 + unescalated / len(audited))
         by_people = 0
         for label, sample in labels.gold(connection, rubric.name):
             if label.label and label.label in rubric.grades:
-                strong = lessons.get(label.trace_id)
-                lessons[label.trace_id] = _lesson(sample, label.label, strong.weight if strong else 0)
+                strong = examples.get(label.trace_id)
+                examples[label.trace_id] = _example(sample, label.label, strong.weight if strong else 0)
                 by_people += 1
-    return TrainingExamples(list(lessons.values()), len(audited), unescalated, by_people)
+    return TrainingExamples(list(examples.values()), len(audited), unescalated, by_people)
 
 
-def _lesson(sample: Sample, label: str, weight: float) -> TrainingExample:
+def _example(sample: Sample, label: str, weight: float) -> TrainingExample:
     transcript = sample.trace.transcript
-    kin = [sample.trace.conversation_id] if sample.trace.conversation_id else [transcript.request, transcript.answer]
+    related_by = (
+        [sample.trace.conversation_id] if sample.trace.conversation_id else [transcript.request, transcript.answer]
+    )
     # A set of Python integers would take fifteen times the memory.
-    return TrainingExample(array("I", features_of(transcript)), label, weight, draw("distil", *kin))
+    return TrainingExample(array("I", features_of(transcript)), label, weight, draw("distil", *related_by))

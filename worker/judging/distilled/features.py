@@ -1,4 +1,4 @@
-"""A transcript as a set of hashes, so that a model of it keeps no text."""
+"""Turns a transcript into hashed features, so that the trained model holds no trace text."""
 
 import re
 import zlib

@@ -1,4 +1,4 @@
-"""The distilled judge at work. It runs in every worker, so it needs neither scikit-learn nor NumPy."""
+"""Loads and runs a distilled judge. Every worker imports this, so it uses neither scikit-learn nor NumPy."""
 
 import math
 from collections.abc import Collection
@@ -16,7 +16,7 @@ from rubrics.rubric import Rubric
 from worker.judging.distilled.features import features_of
 
 
-class Guess(NamedTuple):
+class LabelPrediction(NamedTuple):
     """`familiar` is the share of the trace's features that the model knows."""
 
     label: str
@@ -29,7 +29,7 @@ class Predictor:
         self.model = model
         self._weights = dict(zip(model.features, zip(*model.weights, strict=True), strict=True))
 
-    def guess(self, features: Collection[int]) -> Guess:
+    def predict(self, features: Collection[int]) -> LabelPrediction:
         known = [weights for feature in features if (weights := self._weights.get(feature))]
         scale = feature_value(features)
         logits = [
@@ -38,15 +38,18 @@ class Predictor:
         ]
         best = max(logits)
         probability = 1 / sum(math.exp(logit - best) for logit in logits)
-        return Guess(self.model.labels[logits.index(best)], probability, len(known) / len(features))
+        return LabelPrediction(self.model.labels[logits.index(best)], probability, len(known) / len(features))
 
 
-def may_answer(model: DistilledModel, guess: Guess) -> bool:
-    return guess.probability >= model.thresholds.get(guess.label, math.inf) and guess.familiar >= model.least_familiar
+def may_answer(model: DistilledModel, prediction: LabelPrediction) -> bool:
+    return (
+        prediction.probability >= model.thresholds.get(prediction.label, math.inf)
+        and prediction.familiar >= model.least_familiar
+    )
 
 
 def feature_value(features: Collection[int]) -> float:
-    """Gives every trace a vector of length one, so that a long trace is not a surer one."""
+    """Gives every trace a vector of length one, so that length alone does not raise the confidence."""
     return 1 / math.sqrt(len(features))
 
 
@@ -56,15 +59,15 @@ class Distilled(NamedTuple):
     predictor: Predictor
 
     def judgment(self, transcript: Transcript) -> Judgment | None:
-        """None where the cheap tier must answer."""
+        """Returns None where the model is not sure enough, and the cheap judge must answer."""
         if says_nothing(transcript.answer):
             return None
-        guess = self.predictor.guess(features_of(transcript))
-        if not may_answer(self.predictor.model, guess):
+        prediction = self.predictor.predict(features_of(transcript))
+        if not may_answer(self.predictor.model, prediction):
             return None
-        score, passed, _ = self.rubric.grades[guess.label]
+        score, passed, _ = self.rubric.grades[prediction.label]
         return Judgment(
-            "cheap", self.name, guess.label, score, passed, confidence=guess.probability, flags=("distilled",)
+            "cheap", self.name, prediction.label, score, passed, confidence=prediction.probability, flags=("distilled",)
         )
 
 
@@ -73,7 +76,7 @@ def is_audited(judges: Judges) -> bool:
 
 
 def load_distilled(database: Database, rubric: Rubric, judges: Judges) -> Distilled | None:
-    """The accepted judge of this rubric version, if there is one and an audit to watch it."""
+    """Returns this rubric version's accepted judge, provided that the strong tier audits it."""
     with database.read() as connection:
         entry = store.entries(connection).get(rubric.name)
     if not entry or entry.withdrawn_at or entry.rubric_version != rubric.version or not is_audited(judges):

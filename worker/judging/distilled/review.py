@@ -24,11 +24,11 @@ _ALERT_SECONDS = DAY
 def review_distilled(database: Database, settings: Settings, now: float) -> None:
     with database.read() as connection:
         entries = store.entries(connection).values()
-        faults = {entry.name: _fault(connection, entry) for entry in entries if not entry.withdrawn_at}
+        reasons = {entry.name: _withdrawal_reason(connection, entry) for entry in entries if not entry.withdrawn_at}
     for entry in entries:
-        if fault := faults.get(entry.name):
+        if reason := reasons.get(entry.name):
             title = f"The distilled judge of {entry.rubric} was withdrawn"
-            detail = f"{fault} The cheap tier answers again. `tracejudge distill` trains a new one."
+            detail = f"{reason} The cheap tier answers again. `tracejudge distill` trains a new one."
             with database.write() as connection:
                 store.withdraw(connection, entry.name, now)
                 raise_alert(connection, settings, _alert_key(entry.rubric), title, detail, now)
@@ -54,8 +54,8 @@ def _alert_key(rubric: str) -> str:
     return f"distilled/{rubric}"
 
 
-def _fault(connection: Connection, entry: DistilledEntry) -> str | None:
-    """Among answers with one label the bottom share is drawn at random, so it counts as audit too."""
+def _withdrawal_reason(connection: Connection, entry: DistilledEntry) -> str | None:
+    """Says why the judge must be withdrawn. Within one label the bottom share is random, so it counts as an audit."""
     wanted = verdicts.Filter(rubric=entry.rubric, rubric_version=entry.rubric_version, status="scored", tier="strong")
     overruled = defaultdict(list)
     for verdict in verdicts.find(connection, wanted, _RECENT_STRONG_VERDICTS):

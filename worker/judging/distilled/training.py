@@ -21,10 +21,10 @@ from judgestats.agreement import share_of
 from judgestats.estimates import Interval
 from rubrics.rubric import Rubric
 from worker.judging.distilled.examples import TrainingExample, TrainingExamples, gather
-from worker.judging.distilled.judge import Guess, Predictor, feature_value, is_audited, may_answer
+from worker.judging.distilled.judge import LabelPrediction, Predictor, feature_value, is_audited, may_answer
 from worker.judging.distilled.review import retire
 
-_FEWEST_LESSONS = 300
+_FEWEST_EXAMPLES = 300
 _FEWEST_AUDITED = 100
 _FEWEST_OF_A_LABEL = 30
 _MOST_WRONG = 0.05
@@ -37,14 +37,14 @@ _THRESHOLDS = (0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
 _MARGIN = 4
 _MOST_FEATURES = 30_000
 # A rarer feature teaches little, and could be one person's name.
-_FEWEST_SIGHTINGS = 5
+_FEWEST_OCCURRENCES = 5
 _UNFAMILIAR_SHARE = 0.02
 
-_Trial = Sequence[tuple[TrainingExample, Guess]]
+_Predictions = Sequence[tuple[TrainingExample, LabelPrediction]]
 
 
-class Answers(NamedTuple):
-    """On held-out traces: the `share` of judged traffic given this label, and how much of that was `wrong`."""
+class LabelAccuracy(NamedTuple):
+    """On held-out traces, `share` of the traffic was given this label, and `wrong` is the error rate within it."""
 
     label: str
     threshold: float | None
@@ -64,7 +64,7 @@ class Distillation:
     by_people: int
     refusal: str | None = None
     name: str | None = None
-    answers: list[Answers] = field(default_factory=list)
+    answers: list[LabelAccuracy] = field(default_factory=list)
 
     @property
     def answered(self) -> float:
@@ -85,11 +85,11 @@ def run_distillation(database: Database, settings: Settings, rubric: Rubric, now
     if not is_audited(settings.judges):
         raise UserError("A distilled judge must stay under audit. Set judges.strong, and an audit_share above 0.")
     gathered = gather(database, rubric)
-    result = Distillation(rubric.name, len(gathered.lessons), gathered.by_people)
-    if lack := _lack(gathered):
-        return replace(result, refusal=lack)
+    result = Distillation(rubric.name, len(gathered.examples), gathered.by_people)
+    if missing := _missing_data(gathered):
+        return replace(result, refusal=missing)
 
-    model, answers = _train(gathered.lessons)
+    model, answers = _train(gathered.examples)
     result = replace(result, answers=answers)
     if result.answered < _LEAST_ANSWERED:
         return replace(
@@ -106,11 +106,11 @@ def run_distillation(database: Database, settings: Settings, rubric: Rubric, now
     return replace(result, name=name)
 
 
-def _lack(gathered: TrainingExamples) -> str | None:
+def _missing_data(gathered: TrainingExamples) -> str | None:
     # Copies of one trace, or turns of one conversation, are one piece of evidence.
-    distinct = Counter(label for label, _ in {(each.label, each.lot) for each in gathered.lessons if each.weight})
-    if distinct.total() < _FEWEST_LESSONS:
-        return f"It needs {_FEWEST_LESSONS} distinct traces with a strong verdict, and there are {distinct.total()}."
+    distinct = Counter(label for label, _ in {(each.label, each.group) for each in gathered.examples if each.weight})
+    if distinct.total() < _FEWEST_EXAMPLES:
+        return f"It needs {_FEWEST_EXAMPLES} distinct traces with a strong verdict, and there are {distinct.total()}."
     if gathered.unescalated and gathered.audited < _FEWEST_AUDITED:
         return f"It needs {_FEWEST_AUDITED} audited traces, and there are {gathered.audited}."
     if sum(count >= _FEWEST_OF_A_LABEL for count in distinct.values()) < 2:
@@ -118,64 +118,70 @@ def _lack(gathered: TrainingExamples) -> str | None:
     return None
 
 
-def _train(lessons: Sequence[TrainingExample]) -> tuple[DistilledModel, list[Answers]]:
+def _train(examples: Sequence[TrainingExample]) -> tuple[DistilledModel, list[LabelAccuracy]]:
     """Thresholds are chosen by cross-validation inside the training traces, and the held-out ones are used once."""
-    training = [lesson for lesson in lessons if lesson.lot >= _HELD_OUT]
-    rehearsal: list[tuple[TrainingExample, Guess]] = []
+    training = [example for example in examples if example.group >= _HELD_OUT]
+    validation: list[tuple[TrainingExample, LabelPrediction]] = []
     for fold in range(_FOLDS):
-        rest = [lesson for lesson in training if _fold(lesson) != fold]
-        rehearsal += _trial(_fit(rest), [lesson for lesson in training if _fold(lesson) == fold])
-    least_familiar = float(np.quantile([guess.familiar for _, guess in rehearsal], _UNFAMILIAR_SHARE))
+        rest = [example for example in training if _fold(example) != fold]
+        validation += _predict(_fit(rest), [example for example in training if _fold(example) == fold])
+    least_familiar = float(np.quantile([prediction.familiar for _, prediction in validation], _UNFAMILIAR_SHARE))
     model = replace(_fit(training), least_familiar=least_familiar)
-    test = _trial(model, [lesson for lesson in lessons if lesson.lot < _HELD_OUT])
+    test = _predict(model, [example for example in examples if example.group < _HELD_OUT])
 
     answers = []
     for label in model.labels:
-        tolerance = _tolerance(lessons, label)
-        tried = (_answers(model, rehearsal, label, threshold, tolerance) for threshold in _THRESHOLDS)
+        tolerance = _tolerance(examples, label)
+        tried = (_accuracy(model, validation, label, threshold, tolerance) for threshold in _THRESHOLDS)
         chosen = next((each for each in tried if each.wrong and each.wrong.value * _MARGIN <= tolerance), None)
-        answers.append(_answers(model, test, label, chosen.threshold if chosen else None, tolerance))
+        answers.append(_accuracy(model, test, label, chosen.threshold if chosen else None, tolerance))
     thresholds = {each.label: each.threshold for each in answers if each.proven and each.threshold}
     return replace(model, thresholds=thresholds), answers
 
 
-def _fold(lesson: TrainingExample) -> int:
-    return int((lesson.lot - _HELD_OUT) / (1 - _HELD_OUT) * _FOLDS)
+def _fold(example: TrainingExample) -> int:
+    return int((example.group - _HELD_OUT) / (1 - _HELD_OUT) * _FOLDS)
 
 
-def _tolerance(lessons: Sequence[TrainingExample], label: str) -> float:
+def _tolerance(examples: Sequence[TrainingExample], label: str) -> float:
     """Where 96% of traces pass, a judge that passes them all is 96% right and has missed every failure."""
-    others = sum(lesson.weight for lesson in lessons if lesson.label != label)
-    these = sum(lesson.weight for lesson in lessons if lesson.label == label)
+    others = sum(example.weight for example in examples if example.label != label)
+    these = sum(example.weight for example in examples if example.label == label)
     return min(_MOST_WRONG, _MOST_MISSED * others / these) if these else 0.0
 
 
-def _trial(model: DistilledModel, lessons: Sequence[TrainingExample]) -> _Trial:
+def _predict(model: DistilledModel, examples: Sequence[TrainingExample]) -> _Predictions:
     predictor = Predictor(model)
-    return [(lesson, predictor.guess(lesson.features)) for lesson in lessons if lesson.weight]
+    return [(example, predictor.predict(example.features)) for example in examples if example.weight]
 
 
-def _answers(model: DistilledModel, trial: _Trial, label: str, threshold: float | None, tolerance: float) -> Answers:
+def _accuracy(
+    model: DistilledModel, predictions: _Predictions, label: str, threshold: float | None, tolerance: float
+) -> LabelAccuracy:
     limited = replace(model, thresholds={label: threshold} if threshold else {})
-    given = [lesson for lesson, guess in trial if may_answer(limited, guess)]
-    # Kin are right or wrong together, so they count as one trial with their joint weight.
+    given = [example for example, prediction in predictions if may_answer(limited, prediction)]
+    # Related traces are right or wrong together, so they count as one trial with their joint weight.
     weights: dict[tuple[float, bool], float] = defaultdict(float)
-    for lesson in given:
-        weights[lesson.lot, lesson.label != label] += lesson.weight
+    for example in given:
+        weights[example.group, example.label != label] += example.weight
     wrong = share_of(np.array([is_wrong for _, is_wrong in weights], bool), np.array(list(weights.values()), float))
-    share = sum(lesson.weight for lesson in given) / sum(lesson.weight for lesson, _ in trial)
-    return Answers(label, threshold, share, wrong, tolerance)
+    share = sum(example.weight for example in given) / sum(example.weight for example, _ in predictions)
+    return LabelAccuracy(label, threshold, share, wrong, tolerance)
 
 
-def _fit(lessons: Sequence[TrainingExample]) -> DistilledModel:
-    sightings = Counter(chain.from_iterable(lesson.features for lesson in lessons))
-    features = sorted(feature for feature, count in sightings.most_common(_MOST_FEATURES) if count >= _FEWEST_SIGHTINGS)
+def _fit(examples: Sequence[TrainingExample]) -> DistilledModel:
+    occurrences = Counter(chain.from_iterable(example.features for example in examples))
+    features = sorted(
+        feature for feature, count in occurrences.most_common(_MOST_FEATURES) if count >= _FEWEST_OCCURRENCES
+    )
     column = {feature: index for index, feature in enumerate(features)}
-    rows = [np.array([column[feature] for feature in each.features if feature in column], np.int32) for each in lessons]
+    rows = [
+        np.array([column[feature] for feature in each.features if feature in column], np.int32) for each in examples
+    ]
     sizes = [len(row) for row in rows]
-    values = np.repeat([feature_value(lesson.features) for lesson in lessons], sizes)
+    values = np.repeat([feature_value(example.features) for example in examples], sizes)
     matrix = csr_matrix((values, np.concatenate(rows), np.cumsum([0, *sizes])), (len(rows), len(features)))
-    fitted = LogisticRegression(C=30, max_iter=1000).fit(matrix, [lesson.label for lesson in lessons])
+    fitted = LogisticRegression(C=30, max_iter=1000).fit(matrix, [example.label for example in examples])
     weights, intercepts = fitted.coef_.round(4).tolist(), fitted.intercept_.tolist()
     if len(weights) == 1:
         # With two labels scikit-learn gives one row: the second label's odds against the first.

@@ -30,7 +30,7 @@ def gold(*labelled):
     ]
 
 
-def test_each_tier_and_the_cascade_get_their_own_figures(desk):
+def test_each_tier_and_the_cascade_get_their_own_measurements(desk):
     rows = gold(*[("right", "pass")] * 4, *[("wrong", "fail")] * 3, *[("maybe wrong", "fail")] * 2, ("sly", "fail"))
     cheap, strong, cascade = desk.calibrate(rows).lines.values()
     assert cheap.confusion == {"fail": {"fail": 3, "pass": 3}, "pass": {"fail": 0, "pass": 4}}

@@ -38,7 +38,7 @@ def test_on_nq301_the_cascade_keeps_the_strong_judges_kappa_for_a_fraction_of_it
     assert result.warnings == ["The strong judge gave no verdict on 2 of 992 items."]
 
 
-def test_natural_llmbar_gives_the_reference_figures(desk, shared_data):
+def test_natural_llmbar_gives_the_reference_results(desk, shared_data):
     result = calibrate_pairs(desk, shared_data, NATURAL, "gpt-3.5-turbo-0613")
     assert figures(result) == pytest.approx([0.620, 0.908, 0.867, 0.29], abs=0.005)
     cheap, strong = result.lines["cheap"], result.lines["strong"]
@@ -56,7 +56,7 @@ def test_on_adversarial_llmbar_it_says_that_the_cascade_is_worse_than_chance(des
     assert result.advice.threshold is None
 
 
-def test_adversarial_llmbar_with_palm2_gives_the_reference_figures(desk, shared_data):
+def test_adversarial_llmbar_with_palm2_gives_the_reference_results(desk, shared_data):
     result = calibrate_pairs(desk, shared_data, ADVERSARIAL, "palm2")
     assert figures(result) == pytest.approx([0.346, 0.636, 0.548, 0.327], abs=0.005)
 

@@ -128,8 +128,8 @@ def test_audited_traces_stand_for_the_unescalated_and_people_overrule_the_strong
             labels.save(
                 connection, labels.Label(sample.trace.trace_id, "task_success", "v", "fail", 0, False, "", 0), sample
             )
-    lessons = gather(opened.database, opened.rubric).lessons
-    assert sorted((lesson.weight, lesson.label) for lesson in lessons) == [(0, "fail"), (1, "fail"), (50, "fail")]
+    examples = gather(opened.database, opened.rubric).examples
+    assert sorted((example.weight, example.label) for example in examples) == [(0, "fail"), (1, "fail"), (50, "fail")]
 
 
 def test_it_never_runs_without_an_audit_or_for_another_rubric_version(desk, opened, trained):
