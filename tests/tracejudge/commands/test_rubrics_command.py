@@ -36,7 +36,7 @@ def test_a_new_rubric_is_checked_and_listed(cli):
 def test_a_python_check_is_tried_beside_the_users_own_rubrics_package(cli):
     (cli.folder / "rubrics").mkdir()
     (cli.folder / "rubrics/__init__.py").write_text("raise SystemExit('the wrong package')")
-    (cli.folder / "rubrics/checks/methods.py").write_text("import absent_library\ndef check(transcript): return True")
+    (cli.folder / "rubrics/checks.py").write_text("import absent_library\ndef check(transcript): return True")
     rubric_from(cli.folder / "rubrics", {"check": {"python": {"file": "checks.py"}}})
     assert "absent_library" in cli.run("rubrics", "check", "rubrics/mine.yaml", status=2).stderr
 

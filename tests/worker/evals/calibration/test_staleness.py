@@ -63,6 +63,6 @@ def test_a_shift_in_the_traffic_makes_it_stale(desk, database_url, traffic_began
 
 
 def test_the_state_and_the_distilled_judge_import_nothing_heavy():
-    code = "import sys, worker.calibration.state, worker.distilled.judge; print(*sys.modules)"
+    code = "import sys, worker.evals.calibration.state, worker.judging.distilled.judge; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "scipy", "sklearn", "openai", "anthropic"} & set(loaded)
