@@ -13,7 +13,7 @@ def distill(
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Experimental: train a free judge from stored verdicts, and use it if it is accurate."""
+    """Experimental: train a free judge from stored verdicts."""
     from tracejudge.api import open_dataset_judge
     from tracejudge.output.evals import print_distillation
     from worker.judging.distilled.review import switch_off
