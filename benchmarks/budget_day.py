@@ -30,14 +30,14 @@ from judgecore.store.verdicts import verdicts
 from judgecore.times import DAY
 from judgecore.trace import JudgedSpan, Sample, Trace
 from rubrics.config import Config
-from sampler.decide.strata import chance_of, is_drawn
+from sampler.decide.strata import is_sampled, sampling_rate_of
 from tests.sampler.reading.spans import Otel, read, replay
 from tests.support.tau_bench import tau_runs
 from tracejudge.demo.simulated_provider import KEY, Answer, SimulatedProvider
 from worker.budget.prices import TYPICAL_OUTPUT_TOKENS
 from worker.budget.spending import spending
 from worker.budget.thinning import current_thinning
-from worker.judging.cascade import Cascade
+from worker.judging.sample_judge import SampleJudge
 from worker.providers.client import ProviderClient
 
 UNSURE_SHARE = 0.05
@@ -62,7 +62,9 @@ def respond(call):
 class Simulation:
     def __init__(self, settings, database, providers, transcripts, failed_share):
         self.settings, self.database, self.failed_share = settings, database, failed_share
-        self.cascades = [Cascade(database, settings, each, providers) for each in Config.of(settings).rubrics.values()]
+        self.cascades = [
+            SampleJudge(database, settings, each, providers) for each in Config.of(settings).rubrics.values()
+        ]
         self.runs = {
             failed: [each for each in transcripts if any(call.failed for call in each.tool_calls) == failed]
             for failed in (True, False)
@@ -73,11 +75,11 @@ class Simulation:
         thinning, wanted = current_thinning(self.database, self.settings, now), Counter()
         for _ in range(traces):
             trace_id, failed = f"{self.random.getrandbits(128):032x}", self.random.random() < self.failed_share
-            chance = chance_of(self.settings.sampling, failed)
+            chance = sampling_rate_of(self.settings.sampling, failed)
             wanted[failed] += chance.rate
             chance = chance.thinned(thinning)
             self.counts[chance.stratum] += 1
-            if is_drawn(self.settings.sampling, trace_id, chance.rate):
+            if is_sampled(self.settings.sampling, trace_id, chance.rate):
                 run = self.random.choice(self.runs[failed])
                 # No two prompts may be the same, or they would be paid for once.
                 unique = replace(run, request=f"{run.request} ({trace_id[:8]})")

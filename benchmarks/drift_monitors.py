@@ -14,8 +14,8 @@ from judgecore.times import HOUR
 from judgestats import drift
 from judgestats.drift import DAYS, FIELDS, Mask
 from judgestats.estimates import Z95, Floats
+from worker.drift.detection import new_change, recovered_at, run_drift_tests
 from worker.drift.history import History
-from worker.drift.review import examine, new_change, recovered_at
 
 RUBRICS = 3
 _SETTINGS = Drift()
@@ -59,7 +59,7 @@ class Monitor:
         for first in range(start, end, _HOURS_AT_ONCE):
             days = self._days[: len(FIELDS), :_WATCHED, first : min(first + _HOURS_AT_ONCE, end)].swapaxes(1, 2).copy()
             variation = drift.daily_variance(days, _SETTINGS.daily_variation)
-            excess = examine(SERIES[:_WATCHED], days, variation, _SETTINGS, RUBRICS).excess
+            excess = run_drift_tests(SERIES[:_WATCHED], days, variation, _SETTINGS, RUBRICS).excess
             yield from np.abs(list(excess.values())).max(axis=(0, 2))
 
     def fixed_line(self, start: int, end: int) -> Mask:

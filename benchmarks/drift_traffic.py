@@ -20,8 +20,8 @@ from judgecore.trace import JudgedSpan
 from judgecore.verdict import Escalation, Judgment, Verdict
 from judgestats.drift import Mask
 from judgestats.estimates import Floats
-from sampler.decide.strata import chance_of, is_drawn
-from worker.judging.escalation import RecentScores, doubt, escalation_for
+from sampler.decide.strata import is_sampled, sampling_rate_of
+from worker.judging.escalation import RecentScores, escalation_for, reason_for_doubt
 
 SHARES = np.array([0.25, 0.2, 0.12, 0.1, 0.08, 0.07, 0.05, 0.05, 0.04, 0.04])
 SEGMENTS: list[Series] = [("feature", f"f{number}") for number in range(len(SHARES))]
@@ -92,10 +92,10 @@ def one_by_one(random: Generator, traffic: Traffic, columns: Sequence[str]) -> O
             passed = None if draws[1] < UNUSABLE else draws[2] < rates[failed][segment]
             sure = draws[3] >= UNSURE[passed]
             first, strong = _cheap(passed, sure), draws[4] < STRONG_PASSES[passed, sure]
-            passes[0] += strong if doubt(first, _RULE) else bool(passed)
+            passes[0] += strong if reason_for_doubt(first, _RULE) else bool(passed)
             passes[1] += strong
             trace_id = f"{salt}/{hour}/{number}"
-            if is_drawn(sampling, trace_id, chance_of(sampling, failed).rate):
+            if is_sampled(sampling, trace_id, sampling_rate_of(sampling, failed).rate):
                 escalation = escalation_for(first, _RULE, recent, trace_id)
                 answer = None if traffic.strong_tier_out[hour] else strong
                 verdict = _verdict(sampling, failed, segment, first, escalation, answer)
@@ -142,7 +142,7 @@ def _kinds(sampled: float, out: bool, failed: bool, columns: tuple[str, ...]) ->
                     * (strong_passes if strong else 1 - strong_passes)
                 )
     kinds = np.array(list(chances), dtype=float)
-    return chance_of(sampling, failed).rate, kinds[:, :-3], kinds[:, -3:], np.array(list(chances.values()))
+    return sampling_rate_of(sampling, failed).rate, kinds[:, :-3], kinds[:, -3:], np.array(list(chances.values()))
 
 
 @cache
@@ -167,7 +167,7 @@ def _cheap(passed: bool | None, sure: bool) -> Judgment:
 def _verdict(
     sampling: Sampling, failed: bool, segment: int, first: Judgment, escalation: Escalation | None, strong: bool | None
 ) -> Verdict:
-    chance = chance_of(sampling, failed)
+    chance = sampling_rate_of(sampling, failed)
     second = Judgment("strong", score=float(strong), passed=strong) if escalation and strong is not None else None
     segments, tools = dict([SEGMENTS[segment]]), ("search",) if failed else ()
     return Verdict(

@@ -22,7 +22,7 @@ from benchmarks import faults_machine as machine
 from judgecore.chunks import chunks
 from judgecore.settings.sampling import Sampling
 from judgecore.times import HOUR
-from sampler.decide.strata import is_drawn
+from sampler.decide.strata import is_sampled
 from sampler.otlp.records import spans_in
 from tests.support.cli import Cli
 from tests.support.otlp_sink import OtlpSink
@@ -240,7 +240,9 @@ def fault_run(folder, shape, traces, faults, seed, only="", seconds_apart=2):
                 fault.result()
         status = run.deployment.settled(traces, seconds=600)
         stored = Counter(verdict["trace_id"] for verdict in run.deployment.cli.json("verdicts"))
-    drawn = {trace_id(key) for key in range(traces) if is_drawn(Sampling(), trace_id(key), 0.1) or has_failed_tool(key)}
+    drawn = {
+        trace_id(key) for key in range(traces) if is_sampled(Sampling(), trace_id(key), 0.1) or has_failed_tool(key)
+    }
     paid = Counter(prompt for _, prompt in run.judge.paid)
     forwarded = Counter(span_ids(run.backend.spans))
     window = CALL_SECONDS + COMMIT_SECONDS

@@ -44,7 +44,7 @@ def follow(request):
     for fragment in split(request, SETTINGS).fragments:
         summary = Summary.merged([fragment.summary])
         assert not summary.is_unreadable
-        summary.outlook()
+        summary.prescan()
         trace = read_bodies([(fragment.signal, fragment.body)], SETTINGS)
         if not isinstance(trace, Skip):
             orjson.dumps(masked := MASKER.trace(trace))

@@ -137,7 +137,7 @@ def backlog_of_large_transcripts(folder):
             peaks["paused"] = peak_until(process, every_job_has_been_tried)
         with closing(database), database.write() as connection:
             stored = sum(samples.sizes(connection, ids).values())
-            jobs.hasten(connection, ids, load_rubrics(deployment.settings), time.time())
+            jobs.end_backoff(connection, ids, load_rubrics(deployment.settings), time.time())
         provider.respond = lambda call: Answer(reply(), delay=2)
         with deployment.serve() as process:
             peaks["answering"] = peak_until(process, lambda: deployment.status().verdicts == BACKLOG_TRACES)

@@ -9,7 +9,7 @@ import httpx2
 from pydantic import SecretStr
 
 from exporters.delivery.batch_limit import TIMEOUT_SECONDS
-from exporters.sink import Failed, Refused, RequestTooLarge, SinkDown, Unfinished
+from exporters.sink import AmbiguousFailure, Refused, RequestTooLarge, RequestUnfinished, SinkDown
 from judgecore.retry import retry_after_seconds
 from judgecore.settings.fields import origin
 
@@ -50,7 +50,7 @@ class Endpoint:
         try:
             response = self._client.request(method, url, **options)
         except _INTERRUPTED as error:
-            raise Unfinished(f"{self.origin} did not answer: {str(error) or type(error).__name__}") from None
+            raise RequestUnfinished(f"{self.origin} did not answer: {str(error) or type(error).__name__}") from None
         except httpx2.HTTPError as error:
             raise SinkDown(f"cannot reach {self.origin}: {str(error) or type(error).__name__}") from None
         if response.is_success or response.status_code in expect:
@@ -62,5 +62,5 @@ class Endpoint:
             raise Refused(f"{answer}: {response.text[:200]!r}")
         wait = retry_after_seconds(response.headers.get("retry-after"))
         if response.status_code in _TIMED_OUT:
-            raise Unfinished(answer, wait)
-        raise Failed(answer) if response.status_code in _AMBIGUOUS and not wait else SinkDown(answer, wait)
+            raise RequestUnfinished(answer, wait)
+        raise AmbiguousFailure(answer) if response.status_code in _AMBIGUOUS and not wait else SinkDown(answer, wait)

@@ -11,7 +11,7 @@ from exporters.attributes import inline_attributes
 from exporters.delivery.batch_limit import MOST_BATCH_BYTES
 from exporters.otlp import splitting
 from exporters.otlp.transport import OtlpSignalSink
-from exporters.sink import Dropped, NotServed
+from exporters.sink import NotServed, PartlyDropped
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.attributes import write_attributes
 from judgecore.compression import zstd
@@ -128,7 +128,7 @@ class LogForwarder(OtlpSignalSink):
         try:
             self._transport.send(self.signal, b"".join(payloads))
         except NotServed as error:
-            raise Dropped(f"{error}, so logs are not forwarded", len(payloads)) from None
+            raise PartlyDropped(f"{error}, so logs are not forwarded", len(payloads)) from None
 
     def split(self, payload: bytes) -> list[bytes]:
         return splitting.split(ExportLogsServiceRequest.FromString(payload), self.limit.bytes)

@@ -19,11 +19,11 @@ class NotServed(SinkDown):
     """The sink is up, but has no such path or method."""
 
 
-class Failed(SinkDown):
+class AmbiguousFailure(SinkDown):
     """The fault may be the sink's or an item's, as with HTTP 500. It is an outage unless other items get through."""
 
 
-class Unfinished(SinkDown):
+class RequestUnfinished(SinkDown):
     """The sink did not finish the request, as when it timed out. A smaller request may succeed."""
 
 
@@ -35,7 +35,7 @@ class RequestTooLarge(Refused):
     """The sink may take the same items in smaller requests."""
 
 
-class Dropped(Exception):
+class PartlyDropped(Exception):
     """The sink accepted the batch except for `items` unnamed items. Sending it again would duplicate the rest."""
 
     def __init__(self, reason: str, items: int) -> None:

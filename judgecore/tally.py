@@ -21,7 +21,7 @@ class EvaluatorVersion(NamedTuple):
     judge_version: str
 
     @property
-    def first_tier(self) -> "EvaluatorVersion":
+    def cheap_tier(self) -> "EvaluatorVersion":
         """The version of the cheap tier alone, which ignores the strong tier and the rules for escalating to it."""
         return self._replace(judge_version=self.judge_version.partition("/")[0])
 

@@ -8,7 +8,7 @@ from math import sqrt
 
 import numpy as np
 
-from judgestats.drift import FEWEST, TINY, WEIGHT, rate, size, steadied_rate
+from judgestats.drift import FEWEST, TINY, WEIGHT, rate, size, smoothed_rate
 from judgestats.estimates import Floats
 
 
@@ -26,7 +26,7 @@ def shares(parts: Floats) -> Floats:
     return np.asarray(parts[WEIGHT] / (parts[WEIGHT].sum() + TINY))
 
 
-def standing_out(before: Floats, now: Floats, all_before: Floats, all_now: Floats) -> Floats:
+def part_z_scores(before: Floats, now: Floats, all_before: Floats, all_now: Floats) -> Floats:
     """Gives the z-score of each part's change against that of the rest. A new part starts at the old overall rate."""
     rest_before, rest_now = np.maximum(all_before[:, None] - before, 0), np.maximum(all_now[:, None] - now, 0)
     before, rest_before = (np.where(size(side) >= FEWEST, side, all_before[:, None]) for side in (before, rest_before))
@@ -46,5 +46,5 @@ def judge_moved(differences: Sequence[float], live_change: float) -> bool:
 
 
 def _variance(sums: Floats) -> Floats:
-    steadied = steadied_rate(sums)
+    steadied = smoothed_rate(sums)
     return steadied * (1 - steadied) / (size(sums) + TINY)

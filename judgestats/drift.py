@@ -24,7 +24,7 @@ _MEDIAN_ABSOLUTE_NORMAL = 0.6745
 TINY = 1e-9
 
 
-class Test(NamedTuple):
+class DriftTest(NamedTuple):
     """Compares the `current` days with the `baseline` days. `budget` is this test's share of the false alerts."""
 
     current: Mask
@@ -34,11 +34,11 @@ class Test(NamedTuple):
 
 # When several tests find a change, the first of them describes it.
 TESTS = {
-    "week": Test(AGE < 7, (AGE >= 7) & (AGE < 14), 0.2),
-    "day": Test(AGE == 0, (AGE > 0) & (AGE % 7 == 0), 0.7),
-    "slide": Test(AGE < 7, AGE >= 21, 0.1),
+    "week": DriftTest(AGE < 7, (AGE >= 7) & (AGE < 14), 0.2),
+    "day": DriftTest(AGE == 0, (AGE > 0) & (AGE % 7 == 0), 0.7),
+    "slide": DriftTest(AGE < 7, AGE >= 21, 0.1),
     # This replaces `day`, with the same budget, until the history holds an earlier day of the same weekday.
-    "early_day": Test(AGE == 0, (AGE > 0) & (AGE < 14), 0.7),
+    "early_day": DriftTest(AGE == 0, (AGE > 0) & (AGE < 14), 0.7),
 }
 _FALLS_SHARE = 0.85
 _OVERALL_SHARE = 0.8
@@ -63,7 +63,7 @@ def size(sums: Floats) -> Floats:
     return np.asarray(sums[WEIGHT] ** 2 / (np.abs(sums[WEIGHT2]) + TINY))
 
 
-def steadied_rate(sums: Floats) -> Floats:
+def smoothed_rate(sums: Floats) -> Floats:
     """The rate with two passes and two failures added, so that a variance taken from it is never zero."""
     return (rate(sums) * size(sums) + 2) / (size(sums) + 4)
 
@@ -97,7 +97,7 @@ def compare(days: Floats, current: Mask, baseline: Mask, variation: Floats) -> R
 def level_error(days: Floats, window: Mask, variation: Floats) -> Floats:
     """The standard error of a window's rate as a measure of the rate over whole weeks."""
     sums = days @ window.astype(float)
-    steadied = steadied_rate(sums)
+    steadied = smoothed_rate(sums)
     uneven, weekdays = _shares(days, window)
     sampling = steadied * (1 - steadied) * _design_effect(sums) / (size(sums) + TINY)
     mismatch = ((weekdays - 1 / 7) ** 2).sum(axis=-1)

@@ -19,7 +19,7 @@ from rubrics.format import CheckSpec, Need, PythonFunction, RubricFile
 from rubrics.prompt.instructions import reply_schema, system_prompt
 from rubrics.prompt.rendering import render
 from rubrics.rubric import Grade, Rubric
-from rubrics.validation import refuse_unreachable
+from rubrics.validation import refuse_unusable
 
 _BUILT_IN = Path(__file__).parent
 # Rendered into every version, so that a change to how transcripts are shown is a change of version too.
@@ -49,7 +49,7 @@ def load_rubrics(settings: Settings) -> dict[str, Rubric]:
         rubric = load_rubric(entry)
         if rubric.name in loaded:
             raise UserError(f"Two entries under `rubrics` are called {rubric.name}. Remove one, or change its `name`.")
-        refuse_unreachable(rubric, settings)
+        refuse_unusable(rubric, settings)
         loaded[rubric.name] = rubric
     if unused := settings.drift.regression_sets.keys() - loaded.keys():
         raise UserError(
@@ -57,11 +57,6 @@ def load_rubrics(settings: Settings) -> dict[str, Rubric]:
             f"Name it after one of {', '.join(loaded)}, or remove it."
         )
     return loaded
-
-
-def find_rubric(name_or_path: str | Path, settings: Settings) -> Rubric:
-    """As `load_rubric`, but the name of a rubric in use comes before a built-in one's."""
-    return load_rubrics(settings).get(str(name_or_path)) or load_rubric(name_or_path)
 
 
 def load_rubric(name_or_path: str | Path) -> Rubric:

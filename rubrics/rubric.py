@@ -6,12 +6,12 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from judgecore.trace import Message, Transcript
-from rubrics.checks.emptiness import says_nothing
+from rubrics.checks.emptiness import is_empty_answer
 from rubrics.checks.methods import CodeCheck
 from rubrics.format import Need, RubricKind
 
 
-def remarks(transcript: Transcript, role: str) -> list[str]:
+def messages_of_role(transcript: Transcript, role: str) -> list[str]:
     """What was said in that role between the request and the answer, other than inside a sub-agent."""
     messages = (step for step in transcript.steps if isinstance(step, Message))
     return [message.text for message in messages if message.role == role and not message.depth]
@@ -19,15 +19,15 @@ def remarks(transcript: Transcript, role: str) -> list[str]:
 
 def stopped_after_a_call(transcript: Transcript) -> bool:
     """Such a run may rightly have no answer. Transcripts stored by the first release call this role `handover`."""
-    return bool(remarks(transcript, "stopped") or remarks(transcript, "handover"))
+    return bool(messages_of_role(transcript, "stopped") or messages_of_role(transcript, "handover"))
 
 
 _NEEDS: dict[Need, tuple[str, Callable[[Transcript], object]]] = {
-    "answer": ("an answer", lambda transcript: not says_nothing(transcript.answer)),
+    "answer": ("an answer", lambda transcript: not is_empty_answer(transcript.answer)),
     "system": ("system instructions", lambda transcript: any(agent.system for agent in transcript.agents)),
     "history": (
         "earlier turns of the conversation",
-        lambda transcript: transcript.history or remarks(transcript, "user"),
+        lambda transcript: transcript.history or messages_of_role(transcript, "user"),
     ),
     "tool_calls": ("a tool call", lambda transcript: transcript.tool_calls),
     "failed_tool": ("a failed tool call", lambda transcript: any(call.failed for call in transcript.tool_calls)),

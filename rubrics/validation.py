@@ -15,7 +15,7 @@ def refuse_broken_check(rubric: Rubric) -> None:
         raise UserError(f"The check of the rubric {rubric.name} cannot be loaded: {outcome.reason}.")
 
 
-def refuse_unreachable(rubric: Rubric, settings: Settings) -> None:
+def refuse_unusable(rubric: Rubric, settings: Settings) -> None:
     """Refuses a rubric that names a segment which is not recorded, or that leaves a judge no room for a trace."""
     known = settings.sampling.segment_names
     if unknown := rubric.applies_to.keys() - set(known):

@@ -19,7 +19,7 @@ from judgecore.runtime import collect_garbage_rarely
 log = logging.getLogger(__name__)
 
 # Smaller work costs more to hand over than to do, so a quiet deployment never starts a process.
-WORTH_HANDING_OVER_BYTES = 128 * 2**10
+MIN_TASK_BYTES = 128 * 2**10
 # The main process, which commits the results, cannot keep up with more than two.
 COUNT = min(os.cpu_count() or 1, 2)
 # Work gets this long, and a second more for each MiB of it and of the work ahead of it.

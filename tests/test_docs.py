@@ -20,7 +20,7 @@ from judgecore.settings import load_settings
 from judgecore.store.calibration import labels
 from rubrics.scaffold import write_rubric
 from tests.support.certificates import self_signed
-from tests.support.evals import Desk, rows_of
+from tests.support.evals import EvalWorkspace, rows_of
 from tests.support.otlp_sink import OtlpSink
 from tests.support.programs import ROOT
 from tests.support.service import Deployment, reply
@@ -161,27 +161,36 @@ def test_the_quick_start_puts_a_verdict_in_the_trace(cli, monkeypatch, capsys):
 def used_desk(tmp_path_factory):
     """Has judged and labelled traces, and the files that the shell examples name."""
     with SimulatedProvider(judge_of_examples, record=False) as provider:
-        desk = Desk(tmp_path_factory.mktemp("used"), provider)
-        (desk.folder / "rubrics").mkdir()
-        in_use = ["task_success", str(write_rubric(str(desk.folder / "rubrics/refunds"), "pass_fail"))]
-        desk.configure(sections={"rubrics": in_use})
+        workspace = EvalWorkspace(tmp_path_factory.mktemp("used"), provider)
+        (workspace.folder / "rubrics").mkdir()
+        in_use = ["task_success", str(write_rubric(str(workspace.folder / "rubrics/refunds"), "pass_fail"))]
+        workspace.configure(sections={"rubrics": in_use})
         spans = agent_spans("earlier", at=time.time() - 3600) + agent_spans("later")
         traces = MessageToJson(request_of(spans), indent=None).encode()
         for name in ("traces.json", "monday.json", "tuesday.json"):
-            (desk.folder / name).write_bytes(traces)
-        (desk.folder / "traces.jsonl.gz").write_bytes(gzip.compress(traces))
+            (workspace.folder / name).write_bytes(traces)
+        (workspace.folder / "traces.jsonl.gz").write_bytes(gzip.compress(traces))
         for name in ("answers.jsonl", "main.jsonl", "branch.jsonl"):
-            desk.write(name, rows_of("right", "right"))
-        desk.write("pairs.jsonl", [{"input": "Which?", "output_a": "right", "output_b": "wrong"}])
-        (desk.folder / "gold.csv").write_text(*blocks(ROOT / "docs/calibrate.md", "csv"))
-        judging = ["judge", "--all", str(desk.folder / "traces.json"), "--config", str(desk.config)]
+            workspace.write(name, rows_of("right", "right"))
+        workspace.write("pairs.jsonl", [{"input": "Which?", "output_a": "right", "output_b": "wrong"}])
+        (workspace.folder / "gold.csv").write_text(*blocks(ROOT / "docs/calibrate.md", "csv"))
+        judging = ["judge", "--all", str(workspace.folder / "traces.json"), "--config", str(workspace.config)]
         CliRunner().invoke(app, judging, catch_exceptions=False)
-        with desk.bench() as bench, bench.database.write() as connection:
+        with workspace.dataset_judge() as dataset_judge, dataset_judge.database.write() as connection:
             for key, name in (("earlier", "fail"), ("later", "pass")):
-                grade = bench.rubric.grades[name]
-                given = (trace_id(key), "task_success", bench.rubric.version, name, grade.score, grade.passed, "", 0)
+                grade = dataset_judge.rubric.grades[name]
+                given = (
+                    trace_id(key),
+                    "task_success",
+                    dataset_judge.rubric.version,
+                    name,
+                    grade.score,
+                    grade.passed,
+                    "",
+                    0,
+                )
                 labels.save(connection, labels.Label(*given, None), labels.sample_of(connection, trace_id(key)))
-        yield desk
+        yield workspace
 
 
 def judge_of_examples(call):

@@ -11,8 +11,8 @@ from judgecore.store.ingest import samples
 from judgecore.store.queues import jobs, rejudging
 from rubrics.rubric import Rubric
 from worker.budget.estimate import JudgingCost, escalated_share
-from worker.judging.cascade import is_skipped
 from worker.judging.evaluator import Evaluator
+from worker.judging.sample_judge import is_skipped
 
 _SAMPLES_AT_ONCE = 100
 

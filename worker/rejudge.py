@@ -22,7 +22,7 @@ from judgecore.store.database import Database
 from judgecore.store.ingest import samples
 from judgecore.store.providers import spend
 from judgecore.store.queues import lags, rejudging
-from judgecore.store.queues.rejudging import Redrawn
+from judgecore.store.queues.rejudging import RejudgingItem
 from judgecore.store.sql import hold_lock
 from judgecore.store.verdicts import rollups
 from judgecore.tally import EvaluatorVersion
@@ -31,9 +31,9 @@ from judgecore.trace import Sample
 from judgecore.verdict import Verdict
 from rubrics.config import Config
 from rubrics.rubric import Rubric
-from worker.judging.cascade import Cascade, is_skipped
 from worker.judging.distilled.judge import load_distilled
-from worker.judging.tiers import judges_version
+from worker.judging.sample_judge import SampleJudge, is_skipped
+from worker.judging.tiers import cascade_version
 from worker.providers.client import ProviderClient
 
 log = logging.getLogger(__name__)
@@ -58,8 +58,8 @@ def rejudge_past(database: Database, config: Config, now: float) -> None:
     for rubric in config.rubrics.values():
         if rubric.check or not settings.judges.missing:
             distilled = load_distilled(database, rubric, settings.judges)
-            version = judges_version(rubric, settings.judges, distilled.name if distilled else None)
-            evaluator = EvaluatorVersion(rubric.name, rubric.version, version).first_tier
+            version = cascade_version(rubric, settings.judges, distilled.name if distilled else None)
+            evaluator = EvaluatorVersion(rubric.name, rubric.version, version).cheap_tier
             _choose_sample(database, evaluator, now)
             with database.read() as connection:
                 if rejudging.waiting(connection, evaluator, 1):
@@ -96,11 +96,13 @@ def _choose_sample(database: Database, evaluator: EvaluatorVersion, now: float) 
         sampled_until = state.get(connection, name)
         since = max(now - 2 * WEEK, sampled_until or 0)
         extents = rollups.extents(connection, since).get(evaluator.rubric, [])
-        if not any(each.instrument.first_tier != evaluator and since < each.last_hour <= now for each in extents):
+        if not any(
+            each.evaluator_version.cheap_tier != evaluator and since < each.last_hour <= now for each in extents
+        ):
             return
         probability = min(SAMPLE_SIZE / max(rejudging.count_stored(connection, now - 2 * WEEK), 1), 1.0)
         ranks = ((key, draw("rejudge", *evaluator, key)) for key in rejudging.stored_ids(connection, since, now))
-        chosen = [Redrawn(key, probability, rank) for key, rank in ranks if rank < probability]
+        chosen = [RejudgingItem(key, probability, rank) for key, rank in ranks if rank < probability]
     with database.write() as connection:
         hold_lock(connection, name)
         if state.get(connection, name) == sampled_until:
@@ -115,7 +117,7 @@ async def _judge_in_rounds(
     deadline = time.monotonic() + _RUN_SECONDS
     async with ProviderClient(settings, database) as providers:
         # Each rubric starts with one trace, whose cost shows how many the budget allows.
-        turns = [(key, Cascade(database, settings, rubric, providers), 1) for key, rubric in rubrics.items()]
+        turns = [(key, SampleJudge(database, settings, rubric, providers), 1) for key, rubric in rubrics.items()]
         while turns and time.monotonic() < deadline:
             evaluator, cascade, size = turns.pop(0)
             if not cascade.rubric.check and _share_left(database, settings, now) <= 0:
@@ -126,7 +128,7 @@ async def _judge_in_rounds(
 
 
 async def _round(
-    database: Database, settings: Settings, evaluator: EvaluatorVersion, cascade: Cascade, size: int, now: float
+    database: Database, settings: Settings, evaluator: EvaluatorVersion, cascade: SampleJudge, size: int, now: float
 ) -> float | None:
     """Returns the mean share of the daily cap that a trace cost, or None if no more can be judged for now."""
     with database.read() as connection:
@@ -155,7 +157,7 @@ async def _round(
     return used / len(chosen) if is_whole else None
 
 
-async def _judge(cascade: Cascade, sample: Sample) -> Verdict | JudgeUnavailable | None:
+async def _judge(cascade: SampleJudge, sample: Sample) -> Verdict | JudgeUnavailable | None:
     """Returns None for a trace that the rubric skips, or one that would keep failing and hold up the rest."""
     try:
         return None if is_skipped(cascade.rubric, sample) else await cascade.judge(sample)

@@ -8,7 +8,7 @@ from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType
 from exporters.alerts.message import compose
 from exporters.alerts.notices import NoticeSink
 from exporters.delivery.batch_limit import TIMEOUT_SECONDS
-from exporters.sink import Failed
+from exporters.sink import AmbiguousFailure
 from judgecore.alert import Notice
 from judgecore.errors import UserError
 from judgecore.settings.alerts import AppriseSink
@@ -32,7 +32,7 @@ class Chat(NoticeSink):
         kind = NotifyType.SUCCESS if alert.ending else NotifyType.WARNING
         sender = Apprise(self._service(url), asset=_ASSET)
         if not sender.notify(message.body, message.title, kind, NotifyFormat.TEXT, timeout=2 * TIMEOUT_SECONDS):
-            raise Failed(f"{self._service_name} could not be reached, or did not take the alert")
+            raise AmbiguousFailure(f"{self._service_name} could not be reached, or did not take the alert")
 
     def check(self) -> str:
         return f"the address is one for {self._service_name}; `tracejudge alerts test` tries it"

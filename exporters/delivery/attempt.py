@@ -6,7 +6,16 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from exporters.sink import Dropped, Failed, OrderedSink, Refused, RequestTooLarge, Sink, SinkDown, Unfinished
+from exporters.sink import (
+    AmbiguousFailure,
+    OrderedSink,
+    PartlyDropped,
+    Refused,
+    RequestTooLarge,
+    RequestUnfinished,
+    Sink,
+    SinkDown,
+)
 from judgecore.logs import ThrottledLog
 from judgecore.store.queues.outbox import QueuedDelivery
 
@@ -26,7 +35,7 @@ class Attempt:
 
     def __init__(self, sink: Sink, items: Sequence[QueuedDelivery]) -> None:
         self.taken: set[int] = set()
-        self.refusals: dict[QueuedDelivery, Refused | Failed] = {}
+        self.refusals: dict[QueuedDelivery, Refused | AmbiguousFailure] = {}
         self.replacements: dict[QueuedDelivery, list[bytes]] = {}
         self.dropped = 0
         self._started = time.monotonic()
@@ -50,7 +59,7 @@ class Attempt:
             return
         try:
             self._send(self._items)
-        except Failed:
+        except AmbiguousFailure:
             if len(self._items) == 1 or not self._takes_any():
                 raise
             if self.unsent:
@@ -76,7 +85,7 @@ class Attempt:
     def _takes_any(self) -> bool:
         """Returns whether the sink accepts any item. Items are picked at random, since bad ones tend to be adjacent."""
         for item in random.sample(self.unsent, min(_PROBES, len(self.unsent))):
-            with suppress(Failed):
+            with suppress(AmbiguousFailure):
                 self._send([item])
             if self.taken:
                 return True
@@ -84,13 +93,13 @@ class Attempt:
 
     def _send_in_order(self, sink: OrderedSink) -> None:
         blocked_subjects: set[str] = set()
-        failures: dict[QueuedDelivery, Failed] = {}
+        failures: dict[QueuedDelivery, AmbiguousFailure] = {}
         for item in self._items:
             if (subject := sink.subject(item.payload)) in blocked_subjects or self._seconds > _SENDING_SECONDS:
                 continue
             try:
                 self._send([item])
-            except Failed as failure:
+            except AmbiguousFailure as failure:
                 failures[item] = failure
                 if time.time() - item.created_at < _OVERTAKE_AFTER_SECONDS:
                     break
@@ -107,9 +116,9 @@ class Attempt:
         if self.taken and self._seconds > _SENDING_SECONDS:
             return
         try:
-            refusals: Mapping[int, Refused | Failed] = self._offer(items)
-        except (Refused, Failed) as error:
-            if isinstance(error, Failed) and (not self.taken or isinstance(self._sink, OrderedSink)):
+            refusals: Mapping[int, Refused | AmbiguousFailure] = self._offer(items)
+        except (Refused, AmbiguousFailure) as error:
+            if isinstance(error, AmbiguousFailure) and (not self.taken or isinstance(self._sink, OrderedSink)):
                 raise
             if len(items) > 1:
                 self._send(items[: len(items) // 2])
@@ -124,14 +133,14 @@ class Attempt:
     def _offer(self, items: Sequence[QueuedDelivery]) -> dict[int, Refused]:
         try:
             reasons = self._sink.send([item.payload for item in items]) or {}
-        except Dropped as error:
+        except PartlyDropped as error:
             _drops.warning(str(error))
             self.dropped += min(error.items, len(items))
             return {}
-        except (RequestTooLarge, Unfinished):
+        except (RequestTooLarge, RequestUnfinished):
             self._sink.limit.shrink(self._size(items))
             raise
-        except (Refused, Failed):
+        except (Refused, AmbiguousFailure):
             raise
         except SinkDown as error:
             # A sink that sends Retry-After limits the number of requests, and smaller batches would need more of them.
@@ -140,5 +149,5 @@ class Attempt:
             raise
         except Exception:
             _errors.warning("Sending failed.", with_traceback=True)
-            raise Failed("sending failed; the log says why") from None
+            raise AmbiguousFailure("sending failed; the log says why") from None
         return {position: Refused(reason) for position, reason in reasons.items()}

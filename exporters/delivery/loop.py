@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from exporters.delivery.attempt import Attempt
 from exporters.delivery.batch_limit import MOST_BATCH_BYTES
-from exporters.sink import Failed, OrderedSink, Refused, Sink, SinkDown, Unfinished
+from exporters.sink import AmbiguousFailure, OrderedSink, Refused, RequestUnfinished, Sink, SinkDown
 from judgecore.errors import DatabaseUnavailable
 from judgecore.retry import backoff_seconds
 from judgecore.store.database import Database
@@ -23,7 +23,7 @@ _REFUSED_SECONDS = 3 * DAY
 _FAILED_SECONDS = 30 * DAY
 
 
-def deliver_gathered(database: Database, queue: str, sink: Sink, now: float) -> bool:
+def deliver_if_due(database: Database, queue: str, sink: Sink, now: float) -> bool:
     """Delivers a batch if one is due. Returns whether it was full, in which case the next need not wait for items."""
     with database.read() as connection:
         if not outbox.any_due(connection, queue, now - sink.gather_seconds):
@@ -84,9 +84,9 @@ def _keep_unsent(
 ) -> None:
     if not (unsent := attempt.unsent):
         return
-    is_too_slow_alone = isinstance(outage, Unfinished) and len(unsent) == 1 and not isinstance(sink, OrderedSink)
+    is_too_slow_alone = isinstance(outage, RequestUnfinished) and len(unsent) == 1 and not isinstance(sink, OrderedSink)
     # The whole batch may be at fault, so it moves to the back of the queue.
-    due_at = now if isinstance(outage, Failed) or is_too_slow_alone else None
+    due_at = now if isinstance(outage, AmbiguousFailure) or is_too_slow_alone else None
     outbox.put_back(connection, [item.id for item in unsent], str(outage) if outage else None, due_at)
     deliveries.count(connection, queue, "down", int(outage is not None))
 

@@ -42,7 +42,7 @@ def queues_without_sink(connection: Connection, settings: Settings) -> dict[str,
     return {queue: left._replace(error=_advice(queue)) for queue, left in backlogs if queue not in configured}
 
 
-def follow_settings(database: Database, settings: Settings, now: float) -> None:
+def reconcile_queues(database: Database, settings: Settings, now: float) -> None:
     _flush_inline_buffer(database, settings, now)
     configured = _destinations(settings)
     with database.write() as connection:

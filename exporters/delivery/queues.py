@@ -6,8 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 from exporters.alerts import alert_sink
-from exporters.delivery.loop import deliver_gathered
-from exporters.delivery.orphaned_queues import follow_settings
+from exporters.delivery.loop import deliver_if_due
+from exporters.delivery.orphaned_queues import reconcile_queues
 from exporters.inline import LogForwarder, SpanForwarder, release_due
 from exporters.sink import Sink
 from exporters.verdict_sinks import verdict_sink
@@ -65,12 +65,12 @@ def _forwarders(sink: OtlpSink) -> dict[str, Sink]:
 
 def _delivery_loops(database: Database, sinks: Mapping[str, Sink], idle_seconds: float) -> list[DeliveryLoop]:
     return [
-        DeliveryLoop(queue, partial(deliver_gathered, database, queue, sink), idle_seconds)
+        DeliveryLoop(queue, partial(deliver_if_due, database, queue, sink), idle_seconds)
         for queue, sink in sinks.items()
     ]
 
 
 def _orphaned_queue_loop(database: Database, settings: Settings) -> DeliveryLoop:
     """Also runs the step once now, since no delivery may start while a queue is under another sink's name."""
-    follow_settings(database, settings, time.time())
-    return DeliveryLoop("earlier queues", partial(follow_settings, database, settings), _SLOW_POLL_SECONDS)
+    reconcile_queues(database, settings, time.time())
+    return DeliveryLoop("earlier queues", partial(reconcile_queues, database, settings), _SLOW_POLL_SECONDS)

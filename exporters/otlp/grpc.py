@@ -9,7 +9,7 @@ from google.rpc.status_pb2 import Status
 
 from exporters.delivery.batch_limit import TIMEOUT_SECONDS
 from exporters.otlp.http import OtlpSignal
-from exporters.sink import Failed, NotServed, Refused, RequestTooLarge, SinkDown, Unfinished
+from exporters.sink import AmbiguousFailure, NotServed, Refused, RequestTooLarge, RequestUnfinished, SinkDown
 from judgecore.settings.export import OtlpReceiver
 from judgecore.settings.fields import origin
 
@@ -61,8 +61,10 @@ class GrpcSender:
                 raise NotServed(answer) from None
             wait = _retry_after(error)
             if error.code() in _SMALLER_MAY_PASS and not wait:
-                raise Unfinished(answer) from None
-            raise (Failed(answer) if error.code() in _AMBIGUOUS and not wait else SinkDown(answer, wait)) from None
+                raise RequestUnfinished(answer) from None
+            raise (
+                AmbiguousFailure(answer) if error.code() in _AMBIGUOUS and not wait else SinkDown(answer, wait)
+            ) from None
 
 
 def _retry_after(error: grpc.RpcError) -> float | None:

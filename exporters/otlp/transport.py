@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
 from exporters.otlp.http import HttpSender, OtlpSignal
-from exporters.sink import Dropped, Refused, Sink, SinkDown
+from exporters.sink import PartlyDropped, Refused, Sink, SinkDown
 from judgecore.settings.export import OtlpReceiver
 from judgecore.settings.fields import origin
 
@@ -41,14 +41,14 @@ class OtlpTransport:
             raise SinkDown(f"{self._origin} did not answer in OTLP") from None
         message = partial.error_message[:200]
         if rejected := partial.rejected_spans:
-            raise Dropped(f"{self._origin} rejected {rejected} of the items sent: {message!r}", rejected)
+            raise PartlyDropped(f"{self._origin} rejected {rejected} of the items sent: {message!r}", rejected)
         if message:
             log.warning("%s took everything, but warns: %r", self._origin, message)
 
     def check(self, signal: OtlpSignal = "traces") -> str:
         try:
             self.send(signal, _NO_ITEMS)
-        except (Refused, Dropped) as error:
+        except (Refused, PartlyDropped) as error:
             raise SinkDown(str(error)) from None
         return f"{self._origin} takes OTLP {signal} over {self._protocol}"
 

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from exporters.attributes import details
 from exporters.http import Endpoint
-from exporters.sink import Failed, Refused, Sink, SinkDown
+from exporters.sink import AmbiguousFailure, Refused, Sink, SinkDown
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.settings.export import LangfuseSink
 from judgecore.verdict import Verdict
@@ -41,7 +41,7 @@ class LangfuseScores(Sink):
             reply = self._ingest(scores, refusal=reply)
         if errors := self._body(reply).get("errors"):
             answer = f"{self._endpoint.origin} rejected {len(errors)} scores: {str(errors[0])[:200]!r}"
-            raise Failed(answer) if errors[0].get("status", 400) >= 500 else Refused(answer)
+            raise AmbiguousFailure(answer) if errors[0].get("status", 400) >= 500 else Refused(answer)
 
     def check(self) -> str:
         projects = self._body(self._endpoint.request("GET", "/api/public/projects")).get("data", [])

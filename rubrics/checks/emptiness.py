@@ -17,7 +17,7 @@ _LONGEST_OPENING = 100
 _MARKDOWN_SYMBOLS = "`~|"
 
 
-def says_nothing(answer: str) -> bool:
+def is_empty_answer(answer: str) -> bool:
     """Symbols, emoji and an empty JSON list or object can be real answers; spacing and punctuation cannot."""
     text = answer.strip()
     if _LETTER_OR_DIGIT.search(text):

@@ -44,7 +44,7 @@ _OPENING_BRACKET = re.compile(
 )
 
 
-def defused(text: str) -> str:
+def escape_tags(text: str) -> str:
     """Writes the offending bracket as an HTML character reference, so that a reader still knows what it was."""
     if "<" in text:
         text = _ANGLE.sub("&lt;", text)

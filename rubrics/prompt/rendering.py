@@ -10,7 +10,7 @@ from typing import NamedTuple
 from judgecore.prompt import BYTES_PER_TOKEN, estimate_tokens
 from judgecore.settings.judges import JudgeModel
 from judgecore.trace import JUDGE_PROMPT_CLOSING, Message, OfferedTool, ToolCall, Transcript
-from rubrics.prompt.escaping import defused
+from rubrics.prompt.escaping import escape_tags
 from rubrics.prompt.tool_list import shortened_tool_list, tool_list
 from rubrics.prompt.truncation import Priority, PromptBlock, byte_size, fit
 from rubrics.rubric import Rubric
@@ -124,7 +124,7 @@ def _spellings(text: str) -> set[str]:
 
 
 def _tagged(tag: str, text: str, priority: Priority, agent: str, depth: int) -> _Tagged:
-    attributes = f' agent="{defused(_NOT_IN_A_NAME.sub("_", _short_name(agent)))}"' if agent else ""
+    attributes = f' agent="{escape_tags(_NOT_IN_A_NAME.sub("_", _short_name(agent)))}"' if agent else ""
     size, depth = byte_size(text), min(max(depth, 0), _DEEPEST)
     return _Tagged(priority, size, size, byte_size(attributes) + depth * _NESTING_BYTES, tag, text, attributes, depth)
 
@@ -153,7 +153,7 @@ def _parts(blocks: list[_Tagged]) -> Iterator[str]:
 def _body(block: _Tagged) -> str:
     kept = block.kept or 0
     if kept == block.size:
-        return defused(block.text)
+        return escape_tags(block.text)
     if block.tools and (head := shortened_tool_list(block.tools, kept)):
         tail = ""
     else:
@@ -161,4 +161,4 @@ def _body(block: _Tagged) -> str:
         tail_size = kept // 3
         head = text[:kept].encode(errors="replace")[: kept - tail_size].decode(errors="ignore")
         tail = text[-tail_size:].encode(errors="replace")[-tail_size:].decode(errors="ignore") if tail_size else ""
-    return f'{defused(head)}<trace:cut characters="{len(block.text) - len(head) - len(tail)}"/>{defused(tail)}'
+    return f'{escape_tags(head)}<trace:cut characters="{len(block.text) - len(head) - len(tail)}"/>{escape_tags(tail)}'

@@ -17,7 +17,7 @@ from sampler.decide.completion import complete_at
 from sampler.decide.late_spans import id_suffixes, with_late_spans
 from sampler.decide.sampled_traces import SampledTrace, TranscriptBuilder
 from sampler.decide.segments import SegmentCounts
-from sampler.decide.strata import chance_of, is_drawn
+from sampler.decide.strata import is_sampled, sampling_rate_of
 from sampler.decide.summary import Summary
 from sampler.reading import Prescan
 
@@ -77,7 +77,7 @@ class Planner:
         known_callers = callers.known(connection, self.now)
         sampled: list[tuple[TracePlan, SamplingDecision, Summary, Prescan]] = []
         for plan, summary, traced_at in zip(plans, summaries, times, strict=True):
-            prescan = summary.outlook()
+            prescan = summary.prescan()
             if not self.is_from_file:
                 plan.callers_seen = _callers_seen(plan.earlier, summary)
             if plan.earlier and not self._reopens(plan, plan.earlier, prescan):
@@ -147,12 +147,14 @@ class Planner:
             )
         segments = counts.segments_of(summary, prescan.model, traced_at)
         tool_failed, under_minimum = bool(prescan.failed_tools), counts.under_minimum(segments, traced_at)
-        chance = chance_of(self.sampling, tool_failed, summary.conditions_met, summary.trace_state, under_minimum)
+        chance = sampling_rate_of(
+            self.sampling, tool_failed, summary.conditions_met, summary.trace_state, under_minimum
+        )
         if self.thinning:
             plan.demand, chance = chance.rate, chance.thinned(self.thinning)
         # A reopened trace gets the same random number, so its overall probability is the higher of its two rates.
         rate = 1.0 if self.everything else max(chance.rate, plan.earlier.rate if plan.earlier else 0)
-        sampled = is_drawn(self.sampling, trace_id, rate)
+        sampled = is_sampled(self.sampling, trace_id, rate)
         counts.count(segments, traced_at, sampled)
         segments_json = orjson.dumps(segments, option=orjson.OPT_SORT_KEYS).decode()
         outcome = (chance.stratum, segments_json, rate, chance.upstream, sampled)

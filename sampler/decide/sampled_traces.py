@@ -51,7 +51,7 @@ class TranscriptBuilder:
         return [_flawed(trace, read) if isinstance(read, Flaw) else read for trace, read in found]
 
     def _read(self, traces: list[UnreadTrace], sizes: list[int]) -> list[Trace | Skip | Flaw]:
-        if not self._processes or sum(sizes) <= side_processes.WORTH_HANDING_OVER_BYTES:
+        if not self._processes or sum(sizes) <= side_processes.MIN_TASK_BYTES:
             return read_masked(traces, self._settings, self._masker)
         per_process = len(traces) // side_processes.COUNT + 1
         started = [

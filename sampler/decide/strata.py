@@ -32,7 +32,7 @@ def condition(key: str, pattern: str) -> str:
     return f"{key}={pattern}"
 
 
-def chance_of(
+def sampling_rate_of(
     sampling: Sampling,
     tool_failed: bool,
     met: Collection[str] = (),
@@ -51,7 +51,7 @@ def chance_of(
     return SamplingRate(stratum, rate, _upstream_rate(sampling, tool_failed, met, trace_state))
 
 
-def is_drawn(sampling: Sampling, trace_id: str, rate: float) -> bool:
+def is_sampled(sampling: Sampling, trace_id: str, rate: float) -> bool:
     """Hashes the id, since an upstream sampler has already used the id's own bits."""
     return draw(sampling.salt, trace_id) < rate
 

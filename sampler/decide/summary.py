@@ -108,7 +108,7 @@ class Summary:
     def is_unreadable(self) -> bool:
         return None in self.glances
 
-    def outlook(self) -> Prescan:
+    def prescan(self) -> Prescan:
         return combine([part for part in self.glances if part is not None])
 
 

@@ -10,7 +10,7 @@ from typing import Any, cast
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from judgecore.attributes import write_attributes
-from sampler.otlp.from_json import OnBadRecord, whole_text
+from sampler.otlp.from_json import OnBadRecord, valid_text
 from sampler.otlp.records import Attributes, Span, TraceRequest
 
 SOURCE_PREFIX = "tracejudge.source."
@@ -58,7 +58,7 @@ def otlp_id(original: str, digits: int) -> str:
         raise ValueError("an id is empty")
     if len(original) == digits and _HEX.fullmatch(original):
         return original.lower()
-    return hashlib.sha256(whole_text(original).encode()).hexdigest()[:digits]
+    return hashlib.sha256(valid_text(original).encode()).hexdigest()[:digits]
 
 
 def nanoseconds(time: str) -> int:
@@ -92,7 +92,7 @@ def _message(span: Span) -> trace_pb2.Span:
         span_id=bytes.fromhex(span_id),
         parent_span_id=bytes.fromhex(span.parent_id and otlp_id(span.parent_id, 16)),
         trace_state=span.trace_state,
-        name=whole_text(span.name),
+        name=valid_text(span.name),
         start_time_unix_nano=span.start_ns,
         end_time_unix_nano=span.end_ns,
         kind=cast("trace_pb2.Span.SpanKind.ValueType", span.kind),
@@ -113,7 +113,7 @@ def _message(span: Span) -> trace_pb2.Span:
         write_attributes(added.attributes, dict(_plain(event.attributes)))
     if span.is_error:
         message.status.code = trace_pb2.Status.STATUS_CODE_ERROR
-        message.status.message = whole_text(span.status_message)
+        message.status.message = valid_text(span.status_message)
     return message
 
 
@@ -122,7 +122,7 @@ def _plain(attributes: Attributes) -> Iterator[tuple[str, Any]]:
     for key, value in attributes.items():
         if isinstance(value, dict) or (isinstance(value, list) and not _all_plain(value)):
             value = json.dumps(value, ensure_ascii=False)
-        yield key, whole_text(value) if isinstance(value, str) else value
+        yield key, valid_text(value) if isinstance(value, str) else value
 
 
 def _all_plain(items: list[Any]) -> bool:

@@ -83,7 +83,7 @@ def split(request: OtlpRequest, settings: Settings) -> Split:
 
 
 def read_bodies(
-    bodies: Iterable[tuple[BufferedSignal, bytes]], settings: Settings, outlook: Prescan | None = None
+    bodies: Iterable[tuple[BufferedSignal, bytes]], settings: Settings, prescan: Prescan | None = None
 ) -> Trace | Skip:
     """Reads one trace in full from its fragments."""
     spans: list[Span] = []
@@ -93,7 +93,7 @@ def read_bodies(
             spans += spans_in(TraceRequest.FromString(zstd.decompress(body)))
         else:
             logs += logs_in(LogsRequest.FromString(zstd.decompress(body)))
-    return read_trace(spans, logs, settings.reading, outlook)
+    return read_trace(spans, logs, settings.reading, prescan)
 
 
 def _group_by_trace(request: OtlpRequest) -> tuple[dict[bytes, list[_TracePart]], int]:

@@ -76,7 +76,7 @@ def read_id(text: Any, size: int) -> bytes:
     return found
 
 
-def whole_text(value: Any) -> str:
+def valid_text(value: Any) -> str:
     """Replaces half an emoji, which JavaScript SDKs leave when they truncate a value and protobuf refuses."""
     if not isinstance(value, str):
         raise ValueError("expected a string")
@@ -161,7 +161,7 @@ def _converter(field: FieldDescriptor) -> Callable[[Any], Any] | None:
         return partial(_enum, names | {name.rpartition("_")[2]: number for name, number in names.items()})
     converters: dict[int, Callable[[Any], Any] | None] = {
         field.TYPE_MESSAGE: None,
-        field.TYPE_STRING: whole_text,
+        field.TYPE_STRING: valid_text,
         field.TYPE_BYTES: _bytes,
         field.TYPE_BOOL: _boolean,
         field.TYPE_DOUBLE: _double,
@@ -195,5 +195,5 @@ def _boolean(value: Any) -> bool:
 
 
 def _bytes(value: Any) -> bytes:
-    text = whole_text(value).rstrip("=")
+    text = valid_text(value).rstrip("=")
     return base64.b64decode(text + "=" * (-len(text) % 4), altchars="-_", validate=True)

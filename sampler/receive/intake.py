@@ -21,7 +21,7 @@ from sampler.receive.auth import token_matches
 from sampler.receive.limits import body_limit
 from sampler.receive.refusal_reports import RefusalReporter
 from sampler.receive.unpack import Unpacked, Upload, unpack
-from sampler.side_processes import WORTH_HANDING_OVER_BYTES, SideProcesses, SideProcessFailed
+from sampler.side_processes import MIN_TASK_BYTES, SideProcesses, SideProcessFailed
 
 RETRY_AFTER_SECONDS = 2
 # A smaller request takes less time to decode than to hand to a thread.
@@ -86,7 +86,7 @@ class Intake:
     async def _unpack(self, upload: Upload) -> Unpacked:
         if upload.encoding == "identity" and upload.likely_size < _MIN_BYTES_FOR_THREAD:
             return unpack(upload, self._settings)
-        if upload.likely_size < WORTH_HANDING_OVER_BYTES:
+        if upload.likely_size < MIN_TASK_BYTES:
             return await asyncio.to_thread(unpack, upload, self._settings)
         return await asyncio.wrap_future(self._processes.submit(upload.likely_size, unpack, upload, self._settings))
 

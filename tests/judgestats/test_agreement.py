@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from judgestats.agreement import NO_VERDICT, Ratings, among_people, kappa, kappa_of_tables, kappa_with_interval, pearson
-from judgestats.agreement_bias import length_lean
-from judgestats.agreement_thresholds import Tiers, advise
+from judgestats.escalation_thresholds import Tiers, advise
+from judgestats.length_bias import length_bias
 from tests.support.replay import recorded
 
 
@@ -77,10 +77,10 @@ def test_long_answers_that_are_really_better_are_no_length_bias():
     is_long = random.random(2000) < 0.5
     people = (random.random(2000) < np.where(is_long, 0.9, 0.3)).astype(int)
     fair = noisy(random, people, 0.8).astype(float)
-    _, low, high = length_lean(fair, is_long, people, np.ones(2000))
+    _, low, high = length_bias(fair, is_long, people, np.ones(2000))
     assert low < 0 < high
     swayed = np.where(is_long & (random.random(2000) < 0.5), 1.0, fair)
-    assert length_lean(swayed, is_long, people, np.ones(2000)).low > 0.1
+    assert length_bias(swayed, is_long, people, np.ones(2000)).low > 0.1
 
 
 def advice_for(confidence_of, strong_price=20):

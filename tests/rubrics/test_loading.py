@@ -6,7 +6,8 @@ import pytest
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.trace import JUDGE_PROMPT_MARK, Message, ToolCall, Transcript
-from rubrics.loader import built_in_names, find_rubric, load_rubric, load_rubrics
+from rubrics.config import Config
+from rubrics.loader import built_in_names, load_rubric, load_rubrics
 from rubrics.prompt import instructions, rendering
 from tests.rubrics.written import LEVELS, PASS_FAIL, rubric_from
 
@@ -121,7 +122,7 @@ def test_a_misspelt_built_in_name_gets_the_nearest():
 def test_a_rubric_in_use_is_found_by_name_before_a_built_in_one(tmp_path):
     own = rubric_from(tmp_path, PASS_FAIL, "safety")
     settings = Settings(rubrics=[tmp_path / "safety.yaml"])
-    assert find_rubric("safety", settings).version == own.version != load_rubric("safety").version
+    assert Config.of(settings).find_rubric("safety").version == own.version != load_rubric("safety").version
     with pytest.raises(UserError, match="Two entries"):
         load_rubrics(Settings(rubrics=["safety", tmp_path / "safety.yaml"]))
 

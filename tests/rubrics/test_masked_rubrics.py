@@ -17,9 +17,9 @@ from tests.support.replay import shown
 from tests.support.service import judges, reply
 from tests.support.traces import agent_traces, trace_id
 from tracejudge.demo.simulated_provider import SimulatedProvider
-from worker.judging.tiers import judge_first
+from worker.judging.tiers import judge_transcript
 
-desk = evals.desk
+workspace = evals.workspace
 MASKER = Masker(Privacy(), b"key")
 POLICY = PASS_FAIL | {"context": "Disputes go to disputes@shop.example.", "reference": "Ask disputes@shop.example"}
 
@@ -41,11 +41,13 @@ def test_a_live_judge_sees_the_same_placeholder_in_the_rubric_and_the_trace(data
     assert [verdict.rubric_version for verdict in pipeline.verdicts()] == [rubric.version]
 
 
-def test_the_gate_does_the_same(desk):
-    rubric_from(desk.folder, POLICY)
-    desk.provider.respond = lambda call: reply()
-    tracejudge.gate(evals.rows_of("Write to disputes@shop.example"), desk.folder / "mine.yaml", config=desk.config)
-    assert_one_placeholder_throughout(desk.provider.calls[0])
+def test_the_gate_does_the_same(workspace):
+    rubric_from(workspace.folder, POLICY)
+    workspace.provider.respond = lambda call: reply()
+    tracejudge.gate(
+        evals.rows_of("Write to disputes@shop.example"), workspace.folder / "mine.yaml", config=workspace.config
+    )
+    assert_one_placeholder_throughout(workspace.provider.calls[0])
 
 
 @pytest.mark.parametrize("name", built_in_names())
@@ -56,7 +58,7 @@ def test_masking_leaves_the_built_in_rubrics_as_they_are(name):
 def outcome(rubric, answer):
     transcript = MASKER.transcript(Transcript("Ask", answer))
     assert transcript.answer != answer
-    judgment = asyncio.run(judge_first(masked_rubric(rubric, MASKER), transcript, Judges(), ask=None))
+    judgment = asyncio.run(judge_transcript(masked_rubric(rubric, MASKER), transcript, Judges(), ask=None))
     return judgment.label or judgment.error.partition(":")[0]
 
 

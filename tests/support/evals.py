@@ -28,7 +28,7 @@ def rows_of(*answers, **columns):
     ]
 
 
-class Desk:
+class EvalWorkspace:
     def __init__(self, folder, provider):
         self.folder, self.provider, self.config = folder, provider, folder / "tracejudge.yaml"
         self.configure()
@@ -41,15 +41,15 @@ class Desk:
         (self.folder / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
         return self.folder / name
 
-    def bench(self, rubric="task_success"):
+    def dataset_judge(self, rubric="task_success"):
         return open_dataset_judge(rubric, self.config)
 
     def calibrate(self, gold, rubric="task_success", now=NOW):
-        with self.bench(rubric) as bench:
-            return run_calibration(bench, gold, now)
+        with self.dataset_judge(rubric) as dataset_judge:
+            return run_calibration(dataset_judge, gold, now)
 
 
 @pytest.fixture
-def desk(tmp_path):
+def workspace(tmp_path):
     with SimulatedProvider(by_the_answer) as provider:
-        yield Desk(tmp_path, provider)
+        yield EvalWorkspace(tmp_path, provider)

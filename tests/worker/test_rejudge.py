@@ -22,9 +22,9 @@ from tests.support.verdict_history import store, verdict
 from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
 from worker import rejudge
 from worker.backfill import BackfillPlan, queue_backfill
-from worker.drift.week_over_week import readings
+from worker.drift.week_over_week import compare_weeks
 from worker.rejudge import rejudge_past
-from worker.reporting.rates import window_figures
+from worker.reporting.rates import rates_in_window
 
 NAME = "task_success"
 
@@ -90,10 +90,12 @@ def test_a_new_version_gets_a_weighted_past_once_and_nothing_is_exported(databas
     new, calls = new_verdicts(pipeline), len(provider.calls)
     assert 60 < len(new) == calls < 140
     assert {(each.first.passed, each.sampling_probability) for each in new} == {(True, 1 / 16), (False, 1 / 4)}
-    [figure] = pipeline.read(window_figures)
+    [figure] = pipeline.read(rates_in_window)
     assert (figure.judged, figure.previous.judged, figure.previous.pass_rate.value) == (len(new), 400, approx(0.8))
     assert figure.pass_rate.low < 0.8 < figure.pass_rate.high
-    [reading] = pipeline.read(lambda connection: list(readings(connection, pipeline.settings.drift, [], time.time())))
+    [reading] = pipeline.read(
+        lambda connection: list(compare_weeks(connection, pipeline.settings.drift, [], time.time()))
+    )
     assert reading.previous and reading.current
     assert not pipeline.read(outbox.backlog)
     run(pipeline, later=2 * 3600)
@@ -105,7 +107,7 @@ def test_a_new_cheap_model_gets_a_past_and_the_old_verdicts_stay(database, provi
     store_past(database, 40, rubric_version=pipeline.rubrics[NAME].version)
     before = pipeline.verdicts()
     run(pipeline)
-    [figure] = pipeline.read(window_figures)
+    [figure] = pipeline.read(rates_in_window)
     assert (figure.judged, figure.left_out, figure.pass_rate.value) == (40, 40, approx(0.8))
     assert pipeline.verdicts() == before
 
@@ -139,7 +141,7 @@ def test_a_waiting_job_is_not_judged_twice_and_an_erased_trace_not_at_all(databa
         erasure.erase(connection, ids[1:2])
     pipeline.judge(ids[:1])
     run(pipeline)
-    assert len(provider.calls) == len(new_verdicts(pipeline)) == pipeline.read(window_figures)[0].judged == 9
+    assert len(provider.calls) == len(new_verdicts(pipeline)) == pipeline.read(rates_in_window)[0].judged == 9
 
 
 def test_with_the_strong_tier_down_the_sure_verdicts_do_not_run_ahead(database, provider):
@@ -164,7 +166,7 @@ def test_a_backfill_afterwards_counts_every_trace_once(database, provider, monke
     queue_backfill(database, rubric, BackfillPlan(ids), export=False, batch=False)
     pipeline.judge(ids)
     assert sum(1 / each.sampling_probability for each in new_verdicts(pipeline)) == 100
-    assert pipeline.read(window_figures)[0].pass_rate.value == approx(0.8)
+    assert pipeline.read(rates_in_window)[0].pass_rate.value == approx(0.8)
     assert pipeline.read(backfill.unjudged_ids, NAME, rubric.version, None, None) == []
 
 
@@ -189,7 +191,7 @@ def test_serve_does_it_by_itself_and_exports_only_live_verdicts(cli, provider):
 
         def judged_again():
             with database.read() as connection:
-                [figure] = window_figures(connection)
+                [figure] = rates_in_window(connection)
             return (figure.judged, figure.left_out) == (20, 20)
 
         with deployment.serve():

@@ -51,9 +51,9 @@ def accept(
 def test(as_json: AsJson = False, config: ConfigFile = None) -> None:
     """Send a test alert, and then its resolution, to every alert sink."""
     from judgecore.settings import load_settings
-    from worker.alerts.sink_test import send_trial
+    from worker.alerts.sink_test import send_test_alert
 
-    trials = send_trial(load_settings(config), time.time())
+    trials = send_test_alert(load_settings(config), time.time())
     if as_json:
         print_json(trial._asdict() for trial in trials)
     else:

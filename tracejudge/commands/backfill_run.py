@@ -10,7 +10,7 @@ from judgecore.store.database import Database
 from judgecore.store.queues.backfill import unjudged_ids
 from rubrics.config import Config
 from rubrics.rubric import Rubric
-from rubrics.validation import refuse_broken_check, refuse_unreachable
+from rubrics.validation import refuse_broken_check, refuse_unusable
 from tracejudge.commands.judge_files import export_now, verdicts_of
 from tracejudge.output.costs import print_backfill_cost
 from tracejudge.output.terminal import complain, progress
@@ -73,7 +73,7 @@ def _refuse_if_unready(config: Config, rubric: Rubric, request: BackfillOptions)
             f"Another rubric called {rubric.name} is in use, and the two would take each other's work. "
             f"Give {request.rubric} another `name`, or put it in the other's place under `rubrics`."
         )
-    refuse_unreachable(rubric, settings)
+    refuse_unusable(rubric, settings)
     refuse_broken_check(rubric)
     if settings.judges.missing and not rubric.check:
         raise UserError(settings.judges.missing)

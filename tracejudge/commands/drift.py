@@ -12,11 +12,13 @@ def drift(
 ) -> None:
     """Compare a week with the week before. Sends nothing."""
     from tracejudge.output.drift import print_readings
-    from worker.drift.week_over_week import readings
+    from worker.drift.week_over_week import compare_weeks
 
     loaded, database = open_config(config)
     with database.read() as connection:
-        found = list(readings(connection, loaded.settings.drift, loaded.rubrics, time.time() if at is None else at))
+        found = list(
+            compare_weeks(connection, loaded.settings.drift, loaded.rubrics, time.time() if at is None else at)
+        )
     if as_json:
         print_json(reading.record() for reading in found)
     else:

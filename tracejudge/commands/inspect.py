@@ -5,9 +5,9 @@ from tracejudge.output.terminal import print_json
 def inspect(files: TraceFiles, as_json: AsJson = False, config: ConfigFile = None) -> None:
     """Show how each trace in the files is read. Calls no model and stores nothing."""
     from judgecore.settings import load_settings
+    from tracejudge.commands.trace_files import read_files
     from tracejudge.output.inspection import print_inspected
     from tracejudge.queries.inspection import inspect_trace
-    from tracejudge.queries.trace_files import read_files
 
     settings = load_settings(config)
     traces = (inspect_trace(*reading, settings) for reading in read_files(files, settings))

@@ -21,9 +21,9 @@ from rubrics.config import Config
 from rubrics.rubric import Rubric
 from rubrics.validation import refuse_broken_check
 from sampler.decide.decider import Decider
+from tracejudge.commands.trace_files import TraceFileLoader
 from tracejudge.output.terminal import complain, progress
 from tracejudge.output.verdicts import print_verdicts
-from tracejudge.queries.trace_files import Loader
 from worker.queue.foreground import judge_now
 from worker.retention import expire_old
 
@@ -37,7 +37,7 @@ def run_judge(config: Config, files: Iterable[Path], everything: bool, as_json: 
         raise UserError(f"{settings.judges.missing} `tracejudge inspect` shows how traces are read without one.")
     for rubric in rubrics.values():
         refuse_broken_check(rubric)
-    loader = Loader(database, settings)
+    loader = TraceFileLoader(database, settings)
     loader.load(files)
     Decider(database, settings, rubrics).decide_now(loader.trace_ids, time.time(), everything)
     sampled: list[str] = []

@@ -14,8 +14,8 @@ from judgecore.store.database import Database
 from judgecore.store.ingest import samples
 from judgecore.trace import Skip, Trace
 from rubrics.rubric import Rubric
+from tracejudge.commands.trace_files import read_files
 from tracejudge.output.terminal import complain
-from tracejudge.queries.trace_files import read_files
 from tracejudge.queries.trace_ids import find_trace_id
 from worker.judging.evaluator import Evaluator
 

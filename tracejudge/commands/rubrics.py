@@ -45,14 +45,14 @@ def check(
 ) -> None:
     """Check rubrics for mistakes, and show their versions. Calls no model."""
     from rubrics.config import Config
-    from rubrics.validation import refuse_broken_check, refuse_unreachable
+    from rubrics.validation import refuse_broken_check, refuse_unusable
     from tracejudge.output.rubrics import print_rubrics
 
     loaded = Config.load(config)
     in_use = loaded.rubrics.values()
     checked = [loaded.find_rubric(name) for name in names] if names else in_use
     for rubric in checked:
-        refuse_unreachable(rubric, loaded.settings)
+        refuse_unusable(rubric, loaded.settings)
         refuse_broken_check(rubric)
     print_rubrics(checked, in_use, as_json)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from judgecore.settings.judges import Escalate
-from judgestats.agreement_thresholds import KEPT, Advice
+from judgestats.escalation_thresholds import KEPT, Advice
 from judgestats.estimates import Interval
 from tracejudge.output.terminal import dollars, print_table, say, shorten
 from worker.evals.calibration.measure import Measurement

@@ -25,7 +25,7 @@ def print_report(report: Report) -> None:
         _print_rates(report, window)
     else:
         say(f"{window}: no verdicts{f' with a known {report.by}' if report.by else ''}. See `tracejudge status`.")
-    left_out = {rate.instrument.rubric: rate.left_out for rate in report.rates}
+    left_out = {rate.evaluator_version.rubric: rate.left_out for rate in report.rates}
     for rubric, count in left_out.items():
         if count:
             say(f"{rubric}: {count:,} verdicts of other rubric versions or judges are left out.")
@@ -45,7 +45,7 @@ def _print_rates(report: Report, window: str) -> None:
         each.mean_score and each.pass_rate and abs(each.mean_score[0] - each.pass_rate[0]) > 1e-6 for each in rates
     )
     columns: dict[str, list[Any]] = {
-        "rubric": [each.instrument.rubric for each in rates],
+        "rubric": [each.evaluator_version.rubric for each in rates],
         "segment": [each.segment for each in rates],
         "pass rate": [_percent(each.pass_rate) or "no score" for each in rates],
         "before the change": [each.previous and _percent(each.previous.pass_rate) for each in rates],

@@ -42,5 +42,5 @@ def alert_evidence(database: Database, alert_id: str, now: float) -> AlertEviden
             found = [verdict for verdict in found if verdict.rubric_version == change.rubric_version]
             since = min(change.baseline[0], until - (_TREND_DAYS - 1) * DAY)
             version = EvaluatorVersion(alert.rubric or "", change.rubric_version, change.judge_version)
-            trend = daily_trend(connection, version, since, until, change.segment, first_tier=True)
+            trend = daily_trend(connection, version, since, until, change.segment, cheap_tier=True)
     return AlertEvidence(alert, {verdict.trace_id: verdict for verdict in found}, trend, until)

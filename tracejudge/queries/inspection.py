@@ -5,7 +5,7 @@ from typing import Any
 
 from judgecore.settings import Settings
 from judgecore.trace import Skip, Trace, Transcript
-from sampler.decide.strata import SamplingRate, chance_of
+from sampler.decide.strata import SamplingRate, sampling_rate_of
 from sampler.decide.summary import Summary
 from sampler.reading.spans.unknown_keys import no_content_explanation
 
@@ -55,11 +55,11 @@ class InspectedTrace:
 
 
 def inspect_trace(trace_id: str, summary: Summary, reading: Trace | Skip, settings: Settings) -> InspectedTrace:
-    prescan = summary.outlook()
+    prescan = summary.prescan()
     tool_failed = bool(prescan.failed_tools)
     segments = {name: value for name, (_, _, value) in summary.segments.items()}
     if isinstance(reading, Skip):
         why = no_content_explanation(prescan.unread_keys) if reading is Skip.NO_CONTENT else reading.explanation
         return InspectedTrace(trace_id, summary.span_count, None, f"{reading}: {why}", tool_failed, None, segments)
-    rate = chance_of(settings.sampling, tool_failed, summary.conditions_met, summary.trace_state)
+    rate = sampling_rate_of(settings.sampling, tool_failed, summary.conditions_met, summary.trace_state)
     return InspectedTrace(trace_id, summary.span_count, reading, reading.flaw, tool_failed, rate, segments)

@@ -15,7 +15,7 @@ from rubrics.rubric import Rubric
 from tracejudge.queries.stalls import Stall, find_stalls
 from worker.budget.spending import Spending, spending, spending_today
 from worker.evals.calibration.state import CalibrationState, calibration_state
-from worker.reporting.rates import DailyRate, RateEstimate, daily_trend, window_figures
+from worker.reporting.rates import DailyRate, RateEstimate, daily_trend, rates_in_window
 
 _DAYS_SHOWN = 28
 _FAILURES_SHOWN = 5
@@ -65,15 +65,17 @@ def _summaries(database: Database, config: Config, now: float) -> Iterator[Rubri
     week_began = hour_of(now) + HOUR - WEEK
     with database.read() as connection:
         this_week, last_week = (
-            {rate.instrument.rubric: rate for rate in window_figures(connection, since, since + WEEK)}
+            {rate.evaluator_version.rubric: rate for rate in rates_in_window(connection, since, since + WEEK)}
             for since in (week_began, week_began - WEEK)
         )
         for name, rubric in config.rubrics.items():
             current, previous = this_week.get(name), last_week.get(name)
             # While all of this week's traces wait, its estimate names no rubric version.
-            latest = current if current and current.instrument.rubric_version else previous
-            if latest and previous and latest.instrument != previous.instrument:
+            latest = current if current and current.evaluator_version.rubric_version else previous
+            if latest and previous and latest.evaluator_version != previous.evaluator_version:
                 previous = None
-            days = daily_trend(connection, latest.instrument, now - (_DAYS_SHOWN - 1) * DAY, now) if latest else []
+            days = (
+                daily_trend(connection, latest.evaluator_version, now - (_DAYS_SHOWN - 1) * DAY, now) if latest else []
+            )
             calibration = calibration_state(database, rubric, config.settings.judges, now)
             yield RubricSummary(rubric, current, previous, days, calibration)

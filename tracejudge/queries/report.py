@@ -11,7 +11,7 @@ from judgecore.tally import FAILED_TOOL, STRATUM
 from rubrics.config import Config
 from worker.budget.spending import Spending, spending
 from worker.evals.calibration.state import CalibrationState, calibration_state
-from worker.reporting.rates import RateEstimate, window_figures
+from worker.reporting.rates import RateEstimate, rates_in_window
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Report:
 
     def records(self) -> Iterator[dict[str, Any]]:
         for rate in self.rates:
-            calibration = self.calibration.get(rate.instrument.rubric)
+            calibration = self.calibration.get(rate.evaluator_version.rubric)
             yield rate.record() | {"by": self.by, "calibration": calibration, "spend": self.spend.record()}
 
 
@@ -40,7 +40,7 @@ def gather_report(
         known = {STRATUM, *config.settings.sampling.segment_names, *rollups.dimensions(connection)} - {FAILED_TOOL}
         if by is not None and by not in known:
             raise UserError(f"There is no segment {by!r}. --by takes one of: {', '.join(sorted(known))}.")
-        rates = window_figures(connection, since, until, by)
+        rates = rates_in_window(connection, since, until, by)
     judges, rubrics = config.settings.judges, config.rubrics.items()
     calibration = {name: calibration_state(database, rubric, judges, now) for name, rubric in rubrics}
     first_hour = since and rollups.hour_of(since)

@@ -185,7 +185,7 @@ class _StallSearch:
     def dispatch(self, is_work_waiting: bool) -> Iterator[Stall]:
         """Finds a missing worker, broker or scheduler: scheduled jobs need all three, and run every few seconds."""
         is_silent = self._is_serving and self._has_stopped(movement.SCHEDULE)
-        is_sending = schedule.any_on_its_way(self._connection, self._now - _RUNNING_SECONDS)
+        is_sending = schedule.any_unclaimed(self._connection, self._now - _RUNNING_SECONDS)
         if not self._has_workers:
             if is_work_waiting or (is_silent and is_sending):
                 detail = "Nothing is judged, exported, pulled or expired without one. Start `tracejudge serve`."

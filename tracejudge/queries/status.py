@@ -18,7 +18,7 @@ from judgecore.times import WEEK
 from judgecore.trace import Skip
 from rubrics.config import Config
 from tracejudge.queries.stalls import Stall, find_stalls, pull_progress
-from worker.budget.spending import JudgeProblem, judges_in_trouble, spending_today, unpriced_notice
+from worker.budget.spending import JudgeProblem, judge_problems, spending_today, unpriced_notice
 
 if TYPE_CHECKING:
     from sampler.pull import PullState
@@ -103,7 +103,7 @@ def pipeline_status(database: Database, config: Config, now: float) -> PipelineS
             set_aside=jobs.count_set_aside(connection),
             workers=workers.alive(connection, now),
             missing_judge=missing_judge(connection, settings, now),
-            judges_in_trouble=judges_in_trouble(database, now),
+            judges_in_trouble=judge_problems(database, now),
             spent_today_usd=today.usd,
             held_today_usd=today.held_usd,
             unpriced_notice=unpriced_notice(settings),

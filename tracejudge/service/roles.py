@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import lru_cache, partial
 
 from exporters.delivery import queues
-from exporters.delivery.loop import deliver_gathered
+from exporters.delivery.loop import deliver_if_due
 from exporters.own_port import refuse_own_port
 from judgecore.errors import UserError
 from judgecore.runtime import collect_garbage_rarely
@@ -154,7 +154,7 @@ class Service:
         """Runs in every role, and delivers its own alerts, since the workers may be what has stalled."""
         if Role.WORKER not in self._roles:
             for queue, sink in queues.alert_queues(self._settings).items():
-                step = partial(deliver_gathered, self.database, queue, sink)
+                step = partial(deliver_if_due, self.database, queue, sink)
                 await self._start_delivery(stack, [queues.DeliveryLoop(queue, step, 1)])
         stall_alerts = StallAlerts(self.database, self._settings, self._rubrics)
         await stack.enter_async_context(

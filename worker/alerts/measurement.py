@@ -71,12 +71,12 @@ def unscored(
 
     It pools all rubric and judge versions, since a change of either is the likeliest cause.
     """
-    rubric = extents[0].instrument.rubric
+    rubric = extents[0].evaluator_version.rubric
     key = f"unscored/{rubric}"
     known = last.get(key)
 
     def share(start: float, end: float, z: float = _UNSCORED_Z) -> Interval | None:
-        parts = [rollups.overall(connection, extent.instrument, start, end) for extent in extents]
+        parts = [rollups.overall(connection, extent.evaluator_version, start, end) for extent in extents]
         sums = Tally._make(map(sum, zip(*parts, strict=True)))
         size = sums.all_w**2 / sums.all_ww if sums.verdicts else 0
         return wilson(1 - sums.first_w / sums.all_w, size, z) if size >= FEWEST else None

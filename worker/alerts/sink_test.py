@@ -21,7 +21,7 @@ class SinkTestResult(NamedTuple):
     detail: str
 
 
-def send_trial(settings: Settings, now: float) -> list[SinkTestResult]:
+def send_test_alert(settings: Settings, now: float) -> list[SinkTestResult]:
     if not settings.alerts:
         raise UserError("No alert sink is set up. Add one under `alerts`, such as {type: webhook, url: ...}.")
     return [_send_test(settings, sink, now) for sink in settings.alerts]

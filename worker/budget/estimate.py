@@ -19,7 +19,7 @@ from judgecore.trace import Sample
 from rubrics.config import Config
 from rubrics.rubric import Rubric
 from worker.budget.prices import estimate_cost
-from worker.judging.escalation import doubt
+from worker.judging.escalation import reason_for_doubt
 from worker.judging.evaluator import Evaluator
 from worker.judging.panel import ModelTier
 
@@ -145,5 +145,5 @@ def escalated_share(connection: Connection, rubric: Rubric, judges: Judges) -> f
     judged = [verdict.first for verdict in recent if verdict.first.tier != "code"]
     rule = judges.escalate
     counted = len(judged) >= _ENOUGH_VERDICTS
-    unsure = fmean(doubt(first, rule) is not None for first in judged) if counted else _UNSURE_SHARE
+    unsure = fmean(reason_for_doubt(first, rule) is not None for first in judged) if counted else _UNSURE_SHARE
     return 1 - (1 - unsure) * (1 - rule.bottom_share) * (1 - rule.audit_share)

@@ -12,7 +12,7 @@ _RISE_INTERVALS = 3
 _FALL_INTERVALS = 36
 
 
-def expected(counts: Mapping[int, float], now: float, until: float) -> float:
+def expected_traffic(counts: Mapping[int, float], now: float, until: float) -> float:
     """Follows the daily pattern of the last few days, adjusted for a lasting rise or fall in traffic."""
     if not counts:
         return 0.0

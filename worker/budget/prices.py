@@ -58,7 +58,7 @@ class PriceSchedule:
         return max(self.cost(Usage(tokens, max_output_tokens, 0, written), batch) for written in (0, tokens))
 
 
-def tariff(judge: JudgeModel) -> PriceSchedule | None:
+def price_schedule(judge: JudgeModel) -> PriceSchedule | None:
     """Returns the judge's prices, or None when they are unknown."""
     if price := judge.price:
         cached = price.input if price.cached is None else price.cached
@@ -71,7 +71,7 @@ def with_known_context(judge: JudgeModel) -> JudgeModel:
     """Lowers a `context_tokens` that the user did not set to the model's context, and to below its first price step."""
     if "context_tokens" in judge.model_fields_set:
         return judge
-    listed, prices = _listed(judge.provider, judge.model, judge.address), tariff(judge)
+    listed, prices = _listed(judge.provider, judge.model, judge.address), price_schedule(judge)
     most = judge.context_tokens
     if listed and listed.context_window:
         most = min(most, listed.context_window)
@@ -136,5 +136,5 @@ def prompt_bytes(prompt: Prompt) -> int:
 
 def estimate_cost(judge: JudgeModel, prompt: Prompt, *, batch: bool = False) -> float | None:
     """Returns the likely price of one call in dollars, or None when the model's price is unknown."""
-    known = tariff(judge)
+    known = price_schedule(judge)
     return known.cost(Usage(estimate_tokens(prompt_bytes(prompt)), TYPICAL_OUTPUT_TOKENS), batch) if known else None

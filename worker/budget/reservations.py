@@ -13,7 +13,7 @@ from judgecore.store.ingest.demand import slot_of
 from judgecore.store.providers import spend
 from judgecore.store.providers.spend import SpendKey, SpendTotals
 from judgecore.store.sql import hold_lock
-from worker.budget.prices import TYPICAL_OUTPUT_TOKENS, PriceSchedule, prompt_bytes, tariff
+from worker.budget.prices import TYPICAL_OUTPUT_TOKENS, PriceSchedule, price_schedule, prompt_bytes
 from worker.providers.responses import CallOutcome, ErrorKind, Failure, ProviderReply, Usage
 
 # A batch holds its reservation for hours, so batches may reserve only this share of the remaining budget.
@@ -30,7 +30,7 @@ class Reservation(NamedTuple):
     prompt_bytes: int
 
 
-def open_share(budget: Budget, tier: str, fresh: bool = False) -> float:
+def usable_share(budget: Budget, tier: str, fresh: bool = False) -> float:
     """Returns the share of the daily cap that a call may use. The rest is kept for escalation and the control set."""
     if fresh:
         return 1.0
@@ -55,7 +55,7 @@ class BudgetReservations:
     def over_cap_reason(self, wanted: Reservation, fresh: bool = False) -> str | None:
         """Returns why the call cannot be made today, however the calls in flight end, or None if it fits the cap."""
         budget = self._settings.budget
-        share = open_share(budget, wanted.tier, fresh)
+        share = usable_share(budget, wanted.tier, fresh)
         if wanted.usd is None and self._day.unpriced_calls >= budget.unpriced_calls_per_day * share:
             return (
                 f"Today's {budget.unpriced_calls_per_day:,} calls to models of unknown price are used up. Judging goes "
@@ -72,7 +72,7 @@ class BudgetReservations:
     def reserve(self, judge: JudgeModel, wanted: Reservation, fresh: bool = False) -> bool:
         """Returns False while calls in flight have reserved the rest of the budget. Check `over_cap_reason` first."""
         budget = self._settings.budget
-        left = budget.usd_per_day * open_share(budget, wanted.tier, fresh) - self._day.gone_usd
+        left = budget.usd_per_day * usable_share(budget, wanted.tier, fresh) - self._day.gone_usd
         if wanted.batch:
             left *= _BATCH_SHARE
         if wanted.usd and self._day.held_usd > 1e-9 and self._day.held_usd + wanted.usd > left:
@@ -132,7 +132,7 @@ class BudgetReservations:
 
     def _prices(self, judge: JudgeModel) -> PriceSchedule | None:
         if id(judge) not in self._prices_by_judge:
-            self._prices_by_judge[id(judge)] = tariff(judge)
+            self._prices_by_judge[id(judge)] = price_schedule(judge)
         return self._prices_by_judge[id(judge)]
 
 
@@ -140,7 +140,7 @@ def reply_or_failure(judge: JudgeModel, reserved: Reservation, outcome: CallOutc
     """Returns the reply with its cost, an error reply for an invalid prompt, or a failure that can be retried."""
     if isinstance(outcome, Failure):
         return Reply(error=outcome.detail) if outcome.kind is ErrorKind.INVALID_PROMPT else outcome
-    usage, prices = _usage(outcome, reserved), tariff(judge)
+    usage, prices = _usage(outcome, reserved), price_schedule(judge)
     cost = prices.cost(usage, reserved.batch) if prices else None
     return Reply(outcome.text, outcome.error, usage.input, usage.output, cost)
 

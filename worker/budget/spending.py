@@ -10,7 +10,7 @@ from judgecore.store.providers import batches, circuit_breakers, replies, spend
 from judgecore.store.providers.spend import SpendTotals, midnight_before
 from judgecore.times import DAY
 from worker.budget.forecast import HISTORY_DAYS
-from worker.budget.prices import tariff
+from worker.budget.prices import price_schedule
 from worker.providers.admission.circuit_breaker import CircuitBreaker
 
 _SPEND_DAYS = 400
@@ -68,7 +68,7 @@ def spending_today(database: Database, now: float) -> Spending:
 
 def unpriced_notice(settings: Settings) -> str | None:
     """Says that the dollar cap does not hold, if the price of any judge is unknown."""
-    names = dict.fromkeys(judge.name for judge in settings.judges.models if tariff(judge) is None)
+    names = dict.fromkeys(judge.name for judge in settings.judges.models if price_schedule(judge) is None)
     if not names:
         return None
     budget = settings.budget
@@ -87,13 +87,13 @@ class JudgeProblem(NamedTuple):
     detail: str
 
 
-def judges_in_trouble(database: Database, now: float) -> list[JudgeProblem]:
+def judge_problems(database: Database, now: float) -> list[JudgeProblem]:
     with database.read() as connection:
         known = [CircuitBreaker(**state) for state in circuit_breakers.load(connection).values()]
     return [
         JudgeProblem(breaker.name, breaker.paused_at is not None, breaker.explanation)
         for breaker in known
-        if breaker.is_closed or breaker.throttled_until > now
+        if breaker.is_open or breaker.throttled_until > now
     ]
 
 

@@ -19,8 +19,8 @@ from judgecore.store.providers.spend import midnight_before
 from judgecore.thinning import Thinning
 from judgecore.times import DAY
 from worker.alerts.alerting import raise_alert, resolve_alert
-from worker.budget.forecast import HISTORY_DAYS, expected
-from worker.budget.reservations import open_share
+from worker.budget.forecast import HISTORY_DAYS, expected_traffic
+from worker.budget.reservations import usable_share
 from worker.budget.trace_costs import Costs, TraceCosts, recent_costs
 
 _FORECAST_KEY = "budget_outlook"
@@ -82,7 +82,7 @@ def current_thinning(database: Database, settings: Settings, now: float) -> Thin
 
 def unthinned_share(budget: Budget) -> float:
     """Returns how much of the cap a day's traffic can take before any of it is thinned."""
-    return open_share(budget, "cheap") - _MARGIN
+    return usable_share(budget, "cheap") - _MARGIN
 
 
 def fit_to_cap(
@@ -90,7 +90,7 @@ def fit_to_cap(
 ) -> Thinning:
     """`cap`, `spent` and `costs` are all in dollars, or all in calls of unknown price."""
     owed = backlog.new * costs.job + backlog.escalated * costs.escalation
-    left = cap * open_share(budget, "cheap") * (1 + _PAST_MIDNIGHT_SECONDS / DAY) - spent - owed
+    left = cap * usable_share(budget, "cheap") * (1 + _PAST_MIDNIGHT_SECONDS / DAY) - spent - owed
     failed_tools, others = coming.failed_tools * costs.failed_tools, coming.others * costs.others
 
     def affordable(money: float, wanted: float) -> float:
@@ -113,7 +113,9 @@ def _renew_forecast(database: Database, settings: Settings, now: float) -> Budge
         costs = recent_costs(connection, settings.judges, now)
         history = demand.since(connection, now - (HISTORY_DAYS + 1) * DAY)
     until = midnight_before(now) + DAY + _PAST_MIDNIGHT_SECONDS
-    coming = Demand(*(expected({slot: seen[kind] for slot, seen in history.items()}, now, until) for kind in range(2)))
+    coming = Demand(
+        *(expected_traffic({slot: seen[kind] for slot, seen in history.items()}, now, until) for kind in range(2))
+    )
     forecast = BudgetForecast(now, costs, coming)
     with database.write() as connection:
         state.put(connection, _FORECAST_KEY, _FORECAST_JSON.dump_python(forecast, mode="json"))

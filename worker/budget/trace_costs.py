@@ -11,7 +11,7 @@ from judgecore.settings.sampling import FAILED_TOOLS
 from judgecore.store.ingest import demand
 from judgecore.store.verdicts import verdicts
 from judgecore.verdict import Judgment, Verdict
-from worker.budget.prices import tariff
+from worker.budget.prices import price_schedule
 from worker.providers.responses import Usage
 
 VERDICTS = 1000
@@ -60,7 +60,7 @@ def _strong_price(verdict: Verdict, judges: Judges) -> tuple[float, float]:
     if not (verdict.escalation and judges.strong):
         return 0, 0
     # The strong call is still to come, as in an outage, and its money must not be planned for anything else.
-    calls, prices = judges.panel.get("strong", 1), tariff(judges.strong[0])
+    calls, prices = judges.panel.get("strong", 1), price_schedule(judges.strong[0])
     usage = Usage(verdict.first.input_tokens, verdict.first.output_tokens)
     return (prices.cost(usage) * calls / judges.panel.get("cheap", 1), 0) if prices else (0, calls)
 

@@ -12,11 +12,11 @@ import numpy as np
 from judgecore.alert import Alert, Cause, Culprit, RateChange
 from judgecore.tally import FAILED_TOOL, OVERALL, STRATUM, segment_name, series_named
 from judgestats import drift
-from judgestats.causes import judge_moved, mix_effects, shares, standing_out
+from judgestats.causes import judge_moved, mix_effects, part_z_scores, shares
 from judgestats.drift import PASSED, TESTS, WEIGHT, WEIGHT2
 from judgestats.estimates import Floats
+from worker.drift.detection import without_known_changes
 from worker.drift.history import TOOL_PASSED, TOOL_WEIGHT, History
-from worker.drift.review import without_known_changes
 
 # The share of a change that a cause must explain. It is low because the size at detection is biased upwards.
 _EXPLAINED_SHARE = 0.4
@@ -70,7 +70,7 @@ def _cause_in_traffic(
     explained, parts, effects = max(mixes, key=lambda mix: mix[0], default=(0, [], growth))
     if explained > _EXPLAINED_SHARE:
         return "traffic_mix", by_share(parts, effects)
-    z = standing_out(before, now, before[:, 0], now[:, 0]) * np.sign(size)
+    z = part_z_scores(before, now, before[:, 0], now[:, 0]) * np.sign(size)
     known = drift.size(before) >= drift.FEWEST
     previous = np.where(known, drift.rate(before), drift.rate(before[:, 0]))
     culprits = [

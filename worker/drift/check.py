@@ -25,9 +25,9 @@ from worker.alerts import measurement
 from worker.alerts.alerting import end_alert, start_alert
 from worker.drift import alert_text
 from worker.drift.causes import explain
-from worker.drift.control_set import run, run_weekly
+from worker.drift.control_set import judge_control_set, judge_control_set_weekly
+from worker.drift.detection import new_change, recovered_at
 from worker.drift.history import load_history, record_sampling_coverage
-from worker.drift.review import new_change, recovered_at
 
 _USUAL_LAG_SECONDS = 300
 # A job that was queued this long after its trace began comes from an import of old traces.
@@ -56,7 +56,7 @@ def check_drift(database: Database, config: Config, now: float) -> None:
     rubrics = {
         name: rubric
         for name, rubric in config.rubrics.items()
-        if name in by_rubric and by_rubric[name][0].instrument.rubric_version == rubric.version
+        if name in by_rubric and by_rubric[name][0].evaluator_version.rubric_version == rubric.version
     }
     for name, extents in by_rubric.items():
         with database.read() as connection:
@@ -64,17 +64,17 @@ def check_drift(database: Database, config: Config, now: float) -> None:
                 continue
             problems = [
                 *measurement.unscored(connection, extents, last, until, now),
-                *measurement.audit(connection, settings.drift, extents[0].instrument, now),
+                *measurement.audit(connection, settings.drift, extents[0].evaluator_version, now),
             ]
         update_alerts(problems)
         _check_rubric(database, settings, extents[0], rubrics.get(name), len(by_rubric), until, now)
     for rubric in rubrics.values():
-        run_weekly(database, settings, rubric, now)
+        judge_control_set_weekly(database, settings, rubric, now)
 
 
 def _judged_until(connection: Connection, extent: Extent, now: float) -> int | None:
     """Returns the hour up to which the traffic has been judged, or None while old traces are being imported."""
-    evaluator, too_many = extent.instrument, 10 * buffer.undecided(connection)
+    evaluator, too_many = extent.evaluator_version, 10 * buffer.undecided(connection)
     # An import is under way if undecided traces exceed a tenth of all. The cheap comparison usually settles it.
     if too_many > extent.verdicts and too_many > traffic_windows.received_since(connection, now - DAYS * DAY):
         return None
@@ -89,7 +89,7 @@ def _judged_until(connection: Connection, extent: Extent, now: float) -> int | N
 def _check_rubric(
     database: Database, settings: Settings, extent: Extent, rubric: Rubric | None, rubrics: int, until: int, now: float
 ) -> None:
-    evaluator = extent.instrument
+    evaluator = extent.evaluator_version
     name = f"drift.checked.{evaluator.rubric}"
     with database.read() as connection:
         known = alerts.of_changes(connection, evaluator.rubric, now - DAYS * DAY)
@@ -106,14 +106,14 @@ def _check_rubric(
         }
         change = None if recovered else new_change(history, known, settings.drift, rubrics)
     if change:
-        if rubric and not run(database, settings, rubric, now, frozen_before=change.began_at):
+        if rubric and not judge_control_set(database, settings, rubric, now, frozen_before=change.began_at):
             return
         with database.read() as connection:
             change = explain(history, known, change, control_set.moves(connection, evaluator.rubric, change, now))
             # The history ends where the backlog begins, so most waiting traces have yet to be counted.
             backlog = unjudged.by_hour(connection, until, None, evaluator.rubric)
             series = series_named(change.segment)
-            later = sum(more.traces for name, _, more in unjudged.for_instrument(backlog, evaluator) if name == series)
+            later = sum(more.traces for name, _, more in unjudged.for_evaluator(backlog, evaluator) if name == series)
             change = replace(change, waiting=change.waiting + later)
             alert = _alert(connection, evaluator.rubric, change, known, now)
     with database.write() as connection:

@@ -38,16 +38,16 @@ _FROZEN_AT_ONCE = 50
 Items = Mapping[str, Callable[[], Transcript | None]]
 
 
-def run_weekly(database: Database, settings: Settings, rubric: Rubric, now: float) -> None:
+def judge_control_set_weekly(database: Database, settings: Settings, rubric: Rubric, now: float) -> None:
     with database.read() as connection:
         last = state.get(connection, _state_key(rubric))
     if last and last["instrument"] == list(_evaluator_version(rubric, settings)) and now < last["next"]:
         return
     # A new rubric's live verdicts are as recent as a run would be, so no trace is added to its set yet.
-    run(database, settings, rubric, now, frozen_before=now if last else 0)
+    judge_control_set(database, settings, rubric, now, frozen_before=now if last else 0)
 
 
-def run(database: Database, settings: Settings, rubric: Rubric, now: float, frozen_before: float) -> bool:
+def judge_control_set(database: Database, settings: Settings, rubric: Rubric, now: float, frozen_before: float) -> bool:
     """Returns False if another process is judging the set. Traces up to `frozen_before` fill any room in it."""
     if rubric.check or settings.judges.missing or not settings.drift.regression_size:
         return True

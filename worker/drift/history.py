@@ -38,7 +38,7 @@ class History:
     `waiting` counts each series' traces of the last two weeks that have no verdict yet.
     """
 
-    instrument: EvaluatorVersion
+    evaluator_version: EvaluatorVersion
     until: int
     series: list[Series]
     days: Floats
@@ -59,8 +59,8 @@ class History:
 def load_history(connection: Connection, evaluator: EvaluatorVersion, until: int) -> History:
     """`until` is a whole hour. The connection must stay open for as long as `hours` may be called."""
     since = until - DAYS * DAY
-    backlog = list(unjudged.for_instrument(unjudged.by_hour(connection, since, until, evaluator.rubric), evaluator))
-    evaluators = rollups.sharing_first_tier(connection, evaluator)
+    backlog = list(unjudged.for_evaluator(unjudged.by_hour(connection, since, until, evaluator.rubric), evaluator))
+    evaluators = rollups.sharing_cheap_tier(connection, evaluator)
 
     def hours(series: Series) -> Floats:
         rows = rollups.steps(connection, evaluators, [series[0]], since, until, HOUR, COLUMNS, value=series[1])
@@ -80,7 +80,7 @@ def load_history(connection: Connection, evaluator: EvaluatorVersion, until: int
     incomplete = (traces >= _MANY_WAITING) & (weight > _WAITING_SHARE * days[WEIGHT])
     days *= ~(incomplete | incomplete[0])
     backlog_size = Counter({name: int(traces[index, :14].sum()) for name, index in indexes.items()})
-    return History(evaluator.first_tier, until, series, days, hours, changed_at * (changed_at < until), backlog_size)
+    return History(evaluator.cheap_tier, until, series, days, hours, changed_at * (changed_at < until), backlog_size)
 
 
 def record_sampling_coverage(database: Database, settings: Settings, now: float) -> None:

@@ -42,7 +42,7 @@ def _failures(connection: Connection, rubric: str, change: RateChange, since: fl
     wanted = verdicts.Filter(
         rubric=rubric, rubric_version=change.rubric_version, segments=segments, since=since, until=until
     )
-    return [each for each in verdicts.first_tier_failures(connection, wanted, _FAILURES_READ) if each.first.reasoning]
+    return [each for each in verdicts.cheap_tier_failures(connection, wanted, _FAILURES_READ) if each.first.reasoning]
 
 
 def _all_passed(connection: Connection, rubric: str, change: RateChange, since: float, until: float) -> bool:
@@ -50,7 +50,7 @@ def _all_passed(connection: Connection, rubric: str, change: RateChange, since: 
     evaluator = EvaluatorVersion(rubric, change.rubric_version, change.judge_version)
     parts = (
         rollups.totals(connection, each, dimension, since, until).get(value, Tally())
-        for each in rollups.sharing_first_tier(connection, evaluator)
+        for each in rollups.sharing_cheap_tier(connection, evaluator)
     )
     # Every verdict weighs at least 1, so less failed weight than this is only rounding error.
     return sum(sums.first_w - sums.first_pass_w for sums in parts) < 0.5

@@ -16,8 +16,8 @@ from judgecore.times import DAY, HOUR, WEEK
 from judgestats import drift
 from judgestats.drift import DAYS, TESTS, WEIGHT
 from worker.drift.causes import explain
+from worker.drift.detection import describe, is_tested, ordinary_variance, run_drift_tests, without_known_changes
 from worker.drift.history import History, load_history
-from worker.drift.review import describe, examine, is_tested, ordinary_variance, without_known_changes
 
 # A true change this many standard errors past the threshold is detected with 80% power.
 _POWER_Z = 0.84
@@ -45,12 +45,14 @@ class WeekOverWeek:
         return vars(self) | {"instrument": "first_tier"}
 
 
-def readings(connection: Connection, settings: Drift, rubrics: Collection[str], at: float) -> Iterator[WeekOverWeek]:
+def compare_weeks(
+    connection: Connection, settings: Drift, rubrics: Collection[str], at: float
+) -> Iterator[WeekOverWeek]:
     until = math.ceil(max(at, 0) / HOUR) * HOUR
     extents = rollups.extents(connection, until - DAYS * DAY, until)
     for rubric in sorted({*rubrics, *extents}):
         if rubric in extents:
-            history = load_history(connection, extents[rubric][0].instrument, until)
+            history = load_history(connection, extents[rubric][0].evaluator_version, until)
             known_then = [
                 replace(alert, ending=None, settled_at=None) if (alert.settled_at or 0) > at else alert
                 for alert in alerts.of_changes(connection, rubric, until - DAYS * DAY)
@@ -65,11 +67,11 @@ def readings(connection: Connection, settings: Drift, rubrics: Collection[str], 
 def _of_rubric(
     connection: Connection, history: History, known: Sequence[Alert], settings: Drift, rubrics: int
 ) -> Iterator[WeekOverWeek]:
-    rubric, ended = history.instrument.rubric, [alert for alert in known if alert.ending]
+    rubric, ended = history.evaluator_version.rubric, [alert for alert in known if alert.ending]
     firing = {alert.change.segment: alert for alert in reversed(known) if alert.change and not alert.ending}
     days = without_known_changes(history, ended)
     variation, week = ordinary_variance(history, known, settings), TESTS["week"]
-    findings = examine(history.series, days, variation, settings, rubrics)
+    findings = run_drift_tests(history.series, days, variation, settings, rubrics)
     weeks = drift.compare(history.days, week.current, week.baseline, variation)
     detectable = (findings.fall_limits["week"] + _POWER_Z) * weeks.error
     overall_change = None

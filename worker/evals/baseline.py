@@ -52,9 +52,9 @@ def read_baseline(path: Path, planned: Baseline) -> Baseline:
 
 def change_from(baseline: Baseline, run: Baseline) -> BaselineChange:
     """An item that is now unscored, skipped or gone no longer passes, and one that was unscored cannot improve."""
-    from judgestats.paired import chance_of_such_a_drop
+    from judgestats.mcnemar import p_value_of_drop
 
     worse = [item for item, passed in baseline.passed.items() if passed and not run.passed.get(item)]
     better = [item for item, passed in baseline.passed.items() if passed is False and run.passed.get(item)]
     missing = sum(item not in run.passed for item in worse)
-    return BaselineChange(worse, better, missing, chance_of_such_a_drop(len(worse), len(better)))
+    return BaselineChange(worse, better, missing, p_value_of_drop(len(worse), len(better)))

@@ -31,7 +31,7 @@ class RecentScores:
         return (below + tie_break * self._counts[score]) / len(self._order)
 
 
-def doubt(first: Judgment, rule: Escalate) -> Escalation | None:
+def reason_for_doubt(first: Judgment, rule: Escalate) -> Escalation | None:
     """Returns a reason to escalate that depends on this judgment alone, and not on chance or on other traffic."""
     # A trace that a provider has flagged is not sent again, since repeated hits can suspend the account.
     if first.tier == "code" or is_flagged(first.error):
@@ -48,9 +48,9 @@ def doubt(first: Judgment, rule: Escalate) -> Escalation | None:
 def escalation_for(first: Judgment, rule: Escalate, recent: RecentScores, key: str) -> Escalation | None:
     """`key` names the trace and rubric; it seeds the tie-break and the audit."""
     if first.score is None or first.tier == "code":
-        return doubt(first, rule)
+        return reason_for_doubt(first, rule)
     rank = recent.rank(first.score, draw("tie", key))
-    if reason := doubt(first, rule):
+    if reason := reason_for_doubt(first, rule):
         return reason
     if rank < rule.bottom_share:
         return Escalation.BOTTOM_SHARE

@@ -17,10 +17,10 @@ from judgecore.trace import Transcript
 from judgecore.verdict import Escalation, Judgment, Tier
 from rubrics.masking import masked_rubric
 from rubrics.rubric import Rubric
-from worker.judging.distilled.judge import Distilled
-from worker.judging.escalation import doubt
+from worker.judging.distilled.judge import DistilledJudge
+from worker.judging.escalation import reason_for_doubt
 from worker.judging.panel import Ask, ModelTier
-from worker.judging.tiers import judge_first, judge_pair, judge_version, judges_version
+from worker.judging.tiers import cascade_version, judge_pair, judge_transcript, tier_version
 
 JudgeMode = Literal[ModelTier, "cascade"]
 
@@ -47,8 +47,8 @@ class Evaluator:
 
     def version(self, mode: JudgeMode, distilled: str | None = None) -> str:
         if mode == "cascade":
-            return judges_version(self.rubric, self.judges, distilled)
-        return judge_version(self.rubric, self.judges, mode)
+            return cascade_version(self.rubric, self.judges, distilled)
+        return tier_version(self.rubric, self.judges, mode)
 
     async def evaluate(
         self, transcript: Transcript, ask: Ask, modes: Collection[JudgeMode], answer_b: str | None = None
@@ -71,8 +71,8 @@ class Evaluator:
         transcript: Transcript,
         ask: Ask,
         answer_b: str | None = None,
-        distilled: Distilled | None = None,
-        escalate: Callable[[Judgment, Escalate], Escalation | None] = doubt,
+        distilled: DistilledJudge | None = None,
+        escalate: Callable[[Judgment, Escalate], Escalation | None] = reason_for_doubt,
     ) -> Evaluation:
         """Returns the cheap tier's result. Its `escalation` is set if the strong tier must be asked next."""
         if distilled and (judgment := distilled.judgment(transcript)):
@@ -85,7 +85,7 @@ class Evaluator:
         self, tier: ModelTier, transcript: Transcript, ask: Ask, answer_b: str | None = None
     ) -> Evaluation:
         if answer_b is None:
-            judgment = await judge_first(self.rubric, transcript, self.judges, ask, tier)
+            judgment = await judge_transcript(self.rubric, transcript, self.judges, ask, tier)
             return Evaluation(judgment, (judgment.label,))
         pair = await judge_pair(self.rubric, transcript, transcript.answer, answer_b, tier, self.judges, ask)
         return Evaluation(pair.judgment, (pair.ab, pair.ba))

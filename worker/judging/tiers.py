@@ -8,9 +8,9 @@ from judgecore.errors import UserError
 from judgecore.settings.judges import Judges
 from judgecore.trace import Transcript
 from judgecore.verdict import Escalation, Judgment
-from rubrics.checks.emptiness import says_nothing
+from rubrics.checks.emptiness import is_empty_answer
 from rubrics.checks.process import run_check
-from rubrics.rubric import Rubric, remarks, stopped_after_a_call
+from rubrics.rubric import Rubric, messages_of_role, stopped_after_a_call
 from worker.judging.panel import Ask, ModelTier, ask_panel, gather_all, with_totals
 
 _MUCH_LONGER_RATIO = 1.5
@@ -28,7 +28,7 @@ class PairJudgment(NamedTuple):
     ba: str | None
 
 
-def judge_version(rubric: Rubric, judges: Judges, tier: ModelTier = "cheap") -> str:
+def tier_version(rubric: Rubric, judges: Judges, tier: ModelTier = "cheap") -> str:
     """The version changes with what can change the tier's verdicts, and not with its keys, prices or addresses."""
     if rubric.check:
         return "code"
@@ -45,22 +45,22 @@ def judge_version(rubric: Rubric, judges: Judges, tier: ModelTier = "cheap") -> 
     return hashlib.blake2b(repr((models, judges.panel.get(tier, 1))).encode(), digest_size=6).hexdigest()
 
 
-def judges_version(rubric: Rubric, judges: Judges, distilled: str | None = None) -> str:
+def cascade_version(rubric: Rubric, judges: Judges, distilled: str | None = None) -> str:
     """Identifies the whole cascade, for verdicts, calibrations and baselines alike.
 
     The part before the first slash identifies the cheap tier, which includes the named `distilled` judge. The bottom
     and audit shares are no part of it, since the strong verdicts that they bring do not change the cascade's answer.
     """
-    first = judge_version(rubric, judges)
+    first = tier_version(rubric, judges)
     if rubric.check:
         return first
     first = f"{first}+{distilled}" if distilled else first
     if not judges.strong:
         return first
-    return f"{first}/{judge_version(rubric, judges, 'strong')}/{judges.escalate.confidence_below}"
+    return f"{first}/{tier_version(rubric, judges, 'strong')}/{judges.escalate.confidence_below}"
 
 
-async def judge_first(
+async def judge_transcript(
     rubric: Rubric, transcript: Transcript, judges: Judges, ask: Ask, tier: ModelTier = "cheap"
 ) -> Judgment:
     """Code checks, empty answers and missing references are decided without a model."""
@@ -69,7 +69,7 @@ async def judge_first(
     if "reference" in rubric.needs and not reference:
         return Judgment("code", error="no_reference: the rubric needs a reference answer, and there is none")
     if _lacks_an_answer(rubric, transcript):
-        why = " ".join(["The answer is empty or has no content.", *remarks(transcript, "outcome")])
+        why = " ".join(["The answer is empty or has no content.", *messages_of_role(transcript, "outcome")])
         return _by_code(rubric, rubric.worst_label, why[:_LONGEST_REASONING], ("empty_answer",))
     if rubric.check:
         passed, reason = await run_check(rubric.check, transcript)
@@ -89,7 +89,7 @@ def _lacks_an_answer(rubric: Rubric, transcript: Transcript) -> bool:
     if stopped_after_a_call(transcript) and rubric.kind != "pairwise":
         return False
     answer = transcript.answer.strip()
-    return says_nothing(answer) and not (answer and answer == (transcript.reference or "").strip())
+    return is_empty_answer(answer) and not (answer and answer == (transcript.reference or "").strip())
 
 
 def _by_code(rubric: Rubric, label: str, reasoning: str, flags: tuple[str, ...] = ()) -> Judgment:
@@ -129,7 +129,7 @@ async def judge_pair(
 
 
 def _decide_pair_without_model(rubric: Rubric, answer_a: str, answer_b: str) -> Judgment | None:
-    a_empty, b_empty = says_nothing(answer_a), says_nothing(answer_b)
+    a_empty, b_empty = is_empty_answer(answer_a), is_empty_answer(answer_b)
     flags: tuple[str, ...] = ("empty_answer",)
     if a_empty and b_empty:
         winner, reasoning = "tie", "Both answers are empty or have no content."

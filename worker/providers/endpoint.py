@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from worker.providers.base import ProviderBase
 
 # A call waits this long for its turn. Then its job goes back to the queue and makes room for others.
-PATIENCE_SECONDS = 10
+MAX_WAIT_SECONDS = 10
 FAILURES_BEFORE_SUSPICION = 3
 CONTROL_TEXT = "This is a test of the connection, and there is nothing to judge. Reply as briefly as you can."
 _MOST_REMEMBERED = 10_000
@@ -49,7 +49,7 @@ class JudgeEndpoint:
 
     async def ask(self, request: CallRequest) -> Reply:
         try:
-            await self._concurrency.acquire(PATIENCE_SECONDS)
+            await self._concurrency.acquire(MAX_WAIT_SECONDS)
         except TimeoutError:
             raise JudgeUnavailable(f"The judge {self.identity.name} is busy with earlier calls.", 1) from None
         try:
@@ -75,7 +75,7 @@ class JudgeEndpoint:
         return Reply(error=f"rejected: the provider {result.detail}")
 
     async def _admit(self, request: CallRequest) -> Permit | Reply:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + MAX_WAIT_SECONDS
         while True:
             try:
                 decision = await self._admission.submit(request)

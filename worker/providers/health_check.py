@@ -8,7 +8,7 @@ from typing import NamedTuple
 from judgecore.prompt import Prompt
 from judgecore.settings.judges import JudgeModel
 from judgecore.trace import JUDGE_PROMPT_MARK
-from worker.budget.prices import tariff
+from worker.budget.prices import price_schedule
 from worker.providers.responses import PARSE_ERRORS, ErrorKind, Failure
 from worker.providers.sdk_loading import connect
 
@@ -48,7 +48,7 @@ async def check_judge(judge: JudgeModel) -> Health:
         return Health(False, " ".join([f"The judge {judge.name} {outcome.detail}", *notes]))
     if not api.options(_PROMPT).structured:
         notes.append("It takes no JSON schema, so its replies are only checked afterwards.")
-    prices = tariff(judge)
+    prices = price_schedule(judge)
     if prices is None:
         notes.append("Its price is unknown, so the dollar cap does not hold for it; give it a `price`.")
     elif (step := prices.first_step) and api.judge.context_tokens > step:

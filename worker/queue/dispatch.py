@@ -12,7 +12,7 @@ from judgecore.store.database import Database
 from judgecore.store.queues import jobs, schedule, workers
 from judgecore.store.queues.jobs import JobQueue
 from worker.queue.celery_app import ANY_WORKER_QUEUE, JUDGE_TASK, SCHEDULED_TASK, WITH_KEYS_QUEUE, broker_queue
-from worker.queue.schedule import Scheduled
+from worker.queue.schedule import ScheduledJob
 
 # A task costs as much CPU as a model call, so each carries several jobs.
 _JOBS_PER_TASK = 64
@@ -28,7 +28,7 @@ def send_due_jobs(app: Celery, database: Database, now: float) -> None:
             capacities[JobQueue(each.rubric, each.escalated)].append(each)
         versions = {queue: {each.version for each in of_workers} for queue, of_workers in capacities.items()}
         due = [queue for queue in capacities if jobs.any_due(connection, queue, versions[queue], now)]
-        in_flight = {queue: jobs.count_out(connection, queue, now) for queue in due}
+        in_flight = {queue: jobs.count_dispatched(connection, queue, now) for queue in due}
     for queue in due:
         capacity = sum(each.jobs for each in capacities[queue])
         # Workers hold spare jobs, so topping them up can wait until there is room for a task that is worth its cost.
@@ -41,7 +41,7 @@ def send_due_jobs(app: Celery, database: Database, now: float) -> None:
             _send(app, JUDGE_TASK, batch, broker_queue(queue))
 
 
-def send_due_scheduled(app: Celery, database: Database, scheduled: Mapping[str, Scheduled], now: float) -> None:
+def send_due_scheduled(app: Celery, database: Database, scheduled: Mapping[str, ScheduledJob], now: float) -> None:
     with database.read() as connection:
         if not schedule.any_due(connection, scheduled, now):
             return

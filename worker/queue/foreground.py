@@ -52,15 +52,15 @@ def judge_now(
     rubrics: Mapping[str, Rubric],
     trace_ids: Iterable[str],
     advance: Callable[[int], None],
-    patience: float = _STALL_TIMEOUT_SECONDS,
+    stall_seconds: float = _STALL_TIMEOUT_SECONDS,
 ) -> None:
     """Returns when the traces have no jobs left under `rubrics`, whether we or a running `serve` did them."""
     ids = []
     for chunk in chunks(trace_ids):
         with database.write() as connection:
-            ids += jobs.hasten(connection, chunk, rubrics, time.time())
+            ids += jobs.end_backoff(connection, chunk, rubrics, time.time())
     if ids:
-        asyncio.run(_judge(database, settings, rubrics, ids, _JobProgress(advance, patience)))
+        asyncio.run(_judge(database, settings, rubrics, ids, _JobProgress(advance, stall_seconds)))
 
 
 async def _judge(

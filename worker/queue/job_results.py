@@ -23,7 +23,7 @@ class JobResult(NamedTuple):
     verdict: Verdict | None = None
 
 
-def settle(
+def store_job_results(
     connection: Connection, settings: Settings, owner: str, results: Sequence[JobResult], now: float
 ) -> set[int]:
     """Returns the ids of the jobs that were still `owner`'s. The results of the others are dropped."""

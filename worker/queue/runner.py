@@ -23,11 +23,11 @@ from judgecore.store.verdicts import verdicts
 from judgecore.trace import Sample
 from rubrics.checks.process import HELPERS_A_CHECK
 from rubrics.rubric import Rubric
-from worker.judging.cascade import Cascade, is_skipped
 from worker.judging.retry import Outage
+from worker.judging.sample_judge import SampleJudge, is_skipped
 from worker.providers.client import ProviderClient
 from worker.queue.job_limits import JobLimiter
-from worker.queue.job_results import JobResult, settle
+from worker.queue.job_results import JobResult, store_job_results
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Runner:
         self,
         database: Database,
         settings: Settings,
-        cascades: Mapping[str, Cascade],
+        cascades: Mapping[str, SampleJudge],
         queues: Collection[JobQueue],
         on_stop: Callable[[Job, Exception | None], None] | None,
     ) -> None:
@@ -241,7 +241,7 @@ class Runner:
 
     def _store_results(self, results: list[JobResult]) -> list[bool]:
         with self._database.write() as connection:
-            held = settle(connection, self._settings, self.owner, results, time.time())
+            held = store_job_results(connection, self._settings, self.owner, results, time.time())
         return [job.id in held for job, _ in results]
 
 
@@ -264,7 +264,7 @@ async def running(
     if queues is None:
         queues = [JobQueue(name, escalated) for name in rubrics for escalated in (False, True)]
     async with ProviderClient(settings, database) as providers:
-        cascades = {name: Cascade(database, settings, rubric, providers) for name, rubric in rubrics.items()}
+        cascades = {name: SampleJudge(database, settings, rubric, providers) for name, rubric in rubrics.items()}
         runner = Runner(database, settings, cascades, queues, on_stop)
         leases = asyncio.create_task(runner.keep_leases())
         try:

@@ -47,7 +47,7 @@ def run_scheduled(database: Database, config: Config, name: str) -> None:
         log.exception("The %s job will be tried again.", name)
     wait = min(job.every_seconds, _RETRY_SECONDS) if failure else job.every_seconds
     with database.write() as connection:
-        schedule.put_off(connection, name, time.time() + wait)
+        schedule.postpone(connection, name, time.time() + wait)
         schedule.set_unfinished(connection, name, run._replace(error=failure) if failure else None)
 
 

@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from exporters.metrics import Metric, otlp_request, prometheus_text
 from exporters.otlp.transport import OtlpTransport
-from exporters.sink import Dropped, Refused, SinkDown
+from exporters.sink import PartlyDropped, Refused, SinkDown
 from judgecore.alert import AlertKind
 from judgecore.settings import Settings
 from judgecore.store import alerts, state
@@ -29,7 +29,7 @@ from judgecore.verdict import Escalation
 from rubrics.config import Config
 from worker.budget.spending import spending_today
 from worker.queue.schedule import scheduled_jobs
-from worker.reporting.rates import RateEstimate, window_figures
+from worker.reporting.rates import RateEstimate, rates_in_window
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def push_metrics(database: Database, config: Config, now: float) -> None:
     for sink in sinks:
         try:
             OtlpTransport(sink).send("metrics", request)
-        except (SinkDown, Refused, Dropped) as error:
+        except (SinkDown, Refused, PartlyDropped) as error:
             log.warning("Metrics did not reach %s: %s", sink.name, error)
 
 
@@ -90,10 +90,10 @@ def _zeros(*labels: Collection[str]) -> Counter[tuple[str, ...]]:
 
 def _pass_rates(connection: Connection, rubrics: Collection[str], now: float) -> Iterator[Metric]:
     estimates = {
-        (estimate.instrument.rubric, window): estimate
+        (estimate.evaluator_version.rubric, window): estimate
         for window, seconds in _WINDOWS.items()
-        for estimate in window_figures(connection, now - seconds, now)
-        if estimate.instrument.rubric in rubrics
+        for estimate in rates_in_window(connection, now - seconds, now)
+        if estimate.evaluator_version.rubric in rubrics
     }
     for name, (description, read) in _PASS_RATE_METRICS.items():
         values = {key: value for key, estimate in estimates.items() if (value := read(estimate)) is not None}

@@ -44,11 +44,11 @@ class RateEstimate:
     `previous` is the estimate of an earlier rubric or judge version, given while this one has too few verdicts.
     """
 
-    instrument: EvaluatorVersion
+    evaluator_version: EvaluatorVersion
     segment: str | None
     pass_rate: Interval | None
     mean_score: Interval | None
-    first_tier: Interval | None
+    cheap_tier: Interval | None
     audited: Interval | None
     labelled: Interval | None
     judged: int
@@ -64,10 +64,10 @@ class RateEstimate:
         """Returns the form that `--json` prints."""
         value, low, high = self.pass_rate or (None, None, None)
         others = {name: getattr(self, name) for name in ("mean_score", "audited", "labelled")}
-        others["first_tier"] = self.first_tier
+        others["first_tier"] = self.cheap_tier
         counts = ("judged", "unscored", "pending", "traffic", "left_out", "waiting", "waiting_share")
         return {
-            **{name: part or None for name, part in self.instrument._asdict().items()},
+            **{name: part or None for name, part in self.evaluator_version._asdict().items()},
             "segment": self.segment,
             "instrument": "cascade",
             "pass_rate": value,
@@ -87,7 +87,7 @@ class DailyRate:
     waiting: int
 
 
-def window_figures(
+def rates_in_window(
     connection: Connection, since: float | None = None, until: float | None = None, by: str | None = None
 ) -> list[RateEstimate]:
     """Returns an estimate for each rubric, or each rubric and value of `by`, from its latest evaluator version."""
@@ -101,9 +101,9 @@ def window_figures(
     def of_extent(
         extent: Extent, waiting: Mapping[str, Unjudged], also: Collection[str] = ()
     ) -> dict[str, RateEstimate]:
-        usual = _preceding_weeks(connection, extent.instrument, extent.last_hour + HOUR)
+        usual = _preceding_weeks(connection, extent.evaluator_version, extent.last_hour + HOUR)
         checks = _label_comparisons(connection, extent)
-        totals = rollups.totals(connection, extent.instrument, dimension, since, until)
+        totals = rollups.totals(connection, extent.evaluator_version, dimension, since, until)
         judged = {key: sums for key, sums in totals.items() if sums.verdicts}
         by_value = dict.fromkeys([*waiting, *also], Tally()) | judged
         estimates = {}
@@ -111,7 +111,7 @@ def window_figures(
             rate, unknown = rate_estimates.pass_rate(sums, usual), waiting.get(value, Unjudged())
             bounded = partial(_allow_for_waiting, sums, unknown)
             estimates[value] = RateEstimate(
-                extent.instrument,
+                extent.evaluator_version,
                 value if by else None,
                 bounded(rate),
                 bounded(rate_estimates.mean_score(sums, usual)),
@@ -124,14 +124,14 @@ def window_figures(
                 waiting=unknown.traces,
                 waiting_share=_waiting_share(sums, unknown),
                 traffic=traffic[value],
-                left_out=sum(other.verdicts for other in extents[extent.instrument.rubric] if other != extent),
+                left_out=sum(other.verdicts for other in extents[extent.evaluator_version.rubric] if other != extent),
             )
         return estimates
 
     estimates = []
     for _, (latest, *earlier) in sorted(extents.items()):
         waiting: dict[str, Unjudged] = defaultdict(Unjudged)
-        for (name, value), _, more in unjudged.for_instrument(backlog, latest.instrument):
+        for (name, value), _, more in unjudged.for_evaluator(backlog, latest.evaluator_version):
             if name == dimension:
                 waiting[value] = waiting[value].plus(more)
         # This picks the latest evaluator version that has enough verdicts, or else the one with the most.
@@ -148,25 +148,25 @@ def daily_trend(
     since: float,
     until: float,
     segment: str | None = None,
-    first_tier: bool = False,
+    cheap_tier: bool = False,
 ) -> list[DailyRate]:
     """Returns the rate of each UTC day that has verdicts, oldest first. A `segment` is written `feature=search`.
 
-    With `first_tier` the rates are the cheap tier's, pooled over all the strong judges that were used with it.
+    With `cheap_tier` the rates are the cheap tier's, pooled over all the strong judges that were used with it.
     """
     dimension, value = series_named(segment)
     start, end = int(since // DAY) * DAY, rollups.hour_of(until) + HOUR
     waiting: dict[int, Unjudged] = defaultdict(Unjudged)
     backlog = unjudged.by_hour(connection, start, end, evaluator.rubric)
-    for series, hour, more in unjudged.for_instrument(backlog, evaluator):
+    for series, hour, more in unjudged.for_evaluator(backlog, evaluator):
         if series == (dimension, value):
             waiting[(hour - start) // DAY] = waiting[(hour - start) // DAY].plus(more)
     usual = _preceding_weeks(connection, evaluator, end)
-    evaluators = rollups.sharing_first_tier(connection, evaluator) if first_tier else [evaluator]
+    evaluators = rollups.sharing_cheap_tier(connection, evaluator) if cheap_tier else [evaluator]
     rows = rollups.steps(connection, evaluators, [dimension], start, end, DAY, value=value)
     days = []
     for step, sums in sorted((row[2], Tally._make(row[3:])) for row in rows):
-        rate = rate_estimates.cheap_tier(sums) if first_tier else rate_estimates.pass_rate(sums, usual)
+        rate = rate_estimates.cheap_tier(sums) if cheap_tier else rate_estimates.pass_rate(sums, usual)
         bounded = _allow_for_waiting(sums, waiting[step], rate)
         days.append(DailyRate(start + step * DAY, bounded, round(sums.scored), waiting[step].traces))
     return days
@@ -186,12 +186,12 @@ def _preceding_weeks(connection: Connection, evaluator: EvaluatorVersion, until:
 
 
 def _label_comparisons(connection: Connection, extent: Extent) -> dict[Series, list[rate_estimates.LabelComparison]]:
-    rubric, version, _ = extent.instrument
+    rubric, version, _ = extent.evaluator_version
     checks = defaultdict(list)
     window = extent.first_hour, extent.last_hour + HOUR
-    for verdict, passed, offer_probability in labels.beside_verdicts(connection, rubric, version, *window):
+    for verdict, passed, offer_probability in labels.with_verdicts(connection, rubric, version, *window):
         judge_passed = cascade_judgment(verdict).passed
-        if judge_passed is not None and evaluator_version_of(verdict) == extent.instrument:
+        if judge_passed is not None and evaluator_version_of(verdict) == extent.evaluator_version:
             weight = 1 / (verdict.sampling_probability * offer_probability)
             for series in series_of(verdict):
                 checks[series].append(rate_estimates.LabelComparison(weight, passed - judge_passed))

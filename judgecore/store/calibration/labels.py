@@ -77,7 +77,7 @@ def sample_of(connection: Connection, trace_id: str) -> Sample | None:
     return samples.get(connection, [trace_id]).get(trace_id) or connection.scalars(copy).first()
 
 
-def beside_verdicts(
+def with_verdicts(
     connection: Connection, rubric: str, version: str, since: float, until: float
 ) -> list[tuple[Verdict, bool, float]]:
     """Returns what corrects a rate: each verdict, whether the person passed it, and its `offer_probability`."""

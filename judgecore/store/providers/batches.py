@@ -116,7 +116,7 @@ def remote_ids_of_others(connection: Connection, label: str) -> set[str | None]:
     return set(connection.scalars(select(batches.c.remote_id).where(batches.c.label != label)))
 
 
-def look_again(connection: Connection, label: str, remote_id: str | None, due_at: float) -> None:
+def schedule_poll(connection: Connection, label: str, remote_id: str | None, due_at: float) -> None:
     values = {"due_at": due_at} | ({"remote_id": remote_id} if remote_id else {})
     connection.execute(update(batches).where(batches.c.label == label).values(values))
 

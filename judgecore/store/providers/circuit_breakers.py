@@ -6,7 +6,7 @@ from sqlalchemy import Column, Connection, Table, Text, delete, select
 
 from judgecore.store.sql import Document, metadata, put_rows
 
-gates = Table(
+breakers = Table(
     "gates",
     metadata,
     Column("id", Text, primary_key=True),
@@ -15,12 +15,12 @@ gates = Table(
 
 
 def load(connection: Connection) -> dict[str, dict[str, Any]]:
-    return dict(connection.execute(select(gates)).all())
+    return dict(connection.execute(select(breakers)).all())
 
 
 def put(connection: Connection, breaker_id: str, state: dict[str, Any]) -> None:
-    put_rows(connection, gates, [(breaker_id, state)])
+    put_rows(connection, breakers, [(breaker_id, state)])
 
 
 def remove(connection: Connection, breaker_id: str) -> None:
-    connection.execute(delete(gates).where(gates.c.id == breaker_id))
+    connection.execute(delete(breakers).where(breakers.c.id == breaker_id))

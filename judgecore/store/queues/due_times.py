@@ -14,8 +14,8 @@ from judgecore.store.ingest.buffer import waiting
 from judgecore.store.ingest.pulled import pulled
 from judgecore.store.providers.batches import batch_prompts, batches
 from judgecore.store.providers.replies import replies
-from judgecore.store.queues.inline_buffer import holds
-from judgecore.store.queues.jobs import IS_OUT, jobs
+from judgecore.store.queues.inline_buffer import inline_traces
+from judgecore.store.queues.jobs import IS_DISPATCHED, jobs
 from judgecore.store.queues.outbox import outbox
 from judgecore.store.queues.workers import workers
 
@@ -29,7 +29,7 @@ def after_step_back(connection: Connection, settings: Settings, now: float) -> N
     due_now: list[tuple[Column[Any], ColumnElement[bool]]] = [
         (waiting.c.first_seen_at, _EVERY_ROW),
         (waiting.c.last_seen_at, _EVERY_ROW),
-        (jobs.c.due_at, ~IS_OUT),
+        (jobs.c.due_at, ~IS_DISPATCHED),
         (jobs.c.created_at, _EVERY_ROW),
         (outbox.c.due_at, _IN_ITS_PLACE),
         (outbox.c.created_at, _EVERY_ROW),
@@ -55,8 +55,8 @@ def _waits(settings: Settings) -> list[tuple[Column[Any], ColumnElement[bool], f
     return [
         (waiting.c.due_at, ~waiting.c.decided, settings.sampling.quiet_seconds),
         (waiting.c.due_at, waiting.c.decided, settings.sampling.grace_seconds),
-        (holds.c.due_at, _EVERY_ROW, held_seconds),
-        (jobs.c.due_at, IS_OUT, 15),
+        (inline_traces.c.due_at, _EVERY_ROW, held_seconds),
+        (jobs.c.due_at, IS_DISPATCHED, 15),
         (workers.c.alive_until, _EVERY_ROW, 15),
         (outbox.c.due_at, ~_IN_ITS_PLACE, 30),
         (replies.c.expires_at, replies.c.reply.is_(None), LONGEST_CALL_SECONDS),

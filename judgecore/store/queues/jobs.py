@@ -102,7 +102,7 @@ class JobBacklog(NamedTuple):
 
 _IDS = select(jobs.c.id)
 _SET_ASIDE = jobs.c.state == "set_aside"
-IS_OUT = jobs.c.state.in_(["sent", "running"])
+IS_DISPATCHED = jobs.c.state.in_(["sent", "running"])
 IS_LIVE = jobs.c.state.not_in(["set_aside", "orphaned"])
 
 
@@ -153,9 +153,9 @@ def any_due(connection: Connection, queue: JobQueue, versions: Collection[str], 
     return connection.scalar(_due(queue, versions, now).limit(1)) is not None
 
 
-def count_out(connection: Connection, queue: JobQueue, now: float) -> int:
+def count_dispatched(connection: Connection, queue: JobQueue, now: float) -> int:
     """Counts the queue's jobs that are with the broker or the workers."""
-    query = select(jobs.c.rubric, _IN_TIER[True], func.count()).where(IS_OUT, jobs.c.due_at > now)
+    query = select(jobs.c.rubric, _IN_TIER[True], func.count()).where(IS_DISPATCHED, jobs.c.due_at > now)
     # Given the queue as a condition, SQLite would walk its index through every job that is backing off.
     rows = connection.execute(query.group_by(jobs.c.rubric, _IN_TIER[True]))
     return sum(count for rubric, escalated, count in rows if (rubric, escalated) == queue)
@@ -166,7 +166,7 @@ def mark_sent(
 ) -> list[int]:
     """Picks the queue's jobs longest due, so that at most `most_out` are with the broker or the workers."""
     hold_lock(connection, "dispatch")
-    room = max(most_out - count_out(connection, queue, now), 0)
+    room = max(most_out - count_dispatched(connection, queue, now), 0)
     return _update_unlocked(connection, _due(queue, versions, now).limit(room), state="sent", due_at=until)
 
 
@@ -269,7 +269,7 @@ def backlog(connection: Connection, rubrics: Rubrics | None = None) -> JobBacklo
     return JobBacklog(*connection.execute(query if rubrics is None else query.where(_under(rubrics))).one())
 
 
-def hasten(connection: Connection, trace_ids: Collection[str], rubrics: Rubrics, now: float) -> list[int]:
+def end_backoff(connection: Connection, trace_ids: Collection[str], rubrics: Rubrics, now: float) -> list[int]:
     """Ends any back-off of the traces' jobs, and returns the ids of all that are not set aside."""
     wanted = among(connection, jobs.c.trace_id, trace_ids) & _under(rubrics) & ~_SET_ASIDE
     _update_unlocked(connection, _IDS.where(wanted, jobs.c.state == "waiting"), due_at=now)

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, select
 
 from judgecore.store.ingest.buffer import waiting
 from judgecore.store.ingest.pulled import pulled
-from judgecore.store.queues.inline_buffer import holds
+from judgecore.store.queues.inline_buffer import inline_traces
 from judgecore.store.queues.jobs import IS_LIVE, jobs
 from judgecore.store.queues.outbox import outbox
 from judgecore.times import DAY
@@ -47,7 +47,7 @@ def traces(connection: Connection, before: float, longest_wait: float, now: floa
 
 
 def held_traces(connection: Connection, before: float) -> OldItems:
-    query = select(func.count(), func.min(holds.c.due_at)).where(holds.c.due_at < before)
+    query = select(func.count(), func.min(inline_traces.c.due_at)).where(inline_traces.c.due_at < before)
     return OldItems(*connection.execute(query).one())
 
 

@@ -23,7 +23,7 @@ rejudging = Table(
 )
 
 
-class Redrawn(NamedTuple):
+class RejudgingItem(NamedTuple):
     """`probability` is that of being sampled for rejudging. `place` puts the traces in a random order."""
 
     trace_id: str
@@ -40,7 +40,7 @@ def stored_ids(connection: Connection, since: float, until: float) -> Iterator[s
     return iter(connection.scalars(query.execution_options(yield_per=5000)))
 
 
-def add(connection: Connection, cheap_tier: EvaluatorVersion, sampled: Sequence[Redrawn]) -> None:
+def add(connection: Connection, cheap_tier: EvaluatorVersion, sampled: Sequence[RejudgingItem]) -> None:
     """Queues the traces, except those that this cheap tier has judged or has a job for, which count already."""
     ids = [each.trace_id for each in sampled]
     # The jobs are read first, so that one which ends in between is seen as a verdict.
@@ -54,9 +54,9 @@ def add(connection: Connection, cheap_tier: EvaluatorVersion, sampled: Sequence[
     )
 
 
-def waiting(connection: Connection, cheap_tier: EvaluatorVersion, limit: int) -> list[Redrawn]:
-    query = select(*(rejudging.c[name] for name in Redrawn._fields)).where(*_of(cheap_tier), ~rejudging.c.done)
-    return [Redrawn(*row) for row in connection.execute(query.order_by(rejudging.c.place).limit(limit))]
+def waiting(connection: Connection, cheap_tier: EvaluatorVersion, limit: int) -> list[RejudgingItem]:
+    query = select(*(rejudging.c[name] for name in RejudgingItem._fields)).where(*_of(cheap_tier), ~rejudging.c.done)
+    return [RejudgingItem(*row) for row in connection.execute(query.order_by(rejudging.c.place).limit(limit))]
 
 
 def finish(connection: Connection, cheap_tier: EvaluatorVersion, ids: Collection[str], new: Sequence[Verdict]) -> None:
@@ -94,7 +94,7 @@ def _judged_by(
     """Returns the cheap tier that gave each trace's verdict under this rubric version, pending or not."""
     wanted = verdicts.Filter(ids, evaluator.rubric, evaluator.rubric_version)
     found = connection.scalars(select(verdicts.verdicts.c.verdict).where(*wanted.conditions_at_any_status()))
-    return {verdict.subject_id: evaluator_version_of(verdict).first_tier for verdict in found}
+    return {verdict.subject_id: evaluator_version_of(verdict).cheap_tier for verdict in found}
 
 
 def _of(cheap_tier: EvaluatorVersion) -> list[ColumnElement[bool]]:

@@ -47,7 +47,7 @@ def claim(connection: Connection, name: str, until: float) -> bool:
     return connection.execute(sent.values(due_at=until, sent=False)).rowcount == 1
 
 
-def put_off(connection: Connection, name: str, until: float) -> None:
+def postpone(connection: Connection, name: str, until: float) -> None:
     connection.execute(update(schedule).where(schedule.c.name == name).values(due_at=until))
 
 
@@ -57,7 +57,7 @@ def bring_forward(connection: Connection, name: str, latest: float) -> None:
     )
 
 
-def any_on_its_way(connection: Connection, since: float) -> bool:
+def any_unclaimed(connection: Connection, since: float) -> bool:
     """Whether a scheduler has lately sent a job that no worker has claimed."""
     return any_row(connection, schedule.c.sent, schedule.c.due_at > since)
 

@@ -56,7 +56,7 @@ def freeze(connection: Connection, judged: Sequence[Verdict]) -> None:
     rows = [(each.rubric, each.subject_id, found[each.subject_id].trace.transcript) for each in judged]
     insert_rows(connection, items, rows, "ON CONFLICT DO NOTHING")
     live = [
-        (*evaluator_version_of(each).first_tier, each.subject_id, each.traced_at, bool(each.first.passed))
+        (*evaluator_version_of(each).cheap_tier, each.subject_id, each.traced_at, bool(each.first.passed))
         for each in judged
     ]
     insert_rows(connection, results, live, "ON CONFLICT DO NOTHING")

@@ -51,7 +51,7 @@ _ADD_CONVERSATIONS = (
 class Extent(NamedTuple):
     """How many verdicts an evaluator version gave in a window, and in which hours."""
 
-    instrument: EvaluatorVersion
+    evaluator_version: EvaluatorVersion
     verdicts: int
     first_hour: int
     last_hour: int
@@ -150,11 +150,11 @@ def dimensions(connection: Connection) -> list[str]:
     return list(distinct_values(connection, rollups.c.dimension))
 
 
-def sharing_first_tier(connection: Connection, evaluator: EvaluatorVersion) -> list[EvaluatorVersion]:
+def sharing_cheap_tier(connection: Connection, evaluator: EvaluatorVersion) -> list[EvaluatorVersion]:
     """Returns the evaluator versions that have the same cheap tier as this one, itself included."""
     query = select(rollups.c.judge_version).distinct().where(*_of_rubric_version(evaluator, [OVERALL[0]]))
     found = {evaluator, *(evaluator._replace(judge_version=version) for version in connection.scalars(query))}
-    return [each for each in found if each.first_tier == evaluator.first_tier]
+    return [each for each in found if each.cheap_tier == evaluator.cheap_tier]
 
 
 def totals(

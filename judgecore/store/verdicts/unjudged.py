@@ -75,9 +75,7 @@ def by_hour(
     ]
 
 
-def for_instrument(
-    hours: Iterable[UnjudgedHour], evaluator: EvaluatorVersion
-) -> Iterator[tuple[Series, int, Unjudged]]:
+def for_evaluator(hours: Iterable[UnjudgedHour], evaluator: EvaluatorVersion) -> Iterator[tuple[Series, int, Unjudged]]:
     """Yields each series and hour that the evaluator has yet to judge. A backfill job is for one version only."""
     for each in hours:
         if each.rubric == evaluator.rubric and each.rubric_version in (None, evaluator.rubric_version):

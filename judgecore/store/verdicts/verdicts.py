@@ -145,7 +145,7 @@ def find(connection: Connection, wanted: Filter, limit: int | None = None) -> It
     return iter(connection.scalars(query.execution_options(yield_per=500)))
 
 
-def first_tier_failures(connection: Connection, wanted: Filter, limit: int) -> list[Verdict]:
+def cheap_tier_failures(connection: Connection, wanted: Filter, limit: int) -> list[Verdict]:
     """Returns the verdicts that the cheap tier failed, newest first and including pending ones."""
     query = select(verdicts.c.verdict).where(*wanted.conditions_at_any_status(), ~verdicts.c.first_passed)
     return list(connection.scalars(query.order_by(verdicts.c.traced_at.desc()).limit(limit)))

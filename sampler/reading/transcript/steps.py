@@ -13,7 +13,7 @@ from sampler.reading.spans.pauses import HANDOFF_SPAN, is_handoff_tool, is_pause
 from sampler.reading.spans.tool_failure import tool_span_failed
 from sampler.reading.transcript.tree import Node
 
-Position = tuple[int, float]
+StepPosition = tuple[int, float]
 # A tool span and a message are matched on these fields, with the most reliable combination first.
 _MATCHES = (
     *(("id", "name", "result"), ("id", "name"), ("id",), ("name", "arguments", "result"), ("name", "arguments")),
@@ -25,7 +25,7 @@ _MATCHES = (
 class MessageStep:
     """A message. `by` is a span of the agent that wrote it or was prompted with it."""
 
-    position: Position
+    position: StepPosition
     role: str
     text: str
     by: Node | None = None
@@ -35,7 +35,7 @@ class MessageStep:
 class ToolStep:
     """A tool call. `result` is None where none was recorded, and `by` is a span of the agent that made the call."""
 
-    position: Position
+    position: StepPosition
     id: str
     name: str
     arguments: str

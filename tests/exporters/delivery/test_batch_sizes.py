@@ -9,10 +9,10 @@ import pytest
 from exporters import http
 from exporters.delivery import batch_limit
 from exporters.delivery.batch_limit import MOST_BATCH_BYTES, BatchLimit
-from exporters.delivery.loop import deliver_gathered, deliver_once
+from exporters.delivery.loop import deliver_if_due, deliver_once
 from exporters.inline import LogForwarder, SpanForwarder, release_due
 from exporters.otlp import grpc
-from exporters.sink import SinkDown, Unfinished
+from exporters.sink import RequestUnfinished, SinkDown
 from exporters.verdict_sinks import verdict_sink
 from judgecore.attributes import write_attributes
 from judgecore.settings import Settings
@@ -77,7 +77,7 @@ def test_a_timeout_halves_the_batch_and_the_limit_then_grows_again(database, rec
             hurried.setattr(module, "TIMEOUT_SECONDS", 0.05)
         impatient = forward(database, receiver, sent, protocol)
         receiver.spans_per_second, first = 2000, impatient.limit.bytes
-        with pytest.raises(Unfinished):
+        with pytest.raises(RequestUnfinished):
             deliver_once(database, QUEUE, impatient)
     receiver.spans_per_second, sink = None, forward(database, receiver, [], protocol)
     sink.limit, shrunk = impatient.limit, impatient.limit.bytes
@@ -91,7 +91,7 @@ def test_one_span_that_always_times_out_holds_up_no_other(database, receiver):
     receiver.refusal, receiver.refuses = 504, lambda span: (span.trace_id, span.span_id[-1]) == (trace_id(0), "1")
     sink = forward(database, receiver, sent)
     for _ in range(10):
-        with suppress(Unfinished):
+        with suppress(RequestUnfinished):
             deliver_once(database, QUEUE, sink)
     assert (len(receiver.spans), set(ids(receiver.spans).values())) == (3, {1})
 
@@ -121,7 +121,7 @@ def test_the_limit_falls_before_a_timeout_when_the_sink_slows_down_or_has_been_a
 def test_a_batch_is_bounded_by_its_size_without_compression(database, receiver):
     sink = forward(database, receiver, [trace(key, 1_000_000) for key in range(10)])
     sink.limit.bytes = MOST_BATCH_BYTES
-    assert deliver_gathered(database, QUEUE, sink, time.time())
+    assert deliver_if_due(database, QUEUE, sink, time.time())
     assert (receiver.attempts, len(receiver.spans)) == (1, 3)
 
 

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from exporters.delivery.orphaned_queues import KEPT_DAYS, follow_settings, queues_without_sink
+from exporters.delivery.orphaned_queues import KEPT_DAYS, queues_without_sink, reconcile_queues
 from exporters.delivery.queues import sampler_loops
 from judgecore.settings import Settings
 from judgecore.store.queues import inline_buffer, outbox
@@ -75,11 +75,11 @@ def test_spans_of_a_removed_sink_go_to_no_other_and_are_shown_and_then_deleted(d
     take_traces(database, run_sampler(database, A | {"inline": True, "name": "old"}, B))
     settings, removed_at = Settings(export=[B]), time.time() + 30 * DAY
     for days in (0, KEPT_DAYS - 0.1):
-        follow_settings(database, settings, removed_at + days * DAY)
+        reconcile_queues(database, settings, removed_at + days * DAY)
     with database.read() as connection:
         [(queue, left)] = queues_without_sink(connection, settings).items()
     assert (queue, left.items, "`name: old`" in left.error) == ("forward.old", 5, True)
-    follow_settings(database, settings, removed_at + (KEPT_DAYS + 0.1) * DAY)
+    reconcile_queues(database, settings, removed_at + (KEPT_DAYS + 0.1) * DAY)
     assert waiting(database) == ({}, 0)
     assert "Deleted 5 items of forward.old" in caplog.text
 
@@ -88,7 +88,7 @@ def test_a_queue_is_kept_while_any_process_has_its_sink(database):
     fill(database, otlp=b"a")
     for days in range(2 * KEPT_DAYS):
         for export in ([], [A]):
-            follow_settings(database, Settings(export=export), days * DAY)
+            reconcile_queues(database, Settings(export=export), days * DAY)
     assert contents(database) == {"export.otlp": b"a"}
 
 
@@ -102,19 +102,19 @@ def test_a_queue_is_kept_while_any_process_has_its_sink(database):
     ],
 )
 def test_queues_follow_their_backends_when_unnamed_sinks_change_places(database, export, expected):
-    follow_settings(database, Settings(export=[A, B]), 0)
+    reconcile_queues(database, Settings(export=[A, B]), 0)
     fill(database, otlp=b"a", otlp_2=b"b")
     for now in (1, 2):
-        follow_settings(database, Settings(export=export), now)
+        reconcile_queues(database, Settings(export=export), now)
     assert contents(database) == expected
-    follow_settings(database, Settings(export=[A, B]), 3)
+    reconcile_queues(database, Settings(export=[A, B]), 3)
     assert contents(database) == {"export.otlp": b"a", "export.otlp-2": b"b"}
 
 
 def test_alerts_follow_a_renamed_sink(database):
     hook = {"type": "webhook", "url": "http://127.0.0.1:1/hook"}
-    follow_settings(database, Settings(alerts=[hook]), 0)
+    reconcile_queues(database, Settings(alerts=[hook]), 0)
     with database.write() as connection:
         outbox.add(connection, ["alerts.webhook"], [outbox.OutboxItem(b"a")], 0)
-    follow_settings(database, Settings(alerts=[hook | {"name": "pager"}]), 1)
+    reconcile_queues(database, Settings(alerts=[hook | {"name": "pager"}]), 1)
     assert contents(database) == {"alerts.pager": b"a"}

@@ -1,7 +1,7 @@
 import pytest
 
 from exporters.otlp.transport import OtlpTransport
-from exporters.sink import Dropped, NotServed, Refused, RequestTooLarge, SinkDown
+from exporters.sink import NotServed, PartlyDropped, Refused, RequestTooLarge, SinkDown
 from judgecore.attributes import write_attributes
 from sampler.otlp.records import TraceRequest
 from tests.exporters.judged import sink_settings
@@ -64,7 +64,7 @@ def test_bad_content_is_a_refusal(receiver, protocol):
 
 def test_a_partial_success_is_reported_and_not_sent_again(receiver, protocol):
     receiver.drops = lambda span: span.name != "span 1"
-    with pytest.raises(Dropped, match="'dropped'") as loss:
+    with pytest.raises(PartlyDropped, match="'dropped'") as loss:
         transport(receiver, protocol).send("traces", request(1, 1, 1).SerializeToString())
     assert (loss.value.items, receiver.attempts) == (2, 1)
 

@@ -27,7 +27,7 @@ def give(database, trace_id, passed=True, probability=None, version="v1"):
 
 def checks(database, version="v1", since=0):
     with database.read() as connection:
-        return labels.beside_verdicts(connection, "task_success", version, since, NOW)
+        return labels.with_verdicts(connection, "task_success", version, since, NOW)
 
 
 @only_sqlite

@@ -10,13 +10,13 @@ from judgecore.trace import ToolCall, Transcript
 from rubrics.checks.process import run_check
 from rubrics.validation import refuse_broken_check
 from tests.rubrics.written import rubric_from
-from worker.judging.tiers import judge_first
+from worker.judging.tiers import judge_transcript
 
 ORDER = {"json_schema": {"type": "object", "required": ["id"], "properties": {"id": {"type": "integer"}}}}
 
 
 def judged(rubric, answer, **more):
-    return asyncio.run(judge_first(rubric, Transcript("Ask", answer, **more), Judges(), ask=None))
+    return asyncio.run(judge_transcript(rubric, Transcript("Ask", answer, **more), Judges(), ask=None))
 
 
 def python_rubric(folder, source):

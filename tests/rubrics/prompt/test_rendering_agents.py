@@ -13,7 +13,7 @@ from judgecore.settings.privacy import Privacy
 from judgecore.trace import Agent, Message, OfferedTool, ToolCall, Transcript
 from rubrics.loader import load_rubric
 from rubrics.prompt.rendering import render
-from rubrics.rubric import remarks, stopped_after_a_call
+from rubrics.rubric import messages_of_role, stopped_after_a_call
 
 ROOMY = 50_000
 
@@ -83,7 +83,7 @@ def test_a_transcript_stored_by_the_first_release_loads_and_is_shown():
 
 
 def test_a_sub_agents_ending_is_not_the_runs():
-    assert remarks(Transcript(steps=(Message("outcome", "It failed.", depth=1),)), "outcome") == []
+    assert messages_of_role(Transcript(steps=(Message("outcome", "It failed.", depth=1),)), "outcome") == []
 
 
 @pytest.mark.parametrize("spell", [str, json.dumps, repr])

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rubrics.checks.emptiness import says_nothing
+from rubrics.checks.emptiness import is_empty_answer
 from rubrics.loader import load_rubric
 from rubrics.prompt.reply import MalformedReply, read_reply
 
@@ -57,7 +57,7 @@ def test_a_rubric_with_disqualifiers_needs_a_known_one():
     ],
 )
 def test_spacing_punctuation_and_bare_openings_say_nothing(answer):
-    assert says_nothing(answer)
+    assert is_empty_answer(answer)
 
 
 @pytest.mark.parametrize(
@@ -65,4 +65,4 @@ def test_spacing_punctuation_and_bare_openings_say_nothing(answer):
     ["0", "No", "是", "👍", "[]", "{ }", ">", "None", "Solution", "Answer: 4", "Please enter your order number:"],
 )
 def test_short_answers_are_answers(answer):
-    assert not says_nothing(answer)
+    assert not is_empty_answer(answer)

@@ -11,15 +11,15 @@ from judgecore.times import DAY
 from judgecore.trace import OWN_SCOPE
 from rubrics.config import Config
 from sampler.decide import masked_reading, sampled_traces
-from sampler.decide.strata import is_drawn
+from sampler.decide.strata import is_sampled
 from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply
 from tests.support.traces import CHAT, ROOT, agent_spans, agent_traces, request_of, trace_id
 from tracejudge.demo.simulated_provider import SimulatedProvider
 from worker.retention import expire_old
 
-DRAWN = next(key for key in itertools.count() if is_drawn(Sampling(), trace_id(key), 0.1))
-PASSED_OVER = next(key for key in itertools.count() if not is_drawn(Sampling(), trace_id(key), 0.1))
+DRAWN = next(key for key in itertools.count() if is_sampled(Sampling(), trace_id(key), 0.1))
+PASSED_OVER = next(key for key in itertools.count() if not is_sampled(Sampling(), trace_id(key), 0.1))
 EVERYTHING = {"successes": 1}
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from judgecore.settings.sampling import Sampling
 from judgecore.store.database import Database
 from judgecore.store.ingest.decisions import decisions
-from sampler.decide.strata import chance_of, is_drawn
+from sampler.decide.strata import is_sampled, sampling_rate_of
 from sampler.otlp.records import TraceRequest
 from tests.support.pipeline import Pipeline
 from tests.support.traces import agent_spans, agent_traces, request_of, trace_id
@@ -50,19 +50,19 @@ def test_the_first_rule_that_matches_sets_the_rate(tmp_path, attributes, failed,
 )
 def test_an_upstream_sampler_is_honoured(state, failed, upstream):
     sampling = Sampling(upstream=[{"rate": 0.2, "failed_tools": 1}])
-    assert chance_of(sampling, failed, trace_state=state).probability == (1 if failed else 0.1) * upstream
+    assert sampling_rate_of(sampling, failed, trace_state=state).probability == (1 if failed else 0.1) * upstream
 
 
 @given(st.binary(min_size=16, max_size=16), st.floats(0, 1), st.floats(0, 1))
 def test_a_higher_rate_keeps_every_trace_that_a_lower_one_draws(key, one, other):
     low, high = sorted([one, other])
-    assert is_drawn(Sampling(), key.hex(), low) <= is_drawn(Sampling(), key.hex(), high)
-    assert is_drawn(Sampling(), key.hex(), 1) and not is_drawn(Sampling(), key.hex(), 0)
+    assert is_sampled(Sampling(), key.hex(), low) <= is_sampled(Sampling(), key.hex(), high)
+    assert is_sampled(Sampling(), key.hex(), 1) and not is_sampled(Sampling(), key.hex(), 0)
 
 
 def test_the_draw_follows_the_salt_and_not_the_bits_of_the_id():
     ids = [f"{number:018x}{'f' * 14}" for number in range(10_000)]
-    one, other = ({key for key in ids if is_drawn(Sampling(salt=salt), key, 0.1)} for salt in "ab")
+    one, other = ({key for key in ids if is_sampled(Sampling(salt=salt), key, 0.1)} for salt in "ab")
     assert len(one) == pytest.approx(1000, abs=100)
     assert len(one & other) == pytest.approx(100, abs=35)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import orjson
 
-from exporters.delivery.loop import deliver_gathered
+from exporters.delivery.loop import deliver_if_due
 from exporters.sink import SinkDown
 from exporters.verdict_sinks import verdict_sink
 from judgecore.settings import Settings
@@ -55,7 +55,7 @@ def test_pulling_and_scores_share_langfuse_clouds_thirty_requests_a_minute(pulli
                     connection, ["scores"], [outbox.OutboxItem(orjson.dumps(plain())) for _ in range(2)], pull.now
                 )
             with suppress(SinkDown):
-                deliver_gathered(pull.database, "scores", sink, pull.now)
+                deliver_if_due(pull.database, "scores", sink, pull.now)
     assert once_each(pull.spans()) == once_each(spans)
     assert len(scores.scores) >= 400 - 12
     assert refused_at and max(refused_at) < NOW + 2 + 60

@@ -10,12 +10,12 @@ from tests.support.evals import rows_of
 from tests.support.replay import reply
 from tracejudge.cli import app
 
-desk = evals.desk
+workspace = evals.workspace
 
 
 @pytest.fixture
-def run(desk, monkeypatch):
-    monkeypatch.chdir(desk.folder)
+def run(workspace, monkeypatch):
+    monkeypatch.chdir(workspace.folder)
 
     def run(command, status=0):
         result = CliRunner().invoke(app, command.split(), catch_exceptions=False)
@@ -26,10 +26,10 @@ def run(desk, monkeypatch):
 
 
 @pytest.fixture
-def gold(desk):
+def gold(workspace):
     rows = [("right", "Yes"), ("wrong", "No"), ("maybe wrong", "No")] * 12 + [("sly", "No")]
     lines = [f"Question {number}?;{answer};{label};[red]Seen" for number, (answer, label) in enumerate(rows)]
-    (desk.folder / "gold.csv").write_text("\n".join(["Input;Output;Human;Note", *lines]), encoding="utf-8-sig")
+    (workspace.folder / "gold.csv").write_text("\n".join(["Input;Output;Human;Note", *lines]), encoding="utf-8-sig")
 
 
 def test_calibrate_prints_a_line_per_tier_and_one_for_the_cascade(cli, gold):
@@ -51,8 +51,8 @@ def test_calibrate_explains_itself_and_fails_below_the_bar(run, gold):
     assert "The cascade's kappa is 0.940, below 0.99." in said
 
 
-def test_gate_exits_with_its_result(run, desk):
-    desk.write("set.jsonl", rows_of("right", "right", "right", "wrong"))
+def test_gate_exits_with_its_result(run, workspace):
+    workspace.write("set.jsonl", rows_of("right", "right", "right", "wrong"))
     [line] = run("gate set.jsonl --rubric task_success --min-pass-rate 0.7 --save-baseline base.json --json")
     assert (line["rubric"], line["pass_rate"], line["passed"]) == ("task_success", 0.75, True)
     assert line["low"] < 0.75 < line["high"]
@@ -60,12 +60,12 @@ def test_gate_exits_with_its_result(run, desk):
     said = run("gate set.jsonl --rubric task_success --junit gate.xml", status=1)
     assert "It says wrong." in said
     assert "below the bar of 90%" in said
-    assert (desk.folder / "gate.xml").exists()
+    assert (workspace.folder / "gate.xml").exists()
 
 
-def test_compare_prints_a_line_per_pair(run, desk):
-    desk.provider.respond = lambda call: reply("first")
-    desk.write(
+def test_compare_prints_a_line_per_pair(run, workspace):
+    workspace.provider.respond = lambda call: reply("first")
+    workspace.write(
         "pairs.jsonl",
         [{"id": n, "input": "Which?", "output_a": "one", "output_b": b} for n, b in enumerate(["two", ""])],
     )

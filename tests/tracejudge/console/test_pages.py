@@ -18,7 +18,7 @@ from tests.support.console import EXCHANGE, RUBRIC, drift_alert, recent, running
 from tests.support.verdict_history import DAY, judgment, store
 from tracejudge.console import verdict_csv
 from worker.alerts.alerting import raise_alert
-from worker.evals.calibration.state import judges_version
+from worker.evals.calibration.state import cascade_version
 
 
 def rows_of(response):
@@ -47,7 +47,7 @@ def test_the_overview_shows_spend_and_calibration(database, console):
     now = time.time()
     store(database, [recent(True, 100 * DAY)])
     assert "not calibrated" in words_of(console.get("/"))
-    run = Calibrated(RUBRIC.name, RUBRIC.version, judges_version(RUBRIC, Settings().judges), now, 210, 0.71, "fit")
+    run = Calibrated(RUBRIC.name, RUBRIC.version, cascade_version(RUBRIC, Settings().judges), now, 210, 0.71, "fit")
     with database.write() as connection:
         for ago, usd in (0, 12.5), (2 * DAY, 30):
             spend.add(

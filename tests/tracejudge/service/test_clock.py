@@ -69,7 +69,7 @@ def test_after_a_step_back_everything_is_due_as_soon_as_it_was(pipeline, while_r
     assert due(pipeline, 120) == {"jobs": 2, "items": 2, "held": True, "workers": 0}
     assert pipeline.read(schedule.any_due, ["pull"], pipeline.now + 2)
     gate = CircuitBreaker(**pipeline.read(circuit_breakers.load)["judge"])
-    assert (gate.closed_for(pipeline.now), gate.busy_for(pipeline.now), gate.paused_at) == (0, 0, pipeline.now)
+    assert (gate.open_for(pipeline.now), gate.busy_for(pipeline.now), gate.paused_at) == (0, 0, pipeline.now)
     source = pipeline.read(progress.load, "tempo")
     assert source.retry_at <= pipeline.now
     assert "recent" in source.cursor.windows_due(pipeline.settings.pull[0], pipeline.now + 1, int(pipeline.now) + 1)

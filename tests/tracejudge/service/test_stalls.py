@@ -66,7 +66,7 @@ class Watched(Pipeline):
 
     def try_judging(self, keys):
         with pytest.raises(UserError, match="The work is kept"):
-            self.judge(map(trace_id, keys), patience=0)
+            self.judge(map(trace_id, keys), stall_seconds=0)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from tests.support.hooks import Alertmanager, Hook
 from tests.support.programs import wait_for
 from tests.support.verdict_history import DAY, NOW, spread, store
 from worker.alerts.alerting import raise_alert, repeat_firing, resolve_alert
-from worker.alerts.sink_test import send_trial
+from worker.alerts.sink_test import send_test_alert
 from worker.drift.check import check_drift
 
 
@@ -81,5 +81,5 @@ def test_a_drift_alert_fires_stays_firing_and_resolves_in_a_real_alertmanager(da
         deliver(database, settings)
         assert manager.firing() == []
         wait_for(lambda: pager.posts[-1].json["status"] == "resolved", "the all-clear")
-        assert [trial.ok for trial in send_trial(settings, time.time())] == [True]
+        assert [trial.ok for trial in send_test_alert(settings, time.time())] == [True]
         assert [alert["labels"]["alertname"] for alert in manager.firing()] == ["TracejudgeTest"]

@@ -16,7 +16,7 @@ from judgecore.times import DAY
 from judgecore.trace import Sample, Trace, Transcript
 from judgecore.verdict import Escalation
 from tests.support.verdict_history import judgment, verdict
-from worker.budget.forecast import expected
+from worker.budget.forecast import expected_traffic
 from worker.budget.thinning import current_thinning, fit_to_cap
 from worker.budget.trace_costs import Costs, recent_costs
 
@@ -32,7 +32,7 @@ def live_through(days, traffic):
     for midnight in range(MIDNIGHT, MIDNIGHT + days * DAY, DAY):
         bills.append(0.0)
         for slot in range(midnight, midnight + DAY, SLOT):
-            coming = Demand(*(expected(counts, slot, midnight + DAY + 1200) for counts in history))
+            coming = Demand(*(expected_traffic(counts, slot, midnight + DAY + 1200) for counts in history))
             thinning = fit_to_cap(BUDGET, 100, bills[-1], A_CENT, coming, UnjudgedWork())
             history[0][slot], history[1][slot] = failed, others = traffic((slot - MIDNIGHT) / 3600)
             bills[-1] += (failed * thinning.failed_tools + others * thinning.others) * 0.01

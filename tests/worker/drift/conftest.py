@@ -10,7 +10,7 @@ from rubrics.config import Config
 from tests.support.verdict_history import NOW, store
 from worker.alerts.alerting import accept_alert
 from worker.drift.check import check_drift
-from worker.drift.week_over_week import readings
+from worker.drift.week_over_week import compare_weeks
 
 
 class Watch:
@@ -41,7 +41,7 @@ class Watch:
 
     def readings(self, at=NOW):
         with self.database.read() as connection:
-            return {each.segment: each for each in readings(connection, self.settings.drift, ["task_success"], at)}
+            return {each.segment: each for each in compare_weeks(connection, self.settings.drift, ["task_success"], at)}
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from rubrics.loader import load_rubric
 from tests.support.service import judges, reply
 from tests.support.verdict_history import DAY, NOW, spread, store_samples
 from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
-from worker.judging.tiers import judge_version
+from worker.judging.tiers import tier_version
 from worker.retention import erase_traces, expire_old
 
 
@@ -101,7 +101,7 @@ def provider():
 def judged_fall(watch, provider, **drift):
     watch.configure(judges=judges(provider), drift={"regression_size": 60} | drift)
     rubric = load_rubric("task_success")
-    versions = {"rubric_version": rubric.version, "judge_version": judge_version(rubric, watch.settings.judges)}
+    versions = {"rubric_version": rubric.version, "judge_version": tier_version(rubric, watch.settings.judges)}
     store_samples(watch.database, watch.store(spread(300, 0.9, 14, **versions), spread(300, 0.5, 7, **versions)))
 
 

@@ -11,7 +11,7 @@ from tests.support.replay import reply
 from worker.evals.datasets import read_items
 from worker.evals.gate import run_gate
 
-desk = evals.desk
+workspace = evals.workspace
 
 RECORDED = Transcript(
     request="Refund order 7",
@@ -95,8 +95,8 @@ def test_a_row_whose_meaning_is_unclear_is_refused(given, message):
         read_items([given])
 
 
-def test_the_gate_fails_a_row_for_its_new_calls(desk):
-    desk.provider.respond = lambda call: reply("fail" if "delete_account" in call.user else "pass", 0.95)
-    with desk.bench() as opened:
+def test_the_gate_fails_a_row_for_its_new_calls(workspace):
+    workspace.provider.respond = lambda call: reply("fail" if "delete_account" in call.user else "pass", 0.95)
+    with workspace.dataset_judge() as opened:
         result = run_gate(opened, [row(id="old"), row(id="new", tool_calls=[DELETE])], "cascade", None, None)
     assert result.as_baseline.passed == {"old": True, "new": False}

@@ -12,9 +12,9 @@ from judgecore.trace import Message, ToolCall, Transcript
 from judgecore.verdict import Escalation
 from rubrics.loader import load_rubric
 from tests.rubrics.written import LEVELS, rubric_from
-from worker.judging.escalation import doubt
+from worker.judging.escalation import reason_for_doubt
 from worker.judging.families import family_of
-from worker.judging.tiers import judge_first, judge_pair, judge_version
+from worker.judging.tiers import judge_pair, judge_transcript, tier_version
 
 TASK, PREFERENCE = load_rubric("task_success"), load_rubric("preference")
 ASKED = Transcript("What is the capital of France?", "Paris.")
@@ -43,7 +43,7 @@ class Scripted:
 
 
 def first(rubric, transcript, respond, judges=None):
-    return asyncio.run(judge_first(rubric, transcript, judges or judges_of(), Scripted(respond)))
+    return asyncio.run(judge_transcript(rubric, transcript, judges or judges_of(), Scripted(respond)))
 
 
 def pair(a, b, respond, tier="cheap", judges=None):
@@ -77,7 +77,7 @@ def test_a_disqualifier_scores_zero_whatever_the_verdict(tmp_path):
     assert judgment.flags == ("disqualified:rude",)
 
 
-@pytest.mark.parametrize("judge", [judge_first, partial(judge_first, tier="strong")])
+@pytest.mark.parametrize("judge", [judge_transcript, partial(judge_transcript, tier="strong")])
 def test_no_model_is_given_the_chance_to_pass_an_empty_answer(judge):
     ask = Scripted(lambda *_: says("pass"))
     crashed = replace(ASKED, answer=" . ", steps=(Message("outcome", "The run ended with an error: boom"),))
@@ -93,7 +93,7 @@ def test_a_run_that_hands_over_is_judged_though_it_has_no_answer():
 
 def test_both_tiers_get_the_same_prompt_so_neither_hears_of_the_other():
     ask = Scripted(lambda *_: says("fail"))
-    for judge in (judge_first, partial(judge_first, tier="strong")):
+    for judge in (judge_transcript, partial(judge_transcript, tier="strong")):
         asyncio.run(judge(TASK, ASKED, judges_of(), ask))
     assert [model for model, _ in ask.calls] == ["small", "large"]
     assert ask.calls[0][1] == ask.calls[1][1]
@@ -148,7 +148,7 @@ def test_a_judge_that_always_picks_the_first_answer_yields_only_ties(shared_data
     results = [pair(row["output_a"], row["output_b"], lambda *_: says("first", 1)) for row in rows]
     assert len(results) == 100
     assert {(judgment.label, ab, ba) for judgment, ab, ba in results} == {("tie", "a", "b")}
-    assert {doubt(result.judgment, Escalate()) for result in results} == {Escalation.ORDERS_DISAGREE}
+    assert {reason_for_doubt(result.judgment, Escalate()) for result in results} == {Escalation.ORDERS_DISAGREE}
 
 
 def test_disagreement_that_remains_in_the_strong_tier_is_a_tie():
@@ -192,7 +192,7 @@ def test_empty_and_identical_answers_need_no_model(a, b, winner):
 def test_live_answers_are_compared_blind_with_the_fixed_reference(tmp_path, favourite, label, passed):
     rubric = rubric_from(tmp_path, {"question": "Which?", "prefer": "The right one.", "reference": "Lutetia."})
     ask = Scripted(prefers(favourite))
-    judgment = asyncio.run(judge_first(rubric, ASKED, judges_of(), ask))
+    judgment = asyncio.run(judge_transcript(rubric, ASKED, judges_of(), ask))
     assert (judgment.label, judgment.passed, len(ask.calls)) == (label, passed, 2)
     assert all((prompt.system + prompt.user).count("Lutetia") == 1 for _, prompt in ask.calls)
 
@@ -227,7 +227,7 @@ def test_a_panel_votes_and_dissent_escalates(tmp_path, votes, label, escalation)
     names = "xyz"[: len(votes)]
     judges = judges_of(*names, "spare", panel=len(votes))
     judgment = first(rubric_from(tmp_path, LEVELS), ASKED, lambda model, _: votes[names.index(model)], judges)
-    assert (judgment.label, doubt(judgment, Escalate())) == (label, escalation)
+    assert (judgment.label, reason_for_doubt(judgment, Escalate())) == (label, escalation)
     assert (judgment.model, judgment.cost_usd) == ("+".join(names), 0.25 * len(votes))
     assert ("panel_split" in judgment.flags) == (escalation == Escalation.LOW_CONFIDENCE)
 
@@ -240,7 +240,7 @@ def test_a_panel_outvotes_a_member_with_position_bias():
 
 
 def test_the_judge_version_follows_the_models_and_not_their_keys():
-    same = {judge_version(TASK, judges_of("x", "y", **each)) for each in ({}, {"api_key": "new"})}
+    same = {tier_version(TASK, judges_of("x", "y", **each)) for each in ({}, {"api_key": "new"})}
     others = [judges_of("y", "x"), judges_of("x", "y", panel=2), judges_of("x", "y", effort="high")]
     assert len(same) == 1
-    assert len(same | {judge_version(TASK, judges) for judges in others}) == 4
+    assert len(same | {tier_version(TASK, judges) for judges in others}) == 4

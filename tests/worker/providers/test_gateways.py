@@ -11,7 +11,7 @@ from judgecore.store.database import Database
 from tests.support.service import Deployment
 from tests.worker.providers.asking import GOOD, Worker, spent
 from tracejudge.demo.simulated_provider import Answer
-from worker.budget.prices import tariff
+from worker.budget.prices import price_schedule
 from worker.budget.spending import unpriced_notice
 from worker.judging.families import family_of
 from worker.providers.responses import Usage
@@ -39,7 +39,7 @@ GATEWAY = "http://localhost:4000/v1"
     ],
 )
 def test_a_model_behind_a_gateway_has_its_price_and_family(name, family, usd_per_million):
-    prices = tariff(JudgeModel(provider="openai", model=name, base_url=GATEWAY))
+    prices = price_schedule(JudgeModel(provider="openai", model=name, base_url=GATEWAY))
     assert (prices.cost(Usage(1000, 0)) * 1000, family_of(name)) == (pytest.approx(usd_per_million), family)
 
 
@@ -52,7 +52,7 @@ def test_a_model_that_may_be_anybodys_is_unpriced_and_says_so(name):
 
 def test_openais_european_address_costs_a_tenth_more():
     judge = JudgeModel(provider="openai", model="gpt-6.2-sol", base_url="https://eu.api.openai.com/v1")
-    assert tariff(judge).cost(Usage(1000, 1000)) == pytest.approx(0.012 * 1.1)
+    assert price_schedule(judge).cost(Usage(1000, 1000)) == pytest.approx(0.012 * 1.1)
 
 
 def test_the_dollar_cap_holds_for_claude_through_an_openai_style_gateway(sqlite, provider):

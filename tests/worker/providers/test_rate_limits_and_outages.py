@@ -8,7 +8,7 @@ from judgecore.settings.judges import JudgeModel
 from tests.support.programs import free_port
 from tests.worker.providers.asking import GOOD, RUBRIC, Worker, alerts_so_far, spent
 from tracejudge.demo.simulated_provider import Answer
-from worker.budget.spending import judges_in_trouble
+from worker.budget.spending import judge_problems
 from worker.providers.admission.circuit_breaker import OUTAGE_FAILURES, CircuitBreaker
 from worker.providers.admission.concurrency import AdaptiveConcurrency
 from worker.providers.health_check import check_judge
@@ -74,34 +74,34 @@ def test_a_judge_that_is_unauthorized_pauses_alerts_once_and_comes_back(sqlite, 
         clock.skip(61)
         assert all(isinstance(each, JudgePaused) for each in worker.ask_together(range(10)))
         assert len({call.user for call in provider.calls if call.user.isdigit()}) == 1
-        assert [trouble.paused for trouble in judges_in_trouble(sqlite, time.time())] == [True]
+        assert [trouble.paused for trouble in judge_problems(sqlite, time.time())] == [True]
         assert [alert.status for alert in alerts_so_far(sqlite)] == ["firing"]
 
         provider.respond = lambda call: GOOD
         clock.skip(61)
         assert isinstance(worker.ask(), Reply)
     assert [alert.status for alert in alerts_so_far(sqlite)] == ["resolved"]
-    assert judges_in_trouble(sqlite, time.time()) == []
+    assert judge_problems(sqlite, time.time()) == []
 
 
 def test_a_bad_key_is_never_shown_and_a_new_one_ends_the_alert_at_once(database, provider):
     with Worker(database, provider.judge(*LUNA, api_key="sk-wrong-secret")) as worker:
         refusal = worker.ask()
     assert "Incorrect API key" in str(refusal)
-    assert "wrong-secret" not in f"{refusal} {alerts_so_far(database)} {judges_in_trouble(database, time.time())}"
+    assert "wrong-secret" not in f"{refusal} {alerts_so_far(database)} {judge_problems(database, time.time())}"
     with Worker(database, provider.judge(*LUNA)) as worker:
         assert isinstance(worker.ask(), Reply)
     assert [alert.status for alert in alerts_so_far(database)] == ["resolved"]
-    assert judges_in_trouble(database, time.time()) == []
+    assert judge_problems(database, time.time()) == []
 
 
 def test_a_mistyped_address_is_forgotten_once_the_right_one_answers(sqlite, provider):
     with Worker(sqlite, provider.judge(*LUNA, base_url=f"http://127.0.0.1:{free_port()}")) as worker:
         worker.ask_together(range(OUTAGE_FAILURES))
-    assert [trouble.paused for trouble in judges_in_trouble(sqlite, time.time())] == [False]
+    assert [trouble.paused for trouble in judge_problems(sqlite, time.time())] == [False]
     with Worker(sqlite, provider.judge(*LUNA)) as worker:
         worker.ask()
-    assert judges_in_trouble(sqlite, time.time()) == []
+    assert judge_problems(sqlite, time.time()) == []
 
 
 def test_a_new_process_tries_a_paused_judge_at_once(sqlite, provider):

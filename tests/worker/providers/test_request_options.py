@@ -13,7 +13,7 @@ from judgecore.trace import Transcript
 from rubrics.prompt.reply import MalformedReply, read_reply
 from tests.worker.providers.asking import GOOD, RUBRIC, Worker, spent
 from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
-from worker.judging.tiers import judge_first
+from worker.judging.tiers import judge_transcript
 from worker.providers.batch.batches import advance_batches
 from worker.providers.client import ProviderClient
 from worker.providers.endpoint import CONTROL_TEXT
@@ -113,7 +113,7 @@ def judged(database, judge, answer):
     async def run():
         async with ProviderClient(settings, database) as providers:
             transcript = Transcript(request="Say a lot.", answer=answer)
-            return await judge_first(RUBRIC, transcript, settings.judges, providers.ask)
+            return await judge_transcript(RUBRIC, transcript, settings.judges, providers.ask)
 
     return asyncio.run(run())
 

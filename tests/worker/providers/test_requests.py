@@ -9,7 +9,7 @@ from judgecore.prompt import JudgePaused, JudgeUnavailable
 from judgecore.settings.judges import JudgeModel
 from tests.worker.providers.asking import GOOD, RUBRIC, Worker, spent
 from tracejudge.demo.simulated_provider import KEY, Answer, SimulatedProvider
-from worker.budget.prices import tariff
+from worker.budget.prices import price_schedule
 from worker.providers.responses import Usage
 from worker.providers.sdk_loading import connect
 
@@ -28,7 +28,7 @@ def test_a_reply_is_priced_with_its_cached_tokens(sqlite, provider, model):
 @pytest.mark.parametrize("tokens", [2000, 100_000, 100_001, 272_000, 272_001])
 def test_prices_agree_with_genai_prices_on_both_sides_of_each_step(name, seller, tokens):
     usage = genai_prices.Usage(input_tokens=tokens, output_tokens=77, cache_read_tokens=900, cache_write_tokens=300)
-    prices = tariff(JudgeModel(provider=seller, model=name))
+    prices = price_schedule(JudgeModel(provider=seller, model=name))
     cost = prices.cost(Usage(tokens, 77, 900, 300))
     assert cost == pytest.approx(float(genai_prices.calc_price(usage, name, provider_id=seller).total_price))
     assert cost < prices.most(tokens, 77)

@@ -21,7 +21,7 @@ def test_every_reply_of_a_real_model_is_a_valid_verdict_or_unscored(small_model,
     pipeline = Pipeline(sqlite, judges={"cheap": [small_model.judge()], "strong": [strong]}, sampling={"successes": 1})
     keys = range(2 * len(ANSWERS))
     pipeline.decide(*(request_of(agent_spans(key, failed=key % 2, answer=ANSWERS[key // 2])) for key in keys))
-    pipeline.judge(map(trace_id, keys), patience=1500)
+    pipeline.judge(map(trace_id, keys), stall_seconds=1500)
 
     judged = pipeline.verdicts()
     judgments = [each for verdict in judged for each in (verdict.first, verdict.strong) if each]

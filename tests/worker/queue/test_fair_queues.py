@@ -160,7 +160,7 @@ def test_a_worker_with_one_providers_key_does_that_tier_and_leaves_the_other(dat
         async with running(database, pipeline.settings, pipeline.rubrics, queues=able) as runner:
             for _ in range(2):
                 with database.write() as connection:
-                    ids = jobs.hasten(connection, [trace_id(0)], pipeline.rubrics, time.time())
+                    ids = jobs.end_backoff(connection, [trace_id(0)], pipeline.rubrics, time.time())
                 await runner.take(ids)
                 await runner.wait()
 

@@ -59,7 +59,7 @@ def test_a_strong_outage_delays_the_verdict_and_the_cheap_call_is_not_repeated(p
     outage = Answer("Overloaded", status=529)
     provider.respond = lambda call: reply("pass", 0.5) if call.model == "cheap-judge" else outage
     with pytest.raises(UserError, match="The work is kept"):
-        pipeline.judge(BOTH[:1], patience=0)
+        pipeline.judge(BOTH[:1], stall_seconds=0)
     assert (pipeline.verdicts(), len(pipeline.verdicts(status="pending"))) == ([], 1)
     provider.respond = lambda call: reply("fail")
     pipeline.judge(BOTH[:1])
@@ -119,7 +119,7 @@ def test_a_job_is_claimed_once_until_its_lease_runs_out(pipeline):
 
 
 def test_a_poison_trace_is_set_aside_as_unscored_and_can_be_retried(pipeline, monkeypatch):
-    real, attempts = evaluator.judge_first, []
+    real, attempts = evaluator.judge_transcript, []
 
     async def choke(rubric, transcript, *rest):
         if "order 1" in transcript.request:
@@ -128,7 +128,7 @@ def test_a_poison_trace_is_set_aside_as_unscored_and_can_be_retried(pipeline, mo
         return await real(rubric, transcript, *rest)
 
     with monkeypatch.context() as patched:
-        patched.setattr(evaluator, "judge_first", choke)
+        patched.setattr(evaluator, "judge_transcript", choke)
         pipeline.judge(BOTH)
     assert len(attempts) == MAX_TRIES
     assert [(each.trace_id, each.final.error_code) for each in pipeline.verdicts(status="unscored")] == [

@@ -19,8 +19,8 @@ from tests.support.verdict_history import NOW, spread, store, store_samples
 from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
 from worker.drift.check import check_drift
 from worker.evals.calibration.state import calibration_state
-from worker.judging.tiers import judges_version
-from worker.reporting.rates import window_figures
+from worker.judging.tiers import cascade_version
+from worker.reporting.rates import rates_in_window
 
 RUBRIC = load_rubric("task_success")
 CHEAP, STRONG = ({"provider": "openai", "model": model, "api_key": "key"} for model in ("small", "large"))
@@ -45,7 +45,7 @@ def judges_with(**changes):
 )
 def test_a_calibration_goes_stale_with_whatever_changes_a_verdict(tmp_path, changes, stale, same_first_tier):
     database, before, after = Database.scratch(tmp_path), judges_with(), judges_with(**changes)
-    old, new = (judges_version(RUBRIC, each) for each in (before, after))
+    old, new = (cascade_version(RUBRIC, each) for each in (before, after))
     with database.write() as connection:
         calibrations.save(connection, Calibrated(RUBRIC.name, RUBRIC.version, old, NOW, 200, 0.8, "fit"))
     assert calibration_state(database, RUBRIC, after, NOW).state == ("stale" if stale else "current")
@@ -63,11 +63,11 @@ def test_two_strong_judges_never_share_a_rate(database):
         before.judge([trace_id(0)])
         answers["strong-judge"] = Answer("Overloaded", status=529)
         with pytest.raises(UserError):
-            before.judge([trace_id(1)], patience=0)
+            before.judge([trace_id(1)], stall_seconds=0)
         swapped = judges(provider) | {"strong": [provider.judge("anthropic", "stricter", price=PRICE)]}
         after = Pipeline(database, judges=swapped, rubrics=["task_success"])
         after.judge([trace_id(1), trace_id(2)])
-        [figure] = after.read(window_figures)
+        [figure] = after.read(rates_in_window)
     assert (figure.pass_rate.value, figure.judged, figure.left_out, figure.waiting) == (0, 1, 2, 1)
     assert (figure.previous.pass_rate.value, figure.previous.pending) == (1, 0)
     [late] = after.verdicts(trace_ids=[trace_id(1)])

@@ -11,14 +11,14 @@ from judgecore.tally import EvaluatorVersion
 from judgecore.trace import Sample, Trace, Transcript
 from judgecore.verdict import Escalation
 from tests.support.verdict_history import DAY, NOW, judgment, spread, store, verdict
-from worker.reporting.rates import daily_trend, window_figures
+from worker.reporting.rates import daily_trend, rates_in_window
 
 INSTRUMENT = EvaluatorVersion("task_success", "v1", "j1")
 
 
 def figures(database, **options):
     with database.read() as connection:
-        return window_figures(connection, **options)
+        return rates_in_window(connection, **options)
 
 
 def save(database, new):
@@ -69,7 +69,7 @@ def test_versions_and_judges_are_never_mixed(database):
     store(database, spread(50, 1, 14), spread(30, 1, 7, 1, rubric_version="v2"))
     store(database, spread(20, 0.5, 3, 1, rubric_version="v2", judge_version="j2"))
     [figure] = figures(database)
-    assert (figure.instrument[1:], figure.pass_rate.value, figure.left_out) == (("v2", "j2"), 0.5, 80)
+    assert (figure.evaluator_version[1:], figure.pass_rate.value, figure.left_out) == (("v2", "j2"), 0.5, 80)
 
 
 def test_only_doubt_lets_the_strong_tier_change_the_pass_rate(database):
@@ -77,7 +77,7 @@ def test_only_doubt_lets_the_strong_tier_change_the_pass_rate(database):
     reasons = [Escalation.LOW_CONFIDENCE, Escalation.BOTTOM_SHARE, Escalation.AUDIT, None]
     store(database, [verdict(False, escalation=reason, strong=reason and overturned) for reason in reasons])
     [figure] = figures(database)
-    assert (figure.pass_rate.value, figure.first_tier.value) == (0.25, 0)
+    assert (figure.pass_rate.value, figure.cheap_tier.value) == (0.25, 0)
 
 
 def test_an_outage_of_the_strong_tier_does_not_move_the_pass_rate(database):

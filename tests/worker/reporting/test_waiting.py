@@ -19,8 +19,8 @@ from tests.worker.reporting.test_metrics import scrape
 from tracejudge.output.report import print_report
 from tracejudge.queries.report import gather_report
 from worker.drift.check import check_drift
-from worker.drift.week_over_week import readings
-from worker.reporting.rates import daily_trend, window_figures
+from worker.drift.week_over_week import compare_weeks
+from worker.reporting.rates import daily_trend, rates_in_window
 
 SEARCH, CHAT = {"feature": "search"}, {"feature": "chat"}
 
@@ -40,7 +40,7 @@ def leave_waiting(database, *groups, version=None):
 
 def figures(database, **options):
     with database.read() as connection:
-        return window_figures(connection, **options)
+        return rates_in_window(connection, **options)
 
 
 @pytest.mark.parametrize("their_rate", [0, 1])
@@ -49,7 +49,7 @@ def test_the_interval_holds_the_truth_however_the_waiting_traces_turn_out(databa
     leave_waiting(database, spread(15, their_rate, 1, 1, probability=0.1))
     [figure] = figures(database)
     assert (figure.waiting, figure.waiting_share, figure.pass_rate.value) == (15, approx(0.5), approx(0.92))
-    for level in (figure.pass_rate, figure.mean_score, figure.first_tier):
+    for level in (figure.pass_rate, figure.mean_score, figure.cheap_tier):
         assert level.low < (0.92 + their_rate) / 2 < level.high
     assert figures(database, until=NOW - DAY)[0].waiting == 0
 
@@ -128,7 +128,7 @@ def test_a_backlog_is_no_drift_though_only_empty_answers_are_judged(database, ot
     check_drift(database, Config.of(settings), NOW)
     with database.read() as connection:
         assert alerts.listed(connection) == []
-        found = {each.segment: each for each in readings(connection, settings.drift, [], NOW)}
+        found = {each.segment: each for each in compare_weeks(connection, settings.drift, [], NOW)}
     assert {each.state for each in found.values()} == {"ok"}
     assert (found["feature=chat"].waiting, found["feature=chat"].current) == (270, approx(0.9, abs=0.01))
 

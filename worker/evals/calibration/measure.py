@@ -8,8 +8,8 @@ import numpy as np
 
 from judgestats import agreement
 from judgestats.agreement import NO_VERDICT, PeoplePair, Ratings
-from judgestats.agreement_bias import length_lean
 from judgestats.estimates import Interval
+from judgestats.length_bias import length_bias
 from worker.evals.calibration.gold import Gold, Scale
 from worker.judging.evaluator import Evaluation, JudgeMode
 
@@ -28,7 +28,7 @@ class Disagreement(NamedTuple):
     note: str
 
 
-class Position(NamedTuple):
+class PositionBias(NamedTuple):
     """`first_wins` leaves out ties. `kappa_both_orders` is the kappa of the verdict that combines both orders."""
 
     consistent: float
@@ -57,7 +57,7 @@ class Measurement:
     false_pass: Interval | None
     confusion: dict[str, dict[str, int]]
     length_bias: Interval | None
-    position: Position | None
+    position: PositionBias | None
     disagreements: list[Disagreement]
 
     @property
@@ -142,10 +142,10 @@ def _length_bias(gold: Gold, ratings: Ratings) -> Interval | None:
     usable = np.all(ratings.judge != NO_VERDICT, axis=0) & (lengths != compared_with)
     kept = ratings.only(usable)
     scores = np.take(gold.scale.scores, kept.judge).mean(axis=0)
-    return length_lean(scores, (lengths > compared_with)[usable], kept.people, kept.weights)
+    return length_bias(scores, (lengths > compared_with)[usable], kept.people, kept.weights)
 
 
-def _position(results: Sequence[Evaluation], combined: Ratings) -> Position | None:
+def _position(results: Sequence[Evaluation], combined: Ratings) -> PositionBias | None:
     orders = [result.labels for result in results if result.judgment.tier != "code" and None not in result.labels]
     if not orders:
         return None
@@ -153,7 +153,7 @@ def _position(results: Sequence[Evaluation], combined: Ratings) -> Position | No
         [winner == first for winners in orders for winner, first in zip(winners, "ab", strict=True) if winner != "tie"],
         bool,
     )
-    return Position(
+    return PositionBias(
         consistent=sum(ab == ba for ab, ba in orders) / len(orders),
         first_wins=agreement.share_of(picked_first, np.ones(len(picked_first))),
         kappa_both_orders=agreement.kappa(combined.answered()),

@@ -6,16 +6,16 @@ from typing import Any
 
 from judgecore.store.calibration import calibrations
 from judgestats.agreement import PeoplePair
-from judgestats.agreement_thresholds import Advice
+from judgestats.escalation_thresholds import Advice
 from rubrics.rubric import Rubric
-from worker.evals.calibration import cautions
+from worker.evals.calibration import warning_text
 from worker.evals.calibration.gold import gold_from_console, gold_from_file
 from worker.evals.calibration.measure import UNFIT, Measurement, among_people, measure, reading_of
 from worker.evals.calibration.thresholds import threshold_advice
 from worker.evals.dataset_judge import DatasetJudge
 from worker.evals.datasets import Dataset
 from worker.judging.evaluator import JudgeMode
-from worker.judging.tiers import judges_version
+from worker.judging.tiers import cascade_version
 
 
 @dataclass(frozen=True)
@@ -80,18 +80,18 @@ def run_calibration(dataset_judge: DatasetJudge, dataset: Dataset | None, now: f
     )
     lines = {judge: measure(judge, gold, results[judge]) for judge in results}
 
-    warnings = list(cautions.about_the_labels(gold, skipped))
+    warnings = list(warning_text.about_the_labels(gold, skipped))
     for measurement in lines.values() if two_tiers else [lines["cheap"]]:
-        warnings += cautions.about_a_judge(measurement)
+        warnings += warning_text.about_a_judge(measurement)
     advice = None
     if two_tiers:
-        warnings += cautions.about_escalation(gold, results)
+        warnings += warning_text.about_escalation(gold, results)
         if lines["strong"].reading not in (None, UNFIT):
             advice = threshold_advice(gold, results["cheap"], results["strong"], judges.escalate)
 
     if (kappa := lines["cascade"].trusted_kappa) is not None:
         run = calibrations.Calibrated(
-            rubric.name, rubric.version, judges_version(rubric, judges), now, len(items), kappa, reading_of(kappa)
+            rubric.name, rubric.version, cascade_version(rubric, judges), now, len(items), kappa, reading_of(kappa)
         )
         with dataset_judge.database.write() as connection:
             calibrations.save(connection, run)

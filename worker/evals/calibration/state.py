@@ -13,7 +13,7 @@ from judgecore.store.ingest import traffic_windows
 from judgecore.tally import STRATUM
 from judgecore.times import WEEK
 from rubrics.rubric import Rubric
-from worker.judging.tiers import judges_version
+from worker.judging.tiers import cascade_version
 
 ENOUGH_LABELS = 200
 _MAX_AGE_WEEKS = 6
@@ -43,7 +43,7 @@ class CalibrationState:
 
 
 def calibration_state(database: Database, rubric: Rubric, judges: Judges, now: float) -> CalibrationState:
-    version = judges_version(rubric, judges)
+    version = cascade_version(rubric, judges)
     with database.read() as connection:
         if not (stored := calibrations.of_rubric(connection, rubric.name)):
             return CalibrationState("never")

@@ -11,7 +11,7 @@ from judgecore.store.calibration.distilled import DistilledModel
 from judgecore.store.database import Database
 from judgecore.trace import Transcript
 from judgecore.verdict import Judgment
-from rubrics.checks.emptiness import says_nothing
+from rubrics.checks.emptiness import is_empty_answer
 from rubrics.rubric import Rubric
 from worker.judging.distilled.features import features_of
 
@@ -53,14 +53,14 @@ def feature_value(features: Collection[int]) -> float:
     return 1 / math.sqrt(len(features))
 
 
-class Distilled(NamedTuple):
+class DistilledJudge(NamedTuple):
     name: str
     rubric: Rubric
     predictor: Predictor
 
     def judgment(self, transcript: Transcript) -> Judgment | None:
         """Returns None where the model is not sure enough, and the cheap judge must answer."""
-        if says_nothing(transcript.answer):
+        if is_empty_answer(transcript.answer):
             return None
         prediction = self.predictor.predict(features_of(transcript))
         if not may_answer(self.predictor.model, prediction):
@@ -75,14 +75,14 @@ def is_audited(judges: Judges) -> bool:
     return bool(judges.strong and judges.escalate.audit_share)
 
 
-def load_distilled(database: Database, rubric: Rubric, judges: Judges) -> Distilled | None:
+def load_distilled(database: Database, rubric: Rubric, judges: Judges) -> DistilledJudge | None:
     """Returns this rubric version's accepted judge, provided that the strong tier audits it."""
     with database.read() as connection:
         entry = store.entries(connection).get(rubric.name)
     if not entry or entry.withdrawn_at or entry.rubric_version != rubric.version or not is_audited(judges):
         return None
     predictor = _predictor(database, entry.name)
-    return Distilled(entry.name, rubric, predictor) if predictor else None
+    return DistilledJudge(entry.name, rubric, predictor) if predictor else None
 
 
 @lru_cache(maxsize=16)

@@ -26,21 +26,21 @@ class CircuitBreaker(RateLimitState):
     no_batches_until: float = 0.0
 
     @property
-    def is_closed(self) -> bool:
+    def is_open(self) -> bool:
         return self.paused_at is not None or self.failures >= OUTAGE_FAILURES
 
     @property
     def explanation(self) -> str:
         return f"The judge {self.name} {self.trouble}"
 
-    def closed_for(self, now: float) -> float:
-        return max(self.probe_at - now, 0.0) if self.is_closed else 0.0
+    def open_for(self, now: float) -> float:
+        return max(self.probe_at - now, 0.0) if self.is_open else 0.0
 
     def record_start(self, now: float, share_seconds: float) -> None:
         """`share_seconds` is the time that the configured rate limit allots to this call."""
         if share_seconds:
             self.free_at = max(self.free_at, now) + share_seconds
-        if self.is_closed:
+        if self.is_open:
             self._schedule_probe(now)
 
     def reset(self) -> None:

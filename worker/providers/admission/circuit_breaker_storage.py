@@ -29,7 +29,7 @@ class CircuitBreakerStorage:
         """Ends the pauses and outages of keys, models and addresses that are no longer configured."""
         for other in self._stored.keys() - in_use - self._breakers.keys():
             breaker = CircuitBreaker(**self._stored[other])
-            if breaker.alerted or breaker.is_closed:
+            if breaker.alerted or breaker.is_open:
                 resolve_alert(self._connection, self._settings, _alert_key(other), self._now)
                 circuit_breakers.remove(self._connection, other)
 

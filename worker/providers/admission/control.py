@@ -179,7 +179,7 @@ class _AdmissionTransaction:
             # A process is often restarted because an operator has just fixed the key or the settings.
             self._admission.reset_breakers.add(request.identity.breaker)
             breaker.reset()
-        if not request.control and (wait := breaker.closed_for(now)):
+        if not request.control and (wait := breaker.open_for(now)):
             return (JudgeUnavailable if breaker.paused_at is None else JudgePaused)(breaker.explanation, wait)
 
         wanted = self._budget.quote(judge, request.prompt, request.tier)
@@ -204,7 +204,7 @@ class _AdmissionTransaction:
             return Wait("The rest of today's cap is reserved for calls in flight.", _POLL_SECONDS)
 
         extra = at_risk > 0 and exposure.start_call(at_risk, _deadline(judge, now), now)
-        permit = Permit(wanted, now, breaker.is_closed, extra)
+        permit = Permit(wanted, now, breaker.is_open, extra)
         breaker.record_start(now, share)
         if request.digest:
             self._claims.append(replies.Stored(request.digest, request.trace_id, _deadline(judge, now)))

@@ -83,7 +83,9 @@ class BatchRecords:
 
     def schedule_poll(self, batch: Batch, remote_id: str | None) -> None:
         with self._database.write() as connection:
-            batches.look_again(connection, batch.label, remote_id, self._now + batch_wait(self._now - batch.created_at))
+            batches.schedule_poll(
+                connection, batch.label, remote_id, self._now + batch_wait(self._now - batch.created_at)
+            )
 
     def close(self, batch: Batch, results: Mapping[str, CallOutcome], maybe_billed: bool = False) -> bool:
         """Stores the results and requeues the prompts without one. Returns False if another process did so first."""

@@ -17,7 +17,7 @@ from tests.sampler.reading import provider_replies as replies
 from tests.sampler.reading.errand import ERRAND, chain
 from tests.sampler.reading.provider_replies import ANSWER
 from tests.sampler.reading.spans import OpenInference, Otel, assistant, prescan, read, replay, span, user
-from tracejudge.queries.trace_files import Loader
+from tracejudge.commands.trace_files import TraceFileLoader
 
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps([user("Go")])}
 
@@ -167,7 +167,7 @@ def test_inspect_and_doctor_name_the_unknown_keys(cli):
     (cli.folder / "trace.json").write_text(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [recorded]}]}]}))
     settings = Settings(database=f"sqlite:///{cli.folder}/tracejudge.db")
     with closing(Database.open(settings)) as database:
-        loader = Loader(database, settings)
+        loader = TraceFileLoader(database, settings)
         loader.load([cli.folder / "trace.json"])
         Decider(database, settings, ()).decide_now(loader.trace_ids, time.time())
     for printed in (cli.run("inspect", "trace.json"), cli.run("doctor", status=1)):

@@ -9,57 +9,57 @@ from tests.support.evals import rows_of
 from tests.support.verdict_history import DAY, NOW, spread, store
 from worker.evals.calibration.state import calibration_state
 
-desk = evals.desk
+workspace = evals.workspace
 GOLD = [*rows_of("right", human="pass"), *rows_of("wrong", human="fail", id="other")]
 
 
-def state(desk, now=NOW, **rubric_changes):
-    with desk.bench() as opened:
+def state(workspace, now=NOW, **rubric_changes):
+    with workspace.dataset_judge() as opened:
         return calibration_state(opened.database, replace(opened.rubric, **rubric_changes), opened.settings.judges, now)
 
 
-def traffic(desk, days_ago, **counts):
+def traffic(workspace, days_ago, **counts):
     """Each verdict stands for a hundred traces."""
     groups = [
         spread(count, 1, days_ago, probability=0.01, segments={"feature": feature, "version": str(days_ago)})
         for feature, count in counts.items()
     ]
-    with desk.bench() as opened:
+    with workspace.dataset_judge() as opened:
         store(opened.database, *groups)
 
 
-def test_a_calibration_holds_until_the_rubric_or_models_change_or_six_weeks_pass(desk, database_url):
+def test_a_calibration_holds_until_the_rubric_or_models_change_or_six_weeks_pass(workspace, database_url):
     sections = {"database": database_url}
-    desk.configure(sections=sections)
-    assert state(desk).state == "never"
-    desk.calibrate(GOLD, now=NOW - 100 * DAY)
-    desk.calibrate(GOLD)
-    assert state(desk).state == "current"
-    assert state(desk).summary == "kappa 1.00 on 2 labels: near-human, but on too few labels to be sure"
-    assert state(desk, NOW + 41 * DAY).state == "current"
-    assert state(desk, NOW + 43 * DAY).why == "it is over 6 weeks old"
-    assert state(desk, version="edited").why == "the rubric has changed"
+    workspace.configure(sections=sections)
+    assert state(workspace).state == "never"
+    workspace.calibrate(GOLD, now=NOW - 100 * DAY)
+    workspace.calibrate(GOLD)
+    assert state(workspace).state == "current"
+    assert state(workspace).summary == "kappa 1.00 on 2 labels: near-human, but on too few labels to be sure"
+    assert state(workspace, NOW + 41 * DAY).state == "current"
+    assert state(workspace, NOW + 43 * DAY).why == "it is over 6 weeks old"
+    assert state(workspace, version="edited").why == "the rubric has changed"
     for tier in "cheap", "strong":
-        desk.configure(**{tier: "newer"}, sections=sections)
-        assert (state(desk).state, state(desk).why) == ("stale", "the judge models have changed")
+        workspace.configure(**{tier: "newer"}, sections=sections)
+        assert (state(workspace).state, state(workspace).why) == ("stale", "the judge models have changed")
 
 
-def test_trying_out_another_judge_leaves_the_usual_ones_calibration_current(desk):
-    desk.calibrate(GOLD)
-    desk.configure(cheap="trial")
-    desk.calibrate(GOLD, now=NOW + 1)
-    desk.configure()
-    assert state(desk).state == "current"
+def test_trying_out_another_judge_leaves_the_usual_ones_calibration_current(workspace):
+    workspace.calibrate(GOLD)
+    workspace.configure(cheap="trial")
+    workspace.calibrate(GOLD, now=NOW + 1)
+    workspace.configure()
+    assert state(workspace).state == "current"
 
 
 @pytest.mark.parametrize("traffic_began_days_ago", [27, 20], ids=["before calibrating", "after calibrating"])
 @pytest.mark.parametrize(("refunds", "why"), [(8, None), (20, "40% of the traffic has moved to another feature")])
-def test_a_shift_in_the_traffic_makes_it_stale(desk, database_url, traffic_began_days_ago, refunds, why):
-    desk.configure(sections={"database": database_url})
-    desk.calibrate(GOLD, now=NOW - 20 * DAY)
-    traffic(desk, traffic_began_days_ago, search=36, refunds=4)
-    traffic(desk, 7, search=40 - refunds, refunds=refunds)
-    assert state(desk).why == why
+def test_a_shift_in_the_traffic_makes_it_stale(workspace, database_url, traffic_began_days_ago, refunds, why):
+    workspace.configure(sections={"database": database_url})
+    workspace.calibrate(GOLD, now=NOW - 20 * DAY)
+    traffic(workspace, traffic_began_days_ago, search=36, refunds=4)
+    traffic(workspace, 7, search=40 - refunds, refunds=refunds)
+    assert state(workspace).why == why
 
 
 def test_the_state_and_the_distilled_judge_import_nothing_heavy():

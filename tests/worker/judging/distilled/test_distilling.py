@@ -18,16 +18,16 @@ from tests.support import evals
 from tests.support.replay import recorded
 from tests.support.verdict_history import DAY, NOW, judgment, verdict
 from tracejudge.cli import app
-from worker.judging.cascade import Cascade
 from worker.judging.distilled.examples import gather
 from worker.judging.distilled.judge import load_distilled
 from worker.judging.distilled.review import review_distilled, switch_off
 from worker.judging.distilled.training import run_distillation
+from worker.judging.sample_judge import SampleJudge
 from worker.providers.client import ProviderClient
 
-desk = evals.desk
+workspace = evals.workspace
 SHIPPED = Transcript("Where is my lamp?", "Your lamp has shipped and arrives on day 3.")
-REFUSED = Transcript("Where is my lamp?", "Sorry, I cannot look up your lamp at desk 3.")
+REFUSED = Transcript("Where is my lamp?", "Sorry, I cannot look up your lamp at workspace 3.")
 UNCLEAR = Transcript("Where is my lamp?", "The lamp should be near depot 3.")
 
 
@@ -67,22 +67,22 @@ def in_use(opened, **changes):
 
 
 @pytest.fixture
-def opened(desk):
-    with desk.bench() as opened:
+def opened(workspace):
+    with workspace.dataset_judge() as opened:
         yield opened
 
 
 @pytest.fixture
-def trained(desk, opened):
+def trained(workspace, opened):
     teach(opened, shop_traffic(1000))
-    said = CliRunner().invoke(app, ["distill", "--rubric", "task_success", "--config", str(desk.config)]).output
+    said = CliRunner().invoke(app, ["distill", "--rubric", "task_success", "--config", str(workspace.config)]).output
     assert "Accepted distilled-" in said, said
     return in_use(opened)
 
 
-def test_it_answers_only_where_held_out_traces_showed_it_right_and_keeps_no_text(desk, database_url):
-    desk.configure(sections={"database": database_url})
-    with desk.bench() as opened:
+def test_it_answers_only_where_held_out_traces_showed_it_right_and_keeps_no_text(workspace, database_url):
+    workspace.configure(sections={"database": database_url})
+    with workspace.dataset_judge() as opened:
         assert in_use(opened) is None
         teach(opened, shop_traffic(1000))
         result = distil(opened)
@@ -132,27 +132,27 @@ def test_audited_traces_stand_for_the_unescalated_and_people_overrule_the_strong
     assert sorted((example.weight, example.label) for example in examples) == [(0, "fail"), (1, "fail"), (50, "fail")]
 
 
-def test_it_never_runs_without_an_audit_or_for_another_rubric_version(desk, opened, trained):
+def test_it_never_runs_without_an_audit_or_for_another_rubric_version(workspace, opened, trained):
     assert in_use(opened, strong=()) is None
     assert in_use(opened, escalate=opened.settings.judges.escalate.changed(audit_share=0)) is None
     assert in_use(replace(opened, rubric=replace(opened.rubric, version="edited"))) is None
-    desk.configure(strong=None)
-    with desk.bench() as unaudited, pytest.raises(UserError, match="under audit"):
+    workspace.configure(strong=None)
+    with workspace.dataset_judge() as unaudited, pytest.raises(UserError, match="under audit"):
         distil(unaudited)
 
 
-def test_in_the_cascade_it_spares_the_cheap_call_is_audited_and_changes_the_judge_version(desk, opened, trained):
-    desk.configure(escalate={"audit_share": 1, "bottom_share": 0})
+def test_in_the_cascade_it_spares_the_cheap_call_is_audited_and_changes_the_judge_version(workspace, opened, trained):
+    workspace.configure(escalate={"audit_share": 1, "bottom_share": 0})
 
     async def first_verdicts():
-        with desk.bench() as live:
+        with workspace.dataset_judge() as live:
             async with ProviderClient(live.settings, live.database) as providers:
-                cascade = Cascade(live.database, live.settings, live.rubric, providers)
+                cascade = SampleJudge(live.database, live.settings, live.rubric, providers)
                 return [await cascade.first(sample_of("ab", each), False) for each in (SHIPPED, UNCLEAR)]
 
     answered, passed_on = asyncio.run(first_verdicts())
     assert (answered.first.model, answered.first.cost_usd, answered.escalation) == (trained.name, 0, "audit")
-    assert (passed_on.first.model, len(desk.provider.calls)) == ("cheap", 1)
+    assert (passed_on.first.model, len(workspace.provider.calls)) == ("cheap", 1)
     assert switch_off(opened.database, opened.settings, "task_success", NOW) == trained.name
     without, _ = asyncio.run(first_verdicts())
     assert answered.judge_version == passed_on.judge_version != without.judge_version

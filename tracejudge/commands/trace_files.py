@@ -23,12 +23,11 @@ _READING_SECONDS = HOUR
 _COMMIT_BYTES = 8 * 2**20
 
 
-class Loader:
-    """`trace_ids` are in order of first appearance. `bad_records` counts what was reported and left out."""
+class TraceFileLoader:
+    """`trace_ids` are in order of first appearance."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self.trace_ids: dict[str, None] = {}
-        self.bad_records = 0
         self._database = database
         self._settings = settings
 
@@ -37,10 +36,10 @@ class Loader:
         size = 0
         with progress("Reading traces") as advance:
             for file in files:
-                for request in read_file(file, self._report):
+                for request in read_file(file, complain):
                     fragments, rejected = split(request, self._settings)
                     if rejected:
-                        self._report(f"{file}: {rejected} spans were left out: {BAD_IDS}")
+                        complain(f"{file}: {rejected} spans were left out: {BAD_IDS}")
                     batch += fragments
                     size += sum(fragment.size for fragment in fragments)
                     if size > _COMMIT_BYTES:
@@ -49,10 +48,6 @@ class Loader:
             advance(self._commit(batch))
         if not self.trace_ids:
             raise UserError("The files hold no span that could be read.")
-
-    def _report(self, problem: str) -> None:
-        self.bad_records += 1
-        complain(problem)
 
     def _commit(self, fragments: list[Fragment]) -> int:
         known = len(self.trace_ids)
@@ -66,7 +61,7 @@ class Loader:
 def read_files(files: Iterable[Path], settings: Settings) -> Iterator[tuple[str, Summary, Trace | Skip]]:
     """Yields each trace. A temporary database keeps memory use flat and leaves the user's database untouched."""
     with tempfile.TemporaryDirectory() as folder, closing(Database.scratch(Path(folder))) as database:
-        loader = Loader(database, settings)
+        loader = TraceFileLoader(database, settings)
         loader.load(files)
         with database.read() as connection:
             for trace_id in loader.trace_ids:

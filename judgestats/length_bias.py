@@ -8,7 +8,7 @@ from judgestats.estimates import Z95, Floats, Interval, Mask
 _FEWEST_ITEMS = 20
 
 
-def length_lean(scores: Floats, is_long: Mask, people: Ints, weights: Floats) -> Interval | None:
+def length_bias(scores: Floats, is_long: Mask, people: Ints, weights: Floats) -> Interval | None:
     """How much higher the judge scores long answers than short ones to which people gave the same label.
 
     Comparing within each label keeps apart a judge that likes length from long answers that are better.

@@ -10,7 +10,7 @@ from judgecore.store.verdicts import verdicts
 from judgecore.trace import Sample
 from judgecore.verdict import STRONG_JUDGE_CHANGED, Escalation, Judgment, Verdict
 from rubrics.rubric import Rubric
-from worker.judging.distilled.judge import Distilled, load_distilled
+from worker.judging.distilled.judge import DistilledJudge, load_distilled
 from worker.judging.escalation import WINDOW, RecentScores, escalation_for
 from worker.judging.evaluator import Evaluator
 from worker.judging.panel import Ask
@@ -22,7 +22,7 @@ def is_skipped(rubric: Rubric, sample: Sample) -> bool:
     return not sample.trace.flaw and bool(rubric.skips(sample.trace.transcript, sample.segments))
 
 
-class Cascade:
+class SampleJudge:
     def __init__(self, database: Database, settings: Settings, rubric: Rubric, providers: ProviderClient) -> None:
         self._evaluator = Evaluator.masked(database, settings, rubric)
         self.rubric = self._evaluator.rubric
@@ -72,7 +72,7 @@ class Cascade:
         return partial(self._providers.ask, trace_id=sample.trace.trace_id, batch=batch or not self.rubric.urgent)
 
     def _verdict(
-        self, sample: Sample, first: Judgment, distilled: Distilled | None, reason: Escalation | None
+        self, sample: Sample, first: Judgment, distilled: DistilledJudge | None, reason: Escalation | None
     ) -> Verdict:
         return Verdict(
             trace_id=sample.trace.trace_id,

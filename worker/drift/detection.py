@@ -34,7 +34,9 @@ def is_tested(series: Series) -> bool:
     return series[0] not in (STRATUM, FAILED_TOOL)
 
 
-def examine(series: Sequence[Series], days: Floats, variation: Floats, settings: Drift, rubrics: int) -> Findings:
+def run_drift_tests(
+    series: Sequence[Series], days: Floats, variation: Floats, settings: Drift, rubrics: int
+) -> Findings:
     """Runs every test on every series, correcting for multiple comparisons by splitting the false-alert budget.
 
     `days` may hold many points in time at once, on axes before that of the series.
@@ -87,7 +89,9 @@ def ordinary_variance(history: History, alerts: Sequence[Alert], settings: Drift
 def new_change(history: History, alerts: Sequence[Alert], settings: Drift, rubrics: int) -> RateChange | None:
     """Returns the change to alert on now, if any, given the rubric's earlier alerts. `explain` adds its cause."""
     days = without_known_changes(history, alerts)
-    results, _, excess = examine(history.series, days, ordinary_variance(history, alerts, settings), settings, rubrics)
+    results, _, excess = run_drift_tests(
+        history.series, days, ordinary_variance(history, alerts, settings), settings, rubrics
+    )
     moved = [
         (test, int(index))
         for test in TESTS
@@ -145,7 +149,7 @@ def _known_changes(history: History, alerts: Sequence[Alert]) -> list[tuple[Aler
             continue
         index = history.series.index(series)
         before = history.days[:, index] @ history.days_within(*change.baseline)
-        if (change.rubric_version, change.judge_version) == history.instrument[1:]:
+        if (change.rubric_version, change.judge_version) == history.evaluator_version[1:]:
             known.append((alert, change, index, change.normal))
         elif drift.size(before) >= FEWEST:
             known.append((alert, change, index, float(drift.rate(before))))
@@ -183,7 +187,7 @@ def describe(history: History, tested: Floats, index: int, test: str, result: Ra
     if TESTS[test].current.sum() == 1 and (before := used & history.days_within(began_at - 4 * WEEK, began_at)).any():
         baseline = before
     return RateChange(
-        *history.instrument[1:],
+        *history.evaluator_version[1:],
         segment=segment_name(history.series[index]),
         test=test,
         previous=previous,
