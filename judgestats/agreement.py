@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import cohen_kappa_score
 
-from judgestats.estimates import Floats, Interval, Mask, Sums, weighted_mean
+from judgestats.estimates import Z95, Floats, Interval, Mask, Sums, weighted_mean
 
 Ints = NDArray[np.int64]
 
@@ -145,3 +145,27 @@ def among_people(labels: Mapping[int, Ints], classes: int, ordered: bool) -> lis
         if both.sum() * 2 >= fullest and (value := kappa(ratings)) is not None:
             pairs.append(PeoplePair(one, other, int(both.sum()), value))
     return pairs
+
+
+_FEWEST_ITEMS = 20
+
+
+def length_bias(scores: Floats, is_long: Mask, people: Ints, weights: Floats) -> Interval | None:
+    """How much higher the judge scores long answers than short ones to which people gave the same label.
+
+    Comparing within each label keeps apart a judge that likes length from long answers that are better.
+    """
+    if len(scores) < _FEWEST_ITEMS:
+        return None
+    _, group = np.unique(people, return_inverse=True)
+
+    def centred(values: Floats) -> Floats:
+        return np.asarray(values - (np.bincount(group, weights * values) / np.bincount(group, weights))[group])
+
+    length, score = centred(is_long.astype(float)), centred(scores)
+    spread = float(weights @ length**2)
+    if spread < 1e-9:
+        return None
+    effect = float(weights @ (length * score)) / spread
+    margin = Z95 * float(np.linalg.norm(weights * length * (score - effect * length))) / spread
+    return Interval(effect, effect - margin, effect + margin)

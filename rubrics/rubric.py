@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from judgecore.masking import Masker
 from judgecore.trace import Message, Transcript
 from rubrics.checks.emptiness import is_empty_answer
 from rubrics.checks.methods import CodeCheck
@@ -99,3 +100,12 @@ class Rubric:
             if not present(self.with_reference(transcript)):
                 return f"it needs {called}"
         return None
+
+
+def masked_rubric(rubric: Rubric, masker: Masker) -> Rubric:
+    """The version stays that of the text as written, so it is the same under every masking key."""
+    if check := rubric.check:
+        known = masker.values_in(f"{check.plain_rule}\n{rubric.reference or ''}")
+        check = replace(check, known=tuple(known.items()))
+    reference = rubric.reference and masker.text(rubric.reference)
+    return replace(rubric, system=masker.text(rubric.system), reference=reference, check=check)

@@ -21,7 +21,7 @@ from judgecore.store import state
 from judgecore.store.database import Database
 from judgecore.store.ingest import samples
 from judgecore.store.providers import spend
-from judgecore.store.queues import lags, rejudging
+from judgecore.store.queues import overdue, rejudging
 from judgecore.store.queues.rejudging import RejudgingItem
 from judgecore.store.sql import hold_lock
 from judgecore.store.verdicts import rollups
@@ -77,7 +77,7 @@ def _may_start(database: Database, config: Config, now: float) -> bool:
     """Takes the lease, unless live judging is behind or another run holds it."""
     urgent = [name for name, rubric in config.rubrics.items() if rubric.urgent]
     with database.read() as connection:
-        lag, _ = lags.judging(connection, urgent, urgent)
+        lag, _ = overdue.judging_lag(connection, urgent, urgent)
     if now - (lag.waiting_since or now) > _LIVE_LAG_SECONDS:
         return False
     # A scheduler that starts makes even a running job due, and without the lease both runs would pay for the calls.

@@ -8,7 +8,7 @@ from judgecore.errors import DatabaseUnavailable
 from judgecore.settings import Settings
 from judgecore.settings.pull import PullSource
 from judgecore.store.database import Database
-from sampler.pull.backends import check_source
+from sampler.pull.backend_types import check_source
 from sampler.pull.progress import PullState, pull_states
 from sampler.pull.puller import Puller
 

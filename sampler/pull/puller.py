@@ -22,7 +22,7 @@ from sampler.otlp.records import TraceRequest
 from sampler.pull import progress
 from sampler.pull.api import BackendClient, SourceError, iso_time
 from sampler.pull.backend import Backend, SearchHit
-from sampler.pull.backends import BACKENDS, checking_format
+from sampler.pull.backend_types import BACKENDS, checking_format
 from sampler.pull.completion import TraceUpdate, postponed, update_trace
 from sampler.pull.cursor import LONGEST_BACKOFF_SECONDS, MAX_LIMIT, Cursor, Gap, Scan
 

@@ -3,9 +3,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from judgestats.agreement import NO_VERDICT, Ratings, among_people, kappa, kappa_of_tables, kappa_with_interval, pearson
+from judgestats.agreement import (
+    NO_VERDICT,
+    Ratings,
+    among_people,
+    kappa,
+    kappa_of_tables,
+    kappa_with_interval,
+    length_bias,
+    pearson,
+)
 from judgestats.escalation_thresholds import Tiers, advise
-from judgestats.length_bias import length_bias
 from tests.support.replay import recorded
 
 

@@ -9,7 +9,7 @@ from judgecore.settings.judges import Judges
 from judgecore.settings.privacy import Privacy
 from judgecore.trace import Transcript
 from rubrics.loader import built_in_names, load_rubric
-from rubrics.masking import masked_rubric
+from rubrics.rubric import masked_rubric
 from tests.rubrics.written import PASS_FAIL, rubric_from
 from tests.support import evals
 from tests.support.pipeline import Pipeline

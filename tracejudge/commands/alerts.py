@@ -16,7 +16,7 @@ def list_alerts(
     config: ConfigFile = None,
 ) -> None:
     """Show the open alerts, newest first."""
-    from tracejudge.output.alerts import print_alerts
+    from tracejudge.output.status import print_alerts
     from tracejudge.queries.alerts import find_alerts
 
     _, database = open_settings(config)

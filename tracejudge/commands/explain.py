@@ -13,7 +13,7 @@ def explain(
     config: ConfigFile = None,
 ) -> None:
     """Say why a trace was or was not judged."""
-    from tracejudge.output.explanation import print_explanation
+    from tracejudge.output.verdicts import print_explanation
     from tracejudge.queries.explanation import explain_trace
     from tracejudge.queries.trace_ids import find_trace_id
 

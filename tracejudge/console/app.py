@@ -12,7 +12,7 @@ from judgecore.errors import DatabaseUnavailable, UserError
 from judgecore.store.database import Database
 from rubrics.config import Config
 from sampler.receive.health import add_health_routes
-from tracejudge.console import access, alert_pages, labelling, sign_in
+from tracejudge.console import alert_pages, authentication, labelling, sign_in_page
 from tracejudge.console.overview_page import overview_page
 from tracejudge.console.page_request import CONSOLE, Console, NotFound, PageRequest, threaded
 from tracejudge.console.verdict_csv import verdict_csv
@@ -46,8 +46,8 @@ def console_app(database: Database, config: Config) -> web.Application:
             web.get("/labelling/{rubric}/gold.jsonl", threaded(labelling.gold_file)),
             web.get(f"/labelling/{{rubric}}/{_TRACE_ID}", threaded(labelling.chosen_trace)),
             web.post(f"/labelling/{{rubric}}/{_TRACE_ID}", threaded(labelling.save_label)),
-            web.post("/sign-in", threaded(sign_in.sign_in)),
-            web.post("/sign-out", threaded(sign_in.sign_out)),
+            web.post("/sign-in", threaded(sign_in_page.sign_in)),
+            web.post("/sign-out", threaded(sign_in_page.sign_out)),
             web.get("/metrics", threaded(_metrics)),
             web.static("/static", Path(__file__).with_name("static")),
         ]
@@ -68,16 +68,16 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     route = resource.canonical if resource else None
     if route in _HEALTH_PATHS:
         return await handler(request)
-    if not access.is_known_host(request, settings):
+    if not authentication.is_known_host(request, settings):
         raise web.HTTPForbidden(
             text="Without a token, the console answers only to localhost. To reach it by this name, "
             "set `console_url` to this address, or set `listen.console_token`.\n"
         )
-    if access.is_cross_site(request, settings):
+    if authentication.is_cross_site(request, settings):
         raise web.HTTPForbidden(text="The console takes no requests from other sites. Open it in a tab of its own.\n")
-    if route in _OPEN_PATHS or access.is_admitted(request, settings.listen.console_token):
+    if route in _OPEN_PATHS or authentication.is_admitted(request, settings.listen.console_token):
         return await handler(request)
-    return await request.app[CONSOLE].in_thread(sign_in.ask_for_token, PageRequest(request, {}))
+    return await request.app[CONSOLE].in_thread(sign_in_page.ask_for_token, PageRequest(request, {}))
 
 
 @web.middleware
@@ -99,7 +99,7 @@ async def _explain_problems(request: web.Request, handler: Handler) -> web.Strea
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(access.HEADERS)
+    response.headers.update(authentication.HEADERS)
     # Pages hold conversations, which must not stay in a browser's cache after they expire or are erased.
     response.headers["Cache-Control"] = "no-cache" if isinstance(response, web.FileResponse) else "no-store"
 

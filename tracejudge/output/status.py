@@ -1,6 +1,8 @@
-"""Prints the table and notes of `status`."""
+"""Prints the tables of `status` and `alerts list`."""
 
-from judgecore.alert import timestamp
+from collections.abc import Iterable
+
+from judgecore.alert import Alert, timestamp
 from tracejudge.output.terminal import dollars, print_table, say
 from tracejudge.queries.status import PipelineStatus
 
@@ -25,3 +27,10 @@ def print_status(status: PipelineStatus, usd_per_day: float) -> None:
     print_table(("", "count", ""), rows)
     for note in status.notes:
         say(f"\n{note}")
+
+
+def print_alerts(alerts: Iterable[Alert]) -> None:
+    rows = [
+        (each.id, each.ending or "open", timestamp(each.started_at), f"{each.title}\n{each.detail}") for each in alerts
+    ]
+    print_table(("id", "state", "started", "alert"), rows)

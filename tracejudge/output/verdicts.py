@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from judgecore.chunks import chunks
 from judgecore.verdict import Verdict
 from tracejudge.output.terminal import complain, print_json, print_table, say, shorten
+from tracejudge.queries.explanation import Explanation
 
 _HEADINGS = ("trace", "time (UTC)", "rubric", "verdict", "judge", "reasoning")
 
@@ -48,3 +49,10 @@ def print_judgments(verdict: Verdict) -> None:
                 judgment.error or judgment.reasoning or "", 100, initial_indent="    ", subsequent_indent="    "
             )
         )
+
+
+def print_explanation(found: Explanation) -> None:
+    say(f"{found.trace_id}: {found.fate}\n{found.detail}")
+    for verdict in found.verdicts:
+        say(f"\n{verdict.rubric} (version {verdict.rubric_version})")
+        print_judgments(verdict)

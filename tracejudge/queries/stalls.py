@@ -11,7 +11,7 @@ from judgecore.settings import Settings
 from judgecore.store import alerts
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer_space, refusals
-from judgecore.store.providers import batch_failures, circuit_breakers
+from judgecore.store.providers import batches, circuit_breakers
 from judgecore.store.queues import jobs, movement, outbox, overdue, schedule, workers
 from judgecore.store.queues.jobs import JobQueue
 from rubrics.rubric import Rubric
@@ -120,7 +120,7 @@ class _StallSearch:
             if breaker.failing_since is not None and breaker.failing_since < self._before and breaker.paused_at is None
         ]
         is_announced = any(alert.key.startswith(_CAUSE_ALERT_PREFIXES) for alert in alerts.listed(connection))
-        batch_failure = batch_failures.cause_since(connection, self._before)
+        batch_failure = batches.failure_since(connection, self._before)
         stuck: list[_StuckJobs] = []
         for old in overdue.judging_jobs(connection, known, batched, self._before):
             has_stopped = not old.may_wait and self._has_stopped(movement.judging(old.rubric))

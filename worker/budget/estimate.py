@@ -12,7 +12,7 @@ from judgecore.errors import UserError
 from judgecore.settings.judges import Judges, default_judges
 from judgecore.settings.sampling import FAILED_TOOLS, Sampling
 from judgecore.store.database import Database
-from judgecore.store.ingest import recent_traffic
+from judgecore.store.ingest import traffic_windows
 from judgecore.store.verdicts import verdicts
 from judgecore.times import DAY
 from judgecore.trace import Sample
@@ -90,7 +90,7 @@ def estimate_bill(database: Database, config: Config, since: float, traces_per_d
     judges = settings.judges if settings.judges.cheap else default_judges(settings.judges)
     rows = []
     with database.read() as connection:
-        times = [sample.traced_at for sample in recent_traffic.some_samples(connection, since, _SAMPLES)]
+        times = [sample.traced_at for sample in traffic_windows.some_samples(connection, since, _SAMPLES)]
         if not times:
             raise UserError(
                 "No sampled trace is stored for that time. Send traffic to `tracejudge serve`, which without an API "
@@ -98,13 +98,13 @@ def estimate_bill(database: Database, config: Config, since: float, traces_per_d
             )
         # The counts of traffic reach further back than the transcripts, whose times give the length of the window.
         since = min(times)
-        strata, seconds = recent_traffic.strata(connection, since), recent_traffic.span_seconds(connection, since)
+        strata, seconds = traffic_windows.strata(connection, since), traffic_windows.span_seconds(connection, since)
         traces = sum(count for count, _ in strata.values())
         if not traces_per_day and seconds < _SHORTEST_SECONDS:
             raise UserError("The stored traces span under a minute, which gives no daily rate. Add --traces-per-day.")
         scale = traces_per_day / traces if traces_per_day else DAY / seconds
         for rubric in config.rubrics.values():
-            samples = recent_traffic.some_samples(connection, since, _SAMPLES)
+            samples = traffic_windows.some_samples(connection, since, _SAMPLES)
             costs = asyncio.run(_costs_by_stratum(Evaluator(rubric, judges), samples))
             share = escalated_share(connection, rubric, judges)
             for stratum, (count, sampled) in sorted(strata.items()):

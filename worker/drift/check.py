@@ -130,7 +130,7 @@ def _check_rubric(
 
 def _alert(connection: Connection, rubric: str, change: RateChange, known: Sequence[Alert], now: float) -> Alert:
     # scikit-learn takes a second to import, and is seldom needed.
-    from worker.drift.themes import themes_of
+    from worker.drift.alert_examples import themes_of
 
     themes, examples = themes_of(connection, rubric, change, hour_of(now) + HOUR)
     # The key comes from the previous alert, so that two checks which find the change at once give it the same key.

@@ -15,8 +15,7 @@ from judgecore.store import keys
 from judgecore.store.database import Database
 from judgecore.trace import Transcript
 from judgecore.verdict import Escalation, Judgment, Tier
-from rubrics.masking import masked_rubric
-from rubrics.rubric import Rubric
+from rubrics.rubric import Rubric, masked_rubric
 from worker.judging.distilled.judge import DistilledJudge
 from worker.judging.escalation import reason_for_doubt
 from worker.judging.panel import Ask, ModelTier

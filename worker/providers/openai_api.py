@@ -11,7 +11,7 @@ import orjson
 from judgecore.prompt import FLAGGED, Prompt
 from judgecore.settings.judges import JudgeModel
 from judgecore.times import DAY
-from worker.budget.model_names import hosted_model
+from worker.budget.prices import hosted_model
 from worker.providers.base import ApiWithBatches, Json, ProviderBase, RemoteBatch, RequestOptions
 from worker.providers.responses import REFUSAL, CallOutcome, ProviderReply, Usage
 

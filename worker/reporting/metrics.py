@@ -20,7 +20,7 @@ from judgecore.store import alerts, state
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer, traffic
 from judgecore.store.providers import spend
-from judgecore.store.queues import deliveries, jobs, lags, outbox, workers
+from judgecore.store.queues import deliveries, jobs, outbox, overdue, workers
 from judgecore.store.queues.outbox import queue_name
 from judgecore.store.verdicts import verdict_totals
 from judgecore.times import DAY, WEEK
@@ -145,13 +145,13 @@ def _queues(connection: Connection, config: Config, now: float) -> Iterator[Metr
     dropped_from = {queue for queue, outcome in totals if outcome == "dropped"}
     sinks += sorted((outbox.queues(connection) | dropped_from) - set(sinks))
     urgent = [name for name, rubric in config.rubrics.items() if rubric.urgent]
-    judging, batch = lags.judging(connection, config.rubrics, urgent)
+    judging, batch = overdue.judging_lag(connection, config.rubrics, urgent)
     queues = {
-        "deciding": lags.deciding(connection),
+        "deciding": overdue.deciding_lag(connection),
         "judging": judging,
         "judging_batch": batch,
-        "schedule": lags.scheduling(connection, scheduled_jobs(settings), now),
-        **{sink: lags.delivering(connection, sink) for sink in sinks},
+        "schedule": overdue.schedule_lag(connection, scheduled_jobs(settings), now),
+        **{sink: overdue.delivery_lag(connection, sink) for sink in sinks},
     }
     items = {(name,): lag.items for name, lag in queues.items()}
     ages = {(name,): max(now - (lag.waiting_since or now), 0) for name, lag in queues.items()}

@@ -1,13 +1,17 @@
-"""Reads the traffic counts for a window of time."""
+"""Reads the traffic counts and samples of a window of time. Times are the traces' own, not those of their arrival."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from sqlalchemy import Connection, func, select
 
+from judgecore.store.ingest.samples import samples
 from judgecore.store.ingest.traffic import segment_traffic, traffic
 from judgecore.store.sql import any_row, distinct_values
 from judgecore.store.verdicts.rollups import hour_of, touched_hours
 from judgecore.tally import OVERALL, STRATUM
+from judgecore.times import HOUR
+from judgecore.trace import Sample
 
 
 def judgeable(connection: Connection, dimension: str, since: float | None, until: float | None) -> Counter[str]:
@@ -36,3 +40,24 @@ def any_before(connection: Connection, moment: float) -> bool:
 def received_since(connection: Connection, since: float) -> int:
     """Counts all traces, including those that cannot be judged."""
     return int(connection.scalar(select(func.sum(traffic.c.traces)).where(traffic.c.hour >= hour_of(since))) or 0)
+
+
+def strata(connection: Connection, since: float) -> dict[str, tuple[int, int]]:
+    """How many judgeable traces there were, and how many were sampled, from the hour that holds `since`."""
+    query = select(traffic.c.stratum, func.sum(traffic.c.traces), func.sum(traffic.c.sampled))
+    query = query.where(traffic.c.skip == "", traffic.c.hour > since - HOUR).group_by(traffic.c.stratum)
+    return {stratum: (int(traces), int(sampled)) for stratum, traces, sampled in connection.execute(query) if traces}
+
+
+def span_seconds(connection: Connection, since: float) -> float:
+    """Returns the time from the first to the last sampled trace among those that `strata` counts."""
+    counted = samples.c.traced_at >= since // HOUR * HOUR
+    first, last = (connection.scalar(select(end(samples.c.traced_at)).where(counted)) for end in (func.min, func.max))
+    return float((last or 0) - (first or 0))
+
+
+def some_samples(connection: Connection, since: float, limit: int) -> Iterator[Sample]:
+    """Returns the samples with the lowest trace ids. Ids are random, so these are a random subset."""
+    ids = select(samples.c.trace_id).where(samples.c.traced_at >= since // HOUR * HOUR)
+    query = select(samples.c.sample).where(samples.c.trace_id.in_(ids.order_by(samples.c.trace_id).limit(limit)))
+    return iter(connection.scalars(query.execution_options(yield_per=20)))

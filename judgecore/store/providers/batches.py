@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, Connection, Double, Integer, Table, Text, delete, insert, select, update
 
 from judgecore.prompt import Prompt
+from judgecore.store import state
 from judgecore.store.sql import Document, insert_rows, metadata
 
 batch_prompts = Table(
@@ -134,3 +135,18 @@ def expire(connection: Connection, queued_before: float, sent_before: float) -> 
     for label, reservations in connection.execute(old).all():
         close_batch(connection, label)
         dequeue(connection, reservations.keys())
+
+
+def note_failure(connection: Connection, judge: str, cause: str | None, now: float) -> None:
+    """`cause` is None for a request that succeeded."""
+    since, _ = state.get(connection, f"batch_failure:{judge}") or (now, None)
+    state.put(connection, f"batch_failure:{judge}", cause and (min(since, now), cause))
+
+
+def failure_since(connection: Connection, before: float) -> str | None:
+    """Returns the error of a batch API that has queued prompts and was already failing at `before`, if any."""
+    for judge in connection.scalars(select(batch_prompts.c.judge).distinct()).all():
+        since, cause = state.get(connection, f"batch_failure:{judge}") or (before, None)
+        if since < before:
+            return str(cause)
+    return None

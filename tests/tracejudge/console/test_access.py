@@ -5,7 +5,7 @@ from pydantic import SecretStr
 
 from judgecore.store.calibration import labels
 from tests.support.console import recent, running_console, store_judged
-from tracejudge.console.access import COOKIE, session_cookie
+from tracejudge.console.authentication import COOKIE, session_cookie
 
 TOKEN = "a-long-random-secret"
 

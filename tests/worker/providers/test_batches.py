@@ -5,7 +5,7 @@ import pytest
 
 from judgecore.prompt import AwaitingBatch, Reply
 from judgecore.store import erasure
-from judgecore.store.providers import batch_failures, batches, replies
+from judgecore.store.providers import batches, replies
 from tests.support.programs import free_port
 from tests.worker.providers.asking import GOOD, Worker, spent
 from tracejudge.demo.simulated_provider import Answer
@@ -105,7 +105,7 @@ def test_a_server_that_is_away_keeps_its_prompts_queued_and_holds_no_money(sqlit
         assert all(isinstance(each, AwaitingBatch) for each in ask(worker))
     assert spent(sqlite).held_usd == 0
     with sqlite.read() as connection:
-        assert "cannot be reached" in batch_failures.cause_since(connection, time.time())
+        assert "cannot be reached" in batches.failure_since(connection, time.time())
 
 
 def test_a_prompt_that_fails_in_a_batch_is_called_directly_unless_it_can_never_work(

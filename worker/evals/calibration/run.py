@@ -10,8 +10,7 @@ from judgestats.escalation_thresholds import Advice
 from rubrics.rubric import Rubric
 from worker.evals.calibration import warning_text
 from worker.evals.calibration.gold import gold_from_console, gold_from_file
-from worker.evals.calibration.measure import UNFIT, Measurement, among_people, measure, reading_of
-from worker.evals.calibration.thresholds import threshold_advice
+from worker.evals.calibration.measure import UNFIT, Measurement, among_people, measure, reading_of, threshold_advice
 from worker.evals.dataset_judge import DatasetJudge
 from worker.evals.datasets import Dataset
 from worker.judging.evaluator import JudgeMode

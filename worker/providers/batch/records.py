@@ -12,7 +12,7 @@ from judgecore.prompt import Prompt, Reply
 from judgecore.settings import Settings
 from judgecore.settings.judges import JudgeModel
 from judgecore.store.database import Database
-from judgecore.store.providers import batch_failures, batches, replies, spend
+from judgecore.store.providers import batches, replies, spend
 from judgecore.store.providers.batches import Batch
 from judgecore.store.sql import hold_lock
 from judgecore.times import DAY, HOUR
@@ -79,7 +79,7 @@ class BatchRecords:
         """Records how a request ended, so that a batch API that keeps failing is reported as a stall."""
         cause = f"The batch API of the judge {self._identity.name} {failure.detail}" if failure else None
         with self._database.write() as connection:
-            batch_failures.note(connection, self._identity.judge, cause, self._now)
+            batches.note_failure(connection, self._identity.judge, cause, self._now)
 
     def schedule_poll(self, batch: Batch, remote_id: str | None) -> None:
         with self._database.write() as connection:

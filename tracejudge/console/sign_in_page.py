@@ -5,7 +5,7 @@ import time
 from aiohttp import web
 
 from sampler.receive.auth import token_matches
-from tracejudge.console.access import COOKIE, SIGNED_IN_SECONDS, session_cookie
+from tracejudge.console.authentication import COOKIE, SIGNED_IN_SECONDS, session_cookie
 from tracejudge.console.page_request import PageRequest
 
 
