@@ -43,7 +43,7 @@ def test_a_busy_judge_is_waited_for(workspace):
 
 def test_a_slow_judge_is_not_taken_for_an_absent_one(workspace, monkeypatch):
     monkeypatch.setattr(retry, "FIRST_ANSWER_TIMEOUT_SECONDS", 0)
-    monkeypatch.setattr(endpoint, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(endpoint, "MAX_WAIT_SECONDS", 0.05)
     workspace.configure(concurrency=1)
     workspace.provider.respond = lambda call: Answer(reply("tie").content, delay=0.3)
     assert tracejudge.compare([{"input": "q", "output_a": "one", "output_b": "other"}], config=workspace.config).passed

@@ -18,7 +18,7 @@ _numbers = itertools.count()
 
 @pytest.fixture(autouse=True)
 def calls_that_must_wait_are_turned_away(monkeypatch):
-    monkeypatch.setattr(endpoint, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(endpoint, "MAX_WAIT_SECONDS", 0.2)
 
 
 def traces(count):
