@@ -1,8 +1,11 @@
 """A trace in the form common to all conventions. The classes have no `__slots__`, which are slow to pickle."""
 
+import hashlib
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
+
+Scope = Literal["trace", "conversation"]
 
 # The instrumentation scope of every span that tracejudge emits, by which it knows them when they come back.
 OWN_SCOPE = "tracejudge"
@@ -128,8 +131,28 @@ class Trace:
 
 
 @dataclass(frozen=True)
+class Conversation:
+    """The turns of a conversation as they stood when it went idle. Each turn is a trace.
+
+    `key` is 32 hex digits made from the service and the conversation id. `revision` starts at 1, and rises each time
+    that the conversation resumes and is judged again.
+    """
+
+    key: str
+    revision: int
+    trace_ids: tuple[str, ...]
+
+    @property
+    def subject_id(self) -> str:
+        return hashlib.blake2b(f"{self.key}/{self.revision}".encode(), digest_size=16).hexdigest()
+
+
+@dataclass(frozen=True)
 class Sample:
-    """A masked trace that was sampled for judging. `traced_at` is its own start, in seconds since the epoch."""
+    """A masked trace or conversation that was sampled for judging. `traced_at` is its start, in epoch seconds.
+
+    For a `conversation`, `trace` has the last turn's id and span, and the transcript of all the turns.
+    """
 
     trace: Trace
     traced_at: float
@@ -137,8 +160,13 @@ class Sample:
     probability: float
     segments: dict[str, str] = field(default_factory=dict)
     failed_tools: tuple[str, ...] = ()
+    conversation: Conversation | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return "conversation" if self.conversation else "trace"
 
     @property
     def subject_id(self) -> str:
         """The id of what is judged. The store keeps it in the `trace_id` column of samples, labels and verdicts."""
-        return self.trace.trace_id
+        return self.conversation.subject_id if self.conversation else self.trace.trace_id

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, Literal
 
-from judgecore.trace import JudgedSpan
+from judgecore.trace import Conversation, JudgedSpan, Scope
 
 Tier = Literal["code", "cheap", "strong"]
 Status = Literal["pending", "scored", "unscored"]
@@ -41,6 +41,8 @@ class Judgment:
     output_tokens: int = 0
     cost_usd: float | None = 0.0
     flags: tuple[str, ...] = ()
+    # For a conversation that went wrong, this is the number of the turn in which it did, counted from 1.
+    failing_turn: int | None = None
 
     @property
     def error_code(self) -> str | None:
@@ -49,8 +51,9 @@ class Judgment:
 
 @dataclass(frozen=True)
 class Verdict:
-    """A trace judged under one rubric version. It is pending while an escalation awaits the strong tier.
+    """A trace or a conversation judged under one rubric version.
 
+    It is pending while an escalation awaits the strong tier. A conversation's `trace_id` is its last turn's.
     `judge_version` changes with the models of either tier and with the rule for escalating, so that reports
     can tell a new judge from a change in quality.
     """
@@ -70,11 +73,17 @@ class Verdict:
     segments: dict[str, str] = field(default_factory=dict)
     failed_tools: tuple[str, ...] = ()
     conversation_id: str | None = None
+    user_id: str | None = None
+    conversation: Conversation | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return "conversation" if self.conversation else "trace"
 
     @property
     def subject_id(self) -> str:
         """The id of what was judged, which is the `subject_id` of its sample."""
-        return self.trace_id
+        return self.conversation.subject_id if self.conversation else self.trace_id
 
     @property
     def identity(self) -> tuple[str, str, str]:

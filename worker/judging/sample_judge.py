@@ -89,4 +89,6 @@ class SampleJudge:
             segments=sample.segments,
             failed_tools=sample.failed_tools,
             conversation_id=sample.trace.conversation_id,
+            user_id=sample.trace.user_id,
+            conversation=sample.conversation,
         )
