@@ -75,6 +75,9 @@ class Verdict:
     conversation_id: str | None = None
     user_id: str | None = None
     conversation: Conversation | None = None
+    # The probability, fixed before the draw, that the strong tier is asked. It is 1 for a certain reason, 0 where the
+    # strong tier is never asked, and None in verdicts that were stored before it was recorded.
+    review_probability: float | None = None
 
     @property
     def scope(self) -> Scope:
@@ -131,6 +134,7 @@ class Verdict:
             "escalation": self.escalation,
             "stratum": self.stratum,
             "sampling_probability": self.sampling_probability,
+            "review_probability": self.review_probability,
             "cost_usd": self.cost_usd,
             "error": final.error,
             "flags": final.flags,
