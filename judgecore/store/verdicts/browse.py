@@ -1,11 +1,12 @@
 """Pages of verdicts, found through the search index."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from sqlalchemy import Connection, Select, and_, column, func, select, table
 
-from judgecore.store.verdicts.search import day_term, entries, first_id_at, time_of, value_term, words
+from judgecore.store.verdicts.search import ID_FIELDS, day_term, entries, first_id_at, time_of, value_term, words
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.times import DAY
 from judgecore.verdict import Verdict
@@ -18,7 +19,10 @@ _FEW_MATCHES = 5000
 
 @dataclass(frozen=True)
 class VerdictSearch:
-    """Everything that is set must match. `label` may be "unscored", and `segment` is written "name=value"."""
+    """Everything that is set must match. `label` may be "unscored", and `segment` is written "name=value".
+
+    A verdict need not have the words of `text` if its conversation id or its user id is among `ids`.
+    """
 
     text: str = ""
     rubric: str = ""
@@ -27,11 +31,15 @@ class VerdictSearch:
     segment: str = ""
     since: float | None = None
     until: float | None = None
+    ids: Collection[str] = ()
 
     @property
-    def terms(self) -> list[str]:
+    def alternatives(self) -> list[list[str]]:
+        """A verdict matches if it has every term of one of these lists."""
         values = {field: getattr(self, field) for field in ("rubric", "label", "tier", "segment")}
-        return [*words(self.text), *(value_term(field, value) for field, value in values.items() if value)]
+        filters = [value_term(field, value) for field, value in values.items() if value]
+        id_terms = (value_term(field, each) for field in ID_FIELDS for each in self.ids)
+        return [[*words(self.text), *filters], *([term, *filters] for term in id_terms)]
 
 
 class VerdictPage(NamedTuple):
@@ -45,7 +53,9 @@ def page(connection: Connection, search: VerdictSearch, size: int, before: int |
     """Returns one page of the matching verdicts, newest trace first."""
     low = first_id_at(search.since or 0)
     high = _PAST_EVERY_ID if search.until is None else first_id_at(search.until)
-    ids = _newest_ids(connection, search.terms, low, high if before is None else min(high, before), size + 1)
+    high = high if before is None else min(high, before)
+    matching = {each for terms in search.alternatives for each in _newest_ids(connection, terms, low, high, size + 1)}
+    ids = sorted(matching, reverse=True)
     same_verdict = and_(*(entries.c[key.name] == key for key in verdicts.primary_key))
     query = select(verdicts.c.verdict).join_from(entries, verdicts, same_verdict).where(entries.c.id.in_(ids[:size]))
     found = list(connection.scalars(query.order_by(entries.c.id.desc())))

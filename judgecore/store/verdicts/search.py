@@ -21,6 +21,7 @@ from judgecore.verdict import Verdict
 
 # The columns that hold `Verdict.identity`, here and in the table of verdicts.
 IDENTITY = ("trace_id", "rubric", "rubric_version")
+ID_FIELDS = ("conversation", "user")
 _IDS_A_MILLISECOND = 1 << 20
 _LAST_MILLISECOND = (1 << 63) // _IDS_A_MILLISECOND - 1
 _LONGEST_WORD = 64
@@ -101,6 +102,9 @@ def _terms(verdict: Verdict) -> Iterable[str]:
     yield value_term("rubric", verdict.rubric)
     yield value_term("label", verdict.final.label or verdict.status)
     yield value_term("tier", verdict.final.tier)
+    for name, given in zip(ID_FIELDS, (verdict.conversation_id, verdict.user_id), strict=True):
+        if given:
+            yield value_term(name, given)
     for name, value in {**verdict.segments, "stratum": verdict.stratum}.items():
         yield value_term("segment", f"{name}={value}")
 
