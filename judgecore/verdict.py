@@ -55,7 +55,8 @@ class Verdict:
 
     It is pending while an escalation awaits the strong tier. A conversation's `trace_id` is its last turn's.
     `judge_version` changes with the models of either tier and with the rule for escalating, so that reports
-    can tell a new judge from a change in quality.
+    can tell a new judge from a change in quality. It is `replaced`, and counts in no rate, once a later revision of
+    its conversation has a verdict under the same rubric version.
     """
 
     trace_id: str
@@ -75,6 +76,7 @@ class Verdict:
     conversation_id: str | None = None
     user_id: str | None = None
     conversation: Conversation | None = None
+    replaced: bool = False
     # The probability, fixed before the draw, that the strong tier is asked. It is 1 for a certain reason, 0 where the
     # strong tier is never asked, and None in verdicts that were stored before it was recorded.
     review_probability: float | None = None
@@ -117,7 +119,7 @@ class Verdict:
 
     def record(self) -> dict[str, Any]:
         """The public form, as `--json` prints it."""
-        final = self.final
+        final, conversation = self.final, self.conversation
         return {
             "trace_id": self.trace_id,
             "span_id": self.span.span_id,
@@ -140,5 +142,14 @@ class Verdict:
             "flags": final.flags,
             "segments": self.segments,
             "traced_at": datetime.fromtimestamp(self.traced_at, UTC).isoformat(),
+            "judged_at": datetime.fromtimestamp(self.judged_at, UTC).isoformat(),
+            "scope": self.scope,
+            "subject_id": self.subject_id,
+            "conversation_id": self.conversation_id,
+            "user_id": self.user_id,
+            "trace_ids": conversation and conversation.trace_ids,
+            "failing_turn": final.failing_turn,
+            "revision": conversation and conversation.revision,
+            "replaced": self.replaced,
             "judgments": [self.first, self.strong] if self.strong else [self.first],
         }

@@ -84,7 +84,7 @@ def with_verdicts(
     # Given a join, SQLite prefers to walk all of the rubric's verdicts in time order.
     same_verdict = (key == labels.c[key.name] for key in verdicts.primary_key)
     verdict = select(verdicts.c.verdict).where(
-        *same_verdict, verdicts.c.traced_at >= since, verdicts.c.traced_at < until
+        *same_verdict, ~verdicts.c.replaced, verdicts.c.traced_at >= since, verdicts.c.traced_at < until
     )
     query = select(verdict.scalar_subquery(), labels.c.passed, labels.c.offer_probability).where(
         labels.c.rubric == rubric,

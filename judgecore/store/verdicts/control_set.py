@@ -43,7 +43,7 @@ def candidates(connection: Connection, rubric: str, version: str, before: float,
         .join_from(verdicts, samples.samples, verdicts.c.trace_id == samples.samples.c.trace_id)
         .where(verdicts.c.rubric == rubric, verdicts.c.rubric_version == version, verdicts.c.first_score.is_not(None))
         .where(verdicts.c.traced_at >= select(func.min(samples.samples.c.traced_at)).correlate(None).scalar_subquery())
-        .where(verdicts.c.traced_at < before)
+        .where(verdicts.c.traced_at < before, ~verdicts.c.replaced)
         .where(verdicts.c.trace_id.not_in(select(items.c.trace_id).where(items.c.rubric == rubric)))
     )
     return list(connection.scalars(query.order_by(verdicts.c.traced_at).limit(limit)))

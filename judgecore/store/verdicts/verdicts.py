@@ -1,7 +1,7 @@
 """Stores verdicts. An escalated one is first stored as pending, so that rates can use its cheap judgment."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import orjson
@@ -16,14 +16,17 @@ from sqlalchemy import (
     Text,
     bindparam,
     delete,
+    false,
     func,
     select,
     type_coerce,
     update,
 )
 
-from judgecore.store.sql import Document, insert_rows, metadata
+from judgecore.store.ingest.samples import LONGEST_USER_ID
+from judgecore.store.sql import AnyText, Document, among, hold_lock, insert_rows, metadata
 from judgecore.store.verdicts import rollups, search
+from judgecore.trace import Scope
 from judgecore.verdict import Verdict
 
 # `verdict` is the whole record; the other columns repeat the parts of it that queries need.
@@ -40,13 +43,26 @@ verdicts = Table(
     Column("stratum", Text, nullable=False),
     Column("segments", Document(dict[str, str]), nullable=False),
     Column("verdict", Document(Verdict), nullable=False),
+    Column("conversation_id", AnyText),
+    Column("user_id", AnyText),
+    # Only a verdict on a whole conversation has this key, which all of its revisions share.
+    Column("conversation_key", Text),
+    Column("replaced", Boolean, nullable=False, server_default=false()),
+    # Other judges' verdicts on this conversation that are only in the hourly sums, and must leave them with this one.
+    Column("also_counted", Document(list[Verdict])),
     Index(None, "rubric", "rubric_version", "traced_at"),
 )
+for _column in verdicts.c["conversation_id", "user_id", "conversation_key"]:
+    Index(None, _column, sqlite_where=_column.is_not(None), postgresql_where=_column.is_not(None))
+_WRITTEN = [column.name for column in verdicts.c if column.name != "also_counted"]
 
 
 @dataclass(frozen=True)
 class Filter:
-    """Every field that is set must match. `since` and `until` are by the traces' own time."""
+    """Every field that is set must match. `since` and `until` are by the traces' own time.
+
+    `trace_ids` are subject ids. A replaced verdict matches only if they name it, or `with_replaced` is set.
+    """
 
     trace_ids: Collection[str] | None = None
     rubric: str | None = None
@@ -58,17 +74,31 @@ class Filter:
     segments: dict[str, str] = field(default_factory=dict)
     since: float | None = None
     until: float | None = None
+    conversation_ids: Collection[str] | None = None
+    user_ids: Collection[str] | None = None
+    scope: Scope | None = None
+    with_replaced: bool = False
 
     def conditions(self) -> Iterator[ColumnElement[bool]]:
         yield verdicts.c.status == self.status if self.status else verdicts.c.status != "pending"
         yield from self.conditions_at_any_status()
 
     def conditions_at_any_status(self) -> Iterator[ColumnElement[bool]]:
+        has_ids = self.conversation_ids is not None or self.user_ids is not None
         for name in ("rubric", "rubric_version", "label", "tier", "stratum"):
             if (value := getattr(self, name)) is not None:
-                yield verdicts.c[name] == value
+                # Adding an empty string keeps SQLite from preferring the rubric's index to that of an id.
+                yield (verdicts.c[name] + "" if has_ids else verdicts.c[name]) == value
         if self.trace_ids is not None:
             yield verdicts.c.trace_id.in_(self.trace_ids)
+        elif not self.with_replaced:
+            yield ~verdicts.c.replaced
+        for name, ids in (("conversation_id", self.conversation_ids), ("user_id", self.user_ids)):
+            if ids is not None:
+                yield verdicts.c[name].in_([*map(_indexed, ids)])
+        if self.scope:
+            key = verdicts.c.conversation_key
+            yield key.is_(None) if self.scope == "trace" else key.is_not(None)
         if self.since is not None:
             yield verdicts.c.traced_at >= self.since
         if self.until is not None:
@@ -83,28 +113,69 @@ class Filter:
 def save(connection: Connection, new: Sequence[Verdict], only_counted: Sequence[Verdict] = ()) -> list[Verdict]:
     """Stores each verdict unless a finished one has its identity, and returns those it stored.
 
-    Those in `only_counted` go into the hourly sums and are not stored.
+    Those in `only_counted` go into the hourly sums and are not stored. Of a conversation's revisions only the latest
+    counts, whichever is saved first.
     Workers wait for each other's rollup rows, so call it once in a transaction, and as late as may be.
     """
+    outdated, uncounted = _replace_earlier_revisions(connection, new, only_counted)
     # Of two with one identity the first finished one counts, as it would in separate calls.
     by_identity: dict[tuple[str, ...], Verdict] = {}
-    for verdict in new:
+    for verdict in (replace(each, replaced=True) if each.identity in outdated else each for each in new):
         if by_identity.setdefault(verdict.identity, verdict).status == "pending":
             by_identity[verdict.identity] = verdict
     if not by_identity and not only_counted:
         return []
     rows = [_row(by_identity[identity]) for identity in sorted(by_identity)]
     unless_there = f"ON CONFLICT DO NOTHING RETURNING {', '.join(search.IDENTITY)}"
-    added = set(map(tuple, insert_rows(connection, verdicts, rows, unless_there)))
-    replaced = _replace_pending(connection, {key: value for key, value in by_identity.items() if key not in added})
-    stored = [verdict for identity, verdict in by_identity.items() if identity in added or identity in replaced]
-    search.add(connection, stored)
+    added = set(map(tuple, insert_rows(connection, verdicts, rows, unless_there, _WRITTEN)))
+    pending = _replace_pending(connection, {key: value for key, value in by_identity.items() if key not in added})
+    stored = [verdict for identity, verdict in by_identity.items() if identity in added or identity in pending]
+    search.add(connection, [verdict for verdict in stored if not verdict.replaced])
+    counted = [*(verdict for verdict in stored if verdict.identity in added), *only_counted]
     rollups.change(
         connection,
-        added=[*(verdict for identity, verdict in by_identity.items() if identity in added), *only_counted],
-        replaced=[(old, by_identity[identity]) for identity, old in replaced.items()],
+        added=[verdict for verdict in counted if verdict.identity not in outdated],
+        replaced=[(old, by_identity[identity]) for identity, old in pending.items() if identity not in outdated],
+        removed=uncounted,
     )
     return stored
+
+
+def _replace_earlier_revisions(
+    connection: Connection, new: Sequence[Verdict], only_counted: Sequence[Verdict]
+) -> tuple[set[tuple[str, ...]], list[Verdict]]:
+    """Returns the identities of all earlier revisions, stored or new, and the verdicts that must leave the sums."""
+    keys = {each.conversation.key for each in (*new, *only_counted) if each.conversation}
+    if not keys:
+        return set(), []
+    # Two workers that each store one revision must not both think theirs the latest.
+    hold_lock(connection, "conversation verdicts")
+    query = select(verdicts.c.verdict, verdicts.c.also_counted)
+    query = query.where(among(connection, verdicts.c.conversation_key, keys)).order_by(*verdicts.primary_key)
+    rows = connection.execute(query.with_for_update()).all()
+    outdated = _earlier_revisions([*(row.verdict for row in rows), *new])
+    uncounted = []
+    for stored, also_counted in rows:
+        its_row = update(verdicts).filter_by(**dict(zip(search.IDENTITY, stored.identity, strict=True)))
+        if stored.identity not in outdated:
+            if more := [each for each in only_counted if each.identity == stored.identity]:
+                connection.execute(its_row.values(also_counted=[*(also_counted or ()), *more]))
+        elif not stored.replaced:
+            connection.execute(its_row.values(replaced=True, verdict=replace(stored, replaced=True), also_counted=None))
+            search.remove(connection, [stored])
+            uncounted += [stored, *(also_counted or ())]
+    return outdated, uncounted
+
+
+def _earlier_revisions(found: Sequence[Verdict]) -> set[tuple[str, ...]]:
+    """One that was replaced stays so, even if the verdict that replaced it has since been deleted."""
+    revisions = [
+        ((each.conversation.key, each.rubric, each.rubric_version), each.conversation.revision, each)
+        for each in found
+        if each.conversation
+    ]
+    latest = {group: revision for group, revision, _ in sorted(revisions, key=lambda entry: entry[1])}
+    return {each.identity for group, revision, each in revisions if each.replaced or revision < latest[group]}
 
 
 def _replace_pending(connection: Connection, new: Mapping[tuple[str, ...], Verdict]) -> dict[tuple[str, ...], Verdict]:
@@ -120,7 +191,7 @@ def _replace_pending(connection: Connection, new: Mapping[tuple[str, ...], Verdi
     old = {verdict.identity: verdict for verdict in pending if verdict.identity in new}
     if old:
         statement = update(verdicts).where(*(verdicts.c[name] == bindparam(f"its_{name}") for name in search.IDENTITY))
-        names = [f"its_{column.name}" if column.primary_key else column.name for column in verdicts.c]
+        names = [f"its_{name}" if name in search.IDENTITY else name for name in _WRITTEN]
         connection.execute(statement, [dict(zip(names, _row(new[identity]), strict=True)) for identity in old])
     return old
 
@@ -129,14 +200,20 @@ def withdraw(connection: Connection, wanted: Filter) -> list[Verdict]:
     """Deletes the matching verdicts, takes them out of the hourly sums, and returns them."""
     gone = list(connection.scalars(delete(verdicts).where(*wanted.conditions()).returning(verdicts.c.verdict)))
     search.remove(connection, gone)
-    rollups.change(connection, removed=gone)
+    rollups.change(connection, removed=[verdict for verdict in gone if not verdict.replaced])
     return gone
 
 
 def _row(verdict: Verdict) -> tuple[Any, ...]:
     final, first = verdict.final, verdict.first
     outcome = (verdict.status, final.tier, final.label, first.score, first.passed)
-    return (*verdict.identity, verdict.traced_at, *outcome, verdict.stratum, verdict.segments, verdict)
+    ids = (_indexed(verdict.conversation_id), _indexed(verdict.user_id))
+    revision = (verdict.conversation and verdict.conversation.key, verdict.replaced)
+    return (*verdict.identity, verdict.traced_at, *outcome, verdict.stratum, verdict.segments, verdict, *ids, *revision)
+
+
+def _indexed(id_: str | None) -> str | None:
+    return id_ and id_[:LONGEST_USER_ID]
 
 
 def find(connection: Connection, wanted: Filter, limit: int | None = None) -> Iterator[Verdict]:
