@@ -4,6 +4,7 @@ from collections.abc import Collection
 from itertools import count
 from typing import Any
 
+from judgecore.masking.placeholders import PLACEHOLDER
 from judgecore.verdict import Verdict
 
 EVENT_NAME = "gen_ai.evaluation.result"
@@ -29,6 +30,7 @@ def event_attributes(verdict: Verdict) -> dict[str, Any]:
     return {
         **_standard(verdict),
         "gen_ai.response.id": verdict.span.response_id,
+        "gen_ai.conversation.id": session_id(verdict),
         "error.type": verdict.final.error_code,
         **_under("tracejudge", details(verdict)),
     }
@@ -68,6 +70,14 @@ def details(verdict: Verdict) -> dict[str, Any]:
         "cost_usd": verdict.cost_usd,
         "judged_at": verdict.judged_at,
     }
+    if conversation := verdict.conversation:
+        found |= {
+            "scope": verdict.scope,
+            "conversation_id": verdict.conversation_id,
+            "turns": len(conversation.trace_ids),
+            "failing_turn": final.failing_turn,
+            "revision": conversation.revision,
+        }
     if verdict.strong:
         first = verdict.first
         found |= {
@@ -79,6 +89,12 @@ def details(verdict: Verdict) -> dict[str, Any]:
             "cheap_error": first.error,
         }
     return {name: value for name, value in found.items() if value is not None}
+
+
+def session_id(verdict: Verdict) -> str | None:
+    """Returns the id of a judged conversation, unless it is masked: a backend would take that for a new session."""
+    is_usable = verdict.conversation and not PLACEHOLDER.search(verdict.conversation_id or "")
+    return verdict.conversation_id if is_usable else None
 
 
 def summary(verdict: Verdict) -> str:

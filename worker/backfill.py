@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from judgecore.chunks import chunks
 from judgecore.store.database import Database
 from judgecore.store.ingest import samples
-from judgecore.store.queues import jobs, rejudging
+from judgecore.store.queues import backfill, jobs, rejudging
 from rubrics.rubric import Rubric
 from worker.budget.estimate import JudgingCost, escalated_share
 from worker.judging.evaluator import Evaluator
@@ -19,6 +19,8 @@ _SAMPLES_AT_ONCE = 100
 
 @dataclass
 class BackfillPlan:
+    """`trace_ids` are subject ids."""
+
     trace_ids: list[str] = field(default_factory=list)
     escalated_share: float = 0.0
     cost: JudgingCost = field(default_factory=JudgingCost)
@@ -39,9 +41,11 @@ def plan_backfill(
         for chunk in chunks(candidates, _SAMPLES_AT_ONCE):
             with database.read() as connection:
                 for sample in samples.one_by_one(connection, chunk):
+                    if backfill.is_outdated(connection, sample):
+                        continue
                     await plan.cost.add(evaluator, sample, batch)
                     if not is_skipped(evaluator.rubric, sample):
-                        plan.trace_ids.append(sample.trace.trace_id)
+                        plan.trace_ids.append(sample.subject_id)
             advance(len(chunk))
 
     asyncio.run(add_all())

@@ -21,7 +21,7 @@ from judgecore.store import state
 from judgecore.store.database import Database
 from judgecore.store.ingest import samples
 from judgecore.store.providers import spend
-from judgecore.store.queues import overdue, rejudging
+from judgecore.store.queues import backfill, overdue, rejudging
 from judgecore.store.queues.rejudging import RejudgingItem
 from judgecore.store.sql import hold_lock
 from judgecore.store.verdicts import rollups
@@ -137,6 +137,7 @@ async def _round(
         totals = list(accumulate(sizes.get(each.trace_id, 0) for each in chosen))
         chosen = chosen[: max(bisect(totals, _ROUND_BYTES), 1)]
         stored = samples.get(connection, [each.trace_id for each in chosen])
+        stored = {key: sample for key, sample in stored.items() if not backfill.is_outdated(connection, sample)}
     if not chosen:
         return None
     reweighted = [
@@ -164,7 +165,7 @@ async def _judge(cascade: SampleJudge, sample: Sample) -> Verdict | JudgeUnavail
     except JudgeUnavailable as error:
         return None if error.suspect else error
     except Exception:
-        log.exception("Trace %s could not be judged again, and is left out.", sample.trace.trace_id)
+        log.exception("Trace %s could not be judged again, and is left out.", sample.subject_id)
         return None
 
 

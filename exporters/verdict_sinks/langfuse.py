@@ -1,14 +1,16 @@
-"""Exports a verdict as a Langfuse score of the judged observation."""
+"""Exports a verdict as a Langfuse score of the judged observation, or of a judged conversation's session."""
 
 from base64 import b64encode
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 import httpx2
+import orjson
 from pydantic import SecretStr
 
-from exporters.attributes import details
+from exporters.attributes import details, session_id
 from exporters.http import Endpoint
 from exporters.sink import AmbiguousFailure, Refused, Sink, SinkDown
 from exporters.verdict_sinks.payloads import read_verdicts
@@ -33,9 +35,14 @@ class LangfuseScores(Sink):
 
     def send(self, payloads: Sequence[bytes]) -> None:
         # A score must have a value, so an unscored verdict is not sent.
-        scores = [_score(verdict) for verdict in read_verdicts(payloads) if verdict.status == "scored"]
-        if not scores:
+        scored = [verdict for verdict in read_verdicts(payloads) if verdict.status == "scored"]
+        if not scored:
             return
+        masked = [verdict.trace_id for verdict in scored if verdict.conversation and not session_id(verdict)]
+        sessions = self._sessions_of(masked) if masked else {}
+        scores = [
+            _score(each, each.conversation and (session_id(each) or sessions.get(each.trace_id))) for each in scored
+        ]
         reply = self._endpoint.request("POST", "/api/public/scores", json=scores, expect=(400,))
         if reply.status_code == 400:
             reply = self._ingest(scores, refusal=reply)
@@ -47,10 +54,26 @@ class LangfuseScores(Sink):
         projects = self._body(self._endpoint.request("GET", "/api/public/projects")).get("data", [])
         return f"{self._endpoint.origin} knows the keys of {', '.join(repr(project['name']) for project in projects)}"
 
+    def _sessions_of(self, trace_ids: list[str]) -> dict[str, str]:
+        """Asks for all the traces at once, to spare the rate limit. A server without that API is asked for each."""
+        condition = {"type": "stringOptions", "column": "traceId", "operator": "any of", "value": trace_ids}
+        query = {"fields": "core,basic", "limit": 1000, "filter": orjson.dumps([condition]).decode()}
+        sessions: dict[str, str] = {}
+        while page := self._get("/api/public/v2/observations", query):
+            sessions |= {row["traceId"]: row["sessionId"] for row in page["data"] if row.get("sessionId")}
+            if not page["meta"].get("cursor") or len(sessions) == len(set(trace_ids)):
+                return sessions
+            query["cursor"] = page["meta"]["cursor"]
+        return {each: name for each in trace_ids if (name := self._get(f"/api/public/traces/{each}").get("sessionId"))}
+
+    def _get(self, path: str, query: dict[str, Any] | None = None) -> dict[str, Any]:
+        reply = self._endpoint.request("GET", path, params=query, expect=(404,))
+        return self._body(reply) if reply.is_success else {}
+
     def _ingest(self, scores: list[dict[str, Any]], refusal: httpx2.Response) -> httpx2.Response:
         """Uses the ingestion API, as older servers take no list of scores and may store a single resent score twice."""
         events = [
-            {"id": score["id"], "type": "score-create", "timestamp": score["timestamp"], "body": score}
+            {"id": _event_id(score), "type": "score-create", "timestamp": score["timestamp"], "body": score}
             for score in scores
         ]
         reply = self._endpoint.request("POST", "/api/public/ingestion", json={"batch": events}, expect=(404, 410))
@@ -65,13 +88,27 @@ class LangfuseScores(Sink):
             raise SinkDown(f"{self._endpoint.origin} has no API there; give Langfuse's base address") from None
 
 
-def _score(verdict: Verdict) -> dict[str, Any]:
+def _score_id(verdict: Verdict) -> str:
+    """All revisions of a conversation have the id of the first, so that each overwrites the one before."""
+    if not verdict.conversation:
+        return f"{verdict.trace_id}-{verdict.id}"
+    first = replace(verdict, conversation=replace(verdict.conversation, revision=1))
+    return f"{verdict.conversation.key}-{first.id}"
+
+
+def _event_id(score: dict[str, Any]) -> str:
+    """The ingestion API takes an event with a known id for a repeat, so each revision needs its own."""
+    revision = score["metadata"].get("revision")
+    return f"{score['id']}-{revision:03}" if revision else str(score["id"])
+
+
+def _score(verdict: Verdict, session: str | None) -> dict[str, Any]:
+    """Langfuse refuses a score that names both a session and a trace."""
     final, resource = verdict.final, verdict.span.resource
     return {
-        "id": f"{verdict.trace_id}-{verdict.id}",
+        "id": _score_id(verdict),
         "timestamp": datetime.fromtimestamp(verdict.traced_at, UTC).isoformat(timespec="milliseconds"),
-        "traceId": verdict.trace_id,
-        "observationId": verdict.span.span_id,
+        **({"sessionId": session} if session else {"traceId": verdict.trace_id, "observationId": verdict.span.span_id}),
         "name": verdict.rubric,
         "dataType": "NUMERIC",
         "value": final.score,

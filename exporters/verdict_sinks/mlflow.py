@@ -1,6 +1,7 @@
-"""Exports a verdict as an MLflow assessment of the judged trace."""
+"""Exports a verdict as an MLflow assessment of the judged trace, or of a judged conversation's session."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,11 +10,14 @@ from exporters.http import Endpoint
 from exporters.sink import Refused, Sink, SinkDown
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.settings.export import MlflowSink
+from judgecore.trace import Conversation
 from judgecore.verdict import Verdict
 
 _TRACES = "/api/3.0/mlflow/traces"
 # This is MLflow's error code for an unknown id. Any other 404 means a wrong address.
 _UNKNOWN = "RESOURCE_DOES_NOT_EXIST"
+# A trace has this key in its metadata. On an assessment, the key makes it one of the whole session.
+_SESSION = "mlflow.trace.session"
 
 
 class MlflowAssessments(Sink):
@@ -27,7 +31,10 @@ class MlflowAssessments(Sink):
         refused = {}
         for position, verdict in enumerate(read_verdicts(payloads)):
             try:
-                self._assess(verdict)
+                if verdict.conversation:
+                    self._assess_conversation(verdict, verdict.conversation)
+                else:
+                    self._assess(_assessment(verdict))
             except Refused as error:
                 refused[position] = str(error)
         return refused
@@ -36,9 +43,36 @@ class MlflowAssessments(Sink):
         self._found("GET", f"{_TRACES}/tr-{'0' * 32}")
         return f"{self._endpoint.origin} serves MLflow's trace API"
 
-    def _assess(self, verdict: Verdict) -> None:
-        path = f"{_TRACES}/tr-{verdict.trace_id}/assessments"
+    def _assess_conversation(self, verdict: Verdict, conversation: Conversation) -> None:
+        """MLflow keeps a session's assessments on its first trace, and its own judges delete those that they replace.
+
+        The session's name is MLflow's own, since ours may be masked. Without one, the last turn is assessed.
+        """
+        turns = self._trace_infos(conversation.trace_ids)
         assessment = _assessment(verdict)
+        if first := next((turn for turn in turns if _SESSION in turn.get("trace_metadata", {})), None):
+            del assessment["span_id"]
+            assessment["trace_id"] = first["trace_id"]
+            assessment["metadata"][_SESSION] = first["trace_metadata"][_SESSION]
+        self._assess(assessment)
+        earlier = {
+            replace(verdict, conversation=replace(conversation, revision=revision)).id
+            for revision in range(1, conversation.revision)
+        }
+        for turn in turns:
+            for old in turn.get("assessments", []):
+                if old["assessment_id"][-len(verdict.id) :] in earlier:
+                    self._found("DELETE", f"{_TRACES}/{turn['trace_id']}/assessments/{old['assessment_id']}")
+
+    def _trace_infos(self, trace_ids: Sequence[str]) -> list[dict[str, Any]]:
+        """Returns those of the traces that MLflow has, in the given order, or none if it is too old to be asked."""
+        ids = [f"tr-{trace_id}" for trace_id in trace_ids]
+        reply = self._endpoint.request("POST", f"{_TRACES}/batchGetInfos", json={"trace_ids": ids}, expect=(404, 405))
+        found = {info["trace_id"]: info for info in reply.json().get("trace_infos", [])} if reply.is_success else {}
+        return [found[each] for each in ids if each in found]
+
+    def _assess(self, assessment: dict[str, Any]) -> None:
+        path = f"{_TRACES}/{assessment['trace_id']}/assessments"
         try:
             stored = self._found("POST", path, json={"assessment": assessment})
         except (Refused, SinkDown):

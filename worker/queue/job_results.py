@@ -1,12 +1,16 @@
 """Stores the results of jobs, and queues their verdicts for export in the same transaction."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import orjson
 from sqlalchemy import Connection
 
+from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.settings import Settings
+from judgecore.settings.export import OtlpReceiver
+from judgecore.store.ingest import decisions
 from judgecore.store.queues import inline_buffer, jobs, outbox
 from judgecore.store.queues.jobs import Job
 from judgecore.store.verdicts import verdict_totals, verdicts
@@ -37,7 +41,8 @@ def store_job_results(
     stored = verdicts.save(connection, [verdict for _, verdict in results if verdict])
     verdict_totals.add(connection, stored)
     wanted = {(job.trace_id, job.rubric) for job, _ in results if job.export}
-    finished = [each for each in stored if each.status != "pending" and (each.trace_id, each.rubric) in wanted]
+    current = (each for each in stored if each.status != "pending" and not each.replaced)
+    finished = [each for each in current if (each.subject_id, each.rubric) in wanted]
     _export(connection, settings, finished, in_line, now)
     if in_line:
         inline_buffer.release_unless_judging(connection, in_line, now)
@@ -50,7 +55,10 @@ def store_job_results(
 def _export(connection: Connection, settings: Settings, finished: list[Verdict], in_line: set[str], now: float) -> None:
     if not settings.export:
         return
-    items = [outbox.OutboxItem(orjson.dumps(verdict), verdict.trace_id) for verdict in finished]
+    _drop_outdated_scores(connection, settings, finished)
+    finished = [_dated_as_first_revision(connection, verdict) for verdict in finished]
+    # In-line mode holds spans by trace id, so under its subject id a conversation's verdict is always a child span.
+    items = [outbox.OutboxItem(orjson.dumps(verdict), verdict.subject_id) for verdict in finished]
     inline = {outbox.queue_name("export", sink.name) for sink in settings.inline_sinks}
     others = [name for sink in settings.export if (name := outbox.queue_name("export", sink.name)) not in inline]
     outbox.add(connection, others, items, now)
@@ -59,6 +67,29 @@ def _export(connection: Connection, settings: Settings, finished: list[Verdict],
         inline_buffer.InlineItem(trace_id, "verdict", payload) for payload, trace_id in items if trace_id in in_line
     ]
     inline_buffer.add(connection, waiting)
+
+
+def _drop_outdated_scores(connection: Connection, settings: Settings, finished: list[Verdict]) -> None:
+    """A session has one score, which an earlier revision would overwrite if its delivery were retried later."""
+    earlier = {
+        (replace(each.conversation, revision=revision).subject_id, each.rubric, each.rubric_version)
+        for each in finished
+        if each.conversation
+        for revision in range(1, each.conversation.revision)
+    }
+    queues = [outbox.queue_name("export", sink.name) for sink in settings.export if not isinstance(sink, OtlpReceiver)]
+    if earlier and queues:
+        queued = outbox.about(connection, queues, {subject_id for subject_id, *_ in earlier})
+        found = zip(queued, read_verdicts(list(queued.values())), strict=True)
+        outbox.remove(connection, [item_id for item_id, verdict in found if verdict.identity in earlier])
+
+
+def _dated_as_first_revision(connection: Connection, verdict: Verdict) -> Verdict:
+    """Langfuse dates a score by `traced_at`, which no other sink reads, and overwrites only one of the same date."""
+    if not verdict.conversation or verdict.conversation.revision == 1:
+        return verdict
+    first = decisions.get(connection, [replace(verdict.conversation, revision=1).subject_id])
+    return next((replace(verdict, traced_at=decision.traced_at) for decision in first.values()), verdict)
 
 
 def requeue(connection: Connection, settings: Settings, set_aside: Sequence[Job], now: float) -> None:

@@ -1,11 +1,14 @@
 """Finds stored samples that a rubric's current version has not judged."""
 
+from dataclasses import replace
+
 from sqlalchemy import Connection, exists, select, update
 
-from judgecore.store.ingest.samples import samples
+from judgecore.store.ingest.samples import present, samples
 from judgecore.store.queues.jobs import Rubrics, jobs
 from judgecore.store.queues.rejudging import rejudging
 from judgecore.store.verdicts.verdicts import verdicts
+from judgecore.trace import Sample
 
 
 def unjudged_ids(
@@ -30,6 +33,13 @@ def unjudged_ids(
     if until is not None:
         query = query.where(samples.c.traced_at < until)
     return list(connection.scalars(query))
+
+
+def is_outdated(connection: Connection, sample: Sample) -> bool:
+    """Returns whether this is a conversation that has resumed, so that only a later revision is worth judging."""
+    if not (conversation := sample.conversation):
+        return False
+    return bool(present(connection, [replace(conversation, revision=conversation.revision + 1).subject_id]))
 
 
 def repin(connection: Connection, rubrics: Rubrics) -> None:

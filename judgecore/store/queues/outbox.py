@@ -113,6 +113,12 @@ def remove(connection: Connection, ids: Collection[int]) -> None:
     connection.execute(delete(outbox).where(among(connection, outbox.c.id, ids)))
 
 
+def about(connection: Connection, queues: Collection[str], trace_ids: Collection[str]) -> dict[int, bytes]:
+    """Returns the payloads, by item id, that these queues hold about these traces."""
+    wanted = outbox.c.sink.in_(queues) & among(connection, outbox.c.trace_id, trace_ids)
+    return dict(connection.execute(select(outbox.c.id, outbox.c.payload).where(wanted)).all())
+
+
 def put_back(connection: Connection, ids: Collection[int], error: str | None, due_at: float | None = None) -> None:
     """Requeues items without counting a refusal. Without `due_at` they keep their place at the head of the queue."""
     values = {"due_at": outbox.c.created_at if due_at is None else due_at, "error": error or outbox.c.error}
