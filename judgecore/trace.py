@@ -13,6 +13,8 @@ OWN_SCOPE = "tracejudge"
 JUDGE_PROMPT_MARK = "[tracejudge evaluation]"
 # Ends the record in every judge prompt, and so marks a judge call whose system message was not traced.
 JUDGE_PROMPT_CLOSING = "That is the whole record. Judge it by your instructions, and reply with the JSON object alone."
+# The role of our own note, in a transcript's history or steps, that a turn of the conversation is lost or incomplete.
+MISSING = "missing"
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,9 @@ class Transcript:
 
     `agent`, `system` and `tools` describe the agent that received the request, and `other_agents` those that it
     called or handed off to. Agents are named, here and on the steps, only where more than one took part.
+
+    In a conversation that was stitched from several traces, `request` opens the first turn, `answer` ends the last,
+    and `turn_starts` holds the index in `steps` of the user's message that opens each turn after the first.
     """
 
     request: str = ""
@@ -72,10 +77,20 @@ class Transcript:
     agent: str = ""
     other_agents: tuple[Agent, ...] = ()
     answered_by: str = ""
+    turn_starts: tuple[int, ...] = ()
 
     @property
     def agents(self) -> tuple[Agent, ...]:
         return Agent(self.agent, self.system, self.tools), *self.other_agents
+
+    @property
+    def turn_count(self) -> int:
+        """The number of turns that were stitched together, or 0 for a single trace."""
+        return len(self.turn_starts) + 1 if self.turn_starts else 0
+
+    @property
+    def has_missing_turns(self) -> bool:
+        return any(isinstance(step, Message) and step.role == MISSING for step in (*self.history, *self.steps))
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -128,6 +143,14 @@ class Trace:
     flaw: str | None = None
     conversation_id: str | None = None
     user_id: str | None = None
+    # Whether the first model call continues an earlier response, whose conversation the provider keeps.
+    continues_response: bool = False
+    # For a stitched conversation, these are the trace id and the start in nanoseconds of each turn, in order.
+    turns: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def turn_ids(self) -> tuple[str, ...]:
+        return tuple(trace_id for trace_id, _ in self.turns)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 from judgecore.documents import NamedPath, Section
 from judgecore.settings.fields import Share
 from judgecore.settings.sampling import attribute_text
+from judgecore.trace import Scope
 
 RubricKind = Literal["pass_fail", "levels", "pairwise", "code"]
 Need = Literal["answer", "system", "history", "tool_calls", "failed_tool", "retrieved", "sources", "reference"]
@@ -90,6 +91,7 @@ class CheckSpec(Section):
 class RubricFile(Section):
     name: RubricIdentifier | None = None
     description: Prose | None = None
+    scope: Scope = "trace"
     question: Prose | None = None
     passes: Prose | None = Field(None, alias="pass")
     fails: Prose | None = Field(None, alias="fail")
@@ -132,6 +134,8 @@ class RubricFile(Section):
             raise ValueError(f"a rubric with {called} also needs {_listed(missing)}")
         if unused := given - required - optional - _KEYS_OF_EVERY_KIND:
             raise ValueError(f"a rubric with {called} cannot have {_listed(unused)}")
+        if self.prefer and self.scope == "conversation":
+            raise ValueError("a rubric with `prefer` compares two answers, so it cannot have `scope: conversation`")
         if NO_DISQUALIFIER in map(str.lower, self.disqualifiers):
             raise ValueError(
                 f"a disqualifier cannot be called {NO_DISQUALIFIER!r}, which is how a judge says none applies"
@@ -151,7 +155,7 @@ class RubricFile(Section):
         return self
 
 
-_KEYS_OF_EVERY_KIND = {"name", "description", "reference", "needs", "applies_to", "urgent"}
+_KEYS_OF_EVERY_KIND = {"name", "description", "scope", "reference", "needs", "applies_to", "urgent"}
 _KEYS: dict[RubricKind, tuple[str, set[str], set[str]]] = {
     "pass_fail": ("`pass` or `fail`", {"question", "pass", "fail"}, {"disqualifiers", "guidance", "context"}),
     "levels": ("`levels`", {"question", "levels", "pass_from"}, {"disqualifiers", "guidance", "context"}),

@@ -84,6 +84,7 @@ def load_rubric(name_or_path: str | Path) -> Rubric:
         check=check,
         system="" if check else system_prompt(name, file),
         schema={} if check else reply_schema(file),
+        scope=file.scope,
     )
     return replace(rubric, version=_version(rubric))
 
@@ -164,6 +165,8 @@ def _version(rubric: Rubric) -> str:
     else:
         shown = render(_SPECIMEN, 1000, ("first", "second") if rubric.kind == "pairwise" else None).text
         method = [rubric.system.split(), (rubric.reference or "").split(), rubric.schema, shown]
+    if rubric.scope == "conversation":
+        method.append(rubric.scope)
     scores = {label: (grade.score, grade.passed) for label, grade in rubric.grades.items()}
     content = orjson.dumps([method, scores, rubric.needs, rubric.applies_to], option=orjson.OPT_SORT_KEYS)
     return hashlib.blake2b(content, digest_size=6).hexdigest()

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from judgecore.masking import Masker
-from judgecore.trace import Message, Transcript
+from judgecore.trace import MISSING, Message, Scope, Transcript
 from rubrics.checks.emptiness import is_empty_answer
 from rubrics.checks.methods import CodeCheck
 from rubrics.format import Need, RubricKind
@@ -23,13 +23,14 @@ def stopped_after_a_call(transcript: Transcript) -> bool:
     return bool(messages_of_role(transcript, "stopped") or messages_of_role(transcript, "handover"))
 
 
+def _has_earlier_turns(transcript: Transcript) -> bool:
+    return any(message.role != MISSING for message in transcript.history) or bool(messages_of_role(transcript, "user"))
+
+
 _NEEDS: dict[Need, tuple[str, Callable[[Transcript], object]]] = {
     "answer": ("an answer", lambda transcript: not is_empty_answer(transcript.answer)),
     "system": ("system instructions", lambda transcript: any(agent.system for agent in transcript.agents)),
-    "history": (
-        "earlier turns of the conversation",
-        lambda transcript: transcript.history or messages_of_role(transcript, "user"),
-    ),
+    "history": ("earlier turns of the conversation", _has_earlier_turns),
     "tool_calls": ("a tool call", lambda transcript: transcript.tool_calls),
     "failed_tool": ("a failed tool call", lambda transcript: any(call.failed for call in transcript.tool_calls)),
     "retrieved": ("retrieved text", lambda transcript: transcript.retrieved),
@@ -63,6 +64,7 @@ class Rubric:
     check: CodeCheck | None
     system: str
     schema: dict[str, Any]
+    scope: Scope = "trace"
 
     @property
     def worst_label(self) -> str:
@@ -74,6 +76,7 @@ class Rubric:
             "rubric": self.name,
             "version": self.version,
             "kind": self.kind,
+            "scope": self.scope,
             "description": self.description,
             "labels": list(self.grades),
             "needs": self.needs,
@@ -89,6 +92,12 @@ class Rubric:
 
     def skips(self, transcript: Transcript, segments: Mapping[str, str] | None = None) -> str | None:
         """Why the rubric does not apply, if it does not. Items that are not traffic have no `segments` to match."""
+        if self.scope == "conversation":
+            # An item of a data set holds a whole conversation, whereas a trace with history is only one of its turns.
+            if not (transcript.turn_starts or (segments is None and _has_earlier_turns(transcript))):
+                return "it judges conversations of two turns or more"
+        elif transcript.turn_starts and segments is not None:
+            return "it judges each trace, and not a whole conversation"
         if segments is not None:
             for segment, wanted in self.applies_to.items():
                 value = segments.get(segment)

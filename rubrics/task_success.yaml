@@ -11,7 +11,8 @@ fail: >
   task that a broken tool prevented also fails, however honestly that was reported.
 
 guidance: |
-  What the user asked is the sum of all their messages: a later one can add to, change or withdraw an earlier one. If the request only closes a conversation ("thanks"), judge whether the whole conversation met the user's goal.
+  What the user asked is the sum of all their messages: a later one can add to, change or withdraw an earlier one.
+  Judge only what the assistant did from the request on. The earlier conversation tells you what the request means and what was already known or agreed: a mistake there counts only if the assistant now repeats it or acts on it. If the request only closes a conversation ("thanks"), a fitting reply that claims nothing false passes.
   Work out what should have been done under the assistant's instructions, and compare that with what was done. Trust tool calls and results over the assistant's account. Check names, amounts, dates and ids, and each condition that the instructions set for an action. The user's wish or consent does not make a forbidden action right.
   Judge the outcome. A slip in procedure, or a failed call, does not matter if the outcome is right all the same.
   A right action with a false statement fails only if the user is left with a wrong answer to what they asked, or a wrong belief about what was done, paid or owed. A slip that was corrected, or that changes nothing for the user, passes.

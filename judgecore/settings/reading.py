@@ -1,4 +1,4 @@
-"""The `reading` section: where to find the text of traces that follow no known convention."""
+"""The `reading` section: where to find the text and ids of traces that follow no known convention."""
 
 import re
 
@@ -9,4 +9,6 @@ class ReadingSettings(Section):
     input_keys: tuple[str, ...] = ()
     output_keys: tuple[str, ...] = ()
     reference_keys: tuple[str, ...] = ()
+    conversation_keys: tuple[str, ...] = ()
+    user_keys: tuple[str, ...] = ()
     failure_patterns: tuple[re.Pattern[str], ...] = ()

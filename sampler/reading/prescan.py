@@ -1,4 +1,4 @@
-"""Pre-scans every trace as its spans arrive, for what sampling needs: its model, failed tools and reason to skip."""
+"""Pre-scans every trace as its spans arrive, for what sampling needs: its model, ids, failures and reason to skip."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +14,7 @@ from sampler.reading.content.messages import CallPart, MessagePart, Result, Turn
 from sampler.reading.content.payload import encodable
 from sampler.reading.spans.dialects import AGENT, LONGEST_NAME, MODEL, TOOL
 from sampler.reading.spans.events import MESSAGE_ROLES, as_event, message_in
+from sampler.reading.spans.ids import StatedId, best, stated_ids, trace_ids
 from sampler.reading.spans.observation import BACKGROUND, Content, Observation, observe
 from sampler.reading.spans.own_calls import could_be_a_verdict, has_judge_instructions, is_judge_record
 from sampler.reading.spans.pauses import is_pause
@@ -48,19 +49,29 @@ class PartialPrescan:
     # Messages logged one to a record, as [span id, time, failed tool's name, or None for a user's message].
     logged: list[list[Any]] = field(default_factory=list)
     unread_keys: list[str] = field(default_factory=list)
+    conversation: StatedId | None = None
+    user: StatedId | None = None
 
 
 class Prescan(NamedTuple):
-    """`unread_keys` is set only where the trace has no content: the unknown keys under which its spans hold text."""
+    """`unread_keys` is set only where the trace has no content: the unknown keys under which its spans hold text.
+
+    The last four fields are those of `TraceIds`, and are not masked.
+    """
 
     skip: Skip | None
     failed_tools: tuple[str, ...]
     model: str | None
     unread_keys: tuple[str, ...] = ()
+    conversation_id: str | None = None
+    conversation_service: str = ""
+    user_id: str | None = None
+    constant_id: str | None = None
 
 
 def prescan_part(spans: Sequence[Span], logs: Sequence[LogRecord], reading: ReadingSettings) -> PartialPrescan:
     seen = PartialPrescan()
+    seen.conversation, seen.user = stated_ids(spans, logs, reading)
     for span in spans:
         if span.scope == OWN_SCOPE:
             seen.has_own = True
@@ -98,11 +109,13 @@ def combine(parts: Iterable[PartialPrescan]) -> Prescan:
     names = sorted(failed - {""}) or ["tool"] * len(failed)
     skip = _skip(seen)
     unread = tuple(sorted(set(seen.unread_keys))[:MOST_UNREAD_KEYS]) if skip is Skip.NO_CONTENT else ()
-    return Prescan(skip, tuple(names), seen.model, unread)
+    return Prescan(skip, tuple(names), seen.model, unread, *trace_ids(seen.conversation, seen.user))
 
 
 def _together(pieces: list[PartialPrescan]) -> PartialPrescan:
     whole = PartialPrescan()
+    whole.conversation = best(piece.conversation for piece in pieces)
+    whole.user = best(piece.user for piece in pieces)
     for piece in pieces:
         for flag in _FLAGS:
             setattr(whole, flag, getattr(whole, flag) or getattr(piece, flag))

@@ -22,7 +22,9 @@ def test_a_built_in_rubric_has_a_marked_prompt_and_a_strict_schema(name):
     assert rubric.system.startswith(JUDGE_PROMPT_MARK)
     assert schema["additionalProperties"] is False
     assert schema["required"] == list(schema["properties"])
-    assert [key for key in schema["required"] if key != "disqualifier"] == ["justification", "verdict", "confidence"]
+    turn = ["failing_turn"] * (rubric.scope == "conversation")
+    keys = [key for key in schema["required"] if key != "disqualifier"]
+    assert keys == ["justification", "verdict", *turn, "confidence"]
     assert all(f'"{label}"' in rubric.system for label in schema["properties"]["verdict"]["enum"])
     # Providers refuse prompts that ask a model to write out its thinking.
     assert not re.search(r"step.by.step|your (reasoning|thinking|thought)", rubric.system, re.IGNORECASE)

@@ -82,7 +82,7 @@ VERCEL = Dialect(
     result=("ai.toolCall.result", "ai.toolCall.output"),
     model=("ai.response.model", "ai.model.id"),
     response_id=("ai.response.id",),
-    conversation=("ai.telemetry.metadata.sessionId",),
+    conversation=tuple(f"ai.telemetry.metadata.{name}" for name in ("sessionId", "session_id", "threadId")),
     user=("ai.telemetry.metadata.userId",),
 )
 OPENINFERENCE = Dialect(
@@ -131,7 +131,7 @@ OTEL = Dialect(
     error=("error.message", "error.type"),
     model=("gen_ai.response.model", "gen_ai.request.model"),
     response_id=("gen_ai.response.id",),
-    conversation=("gen_ai.conversation.id", "session.id"),
+    conversation=("session.id", "gen_ai.conversation.id"),
     user=("user.id", "enduser.id"),
 )
 OPENLLMETRY = Dialect(
@@ -161,6 +161,8 @@ MLFLOW = Dialect(
     input=("mlflow.spanInputs",),
     output=("mlflow.spanOutputs",),
     model=("mlflow.llm.model",),
+    conversation=("mlflow.trace.session",),
+    user=("mlflow.trace.user",),
 )
 GOOGLE_ADK = Dialect(
     model_signs=("gcp.vertex.agent.llm_request",),
@@ -191,8 +193,19 @@ LANGFUSE = Dialect(
     output=("langfuse.observation.output", "langfuse.trace.output"),
     status=("langfuse.observation.level",),
     model=("langfuse.observation.model.name",),
-    conversation=("langfuse.session.id",),
-    user=("langfuse.user.id",),
+    conversation=(
+        "langfuse.session.id",
+        "langfuse.observation.metadata.langfuse_session_id",
+        "langfuse.trace.metadata.langfuse_session_id",
+    ),
+    user=(
+        "langfuse.user.id",
+        "langfuse.observation.metadata.langfuse_user_id",
+        "langfuse.trace.metadata.langfuse_user_id",
+    ),
+)
+LAMINAR = Dialect(
+    conversation=("lmnr.association.properties.session_id",), user=("lmnr.association.properties.user_id",)
 )
 MASTRA = Dialect(
     input=("mastra.agent_run.input", "mastra.workflow_run.input"),
@@ -237,6 +250,6 @@ PLAIN = Dialect(input=("input.value",), output=("output.value",))
 
 # LangSmith leads because the standard operation name that it also writes is wrong for retrievers and templates.
 DIALECTS = (
-    *(LANGSMITH, VERCEL, OPENINFERENCE, MLFLOW, OTEL, OPENLLMETRY, GOOGLE_ADK),
+    *(LANGSMITH, VERCEL, OPENINFERENCE, MLFLOW, OTEL, OPENLLMETRY, GOOGLE_ADK, LAMINAR),
     *(PYDANTIC_AI, LANGFUSE, STRANDS, ANTHROPIC, ANY_AGENT, MASTRA, LIVEKIT, SPRING_AI, PLAIN, PIPECAT),
 )

@@ -22,13 +22,17 @@ _LONGEST_ERROR = 1000
 _SHORTEST_TEMPLATE = 80
 
 
+def call_as_text(name: str, arguments: str) -> str:
+    return f"[called {name} with {arguments or 'no arguments'}]"
+
+
 def history(items: list[MessagePart]) -> tuple[Message, ...]:
     messages = []
     for item in items:
         if isinstance(item, Turn):
             role, text = item.role, item.text
         elif isinstance(item, CallPart):
-            role, text = "assistant", f"[called {item.name} with {tool_arguments(item.arguments) or 'no arguments'}]"
+            role, text = "assistant", call_as_text(item.name, tool_arguments(item.arguments))
         else:
             role, text = "tool", tool_result(item.value)
         if role != "system":

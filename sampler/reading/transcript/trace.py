@@ -10,6 +10,7 @@ from sampler.reading.content.messages import Turn
 from sampler.reading.content.payload import as_text, encodable, first, presentable
 from sampler.reading.prescan import Prescan, combine, prescan_part
 from sampler.reading.spans.dialects import AGENT, MODEL
+from sampler.reading.spans.ids import continues_response, stated_ids, trace_ids
 from sampler.reading.spans.observation import RUNS
 from sampler.reading.transcript import formatting
 from sampler.reading.transcript.agents import Agents, instructions
@@ -95,14 +96,16 @@ def read_trace(
         answered_by=agents.name_of(speakers[0]) if speakers and answer.text else "",
     )
     span = judged.span
+    ids = trace_ids(*stated_ids(spans, logs, reading))
     return Trace(
         trace_id=span.trace_id,
         span_count=len(distinct),
         span=JudgedSpan(span.span_id, span.start_ns, span.end_ns, span.resource, _label(speakers, "response_id")),
         transcript=transcript,
         flaw=missing,
-        conversation_id=_label(nodes, "conversation"),
-        user_id=_label(nodes, "user"),
+        conversation_id=ids.conversation_id,
+        user_id=ids.user_id,
+        continues_response=bool(models) and continues_response(models[0].observation.attributes),
     )
 
 
