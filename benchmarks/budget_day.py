@@ -11,6 +11,7 @@ import asyncio
 import math
 import os
 import random
+import re
 import tempfile
 from collections import Counter
 from dataclasses import replace
@@ -42,7 +43,8 @@ from worker.providers.client import ProviderClient
 
 UNSURE_SHARE = 0.05
 START = 1_798_848_000
-STEP = 300
+STEP = 60
+SUBJECT = re.compile(r"\(subject (\w+)\)")
 
 
 def transcript_of(run):
@@ -51,8 +53,10 @@ def transcript_of(run):
 
 
 def respond(call):
-    unsure = draw("unsure", call.user) < UNSURE_SHARE
-    verdict = "pass" if draw("verdict", call.user) < 0.42 else "fail"
+    """The verdict depends on the subject's id alone, so a change to the prompt's text does not change it."""
+    subject = SUBJECT.search(call.user)[1]
+    unsure = draw("unsure", subject) < UNSURE_SHARE
+    verdict = "pass" if draw("verdict", subject) < 0.42 else "fail"
     return Answer(
         {"justification": "Simulated.", "verdict": verdict, "confidence": 0.6 if unsure else 0.9},
         output_tokens=TYPICAL_OUTPUT_TOKENS,
@@ -75,14 +79,14 @@ class Simulation:
         thinning, wanted = current_thinning(self.database, self.settings, now), Counter()
         for _ in range(traces):
             trace_id, failed = f"{self.random.getrandbits(128):032x}", self.random.random() < self.failed_share
+            run = self.random.choice(self.runs[failed])
             chance = sampling_rate_of(self.settings.sampling, failed)
             wanted[failed] += chance.rate
             chance = chance.thinned(thinning)
             self.counts[chance.stratum] += 1
             if is_sampled(self.settings.sampling, trace_id, chance.rate):
-                run = self.random.choice(self.runs[failed])
                 # No two prompts may be the same, or they would be paid for once.
-                unique = replace(run, request=f"{run.request} ({trace_id[:8]})")
+                unique = replace(run, request=f"{run.request} (subject {trace_id[:8]})")
                 trace = Trace(trace_id, 1, JudgedSpan("0" * 16, 0, 0), unique)
                 sample = Sample(trace, now, chance.stratum, chance.probability)
                 self.waiting += [(cascade, sample) for cascade in self.cascades]

@@ -1,5 +1,6 @@
 """The prompt that is sent to a model provider, its reply, and the errors for a call that must wait."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +17,13 @@ def is_flagged(error: str | None) -> bool:
 
 def estimate_tokens(text_bytes: int) -> int:
     return round(text_bytes / BYTES_PER_TOKEN)
+
+
+def shortest_cached_tokens(model: str) -> int:
+    """Providers ignore a cache mark that has fewer tokens than this before it."""
+    if re.search(r"claude-(haiku-4-5|opus-4-[56])", model):
+        return 4096
+    return 512 if re.search(r"claude-[a-z]+-5-", model) else 1024
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,29 @@
-"""Writes a transcript as a judge reads it. The text stays verbatim, but cannot close its block or start a turn."""
+"""Writes a transcript as a judge reads it. Its text cannot close its block or start a turn.
+
+What people and models wrote stays verbatim. Tool results lose their JSON spacing, and are not shown twice.
+"""
 
 import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from judgecore.prompt import BYTES_PER_TOKEN, estimate_tokens
 from judgecore.settings.judges import JudgeModel
-from judgecore.trace import JUDGE_PROMPT_CLOSING, Message, OfferedTool, ToolCall, Transcript
+from judgecore.trace import JUDGE_PROMPT_CLOSING, MISSING, Message, OfferedTool, ToolCall, Transcript
 from rubrics.prompt.escaping import escape_tags
 from rubrics.prompt.tool_list import shortened_tool_list, tool_list
-from rubrics.prompt.truncation import Priority, PromptBlock, byte_size, fit
+from rubrics.prompt.truncation import Priority, PromptBlock, byte_size, fit, without_json_spacing
 from rubrics.rubric import Rubric
 
 LEAST_ROOM_TOKENS = 300
 
-_TAG_OF_ROLE = {role: role for role in ("user", "assistant", "system", "tool", "prompt", "outcome")}
+_TAG_OF_ROLE = {role: role for role in ("user", "assistant", "system", "tool", "prompt", "outcome", MISSING)}
 _TAG_OF_ROLE |= {"stopped": "outcome", "handover": "outcome"}
 _PRIORITY_OF_TAG = {"prompt": Priority.ASIDE, "outcome": Priority.SUPPORT, "user": Priority.SUPPORT}
+_PRIORITY_OF_TAG |= {MISSING: Priority.SUPPORT}
 _NESTING = ("<trace:sub_agent>", "</trace:sub_agent>")
 _NESTING_BYTES = sum(len(tag) + 1 for tag in _NESTING)
 # Steps that lie deeper are shown at this depth, still in order and under their agents' names.
@@ -28,6 +32,8 @@ _NOT_IN_A_NAME = re.compile(r"[^\w .:()\[\]-]")
 _LONGEST_NAME = 64
 # Each comparison reads all the results, so without a bound the time would grow with the square of the size.
 _MOST_TEXTS_COMPARED = 200
+_REPEAT = '<trace:repeat note="the same result as the last time that this call was made"/>'
+_AGENT_BLOCK = re.compile(r"<trace:(tools|system)[ >]")
 
 
 class Rendered(NamedTuple):
@@ -42,12 +48,20 @@ class _Tagged(PromptBlock):
     attributes: str
     depth: int
     tools: Sequence[OfferedTool] = ()
+    is_repeat: bool = False
+
+    def open_turn(self, number: int | None) -> None:
+        if number:
+            self.attributes += (attribute := f' turn="{number}"')
+            self.markup += len(attribute)
 
 
 class _Record:
     """The blocks in the order in which they are shown, and grouped into the turns that are left out together."""
 
-    def __init__(self) -> None:
+    def __init__(self, show_repeats: bool) -> None:
+        self._show_repeats = show_repeats
+        self._last_results: dict[tuple[str, str, str], str] = {}
         self.blocks: list[_Tagged] = []
         self.turns: list[list[_Tagged]] = []
         # The results of the calls whose sub-agents are still being listed, each with its call's depth.
@@ -60,10 +74,18 @@ class _Record:
         self.turns.append([block])
         return block
 
-    def add_call(self, call: ToolCall, *, has_sub_agent: bool) -> None:
+    def add_call(self, call: ToolCall, *, has_sub_agent: bool, is_the_answer: bool) -> None:
+        """A sub-agent's reply, or a result that the user got as the answer, may be judged on its form."""
         priority = Priority.SUPPORT if call.failed or has_sub_agent else Priority.DETAIL
         self.add("tool_call", f"{call.name} {call.arguments}", priority, call.agent, call.depth)
-        result = _tagged("failed_tool_result" if call.failed else "tool_result", call.result, priority, "", call.depth)
+        is_verbatim, asked = has_sub_agent or is_the_answer, (call.agent, call.name, call.arguments)
+        text = call.result if is_verbatim else without_json_spacing(call.result)
+        result = _tagged("failed_tool_result" if call.failed else "tool_result", text, priority, "", call.depth)
+        if not (is_verbatim or self._show_repeats) and len(text) > len(_REPEAT):
+            result.is_repeat = self._last_results.get(asked) == text
+        if result.is_repeat:
+            result.size = result.kept = len(_REPEAT)
+        self._last_results[asked] = text
         self.turns[-1].append(result)
         self._waiting.append((call.depth, result))
 
@@ -76,28 +98,53 @@ def room_for_trace(rubric: Rubric, judge: JudgeModel) -> int:
 
 def render(transcript: Transcript, room_tokens: int, pair: tuple[str, str] | None = None) -> Rendered:
     """`pair` is two answers to show in place of the transcript's own. The generating model is never named."""
-    record = _record(transcript, pair)
-    cut = fit(record.turns, int(room_tokens * BYTES_PER_TOKEN) - len(JUDGE_PROMPT_CLOSING))
+    room = int(room_tokens * BYTES_PER_TOKEN) - len(JUDGE_PROMPT_CLOSING)
+    record = _record(transcript, pair, show_repeats=False)
+    cut = fit(record.turns, room)
+    if cut and any(block.is_repeat for block in record.blocks):
+        # A cut may have taken the very result that a repeat refers to.
+        record = _record(transcript, pair, show_repeats=True)
+        fit(record.turns, room)
     return Rendered("\n".join([*_parts(record.blocks), JUDGE_PROMPT_CLOSING]), cut)
 
 
-def _record(transcript: Transcript, pair: tuple[str, str] | None) -> _Record:
-    record = _Record()
+def split_after_agents(text: str) -> list[str]:
+    """Splits a rendered record where the parts that other traces may share end, so that those can be cached.
+
+    The record opens with the agents' tools and instructions. It is split after the first two of these and the last.
+    """
+    ends = [0]
+    while (block := _AGENT_BLOCK.match(text, ends[-1])) and (at := text.find(f"</trace:{block[1]}>\n", ends[-1])) > 0:
+        ends.append(text.index("\n", at) + 1)
+    return [text[start:end] for start, end in pairwise([*ends[:3], *ends[3:][-1:], len(text)])]
+
+
+def _record(transcript: Transcript, pair: tuple[str, str] | None, show_repeats: bool) -> _Record:
+    record = _Record(show_repeats)
     for agent in transcript.agents:
-        if agent.system:
-            record.add("system", agent.system, Priority.SUPPORT, agent.name)
+        # The tools come first, so that they can be cached even where the instructions name the user or the time.
         if agent.tools:
             record.add("tools", tool_list(agent.tools), Priority.SUPPORT, agent.name).tools = agent.tools
+        if agent.system:
+            record.add("system", agent.system, Priority.SUPPORT, agent.name)
     for message in transcript.history:
-        record.add(f"earlier_{_tag(message)}", message.text, Priority.DETAIL)
-    record.add("request", transcript.request, Priority.ESSENTIAL)
+        if message.role == MISSING:
+            record.add(MISSING, message.text, Priority.SUPPORT)
+            continue
+        text = without_json_spacing(message.text) if message.role == "tool" else message.text
+        record.add(f"earlier_{_tag(message)}", text, Priority.DETAIL)
+    turn_numbers = {start: number for number, start in enumerate(transcript.turn_starts, 2)}
+    record.add("request", transcript.request, Priority.ESSENTIAL).open_turn(1 if turn_numbers else None)
     steps = transcript.steps
+    delivering = [] if transcript.answer else transcript.tool_calls[-1:]
     for index, step in enumerate(steps, 1):
         if isinstance(step, ToolCall):
-            record.add_call(step, has_sub_agent=index < len(steps) and steps[index].depth > step.depth)
+            has_sub_agent = index < len(steps) and steps[index].depth > step.depth
+            record.add_call(step, has_sub_agent=has_sub_agent, is_the_answer=step in delivering)
         # The run's own remarks would give away which of a pair it wrote.
         elif not pair or step.role == "user":
-            record.add(tag := _tag(step), step.text, _PRIORITY_OF_TAG.get(tag, Priority.DETAIL), step.agent, step.depth)
+            priority = _PRIORITY_OF_TAG.get(tag := _tag(step), Priority.DETAIL)
+            record.add(tag, step.text, priority, step.agent, step.depth).open_turn(turn_numbers.get(index - 1))
     for text in _not_in_a_result(transcript):
         record.add("retrieved", text, Priority.DETAIL)
     if transcript.reference:
@@ -151,6 +198,8 @@ def _parts(blocks: list[_Tagged]) -> Iterator[str]:
 
 
 def _body(block: _Tagged) -> str:
+    if block.is_repeat:
+        return _REPEAT
     kept = block.kept or 0
     if kept == block.size:
         return escape_tags(block.text)

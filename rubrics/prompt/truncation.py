@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from enum import IntEnum
 from itertools import accumulate
 
+import orjson
+
 # What a block's tags and the marks of cuts add to its text, in bytes.
 _OVERHEAD = 120
 # Shorter than this, a block says too little to be worth its tags.
 _SHORTEST = 400
+_SPACING = str.maketrans("", "", " \t\r\n")
 
 
 class Priority(IntEnum):
@@ -37,6 +40,20 @@ BlockGroups = Sequence[Sequence[PromptBlock]]
 
 def byte_size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def without_json_spacing(text: str) -> str:
+    """Returns any other text as it is. Nothing is parsed and written again, so 1.10 or a long id keeps every digit."""
+    if not text.startswith(("{", "[")):
+        return text
+    try:
+        orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return text
+    # Valid JSON holds none of these control characters, so they can stand in for the escapes that hide a quote.
+    pieces = text.replace("\\\\", "\1").replace('\\"', "\2").split('"')
+    pieces[::2] = '"'.join(pieces[::2]).translate(_SPACING).split('"')
+    return '"'.join(pieces).replace("\2", '\\"').replace("\1", "\\\\")
 
 
 def fit(turns: BlockGroups, room: int) -> bool:

@@ -12,6 +12,7 @@ import orjson
 from aiohttp import web
 
 from judgecore.prompt import estimate_tokens
+from tracejudge.demo.simulated_cache import CacheUse, SimulatedCache, marked_prefixes
 
 JsonBody = dict[str, Any]
 KEY = "simulated-key"
@@ -45,7 +46,8 @@ class Call:
 class Answer:
     """With a `status` other than 200, `content` is the error's message and `code` its code.
 
-    Tokens that are not given are estimated from the text's length. `input_tokens` includes `cached_tokens`.
+    Tokens that are not given are estimated from the text's length. `input_tokens` includes `cached_tokens`, and where
+    it is not given, the simulated prompt cache decides how many are read and written.
     """
 
     content: JsonBody | str = ""
@@ -68,6 +70,7 @@ class SimulatedProvider:
         self.respond = respond
         self.calls: list[Call] = []
         self._record = record
+        self._cache = SimulatedCache()
         self._socket = socket.create_server(("127.0.0.1", port))
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
         self.app = web.Application(client_max_size=32 << 20)
@@ -97,7 +100,7 @@ class SimulatedProvider:
     def answer(self, provider: str, body: JsonBody) -> tuple[Answer, JsonBody]:
         """Returns the answer to one request, and the body of its HTTP response."""
         try:
-            call = _read(provider, body)
+            call, prefixes = _read(provider, body), marked_prefixes(provider, body)
         except (ValueError, LookupError, TypeError) as error:
             answer = Answer(f"Invalid request: {error}", status=400)
             return answer, _error(provider, answer)
@@ -105,7 +108,11 @@ class SimulatedProvider:
             self.calls.append(call)
         given = self.respond(call)
         answer = given if isinstance(given, Answer) else Answer(given)
-        return answer, _success(call, answer) if answer.status == 200 else _error(provider, answer)
+        if answer.status != 200:
+            return answer, _error(provider, answer)
+        is_counted = answer.input_tokens is None
+        cache = self._cache.use(prefixes, answer.delay) if is_counted else CacheUse(answer.cached_tokens)
+        return answer, _success(call, answer, cache)
 
     def model_record(self, model: str) -> JsonBody:
         return {"id": model, "object": "model", "type": "model", "lifecycle": "active"}
@@ -172,13 +179,13 @@ def _parts(schema: JsonBody) -> Iterator[JsonBody]:
         yield from _parts(part)
 
 
-def _success(call: Call, answer: Answer) -> JsonBody:
+def _success(call: Call, answer: Answer, cache: CacheUse) -> JsonBody:
     text = answer.content if isinstance(answer.content, str) else orjson.dumps(answer.content).decode()
-    read = (
+    sent = (
         estimate_tokens(len((call.system + call.user).encode())) if answer.input_tokens is None else answer.input_tokens
     )
-    written = estimate_tokens(len(text.encode())) if answer.output_tokens is None else answer.output_tokens
-    cached, stop = answer.cached_tokens, _STOP_REASONS[call.provider][answer.stop]
+    output = estimate_tokens(len(text.encode())) if answer.output_tokens is None else answer.output_tokens
+    stop = _STOP_REASONS[call.provider][answer.stop]
     if call.provider == "anthropic":
         return {
             "type": "message",
@@ -187,7 +194,16 @@ def _success(call: Call, answer: Answer) -> JsonBody:
             "content": [{"type": "thinking", "thinking": "", "signature": ""}, {"type": "text", "text": text}],
             "stop_reason": stop,
             "stop_details": {"type": "refusal", "category": "cyber"} if answer.stop == "flagged" else None,
-            "usage": {"input_tokens": read - cached, "cache_read_input_tokens": cached, "output_tokens": written},
+            "usage": {
+                "input_tokens": sent - cache.read - cache.written,
+                "cache_read_input_tokens": cache.read,
+                "cache_creation_input_tokens": cache.written,
+                "cache_creation": {
+                    "ephemeral_5m_input_tokens": cache.written - cache.written_for_an_hour,
+                    "ephemeral_1h_input_tokens": cache.written_for_an_hour,
+                },
+                "output_tokens": output,
+            },
         }
     message = {"content": None, "refusal": text or "Refused."} if answer.stop == "refusal" else {"content": text}
     choice = {"index": 0, "message": {"role": "assistant"} | message, "finish_reason": stop}
@@ -198,10 +214,10 @@ def _success(call: Call, answer: Answer) -> JsonBody:
         "model": call.model,
         "choices": [choice],
         "usage": {
-            "prompt_tokens": read,
-            "prompt_tokens_details": {"cached_tokens": cached},
-            "completion_tokens": written,
-            "total_tokens": read + written,
+            "prompt_tokens": sent,
+            "prompt_tokens_details": {"cached_tokens": cache.read, "cache_write_tokens": cache.written},
+            "completion_tokens": output,
+            "total_tokens": sent + output,
         },
     }
 

@@ -146,4 +146,4 @@ def escalated_share(connection: Connection, rubric: Rubric, judges: Judges) -> f
     rule = judges.escalate
     counted = len(judged) >= _ENOUGH_VERDICTS
     unsure = fmean(reason_for_doubt(first, rule) is not None for first in judged) if counted else _UNSURE_SHARE
-    return 1 - (1 - unsure) * (1 - rule.bottom_share) * (1 - rule.audit_share)
+    return 1 - (1 - unsure) * (1 - rule.bottom_share) * (1 - (rule.audit_share or 0))

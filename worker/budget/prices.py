@@ -35,6 +35,7 @@ class Rates(NamedTuple):
     output: float
     cache_read: float
     cache_write: float
+    cache_write_1h: float
 
 
 class PriceSchedule:
@@ -44,24 +45,30 @@ class PriceSchedule:
         self._highest_first = sorted(rates, reverse=True)
         # Above this number of input tokens, if there is one, every token of a call costs more.
         self.first_step = min((each.above for each in rates if each.above > 0), default=None)
+        self.has_hourly_cache = any(each.cache_write_1h > each.cache_write for each in rates)
 
     def cost(self, usage: Usage, batch: bool = False) -> float:
         rates = next(rates for rates in self._highest_first if usage.input > rates.above)
         plain = max(usage.input - usage.cache_read - usage.cache_write, 0)
         cached = usage.cache_read * rates.cache_read + usage.cache_write * rates.cache_write
+        cached += usage.cache_write_1h * (rates.cache_write_1h - rates.cache_write)
         return (plain * rates.input + cached + usage.output * rates.output) / 1e6 * (BATCH_DISCOUNT if batch else 1)
 
-    def most(self, prompt_bytes: int, max_output_tokens: int, batch: bool = False) -> float:
-        """Returns the highest possible cost of a call. It holds for any text, since no token is shorter than a byte."""
-        tokens = prompt_bytes + _OVERHEAD_TOKENS
-        return max(self.cost(Usage(tokens, max_output_tokens, 0, written), batch) for written in (0, tokens))
+    def most(self, prompt_bytes: int, max_output_tokens: int, batch: bool = False, hourly_bytes: int = 0) -> float:
+        """Returns the highest possible cost of a call. It holds for any text, since no token is shorter than a byte.
+
+        `hourly_bytes` is how much of the prompt may be cached for an hour.
+        """
+        tokens, hourly = prompt_bytes + _OVERHEAD_TOKENS, hourly_bytes and hourly_bytes + _OVERHEAD_TOKENS
+        usages = Usage(tokens, max_output_tokens), Usage(tokens, max_output_tokens, 0, tokens, hourly)
+        return max(self.cost(usage, batch) for usage in usages)
 
 
 def price_schedule(judge: JudgeModel) -> PriceSchedule | None:
     """Returns the judge's prices, or None when they are unknown."""
     if price := judge.price:
         cached = price.input if price.cached is None else price.cached
-        return PriceSchedule(Rates(-1, price.input, price.output, cached, price.input))
+        return PriceSchedule(Rates(-1, price.input, price.output, cached, price.input, price.input))
     # Published prices change by date, and some by the hour of the day.
     return _published(judge.provider, judge.model, judge.address, int(time.time() // HOUR))
 
@@ -86,8 +93,9 @@ def _published(provider: str, model: str, address: str | None, _hour: int) -> Pr
     prices = listed and listed.get_prices(datetime.now(UTC))
     if not prices or prices.input_mtok is None or prices.output_mtok is None:
         return None
-    cache = (prices.input_mtok if rate is None else rate for rate in (prices.cache_read_mtok, prices.cache_write_mtok))
-    columns = [_steps(rate) for rate in (prices.input_mtok, prices.output_mtok, *cache)]
+    read, write = (prices.input_mtok if r is None else r for r in (prices.cache_read_mtok, prices.cache_write_mtok))
+    hourly = prices.cache_write_1h_mtok or write
+    columns = [_steps(rate) for rate in (prices.input_mtok, prices.output_mtok, read, write, hourly)]
     factor = _EU_FACTOR if (address or "").lower().startswith("https://eu.api.openai.com") else 1
     return PriceSchedule(
         *(

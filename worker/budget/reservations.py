@@ -13,7 +13,9 @@ from judgecore.store.ingest.demand import slot_of
 from judgecore.store.providers import spend
 from judgecore.store.providers.spend import SpendKey, SpendTotals
 from judgecore.store.sql import hold_lock
+from rubrics.prompt.truncation import byte_size
 from worker.budget.prices import TYPICAL_OUTPUT_TOKENS, PriceSchedule, price_schedule, prompt_bytes
+from worker.providers.prompt_cache import split_prompt
 from worker.providers.responses import CallOutcome, ErrorKind, Failure, ProviderReply, Usage
 
 # A batch holds its reservation for hours, so batches may reserve only this share of the remaining budget.
@@ -49,7 +51,9 @@ class BudgetReservations:
 
     def quote(self, judge: JudgeModel, prompt: Prompt, tier: str, batch: bool = False) -> Reservation:
         size, prices = prompt_bytes(prompt), self._prices(judge)
-        most = prices.most(size, judge.max_output_tokens, batch) if prices else None
+        may_cache_for_an_hour = prices and prices.has_hourly_cache and not batch
+        hourly = sum(map(byte_size, split_prompt(prompt)[:-1])) if may_cache_for_an_hour else 0
+        most = prices.most(size, judge.max_output_tokens, batch, hourly) if prices else None
         return Reservation(slot_of(self._now), tier, batch, most, size)
 
     def over_cap_reason(self, wanted: Reservation, fresh: bool = False) -> str | None:

@@ -12,7 +12,7 @@ from judgecore.settings.judges import JudgeModel, Judges
 from judgecore.trace import Transcript
 from judgecore.verdict import Judgment, Tier
 from rubrics.prompt.rendering import LEAST_ROOM_TOKENS, render, room_for_trace
-from rubrics.prompt.reply import MalformedReply, read_reply
+from rubrics.prompt.reply import MalformedReply, read_failing_turn, read_reply
 from rubrics.prompt.truncation import byte_size
 from rubrics.rubric import Grade, Rubric
 from worker.budget.prices import with_known_context
@@ -70,7 +70,11 @@ async def _ask_one(
         shown = render(transcript, room, pair)
         reply = await ask(judge, Prompt(rubric.system, shown.text, rubric.schema), tier)
         flags = ("same_family",) * is_related(judge, transcript.model) + ("trace_cut",) * shown.cut
-        attempts.append(_read(rubric, reply, tier, judge.model, flags))
+        flags += ("turns_missing",) * transcript.has_missing_turns
+        judgment = _read(rubric, reply, tier, judge.model, flags)
+        if judgment.passed is False:
+            judgment = replace(judgment, failing_turn=read_failing_turn(reply.text, transcript.turn_count))
+        attempts.append(judgment)
         if not (reply.error or "").startswith("overflow"):
             break
         stated = _STATED_CONTEXT.search(reply.error or "")

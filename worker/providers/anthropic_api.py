@@ -1,6 +1,6 @@
 """Builds requests for Anthropic's Messages and Message Batches APIs, and reads their replies and refusals."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from functools import lru_cache
 
 import anthropic
@@ -8,7 +8,9 @@ import orjson
 
 from judgecore.prompt import FLAGGED, Prompt
 from judgecore.settings.judges import JudgeModel
+from judgecore.times import HOUR
 from worker.providers.base import ApiWithBatches, Json, ProviderBase, RemoteBatch, RequestOptions
+from worker.providers.prompt_cache import TextBlock
 from worker.providers.responses import REFUSAL, CallOutcome, ProviderReply, Usage
 
 _STOPS = {
@@ -36,10 +38,8 @@ class AnthropicApi(ApiWithBatches):
             open_telemetry={"traces": False, "propagation": False},
         )
 
-    def request(self, prompt: Prompt, options: RequestOptions) -> Json:
-        system: Json = {"type": "text", "text": prompt.system}
-        if options.cache_marks:
-            system["cache_control"] = {"type": "ephemeral"}
+    def request(self, prompt: Prompt, options: RequestOptions, blocks: Sequence[TextBlock]) -> Json:
+        system, *user = (_content(block, options.cache_marks) for block in blocks)
         output: Json = {"effort": self.judge.effort} if self.judge.effort else {}
         if options.structured:
             output["format"] = {"type": "json_schema", "schema": _supported(orjson.dumps(prompt.schema))}
@@ -47,7 +47,7 @@ class AnthropicApi(ApiWithBatches):
             "model": self.judge.model,
             options.limit_field: self.reply_tokens(prompt),
             "system": [system],
-            "messages": [{"role": "user", "content": prompt.user}],
+            "messages": [{"role": "user", "content": user}],
         } | ({"output_config": output} if output else {})
 
     def read(self, body: Json) -> ProviderReply:
@@ -55,7 +55,9 @@ class AnthropicApi(ApiWithBatches):
         usage = None
         if counts := body.get("usage"):
             read, written = (int(counts.get(f"cache_{use}_input_tokens") or 0) for use in ("read", "creation"))
-            usage = Usage(int(counts["input_tokens"]) + read + written, int(counts["output_tokens"]), read, written)
+            hourly = int((counts.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0)
+            sent = int(counts["input_tokens"]) + read + written
+            usage = Usage(sent, int(counts["output_tokens"]), read, written, hourly)
         if body["stop_reason"] == "refusal" and (category := (body.get("stop_details") or {}).get("category")):
             return ProviderReply("", usage, f"{FLAGGED}, as {category}")
         return ProviderReply(text, usage, _STOPS.get(body["stop_reason"]))
@@ -91,6 +93,13 @@ class AnthropicApi(ApiWithBatches):
 
     async def delete_batch(self, batch_id: str) -> None:
         await self.client.messages.batches.delete(batch_id)
+
+
+def _content(block: TextBlock, cache_marks: bool) -> Json:
+    content: Json = {"type": "text", "text": block.text}
+    if cache_marks and block.cache_seconds:
+        content["cache_control"] = {"type": "ephemeral"} | ({"ttl": "1h"} if block.cache_seconds == HOUR else {})
+    return content
 
 
 @lru_cache(maxsize=256)

@@ -17,6 +17,7 @@ from judgecore.retry import backoff_seconds, retry_after_seconds
 from judgecore.settings.judges import JudgeModel
 from judgecore.times import HOUR
 from worker.providers.error_classification import read_error
+from worker.providers.prompt_cache import PromptCachePolicy, TextBlock
 from worker.providers.responses import PARSE_ERRORS, CallOutcome, ErrorKind, Failure, ProviderReply, Usage
 
 Json = dict[str, Any]
@@ -62,6 +63,7 @@ class ProviderBase(ABC):
 
     def __init__(self, judge: JudgeModel) -> None:
         self.judge = judge
+        self.cache_policy = PromptCachePolicy(judge)
         # The key is the rubric's system prompt, since a server may accept one rubric's schema and not another's.
         self._fallbacks: dict[str, _Fallback] = {}
 
@@ -90,7 +92,8 @@ class ProviderBase(ABC):
         return headers | ({"anthropic-workspace-id": self.judge.workspace} if self.judge.workspace else {})
 
     @abstractmethod
-    def request(self, prompt: Prompt, options: RequestOptions) -> Json: ...
+    def request(self, prompt: Prompt, options: RequestOptions, blocks: Sequence[TextBlock]) -> Json:
+        """`blocks` is the same prompt in parts, the system prompt first, for a request with cache marks."""
 
     @abstractmethod
     def read(self, body: Json) -> ProviderReply: ...
@@ -111,7 +114,7 @@ class ProviderBase(ABC):
         return min(self.judge.max_output_tokens, max(certainly_free, context // 4))
 
     async def call(self, prompt: Prompt) -> CallOutcome:
-        return await self._send(prompt, self.options(prompt))
+        return await self._send(prompt, self.options(prompt), self.cache_policy.for_call(prompt, time.time()))
 
     async def negotiate_options(self, prompt: Prompt) -> CallOutcome:
         """Sends a prompt that contains no trace with each set of options, fullest first, until the server accepts one.
@@ -120,15 +123,16 @@ class ProviderBase(ABC):
         while. So neither a transient error nor one that a trace causes changes later requests.
         """
         fullest, *simpler_sets = self.option_sets
-        first = await self._send(prompt, fullest)
+        blocks = self.cache_policy.for_control_call(prompt)
+        first = await self._send(prompt, fullest, blocks)
         if isinstance(first, ProviderReply):
             self._fallbacks.pop(prompt.system, None)
         if not _may_be_caused_by_options(first):
             return first
         for options in simpler_sets:
-            outcome = await self._send(prompt, options)
+            outcome = await self._send(prompt, options, blocks)
             if isinstance(outcome, ProviderReply):
-                again = await self._send(prompt, fullest)
+                again = await self._send(prompt, fullest, blocks)
                 if isinstance(again, ProviderReply):
                     return replace(again, usage=_total_usage(outcome.usage, again.usage))
                 times = self._fallbacks[prompt.system].times + 1 if prompt.system in self._fallbacks else 1
@@ -139,8 +143,8 @@ class ProviderBase(ABC):
                 return outcome
         return first
 
-    async def _send(self, prompt: Prompt, options: RequestOptions) -> CallOutcome:
-        body = self.request(prompt, options)
+    async def _send(self, prompt: Prompt, options: RequestOptions, blocks: Sequence[TextBlock]) -> CallOutcome:
+        body = self.request(prompt, options, blocks)
         try:
             # The client's timeout is for each read, so a reply that trickles would outlast it.
             async with asyncio.timeout(self.judge.timeout_seconds):

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 
 import openai
@@ -13,10 +13,11 @@ from judgecore.settings.judges import JudgeModel
 from judgecore.times import DAY
 from worker.budget.prices import hosted_model
 from worker.providers.base import ApiWithBatches, Json, ProviderBase, RemoteBatch, RequestOptions
+from worker.providers.prompt_cache import TextBlock, takes_cache_marks
 from worker.providers.responses import REFUSAL, CallOutcome, ProviderReply, Usage
 
-_OPENAI_MODEL = re.compile(r"gpt-(\d+)(?:\.(\d+))?|o\d")
-_FIRST_WITH_CACHE_MARKS = (5, 6)
+_OPENAI_MODEL = re.compile(r"gpt-\d|o\d")
+_CACHE_MARK: Json = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 _TRUNCATED = "truncated: the reply reached the judge's `max_output_tokens` or the end of the model's context"
 _NEVER_RUN = ("batch_expired", "batch_cancelled")
 _ENDED = ("completed", "failed", "expired", "cancelled")
@@ -37,12 +38,13 @@ class OpenAiApi(ApiWithBatches):
             self.client.organization = self.client.project = None
         self.option_sets = _option_sets(judge)
 
-    def request(self, prompt: Prompt, options: RequestOptions) -> Json:
+    def request(self, prompt: Prompt, options: RequestOptions, blocks: Sequence[TextBlock]) -> Json:
         system: Json = {"role": "system", "content": prompt.system}
+        user: Json = {"role": "user", "content": prompt.user}
         body: Json = {
             "model": self.judge.model,
             options.limit_field: self.reply_tokens(prompt),
-            "messages": [system, {"role": "user", "content": prompt.user}],
+            "messages": [system, user],
         }
         if self.judge.effort:
             body["reasoning_effort"] = self.judge.effort
@@ -59,8 +61,8 @@ class OpenAiApi(ApiWithBatches):
         if options.cache_marks:
             # By default the API caches the whole prompt at a higher price, although no trace is sent twice.
             body["prompt_cache_options"] = {"mode": "explicit"}
-            mark = {"prompt_cache_breakpoint": {"mode": "explicit"}}
-            system["content"] = [{"type": "text", "text": system["content"]} | mark]
+            parts = [{"type": "text", "text": text} | (_CACHE_MARK if seconds else {}) for text, seconds in blocks]
+            system["content"], user["content"] = parts[:1], parts[1:]
         return body
 
     def read(self, body: Json) -> ProviderReply:
@@ -136,13 +138,12 @@ class OpenAiApi(ApiWithBatches):
 def _option_sets(judge: JudgeModel) -> list[RequestOptions]:
     hosted = hosted_model(judge.model)
     own = _OPENAI_MODEL.match(hosted or "")
-    has_marks = own is not None and tuple(map(int, own.groups("0"))) >= _FIRST_WITH_CACHE_MARKS
     openai_sets = [
         RequestOptions(structured, marks, private, limit_field="max_completion_tokens")
         # OpenAI itself is never sent a trace that it may store.
         for private in ((True,) if judge.is_direct else (True, False))
         for structured in (True, False)
-        for marks in ((True, False) if has_marks else (False,))
+        for marks in ((True, False) if takes_cache_marks(judge) else (False,))
     ]
     if judge.is_direct:
         return openai_sets

@@ -10,12 +10,16 @@ REFUSAL = "refusal: the model declined to judge this content"
 
 
 class Usage(NamedTuple):
-    """Token counts. `input` includes the tokens read from and written to the provider's prompt cache."""
+    """Token counts. `input` includes the tokens read from and written to the provider's prompt cache.
+
+    `cache_write` includes `cache_write_1h`, the tokens that were written for an hour at a higher price.
+    """
 
     input: int
     output: int
     cache_read: int = 0
     cache_write: int = 0
+    cache_write_1h: int = 0
 
 
 @dataclass(frozen=True)

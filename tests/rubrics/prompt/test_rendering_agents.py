@@ -41,7 +41,7 @@ def test_a_sub_agents_steps_come_between_the_call_and_its_result():
     others = (Agent("clerk", "Pay.", (OfferedTool("pay", "Pays.", "sum: number"),)),)
     text = render(Transcript("Ask", "Done", "Lead.", steps=steps, agent="lead", other_agents=others), ROOMY).text
     assert [tag.replace("trace:", "") for tag in tags(text)] == [
-        *('system agent="lead"', 'system agent="clerk"', 'tools agent="clerk"', "request", 'tool_call agent="lead"'),
+        *('system agent="lead"', 'tools agent="clerk"', 'system agent="clerk"', "request", 'tool_call agent="lead"'),
         *("sub_agent", 'tool_call agent="clerk"', "failed_tool_result", 'outcome agent="clerk"', "/sub_agent"),
         *("tool_result", 'tool_call agent="lead"', "tool_result", "answer"),
     ]

@@ -7,6 +7,7 @@ from judgecore.store.database import Database
 from tests.support.batch_provider import BatchProvider
 from tests.worker.providers.asking import GOOD
 from tracejudge.demo.simulated_provider import SimulatedProvider
+from worker.providers import prompt_cache
 
 
 class Clock:
@@ -53,3 +54,10 @@ def sqlite(tmp_path):
 @pytest.fixture(params=[("openai", "gpt-6-luna"), ("anthropic", "claude-haiku-5-5")], ids=lambda pair: pair[0])
 def model(request):
     return request.param
+
+
+@pytest.fixture
+def every_prefix_recurs(monkeypatch):
+    """Marks a prefix for caching from its first call, as if it had been seen many times before."""
+    for name, value in ("_LEAST_SAVING", -1e9), ("_WRITE_SECONDS", 0), ("LEAST_IN_A_BATCH", 1):
+        monkeypatch.setattr(prompt_cache, name, value)

@@ -19,6 +19,7 @@ from worker.providers.client import ProviderClient
 from worker.providers.endpoint import CONTROL_TEXT
 from worker.providers.sdk_loading import connect
 
+pytestmark = pytest.mark.usefixtures("every_prefix_recurs")
 GRAMMAR_OUTAGE = Answer("Grammar compilation is temporarily unavailable. Please try again.", status=503)
 
 

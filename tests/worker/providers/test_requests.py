@@ -34,7 +34,8 @@ def test_prices_agree_with_genai_prices_on_both_sides_of_each_step(name, seller,
     assert cost < prices.most(tokens, 77)
 
 
-def test_the_rubric_alone_is_marked_for_caching_and_nothing_is_sent_that_a_model_may_refuse(sqlite, provider):
+@pytest.mark.usefixtures("every_prefix_recurs")
+def test_a_recurring_rubric_is_marked_for_caching_and_nothing_is_sent_that_a_model_may_refuse(sqlite, provider):
     for judge in provider.judge("openai", "gpt-6-luna"), provider.judge("anthropic", "claude-haiku-5-5", effort="low"):
         with Worker(sqlite, judge) as worker:
             worker.ask()

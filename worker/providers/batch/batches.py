@@ -55,8 +55,10 @@ async def _submit(api: "ApiWithBatches", records: BatchRecords) -> bool:
     if opened is None:
         return False
     batch, prompts = opened
+    marked = api.cache_policy.for_batch(list(prompts.values()))
     requests = {
-        f"{batch.label}-{digest}": api.request(prompt, api.option_sets[0]) for digest, prompt in prompts.items()
+        f"{batch.label}-{digest}": api.request(prompt, api.option_sets[0], blocks)
+        for (digest, prompt), blocks in zip(prompts.items(), marked, strict=True)
     }
     try:
         async with asyncio.timeout(SENDING_SECONDS / 2):
