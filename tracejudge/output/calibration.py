@@ -102,7 +102,4 @@ def _print_advice(advice: Advice, strong: Measurement, rule: Escalate) -> None:
     say(f"Cross-validated, choosing this way gives kappa {kappa:.3f} and escalates {share:.0%}{price}.")
     if strong.kappa and kappa < KEPT * strong.kappa.value:
         say(f"That is short of {KEPT:.0%}, so the choice is partly luck: take a higher threshold, or label more.")
-    say(
-        f"Live traffic also escalates the bottom {rule.bottom_share:.0%} of scores "
-        f"and an audit of {rule.audit_share:.0%}, which these costs leave out."
-    )
+    say("Live traffic also has a share of its verdicts reviewed by the strong tier, which these costs leave out.")
