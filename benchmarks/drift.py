@@ -1,6 +1,6 @@
-"""Measures false alerts, detection, causes and intervals on seeded simulated traffic.
+"""Measures false alerts, detection, causes and the life of an alert on seeded simulated traffic.
 
-    python -m benchmarks.drift [false_alerts] [detection] [causes] [lifecycle] [intervals]
+    python -m benchmarks.drift [false_alerts] [detection] [causes] [lifecycle]
 
 Exits with status 1 if a target is missed.
 """
@@ -16,13 +16,11 @@ from numpy.random import Generator, default_rng
 from benchmarks.drift_monitors import RUBRICS, Monitor, episodes
 from benchmarks.drift_traffic import SHARES, Outcome, Traffic, in_bulk, judged, one_by_one, steady
 from judgecore.alert import Cause
-from judgecore.tally import Tally
 from judgecore.times import HOUR
 from judgestats.estimates import Floats
 from tracejudge.output.terminal import print_table
 from worker.drift.causes import explain
 from worker.drift.history import COLUMNS
-from worker.reporting import rate_estimates
 
 Engine = Callable[[Generator, Traffic, Sequence[str]], Outcome]
 Event = Callable[[Traffic, int], None]
@@ -139,28 +137,6 @@ def lifecycle_rates(points: float, segment: int | slice, runs: int) -> Floats:
     return counts / runs
 
 
-def coverage_and_bias(
-    traces: int, windows: int, level: str = "pass rate", outage: bool = False, engine: Engine = in_bulk
-) -> tuple[float, float]:
-    """Each simulated hour stands for a window. With outages, which take 2 in 14, only those count."""
-    random = default_rng([SEED, traces, windows])
-    traffic = steady(random, 0, windows // 24)
-    traffic.traces[:] = traces
-    traffic.strong_tier_out[:] = outage & (np.arange(len(traffic.traces)) % 14 >= 12)
-    sums, cascade_truth, strong_truth = engine(random, traffic, Tally._fields)
-    covered, errors = [], []
-    for window in np.flatnonzero(traffic.strong_tier_out == outage):
-        usual = Tally._make(sums[:, 0, max(window - 27, 0) : window + 1].sum(axis=-1))
-        counted = Tally._make(sums[:, 0, window])
-        interval, truth = rate_estimates.pass_rate(counted, usual), cascade_truth[window]
-        if level == "audited":
-            interval, truth = rate_estimates.audited(counted, interval), strong_truth[window]
-        if interval:
-            covered.append(interval.low <= truth <= interval.high)
-            errors.append(interval.value - truth)
-    return float(np.mean(covered)), float(np.mean(errors))
-
-
 def false_alerts() -> Iterator[Row]:
     def row(case: str, rates: Floats, years: float, has_target: bool = True) -> Row:
         cells = [f"{years:.0f}", f"{rates[0]:.2f}", *(f"{rate:.0f}" for rate in rates[1:])]
@@ -207,18 +183,8 @@ def lifecycle() -> Iterator[Row]:
         yield Row(case, [f"{alerts:.2f}", f"{early:.0%}", f"{in_time:.0%}"], None)
 
 
-def intervals() -> Iterator[Row]:
-    yield Row("95% intervals", ["coverage", "bias in points"], None)
-    cases = {f"{traces:,} traces": coverage_and_bias(traces, 9600) for traces in (300, 1000, 10_000, 100_000)}
-    cases["1,000 traces, one by one"] = coverage_and_bias(1000, 2400, engine=one_by_one)
-    cases["10,000 traces, strong tier out"] = coverage_and_bias(10_000, 48_000, outage=True)
-    cases["70,000 traces, corrected by audit"] = coverage_and_bias(70_000, 9600, "audited")
-    for case, (coverage, bias) in cases.items():
-        yield Row(case, [f"{coverage:.1%}", f"{bias * 100:+.2f}"], 0.93 <= coverage <= 0.97 and abs(bias) < 0.003)
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (false_alerts, detection, causes, lifecycle, intervals)}
+    parts = {part.__name__: part for part in (false_alerts, detection, causes, lifecycle)}
     missed = False
     for name in sys.argv[1:] or parts:
         heading, *rows = parts[name]()

@@ -4,9 +4,8 @@ There are two ways to run it. `one_by_one` sends every trace through that code. 
 through it once and draws how many there are of each kind, which is fast enough for centuries.
 """
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -15,13 +14,13 @@ from numpy.random import Generator
 
 from judgecore.settings.judges import Escalate
 from judgecore.settings.sampling import FAILED_TOOLS, SUCCESSES, Sampling
-from judgecore.tally import FAILED_TOOL, OVERALL, STRATUM, Series, Tally, cascade_judgment, series_of, tally
+from judgecore.tally import FAILED_TOOL, OVERALL, STRATUM, Series, Tally, series_of, tally
 from judgecore.trace import JudgedSpan
 from judgecore.verdict import Escalation, Judgment, Verdict
 from judgestats.drift import Mask
 from judgestats.estimates import Floats
 from sampler.decide.strata import is_sampled, sampling_rate_of
-from worker.judging.escalation import RecentScores, escalation_for, reason_for_doubt
+from worker.judging.escalation import EscalationChoice, EscalationPolicy
 
 SHARES = np.array([0.25, 0.2, 0.12, 0.1, 0.08, 0.07, 0.05, 0.05, 0.04, 0.04])
 SEGMENTS: list[Series] = [("feature", f"f{number}") for number in range(len(SHARES))]
@@ -35,7 +34,8 @@ UNSURE = {True: 0.08, False: 0.35, None: 1.0}
 STRONG_PASSES = {(True, True): 0.97, (True, False): 0.7, (False, True): 0.12, (False, False): 0.45, (None, False): 0.8}
 FIRSTS = (True, False, None)
 _SPAN = JudgedSpan("", 0, 0)
-_RULE = Escalate()
+# One probability for every review keeps the kinds of trace few. `benchmarks.review` runs the learned probabilities.
+_RULE = Escalate(audit_share=Escalate().review_share)
 
 
 @dataclass
@@ -51,10 +51,9 @@ class Traffic:
 
 
 class Outcome(NamedTuple):
-    """`sums` is columns by `SERIES` by hour. The others are what the cascade and the strong judge would say of all."""
+    """`sums` is columns by `SERIES` by hour. `strong_truth` is what the strong judge would say of all."""
 
     sums: Floats
-    cascade_truth: Floats
     strong_truth: Floats
 
 
@@ -81,32 +80,32 @@ def steady(random: Generator, traces_a_day: float, days: int, noise: float = 0.0
 
 def one_by_one(random: Generator, traffic: Traffic, columns: Sequence[str]) -> Outcome:
     hours = len(traffic.traces)
-    sums, truths = np.zeros((len(SERIES), hours, len(Tally._fields))), np.zeros((2, hours))
-    places, recent, salt = {series: place for place, series in enumerate(SERIES)}, RecentScores(), random.random()
+    sums, truths = np.zeros((len(SERIES), hours, len(Tally._fields))), np.zeros(hours)
+    places = {series: place for place, series in enumerate(SERIES)}
+    policy, salt = EscalationPolicy(_RULE), random.random()
     for hour, count in enumerate(random.poisson(traffic.traces)):
         sampling = Sampling(successes=traffic.successes_sampled[hour])
         segments = random.choice(len(SHARES), count, p=traffic.shares[:, hour]).tolist()
-        rates, passes = traffic.judged_rate[:, :, hour].tolist(), [0, 0]
+        rates, passes = traffic.judged_rate[:, :, hour].tolist(), 0
         for number, (segment, draws) in enumerate(zip(segments, random.random((count, 5)).tolist(), strict=True)):
             failed = bool(draws[0] < traffic.tool_failures[hour])
             passed = None if draws[1] < UNUSABLE else draws[2] < rates[failed][segment]
             sure = draws[3] >= UNSURE[passed]
             first, strong = _cheap(passed, sure), draws[4] < STRONG_PASSES[passed, sure]
-            passes[0] += strong if reason_for_doubt(first, _RULE) else bool(passed)
-            passes[1] += strong
+            passes += strong
             trace_id = f"{salt}/{hour}/{number}"
             if is_sampled(sampling, trace_id, sampling_rate_of(sampling, failed).rate):
-                escalation = escalation_for(first, _RULE, recent, trace_id)
+                escalation = _choose(policy, first, trace_id)
                 answer = None if traffic.strong_tier_out[hour] else strong
                 verdict = _verdict(sampling, failed, segment, first, escalation, answer)
                 sums[[places[series] for series in series_of(verdict)], hour] += tally(verdict)
-        truths[:, hour] = np.divide(passes, max(count, 1))
-    return Outcome(sums.transpose(2, 0, 1)[[Tally._fields.index(name) for name in columns]], *truths)
+        truths[hour] = passes / max(count, 1)
+    return Outcome(sums.transpose(2, 0, 1)[[Tally._fields.index(name) for name in columns]], truths)
 
 
 def in_bulk(random: Generator, traffic: Traffic, columns: Sequence[str]) -> Outcome:
     hours = len(traffic.traces)
-    sums, truths = np.zeros((len(columns), 2, len(SHARES), hours)), np.zeros((3, hours))
+    sums, truths = np.zeros((len(columns), 2, len(SHARES), hours)), np.zeros((2, hours))
     for sampled, out in set(zip(traffic.successes_sampled.tolist(), traffic.strong_tier_out.tolist(), strict=True)):
         during = (traffic.successes_sampled == sampled) & (traffic.strong_tier_out == out)
         for failed in (0, 1):
@@ -120,7 +119,7 @@ def in_bulk(random: Generator, traffic: Traffic, columns: Sequence[str]) -> Outc
             truths[:, during] += would_say.T @ (drawn.sum(axis=1) + random.poisson(expected.sum(axis=1) * (1 - rate)))
     by_stratum = sums.sum(axis=2)
     parts = [by_stratum.sum(axis=1, keepdims=True), sums.sum(axis=1), by_stratum, by_stratum[:, 1:]]
-    return Outcome(np.concatenate(parts, axis=1), *(truths[1:] / np.maximum(truths[0], 1)))
+    return Outcome(np.concatenate(parts, axis=1), truths[1] / np.maximum(truths[0], 1))
 
 
 @cache
@@ -129,32 +128,34 @@ def _kinds(sampled: float, out: bool, failed: bool, columns: tuple[str, ...]) ->
     sampling = Sampling(successes=sampled)
     chances: dict[tuple[float, ...], Floats] = {}
     for (passed, sure), strong_passes in STRONG_PASSES.items():
-        for escalation, routed in _routes()[passed, sure].items():
+        for escalation, routed in _routes(_cheap(passed, sure)).items():
             for strong in (True, False):
-                finished = _verdict(sampling, failed, 0, _cheap(passed, sure), escalation, strong)
-                sums = tally(_verdict(sampling, failed, 0, finished.first, escalation, None if out else strong))
-                # Kinds that look alike are drawn as one. The truths tell them apart only where every column is wanted.
-                truths = (bool(cascade_judgment(finished).passed), strong) if columns == Tally._fields else (0, 0)
-                kind = chances.setdefault((*(getattr(sums, name) for name in columns), 1, *truths), np.zeros(3))
+                sums = tally(_verdict(sampling, failed, 0, _cheap(passed, sure), escalation, None if out else strong))
+                # Kinds that look alike are drawn as one. The truth tells them apart only where every column is wanted.
+                truth = strong and columns == Tally._fields
+                kind = chances.setdefault((*(getattr(sums, name) for name in columns), 1, truth), np.zeros(3))
                 kind[FIRSTS.index(passed)] += (
                     (1 - UNSURE[passed] if sure else UNSURE[passed])
                     * routed
                     * (strong_passes if strong else 1 - strong_passes)
                 )
     kinds = np.array(list(chances), dtype=float)
-    return sampling_rate_of(sampling, failed).rate, kinds[:, :-3], kinds[:, -3:], np.array(list(chances.values()))
+    return sampling_rate_of(sampling, failed).rate, kinds[:, :-2], kinds[:, -2:], np.array(list(chances.values()))
 
 
-@cache
-def _routes() -> dict[tuple[bool | None, bool], dict[Escalation | None, float]]:
-    """How often the real rules escalate each kind of cheap judgment, in a sample with about the usual pass rate."""
-    random, recent = np.random.default_rng(0), RecentScores()
-    counts: dict[tuple[bool | None, bool], Counter[Escalation | None]] = {kind: Counter() for kind in STRONG_PASSES}
-    for number, (usable, passing, sureness) in enumerate(random.random((50_000, 3)).tolist()):
-        passed = None if usable < UNUSABLE else passing < 0.78
-        sure = sureness >= UNSURE[passed]
-        counts[passed, sure][escalation_for(_cheap(passed, sure), _RULE, recent, str(number))] += 1
-    return {kind: {route: count / seen.total() for route, count in seen.items()} for kind, seen in counts.items()}
+def _routes(first: Judgment) -> dict[EscalationChoice, float]:
+    """How often the real rules make each choice for a cheap judgment."""
+    reason, probability = _choose(EscalationPolicy(_RULE), first, "")
+    if probability == 1:
+        return {EscalationChoice(reason, 1): 1}
+    return {
+        EscalationChoice(Escalation.AUDIT, probability): probability,
+        EscalationChoice(None, probability): 1 - probability,
+    }
+
+
+def _choose(policy: EscalationPolicy, first: Judgment, trace_id: str) -> EscalationChoice:
+    return policy.choose(Verdict(trace_id, _SPAN, "r", "v", "j", 0, 0, SUCCESSES, 1, first))
 
 
 @cache
@@ -165,11 +166,14 @@ def _cheap(passed: bool | None, sure: bool) -> Judgment:
 
 
 def _verdict(
-    sampling: Sampling, failed: bool, segment: int, first: Judgment, escalation: Escalation | None, strong: bool | None
+    sampling: Sampling, failed: bool, segment: int, first: Judgment, escalation: EscalationChoice, strong: bool | None
 ) -> Verdict:
     chance = sampling_rate_of(sampling, failed)
-    second = Judgment("strong", score=float(strong), passed=strong) if escalation and strong is not None else None
-    segments, tools = dict([SEGMENTS[segment]]), ("search",) if failed else ()
-    return Verdict(
-        "", _SPAN, "r", "v", "j", 0, 0, chance.stratum, chance.probability, first, escalation, second, segments, tools
+    second = (
+        Judgment("strong", score=float(strong), passed=strong) if escalation.reason and strong is not None else None
     )
+    segments, tools = dict([SEGMENTS[segment]]), ("search",) if failed else ()
+    verdict = Verdict(
+        "", _SPAN, "r", "v", "j", 0, 0, chance.stratum, chance.probability, first, escalation.reason, second
+    )
+    return replace(verdict, segments=segments, failed_tools=tools, review_probability=escalation.probability)

@@ -26,6 +26,24 @@ class EvaluatorVersion(NamedTuple):
         return self._replace(judge_version=self.judge_version.partition("/")[0])
 
 
+class ReviewSums(NamedTuple):
+    """Sums over the cheap tier's passes, or over its fails.
+
+    `checked` ones have a strong verdict, and `unreviewed` ones have none although they had a chance of one. A name
+    ending in `_u` sums the random reviews, each weighted by the unreviewed traffic that it stands for, which is
+    (1 / review probability - 1) / sampling probability. One ending in `_uu` is weighted by the square of that.
+    """
+
+    checked_w: float
+    overturned_w: float
+    unreviewed_w: float
+    review_u: float
+    review_uu: float
+    review_overturned_u: float
+    review_overturned_uu: float
+    review_score_shift_u: float
+
+
 class Tally(NamedTuple):
     """Sums over verdicts. A name ending in `_w` is weighted by 1 / sampling probability, and `_ww` by its square."""
 
@@ -54,12 +72,12 @@ class Tally(NamedTuple):
     score_w: float = 0
     score_ww: float = 0
     score_squared_ww: float = 0
-    # These sum escalations of doubtful judgments. A `shift` is the strong tier's answer minus the cheap tier's.
+    # These sum the escalations that were certain. A `shift` is the strong tier's answer minus the cheap tier's.
     doubt_waiting_w: float = 0
     doubt_done_w: float = 0
     doubt_shift_w: float = 0
     doubt_score_shift_w: float = 0
-    # These sum confident cheap judgments that the strong tier checks, as the bottom share or as an audit.
+    # These sum verdicts that were stored without a review probability: the bottom share, the audit and the others.
     bottom_w: float = 0
     bottom_done_w: float = 0
     bottom_shift_w: float = 0
@@ -67,6 +85,34 @@ class Tally(NamedTuple):
     audit_ww: float = 0
     audit_shift_w: float = 0
     audit_differs_w: float = 0
+    unaudited_w: float = 0
+    # These are the `ReviewSums` of the cheap tier's passes, and then of its fails.
+    passes_checked_w: float = 0
+    passes_overturned_w: float = 0
+    passes_unreviewed_w: float = 0
+    passes_review_u: float = 0
+    passes_review_uu: float = 0
+    passes_review_overturned_u: float = 0
+    passes_review_overturned_uu: float = 0
+    passes_review_score_shift_u: float = 0
+    fails_checked_w: float = 0
+    fails_overturned_w: float = 0
+    fails_unreviewed_w: float = 0
+    fails_review_u: float = 0
+    fails_review_uu: float = 0
+    fails_review_overturned_u: float = 0
+    fails_review_overturned_uu: float = 0
+    fails_review_score_shift_u: float = 0
+
+    def reviews(self, passed: bool) -> ReviewSums:
+        """Returns the sums of the cheap tier's passes, or of its fails."""
+        return ReviewSums._make(getattr(self, name) for name in _REVIEW_FIELDS[passed].values())
+
+
+_REVIEW_FIELDS = {
+    passed: {name: f"{prefix}_{name}" for name in ReviewSums._fields}
+    for passed, prefix in ((True, "passes"), (False, "fails"))
+}
 
 
 def evaluator_version_of(verdict: Verdict) -> EvaluatorVersion:
@@ -90,10 +136,12 @@ def segment_name(series: Series) -> str | None:
 
 
 def cascade_judgment(verdict: Verdict) -> Judgment:
-    """Returns the judgment that rates use. Escalation for the bottom share depends on other traces, so is ignored."""
-    if verdict.escalation in (Escalation.BOTTOM_SHARE, Escalation.AUDIT):
-        return verdict.first
-    return _own_strong(verdict) or verdict.first
+    """Returns the judgment that the sums count. A failed review leaves the cheap one, as if it had not been drawn."""
+    strong = _own_strong(verdict)
+    if verdict.escalation not in (Escalation.BOTTOM_SHARE, Escalation.AUDIT):
+        return strong or verdict.first
+    # Without a review probability, the strong judgment has sums of its own.
+    return strong if strong and strong.score is not None and verdict.review_probability else verdict.first
 
 
 def _own_strong(verdict: Verdict) -> Judgment | None:
@@ -112,8 +160,10 @@ def tally(verdict: Verdict) -> Tally:
         sums.update(first_w=w, first_ww=ww, first_pass_w=w * passed, first_pass_ww=ww * passed)
         if verdict.failed_tools:
             sums.update(tool_w=w, tool_pass_w=w * passed)
-        if verdict.escalation:
-            sums.update(_second_opinion(verdict, first.score, w))
+        if verdict.review_probability is None:
+            sums.update(_without_review_probability(verdict, first.score, w))
+        elif verdict.review_probability:
+            sums.update(_with_review_probability(verdict, first.score, w, verdict.review_probability))
     if (score := answer.score) is not None:
         passed = bool(answer.passed)
         sums.update(scored=1, scored_w=w, scored_ww=ww, pass_w=w * passed, pass_ww=ww * passed)
@@ -123,15 +173,33 @@ def tally(verdict: Verdict) -> Tally:
     return Tally(**sums)
 
 
-def _second_opinion(verdict: Verdict, first_score: float, w: float) -> dict[str, float]:
+def _with_review_probability(verdict: Verdict, first_score: float, w: float, probability: float) -> dict[str, float]:
+    names, strong = _REVIEW_FIELDS[bool(verdict.first.passed)], _own_strong(verdict)
+    sums = _certain_escalation(verdict, first_score, w) if probability == 1 else {}
+    if strong is None or strong.score is None:
+        return sums if probability == 1 else {names["unreviewed_w"]: w}
+    u, overturned = w * (1 / probability - 1), strong.passed != verdict.first.passed
+    checked = ReviewSums(
+        w, w * overturned, 0, u, u * u, u * overturned, u * u * overturned, u * (strong.score - first_score)
+    )
+    return sums | dict(zip(names.values(), checked, strict=True))
+
+
+def _without_review_probability(verdict: Verdict, first_score: float, w: float) -> dict[str, float]:
+    """Gives such a verdict the sums that it was stored with, so that replacing or withdrawing it leaves nothing."""
+    strong = _own_strong(verdict)
+    shift = None if strong is None or strong.score is None else w * (bool(strong.passed) - bool(verdict.first.passed))
+    if verdict.escalation == Escalation.BOTTOM_SHARE:
+        return {"bottom_w": w} if shift is None else {"bottom_w": w, "bottom_done_w": w, "bottom_shift_w": shift}
+    if verdict.escalation == Escalation.AUDIT and shift is not None:
+        return {"audit_w": w, "audit_ww": w * w, "audit_shift_w": shift, "audit_differs_w": abs(shift)}
+    doubted = verdict.escalation not in (None, Escalation.AUDIT)
+    return (doubted and _certain_escalation(verdict, first_score, w)) or {"unaudited_w": w}
+
+
+def _certain_escalation(verdict: Verdict, first_score: float, w: float) -> dict[str, float]:
     strong = _own_strong(verdict)
     if strong is None or strong.score is None:
-        if verdict.escalation == Escalation.BOTTOM_SHARE:
-            return {"bottom_w": w}
-        return {} if strong or verdict.escalation == Escalation.AUDIT else {"doubt_waiting_w": w}
+        return {} if strong else {"doubt_waiting_w": w}
     shift = w * (bool(strong.passed) - bool(verdict.first.passed))
-    if verdict.escalation == Escalation.BOTTOM_SHARE:
-        return {"bottom_w": w, "bottom_done_w": w, "bottom_shift_w": shift}
-    if verdict.escalation == Escalation.AUDIT:
-        return {"audit_w": w, "audit_ww": w * w, "audit_shift_w": shift, "audit_differs_w": abs(shift)}
     return {"doubt_done_w": w, "doubt_shift_w": shift, "doubt_score_shift_w": w * (strong.score - first_score)}

@@ -76,16 +76,16 @@ def weighted_mean(sums: Sums[float], effect: float = 1.0, shift: float = 0.0) ->
     return wilson(sums.value / sums.weight + shift, sums.weight**2 / sums.weight2 / spread_ratio(sums) / effect)
 
 
-def corrected(plain: Interval, shift: float, differs: float, size: float, reach: float = 1.0) -> Interval:
+def corrected(plain: Interval, shift: float, squared: float, size: float) -> Interval:
     """Prediction-powered inference: moves a judge's rate by its mean error on a random sample that was checked.
 
-    `shift` is the mean of the check less the judge, `differs` the share on which they differ, `size` the
-    sample's effective size, and `reach` the share of traffic that it was drawn from.
+    `shift` is the mean of the check less the judge, `squared` the mean of that difference's square, and `size` the
+    sample's effective size.
     """
     # Agresti and Min's interval for paired shares, which adds half a case of each of the four kinds.
     centre = shift * size / (size + 2)
-    half = reach * Z95 * sqrt(((differs * size + 1) / (size + 2) - centre**2) / (size + 2))
-    value, middle = plain.value + reach * shift, plain.value + reach * centre
+    half = Z95 * sqrt(((squared * size + 1) / (size + 2) - centre**2) / (size + 2))
+    value, middle = plain.value + shift, plain.value + centre
     low, high = middle - hypot(plain.value - plain.low, half), middle + hypot(plain.high - plain.value, half)
     return Interval(_clamped(value), _clamped(min(low, value)), _clamped(max(high, value)))
 
@@ -95,10 +95,11 @@ def with_unknown_share(known: Interval, share: float) -> Interval:
     return Interval(known.value, known.low * (1 - share), _clamped(known.high * (1 - share) + share))
 
 
-def widened(interval: Interval, margin: float) -> Interval:
-    """Allows for an independent error of up to `margin`."""
+def widened(interval: Interval, margin: float, offset: float = 0.0) -> Interval:
+    """Allows for an independent error within `margin` of `offset`. The value stays, and stays inside the interval."""
     value, low, high = interval
-    return Interval(value, _clamped(value - hypot(value - low, margin)), _clamped(value + hypot(high - value, margin)))
+    low, high = value + offset - hypot(value - low, margin), value + offset + hypot(high - value, margin)
+    return Interval(value, _clamped(min(low, value)), _clamped(max(high, value)))
 
 
 def _clamped(share: float) -> float:

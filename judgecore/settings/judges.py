@@ -132,9 +132,18 @@ _Accounts = dict[Provider, dict[str, Any]]
 
 
 class Escalate(Section):
+    """Where `audit_share` is set, it is one probability for every verdict, and takes the place of `review_share`."""
+
     confidence_below: Share = 0.7
-    bottom_share: Share = 0.1
-    audit_share: Share = 0.02
+    review_share: Share = 0.05
+    bottom_share: Share = 0.0
+    audit_share: Share | None = None
+
+    @model_validator(mode="after")
+    def _has_one_random_share(self) -> Self:
+        if self.audit_share is not None and self.review_share != Escalate.model_fields["review_share"].default:
+            raise ValueError("`audit_share` takes the place of `review_share`, so set only one of them")
+        return self
 
 
 class Judges(Section):

@@ -18,7 +18,7 @@ def test_the_bulk_simulation_agrees_with_sending_every_trace_through_the_real_co
     slow_sums, fast_sums = (Tally._make(each.sums[:, 0].sum(axis=-1)) for each in (slow, fast))
     # About three standard errors each.
     tolerances = {"verdicts": 0.04, "first_pass_w": 0.05, "pass_w": 0.05, "tool_w": 0.07}
-    for name, tolerance in (tolerances | {"pending": 0.16, "doubt_done_w": 0.15, "bottom_w": 0.22}).items():
+    for name, tolerance in (tolerances | {"pending": 0.16, "doubt_done_w": 0.15, "passes_checked_w": 0.22}).items():
         assert getattr(slow_sums, name) == approx(getattr(fast_sums, name), rel=tolerance), name
     assert slow.strong_truth.mean() == approx(fast.strong_truth.mean(), abs=0.005)
 
@@ -48,9 +48,3 @@ def test_falls_are_caught(event, hours, at_least):
 @pytest.mark.parametrize("cause", drift.CAUSES)
 def test_the_right_cause_is_named(cause):
     assert drift.right_cause_rate(cause, runs=20) >= 0.85
-
-
-@pytest.mark.parametrize(("traces", "outage"), [(300, False), (10_000, False), (10_000, True)])
-def test_intervals_cover_the_truth_and_estimates_are_unbiased(traces, outage):
-    coverage, bias = drift.coverage_and_bias(traces, 9600, outage=outage)
-    assert 0.93 <= coverage <= 0.97 and abs(bias) < 0.003

@@ -4,13 +4,13 @@ Live traffic and every command that judges go through `Evaluator`. It does not k
 it stores nothing. Its caller supplies `ask`, which makes the model calls.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 from judgecore.prompt import Prompt, Reply
 from judgecore.settings import Settings
-from judgecore.settings.judges import Escalate, JudgeModel, Judges
+from judgecore.settings.judges import JudgeModel, Judges
 from judgecore.store import keys
 from judgecore.store.database import Database
 from judgecore.trace import Transcript
@@ -71,14 +71,14 @@ class Evaluator:
         ask: Ask,
         answer_b: str | None = None,
         distilled: DistilledJudge | None = None,
-        escalate: Callable[[Judgment, Escalate], Escalation | None] = reason_for_doubt,
     ) -> Evaluation:
-        """Returns the cheap tier's result. Its `escalation` is set if the strong tier must be asked next."""
+        """Returns the cheap tier's result. Its `escalation` is set if it is in doubt and there is a strong tier."""
         if distilled and (judgment := distilled.judgment(transcript)):
             labels: tuple[str | None, ...] = (judgment.label,)
         else:
             judgment, labels, _ = await self.ask_tier("cheap", transcript, ask, answer_b)
-        return Evaluation(judgment, labels, escalate(judgment, self.judges.escalate) if self.judges.strong else None)
+        reason = reason_for_doubt(judgment, self.judges.escalate) if self.judges.strong else None
+        return Evaluation(judgment, labels, reason)
 
     async def ask_tier(
         self, tier: ModelTier, transcript: Transcript, ask: Ask, answer_b: str | None = None

@@ -6,19 +6,26 @@ from functools import cache, partial
 
 from judgecore.settings import Settings
 from judgecore.store.database import Database
-from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts import rollups, verdicts
+from judgecore.tally import OVERALL, EvaluatorVersion
+from judgecore.times import DAY
 from judgecore.trace import Sample
-from judgecore.verdict import STRONG_JUDGE_CHANGED, Escalation, Judgment, Verdict
+from judgecore.verdict import STRONG_JUDGE_CHANGED, Judgment, Verdict
 from rubrics.rubric import Rubric
 from worker.judging.distilled.judge import DistilledJudge, load_distilled
-from worker.judging.escalation import WINDOW, RecentScores, escalation_for
+from worker.judging.escalation import WINDOW, EscalationPolicy
 from worker.judging.evaluator import Evaluator
 from worker.judging.panel import Ask
 from worker.providers.client import ProviderClient
 
+_LEARN_EVERY_SECONDS = 300
+_LEARN_FROM_DAYS = 28
+
 
 def is_skipped(rubric: Rubric, sample: Sample) -> bool:
-    """A trace with a flaw is never skipped, because it must be counted as unscored."""
+    """A subject of the rubric's scope that has a flaw is never skipped, because it must be counted as unscored."""
+    if rubric.scope != sample.scope:
+        return True
     return not sample.trace.flaw and bool(rubric.skips(sample.trace.transcript, sample.segments))
 
 
@@ -31,12 +38,37 @@ class SampleJudge:
         self._version = cache(self._evaluator.version)
         with database.read() as connection:
             scores = verdicts.recent_first_scores(connection, rubric.name, rubric.version, WINDOW)
-        self._recent = RecentScores(reversed(scores))
+        self._policy = EscalationPolicy(settings.judges.escalate, reversed(scores))
+        self._learned_at = 0.0
         self.refresh()
 
     def refresh(self) -> None:
-        """Picks up a distilled judge that was accepted or withdrawn."""
+        """Picks up a distilled judge that was accepted or withdrawn and, every few minutes, the latest reviews."""
         self._distilled = load_distilled(self._database, self.rubric, self._evaluator.judges)
+        now = time.time()
+        if (
+            self._evaluator.judges.strong
+            and not self.rubric.check
+            and abs(now - self._learned_at) >= _LEARN_EVERY_SECONDS
+        ):
+            self._learn(now)
+            self._learned_at = now
+
+    def _learn(self, now: float) -> None:
+        evaluator = EvaluatorVersion(self.rubric.name, self.rubric.version, self._judge_version(self._distilled))
+        today = int(now // DAY)
+        first_day = today - _LEARN_FROM_DAYS
+        since = first_day * DAY
+        wanted = verdicts.Filter(
+            rubric=self.rubric.name, rubric_version=self.rubric.version, tier="strong", since=since
+        )
+        with self._database.read() as connection:
+            strong = list(verdicts.find(connection, wanted, WINDOW))
+            days = rollups.steps(connection, [evaluator], [OVERALL[0]], since, (today + 1) * DAY, DAY, ["verdicts"])
+        self._policy.learn(
+            (verdict for verdict in strong if verdict.judge_version == evaluator.judge_version),
+            {first_day + day: count for _, _, day, count in days},
+        )
 
     async def judge(self, sample: Sample) -> Verdict:
         """Runs both steps at once, for a caller that has no job queue."""
@@ -48,16 +80,17 @@ class SampleJudge:
         trace, distilled = sample.trace, self._distilled
         if trace.flaw:
             return self.unscored(sample, trace.flaw)
-        escalate = partial(escalation_for, recent=self._recent, key=f"{trace.trace_id}/{self.rubric.name}")
-        first = await self._evaluator.start_cascade(
-            trace.transcript, self._ask(sample, batch), None, distilled, escalate
-        )
-        return self._verdict(sample, first.judgment, distilled, first.escalation)
+        first = await self._evaluator.start_cascade(trace.transcript, self._ask(sample, batch), None, distilled)
+        verdict = self._verdict(sample, first.judgment, distilled)
+        if not self._evaluator.judges.strong:
+            return verdict
+        reason, probability = self._policy.choose(verdict)
+        return replace(verdict, escalation=reason, review_probability=probability)
 
     async def strong(self, sample: Sample, pending: Verdict, batch: bool) -> Verdict:
         if not self._evaluator.judges.strong:
             # The user has removed the strong tier since this trace was escalated.
-            return replace(pending, escalation=None)
+            return replace(pending, escalation=None, review_probability=0.0)
         strong = (await self._evaluator.ask_tier("strong", sample.trace.transcript, self._ask(sample, batch))).judgment
         if self._version("strong") not in pending.judge_version:
             strong = replace(strong, flags=(*strong.flags, STRONG_JUDGE_CHANGED))
@@ -66,26 +99,27 @@ class SampleJudge:
     def unscored(self, sample: Sample, cause: str, pending: Verdict | None = None) -> Verdict:
         if pending:
             return replace(pending, strong=Judgment("strong", error=cause), judged_at=time.time())
-        return self._verdict(sample, Judgment("code", error=cause), self._distilled, None)
+        return self._verdict(sample, Judgment("code", error=cause), self._distilled)
 
     def _ask(self, sample: Sample, batch: bool) -> Ask:
-        return partial(self._providers.ask, trace_id=sample.trace.trace_id, batch=batch or not self.rubric.urgent)
+        return partial(self._providers.ask, trace_id=sample.subject_id, batch=batch or not self.rubric.urgent)
 
-    def _verdict(
-        self, sample: Sample, first: Judgment, distilled: DistilledJudge | None, reason: Escalation | None
-    ) -> Verdict:
+    def _judge_version(self, distilled: DistilledJudge | None) -> str:
+        return self._version("cascade", distilled.name if distilled else None)
+
+    def _verdict(self, sample: Sample, first: Judgment, distilled: DistilledJudge | None) -> Verdict:
         return Verdict(
             trace_id=sample.trace.trace_id,
             span=sample.trace.span,
             rubric=self.rubric.name,
             rubric_version=self.rubric.version,
-            judge_version=self._version("cascade", distilled.name if distilled else None),
+            judge_version=self._judge_version(distilled),
             traced_at=sample.traced_at,
             judged_at=time.time(),
             stratum=sample.stratum,
             sampling_probability=sample.probability,
             first=first,
-            escalation=reason,
+            review_probability=0.0,
             segments=sample.segments,
             failed_tools=sample.failed_tools,
             conversation_id=sample.trace.conversation_id,

@@ -48,8 +48,8 @@ def tier_version(rubric: Rubric, judges: Judges, tier: ModelTier = "cheap") -> s
 def cascade_version(rubric: Rubric, judges: Judges, distilled: str | None = None) -> str:
     """Identifies the whole cascade, for verdicts, calibrations and baselines alike.
 
-    The part before the first slash identifies the cheap tier, which includes the named `distilled` judge. The bottom
-    and audit shares are no part of it, since the strong verdicts that they bring do not change the cascade's answer.
+    The part before the first slash identifies the cheap tier, which includes the named `distilled` judge. The review,
+    bottom and audit shares are no part of it, since they change only how precisely the pass rate is known.
     """
     first = tier_version(rubric, judges)
     if rubric.check:
@@ -86,7 +86,7 @@ async def judge_transcript(
 
 def _lacks_an_answer(rubric: Rubric, transcript: Transcript) -> bool:
     """A run that ends with a tool call needs no answer, and a lone symbol is an answer if the reference is too."""
-    if stopped_after_a_call(transcript) and rubric.kind != "pairwise":
+    if transcript.turn_starts or (stopped_after_a_call(transcript) and rubric.kind != "pairwise"):
         return False
     answer = transcript.answer.strip()
     return is_empty_answer(answer) and not (answer and answer == (transcript.reference or "").strip())

@@ -1,8 +1,8 @@
 """Turns a `Tally` of weighted sums into rate estimates with 95% confidence intervals.
 
 Each verdict is weighted by the inverse of its sampling probability, so the weighted mean (the Hájek estimator) speaks
-for all traffic. `audited` and `labelled` use prediction-powered inference: they add to the judge's rate its mean error
-on a random sample that a better judge, or a person, has checked.
+for all traffic. The pass rate uses prediction-powered inference: it adds to the cheap judge's rate its mean error on
+the random sample that the strong judge has reviewed, and then the error that remains on people's labels.
 """
 
 from collections.abc import Sequence
@@ -10,81 +10,120 @@ from math import sqrt
 from typing import NamedTuple
 
 from judgecore.tally import Tally
-from judgestats.estimates import Interval, Pairs, Sums, conversation_effect, corrected, weighted_mean, widened
+from judgestats.estimates import (
+    Z95,
+    Interval,
+    Pairs,
+    Sums,
+    conversation_effect,
+    corrected,
+    weighted_mean,
+    widened,
+    wilson,
+)
+from worker.judging.corrections import EPSILON, audited_sample, corrections, reviewed, separate_shift
 
-# A sum below this is zero: subtracting a withdrawn verdict leaves rounding error, and no weight is below 1.
-_EPSILON = 1e-3
 _FEWEST_CHECKS = 20
+_FEWEST_CHECKS_OF_A_LABEL = 10
+_FEWEST_LABELS_TO_HELP = 50
 
 
 class LabelComparison(NamedTuple):
-    """A person's label of a verdict. `shift` is 1 if only the person passed it, -1 if only the judge did, else 0."""
+    """A person's label of a verdict. `shift` is the person's pass (1 or 0) minus the verdict's `expected_pass`."""
 
     weight: float
-    shift: int
+    shift: float
+
+
+class Overturned(NamedTuple):
+    """The shares of the cheap judge's passes and of its fails that the strong judge overturns, where known."""
+
+    passes: Interval | None
+    fails: Interval | None
 
 
 def cheap_tier(sums: Tally) -> Interval | None:
-    return weighted_mean(_cheap_passes(sums), _design_effect(sums)) if sums.first_w >= _EPSILON else None
+    return weighted_mean(_cheap_passes(sums), _design_effect(sums)) if sums.first_w >= EPSILON else None
 
 
-def pass_rate(sums: Tally, usual: Tally) -> Interval | None:
-    """Estimates the cascade's pass rate. `usual` covers the preceding weeks, and is used if the strong tier is down."""
+def pass_rate(sums: Tally, *longer: Tally) -> Interval | None:
+    """Estimates the share of all traffic that the strong tier would pass. `corrections` explains `longer`."""
     passes = Sums(sums.scored_w, sums.scored_ww, sums.pass_w, sums.pass_ww, sums.pass_ww)
-    return _mean_with_pending(passes, sums, usual, "doubt_shift_w")
+    return _corrected_mean(passes, sums, longer, "shift")
 
 
-def mean_score(sums: Tally, usual: Tally) -> Interval | None:
+def mean_score(sums: Tally, *longer: Tally) -> Interval | None:
     scores = Sums(sums.scored_w, sums.scored_ww, sums.score_w, sums.score_ww, sums.score_squared_ww)
-    return _mean_with_pending(scores, sums, usual, "doubt_score_shift_w")
+    return _corrected_mean(scores, sums, longer, "score_shift")
 
 
-def audited(sums: Tally, plain: Interval | None) -> Interval | None:
-    """Estimates the pass rate that the strong tier would give to all traffic, by correcting the `plain` rate."""
-    size = audit_size(sums)
-    if plain is None or size < _FEWEST_CHECKS:
-        return None
-    # The lowest-scoring share is escalated in full, so its correction is taken as known. The audit corrects the rest.
-    known = sums.bottom_w * sums.bottom_shift_w / max(sums.bottom_done_w, _EPSILON) / sums.scored_w
-    # Traces that only the strong tier could score are in `scored_w` and not `first_w`; they need no correction.
-    confident = min(sums.first_w, sums.scored_w) - sums.doubt_waiting_w - sums.doubt_done_w - sums.bottom_w
-    return corrected(
-        Interval(*(bound + known for bound in plain)),
-        sums.audit_shift_w / sums.audit_w,
-        sums.audit_differs_w / sums.audit_w,
-        size,
-        reach=max(confident, 0) / sums.scored_w,
-    )
+def audited(sums: Tally, rate: Interval | None) -> Interval | None:
+    """Returns the `pass_rate` if enough of the window's own random reviews stand behind it."""
+    size = reviewed(sums, True).size + reviewed(sums, False).size + audited_sample(sums).size
+    return rate if size >= _FEWEST_CHECKS else None
 
 
 def audit_size(sums: Tally) -> float:
-    """Returns the audit's effective sample size, by Kish's formula."""
-    return sums.audit_w**2 / sums.audit_ww if sums.audit_w > _EPSILON else 0
+    return audited_sample(sums).size
 
 
-def labelled(checks: Sequence[LabelComparison], plain: Interval | None) -> Interval | None:
-    """Estimates the pass rate that people would give to all traffic, by correcting the `plain` rate."""
-    if plain is None or len(checks) < _FEWEST_CHECKS:
+def overturned(sums: Tally, z: float = Z95) -> Overturned:
+    """Covers all of the cheap judge's verdicts, whether it was sure of them or not."""
+    return Overturned(_overturned_share(sums, True, z), _overturned_share(sums, False, z))
+
+
+def confident_overturned(sums: Tally, z: float = Z95) -> Interval | None:
+    """Estimates the share that the strong judge overturns, of the cheap verdicts that are open to random review."""
+    samples = [each for each in (reviewed(sums, True), reviewed(sums, False), audited_sample(sums)) if each.size]
+    # A window in which every verdict was audited has no unchecked weight, so the audits are counted as well.
+    weights = [each.unchecked_w + each.size for each in samples]
+    if not samples:
+        return None
+    share = sum(weight * each.differs for weight, each in zip(weights, samples, strict=True)) / sum(weights)
+    size = sum(weights) ** 2 / sum(weight**2 / each.size for weight, each in zip(weights, samples, strict=True))
+    return wilson(share, size, z)
+
+
+def labelled(checks: Sequence[LabelComparison], rate: Interval | None) -> Interval | None:
+    """Estimates the pass rate that people would give to all traffic, by correcting the `pass_rate`."""
+    if rate is None or len(checks) < _FEWEST_CHECKS:
         return None
     total = sum(check.weight for check in checks)
     shift = sum(check.weight * check.shift for check in checks) / total
-    differs = sum(check.weight * abs(check.shift) for check in checks) / total
-    return corrected(plain, shift, differs, total**2 / sum(check.weight**2 for check in checks))
+    squared = sum(check.weight * check.shift**2 for check in checks) / total
+    return corrected(rate, shift, squared, total**2 / sum(check.weight**2 for check in checks))
 
 
-def _mean_with_pending(values: Sums[float], sums: Tally, usual: Tally, shift: str) -> Interval | None:
-    """Imputes each escalation that awaits the strong tier: its cheap result plus the mean shift of finished ones."""
-    if sums.scored_w < _EPSILON:
+def with_labels(checks: Sequence[LabelComparison], rate: Interval | None) -> Interval | None:
+    """Corrects the `pass_rate` by people's labels if they show that it is off, or add less error than it has."""
+    if rate is None or len(checks) < _FEWEST_LABELS_TO_HELP:
+        return rate
+    exact = labelled(checks, Interval(0.5, 0.5, 0.5))
+    helps = exact and (not exact.low <= 0.5 <= exact.high or exact.high - exact.low < rate.high - rate.low)
+    return labelled(checks, rate) if helps else rate
+
+
+def _corrected_mean(values: Sums[float], sums: Tally, longer: Sequence[Tally], shift: str) -> Interval | None:
+    """The margin of the corrections is measured on passes, and is used for scores too."""
+    if sums.scored_w < EPSILON:
         return None
-    source = sums if sums.doubt_done_w > sums.doubt_waiting_w else usual
-    mean_shift: float = getattr(source, shift) / source.doubt_done_w if source.doubt_done_w > _EPSILON else 0.0
-    share = sums.doubt_waiting_w / sums.scored_w
-    mean = weighted_mean(values, _design_effect(sums), mean_shift * share)
-    if sums.doubt_waiting_w < _EPSILON:
-        return mean
-    # The mean shift has sampling error too. With no finished escalation, every pending one may go either way.
-    finished = source.doubt_done_w * sums.scored_w / sums.scored_ww
-    return widened(mean, share / sqrt(1 + finished))
+    groups = corrections(sums, *longer)
+    moved = separate_shift(sums) / sums.scored_w + sum(each.share * getattr(each, shift) for each in groups)
+    mean = weighted_mean(values, _design_effect(sums), moved)
+    margin = Z95 * sqrt(sum(each.share**2 * each.variance for each in groups))
+    return widened(mean, margin, sum(each.share * (each.centre - each.shift) for each in groups))
+
+
+def _overturned_share(sums: Tally, passed: bool, z: float) -> Interval | None:
+    own, sample = sums.reviews(passed), reviewed(sums, passed)
+    if own.checked_w < EPSILON:
+        return None
+    total = own.checked_w + own.unreviewed_w
+    size = total * sums.all_w / sums.all_ww
+    if own.unreviewed_w > EPSILON:
+        size = sample.size and 1 / (1 / size + (own.unreviewed_w / total) ** 2 / sample.size)
+    share = (own.overturned_w + own.unreviewed_w * sample.differs) / total
+    return wilson(share, size, z) if size >= _FEWEST_CHECKS_OF_A_LABEL else None
 
 
 def _cheap_passes(sums: Tally) -> Sums[float]:
@@ -93,6 +132,6 @@ def _cheap_passes(sums: Tally) -> Sums[float]:
 
 def _design_effect(sums: Tally) -> float:
     """Returns the design effect of clustering by conversation. It is measured on the cheap tier and used for both."""
-    if sums.first_w < _EPSILON:
+    if sums.first_w < EPSILON:
         return 1
     return conversation_effect(_cheap_passes(sums), Pairs(sums.pair_ww, sums.pair_pass_ww, sums.pair_both_ww))

@@ -101,7 +101,7 @@ def _pairs(connection: Connection, signed: Sequence[tuple[Verdict, int]]) -> lis
     members: dict[int, list[tuple[int, float, float]]] = defaultdict(list)
     judged_at = 0.0
     for place, (verdict, sign) in enumerate(signed):
-        if verdict.conversation_id and verdict.first.score is not None:
+        if verdict.conversation_id and not verdict.conversation and verdict.first.score is not None:
             name = repr((*evaluator_version_of(verdict), hour_of(verdict.traced_at), verdict.conversation_id))
             key = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
             weight = sign / verdict.sampling_probability

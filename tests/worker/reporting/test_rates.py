@@ -72,12 +72,13 @@ def test_versions_and_judges_are_never_mixed(database):
     assert (figure.evaluator_version[1:], figure.pass_rate.value, figure.left_out) == (("v2", "j2"), 0.5, 80)
 
 
-def test_only_doubt_lets_the_strong_tier_change_the_pass_rate(database):
-    overturned = judgment(True, "strong")
-    reasons = [Escalation.LOW_CONFIDENCE, Escalation.BOTTOM_SHARE, Escalation.AUDIT, None]
-    store(database, [verdict(False, escalation=reason, strong=reason and overturned) for reason in reasons])
+def test_every_strong_verdict_changes_the_pass_rate(database):
+    reasons = [Escalation.LOW_CONFIDENCE, Escalation.BOTTOM_SHARE, Escalation.AUDIT]
+    overturned = {"strong": judgment(True, "strong"), "review_probability": 1}
+    store(database, [verdict(False, escalation=reason, **overturned) for reason in reasons])
+    store(database, [verdict(False, review_probability=0)])
     [figure] = figures(database)
-    assert (figure.pass_rate.value, figure.cheap_tier.value) == (0.25, 0)
+    assert (figure.pass_rate.value, figure.cheap_tier.value) == (0.75, 0)
 
 
 def test_an_outage_of_the_strong_tier_does_not_move_the_pass_rate(database):
@@ -97,8 +98,8 @@ def test_the_audit_and_the_bottom_share_correct_the_rate(database):
     bottom = [verdict(False, escalation=Escalation.BOTTOM_SHARE, strong=judgment(n < 50, "strong")) for n in range(100)]
     store(database, audits, bottom, spread(850, 1, 1, 1))
     [figure] = figures(database)
-    assert (figure.pass_rate.value, figure.audited.value) == approx((0.9, 0.9 * 0.8 + 0.1 * 0.5))
-    assert width(figure.audited) > 3 * width(figure.pass_rate)
+    assert (figure.pass_rate.value, figure.audited.value) == approx([0.9 * 0.8 + 0.1 * 0.5] * 2)
+    assert width(figure.audited) > 3 * width(figure.cheap_tier)
 
 
 def test_labels_correct_the_rate_by_the_chance_that_each_was_offered(database):

@@ -14,6 +14,7 @@ from judgecore.verdict import Judgment
 from rubrics.checks.emptiness import is_empty_answer
 from rubrics.rubric import Rubric
 from worker.judging.distilled.features import features_of
+from worker.judging.escalation import review_share
 
 
 class LabelPrediction(NamedTuple):
@@ -72,7 +73,7 @@ class DistilledJudge(NamedTuple):
 
 
 def is_audited(judges: Judges) -> bool:
-    return bool(judges.strong and judges.escalate.audit_share)
+    return bool(judges.strong and review_share(judges.escalate, math.inf))
 
 
 def load_distilled(database: Database, rubric: Rubric, judges: Judges) -> DistilledJudge | None:

@@ -13,6 +13,7 @@ from judgecore.times import DAY
 from judgecore.verdict import Escalation
 from judgestats.estimates import wilson
 from worker.alerts.alerting import raise_alert, resolve_alert
+from worker.judging.distilled.examples import audit_probability
 
 _RECENT_STRONG_VERDICTS = 5000
 _RECENT_CHECKS = 200
@@ -55,17 +56,21 @@ def _alert_key(rubric: str) -> str:
 
 
 def _withdrawal_reason(connection: Connection, entry: DistilledEntry) -> str | None:
-    """Says why the judge must be withdrawn. Within one label the bottom share is random, so it counts as an audit."""
+    """Says why the judge must be withdrawn. Each audited answer is weighted by 1 / its probability of being audited."""
     wanted = verdicts.Filter(rubric=entry.rubric, rubric_version=entry.rubric_version, status="scored", tier="strong")
-    overruled = defaultdict(list)
+    audited = defaultdict(list)
     for verdict in verdicts.find(connection, wanted, _RECENT_STRONG_VERDICTS):
         if verdict.first.model == entry.name and verdict.escalation in (Escalation.AUDIT, Escalation.BOTTOM_SHARE):
-            overruled[verdict.first.label].append(verdict.final.label != verdict.first.label)
+            audited[verdict.first.label].append(verdict)
     for label, tolerance in entry.tolerances.items():
-        checks = overruled[label][:_RECENT_CHECKS]
-        if sum(checks) >= _FEWEST_ERRORS and wilson(sum(checks) / len(checks), len(checks)).low > tolerance:
+        checks = [(1 / audit_probability(each), each.final.label != label) for each in audited[label][:_RECENT_CHECKS]]
+        errors = [weight for weight, overruled in checks if overruled]
+        if len(errors) < _FEWEST_ERRORS:
+            continue
+        total = sum(weight for weight, _ in checks)
+        if wilson(sum(errors) / total, total**2 / sum(weight**2 for weight, _ in checks)).low > tolerance:
             return (
-                f"The strong tier overruled {sum(checks)} of the last {len(checks)} audited {label} answers, "
+                f"The strong tier overruled {len(errors)} of the last {len(checks)} audited {label} answers, "
                 f"where {tolerance:.1%} may be wrong."
             )
     return None

@@ -83,7 +83,7 @@ def run_distillation(database: Database, settings: Settings, rubric: Rubric, now
     if rubric.kind not in ("pass_fail", "levels"):
         raise UserError(f"{rubric.name} is a {rubric.kind} rubric. Only pass/fail and levels can be distilled.")
     if not is_audited(settings.judges):
-        raise UserError("A distilled judge must stay under audit. Set judges.strong, and an audit_share above 0.")
+        raise UserError("A distilled judge must stay under audit. Set judges.strong, and a review_share above 0.")
     gathered = gather(database, rubric)
     result = Distillation(rubric.name, len(gathered.examples), gathered.by_people)
     if missing := _missing_data(gathered):
