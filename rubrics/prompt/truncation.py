@@ -11,7 +11,7 @@ import orjson
 _OVERHEAD = 120
 # Shorter than this, a block says too little to be worth its tags.
 _SHORTEST = 400
-_SPACING = str.maketrans("", "", " \t\r\n")
+_SPACING = b" \t\r\n"
 
 
 class Priority(IntEnum):
@@ -43,17 +43,15 @@ def byte_size(text: str) -> int:
 
 
 def without_json_spacing(text: str) -> str:
-    """Returns any other text as it is. Nothing is parsed and written again, so 1.10 or a long id keeps every digit."""
+    """Returns the text as it is unless it is JSON and nothing but the spacing between its values would change."""
     if not text.startswith(("{", "[")):
         return text
     try:
-        orjson.loads(text)
-    except orjson.JSONDecodeError:
+        compact = orjson.dumps(orjson.loads(text))
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return text
-    # Valid JSON holds none of these control characters, so they can stand in for the escapes that hide a quote.
-    pieces = text.replace("\\\\", "\1").replace('\\"', "\2").split('"')
-    pieces[::2] = '"'.join(pieces[::2]).translate(_SPACING).split('"')
-    return '"'.join(pieces).replace("\2", '\\"').replace("\1", "\\\\")
+    # Writing it again may respell a number such as 1.10, round a long one or drop a doubled key.
+    return compact.decode() if compact.translate(None, _SPACING) == text.encode().translate(None, _SPACING) else text
 
 
 def fit(turns: BlockGroups, room: int) -> bool:

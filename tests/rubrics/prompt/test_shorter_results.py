@@ -18,17 +18,15 @@ def lookup(result=PADDED, arguments='{"id": 1}'):
     return ToolCall("lookup", arguments, result, failed=False)
 
 
-@given(st.lists(VALUES, max_size=3), st.sampled_from([None, 2]), st.booleans())
-def test_only_the_spacing_between_values_goes(value, indent, ascii_only):
-    padded = json.dumps(value, indent=indent, ensure_ascii=ascii_only)
-    assert without_json_spacing(padded) == json.dumps(value, separators=(",", ":"), ensure_ascii=ascii_only)
+@given(st.lists(VALUES, max_size=3), st.sampled_from([None, 2]))
+def test_only_the_spacing_between_values_goes(value, indent):
+    padded = json.dumps(value, indent=indent, ensure_ascii=False)
+    assert without_json_spacing(padded) == json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
-def test_numbers_and_doubled_keys_keep_their_spelling_and_other_text_is_untouched():
-    assert without_json_spacing('{"a": 1.10, "a": 123456789012345678901234, "b": 1E5}') == (
-        '{"a":1.10,"a":123456789012345678901234,"b":1E5}'
-    )
-    for text in "[1 2]", "{'a': 'b c'}", '{"a": 1} and more', "[error] no such file":
+def test_no_value_is_respelled_and_other_text_is_untouched():
+    odd = "[1.10, 1]", "[123456789012345678901234, 1]", '{"a": 1, "a": 2}', '["\ud800", 1]', "[ " * 300 + "]" * 300
+    for text in *odd, "[1 2]", "{'a': 'b c'}", '{"a": 1} and more', "[error] no such file":
         assert without_json_spacing(text) == text
 
 
