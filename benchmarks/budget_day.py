@@ -1,13 +1,16 @@
 """A simulated day of agent traffic under the default rubrics, models and cap: what is judged, and the bill.
 
     python -m benchmarks.budget_day DATA_FOLDER [--traces 100000] [--failed-share 0.04] [--cap 50] [--days 1]
+                                    [--rubrics NAME ...] [--conversations]
 
-The traces are tau-bench's recorded runs. The clock and the provider are simulated; thinning, prompts, escalation,
+The traces are tau-bench's recorded runs, each as one trace or, with --conversations, as a trace for each turn.
+The clock and the provider, with its prompt cache, are simulated; thinning, prompts, escalation,
 the SDKs, prices and the cap are the product's own. The provider's habits are the constants below.
 """
 
 import argparse
 import asyncio
+import json
 import math
 import os
 import random
@@ -16,6 +19,7 @@ import tempfile
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from unittest import mock
 
 from judgecore.draw import draw
@@ -29,27 +33,52 @@ from judgecore.store.ingest import demand
 from judgecore.store.queues import jobs
 from judgecore.store.verdicts import verdicts
 from judgecore.times import DAY
-from judgecore.trace import JudgedSpan, Sample, Trace
+from judgecore.trace import Conversation, JudgedSpan, OfferedTool, Sample, Trace
 from rubrics.config import Config
 from sampler.decide.strata import is_sampled, sampling_rate_of
+from sampler.reading.conversation import stitch
 from tests.sampler.reading.spans import Otel, read, replay
 from tests.support.tau_bench import tau_runs
+from tests.support.tau_turns import turns_of
 from tracejudge.demo.simulated_provider import KEY, Answer, SimulatedProvider
 from worker.budget.prices import TYPICAL_OUTPUT_TOKENS
 from worker.budget.spending import spending
 from worker.budget.thinning import current_thinning
-from worker.judging.sample_judge import SampleJudge
+from worker.judging.sample_judge import SampleJudge, is_skipped
 from worker.providers.client import ProviderClient
 
 UNSURE_SHARE = 0.05
 START = 1_798_848_000
 STEP = 60
+REFRESH = 300
+# The recordings hold no tool definitions, so each tool that they call gets a description of this length.
+DESCRIPTION_BYTES = 200
 SUBJECT = re.compile(r"\(subject (\w+)\)")
 
 
-def transcript_of(run):
+def trace_of(run, since=0, tools=()):
     messages = [{key: value for key, value in message.items() if key != "tool_calls" or value} for message in run]
-    return replace(read(replay(messages, Otel)).transcript, model="gpt-4o")
+    transcript = replace(read(replay(messages, Otel, since=since)).transcript, model="gpt-4o", tools=tools)
+    return Trace(f"{since:032x}", 1, JudgedSpan("0" * 16, since, since), transcript)
+
+
+def tools_called_in(runs):
+    calls = (call["function"] for run in runs for message in run for call in message.get("tool_calls") or ())
+    parameters = {call["name"]: json.loads(call["arguments"]) for call in calls}
+    return tuple(
+        OfferedTool(name, "x" * DESCRIPTION_BYTES, ", ".join(f"{key}: string" for key in keys))
+        for name, keys in parameters.items()
+    )
+
+
+def subjects_of(run, tools):
+    """Returns a trace for each turn, with the history resent, and then the whole conversation if it has several."""
+    turns = [trace_of(run[:end], start, tools) for start, end in turns_of(run)]
+    return [*turns, stitch(turns)] if len(turns) > 1 else turns
+
+
+def has_failed_tool(trace):
+    return any(call.failed for call in trace.transcript.tool_calls)
 
 
 def respond(call):
@@ -57,50 +86,61 @@ def respond(call):
     subject = SUBJECT.search(call.user)[1]
     unsure = draw("unsure", subject) < UNSURE_SHARE
     verdict = "pass" if draw("verdict", subject) < 0.42 else "fail"
-    return Answer(
-        {"justification": "Simulated.", "verdict": verdict, "confidence": 0.6 if unsure else 0.9},
-        output_tokens=TYPICAL_OUTPUT_TOKENS,
-    )
+    content = {"justification": "Simulated.", "verdict": verdict, "confidence": 0.6 if unsure else 0.9}
+    if "failing_turn" in call.schema["properties"]:
+        content["failing_turn"] = int(verdict == "fail")
+    return Answer(content, output_tokens=TYPICAL_OUTPUT_TOKENS)
 
 
 class Simulation:
-    def __init__(self, settings, database, providers, transcripts, failed_share):
+    def __init__(self, settings, database, providers, runs, failed_share):
+        """Each of `runs` lists what could be judged of one run, with the whole run last."""
         self.settings, self.database, self.failed_share = settings, database, failed_share
         self.cascades = [
             SampleJudge(database, settings, each, providers) for each in Config.of(settings).rubrics.values()
         ]
-        self.runs = {
-            failed: [each for each in transcripts if any(call.failed for call in each.tool_calls) == failed]
-            for failed in (True, False)
-        }
+        self.runs = {failed: [run for run in runs if has_failed_tool(run[-1]) == failed] for failed in (True, False)}
+        self.traces_per_run = sum(
+            share * fmean(max(len(run) - 1, 1) for run in self.runs[failed])
+            for failed, share in ((True, failed_share), (False, 1 - failed_share))
+        )
         self.random, self.counts, self.waiting = random.Random(1), Counter(), []
 
-    async def step(self, now, traces):
-        thinning, wanted = current_thinning(self.database, self.settings, now), Counter()
-        for _ in range(traces):
-            trace_id, failed = f"{self.random.getrandbits(128):032x}", self.random.random() < self.failed_share
-            run = self.random.choice(self.runs[failed])
-            chance = sampling_rate_of(self.settings.sampling, failed)
-            wanted[failed] += chance.rate
-            chance = chance.thinned(thinning)
-            self.counts[chance.stratum] += 1
-            if is_sampled(self.settings.sampling, trace_id, chance.rate):
-                # No two prompts may be the same, or they would be paid for once.
-                unique = replace(run, request=f"{run.request} (subject {trace_id[:8]})")
-                trace = Trace(trace_id, 1, JudgedSpan("0" * 16, 0, 0), unique)
-                sample = Sample(trace, now, chance.stratum, chance.probability)
-                self.waiting += [(cascade, sample) for cascade in self.cascades]
+    def arrive(self, trace, subject_id, now, wanted):
+        failed = has_failed_tool(trace)
+        chance = sampling_rate_of(self.settings.sampling, failed)
+        wanted[failed] += chance.rate
+        chance = chance.thinned(self.thinning)
+        conversation = Conversation(subject_id, 1, (subject_id,)) if trace.transcript.turn_starts else None
+        self.counts["conversation" if conversation else "trace", chance.stratum] += 1
+        if is_sampled(self.settings.sampling, subject_id, chance.rate):
+            # No two prompts may be the same, or they would be paid for once.
+            unique = replace(trace.transcript, request=f"{trace.transcript.request} (subject {subject_id[:8]})")
+            trace = replace(trace, trace_id=subject_id, transcript=unique)
+            sample = Sample(trace, now, chance.stratum, chance.probability, conversation=conversation)
+            self.waiting += [(cascade, sample) for cascade in self.cascades if not is_skipped(cascade.rubric, sample)]
+
+    async def step(self, now, runs):
+        if now % REFRESH == 0:
+            self.thinning = current_thinning(self.database, self.settings, now)
+            for cascade in self.cascades:
+                cascade.refresh()
+        wanted = Counter()
+        for _ in range(runs):
+            subject_id, failed = self.random.getrandbits(128), self.random.random() < self.failed_share
+            for number, trace in enumerate(self.random.choice(self.runs[failed])):
+                self.arrive(trace, f"{subject_id ^ number << 96:032x}", now, wanted)
         tried, self.waiting = self.waiting, []
         done = [verdict for verdict in await asyncio.gather(*(self.judge(*job) for job in tried)) if verdict]
-        self.counts.update(f"judged {verdict.stratum}" for verdict in done)
+        self.counts.update(("judged", verdict.scope, verdict.stratum) for verdict in done)
         self.counts["escalated"] += sum(verdict.strong is not None for verdict in done)
         with self.database.write() as connection:
             demand.add(connection, now, wanted[True], wanted[False])
             verdicts.save(connection, done)
             connection.execute(jobs.jobs.delete())
             for cascade, sample in self.waiting:
-                jobs.add(connection, [sample.trace.trace_id], [cascade.rubric.name], now)
-        return thinning
+                jobs.add(connection, [sample.subject_id], [cascade.rubric.name], now)
+        return self.thinning
 
     async def judge(self, cascade, sample):
         while True:
@@ -116,35 +156,38 @@ class Simulation:
         bill, counts = spending(self.database, midnight, midnight + DAY - 1), self.counts
         with self.database.read() as connection:
             firing = [alert.title for alert in alerts.listed(connection, ended_since=midnight)]
-        print(f"  failed-tool traces judged: {counts[f'judged {FAILED_TOOLS}']:,} of {counts[FAILED_TOOLS]:,}")
-        print(f"  other traces judged: {counts['judged successes']:,} of {counts['successes']:,}")
+        for scope in ("trace", "conversation"):
+            for stratum in (FAILED_TOOLS, "successes"):
+                if seen := counts[scope, stratum]:
+                    print(f"  {scope}s, {stratum}: {counts['judged', scope, stratum]:,} verdicts on {seen:,}")
         print(f"  escalated: {counts['escalated']:,}; still waiting: {len(self.waiting):,}; alerts: {firing}")
         for (tier, model), tally in bill.by_model.items():
             tokens = tally.input_tokens // max(tally.calls, 1)
-            print(f"  {tier} {model}: {tally.calls:,} calls of {tokens:,} tokens, ${tally.usd:.2f}")
+            print(f"  {tier} {model}: {tally.calls:,} calls of {tokens:,} tokens, ${tally.usd:.3f}")
         cap = self.settings.budget.usd_per_day
-        print(f"  bill: ${bill.usd:.2f} of ${cap:g}; the strong judge alone: ${bill.strong_alone_usd:.2f}")
+        print(f"  bill: ${bill.usd:.3f} of ${cap:g}; the strong judge alone: ${bill.strong_alone_usd:.2f}")
         for kind in ("failed_tools", "others"):
             shown = " ".join(f"{getattr(each, kind):.2f}" for each in factors[7200 // STEP - 1 :: 7200 // STEP])
             print(f"  factor for {kind}, every two hours: {shown}")
         counts.clear()
 
 
-async def simulate(settings, transcripts, options):
+async def simulate(settings, runs, options):
     database = Database.open(settings)
     # Four times as busy at 15:00 as at 03:00.
     shape = [1 - 0.6 * math.cos(2 * math.pi * (second - 3 * 3600) / DAY) for second in range(0, DAY, STEP)]
-    due = [round(options.traces * sum(shape[:step]) / sum(shape)) for step in range(len(shape) + 1)]
     now = START
     with mock.patch("time.time", lambda: now):
         async with ProviderClient(settings, database) as providers:
-            simulation = Simulation(settings, database, providers, transcripts, options.failed_share)
+            simulation = Simulation(settings, database, providers, runs, options.failed_share)
+            runs_a_day = options.traces / simulation.traces_per_run
+            due = [round(runs_a_day * sum(shape[:step]) / sum(shape)) for step in range(len(shape) + 1)]
             for day in range(options.days):
                 midnight, factors = START + day * DAY, []
                 for step in range(len(shape)):
                     now = midnight + step * STEP
                     factors.append(await simulation.step(now, due[step + 1] - due[step]))
-                print(f"Day {day + 1}: {options.traces:,} traces, {options.failed_share:.0%} with a failed tool call")
+                print(f"Day {day + 1}: {options.traces:,} traces; a tool fails in {options.failed_share:.0%} of runs")
                 simulation.report(midnight, factors)
 
 
@@ -156,14 +199,20 @@ def main():
     parser.add_argument("--keys", nargs="+", choices=["anthropic", "openai"], default=["anthropic", "openai"])
     parser.add_argument("--days", type=int, default=1)
     parser.add_argument("--cap", type=float, default=Budget().usd_per_day)
+    parser.add_argument("--rubrics", nargs="+", default=Settings.model_fields["rubrics"].default)
+    parser.add_argument("--conversations", action="store_true", help="a trace for each turn, with tool definitions")
     options = parser.parse_args()
-    transcripts = [transcript_of(run) for run in tau_runs(options.data)]
+    recorded = tau_runs(options.data)
+    tools = tools_called_in(recorded)
+    runs = [subjects_of(run, tools) if options.conversations else [trace_of(run)] for run in recorded]
     with SimulatedProvider(respond, record=False) as provider, tempfile.TemporaryDirectory() as folder:
         for name in ("anthropic", "openai"):
             os.environ[f"{name.upper()}_API_KEY"] = KEY if name in options.keys else ""
             os.environ[f"{name.upper()}_BASE_URL"] = provider.judge(name, "")["base_url"]
-        settings = Settings(database=f"sqlite:///{folder}/day.db", budget={"usd_per_day": options.cap})
-        asyncio.run(simulate(settings, transcripts, options))
+        settings = Settings(
+            database=f"sqlite:///{folder}/day.db", budget={"usd_per_day": options.cap}, rubrics=options.rubrics
+        )
+        asyncio.run(simulate(settings, runs, options))
 
 
 if __name__ == "__main__":
