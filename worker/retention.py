@@ -1,4 +1,4 @@
-"""Deletes data that has reached its retention limit, and erases traces or users on request."""
+"""Deletes data that has reached its retention limit, and erases traces, users or conversations on request."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -11,7 +11,8 @@ from judgecore.chunks import chunks
 from judgecore.settings import Settings
 from judgecore.store import alerts, erasure, keys
 from judgecore.store.database import Database
-from judgecore.store.ingest import pulled, segments
+from judgecore.store.ingest import conversations, pulled, segments, turns
+from judgecore.store.ingest.conversations import Retention
 from judgecore.store.queues import jobs, workers
 from judgecore.store.verdicts import control_set, rollups
 from judgecore.times import DAY
@@ -56,6 +57,10 @@ def expire_old(database: Database, config: Config, now: float) -> None:
         partial(in_parts, erasure.expire_transcripts, privacy.transcript_days),
         partial(in_parts, erasure.expire_decisions, privacy.decision_days),
         partial(in_parts, erasure.expire_verdicts, verdict_days),
+        partial(in_parts, conversations.expire_transcripts, privacy.transcript_days),
+        partial(in_parts, partial(conversations.expire, Retention.UNSAMPLED), privacy.decision_days),
+        # `erase` finds a conversation's verdicts through its record, which must therefore outlive them.
+        partial(in_parts, partial(conversations.expire, Retention.SAMPLED), verdict_days + privacy.decision_days),
         *(partial(at_once, area.expire, now) for area in (workers, segments, rollups, alerts, control_set)),
         partial(at_once, pulled.expire, now - privacy.decision_days * DAY),
         partial(expire_spending, database, now),
@@ -72,18 +77,34 @@ def expire_old(database: Database, config: Config, now: float) -> None:
         raise failures[0]
 
 
-def erase_traces(database: Database, settings: Settings, trace_ids: Iterable[str], user: str | None) -> Erased:
-    wanted = set(trace_ids)
-    if user:
-        spellings = keys.masker(database, settings).stored_spellings(user)
-        with database.read() as connection:
-            wanted.update(*(erasure.traces_of_user(connection, spelling) for spelling in spellings))
-    erased: set[str] = set()
-    for chunk in chunks(sorted(wanted)):
-        with database.write() as connection:
-            erased |= erasure.erase(connection, chunk)
+def erase_traces(
+    database: Database, settings: Settings, trace_ids: Iterable[str], user: str | None, conversation: str | None = None
+) -> Erased:
+    masker = keys.masker(database, settings)
+    user_ids = masker.stored_spellings(user) if user else set()
+    with database.read() as connection:
+        named = conversations.with_id(connection, masker.stored_spellings(conversation)) if conversation else []
+        groups = turns.of(connection, [record.key for record in named]).values()
+        wanted = {
+            *trace_ids,
+            *turns.of_user(connection, user_ids),
+            *(turn.trace_id for group in groups for turn in group),
+        }
+    erased = _erase_in_parts(database, wanted)
+    # These are looked up last, so that the conversations which were just erased are not listed as traces.
+    with database.read() as connection:
+        wanted = {trace_id for user_id in user_ids for trace_id in erasure.traces_of_user(connection, user_id)}
+    erased |= _erase_in_parts(database, wanted)
     for _ in range(_SCRUB_TRIES):
         if erasure.scrub(database):
             return Erased(sorted(erased), copies_remain=False)
         time.sleep(_SCRUB_PAUSE_SECONDS)
     return Erased(sorted(erased), copies_remain=True)
+
+
+def _erase_in_parts(database: Database, trace_ids: set[str]) -> set[str]:
+    erased: set[str] = set()
+    for chunk in chunks(sorted(trace_ids)):
+        with database.write() as connection:
+            erased |= erasure.erase(connection, chunk)
+    return erased

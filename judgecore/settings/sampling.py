@@ -70,6 +70,7 @@ class Sampling(Section):
     quiet_seconds: NonNegativeFloat = 10
     root_wait_seconds: PositiveFloat = 1800
     grace_seconds: NonNegativeFloat = 60
+    conversation_idle_seconds: NonNegativeFloat = 600
     segments: dict[SamplingName, Texts] = {}
     max_segment_values: PositiveInt = 50
     min_per_segment_per_day: NonNegativeInt = 0

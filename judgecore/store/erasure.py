@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Select, delete, exists, select
 from judgecore.store import alerts, state
 from judgecore.store.calibration.labels import labels
 from judgecore.store.database import Database
-from judgecore.store.ingest import buffer
+from judgecore.store.ingest import buffer, conversations, turns
 from judgecore.store.ingest.decisions import decisions
 from judgecore.store.ingest.samples import LONGEST_USER_ID, samples, trace_users
 from judgecore.store.providers.batches import batch_prompts
@@ -51,25 +51,47 @@ def traces_of_user(connection: Connection, user_id: str) -> list[str]:
     return list(connection.scalars(query))
 
 
-def _subjects_holding(trace_ids: Collection[str]) -> set[str]:
-    """Returns the ids of the judged subjects that hold text of these traces. Each trace is its own subject."""
-    return set(trace_ids)
+def _erase_turns(connection: Connection, trace_ids: Collection[str]) -> tuple[set[str], list[str]]:
+    """Deletes the turns among the traces, and all later turns of their conversations, which may repeat their text.
+
+    Returns the ids of those turns, and the subject ids of their conversations.
+    """
+    keys = turns.keys_of(connection, trace_ids)
+    wanted, erased = set(trace_ids), set[str]()
+    named = [turn for group in turns.of(connection, keys).values() for turn in group if turn.trace_id in wanted]
+    since = {(turn.key, turn.user_id): turn.started_at for turn in reversed(named)}
+    any_user_since = {turn.key: turn.started_at for turn in reversed(named)}
+
+    def may_repeat_text(turn: turns.TurnRecord) -> bool:
+        # Under an id that several users share, one user's turns hold nothing of another's.
+        starts = (since.get((turn.key, user), math.inf) for user in (turn.user_id, None))
+        return turn.started_at >= (min(starts) if turn.user_id else any_user_since.get(turn.key, math.inf))
+
+    # Deleting a turn waits for a sampler that is storing a later one with its text, which the next pass then finds.
+    while later := [
+        turn.trace_id for group in turns.of(connection, keys).values() for turn in group if may_repeat_text(turn)
+    ]:
+        buffer.remove(connection, later)
+        erased |= turns.remove(connection, later)
+    return erased, conversations.note_erasure(connection, keys)
 
 
 def erase(connection: Connection, trace_ids: Collection[str]) -> set[str]:
-    """Deletes what is stored about the traces, and returns the ids under which anything was found.
+    """Deletes what is stored about the traces, and returns the ids of those of which anything was found.
 
     The rows in `decisions` and `pulled` stay: they hold no text, and keep the trace from being read in again.
     """
     # The buffer goes first. That waits for a sampler that is storing one of these traces, and stops any other.
     found = set(buffer.remove(connection, trace_ids))
-    subject_ids = _subjects_holding(trace_ids)
+    erased_turns, revisions = _erase_turns(connection, trace_ids)
+    found |= erased_turns
+    subject_ids = {*trace_ids, *erased_turns, *revisions}
     for table in _ERASED_TABLES:
-        statement = delete(table).where(table.c.trace_id.in_(subject_ids)).returning(table.c.trace_id)
+        statement = delete(table).where(among(connection, table.c.trace_id, subject_ids)).returning(table.c.trace_id)
         found.update(connection.scalars(statement))
     if found:
         state.put(connection, _PURGE_DUE, 0)
-    return found
+    return found.difference(revisions)
 
 
 def scrub(database: Database, now: float = math.inf) -> bool:

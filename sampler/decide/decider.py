@@ -1,12 +1,12 @@
 """Decides each complete trace once, and commits the decision together with the jobs that follow from it."""
 
 import dataclasses
-import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
+from typing import Protocol
 
 from sqlalchemy import Connection
 
@@ -16,22 +16,29 @@ from judgecore.settings import Settings
 from judgecore.settings.sampling import FAILED_TOOLS
 from judgecore.store import keys, state
 from judgecore.store.database import Database
-from judgecore.store.ingest import buffer, callers, decisions, demand, samples, traffic, unread_keys
+from judgecore.store.ingest import buffer, callers, decisions, demand, samples, shared_ids, traffic, turns, unread_keys
 from judgecore.store.queues import inline_buffer, jobs
 from judgecore.store.verdicts import verdicts
 from judgecore.thinning import Thinning
-from judgecore.trace import Sample
+from judgecore.trace import Sample, Scope
+from sampler.decide.conversation_decider import ConversationDecider
 from sampler.decide.early_clearing import EarlyClearer
 from sampler.decide.planning import Planner, TracePlan
+from sampler.decide.rounds import LEASE_SECONDS, isolating_errors
 from sampler.decide.sampled_traces import TranscriptBuilder
+from sampler.decide.turns import record_turns
 from sampler.side_processes import SideProcesses
 
-log = logging.getLogger(__name__)
-
 _ROUND_TRACES = 1000
-# Other samplers leave a round's traces alone for this long.
-_LEASE_SECONDS = 15
 _DECIDED_AT = attrgetter("decided_at")
+
+
+class _ScopedRubric(Protocol):
+    @property
+    def scope(self) -> Scope: ...
+
+    @property
+    def needs(self) -> tuple[str, ...]: ...
 
 
 class Decider:
@@ -39,16 +46,20 @@ class Decider:
         self,
         database: Database,
         settings: Settings,
-        rubrics: Collection[str],
+        rubrics: Mapping[str, _ScopedRubric],
         thinning: Callable[[float], Thinning] | None = None,
         processes: SideProcesses | None = None,
     ) -> None:
         self._database = database
         self._settings = settings
-        self._rubrics = rubrics
+        self._rubrics = [name for name, rubric in rubrics.items() if rubric.scope == "trace"]
         self._thinning = thinning
         masker = keys.masker(database, settings)
-        self._planner = partial(Planner, settings.sampling, masker, TranscriptBuilder(settings, masker, processes))
+        builder = TranscriptBuilder(settings, masker, processes)
+        of_conversations = [name for name, rubric in rubrics.items() if rubric.scope == "conversation"]
+        holds_turns = bool(of_conversations) or any("history" in rubric.needs for rubric in rubrics.values())
+        self._planner = partial(Planner, settings.sampling, masker, builder, holds_turns)
+        self._conversations = ConversationDecider(database, settings.sampling, of_conversations, builder, thinning)
         self._listening_since: float | None = None
         self._clearer = EarlyClearer(database, settings, masker)
 
@@ -59,7 +70,9 @@ class Decider:
             listening_since = self._listening_since = now
         try:
             is_more_due = self._decide_round(now, listening_since)
-            self._clearer.make_room(now, partial(self._decide_live, now, listening_since, making_room=True))
+            is_more_due |= self._conversations.decide_due(now, listening_since)
+            decide_early = partial(self._decide_live, now, listening_since, making_room=True)
+            self._clearer.make_room(now, decide_early, self._conversations.make_room)
             return is_more_due
         except DatabaseUnavailable:
             # The receivers are refusing spans too, so this silence says nothing about any trace.
@@ -74,7 +87,7 @@ class Decider:
             is_more_expired = buffer.remove_expired(connection, now, _ROUND_TRACES)
             due = buffer.take_due(connection, now, _ROUND_TRACES)
             taken = next(buffer.in_rounds(due), [])
-            buffer.lease(connection, [entry.trace_id for entry in taken], now + _LEASE_SECONDS)
+            buffer.lease(connection, [entry.trace_id for entry in taken], now + LEASE_SECONDS)
         if taken:
             self._decide_live(now, listening_since, taken)
         return is_more_expired or len(due) == _ROUND_TRACES or len(taken) < len(due)
@@ -83,10 +96,15 @@ class Decider:
         self, now: float, listening_since: float, due: Sequence[buffer.BufferedTrace], making_room: bool = False
     ) -> None:
         thinning = self._thinning(now) if self._thinning else None
-        self._decide_isolating_errors(self._planner(now, listening_since, thinning, making_room=making_room), due)
+        planner = self._planner(now, listening_since, thinning, making_room=making_room)
+        isolating_errors(partial(self._decide, planner), due, "Trace")
 
-    def decide_now(self, trace_ids: Iterable[str], now: float, everything: bool = False) -> None:
-        """Decides traces from files, which get no more spans. With `everything`, all of them are sampled."""
+    def decide_now(self, trace_ids: Iterable[str], now: float, everything: bool = False) -> list[str]:
+        """Decides traces from files, which get no more spans, and then their conversations.
+
+        With `everything`, all of them are sampled. Returns the subject ids of the sampled conversations.
+        """
+        conversation_keys: set[str] = set()
         for chunk in chunks(trace_ids):
             with self._database.write() as connection:
                 undecided = buffer.take(connection, chunk)
@@ -94,19 +112,9 @@ class Decider:
                 self._decide(self._planner(now, everything=everything), due)
                 with self._database.write() as connection:
                     buffer.remove_decided(connection, [entry.trace_id for entry in due])
-
-    def _decide_isolating_errors(self, planner: Planner, due: Sequence[buffer.BufferedTrace]) -> None:
-        """Splits a failing round in halves, so that a trace which cannot be stored does not delay the others."""
-        try:
-            self._decide(planner, due)
-        except DatabaseUnavailable:
-            raise
-        except Exception as error:
-            if len(due) == 1:
-                log.error("Trace %s will be tried again; deciding it raised %s.", due[0].trace_id, type(error).__name__)
-                return
-            for half in chunks(due, (len(due) + 1) // 2):
-                self._decide_isolating_errors(planner, half)
+            with self._database.read() as connection:
+                conversation_keys |= turns.keys_of(connection, chunk)
+        return self._conversations.decide_now(conversation_keys, now, everything)
 
     def _decide(self, planner: Planner, due: Sequence[buffer.BufferedTrace]) -> None:
         while not self._plan_and_commit(planner, due):
@@ -120,6 +128,9 @@ class Decider:
             # `take` leaves out any trace that another sampler has decided in the meantime.
             current = {entry.trace_id: entry for entry in buffer.take(connection, [entry.trace_id for entry in due])}
             plans = [plan for plan in plans if _is_still_valid(plan, current.get(plan.due.trace_id), planner)]
+            if quoted := {trace_id for plan in plans for trace_id in plan.earlier_turns} - current.keys():
+                erased = quoted - turns.lock(connection, quoted)
+                plans = [plan for plan in plans if erased.isdisjoint(plan.earlier_turns)]
             if not segment_counts.save(connection):
                 return False
             buffer.postpone(connection, {plan.due.trace_id: plan.wait_until for plan in plans if plan.wait_until})
@@ -128,22 +139,26 @@ class Decider:
 
     def _commit(self, connection: Connection, plans: list[TracePlan], planner: Planner) -> None:
         now, fresh = planner.now, []
+        grace = 0 if planner.is_from_file else self._settings.sampling.grace_seconds
+        for decided_at, group in groupby(sorted(plans, key=_DECIDED_AT), _DECIDED_AT):
+            buffer.keep_for_grace(connection, [plan.due.trace_id for plan in group], decided_at + grace)
+        idle_seconds = self._settings.sampling.conversation_idle_seconds
+        shared = record_turns(connection, [plan.turn for plan in plans if plan.turn], idle_seconds, now)
         for plan in plans:
             if plan.sample and plan.earlier and plan.earlier.sampled:
                 _reweight(connection, plan.sample, now)
             elif plan.sample:
                 fresh.append(plan.sample)
-        jobs.add(connection, sorted(samples.add(connection, fresh, now)), self._rubrics, now)
+        arrivals = {plan.due.trace_id: plan.text_since for plan in plans if plan.text_since}
+        jobs.add(connection, sorted(samples.add(connection, fresh, now, arrivals)), self._rubrics, now)
         decisions.save(connection, [plan.decision for plan in plans if plan.decision])
-        grace = 0 if planner.is_from_file else self._settings.sampling.grace_seconds
-        for decided_at, group in groupby(sorted(plans, key=_DECIDED_AT), _DECIDED_AT):
-            buffer.keep_for_grace(connection, [plan.due.trace_id for plan in group], decided_at + grace)
         if self._settings.inline_sinks:
             inline = inline_buffer.lock(connection, [plan.due.trace_id for plan in plans])
             inline_buffer.release_unless_judging(connection, inline, now)
         _count(connection, plans, now)
         callers.note(connection, (seen for plan in plans for seen in plan.callers_seen), now)
         unread_keys.note(connection, {key for plan in plans for key in plan.unread_keys}, now)
+        shared_ids.note(connection, shared | {plan.constant_id for plan in plans if plan.constant_id}, now)
 
 
 def _is_still_valid(plan: TracePlan, current: buffer.BufferedTrace | None, planner: Planner) -> bool:
@@ -174,10 +189,7 @@ def _count(connection: Connection, plans: list[TracePlan], now: float) -> None:
         totals[state.DECIDED_EARLY] += plan.is_early and plan.due.has_llm
         for decision, sign in ((plan.decision, 1), (plan.earlier, -1)):
             if decision:
-                count = counts[decision.cell]
-                count.traces += sign
-                count.weight += sign / decision.upstream
-                count.sampled += sign * decision.sampled
+                counts[decision.cell].add(sign, decision.upstream, decision.sampled)
                 totals[state.LATE_FAILURES] += sign * decision.late_failure
                 totals[state.LATE_SPANS] += sign * decision.late_spans
     for name, amount in sorted(totals.items()):

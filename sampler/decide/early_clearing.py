@@ -31,13 +31,23 @@ class EarlyClearer:
         self._lock = threading.Lock()
         self._log = ThrottledLog(log)
 
-    def make_room(self, now: float, decide: Callable[[Sequence[buffer.BufferedTrace]], None]) -> None:
+    def make_room(
+        self,
+        now: float,
+        decide: Callable[[Sequence[buffer.BufferedTrace]], None],
+        release_turns: Callable[[float, int], None],
+    ) -> None:
         """Acts once on each measurement, and in one thread at a time. `decide` must not let a trace wait."""
         if not self._lock.acquire(blocking=False):
             return
         try:
-            if (space := self._meter.room(now)).excess and space is not self._space_acted_on:
-                self._space_acted_on = space
+            if (space := self._meter.room(now)) is self._space_acted_on:
+                return
+            self._space_acted_on = space
+            if space.held_excess:
+                self._log.warning("Deciding conversations early to make room. Raise `listen.max_buffer_mb`.")
+                release_turns(now, space.held_excess)
+            if space.excess:
                 expendable = self._expendable(space, now)
                 for group in (group for chunk in chunks(expendable) for group in buffer.in_rounds(chunk)):
                     if undecided := [entry for entry in group if not entry.decided]:

@@ -1,5 +1,8 @@
-"""Reads sampled traces in full and masks them. This may run in a side process, so its values must be picklable."""
+"""Reads sampled traces and conversations in full, and masks them. Values must be picklable for a side process."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 import orjson
@@ -10,6 +13,7 @@ from judgecore.settings import Settings
 from judgecore.trace import Skip, Trace
 from sampler.otlp.fragments import read_bodies
 from sampler.reading import Prescan
+from sampler.reading.conversation import UnreadTurn, stitch, with_earlier_turns
 
 # This excludes repeats and images. It is many times any judge's context, and a worker holds hundreds of transcripts.
 MAX_TRANSCRIPT_BYTES = 16 * 2**20
@@ -20,14 +24,28 @@ class UnreadTrace(NamedTuple):
     prescan: Prescan | None
 
 
+class UnreadTurns(NamedTuple):
+    """A conversation to stitch or, with `turn`, the earlier turns to add to that one as its history.
+
+    A turn without bodies is no longer in the buffer. `stored` has the turns that were stitched before.
+    """
+
+    turns: list[tuple[UnreadTurn, UnreadTrace]]
+    stored: Trace | None
+    has_dropped_turns: bool
+    turn: UnreadTrace | None = None
+
+
 class Flaw(NamedTuple):
     text: str
 
 
-def read_masked(traces: list[UnreadTrace], settings: Settings, masker: Masker) -> list[Trace | Skip | Flaw]:
-    def read(unread: UnreadTrace) -> Trace | Skip | Flaw:
+def read_masked(
+    traces: Sequence[UnreadTrace | UnreadTurns], settings: Settings, masker: Masker
+) -> list[Trace | Skip | Flaw]:
+    def read(unread: UnreadTrace | UnreadTurns) -> Trace | Skip | Flaw:
         try:
-            trace = read_bodies(unread.bodies, settings, unread.prescan)
+            trace = _read(unread, settings)
             if isinstance(trace, Skip):
                 return trace
             if (size := len(orjson.dumps(trace.transcript))) > MAX_TRANSCRIPT_BYTES:
@@ -38,3 +56,24 @@ def read_masked(traces: list[UnreadTrace], settings: Settings, masker: Masker) -
             return Flaw(f"unreadable: reading the trace raised {type(error).__name__}")
 
     return list(map(read, traces))
+
+
+def _read(unread: UnreadTrace | UnreadTurns, settings: Settings) -> Trace | Skip:
+    if isinstance(unread, UnreadTrace):
+        return read_bodies(unread.bodies, settings, unread.prescan)
+    # Turns are read one at a time, since each may repeat all the earlier ones.
+    turns = chain(filter(None, [unread.stored]), (_read_turn(*turn, settings) for turn in unread.turns))
+    if not unread.turn:
+        return stitch(turns, has_dropped_turns=unread.has_dropped_turns) or Skip.NO_CONTENT
+    turn = _read(unread.turn, settings)
+    return (
+        turn if isinstance(turn, Skip) else with_earlier_turns(turn, turns, has_dropped_turns=unread.has_dropped_turns)
+    )
+
+
+def _read_turn(stand_in: UnreadTurn, unread: UnreadTrace, settings: Settings) -> Trace | UnreadTurn:
+    """A turn that cannot be read is shown to the judge as missing, so that the others still get a verdict."""
+    with suppress(Exception):
+        if unread.bodies and isinstance(trace := _read(unread, settings), Trace):
+            return trace
+    return stand_in

@@ -1,7 +1,8 @@
 """Plans whether each buffered trace waits, is skipped or is sampled. It writes nothing, so it blocks no receiver."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import orjson
 from sqlalchemy import Connection
@@ -10,6 +11,7 @@ from judgecore.masking import Masker
 from judgecore.settings.sampling import FAILED_TOOLS, Sampling
 from judgecore.store.ingest import buffer, callers, decisions
 from judgecore.store.ingest.callers import Callers
+from judgecore.store.ingest.conversations import Retention
 from judgecore.store.ingest.decisions import SamplingDecision
 from judgecore.thinning import Thinning
 from judgecore.trace import Sample, Skip
@@ -19,6 +21,7 @@ from sampler.decide.sampled_traces import SampledTrace, TranscriptBuilder
 from sampler.decide.segments import SegmentCounts
 from sampler.decide.strata import is_sampled, sampling_rate_of
 from sampler.decide.summary import Summary
+from sampler.decide.turns import NewTurn, conversation_key, shown_id, turn_of
 from sampler.reading import Prescan
 
 _EARLIEST_PLAUSIBLE = 946_684_800  # The year 2000.
@@ -27,7 +30,10 @@ _CLOCK_SKEW_SECONDS = 300
 
 @dataclass(slots=True)
 class TracePlan:
-    """Without `wait_until` or `decision`, a plan changes nothing. `demand` is the sampling rate before thinning."""
+    """Without `wait_until` or `decision`, a plan changes nothing. `demand` is the sampling rate before thinning.
+
+    `earlier_turns` are the traces whose text was added to the sample, and `text_since` is when that was first stored.
+    """
 
     due: buffer.BufferedTrace
     earlier: SamplingDecision | None
@@ -38,6 +44,10 @@ class TracePlan:
     is_early: bool = False
     callers_seen: tuple[tuple[str, Callers], ...] = ()
     unread_keys: tuple[str, ...] = ()
+    turn: NewTurn | None = None
+    constant_id: str | None = None
+    earlier_turns: tuple[str, ...] = ()
+    text_since: float | None = None
 
     @property
     def decided_at(self) -> float:
@@ -55,6 +65,7 @@ class Planner:
     sampling: Sampling
     masker: Masker
     builder: TranscriptBuilder
+    holds_turns: bool
     now: float
     listening_since: float | None = None
     thinning: Thinning | None = None
@@ -76,21 +87,27 @@ class Planner:
         plans = [TracePlan(entry, remembered.get(entry.trace_id)) for entry in due]
         known_callers = callers.known(connection, self.now)
         sampled: list[tuple[TracePlan, SamplingDecision, Summary, Prescan]] = []
+        mask = cache(self.masker.text)
         for plan, summary, traced_at in zip(plans, summaries, times, strict=True):
             prescan = summary.prescan()
             if not self.is_from_file:
                 plan.callers_seen = _callers_seen(plan.earlier, summary)
             if plan.earlier and not self._reopens(plan, plan.earlier, prescan):
                 plan.decision = self._amended(plan.earlier, summary, prescan)
+                # A file that is read again may complete a conversation, or be the first to need its turns.
+                if self.is_from_file:
+                    self._note_turn(plan, plan.earlier, summary, prescan, mask)
             elif self._is_ready(plan, summary, prescan, known_callers):
                 plan.decision = self._decide(plan, summary, prescan, traced_at, counts)
                 plan.unread_keys = prescan.unread_keys
+                self._note_turn(plan, plan.decision, summary, prescan, mask)
                 if plan.decision.sampled:
                     sampled.append((plan, plan.decision, summary, prescan))
-        traces = self.builder.build(
-            connection, [SampledTrace(plan.due, summary, prescan) for plan, _, summary, prescan in sampled]
-        )
-        for (plan, decision, _, prescan), trace in zip(sampled, traces, strict=True):
+        unread = [SampledTrace(plan.due, summary, prescan) for plan, _, summary, prescan in sampled]
+        new_turns = [plan.turn.record for plan in plans if plan.turn and self.holds_turns]
+        built = self.builder.build(connection, unread, new_turns)
+        for (plan, decision, _, prescan), (trace, earlier_turns, text_since) in zip(sampled, built, strict=True):
+            plan.earlier_turns, plan.text_since = earlier_turns, text_since
             if isinstance(trace, Skip):
                 plan.decision = SamplingDecision(
                     *decision[:3], skip=trace, from_file=self.is_from_file, called_service=decision.called_service
@@ -100,6 +117,26 @@ class Planner:
                 failed_tools = tuple(map(self.masker.text, prescan.failed_tools))
                 plan.sample = Sample(trace, decision.traced_at, *chance, orjson.loads(decision.segments), failed_tools)
         return plans, counts
+
+    def _note_turn(
+        self,
+        plan: TracePlan,
+        decision: SamplingDecision,
+        summary: Summary,
+        prescan: Prescan,
+        mask: Callable[[str], str],
+    ) -> None:
+        if prescan.constant_id:
+            plan.constant_id = shown_id(mask(prescan.constant_id), mask(prescan.conversation_service or ""))
+        if not (prescan.conversation_id and conversation_key(prescan)):
+            return
+        record = turn_of(plan.due.trace_id, summary, prescan, decision.traced_at, mask, decision.segments)
+        # A trace that a rule excludes from judging altogether must not reach the judge as part of a conversation.
+        is_excluded = not (decision.rate or sampling_rate_of(self.sampling, True, summary.conditions_met).rate)
+        record = record._replace(is_held=self.holds_turns and not is_excluded, bytes=plan.due.bytes)
+        service, conversation_id = mask(prescan.conversation_service or ""), mask(prescan.conversation_id)
+        retention = Retention.FROM_FILE if self.is_from_file else Retention(decision.sampled)
+        plan.turn = NewTurn(record, service, conversation_id, plan.due.last_seen_at, retention)
 
     def _has_earlier_spans(self, due: buffer.BufferedTrace, earlier: SamplingDecision) -> bool:
         """Returns whether the spans on which the earlier decision was based are still in the buffer."""

@@ -56,6 +56,12 @@ def is_sampled(sampling: Sampling, trace_id: str, rate: float) -> bool:
     return draw(sampling.salt, trace_id) < rate
 
 
+def sampling_threshold(trace_state: str) -> str:
+    """Returns only the part of a trace state that gives the upstream rate. The rest is not masked, and is not kept."""
+    threshold = _THRESHOLD.search(trace_state)
+    return f"ot=th:{threshold[1]}" if threshold else ""
+
+
 def _matches(when: Mapping[str, tuple[str, ...]], met: Collection[str]) -> bool:
     return all(any(condition(key, pattern) in met for pattern in patterns) for key, patterns in when.items())
 

@@ -94,7 +94,7 @@ def test_a_trace_on_which_reading_hangs_is_unscored_and_holds_up_no_other(proces
 
     monkeypatch.setattr(sampled_traces, "read_masked", hang_on_the_word)
     pipeline = Pipeline(Database.scratch(tmp_path), sampling={"successes": 1})
-    pipeline.decider = Decider(pipeline.database, pipeline.settings, [], processes=ImpatientWithTheLargeTrace())
+    pipeline.decider = Decider(pipeline.database, pipeline.settings, {}, processes=ImpatientWithTheLargeTrace())
     pipeline.wait(0)
     pipeline.decide(agent_traces([1]), agent_traces([2], answer="Hang " * 20_000))
     assert pipeline.sample(trace_id(1)).trace.transcript.answer == "It ships today."

@@ -10,7 +10,7 @@ from judgecore.alert import timestamp
 from judgecore.settings import Settings
 from judgecore.store import alerts
 from judgecore.store.database import Database
-from judgecore.store.ingest import buffer_space, refusals
+from judgecore.store.ingest import buffer_space, conversations, refusals
 from judgecore.store.providers import batches, circuit_breakers
 from judgecore.store.queues import jobs, movement, outbox, overdue, schedule, workers
 from judgecore.store.queues.jobs import JobQueue
@@ -93,7 +93,7 @@ class _StallSearch:
             yield Stall("ingest", "Spans are being refused", cause)
 
     def sampler(self) -> Iterator[Stall]:
-        """A missing sampler stops both sampling and forwarding, so only the first of the two raises an alert."""
+        """A missing sampler stops sampling and forwarding alike, so only the first stall here raises an alert."""
         advice = "Check that a `tracejudge serve` with the sampler role is running, and see its log."
         undecided = overdue.OldItems(0, None)
         if self._has_stopped(movement.DECIDING):
@@ -102,9 +102,14 @@ class _StallSearch:
         if undecided.since is not None:
             waiting = _waiting(undecided.items, "traces", undecided.since)
             yield Stall("deciding", "Traces are not being sampled", f"{waiting} {advice}")
+        idle_before = self._before - self._settings.sampling.conversation_idle_seconds
+        count, since = conversations.unseen_since(self._connection, idle_before)
+        if since is not None:
+            detail = f"{_waiting(count, 'conversations', since)} {advice}"
+            yield Stall("conversations", "Conversations are not being sampled", detail, undecided.items > 0)
         if (held := overdue.held_traces(self._connection, self._before)).since is not None:
             waiting = _waiting(held.items, "traces", held.since)
-            yield Stall("in-line", "Spans are not being forwarded", f"{waiting} {advice}", undecided.items > 0)
+            yield Stall("in-line", "Spans are not being forwarded", f"{waiting} {advice}", undecided.items + count > 0)
 
     def judging(self, rubrics: Mapping[str, Rubric]) -> Iterator[Stall]:
         """Yields at most one stall for each tier, however many rubrics and judges it has."""

@@ -1,5 +1,6 @@
 """Counts the traces that have arrived and the work that is pending, and notes what needs attention."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -11,7 +12,7 @@ from exporters.delivery.orphaned_queues import queues_without_sink
 from judgecore.settings import Settings
 from judgecore.store import state
 from judgecore.store.database import Database
-from judgecore.store.ingest import buffer, traffic, unread_keys
+from judgecore.store.ingest import buffer, conversations, traffic, unread_keys
 from judgecore.store.queues import inline_buffer, jobs, outbox, workers
 from judgecore.store.verdicts import verdicts
 from judgecore.times import WEEK
@@ -26,7 +27,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class PipelineStatus:
-    """`pending` is 0 once every trace is decided, judged and exported. `notes` says what needs attention."""
+    """`pending` is 0 once every trace is decided, judged and exported. `notes` says what needs attention.
+
+    Conversations that may still get more turns are in `conversations_waiting`, and are not yet `pending`.
+    """
 
     traces_received: int
     traces_sampled: int
@@ -34,6 +38,8 @@ class PipelineStatus:
     unscored: int
     pending: int
     undecided: int
+    conversations_waiting: int
+    conversation_strata: dict[str, traffic.Count]
     judging: jobs.JobBacklog
     jobs_without_rubric: dict[str, int]
     held_in_line: int
@@ -74,6 +80,7 @@ def pipeline_status(database: Database, config: Config, now: float) -> PipelineS
     with database.snapshot() as connection:
         pulls = pull_progress(connection, settings)
         undecided = sum(pull.waiting for pull in pulls) + buffer.undecided(connection)
+        idle_conversations = conversations.count_due(connection, now)
         known = jobs.with_those_of_workers(connection, rubrics, now)
         judging = jobs.backlog(connection, known)
         held = inline_buffer.count(connection)
@@ -86,8 +93,16 @@ def pipeline_status(database: Database, config: Config, now: float) -> PipelineS
             traces_sampled=sum(count.sampled for count in totals.values()),
             verdicts=by_status["scored"] + by_status["unscored"],
             unscored=by_status["unscored"],
-            pending=undecided + judging.jobs + held + sum(left.items for left in delivering.values()),
+            pending=undecided
+            + idle_conversations
+            + judging.jobs
+            + held
+            + sum(left.items for left in delivering.values()),
             undecided=undecided,
+            conversations_waiting=conversations.count_due(connection, math.inf),
+            conversation_strata={
+                name: n for (_, name), n in traffic.totals(connection, 0, "conversation").items() if n.traces
+            },
             judging=judging,
             jobs_without_rubric=jobs.count_without_rubric(connection, known),
             held_in_line=held,

@@ -1,4 +1,4 @@
-"""Measures what judging one sampled trace has cost lately, over all rubrics and including escalations."""
+"""Measures what judging one sampled trace or conversation has cost lately, with all rubrics and escalations."""
 
 from collections import defaultdict
 from statistics import fmean
@@ -39,7 +39,7 @@ def recent_costs(connection: Connection, judges: Judges, now: float) -> TraceCos
     if not found:
         return TraceCosts(0, Costs(), Costs())
     # A backfill leaves several versions of a verdict, while a new trace gets one.
-    latest = list({(each.trace_id, each.rubric): each for each in sorted(found, key=lambda v: v.judged_at)}.values())
+    latest = list({(each.subject_id, each.rubric): each for each in sorted(found, key=lambda v: v.judged_at)}.values())
     judged = demand.share_with_verdicts(connection, min(each.traced_at for each in latest), now, VERDICTS)
     prices = [(_price(each.first, judges), _strong_price(each, judges)) for each in latest]
     return TraceCosts(
@@ -68,7 +68,7 @@ def _strong_price(verdict: Verdict, judges: Judges) -> tuple[float, float]:
 def _mean_costs(latest: list[Verdict], prices: list[tuple[float, float]], judged: float) -> Costs:
     traces: dict[bool, dict[str, float]] = {True: defaultdict(float), False: defaultdict(float)}
     for verdict, price in zip(latest, prices, strict=True):
-        traces[verdict.stratum == FAILED_TOOLS][verdict.trace_id] += sum(price)
+        traces[verdict.stratum == FAILED_TOOLS][verdict.subject_id] += sum(price)
     failed, others = (fmean((traces[kind] or traces[not kind]).values()) * judged for kind in (True, False))
     escalations = [strong for _, strong in prices if strong]
     return Costs(failed, others, fmean(map(sum, prices)) * judged, fmean(escalations or [0]))

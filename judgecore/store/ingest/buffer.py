@@ -1,10 +1,10 @@
 """Stores spans as they were received, until their trace is sampled or dropped. They are not yet masked."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import accumulate, groupby
-from operator import itemgetter
-from typing import Any, NamedTuple
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import (
     Boolean,
@@ -16,8 +16,10 @@ from sqlalchemy import (
     Table,
     Text,
     bindparam,
+    case,
     delete,
     exists,
+    false,
     func,
     select,
     true,
@@ -32,6 +34,10 @@ from judgecore.times import HOUR
 # A trace that never goes quiet, as when a bug reuses one id, comes due at this age all the same.
 LONGEST_OPEN_SECONDS = 6 * HOUR
 _ROUND_BYTES = 16 * 2**20
+# A held turn has no end of its own: the decision about its conversation releases it.
+_NEVER = 1e18
+
+T = TypeVar("T")
 
 # A row per buffered trace. Once `decided`, it stays only for the grace period, and a new span reopens it.
 # Trace ids are random, so each write to an index of them touches a page of its own. The buffer has just one.
@@ -48,6 +54,8 @@ waiting = Table(
     # The service that sent the trace's first spans, and whether any fragment holds something for a judge.
     Column("service", Text, nullable=False, server_default=""),
     Column("has_llm", Boolean, nullable=False, server_default=true()),
+    # Whether the trace is a turn that stays past its grace period, until its conversation is decided.
+    Column("held", Boolean, nullable=False, server_default=false()),
     Index(None, "decided", "due_at"),
 )
 fragments = Table(
@@ -80,6 +88,7 @@ _REOPEN = f"""ON CONFLICT (trace_id) DO UPDATE SET
     last_seen_at = excluded.last_seen_at, bytes = waiting.bytes + excluded.bytes, decided = excluded.decided,
     has_llm = waiting.has_llm OR excluded.has_llm
     RETURNING trace_id, id"""
+_IS_HELD = waiting.c.held & waiting.c.decided
 _WAITING = select(*(waiting.c[name] for name in BufferedTrace._fields))
 
 
@@ -90,7 +99,7 @@ def add(connection: Connection, new: Sequence[Fragment], now: float, due_at: flo
         (trace_id, due_at, now, now, size, False, services[trace_id], trace_id in with_llm)
         for trace_id, size in sizes_by_trace(new)
     ]
-    ids = dict(insert_rows(connection, waiting, opened, _REOPEN, waiting.c.keys()[1:]))
+    ids = dict(insert_rows(connection, waiting, opened, _REOPEN, waiting.c.keys()[1:-1]))
     rows = [(ids[part.trace_id], part.signal, part.summary, part.body) for part in new]
     insert_rows(connection, fragments, rows, names=fragments.c.keys()[1:])
 
@@ -103,18 +112,20 @@ def take_due(connection: Connection, now: float, limit: int) -> list[BufferedTra
 
 def take(connection: Connection, trace_ids: Collection[str]) -> list[BufferedTrace]:
     # Given `decided` as a condition, SQLite would walk its index through every undecided trace.
-    return [due for due in _lock(connection, trace_ids) if not due.decided]
+    return [due for due in lock(connection, trace_ids) if not due.decided]
 
 
-def _lock(connection: Connection, trace_ids: Collection[str]) -> Iterator[BufferedTrace]:
+def lock(connection: Connection, trace_ids: Collection[str]) -> Iterator[BufferedTrace]:
     query = _WAITING.where(among(connection, waiting.c.trace_id, trace_ids)).order_by(waiting.c.trace_id)
     return map(BufferedTrace._make, connection.execute(query.with_for_update()).all())
 
 
-def in_rounds(traces: Sequence[BufferedTrace]) -> Iterator[list[BufferedTrace]]:
-    """Splits traces into groups of about _ROUND_BYTES, to bound the memory of a read and the log of a delete."""
-    before = accumulate((entry.bytes for entry in traces), initial=0)
-    for _, group in groupby(zip(traces, before, strict=False), key=lambda pair: pair[1] // _ROUND_BYTES):
+def in_rounds(
+    items: Sequence[T], size_of: Callable[[T], int] = attrgetter("bytes"), most_bytes: int = 0
+) -> Iterator[list[T]]:
+    """Splits items into groups of about _ROUND_BYTES, to bound the memory of a read and the log of a delete."""
+    before, step = accumulate(map(size_of, items), initial=0), min(most_bytes or _ROUND_BYTES, _ROUND_BYTES)
+    for _, group in groupby(zip(items, before, strict=False), key=lambda pair: pair[1] // step):
         yield [entry for entry, _ in group]
 
 
@@ -153,9 +164,25 @@ def lease(connection: Connection, trace_ids: Collection[str], until: float) -> N
 
 def keep_for_grace(connection: Connection, trace_ids: Collection[str], until: float) -> None:
     if trace_ids:
-        connection.execute(
-            update(waiting).where(among(connection, waiting.c.trace_id, trace_ids)).values(decided=True, due_at=until)
-        )
+        statement = update(waiting).where(among(connection, waiting.c.trace_id, trace_ids))
+        connection.execute(statement.values(decided=True, due_at=case((waiting.c.held, _NEVER), else_=until)))
+
+
+def hold(connection: Connection, trace_ids: Collection[str]) -> None:
+    """Keeps decided traces until `release` is called for them."""
+    if trace_ids:
+        statement = update(waiting).where(among(connection, waiting.c.trace_id, trace_ids))
+        connection.execute(statement.values(held=True, due_at=_NEVER))
+
+
+def release(connection: Connection, trace_ids: Collection[str], keep_seconds: float, now: float) -> None:
+    """Deletes held traces. One whose last span came less than `keep_seconds` ago stays for the rest of that time."""
+    due_at = case((waiting.c.decided, waiting.c.last_seen_at + keep_seconds), else_=waiting.c.due_at)
+    statement = (
+        update(waiting).where(among(connection, waiting.c.trace_id, trace_ids)).values(held=False, due_at=due_at)
+    )
+    released = connection.execute(statement.returning(waiting.c.trace_id, waiting.c.decided, waiting.c.due_at)).all()
+    remove(connection, [row.trace_id for row in released if row.decided and row.due_at <= now])
 
 
 def remove_expired(connection: Connection, now: float, limit: int) -> bool:
@@ -167,8 +194,10 @@ def remove_expired(connection: Connection, now: float, limit: int) -> bool:
 
 
 def remove_decided(connection: Connection, trace_ids: Collection[str]) -> None:
-    """Ends the grace period of those among the traces that are decided."""
-    remove(connection, [due.trace_id for due in _lock(connection, trace_ids) if due.decided])
+    """Ends the grace period of those among the traces that are decided, and not held for a conversation."""
+    query = select(waiting.c.trace_id, waiting.c.decided & ~waiting.c.held)
+    query = query.where(among(connection, waiting.c.trace_id, trace_ids)).order_by(waiting.c.trace_id)
+    remove(connection, [trace_id for trace_id, is_done in connection.execute(query.with_for_update()).all() if is_done])
 
 
 def most_expendable(
@@ -179,7 +208,7 @@ def most_expendable(
     Within a kind the decided go first, then the longest silent. One begun after `begun_by` is still arriving.
     """
     has_llm, service = waiting.c.has_llm, waiting.c.service
-    query = _WAITING.where(
+    query = _WAITING.where(~_IS_HELD).where(
         (~has_llm & among(connection, service, without_llm))
         | (among(connection, service, with_llm) & (waiting.c.decided | (waiting.c.first_seen_at <= begun_by)))
     )
@@ -201,6 +230,12 @@ def any_due(connection: Connection, now: float) -> bool:
     return any_row(connection, waiting.c.decided.in_([False, True]), waiting.c.due_at <= now)
 
 
+def first_due_at(connection: Connection) -> float | None:
+    """Returns the earliest time at which an undecided trace is due."""
+    first: float | None = connection.scalar(select(func.min(waiting.c.due_at)).where(waiting.c.decided == false()))
+    return first
+
+
 def find(connection: Connection, trace_id: str) -> BufferedTrace | None:
     row = connection.execute(_WAITING.where(waiting.c.trace_id == trace_id)).first()
     return BufferedTrace(*row) if row else None
@@ -220,6 +255,15 @@ def size(connection: Connection) -> int:
     return int(connection.scalar(select(func.sum(waiting.c.bytes))) or 0)
 
 
+def sizes(connection: Connection) -> tuple[int, int]:
+    """Returns the bytes of all traces other than held turns, and the bytes of held turns."""
+    total, held = connection.execute(
+        select(func.sum(waiting.c.bytes), func.sum(waiting.c.bytes).filter(_IS_HELD))
+    ).one()
+    return int((total or 0) - (held or 0)), int(held or 0)
+
+
 def size_by_service(connection: Connection) -> dict[str, int]:
-    query = select(waiting.c.service, func.sum(waiting.c.bytes)).group_by(waiting.c.service)
+    """Leaves out held turns."""
+    query = select(waiting.c.service, func.sum(waiting.c.bytes)).where(~_IS_HELD).group_by(waiting.c.service)
     return {service: int(size) for service, size in connection.execute(query)}

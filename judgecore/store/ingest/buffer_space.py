@@ -25,13 +25,22 @@ _PLENTY_BYTES = 2**30
 
 
 class BufferSpace(NamedTuple):
-    """`limit` is `listen.max_buffer_mb`, or less if the disk sets it. `by_service` is filled only when `excess` > 0."""
+    """`limit` is `listen.max_buffer_mb`, or less if the disk sets it. `by_service` is filled only when `excess` > 0.
+
+    Turns that are `held` for their conversations are not part of `used`, so they never cause a refusal.
+    """
 
     used: int
     limit: int
     by_service: dict[str, int]
     cause_when_full: str
     is_disk_full: bool = False
+    held: int = 0
+
+    @property
+    def held_excess(self) -> int:
+        """The bytes of held turns to free. They get only what other traces leave of _CROWDED_SHARE of the limit."""
+        return min(max(self.used + self.held - int(self.limit * _CROWDED_SHARE), 0), self.held)
 
     @property
     def excess(self) -> int:
@@ -89,13 +98,13 @@ class BufferSpaceMeter:
 
 def measure(connection: Connection, database: Database, settings: Settings) -> BufferSpace:
     """Measures without writing, so that it also works on a disk that is completely full."""
-    used, limit = buffer.size(connection), settings.listen.max_buffer_mb * 2**20
+    (used, held), limit = buffer.sizes(connection), settings.listen.max_buffer_mb * 2**20
     cause = "The buffer of undecided traces is full. Raise `listen.max_buffer_mb`, or add a sampler."
-    room = BufferSpace(used, limit, {}, cause)
+    room = BufferSpace(used, limit, {}, cause, held=held)
     on_disk = _room_on_disk(connection, database.file) if database.file else math.inf
     if on_disk <= 0 or used + on_disk < limit:
         cause = f"The disk that holds {database.file} is nearly full. Free some space on it."
-        room = BufferSpace(used, int(min(max(used + on_disk, 0), limit)), {}, cause, is_disk_full=on_disk <= 0)
+        room = BufferSpace(used, int(min(max(used + on_disk, 0), limit)), {}, cause, on_disk <= 0, held)
     return room._replace(by_service=buffer.size_by_service(connection)) if room.excess else room
 
 

@@ -1,6 +1,6 @@
 """Stores the masked transcripts of sampled traces, under their `subject_id`."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from sqlalchemy import Column, Connection, Double, LargeBinary, Table, Text, cast, func, select, update
 
@@ -14,6 +14,7 @@ samples = Table(
     Column("arrived_at", Double, nullable=False, index=True),
     Column("traced_at", Double, nullable=False, index=True),
     Column("sample", Document(Sample), nullable=False),
+    Column("scope", Text, nullable=False, server_default="trace"),
 )
 # Kept after the transcript expires, since the trace's verdicts stay and can quote it.
 trace_users = Table(
@@ -26,11 +27,18 @@ trace_users = Table(
 LONGEST_USER_ID = 500
 
 
-def add(connection: Connection, new: Sequence[Sample], now: float) -> set[str]:
-    """Returns the ids of the traces that were not already stored."""
+def add(
+    connection: Connection, new: Sequence[Sample], now: float, arrivals: Mapping[str, float] | None = None
+) -> set[str]:
+    """Returns the ids of the subjects that were not already stored.
+
+    `arrivals` gives an earlier time for a sample that repeats text stored before, so that both expire together.
+    """
     users = [(each.subject_id, user[:LONGEST_USER_ID]) for each in new if (user := each.trace.user_id)]
     insert_rows(connection, trace_users, users, "ON CONFLICT DO NOTHING")
-    rows = [(sample.subject_id, now, sample.traced_at, sample) for sample in new]
+    rows = [
+        (each.subject_id, (arrivals or {}).get(each.subject_id, now), each.traced_at, each, each.scope) for each in new
+    ]
     return {row.trace_id for row in insert_rows(connection, samples, rows, "ON CONFLICT DO NOTHING RETURNING trace_id")}
 
 

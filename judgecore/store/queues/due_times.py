@@ -11,6 +11,7 @@ from sqlalchemy import Column, ColumnElement, Connection, true, update
 from judgecore.settings import Settings
 from judgecore.settings.judges import LONGEST_CALL_SECONDS
 from judgecore.store.ingest.buffer import waiting
+from judgecore.store.ingest.conversations import conversations
 from judgecore.store.ingest.pulled import pulled
 from judgecore.store.providers.batches import batch_prompts, batches
 from judgecore.store.providers.replies import replies
@@ -29,6 +30,8 @@ def after_step_back(connection: Connection, settings: Settings, now: float) -> N
     due_now: list[tuple[Column[Any], ColumnElement[bool]]] = [
         (waiting.c.first_seen_at, _EVERY_ROW),
         (waiting.c.last_seen_at, _EVERY_ROW),
+        (conversations.c.held_since, _EVERY_ROW),
+        (conversations.c.last_seen_at, conversations.c.due_at > 0),
         (jobs.c.due_at, ~IS_DISPATCHED),
         (jobs.c.created_at, _EVERY_ROW),
         (outbox.c.due_at, _IN_ITS_PLACE),
@@ -54,7 +57,8 @@ def _waits(settings: Settings) -> list[tuple[Column[Any], ColumnElement[bool], f
     held_seconds = min((sink.inline_deadline_seconds for sink in settings.inline_sinks), default=0)
     return [
         (waiting.c.due_at, ~waiting.c.decided, settings.sampling.quiet_seconds),
-        (waiting.c.due_at, waiting.c.decided, settings.sampling.grace_seconds),
+        (waiting.c.due_at, waiting.c.decided & ~waiting.c.held, settings.sampling.grace_seconds),
+        (conversations.c.due_at, _EVERY_ROW, settings.sampling.conversation_idle_seconds),
         (inline_traces.c.due_at, _EVERY_ROW, held_seconds),
         (jobs.c.due_at, IS_DISPATCHED, 15),
         (workers.c.alive_until, _EVERY_ROW, 15),

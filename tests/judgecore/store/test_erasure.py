@@ -17,7 +17,8 @@ def migrated_tables(connection):
 def row_about(trace_id, number, table):
     required = [column for column in table.c if not column.nullable and column.name != "terms"]
     row = {column.name: column.type.python_type(number) for column in required}
-    return row | {"trace_id": trace_id} | ({"terms": "word"} if "terms" in table.c else {})
+    parsed = {"terms": "word", "details": '{"first_span": [0, 0, ""]}'}
+    return row | {"trace_id": trace_id} | {name: value for name, value in parsed.items() if name in table.c}
 
 
 def test_erasure_reaches_every_table_that_holds_a_trace_id(database):

@@ -246,10 +246,10 @@ def test_a_span_that_arrives_while_its_trace_is_being_decided_is_not_missed(data
 def test_a_trace_that_cannot_be_stored_holds_up_no_other_and_is_tried_again(database, monkeypatch):
     pipeline, add = Pipeline(database, sampling=EVERYTHING), samples.add
 
-    def choke(connection, new, now):
+    def choke(connection, new, *arguments):
         if any(sample.trace.trace_id == trace_id(3) for sample in new):
             raise MemoryError
-        return add(connection, new, now)
+        return add(connection, new, *arguments)
 
     with monkeypatch.context() as patched:
         patched.setattr(samples, "add", choke)

@@ -169,7 +169,7 @@ def test_inspect_and_doctor_name_the_unknown_keys(cli):
     with closing(Database.open(settings)) as database:
         loader = TraceFileLoader(database, settings)
         loader.load([cli.folder / "trace.json"])
-        Decider(database, settings, ()).decide_now(loader.trace_ids, time.time())
+        Decider(database, settings, {}).decide_now(loader.trace_ids, time.time())
     for printed in (cli.run("inspect", "trace.json"), cli.run("doctor", status=1)):
         said = " ".join(printed.stdout.split())
         assert "shop.question, shop.said" in said
