@@ -42,11 +42,21 @@ class Example:
 
 
 @dataclass(frozen=True, slots=True)
+class HeadlineChange:
+    """The pass rates that `report` gives for two windows. `margin` is half the 95% interval of their difference."""
+
+    previous: float
+    current: float
+    margin: float
+
+
+@dataclass(frozen=True, slots=True)
 class RateChange:
     """A change in the cheap tier's weighted pass rate. `margin` is half the 95% interval of the difference.
 
     The change is over when the rate is back at `normal`, its level during `baseline`, a span of the traces' time.
-    `waiting` counts the sampled traces that had no verdict yet when the change was found.
+    `waiting` counts the sampled traces that had no verdict yet when the change was found. `headline` has the
+    pass rates of `baseline` and of `window`, the span that was tested. Alerts of earlier releases have neither.
     """
 
     rubric_version: str
@@ -64,10 +74,17 @@ class RateChange:
     culprits: tuple[Culprit, ...] = ()
     themes: tuple[Theme, ...] = ()
     waiting: int = 0
+    window: tuple[float, float] | None = None
+    headline: HeadlineChange | None = None
 
     @property
     def size(self) -> float:
         return self.current - self.previous
+
+    @property
+    def shown(self) -> HeadlineChange:
+        """The rates that people are told."""
+        return self.headline or HeadlineChange(self.previous, self.current, self.margin)
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,9 +131,12 @@ class Alert:
             "rubric_version": change and change.rubric_version,
             "segment": change and change.segment,
             "test": change and change.test,
-            "previous": change and change.previous,
-            "current": change and change.current,
-            "margin": change and change.margin,
+            "previous": change and change.shown.previous,
+            "current": change and change.shown.current,
+            "margin": change and change.shown.margin,
+            "previous_window": change and _span(change.baseline),
+            "current_window": change and change.window and _span(change.window),
+            "first_tier": change and {"previous": change.previous, "current": change.current, "margin": change.margin},
             "began_at": change and timestamp(change.began_at),
             "cause": change and change.cause,
             "judge_checked": change and change.judge_checked,
@@ -133,6 +153,10 @@ class Notice:
 
     alert: Alert
     console: str | None
+
+
+def _span(ends: tuple[float, float]) -> dict[str, str]:
+    return {"since": timestamp(ends[0]), "until": timestamp(ends[1])}
 
 
 def timestamp(moment: float) -> str:

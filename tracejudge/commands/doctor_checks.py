@@ -33,9 +33,12 @@ from sampler.pull import check_source
 from sampler.reading.spans.unknown_keys import no_content_explanation
 from tracejudge.queries.stalls import find_stalls
 from tracejudge.service.listeners import TOKENS, cannot_listen, require_tokens, server_context
+from worker.drift.sensitivity import visible_falls
 from worker.evals.calibration.state import calibration_state
 from worker.providers.health_check import check_judge
 from worker.queue.celery_app import celery_app
+from worker.reporting.rates import rates_in_window, rubrics_in_use
+from worker.reporting.window import RateWindow
 
 _RECENT_UNSCORED = 200
 
@@ -62,8 +65,12 @@ def run_checks(file: Path | None) -> Iterator[Finding]:
         yield Finding("database", True, str(database))
         yield _try("traffic", partial(_traffic, database, settings))
         yield from _queues(database, settings, rubrics)
+        with database.read() as connection:
+            in_use = rubrics_in_use(connection, config)
         for name, rubric in rubrics.items():
-            yield _try(f"rubric.{name}", partial(_rubric, database, settings, rubric))
+            if name in in_use or rubric.check:
+                yield _try(f"rubric.{name}", partial(_rubric, database, settings, rubric))
+        yield from _measurement(database, config)
     yield _try("broker", partial(_broker, settings))
     for name in TOKENS:
         if address := getattr(settings.listen, name):
@@ -133,6 +140,22 @@ def _rubric(database: Database, settings: Settings, rubric: Rubric) -> str:
         refuse_broken_check(rubric)
         return f"version {rubric.version}; an exact check"
     return f"version {rubric.version}; {calibration_state(database, rubric, settings.judges, time.time()).summary}"
+
+
+def _measurement(database: Database, config: Config) -> Iterator[Finding]:
+    """Says how well the last seven days were measured. A weak cheap judge fails the check, and low traffic does not."""
+    now = time.time()
+    with database.read() as connection:
+        week = rates_in_window(connection, *RateWindow.last(WEEK, now))
+        falls = visible_falls(connection, config, week, now)
+    for estimate in week:
+        if (name := estimate.evaluator_version.rubric) not in config.rubrics:
+            continue
+        if overturns := estimate.overturns:
+            advice = overturns.advice(config.settings.drift.audit_disagreement)
+            yield Finding(f"cheap_judge.{name}", not advice, f"{overturns.summary} {advice or ''}".rstrip())
+        if name in falls:
+            yield Finding(f"drift.{name}", True, falls[name].summary)
 
 
 def _broker(settings: Settings) -> str:

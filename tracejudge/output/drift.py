@@ -22,12 +22,13 @@ def print_readings(readings: Sequence[WeekOverWeek]) -> None:
         for each in shown
     ]
     print_table(("rubric", "segment", "state", "week before", "this week", "detectable fall", "cause"), rows)
-    say("\nRates are the cheap tier's, weighted to stand for all traffic; `report` shows the cascade's.")
+    for each in readings[:1]:
+        say(f"\nThis week is {each.window}. Rates are the pass rates that `report` gives for each week.")
     for each in readings:
         if each.waiting and not each.segment:
             say(
                 f"{each.rubric}: sampled traces of these weeks that are waiting for a verdict: {each.waiting:,}. "
-                "A day on which many wait is left out."
+                "A day on which many wait is left out of the tests."
             )
     if hidden := len(readings) - len(shown):
         say(f"Segments with too little data to tell: {hidden}. `--json` lists them.")

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-from judgecore.alert import timestamp
 from judgestats.estimates import Interval
 from tracejudge.output.terminal import dollars, print_table, say
 from tracejudge.queries.report import Report
 from worker.reporting.rates import ENOUGH_VERDICTS
+from worker.reporting.window import RateWindow
 
 _MEANINGS = {
     "before the change": f"the earlier rubric version's or judge's rate, until the new has {ENOUGH_VERDICTS} verdicts",
-    "audited": "the pass rate, corrected by the strong tier's random audit",
-    "labelled": "the pass rate, corrected by people's labels",
     "waiting": (
         "sampled traces with no verdict yet, and their share of the traffic. The rate leaves them out, and its "
         "interval allows for any outcome of theirs. `tracejudge status` says why they wait"
@@ -20,7 +18,7 @@ _MEANINGS = {
 
 
 def print_report(report: Report) -> None:
-    window = "All traces" if report.since is None else f"Traces since {timestamp(report.since)}"
+    window = "All traffic" if report.window == RateWindow() else f"Traffic {report.window}"
     if report.rates:
         _print_rates(report, window)
     else:
@@ -29,6 +27,8 @@ def print_report(report: Report) -> None:
     for rubric, count in left_out.items():
         if count:
             say(f"{rubric}: {count:,} verdicts of other rubric versions or judges are left out.")
+    for rubric, overturns in report.overturns.items():
+        say(f"{rubric}: {overturns.summary} {overturns.advice(report.most_disagreement) or ''}".rstrip())
     for rubric, calibration in report.calibration.items():
         say(f"Calibration of {rubric}: {calibration.summary}")
     spend = report.spend
@@ -42,7 +42,8 @@ def _print_rates(report: Report, window: str) -> None:
     """Leaves out the columns that are empty in every row."""
     rates = report.rates
     graded = any(
-        each.mean_score and each.pass_rate and abs(each.mean_score[0] - each.pass_rate[0]) > 1e-6 for each in rates
+        each.mean_score and each.before_labels and abs(each.mean_score.value - each.before_labels.value) > 1e-6
+        for each in rates
     )
     columns: dict[str, list[Any]] = {
         "rubric": [each.evaluator_version.rubric for each in rates],
@@ -50,8 +51,6 @@ def _print_rates(report: Report, window: str) -> None:
         "pass rate": [_percent(each.pass_rate) or "no score" for each in rates],
         "before the change": [each.previous and _percent(each.previous.pass_rate) for each in rates],
         "mean score": [_percent(each.mean_score) if graded else None for each in rates],
-        "audited": [_percent(each.audited) for each in rates],
-        "labelled": [_percent(each.labelled) for each in rates],
         "judged": [f"{each.judged:,}" for each in rates],
         "unscored": [f"{each.unscored:,}" for each in rates],
         "pending": [each.pending and f"{each.pending:,}" for each in rates],
@@ -62,7 +61,10 @@ def _print_rates(report: Report, window: str) -> None:
     headings = [report.by or "" if heading == "segment" else heading for heading in shown]
     print_table(headings, zip(*shown.values(), strict=True), title=window)
     say("\nRates are weighted to stand for all traffic, with 95% intervals.")
-    say("pass rate: the cheap tier's verdict, or the strong tier's where the cheap one was in doubt.")
+    say(
+        "pass rate: the cheap tier's verdicts, corrected by the strong tier's and by people's labels where there are "
+        "any. `--json` and the console's overview show how it is worked out."
+    )
     for heading, meaning in _MEANINGS.items():
         if heading in shown:
             say(f"{heading}: {meaning}.")

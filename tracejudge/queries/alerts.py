@@ -16,7 +16,7 @@ _TREND_DAYS = 28
 
 @dataclass(frozen=True)
 class AlertEvidence:
-    """`examples` is keyed by trace id. `trend` is the cheap tier's pass rate, on which drift is tested."""
+    """`examples` is keyed by the id of what was judged. `trend` is the daily pass rate of the segment that changed."""
 
     alert: Alert
     examples: dict[str, Verdict]
@@ -42,5 +42,5 @@ def alert_evidence(database: Database, alert_id: str, now: float) -> AlertEviden
             found = [verdict for verdict in found if verdict.rubric_version == change.rubric_version]
             since = min(change.baseline[0], until - (_TREND_DAYS - 1) * DAY)
             version = EvaluatorVersion(alert.rubric or "", change.rubric_version, change.judge_version)
-            trend = daily_trend(connection, version, since, until, change.segment, cheap_tier=True)
-    return AlertEvidence(alert, {verdict.trace_id: verdict for verdict in found}, trend, until)
+            trend = daily_trend(connection, version, since, until, change.segment, any_strong_tier=True)
+    return AlertEvidence(alert, {verdict.subject_id: verdict for verdict in found}, trend, until)

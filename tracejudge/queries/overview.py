@@ -7,15 +7,23 @@ from sqlalchemy import Connection
 
 from judgecore.store.database import Database
 from judgecore.store.verdicts import browse
-from judgecore.store.verdicts.rollups import hour_of
-from judgecore.times import DAY, HOUR, WEEK
+from judgecore.times import DAY, WEEK
 from judgecore.verdict import Verdict
 from rubrics.config import Config
 from rubrics.rubric import Rubric
 from tracejudge.queries.stalls import Stall, find_stalls
 from worker.budget.spending import Spending, spending, spending_today
+from worker.drift.sensitivity import VisibleFall, visible_falls
 from worker.evals.calibration.state import CalibrationState, calibration_state
-from worker.reporting.rates import DailyRate, RateEstimate, daily_trend, rates_in_window
+from worker.reporting.rates import (
+    DailyRate,
+    RateEstimate,
+    conversation_rubrics,
+    daily_trend,
+    rates_in_window,
+    rubrics_in_use,
+)
+from worker.reporting.window import RateWindow, weeks_ending
 
 _DAYS_SHOWN = 28
 _FAILURES_SHOWN = 5
@@ -30,10 +38,12 @@ class RubricSummary:
     last_week: RateEstimate | None
     trend: list[DailyRate]
     calibration: CalibrationState
+    visible_fall: VisibleFall | None
 
 
 @dataclass(frozen=True)
 class Overview:
+    window: RateWindow
     summaries: list[RubricSummary]
     stalls: list[Stall]
     today: Spending
@@ -49,7 +59,7 @@ def gather_overview(database: Database, config: Config, now: float) -> Overview 
         failures = _latest_failures(connection, config)
     stalls = find_stalls(database, config.settings, config.rubrics, now)
     today, week = spending_today(database, now), spending(database, now - WEEK, now)
-    return Overview(list(_summaries(database, config, now)), stalls, today, week, failures)
+    return Overview(RateWindow.last(WEEK, now), list(_summaries(database, config, now)), stalls, today, week, failures)
 
 
 def _latest_failures(connection: Connection, config: Config) -> list[Verdict]:
@@ -61,14 +71,16 @@ def _latest_failures(connection: Connection, config: Config) -> list[Verdict]:
 
 
 def _summaries(database: Database, config: Config, now: float) -> Iterator[RubricSummary]:
-    # The week begins on the hour, because sums are stored by the hour and no hour may count in both weeks.
-    week_began = hour_of(now) + HOUR - WEEK
     with database.read() as connection:
-        this_week, last_week = (
-            {rate.evaluator_version.rubric: rate for rate in rates_in_window(connection, since, since + WEEK)}
-            for since in (week_began, week_began - WEEK)
+        last_week, this_week = (
+            {
+                rate.evaluator_version.rubric: rate
+                for rate in rates_in_window(connection, *window, of_conversations=conversation_rubrics(config))
+            }
+            for window in weeks_ending(now)
         )
-        for name, rubric in config.rubrics.items():
+        falls = visible_falls(connection, config, this_week.values(), now)
+        for name, rubric in rubrics_in_use(connection, config).items():
             current, previous = this_week.get(name), last_week.get(name)
             # While all of this week's traces wait, its estimate names no rubric version.
             latest = current if current and current.evaluator_version.rubric_version else previous
@@ -78,4 +90,4 @@ def _summaries(database: Database, config: Config, now: float) -> Iterator[Rubri
                 daily_trend(connection, latest.evaluator_version, now - (_DAYS_SHOWN - 1) * DAY, now) if latest else []
             )
             calibration = calibration_state(database, rubric, config.settings.judges, now)
-            yield RubricSummary(rubric, current, previous, days, calibration)
+            yield RubricSummary(rubric, current, previous, days, calibration, falls.get(name))

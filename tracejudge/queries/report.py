@@ -11,23 +11,32 @@ from judgecore.tally import FAILED_TOOL, STRATUM
 from rubrics.config import Config
 from worker.budget.spending import Spending, spending
 from worker.evals.calibration.state import CalibrationState, calibration_state
-from worker.reporting.rates import RateEstimate, rates_in_window
+from worker.reporting.overturns import Overturns
+from worker.reporting.rates import RateEstimate, conversation_rubrics, rates_in_window, rubrics_in_use
+from worker.reporting.window import RateWindow
 
 
 @dataclass(frozen=True)
 class Report:
-    """`since` is rounded down to the hour, because verdicts are summed by the hour."""
+    """`overturns` is for each rubric's whole traffic, whatever `by` is."""
 
-    since: float | None
+    window: RateWindow
     by: str | None
     rates: list[RateEstimate]
+    overturns: dict[str, Overturns]
+    most_disagreement: float
     calibration: dict[str, CalibrationState]
     spend: Spending
 
     def records(self) -> Iterator[dict[str, Any]]:
         for rate in self.rates:
-            calibration = self.calibration.get(rate.evaluator_version.rubric)
-            yield rate.record() | {"by": self.by, "calibration": calibration, "spend": self.spend.record()}
+            yield rate.record() | {
+                **self.window.record(),
+                "by": self.by,
+                "overturned": rate.overturns and rate.overturns.record(self.most_disagreement),
+                "calibration": self.calibration.get(rate.evaluator_version.rubric),
+                "spend": self.spend.record(),
+            }
 
 
 def gather_report(
@@ -36,12 +45,16 @@ def gather_report(
     since, until = since and max(since, 0), until and max(until, 0)
     if since is not None and until is not None and since >= until:
         raise UserError("--since must be earlier than --until.")
+    window = RateWindow.between(since, now if until is None and since is not None and since < now else until)
     with database.read() as connection:
         known = {STRATUM, *config.settings.sampling.segment_names, *rollups.dimensions(connection)} - {FAILED_TOOL}
         if by is not None and by not in known:
             raise UserError(f"There is no segment {by!r}. --by takes one of: {', '.join(sorted(known))}.")
-        rates = rates_in_window(connection, since, until, by)
-    judges, rubrics = config.settings.judges, config.rubrics.items()
-    calibration = {name: calibration_state(database, rubric, judges, now) for name, rubric in rubrics}
-    first_hour = since and rollups.hour_of(since)
-    return Report(first_hour, by, rates, calibration, spending(database, since or 0, until or now))
+        rates = rates_in_window(connection, *window, by, of_conversations=conversation_rubrics(config))
+        overall = rates_in_window(connection, *window) if by else rates
+        rubrics = rubrics_in_use(connection, config)
+    overturns = {each.evaluator_version.rubric: each.overturns for each in overall if each.overturns}
+    settings = config.settings
+    calibration = {name: calibration_state(database, rubric, settings.judges, now) for name, rubric in rubrics.items()}
+    spend = spending(database, since or 0, until or now)
+    return Report(window, by, rates, overturns, settings.drift.audit_disagreement, calibration, spend)

@@ -14,7 +14,9 @@ from judgecore.tally import EvaluatorVersion, Tally
 from judgecore.times import DAY, HOUR, WEEK
 from judgestats.drift import FEWEST
 from judgestats.estimates import Interval, wilson
-from worker.reporting.rate_estimates import audit_size
+from worker.reporting.overturns import overturns_in
+from worker.reporting.rate_estimates import confident_overturned
+from worker.reporting.window import RateWindow
 
 _FEWEST_EXPECTED_TRACES = 30
 # If any trace arrived this recently, even an old one, the missing ones may only be delayed.
@@ -107,18 +109,22 @@ def unscored(
 def audit(
     connection: Connection, settings: Drift, evaluator: EvaluatorVersion, now: float
 ) -> Iterator[MeasurementProblem]:
-    """Tests how often the strong judge overturns the audit, a random sample of the cheap judge's confident verdicts."""
-    windows = [rollups.overall(connection, evaluator, now - length, now + HOUR) for length in (WEEK, DAY)]
-    shares = [wilson(sums.audit_differs_w / sums.audit_w, size, 3) for sums in windows if (size := audit_size(sums))]
-    worst = max(shares, key=lambda share: share.low, default=Interval(0, 0, 0))
-    title = f"{evaluator.rubric}: the strong judge overturns {worst.value:.0%} of confident cheap verdicts"
-    detail = (
-        f"The random audit shows that the share is at least {worst.low:.0%}. The cheap judge is confidently "
-        "wrong, which escalation cannot catch. Use a better cheap model or a clearer rubric, and run "
-        "`tracejudge calibrate`."
-    )
+    """Tests how often the strong judge overturns a random sample of the cheap judge's confident verdicts."""
+    windows = [RateWindow.last(length, rollups.hour_of(now) + HOUR) for length in (WEEK, DAY)]
+    sums = {window: rollups.overall(connection, evaluator, *window) for window in windows}
+    shares = {window: share for window in windows if (share := confident_overturned(sums[window], z=3))}
+    window, worst = max(shares.items(), key=lambda item: item[1].low, default=(windows[0], Interval(0, 0, 0)))
+    title = f"{evaluator.rubric}: the cheap judge is not good enough"
+    if overturns := overturns_in(sums[window]):
+        finding = f"{overturns.summary} {overturns.remedy}"
+    else:
+        # There are too few reviews, or only those of an earlier release, to tell passes from fails.
+        finding = (
+            f"The strong judge overturns {worst.value:.0%} of its verdicts. Set a better model under `judges.cheap`."
+        )
+    detail = f"{finding} This is for the traffic {window}."
     alert = Alert(f"audit/{evaluator.rubric}", "audit", title, detail, now, evaluator.rubric)
     if worst.low > settings.audit_disagreement:
         yield MeasurementProblem(alert, firing=True)
-    elif not shares or max(shares[0].value, worst.value) < 0.8 * settings.audit_disagreement:
+    elif max(shares.get(windows[0], worst).value, worst.value) < 0.8 * settings.audit_disagreement or not shares:
         yield MeasurementProblem(alert, firing=False)

@@ -28,11 +28,11 @@ def themes_of(
     themes, examples = [], []
     for phrase, small, large, members in groups[:_MOST_THEMES]:
         themes.append(Theme(phrase, small, large) if falls else Theme(phrase, large, small))
-        examples += [Example(more[index].trace_id, period, phrase) for index in members[:_EXAMPLES]]
+        examples += [Example(more[index].subject_id, period, phrase) for index in members[:_EXAMPLES]]
     by_period: dict[Period, list[Verdict]] = {"current": current, "previous": previous}
     for period, failures in by_period.items():
         if all(example.period != period for example in examples):
-            examples += [Example(verdict.trace_id, period) for verdict in failures[:_EXAMPLES]]
+            examples += [Example(verdict.subject_id, period) for verdict in failures[:_EXAMPLES]]
     return tuple(themes), tuple(examples)
 
 

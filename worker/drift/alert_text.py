@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from judgecore.alert import Culprit, RateChange
+from worker.reporting.window import RateWindow
 
 _COMPARED = {
     "week": "The last 7 days against the 7 before",
@@ -21,14 +22,19 @@ _CAUSES = {
 def title(rubric: str, change: RateChange) -> str:
     where = f" for {change.segment}" if change.segment else ""
     verb = "fell" if change.size < 0 else "rose"
-    return f"{rubric} {verb} from {change.previous:.1%} to {change.current:.1%}{where}"
+    shown = change.shown
+    # The strong tier's corrections can cancel a change in the cheap tier, as when only the cheap judge has changed.
+    if (shown.current - shown.previous) * change.size <= 0:
+        return f"{rubric}: the cheap judge's rate {verb}{where}, but the pass rate ({shown.current:.1%}) did not"
+    return f"{rubric} {verb} from {shown.previous:.1%} to {shown.current:.1%}{where}"
 
 
 def detail(change: RateChange) -> str:
     began = datetime.fromtimestamp(change.began_at, UTC)
     lines = [
-        f"{_COMPARED[change.test]}: {change.size * 100:+.1f} points (± {change.margin * 100:.1f} at 95%) "
-        f"in the cheap tier's pass rate, since about {began:%a %d %b, %H:00} UTC.",
+        *_windows(change),
+        f"{_COMPARED[change.test]}: the cheap judge's verdicts moved by {change.size * 100:+.1f} points "
+        f"(± {change.margin * 100:.1f} at 95%), since about {began:%a %d %b, %H:00} UTC.",
         f"Cause: {_CAUSES[change.cause]}.",
         *map(_culprit, change.culprits),
     ]
@@ -37,6 +43,15 @@ def detail(change: RateChange) -> str:
     if not change.judge_checked:
         lines.append("The judge control set has not been judged since, so a change in the judge is not ruled out.")
     return "\n".join(lines)
+
+
+def _windows(change: RateChange) -> list[str]:
+    if not (change.headline and change.window):
+        return []
+    return [
+        f"Pass rate: {change.headline.current:.1%} {RateWindow(*change.window)}, "
+        f"against {change.headline.previous:.1%} {RateWindow(*change.baseline)}."
+    ]
 
 
 def _culprit(culprit: Culprit) -> str:

@@ -27,6 +27,7 @@ from worker.drift import alert_text
 from worker.drift.causes import explain
 from worker.drift.control_set import judge_control_set, judge_control_set_weekly
 from worker.drift.detection import new_change, recovered_at
+from worker.drift.headline import ReportedRates
 from worker.drift.history import load_history, record_sampling_coverage
 
 _USUAL_LAG_SECONDS = 300
@@ -115,6 +116,7 @@ def _check_rubric(
             series = series_named(change.segment)
             later = sum(more.traces for name, _, more in unjudged.for_evaluator(backlog, evaluator) if name == series)
             change = replace(change, waiting=change.waiting + later)
+            change = ReportedRates(connection, history.evaluator_version).restate(change)
             alert = _alert(connection, evaluator.rubric, change, known, now)
     with database.write() as connection:
         for each in known:

@@ -197,4 +197,5 @@ def describe(history: History, tested: Floats, index: int, test: str, result: Ra
         normal=float(drift.rate(days @ baseline)),
         baseline=history.span_of(baseline),
         waiting=history.waiting[history.series[index]],
+        window=history.span_of(TESTS[test].current & used),
     )

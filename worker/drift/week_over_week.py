@@ -17,19 +17,24 @@ from judgestats import drift
 from judgestats.drift import DAYS, TESTS, WEIGHT
 from worker.drift.causes import explain
 from worker.drift.detection import describe, is_tested, ordinary_variance, run_drift_tests, without_known_changes
+from worker.drift.headline import ReportedRates
 from worker.drift.history import History, load_history
+from worker.drift.sensitivity import POWER_Z
+from worker.reporting.window import RateWindow, weeks_ending
 
-# A true change this many standard errors past the threshold is detected with 80% power.
-_POWER_Z = 0.84
 # A series has insufficient data if its minimum detectable fall is larger than this.
 _MAX_DETECTABLE = 0.3
 
 
 @dataclass(frozen=True)
 class WeekOverWeek:
-    """The rates are the cheap tier's. `detectable` is the weekly test's minimum detectable fall, at 80% power."""
+    """`previous` and `current` are the pass rates of `report`, and `first_tier` has the cheap tier's, which are tested.
+
+    `detectable` is the weekly test's minimum detectable fall in the pass rate, at 80% power.
+    """
 
     rubric: str
+    window: RateWindow
     segment: str | None = None
     state: Literal["ok", "drift", "insufficient_data"] = "insufficient_data"
     previous: float | None = None
@@ -39,10 +44,11 @@ class WeekOverWeek:
     alert: str | None = None
     change: RateChange | None = None
     waiting: int = 0
+    first_tier: dict[str, float | None] | None = None
 
     def record(self) -> dict[str, Any]:
         """Returns the form that `--json` prints."""
-        return vars(self) | {"instrument": "first_tier"}
+        return vars(self) | {"window": self.window.record(), "instrument": "first_tier"}
 
 
 def compare_weeks(
@@ -61,7 +67,9 @@ def compare_weeks(
             yield from _of_rubric(connection, history, known_then, settings, len(extents))
         else:
             backlog = unjudged.by_hour(connection, until - 2 * WEEK, until, rubric)
-            yield WeekOverWeek(rubric, waiting=sum(each.waiting.traces for each in backlog))
+            yield WeekOverWeek(
+                rubric, RateWindow.last(WEEK, until), waiting=sum(each.waiting.traces for each in backlog)
+            )
 
 
 def _of_rubric(
@@ -73,7 +81,10 @@ def _of_rubric(
     variation, week = ordinary_variance(history, known, settings), TESTS["week"]
     findings = run_drift_tests(history.series, days, variation, settings, rubrics)
     weeks = drift.compare(history.days, week.current, week.baseline, variation)
-    detectable = (findings.fall_limits["week"] + _POWER_Z) * weeks.error
+    detectable = (findings.fall_limits["week"] + POWER_Z) * weeks.error
+    reported, windows = ReportedRates(connection, history.evaluator_version), weeks_ending(history.until)
+    this_week = reported.estimate(windows[1], None)
+    response = this_week.overturns.response if this_week and this_week.overturns else 1
     overall_change = None
     for index, series in enumerate(history.series):
         previous, current = (history.days[WEIGHT, index] @ window > 0.5 for window in (week.baseline, week.current))
@@ -88,17 +99,25 @@ def _of_rubric(
                 change = replace(change, cause=overall_change.cause)
             else:
                 change = explain(history, ended, change, control_set.moves(connection, rubric, change, history.until))
+            change = reported.restate(change)
         overall_change = overall_change if index else change
-        smallest_fall = float(detectable[index]) if weeks.enough[index] else None
+        smallest_fall = float(detectable[index]) / response if weeks.enough[index] else None
+        before, after = (reported.pass_rate(window, segment_name(series)) for window in windows)
+        tested = {
+            "previous": float(weeks.previous[index]) if previous else None,
+            "current": float(weeks.current[index]) if current else None,
+        }
         yield WeekOverWeek(
             rubric,
+            windows[1],
             segment_name(series),
             "drift" if change else "ok" if smallest_fall and smallest_fall <= _MAX_DETECTABLE else "insufficient_data",
-            float(weeks.previous[index]) if previous else None,
-            float(weeks.current[index]) if current else None,
+            before.value if before else None,
+            after.value if after else None,
             change.cause if change else None,
             smallest_fall and min(smallest_fall, 1),
             alert.id if alert else None,
             change,
             history.waiting[series],
+            tested,
         )

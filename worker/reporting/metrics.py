@@ -30,13 +30,14 @@ from rubrics.config import Config
 from worker.budget.spending import spending_today
 from worker.queue.schedule import scheduled_jobs
 from worker.reporting.rates import RateEstimate, rates_in_window
+from worker.reporting.window import RateWindow
 
 log = logging.getLogger(__name__)
 
 _WINDOWS = {"1d": DAY, "7d": WEEK}
 _FIRST_PUSH = "metrics.first_push"
 _PASS_RATE_METRICS: dict[str, tuple[str, Callable[[RateEstimate], float | None]]] = {
-    "pass_rate": ("Weighted pass rate.", lambda each: each.pass_rate and each.pass_rate.value),
+    "pass_rate": ("The pass rate, as `report` gives it.", lambda each: each.pass_rate and each.pass_rate.value),
     "pass_rate_low": ("Lower 95% bound of the pass rate.", lambda each: each.pass_rate and each.pass_rate.low),
     "pass_rate_high": ("Upper 95% bound of the pass rate.", lambda each: each.pass_rate and each.pass_rate.high),
     "pass_rate_verdicts": ("Scored verdicts in the pass rate.", lambda each: each.judged),
@@ -92,7 +93,7 @@ def _pass_rates(connection: Connection, rubrics: Collection[str], now: float) ->
     estimates = {
         (estimate.evaluator_version.rubric, window): estimate
         for window, seconds in _WINDOWS.items()
-        for estimate in rates_in_window(connection, now - seconds, now)
+        for estimate in rates_in_window(connection, *RateWindow.last(seconds, now))
         if estimate.evaluator_version.rubric in rubrics
     }
     for name, (description, read) in _PASS_RATE_METRICS.items():

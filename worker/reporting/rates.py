@@ -1,36 +1,30 @@
-"""Reads the weighted pass rates that `report`, the console and the metrics all show.
+"""Reads the one pass rate that commands, the console, the metrics and alerts all show.
 
 A window includes every hour that it overlaps, going by when the traces began.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
 
-from judgecore.store.calibration import labels
 from judgecore.store.ingest import traffic_windows
 from judgecore.store.verdicts import rollups, unjudged
 from judgecore.store.verdicts.rollups import Extent
 from judgecore.store.verdicts.unjudged import Unjudged
-from judgecore.tally import (
-    OVERALL,
-    EvaluatorVersion,
-    Series,
-    Tally,
-    cascade_judgment,
-    evaluator_version_of,
-    series_named,
-    series_of,
-)
+from judgecore.tally import OVERALL, EvaluatorVersion, Series, Tally, series_named, series_of
 from judgecore.times import DAY, HOUR
 from judgestats.estimates import Interval, with_unknown_share
+from rubrics.config import Config
+from rubrics.rubric import Rubric
 from worker.reporting import rate_estimates
+from worker.reporting.basis import RateBases, RateBasis, borrowed_since, labelled_verdicts
+from worker.reporting.overturns import Overturns, overturns_in
+from worker.reporting.window import RateWindow
 
-_USUAL_DAYS = 28
 # A rate from this many verdicts has a margin of error of about five percentage points.
 ENOUGH_VERDICTS = 200
 
@@ -39,6 +33,7 @@ ENOUGH_VERDICTS = 200
 class RateEstimate:
     """The rates of one rubric or segment, each None without enough data. `rate_estimates` defines them.
 
+    `pass_rate` is the headline, and `cheap_tier`, `before_labels`, `audited` and `labelled` are steps towards it.
     `judged` counts their verdicts, and `left_out` those of other rubric or judge versions. `waiting` counts sampled
     traces with no score yet, which represent `waiting_share` of the traffic; every interval allows for them.
     `previous` is the estimate of an earlier rubric or judge version, given while this one has too few verdicts.
@@ -49,8 +44,10 @@ class RateEstimate:
     pass_rate: Interval | None
     mean_score: Interval | None
     cheap_tier: Interval | None
+    before_labels: Interval | None
     audited: Interval | None
     labelled: Interval | None
+    overturns: Overturns | None
     judged: int
     unscored: int
     pending: int
@@ -88,36 +85,48 @@ class DailyRate:
 
 
 def rates_in_window(
-    connection: Connection, since: float | None = None, until: float | None = None, by: str | None = None
+    connection: Connection,
+    since: float | None = None,
+    until: float | None = None,
+    by: str | None = None,
+    rubric: str | None = None,
+    of_conversations: Collection[str] = (),
 ) -> list[RateEstimate]:
-    """Returns an estimate for each rubric, or each rubric and value of `by`, from its latest evaluator version."""
+    """Returns an estimate for each rubric, or each rubric and value of `by`, from its latest evaluator version.
+
+    The `traffic` of the rubrics in `of_conversations` is counted in conversations.
+    """
     dimension = by or OVERALL[0]
-    backlog = unjudged.by_hour(connection, since, until)
-    traffic = traffic_windows.judgeable(connection, dimension, since, until)
+    backlog = unjudged.by_hour(connection, since, until, rubric)
+    traces = traffic_windows.judgeable(connection, dimension, since, until)
     # A rubric whose traces are all still waiting gets an estimate too, with empty versions.
     extents = {each.rubric: [Extent(EvaluatorVersion(each.rubric, "", ""), 0, 0, 0)] for each in backlog}
-    extents |= rollups.extents(connection, since, until)
+    extents |= {
+        name: each for name, each in rollups.extents(connection, since, until).items() if rubric in (None, name)
+    }
 
     def of_extent(
         extent: Extent, waiting: Mapping[str, Unjudged], also: Collection[str] = ()
     ) -> dict[str, RateEstimate]:
-        usual = _preceding_weeks(connection, extent.evaluator_version, extent.last_hour + HOUR)
-        checks = _label_comparisons(connection, extent)
-        totals = rollups.totals(connection, extent.evaluator_version, dimension, since, until)
-        judged = {key: sums for key, sums in totals.items() if sums.verdicts}
+        bases, traffic = RateBases(connection, extent, dimension, RateWindow(since, until)), traces
+        if extent.evaluator_version.rubric in of_conversations:
+            traffic = traffic_windows.judgeable(connection, dimension, since, until, "conversation")
+        judged = {key: sums for key, sums in bases.totals.items() if sums.verdicts}
         by_value = dict.fromkeys([*waiting, *also], Tally()) | judged
         estimates = {}
         for value, sums in sorted(by_value.items(), key=lambda item: (-item[1].all_w, item[0])):
-            rate, unknown = rate_estimates.pass_rate(sums, usual), waiting.get(value, Unjudged())
+            basis, unknown = bases.of(value), waiting.get(value, Unjudged())
             bounded = partial(_allow_for_waiting, sums, unknown)
             estimates[value] = RateEstimate(
                 extent.evaluator_version,
                 value if by else None,
-                bounded(rate),
-                bounded(rate_estimates.mean_score(sums, usual)),
+                bounded(basis.pass_rate),
+                bounded(rate_estimates.mean_score(sums, *basis.longer)),
                 bounded(rate_estimates.cheap_tier(sums)),
-                bounded(rate_estimates.audited(sums, rate)),
-                bounded(rate_estimates.labelled(checks[dimension, value], rate)),
+                bounded(basis.before_labels),
+                bounded(rate_estimates.audited(sums, basis.before_labels)),
+                bounded(rate_estimates.labelled(basis.label_comparisons, basis.before_labels)),
+                overturns_in(sums),
                 judged=round(sums.scored),
                 unscored=round(sums.unscored),
                 pending=round(sums.pending),
@@ -148,28 +157,66 @@ def daily_trend(
     since: float,
     until: float,
     segment: str | None = None,
-    cheap_tier: bool = False,
+    any_strong_tier: bool = False,
 ) -> list[DailyRate]:
     """Returns the rate of each UTC day that has verdicts, oldest first. A `segment` is written `feature=search`.
 
-    With `cheap_tier` the rates are the cheap tier's, pooled over all the strong judges that were used with it.
+    With `any_strong_tier`, a day may come from any evaluator version that has the same cheap tier.
     """
-    dimension, value = series_named(segment)
-    start, end = int(since // DAY) * DAY, rollups.hour_of(until) + HOUR
+    series, start, end = series_named(segment), int(since // DAY) * DAY, rollups.hour_of(until) + HOUR
     waiting: dict[int, Unjudged] = defaultdict(Unjudged)
     backlog = unjudged.by_hour(connection, start, end, evaluator.rubric)
-    for series, hour, more in unjudged.for_evaluator(backlog, evaluator):
-        if series == (dimension, value):
-            waiting[(hour - start) // DAY] = waiting[(hour - start) // DAY].plus(more)
-    usual = _preceding_weeks(connection, evaluator, end)
-    evaluators = rollups.sharing_cheap_tier(connection, evaluator) if cheap_tier else [evaluator]
-    rows = rollups.steps(connection, evaluators, [dimension], start, end, DAY, value=value)
-    days = []
-    for step, sums in sorted((row[2], Tally._make(row[3:])) for row in rows):
-        rate = rate_estimates.cheap_tier(sums) if cheap_tier else rate_estimates.pass_rate(sums, usual)
-        bounded = _allow_for_waiting(sums, waiting[step], rate)
-        days.append(DailyRate(start + step * DAY, bounded, round(sums.scored), waiting[step].traces))
-    return days
+    for name, hour, more in unjudged.for_evaluator(backlog, evaluator):
+        if name == series:
+            waiting[hour // DAY * DAY] = waiting[hour // DAY * DAY].plus(more)
+    evaluators = rollups.sharing_cheap_tier(connection, evaluator) if any_strong_tier else [evaluator]
+    found = [day for each in evaluators for day in _daily_bases(connection, each, series, start, end)]
+    # On the day of a change of the strong judge, the version with more verdicts is shown.
+    bases = dict(sorted(found, key=lambda day: (day[0], day[1].sums.verdicts)))
+    return [
+        DailyRate(
+            day,
+            _allow_for_waiting(each.sums, waiting[day], each.pass_rate),
+            round(each.sums.scored),
+            waiting[day].traces,
+        )
+        for day, each in bases.items()
+    ]
+
+
+def rubrics_in_use(connection: Connection, config: Config) -> dict[str, Rubric]:
+    """Leaves out conversation rubrics that have nothing to show, as on traffic without conversation ids."""
+    unjudged_so_far = conversation_rubrics(config) - rollups.extents(connection).keys()
+    idle = {name for name in unjudged_so_far if not unjudged.by_hour(connection, None, None, name)}
+    return {name: rubric for name, rubric in config.rubrics.items() if name not in idle}
+
+
+def conversation_rubrics(config: Config) -> set[str]:
+    return {name for name, rubric in config.rubrics.items() if rubric.scope == "conversation"}
+
+
+def _daily_bases(
+    connection: Connection, evaluator: EvaluatorVersion, series: Series, start: int, end: int
+) -> Iterator[tuple[int, RateBasis]]:
+    first = borrowed_since(start + DAY)
+
+    def by_day(dimension: str, value: str) -> dict[int, Tally]:
+        rows = rollups.steps(connection, [evaluator], [dimension], first, end, DAY, value=value)
+        return {first + row[2] * DAY: Tally._make(row[3:]) for row in rows}
+
+    days = {name: by_day(*name) for name in dict.fromkeys([series, OVERALL])}
+    labelled = [
+        each for each in labelled_verdicts(connection, evaluator, first, end) if series in series_of(each.verdict)
+    ]
+    for day, sums in days[series].items():
+        if day >= start:
+            since, until = borrowed_since(day + DAY), day + DAY
+            longer = [_total(part for at, part in each.items() if since <= at < until) for each in days.values()]
+            yield day, RateBasis(sums, longer, [each for each in labelled if since <= each.verdict.traced_at < until])
+
+
+def _total(parts: Iterable[Tally]) -> Tally:
+    return Tally._make(map(sum, zip(Tally(), *parts, strict=True)))
 
 
 def _allow_for_waiting(sums: Tally, waiting: Unjudged, judged: Interval | None) -> Interval | None:
@@ -179,20 +226,3 @@ def _allow_for_waiting(sums: Tally, waiting: Unjudged, judged: Interval | None) 
 
 def _waiting_share(sums: Tally, waiting: Unjudged) -> float:
     return waiting.weight and waiting.weight / (waiting.weight + max(sums.scored_w, 0))
-
-
-def _preceding_weeks(connection: Connection, evaluator: EvaluatorVersion, until: int) -> Tally:
-    return rollups.overall(connection, evaluator, until - _USUAL_DAYS * DAY, until)
-
-
-def _label_comparisons(connection: Connection, extent: Extent) -> dict[Series, list[rate_estimates.LabelComparison]]:
-    rubric, version, _ = extent.evaluator_version
-    checks = defaultdict(list)
-    window = extent.first_hour, extent.last_hour + HOUR
-    for verdict, passed, offer_probability in labels.with_verdicts(connection, rubric, version, *window):
-        judge_passed = cascade_judgment(verdict).passed
-        if judge_passed is not None and evaluator_version_of(verdict) == extent.evaluator_version:
-            weight = 1 / (verdict.sampling_probability * offer_probability)
-            for series in series_of(verdict):
-                checks[series].append(rate_estimates.LabelComparison(weight, passed - judge_passed))
-    return checks

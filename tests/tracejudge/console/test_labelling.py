@@ -29,7 +29,8 @@ def test_labels_correct_the_rate_of_a_lenient_judge_by_what_each_stands_for(data
     overrated = 9 * len(labelled & passed - truly_good) / (9 * len(labelled & passed) + len(labelled - passed))
     page = words_of(console.get("/"))
     assert len(labelled) == 80
-    assert "90.0% passed" in page
+    assert "Cheap tier alone 90.0%" in page
+    assert f"{0.9 - overrated:.1%} passed" in page
     assert float(re.search(r"Corrected by labels (\S+)%", page)[1]) == pytest.approx(90 - 100 * overrated, abs=0.06)
 
 

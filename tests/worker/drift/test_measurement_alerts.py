@@ -54,7 +54,7 @@ def test_a_jump_in_unscored_verdicts_is_an_alert_even_under_a_new_rubric_version
 
 def audits(count, wrong_every, at=NOW - 60):
     strong = [judgment(number % wrong_every > 0, "strong") for number in range(count)]
-    return [verdict(True, at, escalation=Escalation.AUDIT, strong=each) for each in strong]
+    return [verdict(True, at, escalation=Escalation.AUDIT, strong=each, review_probability=0.1) for each in strong]
 
 
 def test_a_confidently_wrong_cheap_tier_is_caught_by_the_audit_with_no_labels(watch, database_url):
@@ -62,7 +62,8 @@ def test_a_confidently_wrong_cheap_tier_is_caught_by_the_audit_with_no_labels(wa
     assert watch.check() == []
     watch.store(audits(40, wrong_every=2))
     [alert] = watch.check()
-    assert alert.title == "task_success: the strong judge overturns 50% of confident cheap verdicts"
+    assert alert.title == "task_success: the cheap judge is not good enough"
+    assert alert.detail.startswith("The strong judge overturns 50% (") and "too lenient" in alert.detail
     with pytest.raises(UserError, match="cannot be accepted"):
         watch.accept()
     watch.store(audits(100, wrong_every=20, at=NOW + 2 * DAY))

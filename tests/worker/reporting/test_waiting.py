@@ -130,7 +130,7 @@ def test_a_backlog_is_no_drift_though_only_empty_answers_are_judged(database, ot
         assert alerts.listed(connection) == []
         found = {each.segment: each for each in compare_weeks(connection, settings.drift, [], NOW)}
     assert {each.state for each in found.values()} == {"ok"}
-    assert (found["feature=chat"].waiting, found["feature=chat"].current) == (270, approx(0.9, abs=0.01))
+    assert (found["feature=chat"].waiting, found["feature=chat"].first_tier["current"]) == (270, approx(0.9, abs=0.01))
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
