@@ -23,6 +23,7 @@ def estimate(
     loaded, database = open_config(config)
     bill = estimate_bill(database, loaded, parse_time("7d") if since is None else since, traces_per_day)
     if as_json:
-        print_json(asdict(row) | {"usd": row.usd} for row in bill.rows)
+        fall = bill.visible_fall.record() if bill.visible_fall else None
+        print_json(asdict(row) | {"usd": row.usd, "visible_fall": fall} for row in bill.rows)
     else:
         print_estimate(bill, loaded.settings)

@@ -19,6 +19,8 @@ def print_estimate(bill: Estimate, settings: Settings) -> None:
         ),
         title=f"One day, from {bill.observed_traces:,} traces seen over {_duration(bill.observed_seconds)}",
     )
+    if bill.conversation_rubrics:
+        say(f"The rows for {', '.join(bill.conversation_rubrics)} count conversations, not traces.")
     budget, usd = settings.budget, sum(row.usd for row in bill.rows)
     say(f"\nAbout {dollars(usd)} a day, against a cap of {dollars(budget.usd_per_day)}.")
     if usd > budget.usd_per_day * unthinned_share(budget):
@@ -28,6 +30,8 @@ def print_estimate(bill: Estimate, settings: Settings) -> None:
     if unpriced := sum(row.unpriced_calls for row in bill.rows):
         limit = budget.unpriced_calls_per_day
         say(f"Left out: {unpriced:,.0f} calls to models of unknown price, which are capped at {limit:,} a day.")
+    if bill.visible_fall:
+        say(bill.visible_fall.summary)
     models = ", ".join(judge.model for judge in bill.judges.cheap + bill.judges.strong)
     say(f"Judges: {models}{'' if settings.judges.cheap else ' (the defaults, since none is set up)'}.")
 
