@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from sqlalchemy import Column, Connection, Double, LargeBinary, Table, Text, cast, func, select, update
+from sqlalchemy import Column, Connection, Double, Index, LargeBinary, Table, Text, cast, func, select, update
 
 from judgecore.store.sql import AnyText, Document, among, insert_rows, metadata
 from judgecore.trace import Sample
@@ -15,6 +15,7 @@ samples = Table(
     Column("traced_at", Double, nullable=False, index=True),
     Column("sample", Document(Sample), nullable=False),
     Column("scope", Text, nullable=False, server_default="trace"),
+    Index(None, "scope", "traced_at"),
 )
 # Kept after the transcript expires, since the trace's verdicts stay and can quote it.
 trace_users = Table(

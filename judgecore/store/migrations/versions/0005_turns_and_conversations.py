@@ -12,6 +12,7 @@ _ROW_ID = BigInteger().with_variant(Integer, "sqlite")
 def upgrade() -> None:
     op.add_column("waiting", Column("held", Boolean, nullable=False, server_default=false()))
     op.add_column("samples", Column("scope", Text, nullable=False, server_default="trace"))
+    op.create_index("ix_samples_scope_traced_at", "samples", ["scope", "traced_at"])
     op.create_table(
         "turns",
         Column("trace_id", Text, primary_key=True),
