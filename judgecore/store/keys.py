@@ -12,9 +12,20 @@ _NAME = "masking_key"
 
 
 def masker(database: Database, settings: Settings) -> Masker:
+    return Masker(settings.privacy, bytes.fromhex(_key(database)))
+
+
+def copy(source: Database, target: Database) -> None:
+    """Makes a temporary database mask values with the same placeholders as the deployment's own."""
+    key = _key(source)
+    with target.write() as connection:
+        state.put(connection, _NAME, key)
+
+
+def _key(database: Database) -> str:
     with database.write() as connection:
         hold_lock(connection, _NAME)
         if not (key := state.get(connection, _NAME)):
             key = secrets.token_hex(32)
             state.put(connection, _NAME, key)
-    return Masker(settings.privacy, bytes.fromhex(key))
+    return str(key)

@@ -13,12 +13,12 @@ def drift(
     """Compare a week with the week before. Sends nothing."""
     from tracejudge.output.drift import print_readings
     from worker.drift.week_over_week import compare_weeks
+    from worker.reporting.rates import rubrics_in_use
 
     loaded, database = open_config(config)
     with database.read() as connection:
-        found = list(
-            compare_weeks(connection, loaded.settings.drift, loaded.rubrics, time.time() if at is None else at)
-        )
+        rubrics = rubrics_in_use(connection, loaded)
+        found = list(compare_weeks(connection, loaded.settings.drift, rubrics, time.time() if at is None else at))
     if as_json:
         print_json(reading.record() for reading in found)
     else:

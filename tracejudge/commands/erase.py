@@ -10,23 +10,25 @@ from tracejudge.output.terminal import complain, print_json, say
 def erase(
     trace_ids: Annotated[list[str] | None, typer.Argument(metavar="[TRACE_ID]...")] = None,
     user: Annotated[str | None, typer.Option(help="Erase every trace that has this user id.")] = None,
+    conversation: Annotated[str | None, typer.Option(help="Erase every turn of the conversation with this id.")] = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Delete some traces, or those of one user. Their verdicts and labels go too."""
+    """Delete traces, a conversation or a user's traces, with their verdicts and labels."""
     from tracejudge.queries.trace_ids import whole_trace_id
     from worker.retention import erase_traces
 
-    if not trace_ids and not user:
-        raise UserError("Name the traces to erase, or give --user.")
+    if not (trace_ids or user or conversation):
+        raise UserError("Name the traces to erase, or give --conversation or --user.")
     settings, database = open_settings(config)
     wanted = [whole_trace_id(database, text) for text in trace_ids or ()]
-    erased, copies_remain = erase_traces(database, settings, wanted, user)
+    erased, copies_remain = erase_traces(database, settings, wanted, user, conversation)
     count = "1 trace" if len(erased) == 1 else f"{len(erased):,} traces"
     if as_json:
         print_json({"trace_id": trace_id} for trace_id in erased)
     elif not erased:
-        say("Erased nothing: no stored trace matches. Trace ids must be whole, as `verdicts --json` gives them.")
+        hint = " Trace ids must be whole, as `verdicts --json` gives them." if trace_ids else ""
+        say(f"Erased nothing: no stored trace matches.{hint}")
     else:
         done = "Deleted" if copies_remain else "Erased"
         say(f"{done} {count}. Verdicts that were already exported are still in your tracing backend.")

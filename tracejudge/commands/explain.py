@@ -8,18 +8,20 @@ from tracejudge.output.terminal import print_json
 
 
 def explain(
-    trace_id: Annotated[str, typer.Argument(help="The id, or its first eight or more digits.")],
+    given_id: Annotated[
+        str, typer.Argument(metavar="ID", help="A trace id or its first eight or more digits, or a conversation id.")
+    ],
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Say why a trace was or was not judged."""
+    """Say why a trace or a conversation was or was not judged."""
     from tracejudge.output.verdicts import print_explanation
-    from tracejudge.queries.explanation import explain_trace
-    from tracejudge.queries.trace_ids import find_trace_id
+    from tracejudge.queries.explanation import explain_id
 
     loaded, database = open_config(config)
-    found = explain_trace(database, loaded, find_trace_id(database, trace_id), time.time())
+    found = explain_id(database, loaded, given_id, time.time())
     if as_json:
-        print_json([found.record()])
+        print_json(each.record() for each in found)
     else:
-        print_explanation(found)
+        for each in found:
+            print_explanation(each)

@@ -3,14 +3,14 @@ from tracejudge.output.terminal import print_json
 
 
 def inspect(files: TraceFiles, as_json: AsJson = False, config: ConfigFile = None) -> None:
-    """Show how each trace in the files is read. Calls no model and stores nothing."""
+    """Show how the files' traces are read. Calls no model and stores nothing."""
     from judgecore.settings import load_settings
     from tracejudge.commands.trace_files import read_files
     from tracejudge.output.inspection import print_inspected
-    from tracejudge.queries.inspection import inspect_trace
+    from tracejudge.queries.inspection import inspect_traces
 
     settings = load_settings(config)
-    traces = (inspect_trace(*reading, settings) for reading in read_files(files, settings))
+    traces = (trace for group in read_files(files, settings) for trace in inspect_traces(group, settings))
     if as_json:
         print_json(trace.record() for trace in traces)
     else:

@@ -7,7 +7,9 @@ from tracejudge.commands.options import AsJson, ConfigFile, TraceFiles
 
 def judge(
     files: TraceFiles,
-    everything: Annotated[bool, typer.Option("--all", help="Judge every trace, not a sample.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Judge every trace and conversation, not a sample.")
+    ] = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:

@@ -39,24 +39,23 @@ def run_judge(config: Config, files: Iterable[Path], everything: bool, as_json: 
         refuse_broken_check(rubric)
     loader = TraceFileLoader(database, settings)
     loader.load(files)
-    Decider(database, settings, rubrics).decide_now(loader.trace_ids, time.time(), everything)
+    conversations = Decider(database, settings, rubrics).decide_now(loader.trace_ids, time.time(), everything)
     sampled: list[str] = []
-    skipped = work = 0
+    skipped = 0
     for chunk in chunks(loader.trace_ids):
-        with database.write() as connection:
+        with database.read() as connection:
             decided = decisions.get(connection, chunk)
-            skipped += sum(bool(decision.skip) for decision in decided.values())
-            stored = samples.present(connection, chunk)
-            sampled += [trace_id for trace_id in chunk if trace_id in decided and decided[trace_id].sampled]
-            # A trace that was judged by an earlier run still needs a verdict under a rubric that is new or edited.
-            for name, rubric in rubrics.items():
-                judged = verdicts.find(connection, verdicts.Filter(stored, name, rubric.version))
-                unjudged = stored - {verdict.trace_id for verdict in judged}
-                jobs.add(connection, unjudged, [name], time.time())
-                work += len(unjudged)
+        skipped += sum(bool(decision.skip) for decision in decided.values())
+        sampled += [trace_id for trace_id in chunk if trace_id in decided and decided[trace_id].sampled]
+    work = sum(
+        _queue_unjudged(database, rubric, sampled if rubric.scope == "trace" else conversations)
+        for rubric in rubrics.values()
+    )
     total = len(loader.trace_ids)
     hint = "" if everything or len(sampled) + skipped == total else " Add --all to judge every trace."
-    complain(f"Traces read: {total:,}. Sampled: {len(sampled):,}. With nothing to judge: {skipped:,}.{hint}")
+    whole = f" Conversations sampled: {len(conversations):,}." if conversations else ""
+    complain(f"Traces read: {total:,}. Sampled: {len(sampled):,}. With nothing to judge: {skipped:,}.{whole}{hint}")
+    sampled += conversations
     with progress("Judging", work) as advance:
         judge_now(database, settings, rubrics, sampled, advance)
     # A user who only judges files runs no scheduler, so old data is deleted here.
@@ -66,17 +65,30 @@ def run_judge(config: Config, files: Iterable[Path], everything: bool, as_json: 
     return exported
 
 
-def verdicts_of(database: Database, rubrics: Mapping[str, Rubric], trace_ids: Iterable[str]) -> Iterator[Verdict]:
-    """Yields the verdicts under each rubric's current version, in the order of `trace_ids`."""
-    for chunk in chunks(trace_ids):
-        position = {trace_id: index for index, trace_id in enumerate(chunk)}
+def _queue_unjudged(database: Database, rubric: Rubric, subject_ids: Iterable[str]) -> int:
+    """What an earlier run judged still needs a verdict if the rubric is new or edited. Returns the number of jobs."""
+    queued = 0
+    for chunk in chunks(subject_ids):
+        with database.write() as connection:
+            stored = samples.present(connection, chunk)
+            judged = verdicts.find(connection, verdicts.Filter(stored, rubric.name, rubric.version))
+            unjudged = stored - {verdict.subject_id for verdict in judged}
+            jobs.add(connection, unjudged, [rubric.name], time.time())
+        queued += len(unjudged)
+    return queued
+
+
+def verdicts_of(database: Database, rubrics: Mapping[str, Rubric], subject_ids: Iterable[str]) -> Iterator[Verdict]:
+    """Yields the verdicts under each rubric's current version, in the order of `subject_ids`."""
+    for chunk in chunks(subject_ids):
+        position = {subject_id: index for index, subject_id in enumerate(chunk)}
         with database.read() as connection:
             found = [
                 verdict
                 for name, rubric in rubrics.items()
                 for verdict in verdicts.find(connection, verdicts.Filter(chunk, name, rubric.version))
             ]
-        yield from sorted(found, key=lambda verdict: position[verdict.trace_id])
+        yield from sorted(found, key=lambda verdict: position[verdict.subject_id])
 
 
 def export_now(database: Database, settings: Settings) -> bool:

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from tracejudge.commands.options import AsJson, ConfigFile
-from tracejudge.output.terminal import print_json, say
+from tracejudge.output.terminal import print_json, say, shorten
 
 rubrics = typer.Typer(help="List, write and check rubrics, and see what a judge is sent.", no_args_is_help=True)
 
@@ -60,19 +60,22 @@ def check(
 @rubrics.command()
 def prompt(
     name: Annotated[str, typer.Argument(metavar="RUBRIC", help="A file or a name.")],
-    trace: Annotated[str, typer.Argument(metavar="TRACE", help="A trace file, or the id of a stored trace.")],
+    trace: Annotated[
+        str, typer.Argument(metavar="TRACE", help="A trace file, or a stored trace's or conversation's id.")
+    ],
     strong: Annotated[bool, typer.Option("--strong", help="The strong tier's prompt, not the cheap tier's.")] = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Print the prompt that a judge would be sent for a trace. Calls no model."""
+    """Print the prompt that a judge would be sent. Calls no model."""
     from rubrics.config import Config
     from tracejudge.commands.rubric_prompts import prompts_for
 
     loaded = Config.load(config)
-    for call in prompts_for(loaded.find_rubric(name), trace, loaded.settings, strong):
+    for call in prompts_for(loaded.find_rubric(name), trace, loaded, strong):
         if as_json:
             print_json([call])
         else:
-            say(f"===== trace {call['trace_id']}, for {call['model']}: system message\n{call['system']}")
+            subject = shorten(call[f"{call['scope']}_id"], 200)
+            say(f"===== {call['scope']} {subject}, for {call['model']}: system message\n{call['system']}")
             say(f"===== user message\n{call['user']}\n")

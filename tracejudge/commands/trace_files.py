@@ -2,8 +2,9 @@
 
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from judgecore.errors import UserError
@@ -12,11 +13,12 @@ from judgecore.settings import Settings
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer
 from judgecore.times import HOUR
-from judgecore.trace import Skip, Trace
 from sampler.decide.summary import Summary
+from sampler.decide.turns import conversation_key
 from sampler.files import read_file
 from sampler.otlp.fragments import BAD_IDS, read_bodies, split
 from tracejudge.output.terminal import complain, progress
+from tracejudge.queries.inspection import FileTrace
 
 # This delay stops a `serve` on the same database from deciding a trace whose other spans are later in the file.
 _READING_SECONDS = HOUR
@@ -58,12 +60,29 @@ class TraceFileLoader:
         return len(self.trace_ids) - known
 
 
-def read_files(files: Iterable[Path], settings: Settings) -> Iterator[tuple[str, Summary, Trace | Skip]]:
-    """Yields each trace. A temporary database keeps memory use flat and leaves the user's database untouched."""
+@contextmanager
+def scratch_database() -> Iterator[Database]:
+    """A temporary database keeps memory use flat and leaves the user's database untouched."""
     with tempfile.TemporaryDirectory() as folder, closing(Database.scratch(Path(folder))) as database:
+        yield database
+
+
+def read_files(files: Iterable[Path], settings: Settings) -> Iterator[list[FileTrace]]:
+    """Yields the turns of each conversation together, in order. Any other trace is in a list of its own."""
+    with scratch_database() as database:
         loader = TraceFileLoader(database, settings)
         loader.load(files)
         with database.read() as connection:
+
+            def summary_of(trace_id: str) -> Summary:
+                return Summary.merged(buffer.summaries(connection, [trace_id])[trace_id])
+
+            def read(trace_id: str) -> FileTrace:
+                bodies = buffer.bodies(connection, [trace_id])[trace_id]
+                return FileTrace(trace_id, summary_of(trace_id), read_bodies(bodies, settings))
+
+            groups = defaultdict(list)
             for trace_id in loader.trace_ids:
-                summary = Summary.merged(buffer.summaries(connection, [trace_id])[trace_id])
-                yield trace_id, summary, read_bodies(buffer.bodies(connection, [trace_id])[trace_id], settings)
+                groups[conversation_key(summary_of(trace_id).prescan()) or trace_id].append(trace_id)
+            for trace_ids in groups.values():
+                yield sorted(map(read, trace_ids), key=lambda trace: (trace.started_at, trace.trace_id))

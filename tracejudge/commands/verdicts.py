@@ -14,6 +14,8 @@ def verdicts(
     stratum: Annotated[str | None, typer.Option(help="Such as failed_tools or successes.")] = None,
     segment: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="May be repeated.")] = None,
     trace: Annotated[str | None, typer.Option(metavar="TRACE_ID")] = None,
+    conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user.")] = None,
     since: Annotated[float | None, time_option("Only traces from this time on.")] = None,
     until: Annotated[float | None, time_option("Only traces before this time.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="List at most this many.")] = None,
@@ -21,15 +23,18 @@ def verdicts(
     config: ConfigFile = None,
 ) -> None:
     """List stored verdicts, newest trace first."""
+    from judgecore.store import keys
     from judgecore.store.verdicts.verdicts import Filter, find
     from tracejudge.output.verdicts import print_verdicts
     from tracejudge.queries.trace_ids import find_trace_id
 
     if any("=" not in pair for pair in segment or ()):
         raise UserError("--segment takes NAME=VALUE, such as service=checkout.")
-    _, database = open_settings(config)
+    settings, database = open_settings(config)
     wanted = Filter(
         trace_ids=[find_trace_id(database, trace)] if trace else None,
+        conversation_ids=keys.masker(database, settings).stored_spellings(conversation) if conversation else None,
+        user_ids=keys.masker(database, settings).stored_spellings(user) if user else None,
         rubric=rubric,
         status=status,
         label=label,
@@ -39,6 +44,6 @@ def verdicts(
         since=since,
         until=until,
     )
-    filters = (rubric, label, status, tier, stratum, segment, trace, since, until)
+    filters = (rubric, label, status, tier, stratum, segment, trace, conversation, user, since, until)
     with database.read() as connection:
         print_verdicts(find(connection, wanted, limit), as_json, filtered=any(filters))

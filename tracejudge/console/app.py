@@ -13,6 +13,7 @@ from judgecore.store.database import Database
 from rubrics.config import Config
 from sampler.receive.health import add_health_routes
 from tracejudge.console import alert_pages, authentication, labelling, sign_in_page
+from tracejudge.console.conversation_page import conversation_page
 from tracejudge.console.overview_page import overview_page
 from tracejudge.console.page_request import CONSOLE, Console, NotFound, PageRequest, threaded
 from tracejudge.console.verdict_csv import verdict_csv
@@ -41,6 +42,7 @@ def console_app(database: Database, config: Config) -> web.Application:
             web.get("/verdicts", threaded(verdict_list)),
             web.get("/verdicts.csv", verdict_csv, allow_head=False),
             web.get(f"/verdicts/{_TRACE_ID}", threaded(verdict_page)),
+            web.get("/conversations/{key:[0-9a-f]{32}}", threaded(conversation_page)),
             web.get("/labelling", threaded(labelling.choose_rubric)),
             web.get("/labelling/{rubric}", threaded(labelling.next_trace)),
             web.get("/labelling/{rubric}/gold.jsonl", threaded(labelling.gold_file)),

@@ -9,20 +9,21 @@ from aiohttp import web
 
 from judgecore.errors import UserError
 from judgecore.store.calibration import label_queue, labels
+from judgecore.trace import Sample
 from rubrics.rubric import Rubric
 from tracejudge.console.page_request import NotFound, PageRequest
 from tracejudge.console.transcript import as_judged
 from tracejudge.queries.gold_set import gold_records
+from worker.reporting.rates import rubrics_in_use
 
 LONGEST_NOTE = 2000
 # Any of the first few may come next, so that two people at work together seldom get the same trace.
 _HEAD_OF_QUEUE = 10
-_NO_TRANSCRIPT = "This trace cannot be labelled: its transcript has expired or been erased, or was never stored."
 
 
 def choose_rubric(request: PageRequest) -> web.Response:
-    rubrics = request.config.rubrics
     with request.database.read() as connection:
+        rubrics = rubrics_in_use(connection, request.config) or request.config.rubrics
         counts = {name: labels.count(connection, name) for name in rubrics}
     return request.page("labelling_start.html", rubrics=rubrics, counts=counts, goal=label_queue.GOLD_SET_SIZE)
 
@@ -44,8 +45,8 @@ def _form(request: PageRequest, rubric: Rubric, trace_id: str | None, probabilit
         sample = labels.sample_of(connection, trace_id) if trace_id else None
         given = labels.of_trace(connection, trace_id).get(rubric.name) if trace_id else None
         latest = labels.of_trace(connection, request.fields.get("after", "")).get(rubric.name)
-    if trace_id and not sample:
-        raise NotFound(_NO_TRANSCRIPT)
+    if trace_id:
+        sample = _checked(sample, rubric)
     return request.page(
         "labelling.html",
         rubric=rubric,
@@ -64,12 +65,20 @@ def save_label(request: PageRequest) -> web.Response:
     rubric, trace_id = _rubric(request), request.http.match_info["trace_id"]
     label = _posted_label(request, rubric, trace_id)
     with request.database.write() as connection:
-        if not (sample := labels.sample_of(connection, trace_id)):
-            raise NotFound(_NO_TRANSCRIPT)
-        labels.save(connection, label, sample)
+        labels.save(connection, label, _checked(labels.sample_of(connection, trace_id), rubric))
     if request.fields.get("back") == "verdict":
         return request.redirect(f"verdicts/{trace_id}", rubric=rubric.name)
     return request.redirect(f"labelling/{rubric.name}", after=trace_id)
+
+
+def _checked(sample: Sample | None, rubric: Rubric) -> Sample:
+    if not sample:
+        raise NotFound(
+            f"This {rubric.scope} cannot be labelled: its transcript has expired or been erased, or was never stored."
+        )
+    if sample.scope != rubric.scope:
+        raise UserError(f"This is a {sample.scope}, and {rubric.name} is a rubric for {rubric.scope}s.")
+    return sample
 
 
 def _posted_label(request: PageRequest, rubric: Rubric, trace_id: str) -> labels.Label:

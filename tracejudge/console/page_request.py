@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -11,6 +12,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from judgecore.errors import UserError
+from judgecore.masking import Masker
+from judgecore.store import keys
 from judgecore.store.database import Database
 from rubrics.config import Config
 from tracejudge.console.templating import templates
@@ -25,6 +28,10 @@ class Console:
     database: Database
     config: Config
     threads: Executor
+
+    @cached_property
+    def masker(self) -> Masker:
+        return keys.masker(self.database, self.config.settings)
 
     async def in_thread(self, work: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments)

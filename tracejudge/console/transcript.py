@@ -11,7 +11,8 @@ from rubrics.rubric import Rubric
 # Rendering escapes these tags in trace text, so each match is a real tag.
 _PART = re.compile(
     r'<(?P<nesting>/?)trace:sub_agent>|<trace:cut blocks="(?P<left_out>\d+)"/>'
-    r'|<trace:(?P<tag>\w+)(?: agent="(?P<agent>[^"]*)")?>\n(?P<body>.*?)\n</trace:(?P=tag)>',
+    r'|<trace:(?P<tag>\w+)(?: agent="(?P<agent>[^"]*)"| turn="(?P<turn>\d+)")*>'
+    r"\n(?P<body>.*?)\n</trace:(?P=tag)>",
     re.DOTALL,
 )
 _CUT = re.compile(r'<trace:cut characters="(\d+)"/>')
@@ -22,7 +23,8 @@ _DEFAULT_JUDGE = JudgeModel(provider="openai", model="any")
 class TranscriptBlock(NamedTuple):
     """`cut` characters were removed between `text` and `rest`; under the tag "cut", that many whole blocks.
 
-    The tags "sub_agent" and "/sub_agent" have no text, and enclose the blocks of a sub-agent.
+    The tags "sub_agent" and "/sub_agent" have no text, and enclose the blocks of a sub-agent. In a conversation,
+    `turn` is the number of the turn that the block opens.
     """
 
     tag: str
@@ -30,6 +32,7 @@ class TranscriptBlock(NamedTuple):
     cut: int = 0
     rest: str = ""
     agent: str = ""
+    turn: int = 0
 
 
 class ShownTranscript(NamedTuple):
@@ -57,7 +60,7 @@ def _block(part: re.Match[str]) -> TranscriptBlock:
         return TranscriptBlock(f"{part['nesting']}sub_agent")
     if part["left_out"]:
         return TranscriptBlock("cut", cut=int(part["left_out"]))
-    tag, body, agent = part["tag"], part["body"], part["agent"] or ""
+    tag, body, agent, turn = part["tag"], part["body"], part["agent"] or "", int(part["turn"] or 0)
     if cut := _CUT.search(body):
-        return TranscriptBlock(tag, body[: cut.start()], int(cut[1]), body[cut.end() :], agent)
-    return TranscriptBlock(tag, body, agent=agent)
+        return TranscriptBlock(tag, body[: cut.start()], int(cut[1]), body[cut.end() :], agent, turn)
+    return TranscriptBlock(tag, body, agent=agent, turn=turn)

@@ -8,10 +8,10 @@ from datetime import UTC, date, datetime
 from aiohttp import web
 
 from judgecore.errors import UserError
-from judgecore.store.ingest import segments
+from judgecore.store.ingest import conversations, segments
 from judgecore.store.verdicts import browse
 from judgecore.times import DAY
-from tracejudge.console.page_request import PageRequest
+from tracejudge.console.page_request import CONSOLE, Console, PageRequest
 
 PAGE_SIZE = 50
 LONGEST_SEARCH = 200
@@ -22,15 +22,18 @@ _DAYS_OF_SEGMENTS = 14
 
 def verdict_list(request: PageRequest) -> web.Response:
     filters = {name: request.fields.get(name, "") for name in _FILTERS}
-    if _TRACE_ID.fullmatch(filters["q"].lower()):
-        return request.redirect(f"verdicts/{filters['q'].lower()}")
-    search, before = search_from(filters), request.fields.get("before", "")
+    search, before = search_from(filters, request.http.app[CONSOLE]), request.fields.get("before", "")
     if before and not re.fullmatch("[0-9]{1,19}", before):
         raise UserError("This address is damaged: `before` does not identify a page. Start again from Verdicts.")
     today = int(time.time() // DAY)
     with request.database.read() as connection:
         page = browse.page(connection, search, PAGE_SIZE, int(before) if before else None)
         seen = segments.sampled_on(connection, range(today - _DAYS_OF_SEGMENTS, today + 1))
+        named = conversations.with_id(connection, search.ids) if search.ids else []
+    # A conversation id or a user id may look like a trace id.
+    is_other_id = named or any(verdict.user_id in search.ids for verdict in page.verdicts)
+    if _TRACE_ID.fullmatch(search.text.lower()) and not is_other_id:
+        return request.redirect(f"verdicts/{search.text.lower()}")
     pairs = {(name, value) for _, name, value in seen}
     for verdict in page.verdicts:
         pairs |= {*verdict.segments.items(), ("stratum", verdict.stratum)}
@@ -43,11 +46,17 @@ def verdict_list(request: PageRequest) -> web.Response:
         "segment": [f"{name}={value}" for name, value in sorted(pairs)],
     }
     return request.page(
-        "verdict_list.html", page=page, filters=filters, choices=choices, paged=bool(before), longest=LONGEST_SEARCH
+        "verdict_list.html",
+        page=page,
+        conversations=named,
+        filters=filters,
+        choices=choices,
+        paged=bool(before),
+        longest=LONGEST_SEARCH,
     )
 
 
-def search_from(fields: Mapping[str, str]) -> browse.VerdictSearch:
+def search_from(fields: Mapping[str, str], console: Console | None = None) -> browse.VerdictSearch:
     text = fields.get("q", "")
     if len(text) > LONGEST_SEARCH:
         raise UserError(f"A search can be at most {LONGEST_SEARCH} characters long. Use fewer words.")
@@ -60,6 +69,7 @@ def search_from(fields: Mapping[str, str]) -> browse.VerdictSearch:
         segment=fields.get("segment", ""),
         since=_day(fields, "from"),
         until=None if last_day is None else last_day + DAY,
+        ids=console.masker.stored_spellings(text) if text and console else (),
     )
 
 

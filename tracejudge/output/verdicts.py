@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from judgecore.chunks import chunks
 from judgecore.verdict import Verdict
 from tracejudge.output.terminal import complain, print_json, print_table, say, shorten
-from tracejudge.queries.explanation import Explanation
+from tracejudge.queries.explanation import ConversationExplanation, Explanation
 
 _HEADINGS = ("trace", "time (UTC)", "rubric", "verdict", "judge", "reasoning")
 
@@ -33,7 +33,7 @@ def _row(verdict: Verdict) -> tuple[str, ...]:
         verdict.trace_id[:12],
         f"{datetime.fromtimestamp(verdict.traced_at, UTC):%m-%d %H:%M}",
         verdict.rubric,
-        final.label or verdict.status,
+        (final.label or verdict.status) + (f" in turn {final.failing_turn}" if final.failing_turn else ""),
         judge,
         shorten(final.error or final.reasoning, 200),
     )
@@ -51,8 +51,22 @@ def print_judgments(verdict: Verdict) -> None:
         )
 
 
-def print_explanation(found: Explanation) -> None:
-    say(f"{found.trace_id}: {found.fate}\n{found.detail}")
+def print_explanation(found: Explanation | ConversationExplanation) -> None:
+    if isinstance(found, Explanation):
+        say(f"{found.trace_id}: {found.fate}\n{found.detail}")
+    else:
+        say(f"Conversation {conversation_name(found.conversation_id, found.service)}: {found.fate}\n{found.detail}")
+        for number, trace_id in enumerate(found.trace_ids, 1):
+            say(f"  turn {number:<4}{trace_id}")
     for verdict in found.verdicts:
-        say(f"\n{verdict.rubric} (version {verdict.rubric_version})")
+        turns = f", after {len(verdict.conversation.trace_ids)} turns" if verdict.conversation else ""
+        say(f"\n{verdict.rubric} (version {verdict.rubric_version}){turns}{', since replaced' * verdict.replaced}")
         print_judgments(verdict)
+    if isinstance(found, Explanation) and found.conversation:
+        say()
+        print_explanation(found.conversation)
+
+
+def conversation_name(conversation_id: str, service: str | None) -> str:
+    """Keeps both on one line, so that an id cannot pass for a line of our own."""
+    return shorten(conversation_id, 200) + (f" of {shorten(service, 80)}" if service else "")

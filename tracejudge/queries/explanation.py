@@ -1,28 +1,57 @@
-"""Finds out why a trace was or was not judged."""
+"""Finds out why a trace or a conversation was or was not judged."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from judgecore.settings import Settings
 from judgecore.settings.sampling import FAILED_TOOLS, SUCCESSES
 from judgecore.store.database import Database
-from judgecore.store.ingest import buffer, callers, decisions, pulled, samples, unread_keys
+from judgecore.store.ingest import buffer, callers, conversations, decisions, pulled, samples, turns, unread_keys
 from judgecore.store.ingest.callers import Callers
+from judgecore.store.ingest.conversations import ConversationOutcome, ConversationRecord
 from judgecore.store.ingest.decisions import SamplingDecision
 from judgecore.store.queues import jobs
 from judgecore.store.queues.jobs import Job
 from judgecore.store.verdicts import verdicts
-from judgecore.trace import Sample, Skip
+from judgecore.trace import Sample, Scope, Skip
 from judgecore.verdict import Verdict
 from rubrics.config import Config
 from rubrics.rubric import Rubric
 from sampler.decide.completion import complete_at
 from sampler.decide.summary import Summary
 from sampler.reading.spans.unknown_keys import no_content_explanation
+from tracejudge.queries.conversations import find_conversations
 from tracejudge.queries.status import missing_judge
+from tracejudge.queries.trace_ids import find_trace_id
 
 _STRATA = {FAILED_TOOLS: "with a failed tool call", SUCCESSES: "without a failed tool call"}
+# For each reason why a conversation is not judged, these are its fate and the sentence that explains it.
+_NOT_JUDGED = {
+    "one_turn": ("nothing_to_judge", "Not judged as a conversation: it has only one turn so far."),
+    "shared_id": (
+        "nothing_to_judge",
+        "Not judged as a conversation: its turns come from several users, overlap in time or are too many for one "
+        "person, so the id is probably shared. Give each conversation an id of its own.",
+    ),
+    "erased": ("no_verdict", "Some or all of its turns were erased, and its verdicts with them."),
+}
+
+
+@dataclass(frozen=True)
+class ConversationExplanation:
+    """`fate` is as for a trace. `verdicts` are the newest first, and include those that were replaced."""
+
+    key: str
+    conversation_id: str
+    service: str
+    trace_ids: list[str]
+    fate: str
+    detail: str
+    verdicts: list[Verdict]
+
+    def record(self) -> dict[str, Any]:
+        return vars(self) | {"scope": "conversation", "verdicts": [verdict.record() for verdict in self.verdicts]}
 
 
 @dataclass(frozen=True)
@@ -33,12 +62,75 @@ class Explanation:
     fate: str
     detail: str
     verdicts: list[Verdict] = field(default_factory=list)
+    conversation: ConversationExplanation | None = None
 
     def record(self) -> dict[str, Any]:
-        return vars(self) | {"verdicts": [verdict.record() for verdict in self.verdicts]}
+        return vars(self) | {
+            "scope": "trace",
+            "verdicts": [verdict.record() for verdict in self.verdicts],
+            "conversation": self.conversation and self.conversation.record(),
+        }
+
+
+def explain_id(
+    database: Database, config: Config, text: str, now: float
+) -> Sequence[Explanation | ConversationExplanation]:
+    """`text` is a trace id or a conversation id. Where a conversation is named after a turn, it means that turn."""
+    found = find_conversations(database, config.settings, text)
+    explained = [explain_conversation(database, config, record, now) for record in found]
+    if explained and not any(text in each.trace_ids for each in explained):
+        return explained
+    return [explain_trace(database, config, find_trace_id(database, text, or_conversation=True), now)]
 
 
 def explain_trace(database: Database, config: Config, trace_id: str, now: float) -> Explanation:
+    with database.read() as connection:
+        record = conversations.of_trace(connection, trace_id)
+    conversation = explain_conversation(database, config, record, now) if record else None
+    return replace(_explain_trace_alone(database, config, trace_id, now), conversation=conversation)
+
+
+def explain_conversation(
+    database: Database, config: Config, record: ConversationRecord, now: float
+) -> ConversationExplanation:
+    outcome, latest = record.outcome, record.subject_ids[-1:]
+    with database.snapshot() as connection:
+        trace_ids = [turn.trace_id for turn in turns.of(connection, [record.key]).get(record.key, ())]
+        found = list(verdicts.find(connection, verdicts.Filter(record.subject_ids)))
+        open_jobs = jobs.of_traces(connection, latest)
+        sample = next(samples.one_by_one(connection, latest), None)
+        missing = missing_judge(connection, config.settings, now)
+    found.sort(key=lambda verdict: (-record.subject_ids.index(verdict.subject_id), verdict.rubric))
+    sentences: list[str] = []
+    if outcome.reason in _NOT_JUDGED:
+        fate, sentence = _NOT_JUDGED[outcome.reason]
+        sentences.append(sentence)
+    elif outcome.sampled:
+        current = [verdict for verdict in found if verdict.subject_id in latest]
+        fate = _judging_fate(current, open_jobs)
+        sentences += _chance(outcome, "conversation")
+        sentences += _judging(current, open_jobs, sample, config.rubrics, missing)
+        if outcome.reason == "revision_limit":
+            sentences.append("It has resumed too often, so its latest turns are not judged as part of it.")
+    elif outcome.decisions:
+        fate = "not_sampled"
+        sentences += _chance(outcome, "conversation")
+    else:
+        fate = "nothing_to_judge"
+        sentences.append("Not judged as a conversation: no rubric with `scope: conversation` was in use.")
+    if record.due_at is not None:
+        fate = "waiting"
+        when = _when_decided(record.due_at - now, "no new turn")
+        earlier = (
+            [f"When it last went idle, with {outcome.turn_count:,} turns:", *sentences] if outcome.decisions else []
+        )
+        sentences = ["It has resumed." if earlier else "Not decided yet: more turns may come.", when, *earlier]
+    return ConversationExplanation(
+        record.key, record.conversation_id, record.service, trace_ids, fate, " ".join(sentences), found
+    )
+
+
+def _explain_trace_alone(database: Database, config: Config, trace_id: str, now: float) -> Explanation:
     settings = config.settings
     with database.snapshot() as connection:
         decision = decisions.get(connection, [trace_id]).get(trace_id)
@@ -70,9 +162,12 @@ def explain_trace(database: Database, config: Config, trace_id: str, now: float)
         )
         return Explanation(trace_id, "unknown", detail)
     sentences += _judging(found, open_jobs, sample, config.rubrics, missing)
+    return Explanation(trace_id, _judging_fate(found, open_jobs), " ".join(sentences), found)
+
+
+def _judging_fate(found: list[Verdict], open_jobs: list[Job]) -> str:
     states = {job.state for job in open_jobs}
-    fate = "set_aside" if "set_aside" in states else "queued" if states else "judged" if found else "no_verdict"
-    return Explanation(trace_id, fate, " ".join(sentences), found)
+    return "set_aside" if "set_aside" in states else "queued" if states else "judged" if found else "no_verdict"
 
 
 def _waiting(
@@ -87,15 +182,16 @@ def _waiting(
     else:
         reason = "more spans may still come"
     left = complete_at(due, summary, settings.sampling, 0, known_callers) - now
-    when = (
-        f"If nothing more arrives, it is decided in {left:.0f} s." if left > 0 else "A running `serve` decides it now."
-    )
-    return f"Not decided yet, with {_spans(summary.span_count)}: {reason}. {when}"
+    return f"Not decided yet, with {_spans(summary.span_count)}: {reason}. {_when_decided(left, 'nothing more')}"
 
 
-def _sampling(decision: SamplingDecision) -> Iterator[str]:
+def _when_decided(left: float, awaited: str) -> str:
+    return f"If {awaited} arrives, it is decided in {left:.0f} s." if left > 0 else "A running `serve` decides it now."
+
+
+def _chance(decision: SamplingDecision | ConversationOutcome, scope: Scope) -> Iterator[str]:
     kind = _STRATA.get(decision.stratum, f"that matches the sampling rule {decision.stratum}")
-    chance = f"as a trace {kind}, it had a {decision.rate * 100:.4g}% chance of being judged"
+    chance = f"as a {scope} {kind}, it had a {decision.rate * 100:.4g}% chance of being judged"
     if decision.sampled:
         yield f"Sampled: {chance}."
     else:
@@ -103,7 +199,11 @@ def _sampling(decision: SamplingDecision) -> Iterator[str]:
         yield f"Not sampled: {chance}, and it was not picked."
         yield f"To judge more, raise the rate in `sampling.{setting}`, or the budget if that has lowered the rate."
     if decision.upstream < 1:
-        yield f"An upstream sampler passes on {decision.upstream * 100:.4g}% of such traces to tracejudge."
+        yield f"An upstream sampler passes on {decision.upstream * 100:.4g}% of such {scope}s to tracejudge."
+
+
+def _sampling(decision: SamplingDecision) -> Iterator[str]:
+    yield from _chance(decision, "trace")
     if decision.late_spans:
         yield (
             f"{_spans(decision.late_spans)} arrived late, after the trace was decided, and no judge saw them. Start a "
@@ -126,7 +226,8 @@ def _judging(
 ) -> Iterator[str]:
     for verdict in found:
         escalated = f", after escalation for {verdict.escalation}" if verdict.escalation else ""
-        yield f"{verdict.rubric}: {verdict.final.label or f'unscored ({verdict.final.error})'}{escalated}."
+        turn = f" in turn {verdict.final.failing_turn}" if verdict.final.failing_turn else ""
+        yield f"{verdict.rubric}: {verdict.final.label or f'unscored ({verdict.final.error})'}{turn}{escalated}."
     for job in open_jobs:
         if job.state == "set_aside":
             yield f"{job.rubric}: set aside after repeated failures. `tracejudge retry {job.trace_id}` tries again."
@@ -136,8 +237,9 @@ def _judging(
     if sample is None:
         yield "Its transcript has expired or been erased."
         return
-    for name in sorted(rubrics.keys() - {each.rubric for each in found} - {job.rubric for job in open_jobs}):
+    in_scope = {name for name, rubric in rubrics.items() if rubric.scope == sample.scope}
+    for name in sorted(in_scope - {each.rubric for each in found} - {job.rubric for job in open_jobs}):
         if reason := rubrics[name].skips(sample.trace.transcript, sample.segments):
             yield f"{name}: skipped: {reason}."
         else:
-            yield f"{name}: this rubric was added later. `tracejudge backfill` judges earlier traces."
+            yield f"{name}: this rubric was added later. `tracejudge backfill` judges earlier {sample.scope}s."

@@ -15,9 +15,12 @@ def full_trace_id(text: str) -> str:
     return _hex_digits(text).rjust(_DIGITS, "0")
 
 
-def find_trace_id(database: Database, text: str) -> str:
-    """Also accepts the first digits of a stored id, which is what tables show."""
-    digits = _hex_digits(text)
+def find_trace_id(database: Database, text: str, *, or_conversation: bool = False) -> str:
+    """Also accepts the first digits of a stored id, which is what tables show.
+
+    With `or_conversation`, the caller has already looked for a conversation with this id, and an error says so.
+    """
+    digits = _hex_digits(text, " No stored conversation has this id either." if or_conversation else "")
     if not _SHORTEST_PREFIX <= len(digits) < _DIGITS:
         return full_trace_id(text)
     with database.read() as connection:
@@ -37,8 +40,8 @@ def whole_trace_id(database: Database, text: str) -> str:
     return found
 
 
-def _hex_digits(text: str) -> str:
+def _hex_digits(text: str, remark: str = "") -> str:
     digits = text.strip().lower().removeprefix("tr-").removeprefix("0x").replace("-", "")
     if not re.fullmatch(rf"[0-9a-f]{{1,{_DIGITS}}}", digits):
-        raise UserError(f"{text!r} is not a trace id, which has {_DIGITS} hex digits.")
+        raise UserError(f"{text!r} is not a trace id, which has {_DIGITS} hex digits.{remark}")
     return digits

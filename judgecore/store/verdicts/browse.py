@@ -2,10 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 from sqlalchemy import Connection, Select, and_, column, func, select, table
 
+from judgecore.store.sql import any_row
 from judgecore.store.verdicts.search import ID_FIELDS, day_term, entries, first_id_at, time_of, value_term, words
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.times import DAY
@@ -34,12 +36,9 @@ class VerdictSearch:
     ids: Collection[str] = ()
 
     @property
-    def alternatives(self) -> list[list[str]]:
-        """A verdict matches if it has every term of one of these lists."""
+    def filter_terms(self) -> list[str]:
         values = {field: getattr(self, field) for field in ("rubric", "label", "tier", "segment")}
-        filters = [value_term(field, value) for field, value in values.items() if value]
-        id_terms = (value_term(field, each) for field in ID_FIELDS for each in self.ids)
-        return [[*words(self.text), *filters], *([term, *filters] for term in id_terms)]
+        return [value_term(field, value) for field, value in values.items() if value]
 
 
 class VerdictPage(NamedTuple):
@@ -54,12 +53,20 @@ def page(connection: Connection, search: VerdictSearch, size: int, before: int |
     low = first_id_at(search.since or 0)
     high = _PAST_EVERY_ID if search.until is None else first_id_at(search.until)
     high = high if before is None else min(high, before)
-    matching = {each for terms in search.alternatives for each in _newest_ids(connection, terms, low, high, size + 1)}
+    matching: set[int] = set()
+    for terms in (words(search.text), *([term] for term in _id_terms(connection, search.ids))):
+        matching.update(_newest_ids(connection, [*terms, *search.filter_terms], low, high, size + 1))
     ids = sorted(matching, reverse=True)
     same_verdict = and_(*(entries.c[key.name] == key for key in verdicts.primary_key))
     query = select(verdicts.c.verdict).join_from(entries, verdicts, same_verdict).where(entries.c.id.in_(ids[:size]))
     found = list(connection.scalars(query.order_by(entries.c.id.desc())))
     return VerdictPage(found, ids[size - 1] if len(ids) > size else None)
+
+
+def _id_terms(connection: Connection, ids: Collection[str]) -> list[str]:
+    """Leaves out the ids that no verdict has, since a term that matches nothing is the slowest to search for."""
+    pairs = product(ID_FIELDS, ids)
+    return [value_term(name, each) for name, each in pairs if any_row(connection, verdicts.c[f"{name}_id"] == each)]
 
 
 def _newest_ids(connection: Connection, terms: list[str], low: int, high: int, limit: int) -> list[int]:

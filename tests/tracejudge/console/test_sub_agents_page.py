@@ -11,4 +11,4 @@ def test_a_sub_agents_steps_are_nested_between_the_call_and_its_result(database,
     page = console.get(f"/verdicts/{verdict.trace_id}")
     [inside, after] = re.findall(r'class="is-sub_agent">(.*?)</ol>(.*)', page.text, re.DOTALL)[0]
     assert ("Sent" in inside, "Paid back" in inside, "Paid back" in after) == (True, False, True)
-    assert "System instructions clerk Check first. Offered tools clerk pay(): <b>Pays</b>" in words_of(page)
+    assert "Offered tools clerk pay(): <b>Pays</b> System instructions clerk Check first." in words_of(page)
