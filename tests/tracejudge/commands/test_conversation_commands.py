@@ -138,5 +138,12 @@ def test_a_recorded_conversation_is_inspected_and_judged_as_one(chats, provider,
 
 def test_traffic_without_conversation_ids_shows_no_conversation_rubric(chats):
     chats.finish(agent_traces(range(3), failed=True))
-    for command in (["report"], ["drift"], ["status"], ["estimate"], ["alerts"], ["explain", trace_id(0)]):
+    for command in (
+        ["report"],
+        ["drift"],
+        ["status"],
+        ["estimate", "--traces-per-day", 1000],
+        ["alerts"],
+        ["explain", trace_id(0)],
+    ):
         assert "conversation" not in run(*command).output.lower(), command
