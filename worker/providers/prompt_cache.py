@@ -129,7 +129,8 @@ class PromptCachePolicy:
 
     def _history(self, key: int) -> _PrefixHistory:
         # Inserting the key again keeps the least recently used one first.
-        history = self._histories[key] = self._histories.pop(key, None) or _PrefixHistory(self._lifetimes)
+        known = self._histories.pop(key, None)
+        history = self._histories[key] = known or _PrefixHistory(self._lifetimes)
         if len(self._histories) > _MOST_REMEMBERED:
             del self._histories[next(iter(self._histories))]
         return history
