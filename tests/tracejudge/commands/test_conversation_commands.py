@@ -143,7 +143,7 @@ def test_traffic_without_conversation_ids_shows_no_conversation_rubric(chats):
         ["drift"],
         ["status"],
         ["estimate", "--traces-per-day", 1000],
-        ["alerts"],
+        ["alerts", "list"],
         ["explain", trace_id(0)],
     ):
         assert "conversation" not in run(*command).output.lower(), command
