@@ -16,7 +16,7 @@ from judgecore.store import keys
 from judgecore.store.database import Database
 from rubrics.format import Need
 from rubrics.rubric import Rubric
-from worker.evals.datasets import DatasetItem
+from worker.evals.datasets import DatasetItem, in_scope
 from worker.judging.evaluator import Evaluation, Evaluator, JudgeMode
 from worker.judging.families import is_related
 from worker.judging.retry import RetryingCalls
@@ -25,6 +25,7 @@ from worker.providers.client import ProviderClient
 Choice = Literal[JudgeMode, "held-out"]
 # Given a description and a total, a progress bar yields a function that is called as items are done.
 ProgressBar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+_NEEDED_COLUMNS = "the `context`, `reference` or `tool_calls` that it needs"
 
 
 class DatasetResults(NamedTuple):
@@ -69,9 +70,10 @@ class DatasetJudge:
         rubric = replace(self.rubric, needs=tuple(need for need in self.rubric.needs if need not in waived))
         skipped = {item.id: reason for item in items if (reason := rubric.skips(item.transcript))}
         if len(skipped) == len(items):
+            needed = "the earlier messages to `input`" if rubric.scope == "conversation" else _NEEDED_COLUMNS
             raise UserError(
                 f"The rubric {self.rubric.name} applies to none of the items: {skipped[items[0].id]}. "
-                "Add the `context`, `reference` or `tool_calls` that it needs, or choose another rubric."
+                f"Add {needed}, or choose another rubric."
             )
         return [item for item in items if item.id not in skipped], skipped
 
@@ -96,7 +98,8 @@ class DatasetJudge:
 
         async def work(calls: RetryingCalls) -> None:
             for item in waiting:
-                transcript, answer_b = masker.transcript(item.transcript), item.output_b and masker.text(item.output_b)
+                transcript = masker.transcript(in_scope(item.transcript, self.rubric.scope))
+                answer_b = item.output_b and masker.text(item.output_b)
                 ask = partial(calls.ask, trace_id=item.trace_id)
                 done[item.id] = await evaluator.evaluate(transcript, ask, wanted, answer_b)
                 advance(1)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from judgecore.errors import UserError
 from judgecore.settings.reading import ReadingSettings
-from judgecore.trace import Message, Skip, ToolCall, Transcript
+from judgecore.trace import Message, Scope, Skip, ToolCall, Transcript
 from sampler.otlp.records import Span
 from sampler.reading import read_trace
 from sampler.reading.content.messages import role_of
@@ -155,7 +155,7 @@ def _with_input(exported: Transcript, given: Transcript, is_chat: bool, has_call
 def _with_calls(transcript: Transcript, calls: tuple[ToolCall, ...], place: str) -> Transcript:
     if calls == tuple(ToolCall(old.name, old.arguments, old.result, old.failed) for old in transcript.tool_calls):
         return transcript
-    if any(isinstance(step, Message) and step.role == "user" and not step.depth for step in transcript.steps):
+    if any(map(_is_from_the_user, transcript.steps)):
         raise UserError(
             f"{place}: the user wrote again between the recorded calls, so it is unclear where the new tool_calls "
             "belong. Write the whole conversation as chat messages in `input`, or change the transcript's `steps`."
@@ -167,7 +167,7 @@ def _without_steps(transcript: Transcript) -> Transcript:
     """Removes the steps, with the passages that their calls retrieved and the sub-agents that they started."""
     results = [call.result for call in transcript.tool_calls]
     retrieved = tuple(passage for passage in transcript.retrieved if not any(passage in result for result in results))
-    return replace(transcript, steps=(), retrieved=retrieved, other_agents=(), answered_by="")
+    return replace(transcript, steps=(), retrieved=retrieved, other_agents=(), answered_by="", turn_starts=())
 
 
 def _text(value: Any) -> str:
@@ -197,6 +197,21 @@ def _conversation(given: Any, place: str) -> Transcript:
     while steps and isinstance(steps[-1], Message):
         steps.pop()
     return replace(trace.transcript, steps=tuple(steps))
+
+
+def in_scope(transcript: Transcript, scope: Scope) -> Transcript:
+    """A conversation rubric judges a row's earlier messages too, so they become numbered turns, as in live traffic."""
+    if scope == "trace" or transcript.turn_starts:
+        return transcript
+    said = (*transcript.history, Message("user", transcript.request))
+    first = next(index for index, message in enumerate(said) if message.role == "user")
+    steps = (*said[first + 1 :], *transcript.steps)
+    starts = tuple(index for index, step in enumerate(steps) if _is_from_the_user(step))
+    return replace(transcript, history=said[:first], request=said[first].text, steps=steps, turn_starts=starts)
+
+
+def _is_from_the_user(step: Message | ToolCall) -> bool:
+    return isinstance(step, Message) and step.role == "user" and not step.depth
 
 
 class _GivenCall(BaseModel):
