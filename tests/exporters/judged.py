@@ -13,6 +13,7 @@ from judgecore.attributes import write_attributes
 from judgecore.settings import Settings
 from judgecore.trace import JudgedSpan
 from judgecore.verdict import Escalation, Judgment, Verdict
+from tests.support.conversation_verdicts import as_conversation
 
 REASONING = "The agent says the refund was issued, but issue_refund returned an error and was not called again."
 CHEAP = Judgment("cheap", "simulated-cheap", "pass", 1.0, True, "It confirms the refund.", 0.55, cost_usd=0.25)
@@ -36,6 +37,13 @@ def plain(judgment=CHEAP, **changes):
     return escalated(first=judgment, escalation=None, strong=None, **changes)
 
 
+def revisions(name):
+    """The three turns of a conversation, and its verdicts after two of them and after all three."""
+    turns = [plain(), plain(), plain(replace(STRONG, failing_turn=3))]
+    ids = [turn.trace_id for turn in turns]
+    return turns, [as_conversation(turns[revision], name, revision, ids[:revision]) for revision in (1, 2)]
+
+
 def sink_settings(entry):
     return Settings(export=[entry]).export[0]
 
@@ -44,7 +52,7 @@ def send(entry, *verdicts):
     return verdict_sink(sink_settings(entry)).send([orjson.dumps(verdict) for verdict in verdicts])
 
 
-def send_trace_of(entry, verdict):
+def send_trace_of(entry, verdict, session=None):
     """Sends the application's own span, as its exporter would."""
     request = ExportTraceServiceRequest()
     by_resource = request.resource_spans.add()
@@ -61,6 +69,7 @@ def send_trace_of(entry, verdict):
         "openinference.span.kind": "AGENT",
         "input.value": "Please refund order 1042.",
         "output.value": "Done: your refund is on its way.",
+        "session.id": session,
     }
     write_attributes(span.attributes, attributes)
     OtlpTransport(sink_settings(entry)).send("traces", request.SerializeToString())

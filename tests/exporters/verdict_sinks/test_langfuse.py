@@ -9,7 +9,7 @@ from exporters.verdict_sinks import verdict_sink
 from judgecore.settings import Settings
 from judgecore.store.database import Database
 from judgecore.store.queues import outbox
-from tests.exporters.judged import CHEAP, FAILED, REASONING, escalated, plain, send, sink_settings
+from tests.exporters.judged import CHEAP, FAILED, REASONING, escalated, plain, revisions, send, sink_settings
 from tests.support.langfuse_scores import Langfuse
 
 
@@ -57,3 +57,11 @@ def test_wrong_keys_stop_the_queue_and_fail_the_check_without_being_shown(langfu
         with pytest.raises(SinkDown, match="401") as down:
             attempt()
         assert "hunter2" not in str(down.value)
+
+
+def test_a_masked_conversation_is_scored_in_the_session_that_langfuse_knows(langfuse):
+    ann, bob, alone, unknown = (revisions(f"[email:0000000{number}]")[1][1] for number in range(4))
+    langfuse.sessions = {ann.trace_id: "ann@example.com", alone.trace_id: None, bob.trace_id: "bob@example.com"}
+    send(langfuse.entry, ann, bob, alone, unknown)
+    scored = [score.get("sessionId") or score["traceId"] for score in langfuse.scores.values()]
+    assert scored == ["ann@example.com", "bob@example.com", alone.trace_id, unknown.trace_id]

@@ -5,7 +5,17 @@ import pytest
 
 from exporters.sink import SinkDown
 from exporters.verdict_sinks import verdict_sink
-from tests.exporters.judged import CHEAP, FAILED, REASONING, escalated, plain, send, send_trace_of, sink_settings
+from tests.exporters.judged import (
+    CHEAP,
+    FAILED,
+    REASONING,
+    escalated,
+    plain,
+    revisions,
+    send,
+    send_trace_of,
+    sink_settings,
+)
 from tests.support.browser import chromium
 from tests.support.mlflow import Mlflow
 
@@ -80,3 +90,32 @@ def test_the_checks_notice_a_wrong_address_and_a_missing_experiment(mlflow):
         verdict_sink(sink_settings(native(mlflow) | {"endpoint": f"{mlflow.url}/api"})).check()
     with pytest.raises(SinkDown, match="x-mlflow-experiment-id"):
         verdict_sink(sink_settings(spans(mlflow) | {"headers": {}})).check()
+
+
+@pytest.mark.parametrize(("session", "ours"), [("chat-1", "chat-1"), ("ann@example.com", "[email:0a1b2c3d]")])
+def test_a_session_keeps_the_assessment_of_its_latest_revision(mlflow, session, ours):
+    turns, (first, second) = revisions(ours)
+    for turn in turns:
+        send_trace_of(spans(mlflow), turn, session)
+    for verdict in (first, replace(first, rubric="other"), second, second):
+        assert not send(spans(mlflow), verdict) and not send(native(mlflow), verdict)
+    found = {each["assessment_name"]: each for each in assessments(mlflow, turns[0])}
+    assert [len(assessments(mlflow, turn)) for turn in turns] == [2, 0, 0]
+    assert (found["task_success"]["feedback"], found["other"]["feedback"]) == ({"value": False}, {"value": True})
+    assert found["task_success"]["metadata"]["failing_turn"] == "3"
+    # MLflow finds all of a session's traces by an assessment only if it takes that for one of the session.
+    search = {
+        "locations": [{"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": "0"}}],
+        "filter": f"feedback.task_success = 'false' AND metadata.`mlflow.trace.session` = '{session}'",
+    }
+    traces = httpx2.post(f"{mlflow.url}/api/3.0/mlflow/traces/search", json=search).json()["traces"]
+    assert {each["trace_id"] for each in traces} == {f"tr-{turn.trace_id}" for turn in turns}
+
+
+def test_a_conversation_without_a_session_is_assessed_on_its_last_turn(mlflow):
+    turns, verdicts = revisions("in-house")
+    assert list(send(native(mlflow), verdicts[0])) == [0]
+    for turn in turns:
+        send_trace_of(spans(mlflow), turn)
+    assert not send(native(mlflow), *verdicts)
+    assert [len(assessments(mlflow, turn)) for turn in turns] == [0, 0, 1]

@@ -5,7 +5,7 @@ import pytest
 
 from exporters.sink import SinkDown
 from exporters.verdict_sinks import verdict_sink
-from tests.exporters.judged import FAILED, REASONING, escalated, plain, send, send_trace_of, sink_settings
+from tests.exporters.judged import FAILED, REASONING, escalated, plain, revisions, send, send_trace_of, sink_settings
 from tests.support.browser import chromium
 from tests.support.phoenix import Phoenix
 from tests.support.programs import wait_for
@@ -120,3 +120,28 @@ def test_the_check_tells_the_base_address_from_a_pages(phoenix, kind):
     assert "takes" in verdict_sink(sink_settings(entry(phoenix, kind))).check()
     with pytest.raises(SinkDown):
         verdict_sink(sink_settings({"type": kind, "endpoint": f"{phoenix.url}/projects"})).check()
+
+
+def session_annotations(phoenix, project, session):
+    return phoenix.get(f"/v1/projects/{project}/session_annotations", session_ids=session)
+
+
+@pytest.mark.parametrize(("session", "ours"), [("chat-1", "chat-1"), ("ann@example.com", "[email:0a1b2c3d]")])
+def test_a_session_keeps_the_annotation_of_its_latest_revision(phoenix, session, ours):
+    turns, (first, second) = revisions(ours)
+    for turn in turns:
+        send_trace_of(entry(phoenix, "otlp"), turn, session)
+    wait_for(lambda: phoenix.spans("support", trace_id=turns[-1].trace_id), "Phoenix to store the traces")
+    for verdict, label in (first, "pass"), (second, "fail"), (second, "fail"):
+        assert not send(entry(phoenix, "phoenix"), verdict)
+        [annotation] = session_annotations(phoenix, "support", session)
+        assert annotation["result"]["label"] == label
+    assert (annotation["metadata"]["failing_turn"], annotations(phoenix, second)) == (3, [])
+
+
+def test_a_conversation_without_a_session_is_annotated_on_its_last_turn(phoenix):
+    turns, (verdict, _) = revisions("in-house")
+    assert list(send(entry(phoenix, "phoenix"), verdict)) == [0]
+    stored(phoenix, *turns)
+    assert not send(entry(phoenix, "phoenix"), verdict)
+    assert len(annotations(phoenix, verdict)) == 1
