@@ -1,3 +1,4 @@
+from contextlib import closing
 from dataclasses import replace
 
 import httpx2
@@ -16,8 +17,10 @@ from tests.exporters.judged import (
     send_trace_of,
     sink_settings,
 )
+from tests.support import live_conversation as live
 from tests.support.browser import chromium
 from tests.support.mlflow import Mlflow
+from tests.support.programs import wait_for
 
 pytestmark = pytest.mark.backends
 
@@ -119,3 +122,16 @@ def test_a_conversation_without_a_session_is_assessed_on_its_last_turn(mlflow):
         send_trace_of(spans(mlflow), turn)
     assert not send(native(mlflow), *verdicts)
     assert [len(assessments(mlflow, turn)) for turn in turns] == [0, 0, 1]
+
+
+def test_a_live_conversation_leaves_its_latest_score_on_its_session(mlflow, cli):
+    def scores():
+        found = mlflow.trace(first)["trace_info"].get("assessments", [])
+        return [(each["feedback"]["value"], each["metadata"]["mlflow.trace.session"]) for each in found]
+
+    with closing(live.live_conversation(cli, spans(mlflow), native(mlflow))) as turns:
+        first, _ = next(turns)
+        wait_for(lambda: scores() == [(True, live.SESSION)], "the session's score")
+        *_, last = next(turns)
+        wait_for(lambda: scores() == [(False, live.SESSION)], "the score to be replaced")
+        wait_for(lambda: len(mlflow.trace(last)["spans"]) == 2, "the verdict's span")

@@ -1,3 +1,4 @@
+from contextlib import closing
 from datetime import datetime, timedelta
 
 import httpx2
@@ -6,6 +7,7 @@ import pytest
 from exporters.sink import SinkDown
 from exporters.verdict_sinks import verdict_sink
 from tests.exporters.judged import FAILED, REASONING, escalated, plain, revisions, send, send_trace_of, sink_settings
+from tests.support import live_conversation as live
 from tests.support.browser import chromium
 from tests.support.phoenix import Phoenix
 from tests.support.programs import wait_for
@@ -145,3 +147,24 @@ def test_a_conversation_without_a_session_is_annotated_on_its_last_turn(phoenix)
     stored(phoenix, *turns)
     assert not send(entry(phoenix, "phoenix"), verdict)
     assert len(annotations(phoenix, verdict)) == 1
+
+
+def test_a_live_conversation_shows_its_latest_score_on_its_session(phoenix, cli, tmp_path):
+    def labels():
+        return [each["result"]["label"] for each in session_annotations(phoenix, "live", live.SESSION)]
+
+    with closing(live.live_conversation(cli, entry(phoenix, "otlp"), entry(phoenix, "phoenix"))) as turns:
+        next(turns)
+        wait_for(lambda: labels() == ["pass"], "the session's score")
+        trace_ids = next(turns)
+        wait_for(lambda: labels() == ["fail"], "the score to be overwritten")
+        [span] = wait_for(lambda: phoenix.spans("live", trace_id=trace_ids[2], span_kind="EVALUATOR"), "the span")
+    assert span["attributes"]["tracejudge.failing_turn"] == 3
+    [session] = phoenix.get("/v1/projects/live/sessions")
+    assert {each["trace_id"] for each in session["traces"]} == set(trace_ids)
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 1900, "height": 620})
+        page.set_default_timeout(90_000)
+        page.goto(f"{phoenix.url}/redirects/sessions/{live.SESSION}")
+        page.get_by_test_id("application-drawer-plane").get_by_text("conversation_success").first.wait_for()
+        page.screenshot(path=tmp_path / "phoenix-session.png", animations="disabled")
