@@ -34,8 +34,7 @@ def plan_backfill(
     database: Database, evaluator: Evaluator, candidates: Sequence[str], batch: bool, advance: Callable[[int], None]
 ) -> BackfillPlan:
     """Keeps the candidates that the rubric applies to, and prices them as `estimate` does."""
-    with database.read() as connection:
-        plan = BackfillPlan(escalated_share=escalated_share(connection, evaluator.rubric, evaluator.judges))
+    plan = BackfillPlan()
 
     async def add_all() -> None:
         for chunk in chunks(candidates, _SAMPLES_AT_ONCE):
@@ -49,6 +48,8 @@ def plan_backfill(
             advance(len(chunk))
 
     asyncio.run(add_all())
+    with database.read() as connection:
+        plan.escalated_share = escalated_share(connection, evaluator.rubric, evaluator.judges, plan.cost.judged_per_day)
     return plan
 
 

@@ -27,7 +27,7 @@ from judgecore.store.sql import hold_lock
 from judgecore.store.verdicts import rollups
 from judgecore.tally import EvaluatorVersion
 from judgecore.times import DAY, WEEK
-from judgecore.trace import Sample
+from judgecore.trace import Sample, Scope
 from judgecore.verdict import Verdict
 from rubrics.config import Config
 from rubrics.rubric import Rubric
@@ -60,7 +60,7 @@ def rejudge_past(database: Database, config: Config, now: float) -> None:
             distilled = load_distilled(database, rubric, settings.judges)
             version = cascade_version(rubric, settings.judges, distilled.name if distilled else None)
             evaluator = EvaluatorVersion(rubric.name, rubric.version, version).cheap_tier
-            _choose_sample(database, evaluator, now)
+            _choose_sample(database, evaluator, rubric.scope, now)
             with database.read() as connection:
                 if rejudging.waiting(connection, evaluator, 1):
                     # Urgent calls avoid the batch API, which would leave drift without a baseline for another day.
@@ -89,7 +89,7 @@ def _may_start(database: Database, config: Config, now: float) -> bool:
     return is_free
 
 
-def _choose_sample(database: Database, evaluator: EvaluatorVersion, now: float) -> None:
+def _choose_sample(database: Database, evaluator: EvaluatorVersion, scope: Scope, now: float) -> None:
     """Samples the traces since this version's last sample, if another version has judged any of them."""
     name = f"rejudge.drawn_until.{'/'.join(evaluator)}"
     with database.read() as connection:
@@ -100,8 +100,9 @@ def _choose_sample(database: Database, evaluator: EvaluatorVersion, now: float) 
             each.evaluator_version.cheap_tier != evaluator and since < each.last_hour <= now for each in extents
         ):
             return
-        probability = min(SAMPLE_SIZE / max(rejudging.count_stored(connection, now - 2 * WEEK), 1), 1.0)
-        ranks = ((key, draw("rejudge", *evaluator, key)) for key in rejudging.stored_ids(connection, since, now))
+        probability = min(SAMPLE_SIZE / max(rejudging.count_stored(connection, scope, now - 2 * WEEK), 1), 1.0)
+        stored_ids = rejudging.stored_ids(connection, scope, since, now)
+        ranks = ((key, draw("rejudge", *evaluator, key)) for key in stored_ids)
         chosen = [RejudgingItem(key, probability, rank) for key, rank in ranks if rank < probability]
     with database.write() as connection:
         hold_lock(connection, name)

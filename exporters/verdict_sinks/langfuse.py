@@ -41,7 +41,8 @@ class LangfuseScores(Sink):
         masked = [verdict.trace_id for verdict in scored if verdict.conversation and not session_id(verdict)]
         sessions = self._sessions_of(masked) if masked else {}
         scores = [
-            _score(each, each.conversation and (session_id(each) or sessions.get(each.trace_id))) for each in scored
+            _score(each, (session_id(each) or sessions.get(each.trace_id)) if each.conversation else None)
+            for each in scored
         ]
         reply = self._endpoint.request("POST", "/api/public/scores", json=scores, expect=(400,))
         if reply.status_code == 400:
@@ -89,7 +90,7 @@ class LangfuseScores(Sink):
 
 
 def _score_id(verdict: Verdict) -> str:
-    """All revisions of a conversation have the id of the first, so that each overwrites the one before."""
+    """A conversation's revisions share their time and the first one's id, so each overwrites the one before."""
     if not verdict.conversation:
         return f"{verdict.trace_id}-{verdict.id}"
     first = replace(verdict, conversation=replace(verdict.conversation, revision=1))

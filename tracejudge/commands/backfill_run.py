@@ -40,13 +40,15 @@ def run_backfill(config: Config, request: BackfillOptions, as_json: bool) -> boo
 
     def unjudged() -> list[str]:
         with database.read() as connection:
-            return unjudged_ids(connection, rubric.name, rubric.version, request.since, request.until)
+            return unjudged_ids(connection, rubric.name, rubric.version, request.since, request.until, rubric.scope)
 
     candidates = unjudged()
     with progress("Working out the cost", len(candidates)) as advance:
         plan = plan_backfill(database, Evaluator(rubric, settings.judges), candidates, batch, advance)
     skipped = f" It does not apply to {plan.skipped:,} others." if plan.skipped else ""
-    complain(f"{len(plan.trace_ids):,} stored {rubric.scope}s lack a verdict of {rubric.name} {rubric.version}.{skipped}")
+    complain(
+        f"{len(plan.trace_ids):,} stored {rubric.scope}s lack a verdict of {rubric.name} {rubric.version}.{skipped}"
+    )
     if not plan.trace_ids:
         return True
     if rubric.check:
@@ -62,7 +64,9 @@ def run_backfill(config: Config, request: BackfillOptions, as_json: bool) -> boo
     exported = not request.export or export_now(database, settings)
     print_verdicts(verdicts_of(database, {rubric.name: rubric}, plan.trace_ids), as_json)
     if left := set(plan.trace_ids).intersection(unjudged()):
-        complain(f"{len(left):,} {rubric.scope}s still have no verdict. Run this again, and see `tracejudge retry --list`.")
+        complain(
+            f"{len(left):,} {rubric.scope}s still have no verdict. Run this again, and see `tracejudge retry --list`."
+        )
     return exported and not left
 
 

@@ -10,7 +10,6 @@ from sqlalchemy import Connection
 from exporters.verdict_sinks.payloads import read_verdicts
 from judgecore.settings import Settings
 from judgecore.settings.export import OtlpReceiver
-from judgecore.store.ingest import decisions
 from judgecore.store.queues import inline_buffer, jobs, outbox
 from judgecore.store.queues.jobs import Job
 from judgecore.store.verdicts import verdict_totals, verdicts
@@ -56,7 +55,6 @@ def _export(connection: Connection, settings: Settings, finished: list[Verdict],
     if not settings.export:
         return
     _drop_outdated_scores(connection, settings, finished)
-    finished = [_dated_as_first_revision(connection, verdict) for verdict in finished]
     # In-line mode holds spans by trace id, so under its subject id a conversation's verdict is always a child span.
     items = [outbox.OutboxItem(orjson.dumps(verdict), verdict.subject_id) for verdict in finished]
     inline = {outbox.queue_name("export", sink.name) for sink in settings.inline_sinks}
@@ -82,14 +80,6 @@ def _drop_outdated_scores(connection: Connection, settings: Settings, finished: 
         queued = outbox.about(connection, queues, {subject_id for subject_id, *_ in earlier})
         found = zip(queued, read_verdicts(list(queued.values())), strict=True)
         outbox.remove(connection, [item_id for item_id, verdict in found if verdict.identity in earlier])
-
-
-def _dated_as_first_revision(connection: Connection, verdict: Verdict) -> Verdict:
-    """Langfuse dates a score by `traced_at`, which no other sink reads, and overwrites only one of the same date."""
-    if not verdict.conversation or verdict.conversation.revision == 1:
-        return verdict
-    first = decisions.get(connection, [replace(verdict.conversation, revision=1).subject_id])
-    return next((replace(verdict, traced_at=decision.traced_at) for decision in first.values()), verdict)
 
 
 def requeue(connection: Connection, settings: Settings, set_aside: Sequence[Job], now: float) -> None:

@@ -8,11 +8,11 @@ from judgecore.store.ingest.samples import present, samples
 from judgecore.store.queues.jobs import Rubrics, jobs
 from judgecore.store.queues.rejudging import rejudging
 from judgecore.store.verdicts.verdicts import verdicts
-from judgecore.trace import Sample
+from judgecore.trace import Sample, Scope
 
 
 def unjudged_ids(
-    connection: Connection, rubric: str, version: str, since: float | None, until: float | None
+    connection: Connection, rubric: str, version: str, since: float | None, until: float | None, scope: Scope = "trace"
 ) -> list[str]:
     """Returns ids, newest first. Pending verdicts, and those weighted for rejudging, count as not judged."""
     judged = exists().where(
@@ -27,12 +27,12 @@ def unjudged_ids(
         rejudging.c.rubric_version == version,
         rejudging.c.done,
     )
-    query = select(samples.c.trace_id).where(~judged | stands_for_others).order_by(samples.c.traced_at.desc())
+    query = select(samples.c.trace_id).where(samples.c.scope == scope, ~judged | stands_for_others)
     if since is not None:
         query = query.where(samples.c.traced_at >= since)
     if until is not None:
         query = query.where(samples.c.traced_at < until)
-    return list(connection.scalars(query))
+    return list(connection.scalars(query.order_by(samples.c.traced_at.desc())))
 
 
 def is_outdated(connection: Connection, sample: Sample) -> bool:

@@ -10,6 +10,7 @@ from judgecore.store.queues.jobs import jobs
 from judgecore.store.sql import among, insert_rows, metadata
 from judgecore.store.verdicts import verdicts
 from judgecore.tally import EvaluatorVersion, evaluator_version_of
+from judgecore.trace import Scope
 from judgecore.verdict import Verdict
 
 # A row that is `done` marks a stored verdict whose weight includes the row's `probability`.
@@ -31,13 +32,14 @@ class RejudgingItem(NamedTuple):
     place: float
 
 
-def count_stored(connection: Connection, since: float) -> int:
-    return connection.execute(select(func.count()).where(samples.c.traced_at >= since)).scalar_one()
+def count_stored(connection: Connection, scope: Scope, since: float) -> int:
+    query = select(func.count()).where(samples.c.scope == scope, samples.c.traced_at >= since)
+    return connection.execute(query).scalar_one()
 
 
-def stored_ids(connection: Connection, since: float, until: float) -> Iterator[str]:
+def stored_ids(connection: Connection, scope: Scope, since: float, until: float) -> Iterator[str]:
     query = select(samples.c.trace_id).where(samples.c.traced_at >= since, samples.c.traced_at < until)
-    return iter(connection.scalars(query.execution_options(yield_per=5000)))
+    return iter(connection.scalars(query.where(samples.c.scope == scope).execution_options(yield_per=5000)))
 
 
 def add(connection: Connection, cheap_tier: EvaluatorVersion, sampled: Sequence[RejudgingItem]) -> None:
