@@ -22,7 +22,7 @@ from judgecore.settings.fields import origin
 from judgecore.settings.listen import HostPort
 from judgecore.settings.sinks import SinkT
 from judgecore.store.database import Database
-from judgecore.store.ingest import traffic, unread_keys
+from judgecore.store.ingest import shared_ids, traffic, unread_keys
 from judgecore.store.verdicts import verdicts
 from judgecore.times import WEEK
 from judgecore.trace import Skip
@@ -109,6 +109,7 @@ def _traffic(database: Database, settings: Settings) -> str:
     with database.read() as connection:
         totals = traffic.totals(connection, since)
         unread = unread_keys.seen_since(connection, since)
+        shared = shared_ids.seen_since(connection, since)
         unscored = list(verdicts.find(connection, verdicts.Filter(status="unscored", since=since), _RECENT_UNSCORED))
     judgeable = sum(count.traces for (skip, _), count in totals.items() if not skip)
     silent = sum(count.traces for (skip, _), count in totals.items() if skip == Skip.NO_CONTENT)
@@ -118,6 +119,11 @@ def _traffic(database: Database, settings: Settings) -> str:
     cut = [verdict.final.error for verdict in unscored if verdict.final.error_code in ("truncated", "not_recorded")]
     if cut:
         notes.append(f"Some traces were unscored as {cut[0]}")
+    if shared:
+        notes.append(
+            "These conversation ids are constants or are shared by several users, so their traces are not joined "
+            f"into conversations: {', '.join(shared)}. Give each conversation an id of its own."
+        )
     if judgeable:
         seen = {stratum for _, stratum in totals}
         notes += [f"The rule {rule.name} matched none." for rule in settings.sampling.rules if rule.name not in seen]
