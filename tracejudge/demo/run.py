@@ -45,7 +45,7 @@ async def run_demo(live_judges: Judges | None, keep_serving: bool) -> None:
             say("The judges are SIMULATED: rules on a loopback server, called through the real SDKs. No key is used.")
             say("The agent is scripted. All else is the real pipeline, on a database that is deleted afterwards.")
         judges = live_judges or _simulated(stack.enter_context(SimulatedProvider(judge.respond, record=False)))
-        config = Config.of(_settings(folder, sinks_url, judges))
+        config = Config.of(_settings(folder, sinks_url, judges, is_live=bool(live_judges)))
         service = Service(config, list(Role))
         await stack.enter_async_context(service.running())
         runs = _LIVE_RUNS if live_judges else _RUNS
@@ -66,7 +66,7 @@ def _simulated(provider: SimulatedProvider) -> Judges:
     return Judges.model_validate(tiers)
 
 
-def _settings(folder: str, sinks_url: str, judges: Judges) -> Settings:
+def _settings(folder: str, sinks_url: str, judges: Judges, is_live: bool) -> Settings:
     with socket.create_server(_ANY_PORT) as probe:
         # Alerts link to the console, so its port must be known before it opens.
         console = _ANY_PORT._replace(port=probe.getsockname()[1])
@@ -76,7 +76,7 @@ def _settings(folder: str, sinks_url: str, judges: Judges) -> Settings:
             "listen": {"http": _ANY_PORT, "grpc": None, "console": console},
             "sampling": {"quiet_seconds": 1},
             "judges": judges,
-            "budget": {"usd_per_day": LIVE_CAP_USD},
+            "budget": {"usd_per_day": LIVE_CAP_USD} if is_live else {},
             "drift": {"every_seconds": 1, "regression_size": 100},
             "export": [{"type": "otlp", "endpoint": sinks_url}],
             "alerts": [{"type": "webhook", "url": f"{sinks_url}/alerts"}],
