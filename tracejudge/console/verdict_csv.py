@@ -56,7 +56,8 @@ _FORMULA = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[^\S\t\r\n]*"*[=+\-@\uff1d\uff0b\
 
 
 async def verdict_csv(request: web.Request) -> web.StreamResponse:
-    console, search = request.app[CONSOLE], search_from(await fields_of(request))
+    console = request.app[CONSOLE]
+    search = await console.in_thread(search_from, await fields_of(request), console)
     export = await console.in_thread(_Export, console.database, search)
     rows, older = await console.in_thread(export.rows, None)
     response = web.StreamResponse(
