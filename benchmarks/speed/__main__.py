@@ -6,7 +6,7 @@ from collections import defaultdict
 from contextlib import ExitStack
 from functools import partial
 
-from benchmarks.speed import features, ingest, judging, ways_in
+from benchmarks.speed import conversations, features, ingest, judging, ways_in
 from benchmarks.speed.far_end import FarEnd
 from benchmarks.speed.load import in_new_folder
 from tests.support.servers import Postgres
@@ -76,6 +76,14 @@ def each_way_in(_rounds):
             show(f"{name}, {database}", in_new_folder(partial(way, on_postgres=database == "PostgreSQL")))
 
 
+def conversation_ids(rounds):
+    medians = interleaved(
+        {name: partial(conversations.cpu_time, **case) for name, case in conversations.CASES.items()}, rounds
+    )
+    show("ratio to no ids", {name: cost / medians["no ids"] for name, cost in medians.items()})
+    show("buffer", in_new_folder(conversations.buffer_size))
+
+
 def once(measure):
     return lambda _rounds: show("result", in_new_folder(measure))
 
@@ -85,6 +93,7 @@ PARTS = {
     "judging": judging_against_peers,
     "delay": delay,
     "scaling": scaling,
+    "conversations": conversation_ids,
     "start": once(features.start_up),
     "ways": each_way_in,
     "files": once(features.files),

@@ -20,11 +20,15 @@ _GRACE_SECONDS = 5
 
 
 def tracejudge(folder, seconds, send=protobuf, quiet_seconds=10, **sections):
-    """The whole `serve`, with no judge. The grace period is cut so that deleting falls within the run.
+    """The whole `serve`, with no judge. The waits after a decision are cut so that deleting falls within the run.
 
     The `seconds` that are timed begin when every stage is at work, and the slowest stage gives the rate.
     """
-    sampling = {"quiet_seconds": quiet_seconds, "grace_seconds": _GRACE_SECONDS}
+    sampling = {
+        "quiet_seconds": quiet_seconds,
+        "grace_seconds": _GRACE_SECONDS,
+        "conversation_idle_seconds": quiet_seconds + _GRACE_SECONDS,
+    }
     deployment = Deployment(Cli(folder), sampling=sampling, **sections)
     warm_up = quiet_seconds + _GRACE_SECONDS + 1
 

@@ -28,13 +28,18 @@ def _messages(role, text):
     return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])
 
 
-def trace_spans(chance, number, spans, failed):
-    """A root, then model and tool spans in turn. Every id and the request hold the trace's mark."""
+def trace_spans(chance, number, spans, failed, turns=1):
+    """A root, then model and tool spans in turn. Every id and the request hold the trace's mark.
+
+    Each run of `turns` traces is a conversation, with no history in its traces. With 0 there are no conversation ids.
+    """
     mark = f"~~{number:05d}"
-    start = time.time_ns() - 60 * 10**9
+    turn = number % (turns or 1)
+    conversation = {"gen_ai.conversation.id": f"~~{number - turn:05d}"} if turns else {}
+    start = time.time_ns() - (60 - turn) * 10**9
     asked = _messages("user", f"Order {mark}: {prose(chance, 700)}")
     for index in range(spans):
-        attributes = {"gen_ai.provider.name": "openai", "gen_ai.conversation.id": mark}
+        attributes = {"gen_ai.provider.name": "openai", **conversation}
         if index and index % 2 == 0:
             result = json.dumps({"order": index, "note": prose(chance, 1150)})
             attributes |= {
@@ -68,13 +73,13 @@ def trace_spans(chance, number, spans, failed):
 class Requests:
     """An endless supply of serialized requests. Each trace gets a new random id, and a prompt like no other."""
 
-    def __init__(self, spans_a_trace=8, traces_a_request=64, variety=25):
+    def __init__(self, spans_a_trace=8, traces_a_request=64, variety=25, turns=1):
         chance = random.Random(1)
         self.spans_a_trace, self.traces_a_request = spans_a_trace, traces_a_request
         self._templates = []
         for _ in range(variety):
             traces = [
-                trace_spans(chance, number, spans_a_trace, chance.random() < FAILED_SHARE)
+                trace_spans(chance, number, spans_a_trace, chance.random() < FAILED_SHARE, turns)
                 for number in range(traces_a_request)
             ]
             body = request_of([span for trace in traces for span in trace]).SerializeToString()

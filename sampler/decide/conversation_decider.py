@@ -120,11 +120,12 @@ class ConversationDecider:
             drawn = [plan for plan in plans if plan.is_drawn_anew and plan.outcome.sampled]
             self._stitch(connection, drawn, now)
         with self._database.write() as connection:
-            buffer.lock(connection, _held_ids(plans))
+            locked = list(buffer.lock(connection, _held_ids(plans)))
             unerased = turns.lock(connection, [turn.trace_id for plan in drawn for turn in plan.turns])
             current = conversations.get(connection, keys, lock=True)
             plans = [plan for plan in plans if _is_still_valid(plan, current.get(plan.record.key), unerased)]
-            buffer.release(connection, _held_ids(plans), keep_seconds, now)
+            released = _held_ids(plans)
+            buffer.release(connection, [entry for entry in locked if entry.trace_id in released], keep_seconds, now)
             conversations.save(connection, [_decided(plan, current[plan.record.key], now) for plan in plans])
             self._add_samples(connection, plans, now)
             self._count(connection, [plan for plan in plans if plan.is_drawn_anew and plan.outcome.decisions], now)
@@ -182,8 +183,8 @@ class ConversationDecider:
         demand.add(connection, now, failed_tools=wanted[True], others=wanted[False])
 
 
-def _held_ids(plans: Sequence[ConversationPlan]) -> list[str]:
-    return [turn.trace_id for plan in plans for turn in plan.turns if turn.is_held]
+def _held_ids(plans: Sequence[ConversationPlan]) -> set[str]:
+    return {turn.trace_id for plan in plans for turn in plan.turns if turn.is_held}
 
 
 def _is_still_valid(plan: ConversationPlan, current: ConversationRecord | None, unerased: set[str]) -> bool:

@@ -1,21 +1,23 @@
 """Prints the tables of `status` and `alerts list`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from judgecore.alert import Alert, timestamp
-from judgecore.store.ingest.traffic import Count
 from tracejudge.output.terminal import dollars, print_table, say
 from tracejudge.queries.status import PipelineStatus
 
 
 def print_status(status: PipelineStatus, usd_per_day: float) -> None:
-    rows = [("Traces received", f"{status.traces_received:,}", "")]
-    rows += _strata(status.strata)
+    of_traces, of_conversations = (
+        [(f"  {name}", f"{n.traces:,}", f"{n.sampled:,} sampled") for name, n in sorted(strata.items())]
+        for strata in (status.strata, status.conversation_strata)
+    )
+    rows = [("Traces received", f"{status.traces_received:,}", ""), *of_traces]
     rows += [("  nothing to judge", f"{n:,}", reason) for reason, n in sorted(status.nothing_to_judge.items())]
     if status.conversation_strata or status.conversations_waiting:
         decided = sum(count.traces for count in status.conversation_strata.values())
         rows += [("Conversations", f"{decided:,}", f"{status.conversations_waiting:,} waiting for more turns")]
-        rows += _strata(status.conversation_strata)
+        rows += of_conversations
     rows += [("Verdicts", f"{status.verdicts:,}", f"{status.unscored:,} unscored")]
     rows += [("Pending", f"{status.pending:,}", "")]
     stages = {"waiting for more spans": status.undecided, "to judge": status.judging.jobs, "held": status.held_in_line}
@@ -32,10 +34,6 @@ def print_status(status: PipelineStatus, usd_per_day: float) -> None:
     print_table(("", "count", ""), rows)
     for note in status.notes:
         say(f"\n{note}")
-
-
-def _strata(counts: Mapping[str, Count]) -> list[tuple[str, str, str]]:
-    return [(f"  {name}", f"{n.traces:,}", f"{n.sampled:,} sampled") for name, n in sorted(counts.items())]
 
 
 def print_alerts(alerts: Iterable[Alert]) -> None:

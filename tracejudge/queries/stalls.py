@@ -103,7 +103,8 @@ class _StallSearch:
             waiting = _waiting(undecided.items, "traces", undecided.since)
             yield Stall("deciding", "Traces are not being sampled", f"{waiting} {advice}")
         idle_before = self._before - self._settings.sampling.conversation_idle_seconds
-        count, since = conversations.unseen_since(self._connection, idle_before)
+        # One that fails again and again is leased each time, and so is due a little later than now.
+        count, since = conversations.overdue(self._connection, idle_before, self._now + _RUNNING_SECONDS)
         if since is not None:
             detail = f"{_waiting(count, 'conversations', since)} {advice}"
             yield Stall("conversations", "Conversations are not being sampled", detail, undecided.items > 0)

@@ -175,14 +175,14 @@ def hold(connection: Connection, trace_ids: Collection[str]) -> None:
         connection.execute(statement.values(held=True, due_at=_NEVER))
 
 
-def release(connection: Connection, trace_ids: Collection[str], keep_seconds: float, now: float) -> None:
+def release(connection: Connection, locked: Sequence[BufferedTrace], keep_seconds: float, now: float) -> None:
     """Deletes held traces. One whose last span came less than `keep_seconds` ago stays for the rest of that time."""
-    due_at = case((waiting.c.decided, waiting.c.last_seen_at + keep_seconds), else_=waiting.c.due_at)
-    statement = (
-        update(waiting).where(among(connection, waiting.c.trace_id, trace_ids)).values(held=False, due_at=due_at)
-    )
-    released = connection.execute(statement.returning(waiting.c.trace_id, waiting.c.decided, waiting.c.due_at)).all()
-    remove(connection, [row.trace_id for row in released if row.decided and row.due_at <= now])
+    over = {entry.trace_id for entry in locked if entry.decided and entry.last_seen_at + keep_seconds <= now}
+    remove(connection, over)
+    if kept := [entry.trace_id for entry in locked if entry.trace_id not in over]:
+        due_at = case((waiting.c.decided, waiting.c.last_seen_at + keep_seconds), else_=waiting.c.due_at)
+        statement = update(waiting).where(among(connection, waiting.c.trace_id, kept))
+        connection.execute(statement.values(held=False, due_at=due_at))
 
 
 def remove_expired(connection: Connection, now: float, limit: int) -> bool:

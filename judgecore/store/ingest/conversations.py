@@ -184,11 +184,12 @@ def count_due(connection: Connection, by: float) -> int:
     return connection.execute(select(func.count()).where(conversations.c.due_at <= by)).scalar_one()
 
 
-def unseen_since(connection: Connection, before: float) -> tuple[int, float | None]:
-    """Counts the waiting conversations whose last turn came before that time, and gives the earliest such turn's."""
-    query = select(func.count(), func.min(conversations.c.last_seen_at))
+def overdue(connection: Connection, seen_before: float, due_by: float) -> tuple[int, float | None]:
+    """Counts the due conversations whose last turn came before `seen_before`, and gives the earliest such time."""
+    # The sum keeps SQLite from walking every old conversation to find the few that are due.
+    is_overdue = (conversations.c.due_at <= due_by) & (conversations.c.last_seen_at + 0 < seen_before)
     count, since = connection.execute(
-        query.where(conversations.c.due_at > 0, conversations.c.last_seen_at + 0 < before)
+        select(func.count(), func.min(conversations.c.last_seen_at)).where(is_overdue)
     ).one()
     return count, since
 
