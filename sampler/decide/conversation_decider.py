@@ -27,8 +27,8 @@ from sampler.decide.sampled_traces import TranscriptBuilder
 from sampler.decide.turns import shown_id
 
 _ROUND_CONVERSATIONS = 500
-# After an outage, senders need about this long to deliver the turns that they could not send before.
-_SECONDS_TO_CATCH_UP = 60
+# After an outage, senders get this long to retry their turns. It is less than a stall takes to raise an alert.
+_SECONDS_TO_CATCH_UP = 30
 
 
 @dataclass(slots=True)
