@@ -31,7 +31,7 @@ class Settings(Section):
     listen: Listen = Listen()
     reading: ReadingSettings = ReadingSettings()
     sampling: Sampling = Sampling()
-    rubrics: tuple[str | Path, ...] = Field(("task_success",), min_length=1)
+    rubrics: tuple[str | Path, ...] = Field(("task_success", "conversation_success"), min_length=1)
     judges: Judges = Field(default_factory=Judges)
     budget: Budget = Budget()
     privacy: Privacy = Privacy()
