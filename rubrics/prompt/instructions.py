@@ -42,7 +42,8 @@ _TURNS = """\
 # The turns
 The record is one whole conversation. turn="N" marks the user's message that opens turn N, and the turn lasts until \
 the next such mark. The last assistant block of a turn is the reply that the user got, and answer is the reply in \
-the last turn. A system block inside a turn holds lines that were added to the instructions, or changed, by then."""
+the last turn. A system block inside a turn holds lines that were added to the instructions, or changed, by then. \
+After a pause for approval, the next turn may show the same request again, which the user did not send twice."""
 _ONE_ANSWER = "answer: the assistant's final reply."
 _TWO_ANSWERS = (
     "first_answer, second_answer: two final replies to compare. Their order is arbitrary and says nothing about them."
