@@ -183,8 +183,9 @@ def lifecycle() -> Iterator[Row]:
         yield Row(case, [f"{alerts:.2f}", f"{early:.0%}", f"{in_time:.0%}"], None)
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (false_alerts, detection, causes, lifecycle)}
+def run_parts(*every_part: Callable[[], Iterator[Row]]) -> None:
+    """Prints the table of each part that the command line names, or of all of them."""
+    parts = {part.__name__: part for part in every_part}
     missed = False
     for name in sys.argv[1:] or parts:
         heading, *rows = parts[name]()
@@ -197,4 +198,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(false_alerts, detection, causes, lifecycle)

@@ -95,11 +95,10 @@ def with_unknown_share(known: Interval, share: float) -> Interval:
     return Interval(known.value, known.low * (1 - share), _clamped(known.high * (1 - share) + share))
 
 
-def widened(interval: Interval, margin: float, offset: float = 0.0) -> Interval:
-    """Allows for an independent error within `margin` of `offset`. The value stays, and stays inside the interval."""
+def widened(interval: Interval, margin: float) -> Interval:
+    """Allows for an independent error of up to `margin`."""
     value, low, high = interval
-    low, high = value + offset - hypot(value - low, margin), value + offset + hypot(high - value, margin)
-    return Interval(value, _clamped(min(low, value)), _clamped(max(high, value)))
+    return Interval(value, _clamped(value - hypot(value - low, margin)), _clamped(value + hypot(high - value, margin)))
 
 
 def _clamped(share: float) -> float:

@@ -2,11 +2,12 @@
 
 Those verdicts fall into a few groups, and each group is moved by the mean change that the strong tier made to the
 group's other verdicts. A window with few such verdicts borrows some from longer windows, which keeps its rate steady.
-The interval borrows far less, because the cheap judge's errors change when the traffic does.
+The interval then allows for the cheap judge erring differently in this window than in those.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import log, sqrt
 from typing import NamedTuple
 
 from judgecore.tally import Tally, cascade_judgment, tally
@@ -15,10 +16,11 @@ from judgestats.estimates import Z95, Sums, spread_ratio
 
 # A sum below this is zero: subtracting a withdrawn verdict leaves rounding error, and no weight is below 1.
 EPSILON = 1e-3
-# A window borrows until it has this many reviews in all, so that one review moves its rate by about a point at most.
-_STEADY_REVIEWS = 100
-# The interval counts the longer windows as this many reviews of each group.
-_BORROWED_FOR_INTERVAL = 2
+# A window borrows until it has this many reviews in all, so that one review moves its rate by about two points at most.
+_STEADY_REVIEWS = 50
+# These size the allowance for a borrowed mean that does not fit. They were chosen with `benchmarks.review`.
+_USUAL_MISFIT = 1 / 400
+_UNEXPLAINED_PART = 0.25
 
 
 class CheckedSample(NamedTuple):
@@ -36,15 +38,11 @@ class CheckedSample(NamedTuple):
 
 
 class GroupCorrection(NamedTuple):
-    """The mean change that is applied to a group's unchecked verdicts, which are `share` of the traffic.
-
-    The interval of the change has its middle at `centre`, and has this `variance`.
-    """
+    """The mean change that is applied to a group's unchecked verdicts, which are `share` of the traffic."""
 
     share: float = 0
     shift: float = 0
     score_shift: float = 0
-    centre: float = 0
     variance: float = 0
 
 
@@ -60,10 +58,10 @@ class Corrections(NamedTuple):
 
 def corrections(sums: Tally, *longer: Tally) -> Corrections:
     """`longer` are the sums to borrow from, narrowest first. Each of them may include the one before it."""
-    windows = (sums, *longer)
+    windows, traffic_change = (sums, *longer), _traffic_change(sums, longer)
 
     def of(group: Callable[[Tally], CheckedSample]) -> GroupCorrection:
-        return _correction(sums, [group(each) for each in windows])
+        return _correction(sums, [group(each) for each in windows], traffic_change)
 
     # With no audit at all, nothing says that there was a strong tier.
     was_audited = any(each.audit_w > EPSILON for each in windows)
@@ -133,26 +131,52 @@ def _unchecked(sums: Tally) -> tuple[float, ...]:
     return sums.passes_unreviewed_w, sums.fails_unreviewed_w, sums.doubt_waiting_w, waiting_bottom, sums.unaudited_w
 
 
-def _correction(sums: Tally, samples: Sequence[CheckedSample]) -> GroupCorrection:
+def _correction(sums: Tally, samples: Sequence[CheckedSample], traffic_change: float) -> GroupCorrection:
     own, *longer = samples
     if min(own.unchecked_w, sums.scored_w) < EPSILON:
         return GroupCorrection()
     share = own.unchecked_w / sums.scored_w
-    usual = CheckedSample(0)
+    wanted, usual = _STEADY_REVIEWS * share, CheckedSample(0)
     for sample in reversed(longer):
-        usual = _topped_up(sample, usual, _STEADY_REVIEWS * share - sample.size)
-    steady = _topped_up(own, usual, _STEADY_REVIEWS * share - own.size)
-    # In an outage of the strong tier, borrowed reviews also stand in for those that are still to come.
-    missing = sums.pending * share - own.size
-    evidence = _topped_up(own, usual, min(max(_BORROWED_FOR_INTERVAL, missing), usual.size - own.size))
-    if not evidence.size:
+        usual = _topped_up(sample, usual, wanted - sample.size)
+    # The longer windows include the window's own reviews, which are no new evidence.
+    others = usual.size - own.size
+    used = _topped_up(own, usual, min(wanted - own.size, others))
+    if not used.size:
         # Nothing is known of this group, so the margin is as large as the group.
         return GroupCorrection(share, variance=1 / Z95**2)
-    # Half an overturned verdict and half an upheld one are added, so that a sample with none of either still varies.
-    spread = max((each.size * (each.differs - each.shift**2) + 0.25) / (each.size + 1) for each in (evidence, steady))
-    unchecked = own.unchecked_w * sums.scored_w / sums.scored_ww
-    variance = spread * (1 / max(evidence.size, 1) + 1 / max(unchecked, 1))
-    return GroupCorrection(share, steady.shift, steady.score_shift, evidence.shift, variance)
+    borrowed = 1 - own.size / used.size
+    # A quarter of a case is added, so that a sample in which nothing was overturned still varies.
+    size = usual.size if borrowed else own.size
+    spread = (size * (used.differs - used.shift**2) + 0.25) / (size + 1)
+    unchecked = max(own.unchecked_w * sums.scored_w / sums.scored_ww, 1)
+    variance = spread * (own.size / used.size**2 + 1 / unchecked)
+    if borrowed:
+        # The borrowed mean has its own sampling error, and is partly made of the window's own reviews.
+        variance += spread * borrowed * (2 - borrowed) / usual.size
+        # It may not fit this window, the more so if the window's reviews or its cheap verdicts are unusual.
+        unexplained = max((own.shift - usual.shift) ** 2 - spread / own.size, 0) if own.size else 0
+        misfit = spread * _USUAL_MISFIT + _UNEXPLAINED_PART * unexplained + (spread * traffic_change) ** 2
+        variance += borrowed**2 * misfit
+    return GroupCorrection(share, used.shift, used.score_shift, variance)
+
+
+def _traffic_change(sums: Tally, longer: Sequence[Tally]) -> float:
+    """Returns how far the cheap tier's log odds of a pass are from the usual ones, beyond what chance explains.
+
+    The more traces are bad, the more of the cheap passes are wrong, so the odds of an overturn move about as far.
+    """
+    if not longer or min(sums.first_w, longer[0].first_w) < EPSILON:
+        return 0
+    own, usual = (_smoothed_counts(each) for each in (sums, longer[0]))
+    change = log(own[0] / own[1] * usual[1] / usual[0])
+    return sqrt(max(change**2 - 1 / own[0] - 1 / own[1], 0))
+
+
+def _smoothed_counts(sums: Tally) -> tuple[float, float]:
+    """Returns the effective numbers of the cheap tier's passes and fails, with one added to each."""
+    scale = sums.first_w / sums.first_ww
+    return sums.first_pass_w * scale + 1, (sums.first_w - sums.first_pass_w) * scale + 1
 
 
 def _topped_up(own: CheckedSample, usual: CheckedSample, wanted: float) -> CheckedSample:

@@ -63,17 +63,13 @@ def audited(sums: Tally, rate: Interval | None) -> Interval | None:
     return rate if size >= _FEWEST_CHECKS else None
 
 
-def audit_size(sums: Tally) -> float:
-    return audited_sample(sums).size
-
-
 def overturned(sums: Tally, z: float = Z95) -> Overturned:
     """Covers all of the cheap judge's verdicts, whether it was sure of them or not."""
     return Overturned(_overturned_share(sums, True, z), _overturned_share(sums, False, z))
 
 
 def confident_overturned(sums: Tally, z: float = Z95) -> Interval | None:
-    """Estimates the share that the strong judge overturns, of the cheap verdicts that are open to random review."""
+    """Estimates the share that the strong judge would overturn, of the confident verdicts that it has not reviewed."""
     samples = [each for each in (reviewed(sums, True), reviewed(sums, False), audited_sample(sums)) if each.size]
     # A window in which every verdict was audited has no unchecked weight, so the audits are counted as well.
     weights = [each.unchecked_w + each.size for each in samples]
@@ -111,7 +107,7 @@ def _corrected_mean(values: Sums[float], sums: Tally, longer: Sequence[Tally], s
     moved = separate_shift(sums) / sums.scored_w + sum(each.share * getattr(each, shift) for each in groups)
     mean = weighted_mean(values, _design_effect(sums), moved)
     margin = Z95 * sqrt(sum(each.share**2 * each.variance for each in groups))
-    return widened(mean, margin, sum(each.share * (each.centre - each.shift) for each in groups))
+    return widened(mean, margin)
 
 
 def _overturned_share(sums: Tally, passed: bool, z: float) -> Interval | None:

@@ -1,4 +1,6 @@
+import asyncio
 import random
+import time
 from collections import Counter
 from dataclasses import replace
 from statistics import fmean
@@ -8,10 +10,15 @@ from pydantic import ValidationError
 from pytest import approx
 
 from judgecore.settings.judges import Escalate
+from judgecore.trace import Sample, Trace, Transcript
 from judgecore.verdict import Escalation, Judgment
-from tests.support.verdict_history import DAY, NOW, judgment, verdict
+from tests.support import evals
+from tests.support.verdict_history import DAY, NOW, judgment, store, verdict
 from worker.judging.escalation import EscalationPolicy, expected_escalated_share
+from worker.judging.sample_judge import SampleJudge
+from worker.providers.client import ProviderClient
 
+workspace = evals.workspace
 FORMER_DEFAULTS = Escalate(bottom_share=0.1, audit_share=0.02)
 BUSY = {NOW // DAY: 100_000}
 
@@ -90,3 +97,19 @@ def test_a_quiet_rubric_still_gets_its_daily_reviews(volume, daily_reviews):
     days = [[policy.choose(verdict(True, NOW + day * DAY)) for _ in range(volume)] for day in range(2)]
     assert sum(choice.probability for choice in days[1]) == approx(daily_reviews)
     assert expected_escalated_share(Escalate(), 0, volume) * volume == approx(daily_reviews)
+
+
+def test_a_new_worker_learns_the_volume_and_the_overturns_from_what_others_stored(workspace):
+    async def first_verdicts(live):
+        async with ProviderClient(live.settings, live.database) as providers:
+            judge, span = SampleJudge(live.database, live.settings, live.rubric, providers), verdict(True).span
+            traces = [Trace(answer, 1, span, Transcript("Why?", answer)) for answer in ("right", "wrong")]
+            return [await judge.first(Sample(trace, time.time(), "successes", 1), False) for trace in traces]
+
+    with workspace.dataset_judge() as live:
+        unlearned = asyncio.run(first_verdicts(live))
+        same = {name: getattr(unlearned[0], name) for name in ("rubric_version", "judge_version")} | {"at": time.time()}
+        store(live.database, reviews(250, True, 125, **same), reviews(250, False, 0, **same))
+        passed, failed = asyncio.run(first_verdicts(live))
+    assert [each.review_probability for each in unlearned] == [0.5, 0.5]
+    assert passed.review_probability == approx(0.05) and failed.review_probability < 0.025
