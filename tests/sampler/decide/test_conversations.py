@@ -1,8 +1,11 @@
 import itertools
+import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from judgecore.chunks import chunks
 from judgecore.settings.sampling import Sampling
 from judgecore.store.ingest import buffer, buffer_space, conversations, shared_ids, traffic
 from judgecore.store.queues import due_times
@@ -277,3 +280,30 @@ def test_conversations_in_files_are_decided_at_once_and_only_once(database):
         latest = chats.revisions(name)[-1]
         assert (latest.probability, latest.trace.transcript.has_missing_turns) == (1, False)
     assert (chats.conversation_counts(), chats.read(buffer.size)) == ({"successes": (2, 2)}, 0)
+
+
+def test_samplers_that_race_over_shuffled_and_repeated_turns_lose_and_double_nothing(database, caplog):
+    sampling = ALL_CONVERSATIONS | {"conversation_idle_seconds": 0, "quiet_seconds": 0}
+    chats, names, stop = Chats(database, sampling=sampling), [f"c{n}" for n in range(15)], threading.Event()
+    sent = [chats.turn(name, number, failed=number == 3) for name in names for number in (1, 2, 3, 4)] * 2
+    random.Random(1).shuffle(sent)
+
+    def sample():
+        decider = Decider(database, chats.settings, chats.rubrics)
+        while not stop.is_set():
+            decider.decide_due(chats.now)
+
+    with ThreadPoolExecutor(2) as pool:
+        samplers = [pool.submit(sample) for _ in range(2)]
+        for batch in chunks(sent, 4):
+            chats.receive(*batch)
+            chats.wait(1)
+        stop.set()
+        assert [sampler.result() for sampler in samplers] == [None, None]
+    chats.wait(IDLE)
+    assert (chats.conversation_counts(), chats.read(buffer.size)) == ({"failed_tools": (15, 15)}, 0)
+    for name in names:
+        counts = [each.trace.transcript.turn_count for each in chats.revisions(name)]
+        assert counts == sorted(set(counts)) and counts[-1] == 4
+        assert not chats.revisions(name)[-1].trace.transcript.has_missing_turns
+    assert "will be tried again" not in caplog.text
