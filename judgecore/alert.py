@@ -49,6 +49,10 @@ class HeadlineChange:
     current: float
     margin: float
 
+    @property
+    def size(self) -> float:
+        return self.current - self.previous
+
 
 @dataclass(frozen=True, slots=True)
 class RateChange:

@@ -1,8 +1,9 @@
 """Writes the title and the text of a drift alert: what changed, by how much, since when and why."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from judgecore.alert import Culprit, RateChange
+from judgecore.alert import Culprit, HeadlineChange, RateChange
 from worker.reporting.window import RateWindow
 
 _COMPARED = {
@@ -24,7 +25,7 @@ def title(rubric: str, change: RateChange) -> str:
     verb = "fell" if change.size < 0 else "rose"
     shown = change.shown
     # The strong tier's corrections can cancel a change in the cheap tier, as when only the cheap judge has changed.
-    if (shown.current - shown.previous) * change.size <= 0:
+    if shown.size * change.size <= 0:
         return f"{rubric}: the cheap judge's rate {verb}{where}, but the pass rate ({shown.current:.1%}) did not"
     return f"{rubric} {verb} from {shown.previous:.1%} to {shown.current:.1%}{where}"
 
@@ -32,9 +33,8 @@ def title(rubric: str, change: RateChange) -> str:
 def detail(change: RateChange) -> str:
     began = datetime.fromtimestamp(change.began_at, UTC)
     lines = [
-        *_windows(change),
-        f"{_COMPARED[change.test]}: the cheap judge's verdicts moved by {change.size * 100:+.1f} points "
-        f"(± {change.margin * 100:.1f} at 95%), since about {began:%a %d %b, %H:00} UTC.",
+        f"{_COMPARED[change.test]}: {_points(change.shown)}, since about {began:%a %d %b, %H:00} UTC.",
+        *_basis(change),
         f"Cause: {_CAUSES[change.cause]}.",
         *map(_culprit, change.culprits),
     ]
@@ -45,13 +45,20 @@ def detail(change: RateChange) -> str:
     return "\n".join(lines)
 
 
-def _windows(change: RateChange) -> list[str]:
-    if not (change.headline and change.window):
-        return []
-    return [
-        f"Pass rate: {change.headline.current:.1%} {RateWindow(*change.window)}, "
-        f"against {change.headline.previous:.1%} {RateWindow(*change.baseline)}."
-    ]
+def _basis(change: RateChange) -> Iterator[str]:
+    """States the two windows, and the cheap tier's own change if the pass rates alone would not prove one."""
+    headline = change.headline
+    if headline and change.window:
+        yield (
+            f"Pass rate: {headline.current:.1%} {RateWindow(*change.window)}, "
+            f"against {headline.previous:.1%} {RateWindow(*change.baseline)}."
+        )
+    if not headline or abs(headline.size) <= headline.margin or headline.size * change.size < 0:
+        yield f"The change was found in the cheap judge's own rate, which moved by {_points(change)}."
+
+
+def _points(change: RateChange | HeadlineChange) -> str:
+    return f"{change.size * 100:+.1f} points (± {change.margin * 100:.1f} at 95%)"
 
 
 def _culprit(culprit: Culprit) -> str:

@@ -23,7 +23,7 @@ from judgecore.times import HOUR, WEEK
 from judgecore.trace import Transcript
 from rubrics.rubric import Rubric
 from worker.alerts.alerting import raise_alert, resolve_alert
-from worker.evals.datasets import read_items
+from worker.evals.datasets import in_scope, read_items
 from worker.judging.evaluator import Evaluator
 from worker.judging.retry import RetryingCalls
 from worker.providers.client import ProviderClient
@@ -115,7 +115,9 @@ def _from_file(database: Database, settings: Settings, rubric: Rubric, file: Pat
     mask = keys.masker(database, settings).transcript
     # An item's id is a hash of its content, so that an edited item is not compared with what it was.
     return {
-        hashlib.blake2b(repr(item.transcript).encode(), digest_size=12).hexdigest(): partial(mask, item.transcript)
+        hashlib.blake2b(repr(item.transcript).encode(), digest_size=12).hexdigest(): partial(
+            mask, in_scope(item.transcript, rubric.scope)
+        )
         for item in given
     }
 

@@ -58,7 +58,8 @@ class VisibleFall:
         if not (better := self.better):
             return f"{now} A higher `sampling.successes` would gain little."
         usd = better.extra_usd_per_day
-        price = "at an unknown price" if usd is None else f"for about ${max(usd, 0.01):,.2f} a day more"
+        # The price is an upper estimate, since a smaller share of a larger sample goes to the strong tier.
+        price = "at an unknown price" if usd is None else f"for up to about ${max(usd, 0.01):,.2f} a day more"
         cap = "" if better.within_budget else ", which needs a higher `budget.usd_per_day`"
         return f"{now} `sampling.successes: {better.successes:g}` would make it {_points(better.fall)}, {price}{cap}."
 
