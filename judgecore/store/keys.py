@@ -23,6 +23,10 @@ def copy(source: Database, target: Database) -> None:
 
 
 def _key(database: Database) -> str:
+    # Reading first spares a command that only looks up an id the wait for other writers.
+    with database.read() as connection:
+        if key := state.get(connection, _NAME):
+            return str(key)
     with database.write() as connection:
         hold_lock(connection, _NAME)
         if not (key := state.get(connection, _NAME)):

@@ -17,7 +17,8 @@ def conversation_page(request: PageRequest) -> web.Response:
     """Shows the revision that the address names, or else the newest one that has a verdict."""
     key = request.http.match_info["key"]
     with request.database.read() as connection:
-        if not (record := conversations.get(connection, [key]).get(key)):
+        record = conversations.get(connection, [key]).get(key)
+        if not record or not record.conversation_id:
             raise NotFound("This conversation is no longer stored: it has expired or been erased.")
         found = verdicts_at_any_status(connection, record.subject_ids)
         revisions = {each.conversation.revision: each.conversation for each in found if each.conversation}

@@ -56,7 +56,7 @@ def verdict_list(request: PageRequest) -> web.Response:
     )
 
 
-def search_from(fields: Mapping[str, str], console: Console | None = None) -> browse.VerdictSearch:
+def search_from(fields: Mapping[str, str], console: Console) -> browse.VerdictSearch:
     text = fields.get("q", "")
     if len(text) > LONGEST_SEARCH:
         raise UserError(f"A search can be at most {LONGEST_SEARCH} characters long. Use fewer words.")
@@ -69,7 +69,7 @@ def search_from(fields: Mapping[str, str], console: Console | None = None) -> br
         segment=fields.get("segment", ""),
         since=_day(fields, "from"),
         until=None if last_day is None else last_day + DAY,
-        ids=console.masker.stored_spellings(text) if text and console else (),
+        ids=console.masker.stored_spellings(text) if text else (),
     )
 
 

@@ -9,7 +9,7 @@ from judgecore.verdict import Verdict
 from tracejudge.output.terminal import complain, print_json, print_table, say, shorten
 from tracejudge.queries.explanation import ConversationExplanation, Explanation
 
-_HEADINGS = ("trace", "time (UTC)", "rubric", "verdict", "judge", "reasoning")
+_HEADINGS = ("time (UTC)", "rubric", "verdict", "judge", "reasoning")
 
 
 def print_verdicts(verdicts: Iterable[Verdict], as_json: bool, filtered: bool = False) -> None:
@@ -19,7 +19,8 @@ def print_verdicts(verdicts: Iterable[Verdict], as_json: bool, filtered: bool = 
     page = None
     # A table is held in memory until it is printed, so a long listing is printed in pages.
     for page in chunks(verdicts, 200):
-        print_table(_HEADINGS, map(_row, page))
+        judged = "trace or conversation" if any(verdict.conversation for verdict in page) else "trace"
+        print_table((judged, *_HEADINGS), map(_row, page))
     if not page:
         complain(
             f"No verdicts{' match these filters' if filtered else ''}. `tracejudge status` shows what has arrived."
@@ -30,7 +31,7 @@ def _row(verdict: Verdict) -> tuple[str, ...]:
     final = verdict.final
     judge = f"{final.model or final.tier} ({verdict.escalation})" if verdict.escalation else final.model or final.tier
     return (
-        verdict.trace_id[:12],
+        shorten(verdict.conversation_id, 64) if verdict.conversation else verdict.trace_id[:12],
         f"{datetime.fromtimestamp(verdict.traced_at, UTC):%m-%d %H:%M}",
         verdict.rubric,
         (final.label or verdict.status) + (f" in turn {final.failing_turn}" if final.failing_turn else ""),

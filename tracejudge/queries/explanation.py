@@ -80,7 +80,14 @@ def explain_id(
     explained = [explain_conversation(database, config, record, now) for record in found]
     if explained and not any(text in each.trace_ids for each in explained):
         return explained
-    return [explain_trace(database, config, find_trace_id(database, text, or_conversation=True), now)]
+    subject_id = find_trace_id(database, text, or_conversation=True)
+    with database.read() as connection:
+        # `retry` and `verdicts --json` name a judged conversation by an id that looks like a trace's.
+        sample = samples.get(connection, [subject_id]).get(subject_id)
+        record = sample and sample.conversation and conversations.of_trace(connection, sample.trace.trace_id)
+    if record:
+        return [explain_conversation(database, config, record, now)]
+    return [explain_trace(database, config, subject_id, now)]
 
 
 def explain_trace(database: Database, config: Config, trace_id: str, now: float) -> Explanation:

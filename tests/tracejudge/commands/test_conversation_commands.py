@@ -1,6 +1,7 @@
 """The commands run in this process, since starting one for each would take most of a minute."""
 
 import json
+import re
 
 import pytest
 from typer.testing import CliRunner
@@ -52,7 +53,7 @@ def test_verdicts_are_found_by_ids_that_are_stored_masked(chats):
     assert records("verdicts", "--user", "ann@shop.example") == found
     assert "@" not in json.dumps(found)
     assert records("verdicts", "--user", "eve", "--conversation", CHAT) == []
-    assert "fail in turn 2" in run("verdicts", "--user", "eve").stdout
+    assert re.search("other .* conversation_success +fail in turn 2", run("verdicts", "--user", "eve").stdout)
 
 
 def test_explain_follows_a_conversation_from_its_first_turn_to_its_erasure(chats):
@@ -77,6 +78,7 @@ def test_explain_follows_a_conversation_from_its_first_turn_to_its_erasure(chats
     found = explained()
     assert (found["fate"], [each["replaced"] for each in found["verdicts"]]) == ("judged", [False, True])
     assert found["trace_ids"] == [trace_id((CHAT, number)) for number in (1, 2, 3, 4)]
+    assert records("explain", found["verdicts"][0]["subject_id"]) == [found]
     assert "after 3 turns, since replaced" in run("explain", trace_id((CHAT, 1))).stdout
 
     chats.finish(*chats.failing("other"))
