@@ -14,7 +14,7 @@ def erase(
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Delete traces, a conversation or a user's traces, with their verdicts and labels."""
+    """Delete traces by id, conversation or user. Their verdicts and labels go too."""
     from tracejudge.queries.trace_ids import whole_trace_id
     from worker.retention import erase_traces
 
