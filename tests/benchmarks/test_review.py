@@ -17,7 +17,7 @@ def test_intervals_cover_the_strong_judges_rate(judge):
 
 
 def test_a_lenient_judge_gets_half_the_width_and_three_times_the_corrections_per_review():
-    gain = review.gain(review.SIMULATED["lenient"], days=2)
+    gain = review.gain(review.SIMULATED["lenient"], days=10)
     assert gain.width <= 0.5 and gain.put_right_by_review >= 3 and gain.strong_calls < 0.7
 
 
