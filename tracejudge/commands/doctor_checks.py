@@ -31,7 +31,7 @@ from rubrics.rubric import Rubric
 from rubrics.validation import refuse_broken_check
 from sampler.pull import check_source
 from sampler.reading.spans.unknown_keys import no_content_explanation
-from tracejudge.queries.stalls import find_stalls
+from tracejudge.queries.stalls import find_stalls, is_serving
 from tracejudge.service.listeners import TOKENS, cannot_listen, require_tokens, server_context
 from worker.drift.sensitivity import visible_falls
 from worker.evals.calibration.state import calibration_state
@@ -135,9 +135,12 @@ def _traffic(database: Database, settings: Settings) -> str:
 def _queues(database: Database, settings: Settings, rubrics: Mapping[str, Rubric]) -> list[Finding]:
     try:
         stalls = find_stalls(database, settings, rubrics, time.time())
+        with database.read() as connection:
+            # Work that waits for `serve` to start is no failure, or `doctor && serve` could never start it.
+            is_stopped = not is_serving(connection, time.time())
     except UserError as error:
         return [Finding("queues", False, str(error))]
-    findings = [Finding(f"queues.{stall.queue}", False, f"{stall.title}. {stall.detail}") for stall in stalls]
+    findings = [Finding(f"queues.{stall.queue}", is_stopped, f"{stall.title}. {stall.detail}") for stall in stalls]
     return findings or [Finding("queues", True, "nothing is stalled")]
 
 
@@ -149,7 +152,7 @@ def _rubric(database: Database, settings: Settings, rubric: Rubric) -> str:
 
 
 def _measurement(database: Database, config: Config) -> Iterator[Finding]:
-    """Says how well the last seven days were measured. A weak cheap judge fails the check, and low traffic does not."""
+    """Says how well the last seven days were measured. This is advice, so it never keeps `serve` from starting."""
     now = time.time()
     with database.read() as connection:
         week = rates_in_window(connection, *RateWindow.last(WEEK, now))
@@ -159,7 +162,7 @@ def _measurement(database: Database, config: Config) -> Iterator[Finding]:
             continue
         if overturns := estimate.overturns:
             advice = overturns.advice(config.settings.drift.audit_disagreement)
-            yield Finding(f"cheap_judge.{name}", not advice, f"{overturns.summary} {advice or ''}".rstrip())
+            yield Finding(f"cheap_judge.{name}", True, f"{overturns.summary} {advice or ''}".rstrip())
         if name in falls:
             yield Finding(f"drift.{name}", True, falls[name].summary)
 

@@ -59,6 +59,11 @@ def find_stalls(database: Database, settings: Settings, rubrics: Mapping[str, Ru
     return [stall._replace(has_other_alert=True) if stall in explained else stall for stall in stalls]
 
 
+def is_serving(connection: Connection, now: float) -> bool:
+    """Returns whether any `serve` is running. Each one records the queues' progress as it checks for stalls."""
+    return movement.load(connection).watched_at > now - _RUNNING_SECONDS
+
+
 def pull_progress(connection: Connection, settings: Settings) -> "list[PullState]":
     if not settings.pull:
         return []
@@ -76,7 +81,7 @@ class _StallSearch:
         self._before = now - STALL_SECONDS
         self._movement = movement.current(connection, now)
         self._has_workers = workers.alive(connection, now) > 0
-        self._is_serving = self._movement.watched_at > now - _RUNNING_SECONDS
+        self._is_serving = is_serving(connection, now)
 
     def _moved_at(self, queue: str) -> float:
         return self._movement.queues.get(queue, (0, 0))[1]

@@ -311,3 +311,15 @@ def test_status_and_doctor_show_stalls_and_status_shows_the_jobs_of_a_removed_ru
     assert (status["pending"], status["jobs_without_rubric"]) == (2, {"removed": 2})
     assert any("2 jobs wait for the rubric removed" in note and "deleted" in note for note in status["notes"])
     assert "No worker is running" in cli.run("doctor", status=1).stdout
+
+
+@pytest.mark.parametrize("is_running", [False, True])
+def test_a_backlog_fails_doctor_only_while_serve_runs_so_that_it_can_be_started(cli, is_running):
+    database = Database.open(Deployment(cli).settings)
+    with database.write() as connection:
+        jobs.add(connection, ["a"], ["task_success"], time.time() - HOUR)
+        if is_running:
+            movement.record(connection, time.time())
+    database.close()
+    findings = {finding["check"]: finding["ok"] for finding in cli.json("doctor", status=1)}
+    assert findings["queues.workers"] is not is_running
