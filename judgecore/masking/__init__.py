@@ -83,12 +83,14 @@ class Masker:
             values += [(kind, text[start:end]) for start, end in find(text)]
         return {placeholder(kind, value, self._key): value for kind, value in values}
 
-    def stored_spellings(self, user_id: str) -> set[str]:
-        """Returns each form in which a user id may be stored, under any privacy settings and by any release."""
-        by_default = Masker(self._privacy.changed(mask=True, allow=()), self._key).text(user_id)
+    def stored_spellings(self, given_id: str) -> set[str]:
+        """Returns each form in which a user or conversation id may be stored, under any settings and by any release."""
+        # An id from the command line may hold bytes that are not UTF-8, which no database takes.
+        given_id = given_id.encode(errors="replace").decode()
+        by_default = Masker(self._privacy.changed(mask=True, allow=()), self._key).text(given_id)
         # The first release kept no digits of a card, and took anything with an at sign for an address.
-        earlier = PLACEHOLDER.sub(r"[\g<kind>:\g<hash>]", by_default), placeholder("email", user_id, self._key)
-        return {user_id, self.text(user_id), by_default, *earlier}
+        earlier = PLACEHOLDER.sub(r"[\g<kind>:\g<hash>]", by_default), placeholder("email", given_id, self._key)
+        return {given_id, self.text(given_id), by_default, *earlier}
 
     def _built_in(self, text: str) -> list[Detector]:
         return hinted_by(text) if self._privacy.mask else []

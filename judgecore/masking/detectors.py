@@ -9,6 +9,8 @@ import re2
 
 from judgecore.masking.fields import named_secrets
 from judgecore.masking.names import NAME_ENDING, Expect, is_secret
+from judgecore.masking.placeholders import AT_SIGN
+from judgecore.masking.tables import inserted_secrets, table_secrets
 
 
 class Detector(NamedTuple):
@@ -38,6 +40,10 @@ def _looks_random(token: str) -> bool:
 
 def _is_password(value: str) -> bool:
     return is_secret(value, Expect.ANY_TEXT)
+
+
+def _is_random(value: str) -> bool:
+    return is_secret(value, Expect.RANDOM)
 
 
 def passes_luhn(number: str) -> bool:
@@ -74,6 +80,8 @@ _WEBHOOKS = (
     r"|\.office\.com/webhook(?:b2)?/|api\.telegram\.org/bot|maker\.ifttt\.com/|hook\.\w{1,9}\.make\.com/|hc-ping\.com/"
     r"|events\.pagerduty\.com/integration/"
 )
+# A link with one of these paths and a random string signs its holder in.
+_SIGN_IN_PATHS = "log-?in|sign-?in|magic(?:[_-]link)?|reset(?:[_-]password)?|password[_-]reset|verify|activate|invite"
 # Programs that take a password after a one-letter option, which means something else to other programs.
 _PASSWORD_OPTIONS = {
     "curl|wget|http": r"""(?:-[a-zA-Z]{0,4}[uU] ?|--(?:proxy-)?user[ =]|-a |--auth[ =])\\?["']?[^\s:"']{0,128}:""",
@@ -81,7 +89,7 @@ _PASSWORD_OPTIONS = {
     "smbclient": r"-U [^\s%]{1,128}%",
     "openssl": "-pass(?:in|out)? pass:",
     "mysql|mysqldump|mysqladmin|mariadb": "-p",
-    "sshpass|login|mongo|mongosh|mongodump": "-p ",
+    "sshpass|login|mongo|mongosh|mongodump|twine": "-p ",
     "redis-cli": "-a ",
     "sqlcmd|zip|unzip|mosquitto_pub|mosquitto_sub": "-P ",
     "ldapsearch": "-w ",
@@ -94,7 +102,8 @@ _NOT_AN_ADDRESS = re.compile(
 )
 _CARD = re.compile(
     r"[2-6](?:(?<![0-9]{2})(?<![0-9]\.[0-9])(?<!\\u.)(?<!\\u..)(?<!\\u...)(?<!\\u....)|(?<=\\u[0-9a-fA-F]{4}.)|(?<=%20.))"
-    r"[0-9]{3}(?:[0-9]{9,15}|(?:[ .\xa0-][0-9]{4}){3}|[ -][0-9]{6}[ -][0-9]{4,5})(?![0-9])"
+    r"[0-9]{3}(?:[0-9]{9,15}|(?:(?:[ .+\xa0\u2009\u202f\u2010-\u2013-]|  | - )[0-9]{4}){3}"
+    r"|[ -][0-9]{6}[ -][0-9]{4,5})(?![0-9])"
 )
 
 BUILT_IN = (
@@ -103,9 +112,14 @@ BUILT_IN = (
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:[\w+/=\\\s:,]|-(?!--))*+(?:-----END [A-Z ]+-----)?",
     ),
     _credential(r"://[^\s/]*@", r"://[^\s:/\"]{0,128}:(?P<secret>[^\s/\"]{1,256})@", _is_password),
+    # A password may hold a slash, as a base64 one does. Digits before the slash are a port.
+    _credential(r"://\w+:\S*/\S*@", r"://\w{1,64}:(?!\d*+/|\[)(?P<secret>[\w+=/]{1,256}+)@", _is_password),
     _credential(r"://\w{20,}@", r"://(?P<secret>\w{20,256}+)@"),
     _credential(_WEBHOOKS, rf"(?:{_WEBHOOKS})(?P<secret>[\w/@:-]{{16,}}+)", _looks_random),
     _credential("hooks?/", r"/(?:web)?hooks?/(?P<secret>[A-Za-z0-9]{24,}+|[0-9a-f-]{36})", _looks_random),
+    _credential(
+        rf"/(?:{_SIGN_IN_PATHS})/", rf"/(?:{_SIGN_IN_PATHS})/(?:\w{{1,8}}/)?(?P<secret>[\w-]{{20,}}+)", _is_random
+    ),
     _credential(r"@tcp\(", r":(?P<secret>[^\s:\"]{1,256})@tcp\(", _is_password),
     _credential("[?&]code=", r"[?&]code=(?P<secret>[\w%/.=-]{20,}+)", _looks_random),
     *(
@@ -132,6 +146,19 @@ BUILT_IN = (
         r"""echo ["']?(?P<secret>[^\s"'|]{1,256}+)["']? ?\| ?(?:sudo -S|[^\n|]{1,200}--password-stdin)""",
         _is_password,
     ),
+    _credential("jdbc:oracle:", r"jdbc:oracle:\w{1,9}:\w{1,128}/(?P<secret>[^\s@]{1,256})@", _is_password),
+    _credential(
+        "net user |htpasswd -|snmp-server community ",
+        r"(?:(?:net user|htpasswd -[a-zA-Z]{0,4}b[a-zA-Z]{0,4} \S{1,256}) [\w.$-]{1,64}|snmp-server community)"
+        r" (?P<secret>[^\s/]\S{0,255})",
+        partial(is_secret, expect=Expect.NOT_A_WORD),
+    ),
+    _credential(
+        "chpasswd", r"""echo ["']?\w{1,64}:(?P<secret>[^\s"'|]{1,256}+)["']? ?\| ?(?:sudo )?chpasswd""", _is_password
+    ),
+    _credential("(?m)^ *machine ", r"(?m)^ *+machine \S++\s++login \S++\s++password (?P<secret>\S++)", _is_password),
+    Detector("credential", inserted_secrets, r"(?i:\)\s*values\s*\()"),
+    Detector("credential", table_secrets, rf'{NAME_ENDING}[ "*`]*[,;|\t\r\n]'),
     Detector("credential", named_secrets, NAME_ENDING),
     _credential(
         rf"(?:{_KEY_PREFIXES})[\w-]{{16}}",
@@ -147,13 +174,13 @@ BUILT_IN = (
             matches_of,
             re.compile(
                 rf"(?<!{_MAILBOX})(?<!ssh ){_SKIP_ESCAPE}(?:(?<=%)[0-9A-F]{{2}})?+"
-                rf"(?P<secret>(?:{_MAILBOX}++%2[Bb])?+{_MAILBOX}++(?:@|%40|&\#64;|\\{{1,8}}u0040){_DOMAIN})"
+                rf"(?P<secret>(?:{_MAILBOX}++%2[Bb])?+{_MAILBOX}++(?:{AT_SIGN}){_DOMAIN})"
             ),
             _is_address,
         ),
-        "@|%40|&#64;|u0040",
+        "@|%(?:25)?40|&#64;|&#x40;|u0040|\uff20",
     ),
-    Detector("card", _cards, r"[2-6]\d{3}(?:\d{9}|[^\d]\d{4}[^\d]\d{4}|[ -]\d{6}[ -]\d{4})"),
+    Detector("card", _cards, r"[2-6]\d{3}(?:\d{9}|(?:\D{1,3}\d{4}){2}|[ -]\d{6}[ -]\d{4})"),
 )
 
 # One pass of RE2 over a text finds every hint, in a small part of the time that one detector takes.

@@ -18,14 +18,16 @@ class Expect(Enum):
 
 _QUALIFIER = (
     "base|b|value|string|str|hash|hex|raw|plain|text|plaintext|data|header|confirm|confirmation|again|old|new"
-    "|prod|production|dev|staging|test|live|v"
+    "|prod|production|dev|staging|test|live|v|pem|fallback|textbox"
 )
+_OTHER_SCRIPTS = "密码|密碼|パスワード|비밀번호|пароль"
 # An RE2 pattern for the end of every name that `expected_under` accepts, by which such names are found quickly.
 NAME_ENDING = (
     r"(?:(?i:pass(?:e|word|wd|wort)?|pwd?|secret|token|key|cred(?:ential)?|auth(?:orization)?|cookie|sig(?:nature)?"
     r"|session|s(?:ess(?:ion)?)?id|jwt|bearer|salt|pin|otp|cv[vc]|verifier|psk|appid|security[ _-]?answer|mnemonic"
     r"|(?:pass|pin|auth|authorization|verification|security|backup|recovery)[ _-]?code|phrase|pat|contraseña|kennwort"
-    rf"|senha)(?i:s?(?:[_.-]?(?:{_QUALIFIER})|[\d_])*)\b|密码|(?i:password|secret|token|api_?key)(?:_|[A-Z][a-z])\w*)"
+    rf"|senha|wachtwoord|hasło)(?i:s?(?:[_.-]?(?:{_QUALIFIER})|[\d_])*)\b|(?i:{_OTHER_SCRIPTS})"
+    r"|(?i:password|secret|token|api_?key)(?:_|[A-Z][a-z])\w*)"
 )
 _LONGEST_NAME = 100
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+")
@@ -38,15 +40,15 @@ _NAMES = {
     None: rf"(?:{_NOT_A_CREDENTIAL}) ?(?:token|key)"
     r"|(?:is|has|use|show|hide|forgot|require|requires) (?:password|secret)"
     r"|(?:boarding|day|season|bus|first|second) pass"
-    r"|(?:foreign|sort|cache|partition|object|row|routing|issue|project|dedup|hash|lookup) ?key",
+    r"|(?:foreign|sort|cache|partition|object|row|issue|project|dedup|hash|lookup) ?key",
     Expect.ANY_TEXT: r"\w*pass ?(?:word|wd|wort|phrase|code)|\w*pwd|\w+ pw|\w*secret(?: ?(?:access ?)?key)?"
     r"|(?:db|database|mysql|pg|postgres|redis|mongo|rabbitmq|smtp|mail|email|ftp|ssh|ldap|admin|root|user|auth|proxy"
-    r"|default|key|store|require|sudo|become|login|wifi) ?pass|(?:api|private|account) ?key|mnemonic"
+    r"|default|key|(?:key|trust)?store|require|sudo|become|login|wifi) ?pass|(?:api|private|account) ?key|mnemonic"
     r"|(?:seed|recovery) phrase|psk|security answer"
-    r"|contraseña|kennwort|senha|mot de passe|\w*密码",
+    rf"|contraseña|kennwort|senha|mot de passe|wachtwoord|hasło|\w*(?:{_OTHER_SCRIPTS})",
     Expect.TOKEN: r"\w*token|passwords|secrets|api ?keys|jwt|bearer"
     r"|(?:access|app|application|auth|admin|client|consumer|encryption|signing|master|license|licence|subscription"
-    r"|session|ssh|service|role|shared|storage|hmac|functions|deploy|write|preshared) ?key",
+    r"|session|ssh|service|role|shared|storage|hmac|functions|deploy|write|preshared|activation|product) ?key",
     Expect.NOT_A_WORD: r"pass|pw|auth|authorization|credentials?|creds|totp|(?:backup|recovery) codes?",
     Expect.DIGITS: r"pin|otp|cv[vc]|(?:pin|verification|security) code",
     Expect.RANDOM: r"key|sig|signature|salt|pat|appid|(?:auth|authorization) code|code verifier"
@@ -62,7 +64,8 @@ _SECRET_IN_THE_MIDDLE = re.compile(
 
 _NOT_A_VALUE = re.compile(
     r"""
-    \W* | x{3,} | \$\{.*\} | \$\(.* | \$[A-Z_]+\d? | %\w+% | %(?:\(\w+\))?s | \{\{.* | \{[\w.]*\} | <[\w -]+> | \[\w+\]
+    \W* | x{3,} | \$\{.*\} | \$\(.* | \$[A-Z_]+\d? | %\w+% | %(?:\(\w+\))?s | \{\{.* | \{[\w.]*\} | <[\w -]+> | <[a-z]+
+    | \[\w+\]
     | \$\d[\d.,]* | \d{4}-\d\d-\d\d[T\d:.Z+-]* | :[a-z_]+ | &?str | [a-z]{2,4}-(?:\.\.\.)? | Password | PASSWORD
     | (?i: null | none | nil | true | false | yes | no | undefined | n/a | str | string | required | optional | redacted
       | hidden | include | omit | same-origin | your[ _-][a-z _-]+ )
@@ -78,10 +81,18 @@ def expected_under(name: str) -> Expect | None:
     return _expected_under(name[-_LONGEST_NAME:])
 
 
+def expected_in_column(name: str) -> Expect | None:
+    """A column called `token` often holds words or currencies, so a plain word is not masked there."""
+    expect = expected_under(name)
+    return Expect.NOT_A_WORD if expect is Expect.TOKEN else expect
+
+
 @lru_cache(maxsize=4096)
 def _expected_under(name: str) -> Expect | None:
     words = " ".join(_WORDS.findall(name)).lower()
     if name.endswith("_PASS"):
+        return Expect.ANY_TEXT
+    if words.endswith(("password field", "password input")) and " " in name:
         return Expect.ANY_TEXT
     for expect, pattern in _NAME_PATTERNS.items():
         if pattern.search(words):

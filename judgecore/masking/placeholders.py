@@ -6,6 +6,7 @@ import re
 PLACEHOLDER = re.compile(r"\[(?P<kind>[\w.-]{1,64}):(?P<hash>[0-9a-f]{8})(?: ending (?P<ending>\d{4}))?\]")
 # A JSON number has to become a string to hold a placeholder. This follows it, so that its type is not lost.
 NUMBER_NOTE = " (a number)"
+AT_SIGN = r"@|%(?:25)?40|&#64;|&#x40;|\\{1,8}u0040|\\@|\uff20"
 
 
 def normalised(kind: str, value: str) -> str:
@@ -13,7 +14,7 @@ def normalised(kind: str, value: str) -> str:
     if kind == "card":
         return re.sub(r"\D", "", value)
     if kind == "email":
-        return re.sub(r"%40|&#64;|\\+u0040", "@", value.lower()).replace("%2b", "+")
+        return re.sub(AT_SIGN, "@", value.lower()).replace("%2b", "+")
     return value
 
 

@@ -195,7 +195,22 @@ HOSTILE = [
         "curl -",
         "[1",
     ),
-    *("password=", "password:(", 'token="', "key ", "key={", "<token>", "pass", "cookie:", '{"a":', '["', '["-p",'),
+    *(
+        "password=",
+        "password:(",
+        "a,password\n",
+        "into t (pin) values (",
+        "password: a b ",
+        'token="',
+        "key ",
+        "key={",
+        "<token>",
+        "pass",
+        "cookie:",
+        '{"a":',
+        '["',
+        '["-p",',
+    ),
 ]
 
 
