@@ -11,6 +11,9 @@ Chunk = dict[str, Any]
 Joiner = Callable[[list[Chunk]], list[Any]]
 
 _ANTHROPIC_EVENTS = ("message_start", "message_delta", "message_stop", "content_block_")
+_VERCEL_PARTS = ("text-delta", "tool-input-available", "tool-output-available", "start-step", "finish-step")
+_VERCEL_RESULTS = ("tool-result", "tool-error", "tool-output-available", "tool-output-error", "tool-input-error")
+_BEDROCK_EVENTS = {"messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop"}
 
 
 def joiner_for(chunk: Chunk) -> Joiner | None:
@@ -22,7 +25,18 @@ def joiner_for(chunk: Chunk) -> Joiner | None:
         return _join_anthropic
     if kind == "AIMessageChunk":
         return _join_langchain
+    if kind in _VERCEL_PARTS:
+        return join_vercel
+    if kind == "TEXT_MESSAGE_CONTENT":
+        return _join_ag_ui
+    if chunk.get("event_kind") in ("part_start", "part_delta"):
+        return _join_pydantic_ai
+    if not _BEDROCK_EVENTS.isdisjoint(chunk):
+        return _join_bedrock
     if _choice(chunk).get("delta") is not None or chunk.get("object") == "chat.completion.chunk":
+        return _join_chat
+    # In the older Completions API, only its count of tokens tells an empty reply from the last chunk of a stream.
+    if chunk.get("object") == "text_completion" and (_choice(chunk).get("text") or not chunk.get("usage")):
         return _join_chat
     return _join_gemini if "parts" in _dict(_candidate(chunk).get("content")) else None
 
@@ -31,6 +45,8 @@ def is_whole_reply(chunk: Chunk) -> bool:
     """Whether a chunk that was recorded alone may hold a whole reply, and not only the end of one."""
     if joiner_for(chunk) is _join_chat:
         choice = _choice(chunk)
+        if choice.get("text"):
+            return bool(choice.get("finish_reason") or chunk.get("usage"))
         return bool(choice.get("finish_reason") and _dict(choice.get("delta")).get("role"))
     # LangChain adds chunks up into one of the same type, and Gemini's chunks look like its whole replies.
     return chunk.get("type") in ("response.completed", "response.incomplete", "AIMessageChunk") or "candidates" in chunk
@@ -65,7 +81,7 @@ class _Reply:
 def _join_chat(chunks: list[Chunk]) -> list[Any]:
     messages, reply = [], _Reply()
     for choice in map(_choice, chunks):
-        delta = _dict(choice.get("delta"))
+        delta = _dict(choice.get("delta")) or {"content": choice.get("text")}
         reply.add(as_text(first(delta, ("content", "refusal")) or _dict(delta.get("audio")).get("transcript")))
         for call in _dicts(delta.get("tool_calls")):
             function = _dict(call.get("function"))
@@ -116,6 +132,72 @@ def _join_anthropic(events: list[Chunk]) -> list[Any]:
                 reply.add(block | {"input": "".join(pieces)} if any(pieces) else block)
         messages += reply.messages()
     return messages
+
+
+def _join_bedrock(events: list[Chunk]) -> list[Any]:
+    messages, reply = [], _Reply()
+    for event in events:
+        block = _dict(first(event, ("contentBlockStart", "contentBlockDelta")))
+        piece = _dict(first(block, ("start", "delta")))
+        reply.add(as_text(piece.get("text")))
+        if call := _dict(piece.get("toolUse")):
+            reply.add_to_call(
+                block.get("contentBlockIndex"), call.get("toolUseId"), call.get("name"), call.get("input")
+            )
+        if "messageStop" in event:
+            messages += reply.messages()
+            reply = _Reply()
+    return messages + reply.messages()
+
+
+def join_vercel(parts: list[Chunk]) -> list[Any]:
+    """Joins the parts of the Vercel AI SDK's streams, whose names differ from one version to the next."""
+    messages, reply = [], _Reply()
+    for event in parts:
+        # Mastra keeps the same fields under `payload`.
+        kind, part = event.get("type"), _dict(event.get("payload")) or event
+        call_id = part.get("toolCallId")
+        if kind == "text-delta":
+            reply.add(as_text(first(part, ("delta", "text", "textDelta"))))
+        elif kind in ("tool-call", "tool-input-available", "tool-input-error"):
+            reply.add_to_call(None, call_id, part.get("toolName"), first(part, ("input", "args")))
+        if kind in _VERCEL_RESULTS and not part.get("preliminary"):
+            value, failed = first(part, ("output", "result", "errorText", "error")), as_text(kind).endswith("error")
+            messages += [*reply.messages(), _tool_message(call_id, value, failed)]
+            reply = _Reply()
+    return messages + reply.messages()
+
+
+def _join_ag_ui(events: list[Chunk]) -> list[Any]:
+    messages, reply = [], _Reply()
+    for event in events:
+        kind, call_id = event.get("type"), event.get("toolCallId")
+        if kind == "TEXT_MESSAGE_CONTENT":
+            reply.add(as_text(event.get("delta")))
+        elif kind in ("TOOL_CALL_START", "TOOL_CALL_ARGS"):
+            reply.add_to_call(None, call_id, event.get("toolCallName"), event.get("delta"))
+        elif kind in ("TEXT_MESSAGE_START", "TOOL_CALL_RESULT"):
+            messages += reply.messages() + ([_tool_message(call_id, event.get("content"))] if call_id else [])
+            reply = _Reply()
+    return messages + reply.messages()
+
+
+def _join_pydantic_ai(events: list[Chunk]) -> list[Any]:
+    """Pydantic AI gives tools their own spans, so only the text of the last response is taken from its events."""
+    reply = _Reply()
+    for event in events:
+        part, delta = _dict(event.get("part")), _dict(event.get("delta"))
+        if event.get("event_kind") == "function_tool_result":
+            reply = _Reply()
+        elif event.get("event_kind") == "part_start" and part.get("part_kind") == "text":
+            reply.add(as_text(part.get("content")))
+        elif delta.get("part_delta_kind") == "text":
+            reply.add(as_text(delta.get("content_delta")))
+    return reply.messages()
+
+
+def _tool_message(call_id: Any, value: Any, failed: bool = False) -> Chunk:
+    return {"role": "tool", "tool_call_id": call_id, "content": as_text(value), "is_error": failed}
 
 
 def _join_gemini(chunks: list[Chunk]) -> list[Any]:

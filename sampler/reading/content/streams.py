@@ -4,10 +4,12 @@ import re
 from itertools import pairwise
 from typing import Any
 
+import orjson
+
 from sampler.otlp.records import Event, Span
 from sampler.reading.content.messages import role_of
 from sampler.reading.content.payload import as_text, data_in, decode, first
-from sampler.reading.content.stream_chunks import Chunk, is_whole_reply, joiner_for
+from sampler.reading.content.stream_chunks import Chunk, is_whole_reply, join_vercel, joiner_for
 
 # How Python and JavaScript print an object that has yet to be read, and how Python prints the SDKs' chunks.
 _PRINTED_OBJECT = re.compile(
@@ -19,11 +21,18 @@ _OPENS_EVENTS = re.compile(r"(?:(?:event|id|retry|): ?[^\n]{0,200}\n+){0,4}data:
 _BETWEEN_OBJECTS = re.compile(r'\n|(?<=\})(?=\{"\w+":)')
 _EVENT_DATA = re.compile(r"^data: ?(.*?)\r?$", re.MULTILINE)
 _EVENT_FIELDS = ("data:", "event:", "id:", "retry:", ":")
+# Before version 5, the Vercel AI SDK streamed lines of a one-character code and JSON, such as 0:"Hello".
+_OPENS_CODED_LINES = re.compile(r'0:"|f:\{"messageId"|[9b]:\{"toolCallId"|g:"|[28]:\[\{')
+_CODED_LINE = re.compile(r'[0-9a-k]:["\[{]')
+_CODED_PARTS = {"9": "tool-call", "a": "tool-result"}
 # Keys under which an application's own chunks hold their text. The first ones are used for nothing else.
 _ONLY_FOR_PIECES = ("token", "delta", "chunk", "textDelta", "contentBlockDelta")
 _PIECE_KEYS = (*_ONLY_FOR_PIECES, "content", "text", "answer", "response", "message", "data")
 _BESIDE_A_PIECE = {"role", "type", "event", "id", "index", "done", "model", "created_at"}
+# Agno and LlamaIndex label each piece with these.
+_BESIDE_A_PIECE |= {"run_id", "session_id", "agent_id", "agent_name", "content_type", "current_agent_name"}
 _SPOKEN_TYPE = re.compile(r"^$|text|token|content|chunk|answer|message|^delta$", re.IGNORECASE)
+_UNSPOKEN_TYPE = re.compile(r"reason|think|thought|tool|error|status|progress|debug|source", re.IGNORECASE)
 _SENTENCE_ENDS = tuple(".!?:\n。！？")  # noqa: RUF001
 
 
@@ -85,6 +94,8 @@ def _from_text(text: str, *, is_model: bool) -> list[Any] | None:
         # A last line that stops short was cut, and the end of the reply with it.
         is_cut = decode(lines[-1])[1] or not isinstance(data_in(lines[-1]), dict)
         return [] if messages and is_cut else messages
+    if not is_model and _OPENS_CODED_LINES.match(text):
+        return _from_coded_lines([line for line in text.split("\n") if line.strip()])
     if not _OPENS_EVENTS.match(text):
         return None
     if not all(line.startswith(_EVENT_FIELDS) for line in text.split("\n") if line.strip()):
@@ -96,6 +107,20 @@ def _from_text(text: str, *, is_model: bool) -> list[Any] | None:
     if not is_model and not any(isinstance(data, dict) for data, _ in decoded):
         return _from_pieces([as_text(data) for data, _ in decoded]) if "\n\n" in text.replace("\r", "") else None
     return _from_chunks([data for data, _ in decoded], is_surely_streamed=not is_model, is_model=is_model)
+
+
+def _from_coded_lines(lines: list[str]) -> list[Any] | None:
+    if not all(map(_CODED_LINE.match, lines[:-1])):
+        return None
+    parts = []
+    for line in lines:
+        try:
+            data = orjson.loads(line[2:])
+        except orjson.JSONDecodeError:
+            return [] if len(lines) > 1 else None
+        fields = data if isinstance(data, dict) else {"text": data}
+        parts.append(fields | {"type": "text-delta" if line[0] == "0" else _CODED_PARTS.get(line[0])})
+    return join_vercel(parts)
 
 
 def _from_chunks(listed: list[Any], *, is_surely_streamed: bool, is_model: bool) -> list[Any] | None:
@@ -150,13 +175,16 @@ def _are_spaced(pieces: list[str]) -> bool:
 
 def _is_text_alone(chunk: Chunk) -> bool:
     fields = {key for key, held in chunk.items() if held is not None} - _BESIDE_A_PIECE
+    if "delta" in fields:
+        fields -= {"response", "raw", "tool_calls"}  # LlamaIndex repeats the text so far beside each piece.
     is_spoken = role_of(chunk) in (None, "assistant") and len(fields) == 1
     return is_spoken and _text_in(chunk) is not None
 
 
 def _text_in(chunk: Chunk) -> str | None:
     """Returns the text in a chunk of an application's own format. Chunks that report progress or sources have none."""
-    value: Any = chunk if _SPOKEN_TYPE.search(as_text(first(chunk, ("type", "event")))) else None
+    kind = as_text(first(chunk, ("type", "event")))
+    value: Any = chunk if _SPOKEN_TYPE.search(kind) and not _UNSPOKEN_TYPE.search(kind) else None
     while isinstance(value, dict):
         value = next((value[key] for key in _PIECE_KEYS if value.get(key) is not None), None)
     return value if isinstance(value, str) else None
@@ -179,7 +207,7 @@ def _unwrapped(value: Any) -> Chunk:
     if not isinstance(value, dict):
         return {}
     inner = value
-    while isinstance(inner := first(inner, ("kwargs", "data", "chunk")), dict):
+    while isinstance(inner := first(inner, ("kwargs", "data", "chunk", "event")), dict):
         if joiner_for(inner):
             return inner
     return value

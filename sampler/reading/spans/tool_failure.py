@@ -7,7 +7,7 @@ from typing import Any
 from judgecore.settings.reading import ReadingSettings
 from sampler.reading.content.envelopes import result_layers
 from sampler.reading.content.messages import CallPart, MessagePart, Result, Turn
-from sampler.reading.content.payload import as_text
+from sampler.reading.content.payload import as_text, first
 from sampler.reading.spans.observation import Observation
 from sampler.reading.spans.pauses import is_handoff, is_pause
 
@@ -26,6 +26,8 @@ _OPENINGS = (
     r"(?-i:(?:\w{1,40}\.){0,6}[A-Z]\w{0,60}(?:Error|Exception))(?::|\(|\s*$)",
     r"traceback \(most recent|tool_use_error>|\d+ validation errors?(?::| for\b)",
     r"an? (?:\w+ )?(?:error|exception) (?:has )?occurred|(?:(?:i|we) encountered an|encountered(?: an)?) error",
+    r"there was an (?:\w+ )?error|something went wrong|(?:timeout|timed out) after \d",
+    r"exception (?:in|while|during|raised|occurred)\b|tool \S+ (?:raised|threw|not found|does not exist)\b",
     r"(?:failed|unable) to \w|could not (?:connect|fetch|open|read|parse|load|retrieve|execute|process)\b",
     r"(?:(?:the )?function|tool|tool call|tool execution|execution|request|command|operation|query|search|api call)"
     r" (?:['\"`]\S+ )?(?:failed|timed out)\b",
@@ -42,9 +44,12 @@ _REPORT_KEYS = {"status", "message", "reason", "detail", "details", "code", "err
 # What middleware writes when it turns an exception into a result.
 _EXCEPTION_KEYS = {"error_type", "error_details", "error_code", "errorType", "errorMessage", "exception", "traceback"}
 _REPORT_KEYS |= _EXCEPTION_KEYS | {"tool", "tool_name", "retry_count", "retryable", "stackTrace"}
+# An HTTP error as a tool passes it on, also in the form of RFC 9457. A bare `code` may be anything.
+_HTTP_STATUS_KEYS = ("status", "status_code", "statusCode", "http_status")
+_HTTP_ERROR_KEYS = {*_HTTP_STATUS_KEYS, *_REPORT_KEYS, "body", "headers", "type", "title", "instance"}
 # Every key that can show a failure. Most results have none, and this is asked of each at ingest.
 _FAILURE_KEYS = {"error", "Error", "error_message", "errors", "status", "type", "response_type"}
-_FAILURE_KEYS |= {"isError", "is_error", "success", "ok", *_EXCEPTION_KEYS}
+_FAILURE_KEYS |= {"isError", "is_error", "success", "successful", "ok", "err", *_EXCEPTION_KEYS, *_HTTP_STATUS_KEYS}
 # This is how LangChain, Pydantic AI and ADK tell a model that a person refused a call or has yet to approve it.
 _APPROVAL_NOTICE = re.compile(
     r"User rejected the tool call|The tool call was denied|This tool call (?:is rej|requires c)"
@@ -100,11 +105,17 @@ def _reports_failure(layers: list[Any], reading: ReadingSettings) -> bool:
         if isinstance(layer, str):
             if _REPORTS_AN_ERROR.match(layer, 0, 300) or layer.endswith(_ASKS_FOR_A_RETRY):
                 return True
-        elif isinstance(layer, dict) and _has_error_field(layer):
+        elif (isinstance(layer, dict) and _has_error_field(layer)) or _lists_only_an_error(layer):
             return True
         if reading.failure_patterns and any(pattern.search(as_text(layer)) for pattern in reading.failure_patterns):
             return True
     return False
+
+
+def _lists_only_an_error(result: Any) -> bool:
+    """A tool that returns a list reports its failure as the only item."""
+    item = result[0] if isinstance(result, list) and len(result) == 1 else None
+    return isinstance(item, dict) and item.keys() == {"error"} and _has_error_field(item)
 
 
 def _has_error_field(result: dict[str, Any]) -> bool:
@@ -112,10 +123,10 @@ def _has_error_field(result: dict[str, Any]) -> bool:
         return False
     if result.get("isError") is True or result.get("is_error") is True:
         return True
-    if result.get("success") is False or result.get("ok") is False:
+    if result.get("success") is False or result.get("successful") is False or result.get("ok") is False:
         return True
     # A number under `error` is a measurement, such as the error of an estimate.
-    error = result.get("error") or result.get("Error") or result.get("error_message")
+    error = result.get("error") or result.get("Error") or result.get("error_message") or result.get("err")
     if error is True or (error and isinstance(error, str | dict | list) and as_text(error).lower() not in _NO_ERROR):
         return True
     status = result.get("status")
@@ -127,8 +138,15 @@ def _has_error_field(result: dict[str, Any]) -> bool:
     if as_text(result.get("response_type")).startswith("ERROR_HANDLED"):  # ADK's retry plugin
         return True
     # Next to other data, these fields describe what was looked up, such as a payment that failed.
+    code = first(result, _HTTP_STATUS_KEYS)
+    if type(code) is int and 400 <= code < 600 and len(result) > 1 and result.keys() <= _HTTP_ERROR_KEYS:
+        return True
     has_errors = isinstance(result.get("errors"), list) and result["errors"]
     raised = (result[key] for key in _EXCEPTION_KEYS.intersection(result))
-    if status in ("failed", "failure") or has_errors or any(as_text(v).lower() not in _NO_ERROR for v in raised):
+    if (
+        status in ("failed", "failure", "timeout")
+        or has_errors
+        or any(as_text(v).lower() not in _NO_ERROR for v in raised)
+    ):
         return all(key in _REPORT_KEYS for key, value in result.items() if value is not None)
     return False
