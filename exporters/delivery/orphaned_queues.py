@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from judgecore.settings import Settings
 from judgecore.settings.export import OtlpSink
 from judgecore.settings.sinks import SinkSettings
-from judgecore.store import state
+from judgecore.store import alerts, state
 from judgecore.store.database import Database
 from judgecore.store.queues import deliveries, inline_buffer, outbox
 from judgecore.store.queues.outbox import queue_name
@@ -23,6 +23,8 @@ from judgecore.times import DAY
 log = logging.getLogger(__name__)
 
 KEPT_DAYS = 3
+# A queue without a sink is reported as a stall, under its name with this before it.
+STALL_PREFIX = "without_sink."
 _KNOWN_QUEUES = "known_queues"
 _INLINE_SINKS = "inline_sinks"
 _NOT_OF_THE_DESTINATION = {"name", "inline", "inline_deadline_seconds", "metrics", "compression", "certificate"}
@@ -42,12 +44,18 @@ def queues_without_sink(connection: Connection, settings: Settings) -> dict[str,
     return {queue: left._replace(error=_advice(queue)) for queue, left in backlogs if queue not in configured}
 
 
+def missing_before(connection: Connection, moment: float) -> set[str]:
+    """Returns the queues that no process has had a sink for since that moment."""
+    known = _known_queues(connection).items()
+    return {queue for queue, (_, since) in known if since is not None and since < moment}
+
+
 def reconcile_queues(database: Database, settings: Settings, now: float) -> None:
     _flush_inline_buffer(database, settings, now)
     configured = _destinations(settings)
     with database.write() as connection:
         hold_lock(connection, _KNOWN_QUEUES)
-        known = {queue: _KnownQueue(*each) for queue, each in (state.get(connection, _KNOWN_QUEUES) or {}).items()}
+        known = _known_queues(connection)
         moves = _moves(known, configured)
         outbox.move(connection, moves)
         known |= {new: known[old] for old, new in moves.items()}
@@ -57,12 +65,23 @@ def reconcile_queues(database: Database, settings: Settings, now: float) -> None
             destination, missing_since = known.get(queue, _KnownQueue())
             if missing_since is None and queue in filled:
                 log.warning("%s still holds items. %s", queue, _advice(queue))
-            if missing_since is None or now - missing_since < KEPT_DAYS * DAY:
+            is_unannounced = queue in filled and not _was_announced(connection, queue, now)
+            if missing_since is None or now - missing_since < KEPT_DAYS * DAY or is_unannounced:
                 kept[queue] = _KnownQueue(destination, now if missing_since is None else missing_since)
             elif deleted := outbox.clear(connection, queue):
                 log.error("Deleted %d items of %s, which has had no sink for %d days.", deleted, queue, KEPT_DAYS)
                 deliveries.count(connection, queue, "dropped", deleted)
         state.put(connection, _KNOWN_QUEUES, {queue: list(each) for queue, each in kept.items()})
+
+
+def _known_queues(connection: Connection) -> dict[str, _KnownQueue]:
+    return {queue: _KnownQueue(*each) for queue, each in (state.get(connection, _KNOWN_QUEUES) or {}).items()}
+
+
+def _was_announced(connection: Connection, queue: str, now: float) -> bool:
+    """The days may have passed while nothing ran, so no queue is deleted until its alert has been open for a day."""
+    opened = alerts.listed(connection)
+    return any(alert.key.endswith(STALL_PREFIX + queue) and now - alert.started_at >= DAY for alert in opened)
 
 
 def _moves(known: Mapping[str, _KnownQueue], configured: Mapping[str, str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sqlalchemy import Connection
 
-from exporters.delivery.orphaned_queues import queues_without_sink
+from exporters.delivery.orphaned_queues import STALL_PREFIX, missing_before, queues_without_sink
 from judgecore.alert import timestamp
 from judgecore.settings import Settings
 from judgecore.store import alerts
@@ -163,7 +163,12 @@ class _StallSearch:
 
     def deliveries(self) -> Iterator[Stall]:
         connection = self._connection
-        for queue in sorted(outbox.queues(connection) - queues_without_sink(connection, self._settings).keys()):
+        without_sink = queues_without_sink(connection, self._settings)
+        for queue in sorted(without_sink.keys() & missing_before(connection, self._before)):
+            left = without_sink[queue]
+            detail = f"{_waiting(left.items, 'items', left.oldest_at)} {left.error}"
+            yield Stall(STALL_PREFIX + queue, f"The items of {queue} will be deleted", detail)
+        for queue in sorted(outbox.queues(connection) - without_sink.keys()):
             if self._has_stopped(queue):
                 old = overdue.deliveries(connection, queue, self._before, self._moved_at(queue))
                 if old.since is not None:

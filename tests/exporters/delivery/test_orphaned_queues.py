@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from exporters.delivery.orphaned_queues import KEPT_DAYS, queues_without_sink, reconcile_queues
+from exporters.delivery.orphaned_queues import KEPT_DAYS, STALL_PREFIX, queues_without_sink, reconcile_queues
 from exporters.delivery.queues import sampler_loops
 from judgecore.settings import Settings
 from judgecore.store.queues import inline_buffer, outbox
@@ -10,6 +10,7 @@ from judgecore.times import DAY
 from sampler.otlp.fragments import split
 from tests.support.otlp_sink import OtlpSink
 from tests.support.traces import agent_traces
+from worker.alerts.alerting import raise_alert
 
 A, B = ({"type": "otlp", "endpoint": f"http://127.0.0.1:1/{path}"} for path in "ab")
 
@@ -76,8 +77,9 @@ def test_spans_of_a_removed_sink_go_to_no_other_and_are_shown_and_then_deleted(d
     settings, removed_at = Settings(export=[B]), time.time() + 30 * DAY
     for days in (0, KEPT_DAYS - 0.1):
         reconcile_queues(database, settings, removed_at + days * DAY)
-    with database.read() as connection:
+    with database.write() as connection:
         [(queue, left)] = queues_without_sink(connection, settings).items()
+        raise_alert(connection, settings, f"stalled:{STALL_PREFIX}{queue}", "Title", "Detail.", removed_at)
     assert (queue, left.items, "`name: old`" in left.error) == ("forward.old", 5, True)
     reconcile_queues(database, settings, removed_at + (KEPT_DAYS + 0.1) * DAY)
     assert waiting(database) == ({}, 0)
