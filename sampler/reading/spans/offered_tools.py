@@ -1,5 +1,6 @@
 """Reads the definitions of the tools that a model or an agent was offered, in any dialect or provider's shape."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
@@ -31,6 +32,8 @@ _LISTS = (
 )
 _WRAPPERS = ("function", "toolSpec", "custom", "json_schema")
 _SCHEMAS = ("parameters", "parameters_json_schema", "parametersJsonSchema", "input_schema", "inputSchema", "arguments")
+_FORCES_A_CALL = re.compile(r'"tool_choice": ?(?:"required"|"any"|\{(?!"type": ?"(?:auto|none|allowed_tools)"))')
+_CLASS_NAME = re.compile(r"[A-Z][a-z][A-Za-z0-9]*")
 _DEEPEST = 10
 _LONGEST_CACHED = 64_000
 
@@ -48,6 +51,14 @@ def offered_tools(offers: Iterable[Observation], calls: Iterable[Observation]) -
             description = first(call.attributes, ("gen_ai.tool.description", "tool.description"))
             tools[name] = _tool(name, description, call.attributes.get("gen_ai.tool.json_schema"))
     return tuple(tools.values())
+
+
+def is_output_tool(model: Observation, name: str) -> bool:
+    """LangChain and Instructor get a structured answer by forcing a call to a tool that is named after a class."""
+    if not _CLASS_NAME.fullmatch(name):
+        return False
+    requests = (model.attributes.get(key) for key in _SETTINGS_KEYS + model.input_keys)
+    return any(_FORCES_A_CALL.search(as_text(request)) for request in requests)
 
 
 def _listed_tools(observation: Observation) -> list[OfferedTool]:

@@ -8,6 +8,7 @@ from sampler.reading.content.messages import CallPart, MessagePart, Result, Turn
 from sampler.reading.content.payload import as_text, data_in, decode, first
 from sampler.reading.content.truncation import is_at_a_limit
 from sampler.reading.spans.dialects import ANSWERING_TOOLS, MODEL
+from sampler.reading.spans.offered_tools import is_output_tool
 from sampler.reading.transcript.steps import MessageStep, Step, ToolStep
 from sampler.reading.transcript.tree import Node, Parsed
 
@@ -180,6 +181,12 @@ def _generated(models: list[Node], steps: list[Step]) -> Utterance:
     if isinstance(last, ToolStep) and _gave_the_answer(last):
         text = _delivered(last.name, last.arguments) or last.result or ""
         return Utterance(text, models[-1] if models else None, tool=last.name)
+    # With no span from the framework, only the model's last call shows an output tool.
+    for call in models[-1].output.items[-1:] if models else ():
+        if isinstance(call, CallPart) and is_output_tool(models[-1].observation, call.name):
+            has_run = isinstance(last, ToolStep) and last.position[0] >= models[-1].span.end_ns
+            if not (has_run or answer_of(models[-1]).is_cut):
+                return Utterance(tool_arguments(call.arguments), models[-1], tool=call.name)
     for model in reversed(models):
         end = answer_of(model)
         if model is models[-1] and (end.text or end.is_cut):
