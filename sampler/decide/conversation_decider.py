@@ -139,7 +139,8 @@ class ConversationDecider:
             for plan in plans
         ]
         for plan, each, trace in zip(plans, wanted, self._builder.build_conversations(connection, wanted), strict=True):
-            trace = replace(trace, conversation_id=trace.conversation_id or plan.record.conversation_id)
+            if not trace.conversation_id:
+                trace = replace(trace, conversation_id=plan.record.conversation_id)
             plan.transcript = StoredTranscript(plan.record.key, each.stored.arrived_at if each.stored else now, trace)
 
     def _add_samples(self, connection: Connection, plans: Sequence[ConversationPlan], now: float) -> None:

@@ -46,7 +46,7 @@ def next_outcome(
         return earlier
     if not is_raised and earlier.decisions >= MOST_DECISIONS:
         return replace(earlier, reason="revision_limit")
-    rate = 1.0 if everything else max(chance.thinned(thinning or Thinning()).rate, earlier.rate)
+    rate = 1.0 if everything else max((chance.thinned(thinning) if thinning else chance).rate, earlier.rate)
     sampled, has_two_turns = is_sampled(sampling, in_order[0].key, rate), len(in_order) > 1
     segments = next((turn.details.segments for turn in reversed(in_order) if turn.details.segments != "{}"), "{}")
     return ConversationOutcome(

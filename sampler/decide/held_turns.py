@@ -8,9 +8,7 @@ from sqlalchemy import Connection
 from judgecore.store.ingest import buffer, conversations, turns
 from judgecore.store.ingest.conversations import MOST_HELD_BYTES, StoredTranscript
 from judgecore.store.ingest.turns import IN_ORDER, TurnRecord
-from judgecore.trace import Skip
-from sampler.decide.masked_reading import UnreadTrace, UnreadTurns
-from sampler.decide.summary import Summary
+from sampler.decide.masked_reading import BufferedTurn, UnreadTurns
 from sampler.decide.turns import is_shared
 from sampler.reading.conversation import UnreadTurn
 
@@ -46,7 +44,8 @@ def earlier_turns(connection: Connection, lone: Sequence[TurnRecord], new: Seque
     in_order = {key: sorted(group.values(), key=IN_ORDER) for key, group in known.items()}
     in_order = {key: group for key, group in in_order.items() if not is_shared(group)}
     stored, found = conversations.stored_transcripts(connection, in_order), []
-    for turn in lone:
+    # In this order, each item shares most of its turns with the one before it.
+    for turn in sorted(lone, key=lambda turn: (turn.key, IN_ORDER(turn))):
         group = in_order.get(turn.key, [turn])
         if not (earlier := group[: group.index(turn)]):
             continue
@@ -62,14 +61,9 @@ def load_turns(connection: Connection, wanted: Sequence[TurnsToRead]) -> list[Un
     held = {trace_id for each in wanted for trace_id in _readable(each.turns)}
     bodies, summaries = buffer.bodies(connection, held), buffer.summaries(connection, held)
 
-    def unread(turn: TurnRecord) -> tuple[UnreadTurn, UnreadTrace]:
-        summary = Summary.merged(summaries.get(turn.trace_id, ()))
-        prescan = None if summary.is_unreadable else summary.prescan()
-        # A run that paused for approval has no answer to judge, but it has the user's request.
-        if prescan and prescan.skip is Skip.PAUSED:
-            prescan = prescan._replace(skip=None)
+    def unread(turn: TurnRecord) -> BufferedTurn:
         stand_in = UnreadTurn(turn.trace_id, int(turn.started_at * 1e9))
-        return stand_in, UnreadTrace(bodies.get(turn.trace_id, []), prescan)
+        return BufferedTurn(stand_in, bodies.get(turn.trace_id, []), summaries.get(turn.trace_id, []))
 
     loaded = []
     for each in wanted:

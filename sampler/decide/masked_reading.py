@@ -1,6 +1,6 @@
 """Reads sampled traces and conversations in full, and masks them. Values must be picklable for a side process."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from judgecore.fragment import BufferedSignal
 from judgecore.masking import Masker
 from judgecore.settings import Settings
 from judgecore.trace import Skip, Trace
+from sampler.decide.summary import Summary
 from sampler.otlp.fragments import read_bodies
 from sampler.reading import Prescan
 from sampler.reading.conversation import UnreadTurn, stitch, with_earlier_turns
@@ -24,13 +25,21 @@ class UnreadTrace(NamedTuple):
     prescan: Prescan | None
 
 
+class BufferedTurn(NamedTuple):
+    """A turn without bodies is no longer in the buffer. Its summaries are parsed by the process that reads it."""
+
+    stand_in: UnreadTurn
+    bodies: list[tuple[BufferedSignal, bytes]]
+    summaries: list[bytes]
+
+
 class UnreadTurns(NamedTuple):
     """A conversation to stitch or, with `turn`, the earlier turns to add to that one as its history.
 
-    A turn without bodies is no longer in the buffer. `stored` has the turns that were stitched before.
+    `stored` has the turns that were stitched before.
     """
 
-    turns: list[tuple[UnreadTurn, UnreadTrace]]
+    turns: list[BufferedTurn]
     stored: Trace | None
     has_dropped_turns: bool
     turn: UnreadTrace | None = None
@@ -43,9 +52,19 @@ class Flaw(NamedTuple):
 def read_masked(
     traces: Sequence[UnreadTrace | UnreadTurns], settings: Settings, masker: Masker
 ) -> list[Trace | Skip | Flaw]:
+    # Neighbouring items of one conversation have earlier turns in common, which are read only once.
+    turns_read: dict[UnreadTurn, Trace | UnreadTurn] = {}
+
     def read(unread: UnreadTrace | UnreadTurns) -> Trace | Skip | Flaw:
+        nonlocal turns_read
         try:
-            trace = _read(unread, settings)
+            if isinstance(unread, UnreadTrace):
+                trace = _read(unread, settings)
+            else:
+                turns_read = {
+                    turn.stand_in: turns_read.get(turn.stand_in) or _read_turn(turn, settings) for turn in unread.turns
+                }
+                trace = _joined(unread, turns_read.values(), settings)
             if isinstance(trace, Skip):
                 return trace
             if (size := len(orjson.dumps(trace.transcript))) > MAX_TRANSCRIPT_BYTES:
@@ -58,11 +77,12 @@ def read_masked(
     return list(map(read, traces))
 
 
-def _read(unread: UnreadTrace | UnreadTurns, settings: Settings) -> Trace | Skip:
-    if isinstance(unread, UnreadTrace):
-        return read_bodies(unread.bodies, settings, unread.prescan)
-    # Turns are read one at a time, since each may repeat all the earlier ones.
-    turns = chain(filter(None, [unread.stored]), (_read_turn(*turn, settings) for turn in unread.turns))
+def _read(unread: UnreadTrace, settings: Settings) -> Trace | Skip:
+    return read_bodies(unread.bodies, settings, unread.prescan)
+
+
+def _joined(unread: UnreadTurns, new: Iterable[Trace | UnreadTurn], settings: Settings) -> Trace | Skip:
+    turns = chain(filter(None, [unread.stored]), new)
     if not unread.turn:
         return stitch(turns, has_dropped_turns=unread.has_dropped_turns) or Skip.NO_CONTENT
     turn = _read(unread.turn, settings)
@@ -71,9 +91,14 @@ def _read(unread: UnreadTrace | UnreadTurns, settings: Settings) -> Trace | Skip
     )
 
 
-def _read_turn(stand_in: UnreadTurn, unread: UnreadTrace, settings: Settings) -> Trace | UnreadTurn:
+def _read_turn(turn: BufferedTurn, settings: Settings) -> Trace | UnreadTurn:
     """A turn that cannot be read is shown to the judge as missing, so that the others still get a verdict."""
     with suppress(Exception):
-        if unread.bodies and isinstance(trace := _read(unread, settings), Trace):
+        summary = Summary.merged(turn.summaries)
+        prescan = None if summary.is_unreadable else summary.prescan()
+        # A run that paused for approval has no answer to judge, but it has the user's request.
+        if prescan and prescan.skip is Skip.PAUSED:
+            prescan = prescan._replace(skip=None)
+        if turn.bodies and isinstance(trace := read_bodies(turn.bodies, settings, prescan), Trace):
             return trace
-    return stand_in
+    return turn.stand_in

@@ -21,7 +21,7 @@ from sampler.decide.sampled_traces import SampledTrace, TranscriptBuilder
 from sampler.decide.segments import SegmentCounts
 from sampler.decide.strata import is_sampled, sampling_rate_of
 from sampler.decide.summary import Summary
-from sampler.decide.turns import NewTurn, conversation_key, shown_id, turn_of
+from sampler.decide.turns import NewTurn, is_turn, shown_id, turn_of
 from sampler.reading import Prescan
 
 _EARLIEST_PLAUSIBLE = 946_684_800  # The year 2000.
@@ -128,15 +128,17 @@ class Planner:
     ) -> None:
         if prescan.constant_id:
             plan.constant_id = shown_id(mask(prescan.constant_id), mask(prescan.conversation_service or ""))
-        if not (prescan.conversation_id and conversation_key(prescan)):
+        if not (prescan.conversation_id and is_turn(prescan)):
             return
-        record = turn_of(plan.due.trace_id, summary, prescan, decision.traced_at, mask, decision.segments)
         # A trace that a rule excludes from judging altogether must not reach the judge as part of a conversation.
         is_excluded = not (decision.rate or sampling_rate_of(self.sampling, True, summary.conditions_met).rate)
-        record = record._replace(is_held=self.holds_turns and not is_excluded, bytes=plan.due.bytes)
+        due, is_held = plan.due, self.holds_turns and not is_excluded
+        record = turn_of(
+            due.trace_id, summary, prescan, decision.traced_at, mask, decision.segments, is_held, due.bytes
+        )
         service, conversation_id = mask(prescan.conversation_service or ""), mask(prescan.conversation_id)
         retention = Retention.FROM_FILE if self.is_from_file else Retention(decision.sampled)
-        plan.turn = NewTurn(record, service, conversation_id, plan.due.last_seen_at, retention)
+        plan.turn = NewTurn(record, service, conversation_id, due.last_seen_at, retention)
 
     def _has_earlier_spans(self, due: buffer.BufferedTrace, earlier: SamplingDecision) -> bool:
         """Returns whether the spans on which the earlier decision was based are still in the buffer."""

@@ -33,9 +33,13 @@ class NewTurn(NamedTuple):
     retention: Retention
 
 
-def conversation_key(prescan: Prescan) -> str | None:
+def is_turn(prescan: Prescan) -> bool:
     """A run that paused for approval is a turn too, since it holds the user's request."""
-    if not prescan.conversation_id or prescan.skip not in (None, Skip.PAUSED):
+    return bool(prescan.conversation_id) and prescan.skip in (None, Skip.PAUSED)
+
+
+def conversation_key(prescan: Prescan) -> str | None:
+    if not is_turn(prescan):
         return None
     named = f"{prescan.conversation_service or ''}\0{prescan.conversation_id}"
     return hashlib.blake2b(named.encode(), digest_size=16).hexdigest()
@@ -48,6 +52,8 @@ def turn_of(
     started_at: float,
     mask: Callable[[str], str],
     segments: str = "{}",
+    is_held: bool = False,
+    size: int = 0,
 ) -> TurnRecord:
     details = TurnDetails(
         summary.earliest or (0, 0, ""),
@@ -57,11 +63,13 @@ def turn_of(
         segments,
     )
     user_id = mask(prescan.user_id)[:LONGEST_USER_ID] if prescan.user_id else None
-    return TurnRecord(trace_id, conversation_key(prescan) or "", started_at, user_id, details)
+    return TurnRecord(trace_id, conversation_key(prescan) or "", started_at, user_id, details, is_held, size)
 
 
 def is_shared(in_order: Sequence[TurnRecord]) -> bool:
     """Returns whether the turns cannot be one conversation: they have several users, or mostly ran at the same time."""
+    if len(in_order) < 2:
+        return False
     if len(in_order) > MOST_TURNS or len({turn.user_id for turn in in_order} - {None}) > 1:
         return True
     spans = [turn.details.first_span for turn in in_order]
@@ -92,15 +100,20 @@ def record_turns(connection: Connection, new: Sequence[NewTurn], idle_seconds: f
 
 
 def _addition(group: Sequence[NewTurn], added: set[str], idle_seconds: float, now: float) -> ConversationRecord:
-    first, last_seen_at = group[0], max(turn.last_seen_at for turn in group)
-    held = [turn.record.bytes for turn in group if turn.record.is_held]
+    first, held = group[0], []
+    turn_count, last_seen_at, retention = 0, first.last_seen_at, first.retention
+    for turn in group:
+        turn_count += turn.record.trace_id in added
+        last_seen_at, retention = max(last_seen_at, turn.last_seen_at), max(retention, turn.retention)
+        if turn.record.is_held:
+            held.append(turn.record.bytes)
     return ConversationRecord(
         first.record.key,
         first.service,
         first.conversation_id[:LONGEST_ID],
-        turn_count=sum(turn.record.trace_id in added for turn in group),
-        last_seen_at=last_seen_at,
-        retention=int(max(turn.retention for turn in group)),
+        turn_count,
+        last_seen_at,
+        int(retention),
         due_at=last_seen_at + idle_seconds if held else None,
         held_since=now if held else None,
         held_turns=len(held),

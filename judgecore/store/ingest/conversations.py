@@ -8,7 +8,21 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Boolean, Column, Connection, Double, Index, Integer, Table, Text, delete, func, select, update
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Connection,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    Table,
+    Text,
+    delete,
+    func,
+    select,
+    update,
+)
 
 from judgecore.store.ingest import turns
 from judgecore.store.ingest.traffic import TrafficKey
@@ -57,6 +71,21 @@ class ConversationOutcome:
         return TrafficKey(int(self.traced_at // HOUR * HOUR), "", self.stratum, self.segments)
 
 
+_UNDECIDED = ConversationOutcome()
+
+
+class _OutcomeDocument(Document[ConversationOutcome]):
+    """Every conversation is written once and read twice while it is undecided, so that case takes no JSON work."""
+
+    cache_ok = True
+
+    def process_bind_param(self, value: ConversationOutcome | None, dialect: Dialect) -> str | None:
+        return "{}" if value is _UNDECIDED else super().process_bind_param(value, dialect)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> ConversationOutcome | None:
+        return _UNDECIDED if value == "{}" else super().process_result_value(value, dialect)
+
+
 conversations = Table(
     "conversations",
     metadata,
@@ -71,7 +100,7 @@ conversations = Table(
     Column("held_turns", Integer, nullable=False),
     Column("held_bytes", RowId, nullable=False),
     Column("is_shared", Boolean, nullable=False),
-    Column("outcome", Document(ConversationOutcome), nullable=False),
+    Column("outcome", _OutcomeDocument(ConversationOutcome), nullable=False),
     Index(None, "retention", "last_seen_at"),
 )
 # The turns so far of each sampled conversation, stitched and masked, to which later turns are added if it resumes.
@@ -98,7 +127,7 @@ class ConversationRecord(NamedTuple):
     held_turns: int = 0
     held_bytes: int = 0
     is_shared: bool = False
-    outcome: ConversationOutcome = ConversationOutcome()
+    outcome: ConversationOutcome = _UNDECIDED
 
     @property
     def subject_ids(self) -> list[str]:
@@ -125,6 +154,11 @@ _EXTEND = """ON CONFLICT (key) DO UPDATE SET
     held_turns = conversations.held_turns + excluded.held_turns,
     held_bytes = conversations.held_bytes + excluded.held_bytes
     RETURNING key, held_since, held_turns, held_bytes"""
+# SQLite rewrites every index that has a column named here, even if its value stays the same.
+_DECIDE = """ON CONFLICT (key) DO UPDATE SET
+    retention = excluded.retention, due_at = excluded.due_at, held_since = excluded.held_since,
+    held_turns = excluded.held_turns, held_bytes = excluded.held_bytes, is_shared = excluded.is_shared,
+    outcome = excluded.outcome"""
 _RECORDS = select(conversations)
 
 
@@ -148,7 +182,7 @@ def set_due(connection: Connection, keys: Collection[str], due_at: float) -> Non
 def get(connection: Connection, keys: Collection[str], lock: bool = False) -> dict[str, ConversationRecord]:
     query = _RECORDS.where(among(connection, conversations.c.key, keys)).order_by(conversations.c.key)
     rows = connection.execute(query.with_for_update() if lock else query).all()
-    return {row.key: ConversationRecord(*row) for row in rows}
+    return {record.key: record for record in map(ConversationRecord._make, rows)}
 
 
 def with_id(connection: Connection, spellings: Collection[str]) -> list[ConversationRecord]:
@@ -167,8 +201,8 @@ def shared(connection: Connection, keys: Collection[str]) -> set[str]:
 
 
 def save(connection: Connection, records: Iterable[ConversationRecord]) -> None:
-    """Replaces records that the caller has locked."""
-    put_rows(connection, conversations, records)
+    """Stores what a decision changes in records that the caller has locked."""
+    insert_rows(connection, conversations, records, _DECIDE)
 
 
 def any_due(connection: Connection, by: float) -> bool:
@@ -217,7 +251,7 @@ def note_erasure(connection: Connection, keys: Collection[str]) -> list[str]:
         )
         for record in records
     ]
-    save(connection, changed)
+    put_rows(connection, conversations, changed)
     return [subject_id for record in records for subject_id in record.subject_ids]
 
 

@@ -53,8 +53,9 @@ IN_ORDER = attrgetter("started_at", "trace_id")
 
 def add(connection: Connection, new: Sequence[TurnRecord]) -> set[str]:
     """Adds or updates the turns, and returns the trace ids of those that were not known before."""
-    rows = sorted(turn[: len(turns.c)] for turn in new)
-    added = {row.trace_id for row in insert_rows(connection, turns, rows, "ON CONFLICT DO NOTHING RETURNING trace_id")}
+    width = len(turns.c)
+    rows = sorted(turn[:width] for turn in new)
+    added = {row[0] for row in insert_rows(connection, turns, rows, "ON CONFLICT DO NOTHING RETURNING trace_id")}
     put_rows(connection, turns, [row for row in rows if row[0] not in added])
     return added
 

@@ -44,19 +44,23 @@ def stated_ids(
 ) -> tuple[StatedId | None, StatedId | None]:
     """Returns the best statement of the conversation's id, and that of the user's."""
     keys = _keys(reading.conversation_keys, reading.user_keys)
-    found: tuple[list[StatedId], list[StatedId]] = [], []
+    found: list[StatedId | None] = [None, None]
     logged = [Span("", "", "log", "", _LATEST, attributes=log.attributes, scope=log.scope) for log in logs]
     for span in (*spans, *logged):
         for key in span.attributes.keys() & keys.keys():
-            if span.scope == OWN_SCOPE or (value := span.attributes[key]) in WITHHELD:
-                continue
-            # MLflow encodes every value as JSON.
-            text = encodable(as_text(value).strip('" ')[:_LONGEST_ID])
-            service = str(span.resource.get("service.name", ""))[:_LONGEST_ID]
-            position = bool(span.parent_id), span.start_ns, _LATEST - span.end_ns
             for kind, is_built_in, rank in keys[key]:
-                found[kind].append((_is_constant(text), is_built_in, *position, rank, text, service))
-    return min(found[0], default=None), min(found[1], default=None)
+                place = False, is_built_in, bool(span.parent_id), span.start_ns, _LATEST - span.end_ns, rank
+                # Many applications repeat the id on every span, so one that cannot win is not looked at.
+                if (least := found[kind]) and least < place:
+                    continue
+                if span.scope == OWN_SCOPE or (value := span.attributes[key]) in WITHHELD:
+                    continue
+                # MLflow encodes every value as JSON.
+                text = encodable(as_text(value).strip('" ')[:_LONGEST_ID])
+                service = str(span.resource.get("service.name", ""))[:_LONGEST_ID]
+                stated = _is_constant(text), *place[1:], text, service
+                found[kind] = min(least, stated) if least else stated
+    return found[0], found[1]
 
 
 def best(statements: Iterable[StatedId | None]) -> StatedId | None:
