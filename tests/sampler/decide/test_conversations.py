@@ -10,7 +10,7 @@ from judgecore.settings.sampling import Sampling
 from judgecore.store.ingest import buffer, buffer_space, conversations, shared_ids, traffic
 from judgecore.store.queues import due_times
 from judgecore.times import DAY
-from sampler.decide import conversation_draw
+from sampler.decide import conversation_draw, masked_reading
 from sampler.decide.decider import Decider
 from sampler.decide.sampled_traces import TranscriptBuilder
 from sampler.decide.strata import is_sampled
@@ -139,6 +139,18 @@ def test_a_turn_judged_alone_gets_the_earlier_turns(database):
     chats.wait(DAY)
     chats.decide(chats.turn("c", 5, failed=True))
     assert "c question 4" in repr(chats.sample(trace_id(("c", 5))).trace.transcript.history)
+
+
+def test_turns_sampled_in_one_round_share_one_reading_of_their_earlier_turns(database, monkeypatch):
+    chats, readings, read_bodies = Chats(database, sampling={"successes": 0}), [], masked_reading.read_bodies
+    monkeypatch.setattr(masked_reading, "read_bodies", lambda *given: readings.append(1) or read_bodies(*given))
+    chats.decide(*(chats.turn(name, n, failed=n > 3) for n in (5, 1, 2, 3, 4) for name in "ab"))
+    for name, last in itertools.product("ab", (4, 5)):
+        history = chats.sample(trace_id((name, last))).trace.transcript.history
+        asked = [each.text for each in history if each.role == "user"]
+        assert asked == [f"{name} question {n}" for n in range(1, last)]
+    # Each conversation has four earlier turns, and two sampled ones that are read alone and then with their history.
+    assert len(readings) == 2 * (4 + 2 * 2)
 
 
 def test_a_turn_whose_earlier_turns_are_gone_says_so(database):
