@@ -45,7 +45,7 @@ def tracejudge(folder, verdicts, cheap="openai"):
         pipeline = Pipeline(Database.open(deployment.settings), sampling={"successes": 1, "grace_seconds": 0})
         pipeline.now -= 86400
         pipeline.restart()
-        for body in islice(Requests(), verdicts // 64):
+        for body in islice(Requests(turns=0), verdicts // 64):
             pipeline.decide(TraceRequest.FromString(body))
         with deployment.serve("worker") as second, deployment.serve() as first:
             processes = [first, second]

@@ -14,8 +14,8 @@ from judgecore.store.queues.jobs import JobQueue
 from worker.queue.celery_app import ANY_WORKER_QUEUE, JUDGE_TASK, SCHEDULED_TASK, WITH_KEYS_QUEUE, broker_queue
 from worker.queue.schedule import ScheduledJob
 
-# A task costs as much CPU as a model call, so each carries several jobs.
-_JOBS_PER_TASK = 64
+# A worker claims one task's jobs at a time, and each claim waits for the database, so a task carries many jobs.
+_JOBS_PER_TASK = 256
 # Work is sent again if no worker has claimed it after this long.
 _RESEND_SECONDS = 10
 
@@ -32,7 +32,7 @@ def send_due_jobs(app: Celery, database: Database, now: float) -> None:
     for queue in due:
         capacity = sum(each.jobs for each in capacities[queue])
         # Workers hold spare jobs, so topping them up can wait until there is room for a task that is worth its cost.
-        per_task = min(_JOBS_PER_TASK, capacity // 16 + 1)
+        per_task = min(_JOBS_PER_TASK, capacity // 12 + 1)
         if capacity - in_flight[queue] < per_task:
             continue
         with database.write() as connection:
