@@ -153,7 +153,7 @@ def test_a_worker_with_one_providers_key_does_that_tier_and_leaves_the_other(dat
     section = judges(provider) | {"strong": [{"provider": "anthropic", "model": "strong-judge", "price": PRICE}]}
     pipeline = decided(database, 1, judges=section)
     able = queues_with_keys(pipeline.settings.judges, pipeline.rubrics)
-    assert able == [FIRST]
+    assert able == [FIRST, JobQueue("conversation_success", escalated=False)]
     provider.respond = lambda call: reply("pass", 0.5)
 
     async def run():
