@@ -16,7 +16,7 @@ from judgecore.tally import Tally, tally
 from judgecore.thinning import Thinning
 from judgecore.trace import JudgedSpan
 from judgecore.verdict import Judgment, Verdict
-from sampler.decide.conversation_draw import next_outcome
+from sampler.decide.conversations.conversation_draw import next_outcome
 from worker.reporting.rate_estimates import pass_rate
 
 

@@ -21,12 +21,12 @@ from judgecore.store.queues import inline_buffer, jobs
 from judgecore.store.verdicts import verdicts
 from judgecore.thinning import Thinning
 from judgecore.trace import Sample, Scope
-from sampler.decide.conversation_decider import ConversationDecider
+from sampler.decide.conversations.conversation_decider import ConversationDecider
+from sampler.decide.conversations.turns import record_turns
 from sampler.decide.early_clearing import EarlyClearer
 from sampler.decide.planning import Planner, TracePlan
 from sampler.decide.rounds import LEASE_SECONDS, isolating_errors
 from sampler.decide.sampled_traces import TranscriptBuilder
-from sampler.decide.turns import record_turns
 from sampler.side_processes import SideProcesses
 
 _ROUND_TRACES = 1000

@@ -16,12 +16,12 @@ from judgecore.store.ingest.decisions import SamplingDecision
 from judgecore.thinning import Thinning
 from judgecore.trace import Sample, Skip
 from sampler.decide.completion import complete_at
+from sampler.decide.conversations.turns import NewTurn, is_turn, shown_id, turn_of
 from sampler.decide.late_spans import id_suffixes, with_late_spans
 from sampler.decide.sampled_traces import SampledTrace, TranscriptBuilder
 from sampler.decide.segments import SegmentCounts
 from sampler.decide.strata import is_sampled, sampling_rate_of
 from sampler.decide.summary import Summary
-from sampler.decide.turns import NewTurn, is_turn, shown_id, turn_of
 from sampler.reading import Prescan
 
 _EARLIEST_PLAUSIBLE = 946_684_800  # The year 2000.

@@ -14,7 +14,7 @@ from judgecore.store.ingest import buffer
 from judgecore.store.ingest.turns import TurnRecord
 from judgecore.trace import JudgedSpan, Skip, Trace, Transcript
 from sampler import side_processes
-from sampler.decide.held_turns import TurnsToRead, earlier_turns, load_turns
+from sampler.decide.conversations.held_turns import TurnsToRead, earlier_turns, load_turns
 from sampler.decide.masked_reading import Flaw, UnreadTrace, UnreadTurns, read_masked
 from sampler.decide.summary import Summary
 from sampler.reading import Prescan

@@ -4,7 +4,7 @@ from sqlalchemy import func, select
 
 from judgecore.store.ingest import conversations, samples, traffic
 from judgecore.store.queues.jobs import jobs
-from sampler.decide.turns import conversation_key
+from sampler.decide.conversations.turns import conversation_key
 from sampler.reading import Prescan
 from tests.support.pipeline import Pipeline
 from tests.support.traces import agent_spans, request_of

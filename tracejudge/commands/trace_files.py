@@ -13,8 +13,8 @@ from judgecore.settings import Settings
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer
 from judgecore.times import HOUR
+from sampler.decide.conversations.turns import conversation_key
 from sampler.decide.summary import Summary
-from sampler.decide.turns import conversation_key
 from sampler.files import read_file
 from sampler.otlp.fragments import BAD_IDS, read_bodies, split
 from tracejudge.output.terminal import complain, progress

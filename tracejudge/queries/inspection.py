@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from judgecore.settings import Settings
 from judgecore.trace import Skip, Trace, Transcript
-from sampler.decide.conversation_draw import conversation_rate
+from sampler.decide.conversations.conversation_draw import conversation_rate
+from sampler.decide.conversations.turns import conversation_key, is_shared, turn_of
 from sampler.decide.strata import SamplingRate, sampling_rate_of
 from sampler.decide.summary import Summary
-from sampler.decide.turns import conversation_key, is_shared, turn_of
 from sampler.reading.spans.unknown_keys import no_content_explanation
 
 

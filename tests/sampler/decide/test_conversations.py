@@ -10,7 +10,8 @@ from judgecore.settings.sampling import Sampling
 from judgecore.store.ingest import buffer, buffer_space, conversations, shared_ids, traffic
 from judgecore.store.queues import due_times
 from judgecore.times import DAY
-from sampler.decide import conversation_draw, masked_reading
+from sampler.decide import masked_reading
+from sampler.decide.conversations import conversation_draw
 from sampler.decide.decider import Decider
 from sampler.decide.sampled_traces import TranscriptBuilder
 from sampler.decide.strata import is_sampled

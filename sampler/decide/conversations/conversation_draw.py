@@ -12,8 +12,8 @@ from judgecore.settings.sampling import FAILED_TOOLS, Sampling
 from judgecore.store.ingest.conversations import ConversationOutcome
 from judgecore.store.ingest.turns import TurnRecord
 from judgecore.thinning import Thinning
+from sampler.decide.conversations.turns import is_shared
 from sampler.decide.strata import SamplingRate, is_sampled, sampling_rate_of
-from sampler.decide.turns import is_shared
 
 # After this many decisions, only the first failed tool call makes a conversation be decided again.
 MOST_DECISIONS = 10

@@ -8,8 +8,8 @@ from sqlalchemy import Connection
 from judgecore.store.ingest import buffer, conversations, turns
 from judgecore.store.ingest.conversations import MOST_HELD_BYTES, StoredTranscript
 from judgecore.store.ingest.turns import IN_ORDER, TurnRecord
+from sampler.decide.conversations.turns import is_shared
 from sampler.decide.masked_reading import BufferedTurn, UnreadTurns
-from sampler.decide.turns import is_shared
 from sampler.reading.conversation import UnreadTurn
 
 # This keeps the work and the bill for one turn from growing with the length of its conversation.

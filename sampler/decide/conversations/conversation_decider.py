@@ -20,11 +20,11 @@ from judgecore.store.ingest.turns import TurnRecord
 from judgecore.store.queues import jobs
 from judgecore.thinning import Thinning
 from judgecore.trace import Conversation, Sample
-from sampler.decide.conversation_draw import conversation_rate, next_outcome
-from sampler.decide.held_turns import TurnsToRead
+from sampler.decide.conversations.conversation_draw import conversation_rate, next_outcome
+from sampler.decide.conversations.held_turns import TurnsToRead
+from sampler.decide.conversations.turns import shown_id
 from sampler.decide.rounds import LEASE_SECONDS, isolating_errors
 from sampler.decide.sampled_traces import TranscriptBuilder
-from sampler.decide.turns import shown_id
 
 _ROUND_CONVERSATIONS = 500
 # After an outage, senders get this long to retry their turns. It is less than a stall takes to raise an alert.

@@ -1,0 +1,1 @@
+"""Holds the turns of a conversation until it is idle, and decides whether it is sampled."""
