@@ -14,6 +14,7 @@ from judgecore.settings import Settings
 from judgecore.store import alerts, state
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer, traffic_windows
+from judgecore.store.queues import jobs
 from judgecore.store.verdicts import control_set, rollups, unjudged
 from judgecore.store.verdicts.rollups import Extent, hour_of
 from judgecore.tally import series_named
@@ -87,6 +88,12 @@ def _judged_until(connection: Connection, extent: Extent, now: float) -> int | N
     return hour_of(now) + HOUR if traced_at > now - _USUAL_LAG_SECONDS else hour_of(traced_at)
 
 
+def _are_reviews_arriving(connection: Connection, extent: Extent, now: float) -> bool:
+    """An alert's rates are fixed when it starts, so it waits a few minutes for a backlog of strong verdicts."""
+    waiting, oldest_at, _ = jobs.escalation_backlog(connection, extent.evaluator_version.rubric)
+    return waiting > extent.verdicts / 100 and (oldest_at or 0) > now - _USUAL_LAG_SECONDS
+
+
 def _check_rubric(
     database: Database, settings: Settings, extent: Extent, rubric: Rubric | None, rubrics: int, until: int, now: float
 ) -> None:
@@ -106,6 +113,8 @@ def _check_rubric(
             alert.id: at for alert in known if not alert.ending and (at := recovered_at(history, alert, settings.drift))
         }
         change = None if recovered else new_change(history, known, settings.drift, rubrics)
+        if change and _are_reviews_arriving(connection, extent, now):
+            return
     if change:
         if rubric and not judge_control_set(database, settings, rubric, now, frozen_before=change.began_at):
             return

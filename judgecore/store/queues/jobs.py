@@ -269,6 +269,14 @@ def backlog(connection: Connection, rubrics: Rubrics | None = None) -> JobBacklo
     return JobBacklog(*connection.execute(query if rubrics is None else query.where(_under(rubrics))).one())
 
 
+def escalation_backlog(connection: Connection, rubric: str) -> JobBacklog:
+    """Counts the rubric's jobs that wait for the strong tier."""
+    query = select(func.count(), func.min(jobs.c.created_at), func.max(jobs.c.error))
+    return JobBacklog(
+        *connection.execute(query.where(jobs.c.rubric == rubric, jobs.c.escalated.is_not(None), IS_LIVE)).one()
+    )
+
+
 def end_backoff(connection: Connection, trace_ids: Collection[str], rubrics: Rubrics, now: float) -> list[int]:
     """Ends any back-off of the traces' jobs, and returns the ids of all that are not set aside."""
     wanted = among(connection, jobs.c.trace_id, trace_ids) & _under(rubrics) & ~_SET_ASIDE

@@ -38,6 +38,18 @@ def test_a_back_dated_fall_is_announced_once_after_a_check_of_an_empty_database(
     assert watch.readings(NOW - 7 * DAY - 8 * 3600)[None].state == "insufficient_data"
 
 
+def test_an_alert_waits_for_a_backlog_of_reviews_but_not_through_an_outage(watch, database_url):
+    before, after = spread(500, 0.9, 14), spread(500, 0.6, 7)
+    watch.store(before, after)
+    with watch.database.write() as connection:
+        by_id = {each.trace_id: each for each in after[:50]}
+        jobs.add(connection, by_id, ["task_success"], NOW)
+        escalated = [job._replace(escalated=by_id[job.trace_id]) for job in jobs.of_traces(connection, by_id)]
+        jobs.save(connection, escalated, "escalated")
+    assert watch.check(NOW + 1) == []
+    assert len(watch.check(NOW + 301)) == 1
+
+
 def test_two_schedulers_announce_it_once(watch, database_url):
     watch.store(spread(500, 0.9, 14), spread(500, 0.6, 7))
     with ThreadPoolExecutor(4) as pool:
