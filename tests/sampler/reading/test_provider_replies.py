@@ -53,10 +53,6 @@ def check(library, scope, case, spans):
         return
     assert trace.flaw is None
     assert bool(prescan(spans).failed_tools) == model.endswith("failed")
-    if model == "Hours" and (library, scope) == ("openinference", "model"):
-        # With the SDK's span alone, nothing says that the tool is LangChain's own.
-        assert json.loads(calls[0].arguments) == {"pool": "Harbour"}
-        return
     if model == "Hours":
         assert json.loads(transcript.answer) == {"pool": "Harbour"}
         return
