@@ -11,6 +11,7 @@ from sampler.receive.intake import Intake, Overloaded
 from sampler.receive.unpack import Upload
 from sampler.side_processes import SideProcesses
 from tests.support.pipeline import Pipeline
+from tests.support.programs import wait_for
 from tests.support.traces import ROOT, agent_spans, agent_traces, request_of, trace_id
 
 LIMIT = 2**20
@@ -89,6 +90,8 @@ def test_until_it_is_cleared_only_the_flooding_service_is_refused(pipeline):
             await intake.accept(Upload("traces", queries(["more"]).SerializeToString()))
         await intake.accept(Upload("traces", agent_traces(["other"]).SerializeToString()))
         assert intake.can_accept()
+        # A task records the refusal, and the end of the event loop would cancel it.
+        await asyncio.to_thread(wait_for, lambda: pipeline.read(refusals.recent, time.time()), "the refusal's record")
 
     asyncio.run(send())
     assert pipeline.read(buffer.find, trace_id("other"))
