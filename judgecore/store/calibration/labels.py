@@ -1,12 +1,16 @@
-"""Stores human labels, one per subject and rubric. Each has a copy of its transcript, which does not expire."""
+"""Stores each person's label, and the combined label of each subject and rubric, which is the one that counts.
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+A combined label has a copy of its transcript, which does not expire.
+"""
 
-from sqlalchemy import Boolean, Column, Connection, Double, Table, Text, case, func, select
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+
+from sqlalchemy import Boolean, Column, Connection, Double, Index, Table, Text, func, select
 
 from judgecore.store.ingest import samples
-from judgecore.store.sql import AnyText, Document, metadata, upsert
+from judgecore.store.sql import AnyText, Document, hold_lock, metadata, upsert
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.trace import Sample
 from judgecore.verdict import Verdict
@@ -24,6 +28,32 @@ labels = Table(
     Column("labelled_at", Double, nullable=False),
     Column("offer_probability", Double),
     Column("sample", Document(Sample), nullable=False),
+)
+personal_labels = Table(
+    "personal_labels",
+    metadata,
+    Column("trace_id", Text, primary_key=True),
+    Column("rubric", Text, primary_key=True),
+    Column("labeller", Text, primary_key=True),
+    Column("rubric_version", Text, nullable=False),
+    Column("label", Text),
+    Column("score", Double),
+    Column("passed", Boolean),
+    Column("note", AnyText, nullable=False),
+    Column("labelled_at", Double, nullable=False),
+    Column("offer_probability", Double),
+    Index(None, "rubric", "labelled_at"),
+)
+# The subjects that the queue has given to a person, who has not yet answered.
+assignments = Table(
+    "label_assignments",
+    metadata,
+    Column("trace_id", Text, primary_key=True),
+    Column("rubric", Text, primary_key=True),
+    Column("labeller", Text, primary_key=True),
+    Column("rubric_version", Text, nullable=False),
+    Column("probability", Double, nullable=False),
+    Column("assigned_at", Double, nullable=False),
 )
 
 
@@ -48,21 +78,89 @@ class Label:
     offer_probability: float | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class PersonalLabel(Label):
+    """`labeller` is empty if no name was given. `labelled_at` is the time of the first answer, not of a correction."""
+
+    labeller: str = ""
+
+
 _LABEL = [labels.c[field.name] for field in fields(Label)]
+_PERSONAL = [personal_labels.c[field.name] for field in fields(PersonalLabel)]
 
 
-def save(connection: Connection, label: Label, sample: Sample) -> None:
-    """Replaces any earlier label. A correction keeps the probability with which the trace was offered."""
-    row = {column.name: getattr(label, column.name) for column in _LABEL} | {"trace_id": sample.subject_id}
-    insert = upsert(connection, labels).values(**row, sample=sample)
-    changes = {column.name: insert.excluded[column.name] for column in _LABEL if not column.primary_key}
-    earlier = case((labels.c.rubric_version == label.rubric_version, labels.c.offer_probability))
-    probability = func.coalesce(earlier, insert.excluded.offer_probability)
-    connection.execute(
-        insert.on_conflict_do_update(
-            index_elements=labels.primary_key, set_=changes | {"offer_probability": probability}
-        )
-    )
+def save(connection: Connection, label: Label, sample: Sample, labeller: str = "") -> None:
+    """Replaces this person's earlier label, and works out the combined label again.
+
+    Once the queue has drawn a subject, it keeps that draw's rubric version and probability through every correction
+    and second opinion. Only a draw under another version replaces them.
+    """
+    # Two people who save at once must each see the other's label.
+    hold_lock(connection, "labels")
+    subject_id, rubric = sample.subject_id, label.rubric
+    version, probability = label.rubric_version, label.offer_probability
+    earlier = of_trace(connection, subject_id).get(rubric)
+    if earlier and earlier.offer_probability and (probability is None or earlier.rubric_version == version):
+        version, probability = earlier.rubric_version, earlier.offer_probability
+
+    people = {each.labeller: each for each in by_people(connection, rubric, subject_id)}
+    own = PersonalLabel(**asdict(label) | {"trace_id": subject_id, "rubric_version": version, "labeller": labeller})
+    if (before := people.get(labeller)) and before.rubric_version == version:
+        offered = before.offer_probability or own.offer_probability
+        own = replace(own, labelled_at=before.labelled_at, offer_probability=offered)
+    people[labeller] = own
+    _put(connection, personal_labels, asdict(own))
+
+    winners = _majority(list(people.values()), version)
+    note = "\n".join(each.note for each in winners if each.note)
+    result = replace(winners[0], rubric_version=version, note=note, offer_probability=probability)
+    _put(connection, labels, {column.name: getattr(result, column.name) for column in _LABEL} | {"sample": sample})
+
+
+def _majority(people: Sequence[PersonalLabel], version: str) -> list[PersonalLabel]:
+    """Returns the labels of those who gave the commonest answer. Answers under `version` outrank all others.
+
+    A tie goes to the first answer, because leaving disputed subjects out would leave only the easy ones. An answer
+    without a name comes last, since its author cannot change it.
+    """
+    answered = [each for each in people if each.label]
+    voters = [each for each in answered if each.rubric_version == version] or answered or people
+    voters = sorted(voters, key=lambda each: (not each.labeller, each.labelled_at))
+    [(commonest, _)] = Counter(each.label for each in voters).most_common(1)
+    return [each for each in voters if each.label == commonest]
+
+
+def _put(connection: Connection, table: Table, row: dict[str, object]) -> None:
+    insert = upsert(connection, table).values(row)
+    changes = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes))
+
+
+def by_people(connection: Connection, rubric: str, trace_id: str | None = None) -> list[PersonalLabel]:
+    """Returns everyone's labels, oldest first, for one subject or for all."""
+    query = select(*_PERSONAL).where(personal_labels.c.rubric == rubric).order_by(personal_labels.c.labelled_at)
+    if trace_id is not None:
+        query = query.where(personal_labels.c.trace_id == trace_id)
+    return [PersonalLabel(*row) for row in connection.execute(query)]
+
+
+def labellers(connection: Connection) -> list[str]:
+    return list(connection.scalars(select(personal_labels.c.labeller).distinct()))
+
+
+def combined(connection: Connection, rubric: str) -> list[Label]:
+    """Returns every combined label, oldest first, including those on which nobody could tell."""
+    query = select(*_LABEL).where(labels.c.rubric == rubric).order_by(labels.c.labelled_at)
+    return [Label(*row) for row in connection.execute(query)]
+
+
+def verdicts_on_labelled(connection: Connection, rubric: str) -> list[Verdict]:
+    """Returns the scored verdicts on the rubric's labelled subjects, under every version, oldest first."""
+    labelled = select(labels.c.trace_id).where(labels.c.rubric == rubric)
+    # Adding an empty string keeps SQLite from walking all of the rubric's verdicts.
+    query = select(verdicts.c.verdict).where(verdicts.c.trace_id.in_(labelled), verdicts.c.rubric + "" == rubric)
+    found = (verdict for verdict in connection.scalars(query) if verdict.status == "scored")
+    return sorted(found, key=lambda verdict: verdict.judged_at)
 
 
 def of_trace(connection: Connection, trace_id: str) -> dict[str, Label]:
