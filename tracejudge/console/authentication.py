@@ -2,6 +2,7 @@
 
 import hmac
 import time
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -53,15 +54,27 @@ def _is_public_host(host: str, settings: Settings) -> bool:
 
 
 def is_admitted(request: web.Request, token: SecretStr | None) -> bool:
-    if not token or token_matches(request.headers.get("Authorization"), token):
-        return True
+    return not token or token_matches(request.headers.get("Authorization"), token) or bool(session_of(request, token))
+
+
+class ConsoleSession(NamedTuple):
+    """`id` is the time of expiry, then a dash and random digits."""
+
+    id: str
+    expires_at: float
+
+
+def session_of(request: web.Request, token: SecretStr) -> ConsoleSession | None:
+    """Returns the session in the request's cookie, if that is genuine and has not expired."""
     cookie = request.cookies.get(COOKIE, "")
-    expires_at = cookie.partition(".")[0]
-    genuine = cookie.isascii() and hmac.compare_digest(cookie, session_cookie(token, expires_at))
-    return genuine and time.time() < float(expires_at)
+    session_id = cookie.partition(".")[0]
+    if not (cookie.isascii() and hmac.compare_digest(cookie, session_cookie(token, session_id))):
+        return None
+    expires_at = float(session_id.partition("-")[0])
+    return ConsoleSession(session_id, expires_at) if time.time() < expires_at else None
 
 
-def session_cookie(token: SecretStr, expires_at: str) -> str:
-    """Signs the expiry with the token, so that every process accepts it and a new token signs everyone out."""
-    signature = hmac.digest(token.get_secret_value().encode(), f"console session {expires_at}".encode(), "sha256")
-    return f"{expires_at}.{signature.hex()}"
+def session_cookie(token: SecretStr, session_id: str) -> str:
+    """Signs the id with the token, so that every process accepts it and a new token signs everyone out."""
+    signature = hmac.digest(token.get_secret_value().encode(), f"console session {session_id}".encode(), "sha256")
+    return f"{session_id}.{signature.hex()}"

@@ -11,7 +11,7 @@ from judgecore.errors import UserError
 from judgecore.store.calibration import label_queue, labels
 from judgecore.trace import Sample
 from rubrics.rubric import Rubric
-from tracejudge.console.page_request import NotFound, PageRequest
+from tracejudge.console.page_request import NotFound, PageRequest, threaded
 from tracejudge.console.transcript import as_judged
 from tracejudge.queries.gold_set import gold_records
 from worker.reporting.rates import rubrics_in_use
@@ -116,3 +116,13 @@ def _rubric(request: PageRequest) -> Rubric:
     if rubric := rubrics.get(request.http.match_info["rubric"]):
         return rubric
     raise NotFound(f"No rubric of that name is in use. Those under `rubrics` are {', '.join(rubrics)}.")
+
+
+_SUBJECT = "/labelling/{rubric}/{trace_id:[0-9a-fA-F]{32}}"
+ROUTES = [
+    web.get("/labelling", threaded(choose_rubric)),
+    web.get("/labelling/{rubric}", threaded(next_trace)),
+    web.get("/labelling/{rubric}/gold.jsonl", threaded(gold_file)),
+    web.get(_SUBJECT, threaded(chosen_trace)),
+    web.post(_SUBJECT, threaded(save_label)),
+]
