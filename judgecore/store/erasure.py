@@ -6,7 +6,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection, Select, delete, exists, select
 
 from judgecore.store import alerts, state
-from judgecore.store.calibration.labels import labels
+from judgecore.store.calibration.labels import assignments, labels, personal_labels
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer, conversations, turns
 from judgecore.store.ingest.decisions import decisions
@@ -34,6 +34,8 @@ _ERASED_TABLES = (
     inline_buffer.inline_items,
     inline_buffer.inline_traces,
     labels,
+    personal_labels,
+    assignments,
     outbox,
     control_set.items,
     control_set.results,
