@@ -1,11 +1,11 @@
 """The alert record. Sinks are notified once when an alert starts and once when it ends."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-AlertKind = Literal["drift", "unscored", "no_traffic", "audit", "operational", "test"]
+AlertKind = Literal["drift", "variant", "failure_mode", "unscored", "no_traffic", "audit", "operational", "test"]
 Cause = Literal["quality", "traffic_mix", "tool_failures", "judge"]
 Period = Literal["previous", "current"]
 AlertEnding = Literal["recovered", "accepted"]
@@ -96,6 +96,7 @@ class Alert:
     """At most one alert is open for a `key`. `title` and `detail` may quote trace text, so they are untrusted.
 
     `settled_at` is, by the traces' own time, when an ended change was back to normal or became the new normal.
+    `segments` has, for each segment name, the values in whose traffic the change lies, such as `service: (shop,)`.
     """
 
     key: str
@@ -109,6 +110,7 @@ class Alert:
     ended_at: float | None = None
     ending: AlertEnding | None = None
     settled_at: float | None = None
+    segments: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def id(self) -> str:
@@ -134,6 +136,7 @@ class Alert:
             "rubric": self.rubric,
             "rubric_version": change and change.rubric_version,
             "segment": change and change.segment,
+            "segments": self.segments,
             "test": change and change.test,
             "previous": change and change.shown.previous,
             "current": change and change.shown.current,
