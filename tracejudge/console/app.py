@@ -24,11 +24,11 @@ from worker.reporting.metrics import metrics_text
 _THREADS = 4
 _TRACE_ID = "{trace_id:[0-9a-fA-F]{32}}"
 _HEALTH_PATHS = ("/healthz", "/readyz")
-_OPEN_PATHS = ("/sign-in", "/static")
+_OPEN_PATHS = ("/sign-in", "/sign-out", "/static")
 
 
 def console_app(database: Database, config: Config) -> web.Application:
-    app = web.Application(middlewares=[_guard, _explain_problems])
+    app = web.Application(middlewares=[_explain_problems, _guard])
     app[CONSOLE] = Console(database, config, ThreadPoolExecutor(_THREADS, "console"))
     app.on_cleanup.append(_stop_threads)
     app.on_response_prepare.append(_add_headers)
@@ -43,13 +43,8 @@ def console_app(database: Database, config: Config) -> web.Application:
             web.get("/verdicts.csv", verdict_csv, allow_head=False),
             web.get(f"/verdicts/{_TRACE_ID}", threaded(verdict_page)),
             web.get("/conversations/{key:[0-9a-f]{32}}", threaded(conversation_page)),
-            web.get("/labelling", threaded(labelling.choose_rubric)),
-            web.get("/labelling/{rubric}", threaded(labelling.next_trace)),
-            web.get("/labelling/{rubric}/gold.jsonl", threaded(labelling.gold_file)),
-            web.get(f"/labelling/{{rubric}}/{_TRACE_ID}", threaded(labelling.chosen_trace)),
-            web.post(f"/labelling/{{rubric}}/{_TRACE_ID}", threaded(labelling.save_label)),
-            web.post("/sign-in", threaded(sign_in_page.sign_in)),
-            web.post("/sign-out", threaded(sign_in_page.sign_out)),
+            *labelling.ROUTES,
+            *sign_in_page.ROUTES,
             web.get("/metrics", threaded(_metrics)),
             web.static("/static", Path(__file__).with_name("static")),
         ]
@@ -77,9 +72,9 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         )
     if authentication.is_cross_site(request, settings):
         raise web.HTTPForbidden(text="The console takes no requests from other sites. Open it in a tab of its own.\n")
-    if route in _OPEN_PATHS or authentication.is_admitted(request, settings.listen.console_token):
+    if route in _OPEN_PATHS or await sign_in_page.is_signed_in(request):
         return await handler(request)
-    return await request.app[CONSOLE].in_thread(sign_in_page.ask_for_token, PageRequest(request, {}))
+    return await sign_in_page.ask_to_sign_in(request)
 
 
 @web.middleware
