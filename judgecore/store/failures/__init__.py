@@ -1,0 +1,1 @@
+"""Stores failing verdicts, and the failure modes into which they are sorted."""

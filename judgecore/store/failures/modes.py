@@ -1,0 +1,101 @@
+"""Stores each rubric's catalogue of failure modes, which all versions of the rubric share."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from sqlalchemy import Boolean, Column, Connection, Double, Integer, Table, Text, insert, or_, select, update
+
+from judgecore.errors import UserError
+from judgecore.failure_mode import LONGEST_NAME, FailureMode
+from judgecore.store.failures.failures import failures
+from judgecore.store.sql import AnyText, hold_lock, metadata
+
+modes = Table(
+    "failure_modes",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("rubric", Text, nullable=False, index=True),
+    Column("name", AnyText, nullable=False),
+    Column("definition", AnyText, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("initial", Boolean, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("changed_at", Double, nullable=False),
+    Column("merged_into", Integer),
+    sqlite_autoincrement=True,
+)
+_LARGEST_ID = 2**31 - 1
+
+
+def lock(connection: Connection) -> None:
+    """Keeps others from changing a catalogue, or sorting failures into it, until this transaction ends."""
+    hold_lock(connection, "failure modes")
+
+
+def catalogue(connection: Connection, rubric: str | None = None) -> list[FailureMode]:
+    """Returns the modes of one rubric or of all, oldest first and including merged ones."""
+    query = select(modes).order_by(modes.c.id)
+    rows = connection.execute(query if rubric is None else query.where(modes.c.rubric == rubric))
+    return [FailureMode(*row) for row in rows]
+
+
+def get(connection: Connection, mode_id: int) -> FailureMode:
+    row = connection.execute(select(modes).where(modes.c.id == mode_id)).first() if 0 < mode_id <= _LARGEST_ID else None
+    if row is None:
+        raise UserError(f"There is no failure mode with the id {mode_id}. `tracejudge failures` lists the ids.")
+    return FailureMode(*row)
+
+
+def add(connection: Connection, rubric: str, named: Sequence[tuple[str, str]], now: float) -> list[FailureMode]:
+    """Adds an open mode for each pair of a name and a definition, and returns the new modes."""
+    lock(connection)
+    shared = {"rubric": rubric, "created_at": now, "initial": not catalogue(connection, rubric), "changed_at": now}
+    statement = insert(modes).values(**shared, state="open").returning(modes)
+    return [
+        FailureMode(*connection.execute(statement, {"name": name, "definition": text}).one()) for name, text in named
+    ]
+
+
+def rename(connection: Connection, mode_id: int, name: str) -> FailureMode:
+    """The definition stays, so the mode goes on taking the same failures."""
+    mode, name = _changeable(connection, mode_id), " ".join(name.split())
+    if not 0 < len(name) <= LONGEST_NAME:
+        raise UserError(f"The name of a failure mode must have 1 to {LONGEST_NAME} characters, not {len(name)}.")
+    for other in catalogue(connection, mode.rubric):
+        if other.id != mode_id and other.state != "merged" and other.name.casefold() == name.casefold():
+            raise UserError(f"Failure mode {other.id} already has that name. Merge the two, or choose another name.")
+    connection.execute(update(modes).where(modes.c.id == mode_id).values(name=name))
+    return get(connection, mode_id)
+
+
+def set_state(
+    connection: Connection, mode_id: int, state: Literal["open", "ignored", "resolved"], now: float
+) -> FailureMode:
+    """Reopens, ignores or resolves a mode. Resolving it again moves the time from which a failure is a return."""
+    _changeable(connection, mode_id)
+    connection.execute(update(modes).where(modes.c.id == mode_id).values(state=state, changed_at=now))
+    return get(connection, mode_id)
+
+
+def merge(connection: Connection, mode_id: int, into_id: int, now: float) -> FailureMode:
+    """Moves a mode's past and future failures to another mode, and returns that one."""
+    mode, target = _changeable(connection, mode_id), _changeable(connection, into_id)
+    if mode.id == target.id:
+        raise UserError(f"Failure mode {mode.id} cannot be merged into itself. Name two different modes.")
+    if mode.rubric != target.rubric:
+        raise UserError(
+            f"Failure mode {mode.id} belongs to the rubric {mode.rubric}, and {target.id} to {target.rubric}. "
+            "Only modes of one rubric can be merged."
+        )
+    merged = update(modes).where(or_(modes.c.id == mode.id, modes.c.merged_into == mode.id))
+    connection.execute(merged.values(state="merged", changed_at=now, merged_into=target.id))
+    connection.execute(update(failures).filter_by(rubric=mode.rubric, mode_id=mode.id).values(mode_id=target.id))
+    return target
+
+
+def _changeable(connection: Connection, mode_id: int) -> FailureMode:
+    lock(connection)
+    mode = get(connection, mode_id)
+    if mode.merged_into:
+        raise UserError(f"Failure mode {mode.id} was merged into mode {mode.merged_into}. Use that one instead.")
+    return mode
