@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Select, delete, exists, select
 from judgecore.store import alerts, state
 from judgecore.store.calibration.labels import assignments, labels, personal_labels
 from judgecore.store.database import Database
+from judgecore.store.failures.failures import failures
 from judgecore.store.ingest import buffer, conversations, turns
 from judgecore.store.ingest.decisions import decisions
 from judgecore.store.ingest.samples import LONGEST_USER_ID, samples, trace_users
@@ -44,6 +45,7 @@ _ERASED_TABLES = (
     samples,
     trace_users,
     search.entries,
+    failures,
     verdicts,
 )
 
@@ -151,7 +153,7 @@ def expire_verdicts(connection: Connection, before: float, limit: int) -> int:
     # A sink that has been down all this time still has the reasoning waiting for it.
     is_verdict = outbox.c.sink.startswith(queue_name("export", ""))
     connection.execute(delete(outbox).where(is_verdict, among(connection, outbox.c.trace_id, old)))
-    for table in (verdicts, search.entries, trace_users, decisions):
+    for table in (verdicts, search.entries, failures, trace_users, decisions):
         connection.execute(delete(table).where(among(connection, table.c.trace_id, old)))
     return len(old)
 

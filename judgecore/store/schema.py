@@ -22,6 +22,7 @@ def all_tables() -> list[Table]:
     # ruff: disable[F401]
     from judgecore.store import alerts, state
     from judgecore.store.calibration import calibrations, distilled, labels
+    from judgecore.store.failures import failures, modes
     from judgecore.store.ingest import buffer, conversations, decisions, demand, pulled, samples, segments, traffic
     from judgecore.store.providers import batches, circuit_breakers, replies, spend
     from judgecore.store.queues import deliveries, inline_buffer, jobs, outbox, rejudging, schedule, workers
