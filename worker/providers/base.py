@@ -6,7 +6,9 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
+from urllib.request import getproxies
 
 import aiohttp
 import httpx2
@@ -17,6 +19,7 @@ from judgecore.retry import backoff_seconds, retry_after_seconds
 from judgecore.settings.judges import JudgeModel
 from judgecore.times import HOUR
 from worker.providers.error_classification import read_error
+from worker.providers.plain_http import CONNECT_SECONDS, KEEP_ALIVE_SECONDS, HttpReply, PlainHttp
 from worker.providers.prompt_cache import PromptCachePolicy, TextBlock
 from worker.providers.responses import PARSE_ERRORS, CallOutcome, ErrorKind, Failure, ProviderReply, Usage
 
@@ -77,11 +80,20 @@ class ProviderBase(ABC):
             "base_url": self.judge.address or self.default_url,
             "default_headers": self._headers(key, omit),
             "max_retries": 0,
-            "timeout": httpx2.Timeout(self.judge.timeout_seconds, connect=10, pool=None),
-            # Calls are bounded by `judges.concurrency`. Zero lifts aiohttp's own bound.
-            # Many servers close a connection after five idle seconds, which would fail a call that reuses it.
-            "http_client": http_client(limits=httpx2.Limits(max_connections=0, keepalive_expiry=4)),
+            "timeout": httpx2.Timeout(self.judge.timeout_seconds, connect=CONNECT_SECONDS, pool=None),
+            "http_client": http_client(limits=httpx2.Limits(max_connections=0, keepalive_expiry=KEEP_ALIVE_SECONDS)),
         }
+
+    @cached_property
+    def _plain_http(self) -> PlainHttp | None:
+        """Calls go through the SDK where it has more to do, which is to use a proxy or a password in the address."""
+        needs_sdk = getproxies().keys() - {"no"} or self.client.base_url.userinfo
+        return None if needs_sdk else PlainHttp(self.client, self.path)
+
+    async def aclose(self) -> None:
+        await self.client.close()
+        if self._plain_http:
+            await self._plain_http.close()
 
     def _headers(self, key: str, omit: object) -> Json:
         """The SDKs add the headers in *_CUSTOM_HEADERS, which may hold a key that a server elsewhere must not get."""
@@ -148,15 +160,21 @@ class ProviderBase(ABC):
         try:
             # The client's timeout is for each read, so a reply that trickles would outlast it.
             async with asyncio.timeout(self.judge.timeout_seconds):
-                # The SDKs' public `post` skips their conversion of typed parameters and replies, which is slow.
-                response = await self.client.post(self.path, cast_to=httpx2.Response, body=body)
+                reply = await self._post(body)
         except self.errors as error:
             return self.failure(error)
-        return self.outcome(200, response.content)
+        return self.outcome(*reply)
 
-    def outcome(self, status: int, body: bytes | Json) -> CallOutcome:
-        if status != 200:
-            return read_error(status, body, self.judge.key)
+    async def _post(self, body: Json) -> HttpReply:
+        if self._plain_http:
+            return await self._plain_http.post(body)
+        # The SDKs' public `post` skips their conversion of typed parameters and replies, which is slow.
+        response = await self.client.post(self.path, cast_to=httpx2.Response, body=body)
+        return HttpReply(response.status_code, response.content)
+
+    def outcome(self, status: int, body: bytes | Json, retry_after: str | None = None) -> CallOutcome:
+        if not 200 <= status < 300:
+            return read_error(status, body, self.judge.key, retry_after_seconds(retry_after))
         try:
             return self.read(orjson.loads(body) if isinstance(body, bytes) else body)
         except PARSE_ERRORS:

@@ -30,7 +30,7 @@ class ProviderClient:
 
     async def __aexit__(self, *_: object) -> None:
         for endpoint in self._endpoints.values():
-            await endpoint.api.client.close()
+            await endpoint.api.aclose()
 
     async def ask(
         self,

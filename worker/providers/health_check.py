@@ -1,7 +1,7 @@
 """Checks for `doctor` whether a judge can be called, at the price of one very short call."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -38,7 +38,7 @@ async def check_judge(judge: JudgeModel) -> Health:
         max_output_tokens=min(judge.max_output_tokens, 256), timeout_seconds=min(judge.timeout_seconds, 30)
     )
     api, retires = await connect(brief), None
-    async with api.client:
+    async with aclosing(api):
         outcome = await api.negotiate_options(_PROMPT)
         # Most compatible servers have no endpoint that describes a model, and some answer with a web page.
         with suppress(*api.errors, *PARSE_ERRORS):

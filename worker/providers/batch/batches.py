@@ -6,7 +6,7 @@ provider, and its prompts are sent again only when it is certainly not there.
 
 import asyncio
 import logging
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, cast
 
 from judgecore.settings import Settings
@@ -42,7 +42,7 @@ def advance_batches(database: Database, settings: Settings, now: float) -> None:
 async def _advance(judge: JudgeModel, records: BatchRecords) -> None:
     # Only a judge whose provider has a batch API ever has prompts queued for one.
     api = cast("ApiWithBatches", await connect(judge))
-    async with api.client:
+    async with aclosing(api):
         for batch in records.due():
             await _collect(api, records, batch)
         while await _submit(api, records):
