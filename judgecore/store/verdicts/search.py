@@ -1,21 +1,38 @@
 """An index of finished verdicts, by which the console finds any page of them without reading the rest.
 
 The words of the reasoning and the values that people filter by are all terms in the database's own full-text index.
+So are the words of the request and the answer, for as long as the transcript is stored.
 An entry's id begins with its trace's time, so a span of time is a range of ids, and id order is time order.
 """
 
 import hashlib
 import random
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Boolean, Column, Connection, Double, Index, Table, Text, bindparam, delete, func
+from sqlalchemy import (
+    Boolean,
+    Column,
+    ColumnElement,
+    Connection,
+    Double,
+    Index,
+    Table,
+    Text,
+    bindparam,
+    delete,
+    func,
+    literal_column,
+    update,
+)
 from sqlalchemy.dialects.postgresql import TSVECTOR
 
 from judgecore.draw import draw
-from judgecore.store.sql import RowId, metadata, upsert
+from judgecore.store.ingest import samples
+from judgecore.store.sql import RowId, among, metadata, upsert
+from judgecore.store.verdicts.search_words import exchange_text, indexed_words
+from judgecore.tally import OVERALL, cascade_judgment, series_of
 from judgecore.times import DAY
 from judgecore.verdict import Verdict
 
@@ -24,10 +41,8 @@ IDENTITY = ("trace_id", "rubric", "rubric_version")
 ID_FIELDS = ("conversation", "user")
 _IDS_A_MILLISECOND = 1 << 20
 _LAST_MILLISECOND = (1 << 63) // _IDS_A_MILLISECOND - 1
-_LONGEST_WORD = 64
-# Chinese and Japanese put no spaces between words, so each of their characters counts as one.
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[^\W_{_UNSPACED}]{{1,{_LONGEST_WORD}}}|[{_UNSPACED}]")
+# On SQLite, the words of the request and the answer follow this mark. On PostgreSQL they are those with no position.
+_EXCHANGE_MARK = "|"
 
 # The full-text index over `terms`, `verdict_terms`, is made by the migration, differently on each database.
 entries = Table(
@@ -46,10 +61,6 @@ entries = Table(
 )
 
 
-def words(text: str) -> set[str]:
-    return set(_WORD.findall(text.casefold()))
-
-
 @lru_cache(maxsize=4096)
 def value_term(field: str, value: str) -> str:
     """One word, ending in digits so that no stemmer changes it, that stands for a field having a value."""
@@ -58,6 +69,10 @@ def value_term(field: str, value: str) -> str:
 
 def day_term(moment: float) -> str:
     return value_term("day", str(int(moment // DAY)))
+
+
+def judged_under(rubric_version: str, judge_version: str) -> str:
+    return f"{rubric_version}/{judge_version}"
 
 
 def first_id_at(moment: float) -> int:
@@ -70,14 +85,16 @@ def time_of(entry_id: int) -> float:
 
 def add(connection: Connection, stored: Sequence[Verdict]) -> None:
     """Indexes verdicts that have just been stored. Pending ones are left until they are finished."""
-    text = bindparam("text", type_=Text)
-    terms = func.to_tsvector("english", text) if connection.dialect.name == "postgresql" else text
-    insert = upsert(connection, entries).values(terms=terms).on_conflict_do_nothing()
-    waiting = [verdict for verdict in stored if verdict.status != "pending"]
+    if not (waiting := [verdict for verdict in stored if verdict.status != "pending"]):
+        return
+    insert = upsert(connection, entries).values(terms=terms_value(connection)).on_conflict_do_nothing()
+    judged = samples.get(connection, {verdict.subject_id for verdict in waiting})
+    exchanges = {key: indexed_words(exchange_text(sample.trace.transcript)) for key, sample in judged.items()}
     # An entry whose random id was already taken is tried again with another.
     while waiting:
+        rows = [_row(verdict) | entry_texts(verdict, exchanges.get(verdict.subject_id, set())) for verdict in waiting]
         # FTS5 writes out a new segment each time that ids go backwards.
-        rows = sorted(map(_row, waiting), key=lambda row: row["id"])
+        rows.sort(key=lambda row: row["id"])
         added = {tuple(row) for row in connection.execute(insert.returning(*entries.c[IDENTITY]), rows)}
         waiting = [each for each in waiting if each.identity not in added]
 
@@ -91,22 +108,47 @@ def _row(verdict: Verdict) -> dict[str, Any]:
         "first_passed": verdict.first.passed,
         "place": draw("place", *verdict.identity),
         "lot": draw("offer", *verdict.identity),
-        "text": " ".join(_terms(verdict)),
     }
 
 
+def entry_texts(verdict: Verdict, exchange_words: set[str]) -> dict[str, str]:
+    """Returns the parameters of `terms_value`."""
+    lasting = set(_terms(verdict))
+    return {"lasting": " ".join(lasting), "exchange": " ".join(exchange_words - lasting)}
+
+
+def terms_value(connection: Connection) -> ColumnElement[Any]:
+    lasting, exchange = bindparam("lasting", type_=Text), bindparam("exchange", type_=Text)
+    if connection.dialect.name == "sqlite":
+        return lasting + _EXCHANGE_MARK + exchange
+    return func.to_tsvector("english", lasting).op("||")(func.strip(func.to_tsvector("english", exchange)))
+
+
 def _terms(verdict: Verdict) -> Iterable[str]:
-    judgments = [verdict.first, verdict.strong] if verdict.strong else [verdict.first]
-    yield from words(" ".join(judgment.reasoning or judgment.error or "" for judgment in judgments))
+    final, judgments = verdict.final, [verdict.first, verdict.strong] if verdict.strong else [verdict.first]
+    yield from indexed_words(" ".join(judgment.reasoning or judgment.error or "" for judgment in judgments))
     yield day_term(verdict.traced_at)
     yield value_term("rubric", verdict.rubric)
-    yield value_term("label", verdict.final.label or verdict.status)
-    yield value_term("tier", verdict.final.tier)
+    yield value_term("label", final.label or verdict.status)
+    if final.passed is not None:
+        yield value_term("label", "pass" if final.passed else "fail")
+    if cascade_judgment(verdict).score is None:
+        yield value_term("unscored_under", judged_under(verdict.rubric_version, verdict.judge_version))
+    yield value_term("tier", final.tier)
     for name, given in zip(ID_FIELDS, (verdict.conversation_id, verdict.user_id), strict=True):
         if given:
             yield value_term(name, given)
-    for name, value in {**verdict.segments, "stratum": verdict.stratum}.items():
-        yield value_term("segment", f"{name}={value}")
+    yield from (value_term("segment", "=".join(series)) for series in series_of(verdict) if series != OVERALL)
+
+
+def forget_exchanges(connection: Connection, subject_ids: Collection[str]) -> None:
+    """Takes the words of the request and the answer out of the entries of transcripts that have expired."""
+    terms = entries.c.terms
+    if connection.dialect.name == "sqlite":
+        lasting = func.substr(terms, 1, func.instr(terms, _EXCHANGE_MARK))
+    else:
+        lasting = func.ts_filter(terms, literal_column("'{d}'"))
+    connection.execute(update(entries).where(among(connection, entries.c.trace_id, subject_ids)).values(terms=lasting))
 
 
 def remove(connection: Connection, gone: Sequence[Verdict]) -> None:

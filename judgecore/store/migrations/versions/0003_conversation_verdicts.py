@@ -7,8 +7,6 @@ import orjson
 from alembic import op
 from sqlalchemy import Boolean, Column, Connection, Text, false, text
 
-from judgecore.store.verdicts.search import value_term
-
 revision = "0003"
 down_revision = "0002"
 
@@ -32,16 +30,9 @@ def upgrade() -> None:
 
 def _fill_in_verdicts(connection: Connection) -> None:
     """The conversation id is in each verdict's JSON, and the user id was kept beside it for erasure."""
-    is_sqlite = connection.dialect.name == "sqlite"
     set_ids = "UPDATE verdicts SET verdict = :verdict, conversation_id = :conversation, user_id = :user"
-    terms = ":terms" if is_sqlite else "to_tsvector('english', :terms)"
-    add_terms = f"UPDATE verdict_search SET terms = terms || {terms}"
     for rows in _verdicts_with_ids(connection):
-        changes = [_changes(row) for row in rows]
-        connection.execute(text(f"{add_terms} WHERE {_SAME_VERDICT}"), changes)
-        connection.execute(text(f"{set_ids} WHERE {_SAME_VERDICT}"), changes)
-    if is_sqlite:
-        connection.exec_driver_sql("INSERT INTO verdict_terms(verdict_terms) VALUES ('rebuild')")
+        connection.execute(text(f"{set_ids} WHERE {_SAME_VERDICT}"), [_changes(row) for row in rows])
 
 
 def _verdicts_with_ids(connection: Connection) -> Iterator[Sequence[Any]]:
@@ -65,7 +56,6 @@ def _changes(row: Any) -> dict[str, Any]:
         **row._asdict(),
         **{name: value and value[:_LONGEST_ID].replace("\0", "\ufffd") for name, value in ids.items()},
         "verdict": orjson.dumps(verdict).decode(),
-        "terms": "".join(f" {value_term(name, value)}" for name, value in ids.items() if value),
     }
 
 

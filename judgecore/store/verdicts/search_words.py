@@ -1,0 +1,60 @@
+"""Splits text into the words that the search index holds, and a search into the words that it must find there."""
+
+import re
+import string
+import unicodedata
+from collections.abc import Iterator
+
+from judgecore.trace import Message, Transcript
+
+_LONGEST_WORD = 64
+# Indexing is part of storing each verdict, so only this many characters of a request or an answer are read.
+LONGEST_MESSAGE = 10_000
+_LONGEST_EXCHANGE = 2 * LONGEST_MESSAGE
+
+# These scripts put no space between words, or between a word and its particles, so they are indexed as n-grams.
+# The first are Chinese, Japanese and Korean, and the second Thai, Lao, Burmese and Khmer.
+_SYLLABIC = "\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003ffff"
+_ALPHABETIC = "\u0e01-\u0e3a\u0e40-\u0eff\u1000-\u109f\u1780-\u17d3"
+# Currency signs, the percent sign, pictographs and emoji each count as a word.
+_SIGNS = "$%\u00a2-\u00a5\u0e3f\u20a0-\u20cf\u2190-\u2bff\U0001f000-\U0001faff"
+# Python does not count accents and the vowel signs of Indian scripts as letters.
+_MARKS = "\u0300-\u036f\u0900-\u0963\u0981-\u0df3"
+_PIECE = re.compile(
+    rf"([{_SYLLABIC}]+|[{_SIGNS}])|([{_ALPHABETIC}]+)"
+    rf"|((?:[^\W_{_SYLLABIC}{_ALPHABETIC}]|[{_MARKS}]){{1,{_LONGEST_WORD}}})"
+)
+_ASCII_SEPARATORS = {code: " " for code in range(128) if chr(code) not in string.ascii_letters + string.digits + "$%"}
+
+
+def indexed_words(text: str) -> set[str]:
+    return set(_words(text, every_length=True))
+
+
+def wanted_words(text: str) -> set[str]:
+    return set(_words(text, every_length=False))
+
+
+def exchange_text(transcript: Transcript) -> str:
+    """Returns the request and the answer and, in a conversation, what the two sides said in between."""
+    steps = transcript.steps if transcript.turn_starts else ()
+    between = (step.text for step in steps if isinstance(step, Message) and step.role in ("user", "assistant"))
+    messages = (transcript.request, transcript.answer, *between)
+    return " ".join(message[:LONGEST_MESSAGE] for message in messages)[:_LONGEST_EXCHANGE]
+
+
+def _words(text: str, every_length: bool) -> Iterator[str]:
+    """The index has the n-grams of every length, so that a search needs only the longest ones that fit in it."""
+    chunks = set(unicodedata.normalize("NFKC", text).casefold().translate(_ASCII_SEPARATORS).split())
+    # Most chunks are plain words, for which the pattern would be several times slower.
+    plain = {chunk for chunk in chunks if chunk.isascii() and chunk.isalnum() and len(chunk) <= _LONGEST_WORD}
+    yield from plain
+    for syllabic, alphabetic, word in _PIECE.findall(" ".join(chunks - plain)):
+        if word:
+            yield word
+            continue
+        run = syllabic or alphabetic
+        longest = min(len(run), 2 if syllabic else 3)
+        for length in range(1 if every_length else longest, longest + 1):
+            # Written in hex, an n-gram is one word to both databases in any locale. No stemmer changes the last digit.
+            yield from (f"u{run[at : at + length].encode().hex()}0" for at in range(len(run) - length + 1))
