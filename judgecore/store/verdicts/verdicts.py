@@ -23,6 +23,7 @@ from sqlalchemy import (
     update,
 )
 
+from judgecore.store.failures import failures
 from judgecore.store.ingest.samples import LONGEST_USER_ID
 from judgecore.store.sql import AnyText, Document, among, hold_lock, insert_rows, metadata
 from judgecore.store.verdicts import rollups, search
@@ -131,6 +132,8 @@ def save(connection: Connection, new: Sequence[Verdict], only_counted: Sequence[
     pending = _replace_pending(connection, {key: value for key, value in by_identity.items() if key not in added})
     stored = [verdict for identity, verdict in by_identity.items() if identity in added or identity in pending]
     search.add(connection, [verdict for verdict in stored if not verdict.replaced])
+    failures.remove(connection, [old for key, old in pending.items() if not failures.is_failure(by_identity[key])])
+    failures.add(connection, stored)
     counted = [*(verdict for verdict in stored if verdict.identity in added), *only_counted]
     rollups.change(
         connection,
@@ -163,6 +166,7 @@ def _replace_earlier_revisions(
         elif not stored.replaced:
             connection.execute(its_row.values(replaced=True, verdict=replace(stored, replaced=True), also_counted=None))
             search.remove(connection, [stored])
+            failures.remove(connection, [stored])
             uncounted += [stored, *(also_counted or ())]
     return outdated, uncounted
 
@@ -200,6 +204,7 @@ def withdraw(connection: Connection, wanted: Filter) -> list[Verdict]:
     """Deletes the matching verdicts, takes them out of the hourly sums, and returns them."""
     gone = list(connection.scalars(delete(verdicts).where(*wanted.conditions()).returning(verdicts.c.verdict)))
     search.remove(connection, gone)
+    failures.remove(connection, gone)
     rollups.change(connection, removed=[verdict for verdict in gone if not verdict.replaced])
     return gone
 
