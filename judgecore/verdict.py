@@ -43,6 +43,8 @@ class Judgment:
     flags: tuple[str, ...] = ()
     # For a conversation that went wrong, this is the number of the turn in which it did, counted from 1.
     failing_turn: int | None = None
+    # If the transcript was shortened for the judge, this is the room that it had. Older verdicts have only the flag.
+    cut_to_tokens: int | None = None
 
     @property
     def error_code(self) -> str | None:

@@ -15,6 +15,7 @@ from sqlalchemy import (
     Table,
     Text,
     bindparam,
+    case,
     delete,
     false,
     func,
@@ -86,7 +87,9 @@ class Filter:
 
     def conditions_at_any_status(self) -> Iterator[ColumnElement[bool]]:
         has_ids = self.conversation_ids is not None or self.user_ids is not None
-        for name in ("rubric", "rubric_version", "label", "tier", "stratum"):
+        if self.label is not None:
+            yield _has_label(self.label)
+        for name in ("rubric", "rubric_version", "tier", "stratum"):
             if (value := getattr(self, name)) is not None:
                 # Adding an empty string keeps SQLite from preferring the rubric's index to that of an id.
                 yield (verdicts.c[name] + "" if has_ids else verdicts.c[name]) == value
@@ -109,6 +112,18 @@ class Filter:
             # LIKE would ignore letter case on SQLite and heed it on PostgreSQL.
             text = type_coerce(verdicts.c.segments, Text)
             yield func.replace(text, pair, "") != text
+
+
+def _has_label(label: str) -> ColumnElement[bool]:
+    """Under a rubric with levels, "pass" and "fail" stand for every level that passes or fails."""
+    named = verdicts.c.label == label
+    if label not in ("pass", "fail"):
+        return named
+    passed = label == "pass"
+    # No column has the strong tier's outcome. In the JSON, whose keys are sorted, its judgment comes after the first.
+    by_strong = type_coerce(verdicts.c.verdict, Text).like(f'%"strong":{{%"passed":{str(passed).lower()}%')
+    by_level = case((verdicts.c.tier == "strong", by_strong), else_=verdicts.c.first_passed == passed)
+    return named | (verdicts.c.label.not_in(["pass", "fail"]) & by_level)
 
 
 def save(connection: Connection, new: Sequence[Verdict], only_counted: Sequence[Verdict] = ()) -> list[Verdict]:
