@@ -1,6 +1,6 @@
 """Computes what a verdict adds to the hourly sums from which every rate is estimated."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from judgecore.verdict import STRONG_JUDGE_CHANGED, Escalation, Judgment, Verdict
@@ -10,6 +10,7 @@ Series = tuple[str, str]
 OVERALL: Series = ("", "")
 STRATUM = "stratum"
 FAILED_TOOL = "failed_tool"
+TIME_OF_DAY = "time_of_day"
 _LONGEST_TOOL_NAME = 100
 
 
@@ -113,6 +114,10 @@ _REVIEW_FIELDS = {
     passed: {name: f"{prefix}_{name}" for name in ReviewSums._fields}
     for passed, prefix in ((True, "passes"), (False, "fails"))
 }
+
+
+def total(parts: Iterable[Tally]) -> Tally:
+    return Tally._make(map(sum, zip(Tally(), *parts, strict=True)))
 
 
 def evaluator_version_of(verdict: Verdict) -> EvaluatorVersion:

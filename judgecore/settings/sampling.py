@@ -15,12 +15,13 @@ from pydantic import (
 
 from judgecore.documents import Section
 from judgecore.settings.fields import Share
-from judgecore.tally import FAILED_TOOL, STRATUM
+from judgecore.tally import FAILED_TOOL, STRATUM, TIME_OF_DAY
 
 FAILED_TOOLS = "failed_tools"
 SUCCESSES = "successes"
 _SEGMENT_KEYS: dict[str, tuple[str, ...]] = {
     "service": ("service.name",),
+    "environment": ("deployment.environment.name", "deployment.environment"),
     "feature": ("feature", "app.feature", "ai.telemetry.functionId", "traceloop.workflow.name", "gen_ai.agent.name"),
     "user_segment": ("user.segment", "user_segment", "user.tier", "enduser.role"),
     "version": ("gen_ai.prompt.version", "gen_ai.agent.version", "service.version"),
@@ -100,4 +101,4 @@ class Sampling(Section):
 
     @property
     def segment_names(self) -> list[str]:
-        return sorted({*self.segment_keys, "model", "time_of_day"})
+        return sorted({*self.segment_keys, "model", TIME_OF_DAY})

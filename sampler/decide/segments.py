@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from judgecore.settings.sampling import Sampling
 from judgecore.store.ingest import segments as store
+from judgecore.tally import TIME_OF_DAY
 from judgecore.times import DAY
 from sampler.decide.summary import Summary
 
@@ -35,7 +36,7 @@ class SegmentCounts:
 
     def segments_of(self, summary: Summary, model: str | None, traced_at: float) -> dict[str, str]:
         day = int(traced_at // DAY)
-        found = {"time_of_day": _TIMES_OF_DAY[int(traced_at % DAY // (DAY / 4))]}
+        found = {TIME_OF_DAY: _TIMES_OF_DAY[int(traced_at % DAY // (DAY / 4))]}
         named = {name: value for name, (_, _, value) in summary.segments.items()}
         for name, raw in (({"model": model} if model else {}) | named).items():
             value = self._stored_form(raw)

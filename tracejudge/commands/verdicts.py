@@ -2,8 +2,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from judgecore.errors import UserError
-from tracejudge.commands.options import AsJson, ConfigFile, open_settings, time_option
+from tracejudge.commands.options import AsJson, ConfigFile, SegmentFilters, open_settings, parse_segments, time_option
 
 
 def verdicts(
@@ -12,7 +11,7 @@ def verdicts(
     status: Annotated[Literal["scored", "unscored"] | None, typer.Option(case_sensitive=False)] = None,
     tier: Annotated[Literal["code", "cheap", "strong"] | None, typer.Option(case_sensitive=False)] = None,
     stratum: Annotated[str | None, typer.Option(help="Such as failed_tools or successes.")] = None,
-    segment: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="May be repeated.")] = None,
+    segment: SegmentFilters = None,
     trace: Annotated[str | None, typer.Option(metavar="TRACE_ID")] = None,
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation.")] = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user.")] = None,
@@ -28,8 +27,6 @@ def verdicts(
     from tracejudge.output.verdicts import print_verdicts
     from tracejudge.queries.trace_ids import find_trace_id
 
-    if any("=" not in pair for pair in segment or ()):
-        raise UserError("--segment takes NAME=VALUE, such as service=checkout.")
     settings, database = open_settings(config)
     wanted = Filter(
         trace_ids=[find_trace_id(database, trace)] if trace else None,
@@ -40,7 +37,7 @@ def verdicts(
         label=label,
         tier=tier,
         stratum=stratum,
-        segments=dict(pair.split("=", 1) for pair in segment or ()),
+        segments=parse_segments(segment),
         since=since,
         until=until,
     )

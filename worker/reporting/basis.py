@@ -1,6 +1,6 @@
 """Reads what a pass rate is worked out from: its window's sums, the weeks that it borrows from, and people's labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from judgecore.breakdown import Breakdown
 from judgecore.store.calibration import labels
-from judgecore.store.verdicts import rollups
+from judgecore.store.verdicts import crossed_sums, rollups
 from judgecore.store.verdicts.rollups import Extent
-from judgecore.tally import OVERALL, EvaluatorVersion, Series, Tally, evaluator_version_of, series_of
+from judgecore.tally import FAILED_TOOL, EvaluatorVersion, Tally, evaluator_version_of, series_of
 from judgecore.times import DAY, HOUR
 from judgecore.verdict import Verdict
 from judgestats.estimates import Interval
@@ -55,23 +56,32 @@ class RateBasis:
 
 
 class RateBases:
-    """The basis of each value of one dimension, for one evaluator version and window."""
+    """The basis of each group of a `Breakdown`, for one evaluator version and window."""
 
-    def __init__(self, connection: Connection, extent: Extent, dimension: str, window: RateWindow) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        extent: Extent,
+        by: str,
+        window: RateWindow,
+        segments: Mapping[str, str] | None = None,
+    ) -> None:
         evaluator, end = extent.evaluator_version, window.until or extent.last_hour + HOUR
-        start = borrowed_since(end)
-        self._dimension = dimension
-        self.totals = rollups.totals(connection, evaluator, dimension, *window)
-        self._longer = rollups.totals(connection, evaluator, dimension, start, end)
-        self._overall = [] if dimension == OVERALL[0] else [rollups.overall(connection, evaluator, start, end)]
-        self._labelled: dict[Series, list[LabelledVerdict]] = {}
+        start, breakdown = borrowed_since(end), Breakdown(by, segments or {})
+        self.totals = crossed_sums.totals(connection, evaluator, breakdown, *window)
+        self._longer = crossed_sums.totals(connection, evaluator, breakdown, start, end)
+        self._overall = [rollups.overall(connection, evaluator, start, end)] if breakdown.names else []
+        self._labelled: dict[str | None, list[LabelledVerdict]] = {}
         for each in labelled_verdicts(connection, evaluator, min(start, extent.first_hour), end):
-            for series in series_of(each.verdict):
-                self._labelled.setdefault(series, []).append(each)
+            series = list(series_of(each.verdict))
+            # A verdict may have several failed tools, and is then in the group of each.
+            tools = [value for name, value in series if name == FAILED_TOOL]
+            for group in tools if by == FAILED_TOOL else [breakdown.group_of(dict(series))]:
+                self._labelled.setdefault(group, []).append(each)
 
-    def of(self, value: str) -> RateBasis:
-        longer = [self._longer.get(value, Tally()), *self._overall]
-        return RateBasis(self.totals.get(value, Tally()), longer, self._labelled.get((self._dimension, value), []))
+    def of(self, group: str) -> RateBasis:
+        longer = [self._longer.get(group, Tally()), *self._overall]
+        return RateBasis(self.totals.get(group, Tally()), longer, self._labelled.get(group, []))
 
 
 def borrowed_since(end: float) -> int:

@@ -3,20 +3,22 @@
 A window includes every hour that it overlaps, going by when the traces began.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
 
+from judgecore.breakdown import Breakdown
 from judgecore.store.ingest import traffic_windows
 from judgecore.store.verdicts import rollups, unjudged
 from judgecore.store.verdicts.rollups import Extent
 from judgecore.store.verdicts.unjudged import Unjudged
-from judgecore.tally import OVERALL, EvaluatorVersion, Series, Tally, series_named, series_of
+from judgecore.tally import OVERALL, EvaluatorVersion, Series, Tally, series_named, series_of, total
 from judgecore.times import DAY, HOUR
+from judgecore.trace import Scope
 from judgestats.estimates import Interval, with_unknown_share
 from rubrics.config import Config
 from rubrics.rubric import Rubric
@@ -37,6 +39,8 @@ class RateEstimate:
     `judged` counts their verdicts, and `left_out` those of other rubric or judge versions. `waiting` counts sampled
     traces with no score yet, which represent `waiting_share` of the traffic; every interval allows for them.
     `previous` is the estimate of an earlier rubric or judge version, given while this one has too few verdicts.
+    `segments` has the values that the rate was filtered and split by, and `segment` the latter with commas between
+    them. `weight` is the traffic that the scored verdicts stand for.
     """
 
     evaluator_version: EvaluatorVersion
@@ -56,6 +60,8 @@ class RateEstimate:
     traffic: int
     left_out: int
     previous: "RateEstimate | None" = None
+    segments: dict[str, str] = field(default_factory=dict)
+    weight: float = 0
 
     def record(self) -> dict[str, Any]:
         """Returns the form that `--json` prints."""
@@ -66,6 +72,7 @@ class RateEstimate:
         return {
             **{name: part or None for name, part in self.evaluator_version._asdict().items()},
             "segment": self.segment,
+            "segments": self.segments,
             "instrument": "cascade",
             "pass_rate": value,
             "low": low,
@@ -91,14 +98,16 @@ def rates_in_window(
     by: str | None = None,
     rubric: str | None = None,
     of_conversations: Collection[str] = (),
+    segments: Mapping[str, str] | None = None,
 ) -> list[RateEstimate]:
     """Returns an estimate for each rubric, or each rubric and value of `by`, from its latest evaluator version.
 
+    `by` may name several segments, with commas between them. Only the traffic that has all of `segments` counts.
     The `traffic` of the rubrics in `of_conversations` is counted in conversations.
     """
-    dimension = by or OVERALL[0]
+    breakdown, window = Breakdown(by or "", segments or {}), RateWindow(since, until)
     backlog = unjudged.by_hour(connection, since, until, rubric)
-    traces = traffic_windows.judgeable(connection, dimension, since, until)
+    traces = _counted_traffic(connection, breakdown, window, "trace")
     # A rubric whose traces are all still waiting gets an estimate too, with empty versions.
     extents = {each.rubric: [Extent(EvaluatorVersion(each.rubric, "", ""), 0, 0, 0)] for each in backlog}
     extents |= {
@@ -108,9 +117,9 @@ def rates_in_window(
     def of_extent(
         extent: Extent, waiting: Mapping[str, Unjudged], also: Collection[str] = ()
     ) -> dict[str, RateEstimate]:
-        bases, traffic = RateBases(connection, extent, dimension, RateWindow(since, until)), traces
+        bases, traffic = RateBases(connection, extent, breakdown.by, window, segments), traces
         if extent.evaluator_version.rubric in of_conversations:
-            traffic = traffic_windows.judgeable(connection, dimension, since, until, "conversation")
+            traffic = _counted_traffic(connection, breakdown, window, "conversation")
         judged = {key: sums for key, sums in bases.totals.items() if sums.verdicts}
         by_value = dict.fromkeys([*waiting, *also], Tally()) | judged
         estimates = {}
@@ -119,7 +128,7 @@ def rates_in_window(
             bounded = partial(_allow_for_waiting, sums, unknown)
             estimates[value] = RateEstimate(
                 extent.evaluator_version,
-                value if by else None,
+                ",".join(breakdown.values_of(value).values()) if by else None,
                 bounded(basis.pass_rate),
                 bounded(rate_estimates.mean_score(sums, *basis.longer)),
                 bounded(rate_estimates.cheap_tier(sums)),
@@ -132,17 +141,19 @@ def rates_in_window(
                 pending=round(sums.pending),
                 waiting=unknown.traces,
                 waiting_share=_waiting_share(sums, unknown),
-                traffic=traffic[value],
+                traffic=round(sums.all_w + unknown.weight) if traffic is None else traffic[value],
                 left_out=sum(other.verdicts for other in extents[extent.evaluator_version.rubric] if other != extent),
+                segments={**breakdown.segments, **breakdown.values_of(value)},
+                weight=sums.scored_w,
             )
         return estimates
 
     estimates = []
     for _, (latest, *earlier) in sorted(extents.items()):
         waiting: dict[str, Unjudged] = defaultdict(Unjudged)
-        for (name, value), _, more in unjudged.for_evaluator(backlog, latest.evaluator_version):
-            if name == dimension:
-                waiting[value] = waiting[value].plus(more)
+        for each in backlog:
+            if each.awaits(latest.evaluator_version) and (group := breakdown.group_of(dict(each.series))) is not None:
+                waiting[group] = waiting[group].plus(each.waiting)
         # This picks the latest evaluator version that has enough verdicts, or else the one with the most.
         best = max([latest, *earlier], key=lambda extent: min(extent.verdicts, ENOUGH_VERDICTS))
         previous = {} if best is latest else of_extent(best, {})
@@ -211,12 +222,19 @@ def _daily_bases(
     for day, sums in days[series].items():
         if day >= start:
             since, until = borrowed_since(day + DAY), day + DAY
-            longer = [_total(part for at, part in each.items() if since <= at < until) for each in days.values()]
+            longer = [total(part for at, part in each.items() if since <= at < until) for each in days.values()]
             yield day, RateBasis(sums, longer, [each for each in labelled if since <= each.verdict.traced_at < until])
 
 
-def _total(parts: Iterable[Tally]) -> Tally:
-    return Tally._make(map(sum, zip(Tally(), *parts, strict=True)))
+def _counted_traffic(
+    connection: Connection, breakdown: Breakdown, window: RateWindow, scope: Scope
+) -> Counter[str | None] | None:
+    """Returns None for several segments at once, since unsampled traces are counted for each segment alone."""
+    if len(breakdown.names) > 1:
+        return None
+    name = min(breakdown.names, default=OVERALL[0])
+    counted = traffic_windows.judgeable(connection, name, *window, scope)
+    return Counter({breakdown.group_of({name: value}): count for value, count in counted.items()})
 
 
 def _allow_for_waiting(sums: Tally, waiting: Unjudged, judged: Interval | None) -> Interval | None:

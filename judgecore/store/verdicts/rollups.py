@@ -3,13 +3,15 @@
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from operator import sub
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, Column, ColumnElement, Connection, Double, Table, Text, delete, func, select
 
 from judgecore.store.sql import distinct_values, insert_rows, metadata
+from judgecore.store.verdicts import combinations
+from judgecore.store.verdicts.combinations import BY_DAY, BY_HOUR
 from judgecore.tally import OVERALL, EvaluatorVersion, Tally, evaluator_version_of, series_of, tally
 from judgecore.times import DAY, HOUR
 from judgecore.verdict import Verdict
@@ -72,9 +74,7 @@ def change(
     judged_at: dict[tuple[Any, ...], float] = defaultdict(float)
 
     def count(verdict: Verdict, amounts: Sequence[float], at: float = 0) -> None:
-        evaluator, hour = evaluator_version_of(verdict), hour_of(verdict.traced_at)
-        for dimension, value in series_of(verdict):
-            key = (dimension, *evaluator, hour, value.replace("\0", "\ufffd"))
+        for key in keys_of(verdict):
             parts[key].append(amounts)
             judged_at[key] = max(judged_at[key], at)
 
@@ -88,8 +88,19 @@ def change(
     for old, new in replaced:
         count(old, _negated(tally(old)))
         count(new, tally(new))
+    combinations.add(connection, {row for verdict in added for row in combinations.of_verdict(verdict)})
     rows = [(*key, judged_at[key], *map(math.fsum, zip(*parts[key], strict=True))) for key in sorted(parts)]
     insert_rows(connection, rollups, rows, _ADD)
+
+
+def keys_of(verdict: Verdict) -> Iterator[tuple[Any, ...]]:
+    """Yields the key of each row of sums that the verdict counts in."""
+    evaluator, hour = evaluator_version_of(verdict), hour_of(verdict.traced_at)
+    for dimension, value in series_of(verdict):
+        yield dimension, *evaluator, hour, value.replace("\0", "\ufffd")
+    (of_hour, _), (of_day, _) = combinations.of_verdict(verdict)
+    yield BY_HOUR, *evaluator, hour, of_hour
+    yield BY_DAY, *evaluator, hour // DAY * DAY, of_day
 
 
 def _negated(amounts: Tally) -> tuple[float, ...]:
@@ -117,13 +128,18 @@ def _pairs(connection: Connection, signed: Sequence[tuple[Verdict, int]]) -> lis
             # A verdict pairs with those before it came, or with those left after it went.
             before, before_passed = total - weight, total_passed - passed
             others, others_passed = max(min(total, before), 0), max(min(total_passed, before_passed), 0)
-            pairs[place] = {
-                "pair_ww": 2 * abs(weight) * others,
-                "pair_pass_ww": abs(passed) * others + abs(weight) * others_passed,
-                "pair_both_ww": 2 * abs(passed) * others_passed,
-            }
+            pairs[place] = pair_sums(abs(weight), abs(passed), others, others_passed)
             total, total_passed = before, before_passed
     return pairs
+
+
+def pair_sums(weight: float, passed: float, others: float, others_passed: float) -> dict[str, float]:
+    """Returns the sums over the pairs that a verdict forms with others, from the weight and passed weight of both."""
+    return {
+        "pair_ww": 2 * weight * others,
+        "pair_pass_ww": passed * others + weight * others_passed,
+        "pair_both_ww": 2 * passed * others_passed,
+    }
 
 
 def expire(connection: Connection, now: float) -> None:
@@ -147,7 +163,7 @@ def extents(connection: Connection, since: float | None = None, until: float | N
 
 
 def dimensions(connection: Connection) -> list[str]:
-    return list(distinct_values(connection, rollups.c.dimension))
+    return [name for name in distinct_values(connection, rollups.c.dimension) if name not in (BY_HOUR, BY_DAY)]
 
 
 def sharing_cheap_tier(connection: Connection, evaluator: EvaluatorVersion) -> list[EvaluatorVersion]:
@@ -162,7 +178,7 @@ def totals(
 ) -> dict[str, Tally]:
     """Returns the sums for each value of the dimension."""
     query = select(rollups.c.value, *(func.sum(rollups.c[name]) for name in Tally._fields))
-    query = query.where(*_of([evaluator], [dimension]), *touched_hours(rollups.c.hour, since, until))
+    query = query.where(*of_evaluators([evaluator], [dimension]), *touched_hours(rollups.c.hour, since, until))
     return {row[0]: Tally._make(row[1:]) for row in connection.execute(query.group_by(rollups.c.value))}
 
 
@@ -183,13 +199,13 @@ def steps(
     """Rows of dimension, value, number of the step after `since`, and then the sum of each field."""
     place = ((rollups.c.hour - since) // step).label("step")
     query = select(rollups.c.dimension, rollups.c.value, place, *(func.sum(rollups.c[name]) for name in fields))
-    query = query.where(*_of(evaluators, wanted), *touched_hours(rollups.c.hour, since, until))
+    query = query.where(*of_evaluators(evaluators, wanted), *touched_hours(rollups.c.hour, since, until))
     if value is not None:
         query = query.where(rollups.c.value == value)
     return connection.execute(query.group_by(rollups.c.dimension, rollups.c.value, place)).all()
 
 
-def _of(evaluators: Sequence[EvaluatorVersion], wanted: Collection[str]) -> list[ColumnElement[bool]]:
+def of_evaluators(evaluators: Sequence[EvaluatorVersion], wanted: Collection[str]) -> list[ColumnElement[bool]]:
     """All the evaluator versions must have the same rubric version."""
     judges = [each.judge_version for each in evaluators]
     return [*_of_rubric_version(evaluators[0], wanted), rollups.c.judge_version.in_(judges)]

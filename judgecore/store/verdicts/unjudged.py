@@ -34,6 +34,10 @@ class UnjudgedHour(NamedTuple):
     series: tuple[Series, ...]
     waiting: Unjudged
 
+    def awaits(self, evaluator: EvaluatorVersion) -> bool:
+        """A backfill job is for one rubric version only."""
+        return self.rubric == evaluator.rubric and self.rubric_version in (None, evaluator.rubric_version)
+
 
 def by_hour(
     connection: Connection, since: float | None, until: float | None, rubric: str | None = None
@@ -76,9 +80,9 @@ def by_hour(
 
 
 def for_evaluator(hours: Iterable[UnjudgedHour], evaluator: EvaluatorVersion) -> Iterator[tuple[Series, int, Unjudged]]:
-    """Yields each series and hour that the evaluator has yet to judge. A backfill job is for one version only."""
+    """Yields each series and hour that the evaluator has yet to judge."""
     for each in hours:
-        if each.rubric == evaluator.rubric and each.rubric_version in (None, evaluator.rubric_version):
+        if each.awaits(evaluator):
             yield from ((series, each.hour, each.waiting) for series in each.series)
 
 

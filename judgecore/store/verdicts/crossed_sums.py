@@ -1,0 +1,90 @@
+"""Reads the hourly sums of the traffic that has several segment values at once."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, func, select
+
+from judgecore.breakdown import Breakdown
+from judgecore.store.sql import among
+from judgecore.store.verdicts import combinations, rollups
+from judgecore.store.verdicts.combinations import BY_DAY, BY_HOUR
+from judgecore.tally import OVERALL, TIME_OF_DAY, EvaluatorVersion, Tally, total
+from judgecore.times import DAY, HOUR
+
+_sums = rollups.rollups.c
+_END_OF_TIME = 2**40
+
+
+def totals(
+    connection: Connection, evaluator: EvaluatorVersion, breakdown: Breakdown, since: float | None, until: float | None
+) -> dict[str, Tally]:
+    """Returns the sums of each group. One segment alone is read from its own sums, which are fewer."""
+    if len(breakdown.names) > 1:
+        parts = _by_combination(connection, evaluator, breakdown, since, until)
+    else:
+        name = min(breakdown.names, default=OVERALL[0])
+        by_value = rollups.totals(connection, evaluator, name, since, until)
+        parts = [({name: value}, sums) for value, sums in by_value.items()]
+    groups = defaultdict(list)
+    for values, sums in parts:
+        if (group := breakdown.group_of(values)) is not None:
+            groups[group].append(sums)
+    return {group: total(each) for group, each in groups.items()}
+
+
+def uncombined(connection: Connection, evaluator: EvaluatorVersion, since: float | None, until: float | None) -> int:
+    """Counts the verdicts that are in no combination's sums, because they were deleted before those were first kept."""
+    combined = sum(
+        connection.scalar(select(func.sum(_sums.verdicts)).where(*span)) or 0
+        for span in _spans(evaluator, since, until, has_days=True)
+    )
+    return max(round(rollups.overall(connection, evaluator, since, until).verdicts - combined), 0)
+
+
+def by_hour(
+    connection: Connection,
+    evaluators: Sequence[EvaluatorVersion],
+    segments: Mapping[str, str],
+    hours: Sequence[int],
+    fields: Sequence[str],
+) -> tuple[Sequence[Sequence[Any]], dict[str, dict[str, str]]]:
+    """Returns rows of combination id, hour and the `fields`, and then each of those combinations' values."""
+    query = select(_sums.value, _sums.hour, *(_sums[name] for name in fields)).where(
+        *rollups.of_evaluators(evaluators, [BY_HOUR]), among(connection, _sums.hour, hours), *_having(segments)
+    )
+    rows = connection.execute(query).all()
+    return rows, combinations.values_of(connection, {row[0] for row in rows})
+
+
+def _by_combination(
+    connection: Connection, evaluator: EvaluatorVersion, breakdown: Breakdown, since: float | None, until: float | None
+) -> list[tuple[dict[str, str], Tally]]:
+    query = select(_sums.value, *(func.sum(_sums[name]) for name in Tally._fields)).group_by(_sums.value)
+    rows = [
+        row
+        for span in _spans(evaluator, since, until, has_days=TIME_OF_DAY not in breakdown.names)
+        for row in connection.execute(query.where(*span, *_having(breakdown.segments)))
+    ]
+    values = combinations.values_of(connection, {row[0] for row in rows})
+    return [(values[row[0]], Tally._make(row[1:])) for row in rows]
+
+
+def _having(segments: Mapping[str, str]) -> list[ColumnElement[bool]]:
+    # Adding an empty string keeps SQLite from looking up every matching combination in every hour.
+    return [(_sums.value + "").in_(combinations.ids_with(segments))] if segments else []
+
+
+def _spans(
+    evaluator: EvaluatorVersion, since: float | None, until: float | None, has_days: bool
+) -> list[list[ColumnElement[bool]]]:
+    """Cuts a window into its whole days and the hours before and after them, and returns the conditions for each."""
+    start, end = rollups.hour_of(since or 0), _END_OF_TIME if until is None else math.ceil(until / HOUR) * HOUR
+    first, last = math.ceil(start / DAY) * DAY, end // DAY * DAY
+    spans = [(BY_HOUR, start, first), (BY_DAY, first, last), (BY_HOUR, last, end)]
+    return [
+        [*rollups.of_evaluators([evaluator], [dimension]), *rollups.touched_hours(_sums.hour, low, high)]
+        for dimension, low, high in (spans if has_days and first < last else [(BY_HOUR, start, end)])
+    ]
