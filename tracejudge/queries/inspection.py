@@ -1,6 +1,6 @@
 """Describes how the traces and conversations of a file are read and sampled, for `inspect`."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from judgecore.settings import Settings
@@ -65,9 +65,9 @@ class InspectedTrace:
             "system": "\n\n".join(
                 f"[{agent.name}]\n{agent.system}" if agent.name else agent.system for agent in instructed
             ),
-            "agents": [asdict(agent) for agent in transcript.agents if agent.name or agent.system or agent.tools],
+            "agents": [agent for agent in transcript.agents if agent.name or agent.system or agent.tools],
             "history": [{"role": message.role, "text": message.text} for message in transcript.history],
-            "steps": [asdict(step) for step in transcript.steps],
+            "steps": transcript.steps,
             "tool_calls": [
                 {"name": call.name, "arguments": call.arguments, "result": call.result, "failed": call.failed}
                 for call in transcript.tool_calls
