@@ -1,13 +1,12 @@
 """How far a judge agrees with people."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import cohen_kappa_score
 
 from judgestats.estimates import Z95, Floats, Interval, Mask, Sums, weighted_mean
 
@@ -63,6 +62,9 @@ class PeoplePair(NamedTuple):
 
 def kappa(ratings: Ratings) -> float | None:
     """Cohen's kappa, averaged over the orders. It says nothing, and is None, unless people used two classes."""
+    # The console uses the rest of this module, and should not wait a second for this import.
+    from sklearn.metrics import cohen_kappa_score
+
     if len(np.unique(ratings.people)) < 2:
         return None
     options = {
@@ -83,9 +85,14 @@ def kappa_of_tables(tables: Floats, ordered: bool) -> Floats:
     return np.asarray(1 - ratio.mean(axis=-1))
 
 
-def kappa_with_interval(ratings: Ratings) -> Interval | None:
+def quick_kappa(ratings: Ratings) -> float | None:
+    """What `kappa` gives, without loading scikit-learn."""
+    return float(kappa_of_tables(ratings.tables(), ratings.ordered)) if len(np.unique(ratings.people)) > 1 else None
+
+
+def kappa_with_interval(ratings: Ratings, estimate: Callable[[Ratings], float | None] = kappa) -> Interval | None:
     """With a 95% percentile bootstrap interval over items, the same at every run."""
-    if (value := kappa(ratings)) is None:
+    if (value := estimate(ratings)) is None:
         return None
     low, high = np.quantile(kappa_of_tables(_resampled_tables(ratings), ratings.ordered), [0.025, 0.975])
     return Interval(value, min(float(low), value), max(float(high), value))

@@ -36,11 +36,7 @@ def print_calibration(result: Calibration, rule: Escalate, most_disagreements: i
             title=f"Where the cascade disagrees, most confident first: {len(shown)} of {len(cascade.disagreements)}",
         )
         say()
-    print_table(
-        ["judge", "person said", *(f"judged {label}" for label in cascade.confusion)],
-        [(line.judge, label, *row.values()) for line in lines for label, row in line.confusion.items()],
-        title="Confusion matrix",
-    )
+    _print_confusion(lines, result.is_weighted)
     if result.advice:
         say()
         _print_advice(result.advice, result.lines["strong"], rule)
@@ -55,6 +51,25 @@ def print_calibration(result: Calibration, rule: Escalate, most_disagreements: i
         say(f"Annotators {first} and {second} agree with each other at kappa {kappa:.3f}, on {count} items.")
     if result.spent_usd:
         say(f"This run cost {dollars(result.spent_usd)}.")
+
+
+def _print_confusion(lines: Sequence[Measurement], is_weighted: bool) -> None:
+    def cells(line: Measurement, person: str) -> Iterator[str | int]:
+        for judged, count in line.confusion[person].items():
+            yield f"{count} ({line.weighted_confusion[person][judged]:.2%})" if is_weighted else count
+
+    print_table(
+        ["judge", "person said", *(f"judged {label}" for label in lines[0].confusion)],
+        [(line.judge, person, *cells(line, person)) for line in lines for person in line.confusion],
+        title="Confusion matrix: items (share of traffic)" if is_weighted else "Confusion matrix",
+    )
+    if is_weighted:
+        say("Some kinds of trace are labelled more often than they occur, so each label is weighted by the traffic")
+        say("that it stands for. Kappa and the other figures come from the shares, not from the counts.")
+    if any(line.unweighted_kappa is not None for line in lines):
+        say("Weighted kappa counts a near miss as a small error. Unweighted kappa counts every miss alike.")
+    if any(line.position for line in lines):
+        say("The matrix gives the kappa with orders combined. The main kappa is the mean of the two orders' own.")
 
 
 def _rows(lines: Sequence[Measurement]) -> Iterator[tuple[str, list[str]]]:

@@ -6,10 +6,12 @@ from typing import Any
 from sqlalchemy import Connection
 
 from judgecore.store.calibration import labels
+from tracejudge.queries.labelled_subjects import people_by_subject
 
 
 def gold_records(connection: Connection, rubric: str) -> Iterator[dict[str, Any]]:
     """When a row is judged, the judge sees its whole `transcript`, with any edits to the other columns applied."""
+    people = people_by_subject(connection, rubric)
     for label, sample in labels.gold(connection, rubric):
         transcript = sample.trace.transcript
         yield {
@@ -19,6 +21,9 @@ def gold_records(connection: Connection, rubric: str) -> Iterator[dict[str, Any]
             "output": transcript.answer,
             "human": label.label,
             "note": label.note,
+            "people": [
+                {"name": each.labeller, "label": each.label, "note": each.note} for each in people[label.trace_id]
+            ],
             "sampling_probability": sample.probability,
             "offer_probability": label.offer_probability,
             "transcript": transcript,

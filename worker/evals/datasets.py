@@ -45,6 +45,8 @@ class DatasetItem:
     note: str = ""
     weight: float = 1.0
     trace_id: str | None = None
+    # Someone chose to label this trace in the console, and the queue did not draw it.
+    hand_picked: bool = False
 
 
 def label_weight(sampling_probability: float, offer_probability: float | None) -> float:
@@ -88,6 +90,7 @@ def _item(row: FileRow, number: int, required: tuple[str, ...]) -> DatasetItem:
         note=_stripped(cells.get("note")) or _stripped(cells.get("notes")),
         weight=label_weight(origin.sampling_probability, origin.offer_probability),
         trace_id=origin.trace_id,
+        hand_picked="offer_probability" in cells and origin.offer_probability is None,
     )
 
 

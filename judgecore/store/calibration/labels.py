@@ -4,10 +4,10 @@ A combined label has a copy of its transcript, which does not expire.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 
-from sqlalchemy import Boolean, Column, Connection, Double, Index, Table, Text, func, select
+from sqlalchemy import Boolean, Column, Connection, Double, Index, Table, Text, delete, func, select
 
 from judgecore.store.ingest import samples
 from judgecore.store.sql import AnyText, Document, hold_lock, metadata, upsert
@@ -110,6 +110,7 @@ def save(connection: Connection, label: Label, sample: Sample, labeller: str = "
         own = replace(own, labelled_at=before.labelled_at, offer_probability=offered)
     people[labeller] = own
     _put(connection, personal_labels, asdict(own))
+    connection.execute(delete(assignments).filter_by(trace_id=subject_id, rubric=rubric, labeller=labeller))
 
     winners = _majority(list(people.values()), version)
     note = "\n".join(each.note for each in winners if each.note)
@@ -173,6 +174,13 @@ def sample_of(connection: Connection, trace_id: str) -> Sample | None:
     """The stored sample or, once that has expired, a label's copy of it."""
     copy = select(labels.c.sample).where(labels.c.trace_id == trace_id).limit(1)
     return samples.get(connection, [trace_id]).get(trace_id) or connection.scalars(copy).first()
+
+
+def requests_of(connection: Connection, rubric: str, trace_ids: Collection[str]) -> dict[str, str]:
+    """Returns the request of each labelled subject, by which a person can recognise it in a list."""
+    query = select(labels.c.sample).where(labels.c.rubric == rubric, labels.c.trace_id.in_(trace_ids))
+    found = connection.scalars(query.execution_options(yield_per=1))
+    return {sample.subject_id: sample.trace.transcript.request for sample in found}
 
 
 def with_verdicts(

@@ -1,8 +1,9 @@
 """Loads a gold set, which is items with people's labels, from a file or from the console's labels."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from judgecore.errors import UserError
 from judgecore.store.calibration import labels as stored_labels
@@ -18,6 +19,7 @@ _SPELLINGS = {
     "tie": ("draw", "equal", "same"),
 }
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
+_FEWEST_RANDOM_LABELS = 30
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,30 @@ class Gold(NamedTuple):
     unlabelled: int
 
 
-def _scale_of(rubric: Rubric) -> Scale:
+class MaybeHandPicked(Protocol):
+    @property
+    def hand_picked(self) -> bool: ...
+
+
+Item = TypeVar("Item", bound=MaybeHandPicked)
+
+
+def representative(items: Sequence[Item]) -> list[Item]:
+    """Leaves out the items that someone chose to label, which are no random sample and would bias every figure.
+
+    They stay while they are most of the set and the rest are too few to measure anything.
+    """
+    random = [item for item in items if not item.hand_picked]
+    return random if len(random) >= min(_FEWEST_RANDOM_LABELS, len(items) - len(random)) else list(items)
+
+
+def scale_of(rubric: Rubric) -> Scale:
     scores, passes, _ = zip(*rubric.grades.values(), strict=True)
     return Scale(tuple(rubric.grades), scores, passes)
 
 
 def gold_from_file(dataset: Dataset, rubric: Rubric) -> Gold:
-    scale = PAIRS if rubric.kind == "pairwise" else _scale_of(rubric)
+    scale = PAIRS if rubric.kind == "pairwise" else scale_of(rubric)
     items = read_items(dataset, pairs=scale is PAIRS)
     labelled = [
         replace(
@@ -93,6 +112,7 @@ def gold_from_console(database: Database, rubric: Rubric) -> Gold:
                 note=label.note,
                 weight=label_weight(sample.probability, label.offer_probability),
                 trace_id=label.trace_id,
+                hand_picked=label.offer_probability is None,
             )
             for label, sample in stored_labels.gold(connection, rubric.name)
         ]
@@ -101,4 +121,4 @@ def gold_from_console(database: Database, rubric: Rubric) -> Gold:
         raise UserError(
             f"No trace has been labelled for {rubric.name}. Label some in the console, or give a gold file."
         )
-    return Gold(labelled, _scale_of(rubric), len(items) - len(labelled))
+    return Gold(labelled, scale_of(rubric), len(items) - len(labelled))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,8 @@ class Measurement:
     """`kappa` is quadratically weighted for levels, and the mean of the two orders' for pairs.
 
     It is over the `n` items with a verdict; `kappa_at_worst` counts the `unscored` ones as wrong.
-    `confusion` counts items by the person's label, then the judge's.
+    `confusion` counts items by the person's label, then the judge's, and `weighted_confusion` has the share of
+    the traffic that those items stand for, from which kappa is worked out.
     """
 
     judge: JudgeMode
@@ -58,6 +59,7 @@ class Measurement:
     agreement: float | None
     false_pass: Interval | None
     confusion: dict[str, dict[str, int]]
+    weighted_confusion: dict[str, dict[str, float]]
     length_bias: Interval | None
     position: PositionBias | None
     disagreements: list[Disagreement]
@@ -103,7 +105,6 @@ def measure(judge: JudgeMode, gold: Gold, results: Sequence[Evaluation]) -> Meas
     ratings = ratings_of(gold, [result.labels for result in results])
     answered = ratings.answered()
     combined = ratings_of(gold, [[result.judgment.label] for result in results])
-    counts = replace(combined, weights=np.ones(len(results))).tables()[0].astype(int).tolist()
     return Measurement(
         judge=judge,
         models=sorted({result.judgment.model for result in results if result.judgment.model}),
@@ -115,17 +116,31 @@ def measure(judge: JudgeMode, gold: Gold, results: Sequence[Evaluation]) -> Meas
         unweighted_kappa=agreement.kappa(replace(answered, ordered=False)) if scale.ordered else None,
         pearson=agreement.pearson(answered, scale.scores) if scale.ordered else None,
         agreement=agreement.share_agreed(answered),
-        false_pass=_false_pass(answered, scale),
-        confusion={
-            label: dict(zip(scale.labels, row, strict=False)) for label, row in zip(scale.labels, counts, strict=False)
-        },
+        false_pass=false_pass_share(answered, scale),
+        confusion=confusion_counts(combined, scale),
+        weighted_confusion=confusion_shares(combined, scale),
         length_bias=_length_bias(gold, ratings),
         position=_position(results, combined) if scale.passes is None else None,
         disagreements=_disagreements(gold, results),
     )
 
 
-def _false_pass(answered: Ratings, scale: Scale) -> Interval | None:
+def confusion_counts(ratings: Ratings, scale: Scale) -> dict[str, dict[str, int]]:
+    return _by_label(replace(ratings, weights=np.ones(len(ratings.people))).tables()[0].astype(int).tolist(), scale)
+
+
+def confusion_shares(ratings: Ratings, scale: Scale) -> dict[str, dict[str, float]]:
+    table = ratings.answered().tables()[0]
+    return _by_label((table / (table.sum() or 1)).tolist(), scale)
+
+
+def _by_label(table: list[list[Any]], scale: Scale) -> dict[str, dict[str, Any]]:
+    """Leaves out the table's last row and column, which stand for no verdict."""
+    rows = zip(scale.labels, table, strict=False)
+    return {label: dict(zip(scale.labels, row, strict=False)) for label, row in rows}
+
+
+def false_pass_share(answered: Ratings, scale: Scale) -> Interval | None:
     """Returns the share that the judge passed of the items that people failed."""
     if scale.passes is None:
         return None

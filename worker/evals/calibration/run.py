@@ -9,7 +9,7 @@ from judgestats.agreement import PeoplePair
 from judgestats.escalation_thresholds import Advice
 from rubrics.rubric import Rubric
 from worker.evals.calibration import warning_text
-from worker.evals.calibration.gold import gold_from_console, gold_from_file
+from worker.evals.calibration.gold import gold_from_console, gold_from_file, representative
 from worker.evals.calibration.measure import UNFIT, Measurement, among_people, measure, reading_of, threshold_advice
 from worker.evals.dataset_judge import DatasetJudge
 from worker.evals.datasets import Dataset
@@ -25,6 +25,8 @@ class Calibration:
     advice: Advice | None
     warnings: list[str]
     spent_usd: float | None
+    # Whether some items stand for more traffic than others.
+    is_weighted: bool
 
     def shortfall(self, min_kappa: float) -> str | None:
         """Says why the cascade is below `min_kappa`, if it is. Unscored items count as wrong."""
@@ -71,7 +73,8 @@ def run_calibration(dataset_judge: DatasetJudge, dataset: Dataset | None, now: f
     """Without a `dataset`, the gold set is what people labelled in the console."""
     rubric, judges = dataset_judge.rubric, dataset_judge.settings.judges
     gold = gold_from_console(dataset_judge.database, rubric) if dataset is None else gold_from_file(dataset, rubric)
-    items, skipped = dataset_judge.applicable(gold.items)
+    applicable, skipped = dataset_judge.applicable(gold.items)
+    items = representative(applicable)
     gold = gold._replace(items=items)
     two_tiers = bool(judges.strong) and not rubric.check
     results, spent_usd = dataset_judge.judge(
@@ -79,7 +82,7 @@ def run_calibration(dataset_judge: DatasetJudge, dataset: Dataset | None, now: f
     )
     lines = {judge: measure(judge, gold, results[judge]) for judge in results}
 
-    warnings = list(warning_text.about_the_labels(gold, skipped))
+    warnings = list(warning_text.about_the_labels(gold, skipped, len(applicable) - len(items)))
     for measurement in lines.values() if two_tiers else [lines["cheap"]]:
         warnings += warning_text.about_a_judge(measurement)
     advice = None
@@ -94,4 +97,5 @@ def run_calibration(dataset_judge: DatasetJudge, dataset: Dataset | None, now: f
         )
         with dataset_judge.database.write() as connection:
             calibrations.save(connection, run)
-    return Calibration(rubric, lines, among_people(gold), advice, warnings, spent_usd)
+    is_weighted = len({item.weight for item in items}) > 1
+    return Calibration(rubric, lines, among_people(gold), advice, warnings, spent_usd, is_weighted)

@@ -14,7 +14,7 @@ _CONFIDENTLY_WRONG_SHARE = 0.3
 _FEWEST_CONFIDENT = 10
 
 
-def about_the_labels(gold: Gold, skipped: Mapping[str, str]) -> Iterator[str]:
+def about_the_labels(gold: Gold, skipped: Mapping[str, str], hand_picked_left_out: int) -> Iterator[str]:
     total = len(gold.items)
     if total < ENOUGH_LABELS:
         yield f"Only {total} labels. Under {ENOUGH_LABELS}, go by the interval and not by kappa alone."
@@ -28,6 +28,10 @@ def about_the_labels(gold: Gold, skipped: Mapping[str, str]) -> Iterator[str]:
         )
     if gold.unlabelled:
         yield f"Left out for want of a label: {gold.unlabelled}."
+    if hand_picked_left_out:
+        yield f"Left out, since they were picked by hand and not drawn by the queue: {hand_picked_left_out}."
+    if hand_picked := sum(item.hand_picked for item in gold.items):
+        yield f"{hand_picked} labels were picked by hand, so the figures may not hold for your traffic. Use the queue."
     for reason, count in Counter(skipped.values()).items():
         yield f"Left out, since the rubric does not apply ({reason}): {count}."
 

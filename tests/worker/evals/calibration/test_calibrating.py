@@ -5,10 +5,12 @@ import pytest
 from sklearn.metrics import cohen_kappa_score
 
 from judgecore.errors import UserError
+from judgecore.settings.judges import Escalate
 from judgecore.store.calibration import labels
 from judgecore.trace import JudgedSpan, Sample, ToolCall, Trace, Transcript
 from tests.support import evals
 from tests.support.replay import reply, shown
+from tracejudge.output.calibration import print_calibration
 from tracejudge.queries.gold_set import gold_records
 from worker.evals.calibration.measure import reading_of
 
@@ -128,11 +130,11 @@ def test_a_second_run_is_free_and_gives_the_same_cost_table(workspace):
     assert (first.spent_usd, second.spent_usd) == pytest.approx((30 * 21 * 60e-6, 0))
 
 
-def test_the_consoles_labels_are_weighted_back_to_the_traffic_and_so_is_their_export(workspace):
+def test_the_consoles_labels_are_weighted_back_to_the_traffic_and_so_is_their_export(workspace, capsys):
     with pytest.raises(UserError, match="No trace has been labelled"):
         workspace.calibrate(None)
-    # The judge is wrong only about the trace that stands for 50 others.
-    labelled = [("right", "pass", 1, 1), ("wrong", "fail", 1, None), ("sly", "fail", 0.1, 0.2)]
+    # The judge is wrong about the trace that stands for 50 others, and about one picked by hand, which is left out.
+    labelled = [("right", "pass", 1, 1), ("wrong", "fail", 1, 1), ("sly", "fail", 0.1, 0.2), ("sly", "fail", 1, None)]
     with workspace.dataset_judge() as opened, opened.database.write() as connection:
         for number, (answer, human, sampled, offered) in enumerate(labelled):
             transcript = Transcript(
@@ -145,6 +147,12 @@ def test_the_consoles_labels_are_weighted_back_to_the_traffic_and_so_is_their_ex
 
     result = workspace.calibrate(None)
     assert result.lines["cascade"].agreement == pytest.approx(2 / 52)
+    assert result.lines["cascade"].confusion["fail"] == {"fail": 1, "pass": 1}
+    assert result.lines["cascade"].weighted_confusion["fail"] == pytest.approx({"fail": 1 / 52, "pass": 50 / 52})
+    assert "Left out, since they were picked by hand and not drawn by the queue: 1." in result.warnings
+    print_calibration(result, Escalate(), 0)
+    printed = capsys.readouterr().out
+    assert "1 (96.15%)" in printed and "come from the shares, not from the counts" in printed
     assert workspace.calibrate(workspace.write("gold.jsonl", exported)).lines == result.lines
     assert {(shown(call)["system"], shown(call)["tool_result"]) for call in workspace.provider.calls} == {
         ("Be brief.", "Oslo")
