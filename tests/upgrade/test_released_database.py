@@ -4,6 +4,7 @@ import base64
 import json
 import time
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -13,16 +14,19 @@ from sqlalchemy import Boolean, MetaData, Table, func, select, text
 import judgecore.store
 from judgecore.settings import Settings
 from judgecore.store import alerts
+from judgecore.store.calibration import labels
 from judgecore.store.database import Database
 from judgecore.store.schema import all_tables
 from judgecore.store.verdicts import browse
 from rubrics.config import Config
+from rubrics.loader import load_rubric
 from tests.support.hooks import Hook
 from tests.support.otlp_sink import OtlpSink
 from tests.support.programs import wait_for
 from tests.support.service import Deployment, judges, reply
 from tests.support.traces import trace_id
 from tracejudge.demo.simulated_provider import SimulatedProvider
+from tracejudge.queries.agreement import stored_agreement
 from tracejudge.queries.gold_set import gold_records
 from tracejudge.queries.report import gather_report
 
@@ -92,6 +96,28 @@ def test_every_row_is_kept_and_reads_as_it_did(released_url, cli):
     kept = ("rubric_version", "judge_version", "pass_rate", "judged", "pending", "traffic", "left_out")
     assert {key: now[key] for key in kept} == {key: then[key] for key in kept}
     assert (now["calibration"].kappa, now["calibration"].labels) == (1, 3)
+
+
+def test_labels_survive_and_take_part_in_agreement_and_in_later_votes(released_url):
+    database = Database.open(Settings(database=released_url))
+    rubric, released = load_rubric("task_success"), sorted(TABLES["labels"], key=lambda row: row["labelled_at"])
+    expected = [{key: value for key, value in row.items() if key != "sample"} for row in released]
+    with database.write() as connection:
+        assert [asdict(each) for each in labels.combined(connection, rubric.name)] == expected
+        people = [asdict(each) for each in labels.by_people(connection, rubric.name)]
+        assert people == [row | {"labeller": ""} for row in expected]
+        agreement = stored_agreement(connection, rubric)
+        assert (agreement.version, agreement.judge.n) == (released[0]["rubric_version"], 3)
+        assert agreement.judge.kappa.value == 1
+
+        subject = trace_id("passed")
+        correction = labels.Label(subject, rubric.name, rubric.version, "fail", 0, False, "Too vague.", time.time())
+        labels.save(connection, correction, labels.sample_of(connection, subject), "Ana")
+        notes = [(each.labeller, each.label, each.note) for each in labels.by_people(connection, rubric.name, subject)]
+        assert notes == [("", "pass", "A note"), ("Ana", "fail", "Too vague.")]
+        agreement = stored_agreement(connection, rubric)
+        assert (agreement.judge.n, agreement.judge.hand_picked, len(agreement.disagreements)) == (3, 0, 1)
+    database.close()
 
 
 def test_the_waiting_work_runs_to_its_end(released_url, cli):

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from judgecore.settings import Settings
 from judgecore.times import WEEK
-from sampler.receive.auth import is_loopback_host, token_matches
+from sampler.receive.auth import is_loopback_host
 
 COOKIE = "tracejudge_console"
 SIGNED_IN_SECONDS = WEEK
@@ -51,10 +51,6 @@ def is_cross_site(request: web.Request, settings: Settings) -> bool:
 
 def _is_public_host(host: str, settings: Settings) -> bool:
     return settings.console_url is not None and host.lower() == urlsplit(settings.console_url).netloc.lower()
-
-
-def is_admitted(request: web.Request, token: SecretStr | None) -> bool:
-    return not token or token_matches(request.headers.get("Authorization"), token) or bool(session_of(request, token))
 
 
 class ConsoleSession(NamedTuple):

@@ -1,8 +1,7 @@
-"""Serves the labelling pages. They load no verdict, so that the judge cannot influence the person."""
+"""Serves the labelling queue and its form. They load no verdict, so that the judge cannot influence the person."""
 
-import random
+import re
 import time
-from contextlib import suppress
 
 import orjson
 from aiohttp import web
@@ -11,14 +10,16 @@ from judgecore.errors import UserError
 from judgecore.store.calibration import label_queue, labels
 from judgecore.trace import Sample
 from rubrics.rubric import Rubric
+from tracejudge.console import label_review
+from tracejudge.console.labeller import labeller_of, posted_name, remember_labeller, rubric_of
 from tracejudge.console.page_request import NotFound, PageRequest, threaded
 from tracejudge.console.transcript import as_judged
 from tracejudge.queries.gold_set import gold_records
 from worker.reporting.rates import rubrics_in_use
 
 LONGEST_NOTE = 2000
-# Any of the first few may come next, so that two people at work together seldom get the same trace.
-_HEAD_OF_QUEUE = 10
+# A form that was opened from one of these lists leads back to it, with its filters.
+_LIST_ADDRESS = re.compile(r"(labels|agreement)(\?[\w=&%+.~-]*)?", re.ASCII)
 
 
 def choose_rubric(request: PageRequest) -> web.Response:
@@ -29,30 +30,47 @@ def choose_rubric(request: PageRequest) -> web.Response:
 
 
 def next_trace(request: PageRequest) -> web.Response:
-    rubric = _rubric(request)
-    with request.database.read() as connection:
-        offers = label_queue.next_offers(connection, rubric.name, rubric.version, _HEAD_OF_QUEUE)
-    return _form(request, rubric, *random.choice(offers)) if offers else _form(request, rubric, None)
+    """Sends the person to the subject's own address, so that Back and reload show the same subject."""
+    rubric, labeller = rubric_of(request), labeller_of(request)
+    if not labeller:
+        return ask_for_name(request)
+    asked = label_queue.QueueRequest(rubric.name, rubric.version, labeller, time.time())
+    if trace_id := label_queue.assign(request.database, asked):
+        return request.redirect(f"labelling/{rubric.name}/{trace_id}", after=request.fields.get("after"))
+    return _form(request, rubric, None)
+
+
+def ask_for_name(request: PageRequest) -> web.Response:
+    return request.page("labelling_name.html", rubric=rubric_of(request), labeller=labeller_of(request))
+
+
+def save_name(request: PageRequest) -> web.Response:
+    if not (labeller := posted_name(request)):
+        raise UserError("Enter a name, so that your labels are kept apart from other people's.")
+    return remember_labeller(request.redirect(f"labelling/{rubric_of(request).name}"), labeller)
 
 
 def chosen_trace(request: PageRequest) -> web.Response:
-    return _form(request, _rubric(request), request.http.match_info["trace_id"])
+    return _form(request, rubric_of(request), request.http.match_info["trace_id"].lower())
 
 
-def _form(request: PageRequest, rubric: Rubric, trace_id: str | None, probability: float | None = None) -> web.Response:
+def _form(request: PageRequest, rubric: Rubric, trace_id: str | None) -> web.Response:
+    labeller = labeller_of(request)
     with request.database.read() as connection:
+
+        def own_label(subject_id: str | None) -> labels.PersonalLabel | None:
+            people = labels.by_people(connection, rubric.name, subject_id) if subject_id and labeller else []
+            return next((each for each in people if each.labeller == labeller), None)
+
         counts = labels.count(connection, rubric.name)
-        sample = labels.sample_of(connection, trace_id) if trace_id else None
-        given = labels.of_trace(connection, trace_id).get(rubric.name) if trace_id else None
-        latest = labels.of_trace(connection, request.fields.get("after", "")).get(rubric.name)
-    if trace_id:
-        sample = _checked(sample, rubric)
+        sample = _checked(labels.sample_of(connection, trace_id), rubric) if trace_id else None
+        given, latest = own_label(trace_id), own_label(request.fields.get("after"))
     return request.page(
         "labelling.html",
         rubric=rubric,
+        labeller=labeller,
         trace_id=trace_id,
         shown=sample and as_judged(sample.trace.transcript, rubric, request.config.settings.judges),
-        probability=probability,
         given=given,
         latest=latest,
         counts=counts,
@@ -62,13 +80,20 @@ def _form(request: PageRequest, rubric: Rubric, trace_id: str | None, probabilit
 
 
 def save_label(request: PageRequest) -> web.Response:
-    rubric, trace_id = _rubric(request), request.http.match_info["trace_id"]
-    label = _posted_label(request, rubric, trace_id)
+    rubric, trace_id = rubric_of(request), request.http.match_info["trace_id"].lower()
+    labeller = posted_name(request) or labeller_of(request)
+    asked = label_queue.QueueRequest(rubric.name, rubric.version, labeller, time.time())
     with request.database.write() as connection:
-        labels.save(connection, label, _checked(labels.sample_of(connection, trace_id), rubric))
-    if request.fields.get("back") == "verdict":
-        return request.redirect(f"verdicts/{trace_id}", rubric=rubric.name)
-    return request.redirect(f"labelling/{rubric.name}", after=trace_id)
+        label = _posted_label(request, rubric, trace_id, label_queue.assigned_probability(connection, asked, trace_id))
+        labels.save(connection, label, _checked(labels.sample_of(connection, trace_id), rubric), labeller)
+    back = request.fields.get("back", "")
+    if back == "verdict":
+        response = request.redirect(f"verdicts/{trace_id}", rubric=rubric.name)
+    elif _LIST_ADDRESS.fullmatch(back):
+        response = request.redirect(f"labelling/{rubric.name}/{back}")
+    else:
+        response = request.redirect(f"labelling/{rubric.name}", after=trace_id)
+    return response if labeller_of(request) or not labeller else remember_labeller(response, labeller)
 
 
 def _checked(sample: Sample | None, rubric: Rubric) -> Sample:
@@ -81,7 +106,7 @@ def _checked(sample: Sample | None, rubric: Rubric) -> Sample:
     return sample
 
 
-def _posted_label(request: PageRequest, rubric: Rubric, trace_id: str) -> labels.Label:
+def _posted_label(request: PageRequest, rubric: Rubric, trace_id: str, probability: float | None) -> labels.Label:
     """An empty label means that the person could not tell."""
     name, note = request.fields.get("label"), request.fields.get("note", "")
     grade = rubric.grades.get(name or "")
@@ -90,38 +115,27 @@ def _posted_label(request: PageRequest, rubric: Rubric, trace_id: str) -> labels
     if len(note) > LONGEST_NOTE:
         raise UserError(f"A note can be at most {LONGEST_NOTE:,} characters long. Go back and shorten it.")
     score, passed = (grade.score, grade.passed) if grade else (None, None)
-    probability = _probability(request.fields["offered"]) if request.fields.get("offered") else None
     return labels.Label(
         trace_id, rubric.name, rubric.version, name or None, score, passed, note, time.time(), probability
     )
 
 
-def _probability(text: str) -> float:
-    with suppress(ValueError):
-        if label_queue.LEAST_PROBABILITY <= float(text) <= 1:
-            return float(text)
-    raise UserError("This form is damaged: `offered` is not a probability that the queue gives. Reload the page.")
-
-
 def gold_file(request: PageRequest) -> web.Response:
-    rubric = _rubric(request)
+    rubric = rubric_of(request)
     with request.database.read() as connection:
         lines = [orjson.dumps(record) + b"\n" for record in gold_records(connection, rubric.name)]
     disposition = {"Content-Disposition": f'attachment; filename="{rubric.name}-gold.jsonl"'}
     return web.Response(body=b"".join(lines), content_type="application/jsonl", headers=disposition)
 
 
-def _rubric(request: PageRequest) -> Rubric:
-    rubrics = request.config.rubrics
-    if rubric := rubrics.get(request.http.match_info["rubric"]):
-        return rubric
-    raise NotFound(f"No rubric of that name is in use. Those under `rubrics` are {', '.join(rubrics)}.")
-
-
 _SUBJECT = "/labelling/{rubric}/{trace_id:[0-9a-fA-F]{32}}"
 ROUTES = [
     web.get("/labelling", threaded(choose_rubric)),
     web.get("/labelling/{rubric}", threaded(next_trace)),
+    web.get("/labelling/{rubric}/name", threaded(ask_for_name)),
+    web.post("/labelling/{rubric}/name", threaded(save_name)),
+    web.get("/labelling/{rubric}/agreement", threaded(label_review.agreement_page)),
+    web.get("/labelling/{rubric}/labels", threaded(label_review.past_labels)),
     web.get("/labelling/{rubric}/gold.jsonl", threaded(gold_file)),
     web.get(_SUBJECT, threaded(chosen_trace)),
     web.post(_SUBJECT, threaded(save_label)),

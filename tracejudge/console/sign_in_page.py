@@ -82,10 +82,6 @@ def sign_out(request: PageRequest) -> web.Response:
     return response
 
 
-def ask_for_token(request: PageRequest) -> web.Response:
-    return _form(PageRequest(request.http, {"next": request.http.raw_path.removeprefix("/")}))
-
-
 ROUTES = [
     web.get("/sign-in", _opened_directly),
     web.post("/sign-in", threaded(sign_in)),

@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 
-from sqlalchemy import Boolean, Column, Connection, Double, Index, Table, Text, delete, func, select
+from sqlalchemy import Boolean, Column, Connection, Double, Index, Table, Text, delete, exists, func, select
 
 from judgecore.store.ingest import samples
+from judgecore.store.ingest.conversations import ConversationOutcome, ConversationRecord
 from judgecore.store.sql import AnyText, Document, hold_lock, metadata, upsert
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.trace import Sample
@@ -174,6 +175,21 @@ def sample_of(connection: Connection, trace_id: str) -> Sample | None:
     """The stored sample or, once that has expired, a label's copy of it."""
     copy = select(labels.c.sample).where(labels.c.trace_id == trace_id).limit(1)
     return samples.get(connection, [trace_id]).get(trace_id) or connection.scalars(copy).first()
+
+
+def conversation_of(connection: Connection, key: str) -> ConversationRecord | None:
+    """Rebuilds an expired conversation's record from the verdict on its latest labelled revision, which is kept."""
+    is_labelled = exists().where(labels.c.trace_id == verdicts.c.trace_id)
+    found = connection.scalars(select(verdicts.c.verdict).where(verdicts.c.conversation_key == key, is_labelled))
+    revisions = {verdict.conversation.revision: verdict for verdict in found if verdict.conversation}
+    if not revisions:
+        return None
+    verdict = revisions[max(revisions)]
+    outcome = ConversationOutcome(
+        revision=max(revisions), stratum=verdict.stratum, rate=verdict.sampling_probability, sampled=True
+    )
+    service = verdict.segments.get("service", "")
+    return ConversationRecord(key, service, verdict.conversation_id or "", 0, verdict.traced_at, outcome=outcome)
 
 
 def requests_of(connection: Connection, rubric: str, trace_ids: Collection[str]) -> dict[str, str]:

@@ -20,6 +20,7 @@ def test_every_page_and_action_needs_the_token(database, guarded):
     (stored,) = store_judged(database, [recent(False, reasoning="It gave the wrong day.")])
     form = f"/labelling/task_success/{stored.trace_id}"
     pages = ["/", "/verdicts", "/verdicts.csv", f"/verdicts/{stored.trace_id}", "/alerts", "/metrics", "/labelling"]
+    pages += ["/labelling/task_success/agreement", "/labelling/task_success/labels"]
     for path in [*pages, "/labelling/task_success", "/labelling/task_success/gold.jsonl", form]:
         for headers in {}, {"Authorization": "Bearer another"}:
             refused = guarded.get(path, headers=headers)
@@ -44,6 +45,20 @@ def test_signing_in_gives_a_cookie_that_scripts_cannot_read_and_that_is_not_the_
     assert "HttpOnly" in cookie and "SameSite=Lax" in cookie and "Secure" not in cookie
     assert TOKEN not in cookie
     assert guarded.get("/").status_code == 200
+
+
+def test_signing_out_ends_that_session_alone_in_every_process(database, guarded):
+    copied, other = (guarded.post("/sign-in", data={"token": TOKEN}).cookies[COOKIE] for _ in range(2))
+    with running_console(database, listen={"console_token": TOKEN}) as second:
+
+        def status(cookie):
+            return second.get("/alerts", headers={"Cookie": f"{COOKIE}={cookie}"}).status_code
+
+        assert (status(copied), status(other)) == (200, 200)
+        guarded.post("/sign-out", headers={"Cookie": f"{COOKIE}={copied}"})
+        assert (status(copied), status(other)) == (401, 200)
+        guarded.post("/sign-out", headers={"Cookie": f"{COOKIE}={other}"})
+        assert (status(copied), status(other)) == (401, 401)
 
 
 def test_the_cookie_is_secure_behind_a_proxy_that_ends_tls(guarded):

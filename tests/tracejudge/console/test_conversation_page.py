@@ -93,7 +93,7 @@ def test_conversations_are_labelled_whole_and_only_under_their_own_rubrics(datab
     chats.finish(*chats.failing("chat-1"))
     assert "conversation_success" in console.get("/labelling").text
     [verdict] = chats.verdicts(rubric="conversation_success")
-    form = console.get("/labelling/conversation_success")
+    form = console.post("/labelling/conversation_success/name", data={"labeller": "Ana"}, follow_redirects=True)
     assert "Turn 2 User chat-1 question 2" in words_of(form)
     assert f'/{verdict.subject_id}"' in form.text
     address = f"/labelling/conversation_success/{verdict.subject_id}?back=verdict"

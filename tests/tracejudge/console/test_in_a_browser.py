@@ -121,41 +121,6 @@ def test_verdicts_are_searched_paged_exported_and_opened_by_keyboard(database, p
     expect(backend).to_have_attribute("href", f"https://traces.example/{doubted.trace_id}")
 
 
-def test_labelling_is_blind_and_takes_one_key_a_trace(database, page):
-    def press(key):
-        with page.expect_navigation():
-            page.keyboard.press(key)
-
-    store_judged(database, [recent(False, reasoning="A telling remark.") for _ in range(3)])
-    page.goto("/labelling")
-    with page.expect_navigation():
-        page.get_by_role("link", name="Start labelling").click()
-    assert "telling remark" not in page.content()
-    page.keyboard.type("nOff by 1 or 2 days\n")
-    press("2")
-    (first,) = given_labels(database)
-    assert (first.label, first.note, first.offer_probability) == ("pass", "Off by 1 or 2 days", 1)
-    press("b")
-    expect(page.get_by_role("textbox")).to_have_value("Off by 1 or 2 days")
-    press("1")
-    (corrected,) = given_labels(database)
-    assert (corrected.trace_id, corrected.label, corrected.offer_probability) == (first.trace_id, "fail", 1)
-    press("0")
-    expect(page.get_by_text("1 of 200 labelled")).to_be_visible()
-    press("2")
-    expect(page.get_by_text("Nothing to label just now")).to_be_visible()
-    assert [label.label for label in given_labels(database)] == ["fail", "pass"]
-
-
-def test_a_trace_is_labelled_from_its_verdict(database, page):
-    (stored,) = store_judged(database, [recent(True)])
-    page.goto(f"/verdicts/{stored.trace_id}")
-    page.get_by_role("link", name="Label this trace").click()
-    page.locator("button[value=fail]").click()
-    expect(page.locator(".judgment", has_text="Labelled by a person")).to_contain_text("fail")
-    assert [label.offer_probability for label in given_labels(database)] == [None]
-
-
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (360, "dark")])
 def test_script_stays_text_and_long_words_fit_on_every_page(database, console, page, width, scheme):
     text = SCRIPT + "W" * 700
@@ -166,12 +131,12 @@ def test_script_stays_text_and_long_words_fit_on_every_page(database, console, p
     change = {"segment": text, "culprits": (Culprit(text, "share", 0, 1),), "themes": (Theme(text, 0, 1),)}
     alert = start_alert(database, replace(drift_alert([hostile], text, **change), detail=text))
     form = f"/labelling/task_success/{hostile.trace_id}"
-    console.post(form, data={"label": "fail", "note": text})
+    console.post(form, data={"label": "pass", "note": text, "labeller": SCRIPT[:60]})
     page.set_viewport_size({"width": width, "height": 800})
     page.emulate_media(color_scheme=scheme)
     search = console.build_request("GET", "/verdicts", params={"q": SCRIPT, "segment": f"{text}={text}"}).url
     pages = ["/", str(search), f"/verdicts/{hostile.trace_id}", "/alerts", f"/alerts/{alert.id}", form]
-    for path in [*pages, "/labelling/task_success"]:
+    for path in [*pages, "/labelling/task_success/agreement", "/labelling/task_success/labels"]:
         page.goto(path)
         assert SCRIPT in page.locator("main").text_content(), path
         assert page.evaluate("[window.ran, document.querySelector('#injected')]") == [None, None], path
@@ -183,9 +148,9 @@ def test_script_stays_text_and_long_words_fit_on_every_page(database, console, p
 
 
 def test_signing_in_leads_on_to_the_page_that_was_asked_for(database, page):
-    store_judged(database, [recent(False)])
+    (stored,) = store_judged(database, [recent(False)])
     with running_console(database, listen={"console_token": "secret"}) as guarded:
-        wanted = f"{guarded.base_url}/labelling/task_success?after=a%20b"
+        wanted = f"{guarded.base_url}/labelling/task_success/{stored.trace_id}?after=a%20b"
         page.goto(wanted)
         for token in "mistake", "secret":
             expect(page.get_by_text("Where is my order?")).to_be_hidden()

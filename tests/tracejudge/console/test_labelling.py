@@ -12,10 +12,8 @@ from worker.evals.datasets import read_items
 
 def label_next(console, passes):
     """Labels the trace that the queue offers, as a browser without scripts would."""
-    page = console.get("/labelling/task_success").text
-    trace_id = re.search(r'action="[^"]*/(\w{32})"', page)[1]
-    offered = re.search(r'name="offered" value="([^"]+)"', page)[1]
-    fields = {"label": "pass" if passes(trace_id) else "fail", "offered": offered}
+    trace_id = console.get("/labelling/task_success").headers["Location"][-32:]
+    fields = {"label": "pass" if passes(trace_id) else "fail"}
     assert console.post(f"/labelling/task_success/{trace_id}", data=fields).status_code == 303
     return trace_id
 
@@ -24,6 +22,7 @@ def test_labels_correct_the_rate_of_a_lenient_judge_by_what_each_stands_for(data
     stored = store_judged(database, [recent(number % 10 > 0, number * 60) for number in range(1500)])
     passed = {each.trace_id for each in stored if each.first.passed}
     truly_good = {each.trace_id for number, each in enumerate(stored) if number % 10 > 2}
+    console.post("/labelling/task_success/name", data={"labeller": "Ana"})
     labelled = {label_next(console, truly_good.__contains__) for _ in range(80)}
     # Nine of ten pass, so one pass in nine is offered.
     overrated = 9 * len(labelled & passed - truly_good) / (9 * len(labelled & passed) + len(labelled - passed))
@@ -37,24 +36,28 @@ def test_labels_correct_the_rate_of_a_lenient_judge_by_what_each_stands_for(data
 def test_calibrate_reads_back_the_transcript_that_was_labelled(database, database_url, console, cli):
     steps = (Message("assistant", "Looking."), ToolCall("find", "{}", "Error", True))
     transcript = replace(EXCHANGE, system="Be brief.", history=(Message("user", "Hello"),), steps=steps)
-    (stored,) = store_judged(database, [recent(True, probability=0.1)], transcript)
+    store_judged(database, [recent(True, probability=0.1) for _ in range(400)], transcript)
     cli.configure(database=database_url)
     assert "No trace has been labelled" in cli.run("labels", "--rubric", "task_success", status=2).stderr
-    fields = {"label": "fail", "note": "Hid the\r\nerror.", "offered": "0.5"}
-    console.post(f"/labelling/task_success/{stored.trace_id}", data=fields)
+    console.post("/labelling/task_success/name", data={"labeller": "Ana"})
+    # Of 400 passes, the queue offers every second one.
+    trace_id = console.get("/labelling/task_success").headers["Location"][-32:]
+    fields = {"label": "fail", "note": "Hid the\r\nerror."}
+    console.post(f"/labelling/task_success/{trace_id}", data=fields)
     printed = cli.run("labels", "--rubric", "task_success").stdout
     assert json.loads(printed) == console.get("/labelling/task_success/gold.jsonl").json()
     (cli.folder / "gold.jsonl").write_text(printed)
     (item,) = read_items(cli.folder / "gold.jsonl")
     assert (item.transcript, item.human, item.note) == (transcript, "fail", "Hid the\nerror.")
-    assert (item.trace_id, item.weight) == (stored.trace_id, pytest.approx(20))
+    assert (item.trace_id, item.weight) == (trace_id, pytest.approx(20))
+    assert json.loads(printed)["people"] == [{"name": "Ana", "label": "fail", "note": "Hid the\nerror."}]
 
 
 def test_a_damaged_form_is_refused_and_stores_nothing(database, console):
     (stored,) = store_judged(database, [recent(True)])
     form = f"/labelling/task_success/{stored.trace_id}"
     damaged = [({}, "fail, pass"), ({"label": "good"}, "fail, pass"), ({"label": "pass", "note": "x" * 2001}, "2,000")]
-    damaged += [({"label": "pass", "offered": text}, "probability") for text in ("0", "2", "nan", "1e-300", "half")]
+    damaged += [({"label": "pass", "labeller": "x" * 61}, "60 characters")]
     for fields, message in damaged:
         response = console.post(form, data=fields)
         assert (response.status_code, message in response.text) == (400, True), fields
