@@ -49,7 +49,7 @@ def expire_old(database: Database, config: Config, now: float) -> None:
         while deleted == _ROWS_AT_ONCE:
             with database.write() as connection:
                 deleted = expire(connection, now - days * DAY, _ROWS_AT_ONCE)
-                if deleted and expire is erasure.expire_verdicts:
+                if deleted and expire in (erasure.expire_transcripts, erasure.expire_verdicts):
                     erasure.purge_index_within_a_day(connection, now)
 
     steps: list[Callable[[], object]] = [

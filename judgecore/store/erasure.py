@@ -132,6 +132,7 @@ def expire_transcripts(connection: Connection, before: float, limit: int) -> int
     )
     for table in (jobs, samples, batch_prompts) if old else ():
         connection.execute(delete(table).where(table.c.trace_id.in_(old)))
+    search.forget_exchanges(connection, old)
     return len(old)
 
 
