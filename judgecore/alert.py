@@ -92,23 +92,6 @@ class RateChange:
 
 
 @dataclass(frozen=True, slots=True)
-class VariantChange:
-    """How a new `value` of `segment` did against the `baseline` value beside it, on like traffic.
-
-    `low` and `high` bound the difference.
-    """
-
-    segment: str
-    value: str
-    baseline: str
-    baseline_rate: float
-    rate: float
-    low: float
-    high: float
-    themes: tuple[Theme, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
 class Alert:
     """At most one alert is open for a `key`. `title` and `detail` may quote trace text, so they are untrusted.
 
@@ -128,7 +111,8 @@ class Alert:
     ending: AlertEnding | None = None
     settled_at: float | None = None
     segments: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    variant: VariantChange | None = None
+    # A drift alert has its themes in `change`.
+    themes: tuple[Theme, ...] = ()
 
     @property
     def id(self) -> str:
@@ -167,8 +151,7 @@ class Alert:
             "judge_checked": change and change.judge_checked,
             "waiting": change and change.waiting,
             "culprits": change.culprits if change else (),
-            "variant": self.variant,
-            "themes": found.themes if (found := change or self.variant) else (),
+            "themes": change.themes if change else self.themes,
             "examples": self.examples,
         }
 

@@ -82,6 +82,8 @@ class Verdict:
     # The probability, fixed before the draw, that the strong tier is asked. It is 1 for a certain reason, 0 where the
     # strong tier is never asked, and None in verdicts that were stored before it was recorded.
     review_probability: float | None = None
+    # Requests that differ only in numbers and ids share this hash. It is None in verdicts of earlier releases.
+    request_fingerprint: str | None = None
 
     @property
     def scope(self) -> Scope:

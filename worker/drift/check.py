@@ -25,6 +25,7 @@ from rubrics.rubric import Rubric
 from worker.alerts import measurement
 from worker.alerts.alerting import end_alert, start_alert
 from worker.drift import alert_text
+from worker.drift.bursts import update_bursts
 from worker.drift.causes import explain
 from worker.drift.control_set import judge_control_set, judge_control_set_weekly
 from worker.drift.detection import new_change, recovered_at
@@ -39,6 +40,7 @@ _BACK_DATED_SECONDS = 3 * HOUR
 def check_drift(database: Database, config: Config, now: float) -> None:
     settings = config.settings
     record_sampling_coverage(database, settings, now)
+    update_bursts(database, now)
     with database.read() as connection:
         by_rubric = rollups.extents(connection, now - DAYS * DAY, hour_of(now) + HOUR)
         last = {alert.key: alert for alert in reversed(alerts.listed(connection, now - DAYS * DAY))}

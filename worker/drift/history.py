@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from judgecore.settings import Settings
 from judgecore.store import state
 from judgecore.store.database import Database
-from judgecore.store.verdicts import rollups, unjudged
+from judgecore.store.verdicts import bursts, rollups, unjudged
 from judgecore.tally import OVERALL, EvaluatorVersion, Series
 from judgecore.times import DAY, HOUR
 from judgestats.drift import AGE, DAYS, WEIGHT
@@ -56,18 +56,22 @@ class History:
         return float(self.until - (AGE[days].max() + 1) * DAY), float(self.until - AGE[days].min() * DAY)
 
 
-def load_history(connection: Connection, evaluator: EvaluatorVersion, until: int) -> History:
-    """`until` is a whole hour. The connection must stay open for as long as `hours` may be called."""
+def load_history(
+    connection: Connection, evaluator: EvaluatorVersion, until: int, overall_only: bool = False
+) -> History:
+    """Leaves bursts out. `until` is a whole hour. The connection must stay open while `hours` may be called."""
     since = until - DAYS * DAY
     backlog = list(unjudged.for_evaluator(unjudged.by_hour(connection, since, until, evaluator.rubric), evaluator))
     evaluators = rollups.sharing_cheap_tier(connection, evaluator)
 
     def hours(series: Series) -> Floats:
-        rows = rollups.steps(connection, evaluators, [series[0]], since, until, HOUR, COLUMNS, value=series[1])
+        rows = bursts.steps_without_bursts(
+            connection, evaluators, [series[0]], since, until, HOUR, COLUMNS, value=series[1]
+        )
         return _array(rows, {series: 0}, DAYS * 24)[:, 0]
 
-    wanted = [OVERALL[0], *rollups.dimensions(connection)]
-    rows = rollups.steps(connection, evaluators, wanted, since, until, DAY, COLUMNS)
+    wanted = [OVERALL[0], *([] if overall_only else rollups.dimensions(connection))]
+    rows = bursts.steps_without_bursts(connection, evaluators, wanted, since, until, DAY, COLUMNS)
     series = sorted({OVERALL, *((row[0], row[1]) for row in rows)})
     changed_at = (state.get(connection, _COVERAGE) or {}).get("since", 0)
     indexes = {name: index for index, name in enumerate(series)}

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 from functools import cache, partial
 
+from judgecore.fingerprint import request_fingerprint
 from judgecore.settings import Settings
 from judgecore.store.database import Database
 from judgecore.store.verdicts import rollups, verdicts
@@ -125,4 +126,5 @@ class SampleJudge:
             conversation_id=sample.trace.conversation_id,
             user_id=sample.trace.user_id,
             conversation=sample.conversation,
+            request_fingerprint=request_fingerprint(sample.trace.transcript.request),
         )

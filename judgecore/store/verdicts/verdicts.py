@@ -52,6 +52,7 @@ verdicts = Table(
     Column("replaced", Boolean, nullable=False, server_default=false()),
     # Other judges' verdicts on this conversation that are only in the hourly sums, and must leave them with this one.
     Column("also_counted", Document(list[Verdict])),
+    Column("request_fingerprint", Text),
     Index(None, "rubric", "rubric_version", "traced_at"),
 )
 for _column in verdicts.c["conversation_id", "user_id", "conversation_key"]:
@@ -229,7 +230,8 @@ def _row(verdict: Verdict) -> tuple[Any, ...]:
     outcome = (verdict.status, final.tier, final.label, first.score, first.passed)
     ids = (_indexed(verdict.conversation_id), _indexed(verdict.user_id))
     revision = (verdict.conversation and verdict.conversation.key, verdict.replaced)
-    return (*verdict.identity, verdict.traced_at, *outcome, verdict.stratum, verdict.segments, verdict, *ids, *revision)
+    record = (verdict.stratum, verdict.segments, verdict)
+    return (*verdict.identity, verdict.traced_at, *outcome, *record, *ids, *revision, verdict.request_fingerprint)
 
 
 def _indexed(id_: str | None) -> str | None:
