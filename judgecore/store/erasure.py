@@ -20,6 +20,7 @@ from judgecore.store.queues.outbox import outbox, queue_name
 from judgecore.store.queues.rejudging import rejudging
 from judgecore.store.sql import among
 from judgecore.store.verdicts import control_set, search
+from judgecore.store.verdicts.bursts import burst_verdicts
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.times import DAY
 
@@ -32,6 +33,7 @@ _ERASED_TABLES = (
     jobs,
     alerts.examples,
     batch_prompts,
+    burst_verdicts,
     inline_buffer.inline_items,
     inline_buffer.inline_traces,
     labels,
@@ -154,7 +156,7 @@ def expire_verdicts(connection: Connection, before: float, limit: int) -> int:
     # A sink that has been down all this time still has the reasoning waiting for it.
     is_verdict = outbox.c.sink.startswith(queue_name("export", ""))
     connection.execute(delete(outbox).where(is_verdict, among(connection, outbox.c.trace_id, old)))
-    for table in (verdicts, search.entries, failures, trace_users, decisions):
+    for table in (verdicts, burst_verdicts, search.entries, failures, trace_users, decisions):
         connection.execute(delete(table).where(among(connection, table.c.trace_id, old)))
     return len(old)
 

@@ -26,7 +26,7 @@ def all_tables() -> list[Table]:
     from judgecore.store.ingest import buffer, conversations, decisions, demand, pulled, samples, segments, traffic
     from judgecore.store.providers import batches, circuit_breakers, replies, spend
     from judgecore.store.queues import deliveries, inline_buffer, jobs, outbox, rejudging, schedule, workers
-    from judgecore.store.verdicts import control_set, rollups, search, verdict_totals, verdicts
+    from judgecore.store.verdicts import bursts, control_set, rollups, search, verdict_totals, verdicts
     # ruff: enable[F401]
 
     return metadata.sorted_tables
