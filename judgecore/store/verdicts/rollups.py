@@ -195,25 +195,30 @@ def steps(
     step: int,
     fields: Sequence[str] = Tally._fields,
     value: str | None = None,
+    table: Table = rollups,
 ) -> Sequence[Sequence[Any]]:
     """Rows of dimension, value, number of the step after `since`, and then the sum of each field."""
-    place = ((rollups.c.hour - since) // step).label("step")
-    query = select(rollups.c.dimension, rollups.c.value, place, *(func.sum(rollups.c[name]) for name in fields))
-    query = query.where(*of_evaluators(evaluators, wanted), *touched_hours(rollups.c.hour, since, until))
+    place = ((table.c.hour - since) // step).label("step")
+    query = select(table.c.dimension, table.c.value, place, *(func.sum(table.c[name]) for name in fields))
+    query = query.where(*of_evaluators(evaluators, wanted, table), *touched_hours(table.c.hour, since, until))
     if value is not None:
-        query = query.where(rollups.c.value == value)
-    return connection.execute(query.group_by(rollups.c.dimension, rollups.c.value, place)).all()
+        query = query.where(table.c.value == value)
+    return connection.execute(query.group_by(table.c.dimension, table.c.value, place)).all()
 
 
-def of_evaluators(evaluators: Sequence[EvaluatorVersion], wanted: Collection[str]) -> list[ColumnElement[bool]]:
+def of_evaluators(
+    evaluators: Sequence[EvaluatorVersion], wanted: Collection[str], table: Table = rollups
+) -> list[ColumnElement[bool]]:
     """All the evaluator versions must have the same rubric version."""
     judges = [each.judge_version for each in evaluators]
-    return [*_of_rubric_version(evaluators[0], wanted), rollups.c.judge_version.in_(judges)]
+    return [*_of_rubric_version(evaluators[0], wanted, table), table.c.judge_version.in_(judges)]
 
 
-def _of_rubric_version(evaluator: EvaluatorVersion, wanted: Collection[str]) -> list[ColumnElement[bool]]:
+def _of_rubric_version(
+    evaluator: EvaluatorVersion, wanted: Collection[str], table: Table = rollups
+) -> list[ColumnElement[bool]]:
     rubric, version, _ = evaluator
-    return [rollups.c.dimension.in_(wanted), rollups.c.rubric == rubric, rollups.c.rubric_version == version]
+    return [table.c.dimension.in_(wanted), table.c.rubric == rubric, table.c.rubric_version == version]
 
 
 def touched_hours(hour: ColumnElement[int], since: float | None, until: float | None) -> list[ColumnElement[bool]]:
