@@ -11,6 +11,7 @@ class Fragment(NamedTuple):
     """The part of one request that belongs to one trace. `body` is an OTLP request of `size` bytes, compressed.
 
     `has_llm` is false if it holds nothing that a judge could be shown, such as only HTTP and database spans.
+    `has_evaluations` is true if it holds an evaluation or an annotation, which may be a user's feedback.
     """
 
     trace_id: str
@@ -20,6 +21,7 @@ class Fragment(NamedTuple):
     size: int
     service: str = ""
     has_llm: bool = True
+    has_evaluations: bool = False
 
 
 def sizes_by_trace(fragments: Iterable[Fragment]) -> list[tuple[str, int]]:

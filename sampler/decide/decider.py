@@ -16,7 +16,19 @@ from judgecore.settings import Settings
 from judgecore.settings.sampling import FAILED_TOOLS
 from judgecore.store import keys, state
 from judgecore.store.database import Database
-from judgecore.store.ingest import buffer, callers, decisions, demand, samples, shared_ids, traffic, turns, unread_keys
+from judgecore.store.ingest import (
+    buffer,
+    callers,
+    decisions,
+    demand,
+    feedback,
+    first_traces,
+    samples,
+    shared_ids,
+    traffic,
+    turns,
+    unread_keys,
+)
 from judgecore.store.queues import inline_buffer, jobs
 from judgecore.store.verdicts import verdicts
 from judgecore.thinning import Thinning
@@ -121,7 +133,10 @@ class Decider:
             pass
 
     def _plan_and_commit(self, planner: Planner, due: Sequence[buffer.BufferedTrace]) -> bool:
-        """Returns False, with nothing written, if another round added segment values and this one must plan again."""
+        """Returns False, with nothing written, if another round has changed what this one counted on.
+
+        That is the segment values, or how many of a new database's first traces are left.
+        """
         with self._database.read() as connection:
             plans, segment_counts = planner.plan(connection, due)
         with self._database.write() as connection:
@@ -131,8 +146,13 @@ class Decider:
             if quoted := {trace_id for plan in plans for trace_id in plan.earlier_turns} - current.keys():
                 erased = quoted - turns.lock(connection, quoted)
                 plans = [plan for plan in plans if erased.isdisjoint(plan.earlier_turns)]
+            first = [plan for plan in plans if plan.first_left and plan.sample]
+            if first and first_traces.lock(connection).left != first[0].first_left:
+                return False
             if not segment_counts.save(connection):
                 return False
+            if first:
+                first_traces.add(connection, [plan.due.trace_id for plan in first])
             buffer.postpone(connection, {plan.due.trace_id: plan.wait_until for plan in plans if plan.wait_until})
             self._commit(connection, [plan for plan in plans if not plan.wait_until], planner)
         return True
@@ -144,6 +164,7 @@ class Decider:
             buffer.keep_for_grace(connection, [plan.due.trace_id for plan in group], decided_at + grace)
         idle_seconds = self._settings.sampling.conversation_idle_seconds
         shared = record_turns(connection, [plan.turn for plan in plans if plan.turn], idle_seconds, now)
+        _note_feedback(connection, plans, now)
         for plan in plans:
             if plan.sample and plan.earlier and plan.earlier.sampled:
                 _reweight(connection, plan.sample, now)
@@ -165,6 +186,19 @@ def _is_still_valid(plan: TracePlan, current: buffer.BufferedTrace | None, plann
     """The plan for a trace that has grown since is dropped, unless the trace cannot wait any longer."""
     is_forced = plan.due.is_overdue or planner.making_room
     return plan.due == current or (is_forced and current is not None and plan.due.has_llm == current.has_llm)
+
+
+def _note_feedback(connection: Connection, plans: list[TracePlan], now: float) -> None:
+    """A trace whose feedback came while its plan was being made is due again at once."""
+    if not (given := feedback.of_traces(connection, [plan.due.trace_id for plan in plans])):
+        return
+    seen = {}
+    for plan in plans:
+        stored = given.get(plan.due.trace_id)
+        if stored and plan.feedback and stored.ever_down == plan.feedback.ever_down:
+            seen[stored.trace_id] = plan.user_id, stored.in_time or plan.used_thumbs_down
+    feedback.note_decisions(connection, seen)
+    feedback.reopen_traces(connection, given.keys() - seen.keys(), now)
 
 
 def _reweight(connection: Connection, sample: Sample, now: float) -> None:

@@ -7,12 +7,14 @@ from functools import cache
 import orjson
 from sqlalchemy import Connection
 
+from judgecore.feedback import THUMBS_DOWN, Feedback
 from judgecore.masking import Masker
 from judgecore.settings.sampling import FAILED_TOOLS, Sampling
-from judgecore.store.ingest import buffer, callers, decisions
+from judgecore.store.ingest import buffer, callers, decisions, feedback, first_traces
 from judgecore.store.ingest.callers import Callers
 from judgecore.store.ingest.conversations import Retention
 from judgecore.store.ingest.decisions import SamplingDecision
+from judgecore.store.ingest.samples import LONGEST_USER_ID
 from judgecore.thinning import Thinning
 from judgecore.trace import Sample, Skip
 from sampler.decide.completion import complete_at
@@ -22,6 +24,7 @@ from sampler.decide.sampled_traces import SampledTrace, TranscriptBuilder
 from sampler.decide.segments import SegmentCounts
 from sampler.decide.strata import is_sampled, sampling_rate_of
 from sampler.decide.summary import Summary
+from sampler.decide.thumbs_down import ThumbsDownRate, thumbs_down_rate, with_thumbs_down
 from sampler.reading import Prescan
 
 _EARLIEST_PLAUSIBLE = 946_684_800  # The year 2000.
@@ -33,6 +36,7 @@ class TracePlan:
     """Without `wait_until` or `decision`, a plan changes nothing. `demand` is the sampling rate before thinning.
 
     `earlier_turns` are the traces whose text was added to the sample, and `text_since` is when that was first stored.
+    `first_left` is set for one of a new database's first traces: how many of those were left before the round.
     """
 
     due: buffer.BufferedTrace
@@ -48,6 +52,14 @@ class TracePlan:
     constant_id: str | None = None
     earlier_turns: tuple[str, ...] = ()
     text_since: float | None = None
+    first_left: int = 0
+    feedback: Feedback | None = None
+    user_id: str | None = None
+    used_thumbs_down: bool = False
+
+    @property
+    def has_new_thumbs_down(self) -> bool:
+        return bool(self.feedback and self.feedback.is_unused_thumbs_down)
 
     @property
     def decided_at(self) -> float:
@@ -84,7 +96,12 @@ class Planner:
         summaries = [Summary.merged(parts[trace_id]) for trace_id in trace_ids]
         times = list(map(_trace_time, summaries, due))
         counts = SegmentCounts(connection, self.sampling, self.masker.text, times)
-        plans = [TracePlan(entry, remembered.get(entry.trace_id)) for entry in due]
+        given = feedback.of_traces(connection, trace_ids)
+        plans = [TracePlan(each, remembered.get(each.trace_id), feedback=given.get(each.trace_id)) for each in due]
+        new = len(due), sum(each.ever_down for each in given.values())
+        down = thumbs_down_rate(connection, self.sampling, self.thinning, "trace", self.now, new)
+        first_left, first_taken = first_traces.get(connection).left, 0
+        new_turns = []
         known_callers = callers.known(connection, self.now)
         sampled: list[tuple[TracePlan, SamplingDecision, Summary, Prescan]] = []
         mask = cache(self.masker.text)
@@ -92,19 +109,27 @@ class Planner:
             prescan = summary.prescan()
             if not self.is_from_file:
                 plan.callers_seen = _callers_seen(plan.earlier, summary)
+            if plan.feedback and prescan.user_id:
+                plan.user_id = mask(prescan.user_id)[:LONGEST_USER_ID]
             if plan.earlier and not self._reopens(plan, plan.earlier, prescan):
                 plan.decision = self._amended(plan.earlier, summary, prescan)
                 # A file that is read again may complete a conversation, or be the first to need its turns.
                 if self.is_from_file:
                     self._note_turn(plan, plan.earlier, summary, prescan, mask)
             elif self._is_ready(plan, summary, prescan, known_callers):
-                plan.decision = self._decide(plan, summary, prescan, traced_at, counts)
+                left = first_left if first_taken < first_left else 0
+                plan.decision = self._decide(plan, summary, prescan, traced_at, counts, down, left)
+                first_taken += bool(plan.first_left)
                 plan.unread_keys = prescan.unread_keys
                 self._note_turn(plan, plan.decision, summary, prescan, mask)
                 if plan.decision.sampled:
                     sampled.append((plan, plan.decision, summary, prescan))
+            if plan.turn and self.holds_turns:
+                new_turns.append(plan.turn.record)
+            # Recording an old turn again would move its conversation's wait back to that turn's time.
+            if plan.used_thumbs_down and not self.is_from_file and _has_no_new_spans(plan):
+                plan.turn = None
         unread = [SampledTrace(plan.due, summary, prescan) for plan, _, summary, prescan in sampled]
-        new_turns = [plan.turn.record for plan in plans if plan.turn and self.holds_turns]
         built = self.builder.build(connection, unread, new_turns)
         for (plan, decision, _, prescan), (trace, earlier_turns, text_since) in zip(sampled, built, strict=True):
             plan.earlier_turns, plan.text_since = earlier_turns, text_since
@@ -145,11 +170,11 @@ class Planner:
         return self.is_from_file or due.first_seen_at <= earlier.decided_at
 
     def _reopens(self, plan: TracePlan, earlier: SamplingDecision, prescan: Prescan) -> bool:
-        """Late spans reopen a decision only if they bring something to judge, or a failed tool call."""
+        """A decision is reopened only by a thumbs-down, or late spans with something to judge or a failed tool."""
         if earlier.skip:
             return self._has_earlier_spans(plan.due, earlier) or plan.due.has_llm
         is_raised = _has_new_failure(earlier, prescan) or (self.everything and earlier.rate < 1)
-        return is_raised and self._has_earlier_spans(plan.due, earlier)
+        return (is_raised or plan.has_new_thumbs_down) and self._has_earlier_spans(plan.due, earlier)
 
     def _amended(self, earlier: SamplingDecision, summary: Summary, prescan: Prescan) -> SamplingDecision | None:
         """Returns the earlier decision with its late spans and late failure recorded, or None if there are none."""
@@ -172,7 +197,14 @@ class Planner:
         return plan.wait_until is None
 
     def _decide(
-        self, plan: TracePlan, summary: Summary, prescan: Prescan, traced_at: float, counts: SegmentCounts
+        self,
+        plan: TracePlan,
+        summary: Summary,
+        prescan: Prescan,
+        traced_at: float,
+        counts: SegmentCounts,
+        down: ThumbsDownRate,
+        first_left: int,
     ) -> SamplingDecision:
         trace_id = plan.due.trace_id
         skip = None if summary.is_unreadable else prescan.skip
@@ -191,6 +223,16 @@ class Planner:
         )
         if self.thinning:
             plan.demand, chance = chance.rate, chance.thinned(self.thinning)
+        is_undecided = not plan.earlier or plan.earlier.skip
+        if first_left and chance.rate and is_undecided:
+            plan.first_left, chance = first_left, chance._replace(rate=1.0)
+        if plan.feedback and plan.feedback.ever_down:
+            plan.used_thumbs_down = True
+            chance = with_thumbs_down(chance, down.rate, self.sampling, summary.conditions_met)
+            if chance.stratum == THUMBS_DOWN:
+                plan.demand = max(plan.demand * bool(is_undecided), down.demand)
+            elif _has_no_new_spans(plan):
+                plan.demand = 0
         # A reopened trace gets the same random number, so its overall probability is the higher of its two rates.
         rate = 1.0 if self.everything else max(chance.rate, plan.earlier.rate if plan.earlier else 0)
         sampled = is_sampled(self.sampling, trace_id, rate)
@@ -207,6 +249,10 @@ class Planner:
 
 def _has_new_failure(earlier: SamplingDecision, prescan: Prescan) -> bool:
     return bool(prescan.failed_tools) and earlier.stratum != FAILED_TOOLS
+
+
+def _has_no_new_spans(plan: TracePlan) -> bool:
+    return bool(plan.earlier and plan.due.last_seen_at <= plan.earlier.decided_at)
 
 
 def _callers_seen(earlier: SamplingDecision | None, summary: Summary) -> tuple[tuple[str, Callers], ...]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from judgecore.draw import draw
-from judgecore.settings.sampling import FAILED_TOOLS, SUCCESSES, Sampling
+from judgecore.settings.sampling import FAILED_TOOLS, SUCCESSES, Rule, Sampling
 from judgecore.thinning import Thinning
 
 _THRESHOLD = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?th:([0-9a-f]{1,14})(?![0-9a-f])")
@@ -40,7 +40,7 @@ def sampling_rate_of(
     under_minimum: bool = False,
 ) -> SamplingRate:
     """The probability is fixed here, before the random choice, which keeps weighted rates unbiased."""
-    rule = next((rule for rule in sampling.rules if _matches(rule.when, met)), None)
+    rule = matching_rule(sampling, met)
     if tool_failed:
         stratum = FAILED_TOOLS
         rate = rule.failed_tools if rule and rule.failed_tools is not None else sampling.failed_tools
@@ -49,6 +49,10 @@ def sampling_rate_of(
     if under_minimum and rate:
         rate = 1.0
     return SamplingRate(stratum, rate, _upstream_rate(sampling, tool_failed, met, trace_state))
+
+
+def matching_rule(sampling: Sampling, met: Collection[str]) -> Rule | None:
+    return next((rule for rule in sampling.rules if _matches(rule.when, met)), None)
 
 
 def is_sampled(sampling: Sampling, trace_id: str, rate: float) -> bool:

@@ -15,6 +15,7 @@ from judgecore.settings import Settings
 from judgecore.settings.sampling import attribute_text
 from judgecore.trace import OWN_SCOPE
 from sampler.decide.strata import condition
+from sampler.feedback.telemetry import ANNOTATION_KEYS, EVALUATION_EVENT
 from sampler.otlp.records import LogRecord, Span
 from sampler.reading import PartialPrescan, Prescan, combine, prescan_part
 
@@ -116,6 +117,8 @@ _load_summary = TypeAdapter(Summary).validate_json
 
 
 class Summarizer:
+    """`saw_evaluations` tells whether the spans or log records last summarized may hold a user's feedback."""
+
     def __init__(self, settings: Settings) -> None:
         self._reading = settings.reading
         self._segments: dict[str, list[tuple[str, int]]] = defaultdict(list)
@@ -129,7 +132,8 @@ class Summarizer:
                     # Brackets are literal: only * and ? are wildcards.
                     wildcard = fnmatch.translate(pattern.replace("[", "[[]"))
                     self._patterns[key][condition(key, pattern)] = re.compile(wildcard, re.IGNORECASE)
-        self._keys_of_interest = frozenset([*self._segments, *self._patterns])
+        self._keys_of_interest = frozenset([*self._segments, *self._patterns, *ANNOTATION_KEYS])
+        self.saw_evaluations = False
 
     def summarize(self, spans: Sequence[Span], logs: Sequence[LogRecord]) -> Summary:
         prescan = self._prescan(spans, logs)
@@ -138,8 +142,11 @@ class Summarizer:
         summary.glances = [prescan]
         if spans:
             summary.earliest = (spans[0].start_ns or _NO_START, spans[0].end_ns, spans[0].span_id)
+        self.saw_evaluations = bool(logs) and any(record.event_name == EVALUATION_EVENT for record in logs)
         resource = None
         for span in spans:
+            if span.events and any(event.name == EVALUATION_EVENT for event in span.events):
+                self.saw_evaluations = True
             summary.trace_state = summary.trace_state or span.trace_state
             if span.resource is not resource:
                 resource = span.resource
@@ -160,6 +167,7 @@ class Summarizer:
 
     def _note_attributes(self, summary: Summary, attributes: dict[str, Any], span: Span) -> None:
         for key in self._keys_of_interest.intersection(attributes):
+            self.saw_evaluations |= key in ANNOTATION_KEYS
             value = attributes[key]
             for item in value if isinstance(value, list) else [value]:
                 if item is None or not (text := attribute_text(item)[:_LONGEST_VALUE]):

@@ -9,14 +9,18 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 from judgecore.chunks import chunks
+from judgecore.feedback import Feedback
 from judgecore.fragment import Fragment
 from judgecore.retry import backoff_seconds
 from judgecore.settings import Settings
 from judgecore.settings.pull import PullSource
+from judgecore.store import keys
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer, pulled
 from judgecore.store.ingest.buffer_space import measure
 from judgecore.times import DAY, HOUR
+from sampler.feedback.recording import masked_feedback, record_feedback
+from sampler.feedback.telemetry import feedback_in
 from sampler.otlp.fragments import BAD_IDS, split
 from sampler.otlp.records import TraceRequest
 from sampler.pull import progress
@@ -191,8 +195,10 @@ class Puller:
 
     def _commit(self, updates: Sequence[TraceUpdate] = (), forget: bool = False) -> None:
         sampling = self._settings.sampling
-        with_root = self._fragments([update for update in updates if update.has_root])
-        without_root = self._fragments([update for update in updates if not update.has_root])
+        with_root, feedback = self._split([update for update in updates if update.has_root])
+        without_root, more_feedback = self._split([update for update in updates if not update.has_root])
+        if feedback := feedback + more_feedback:
+            feedback = masked_feedback(feedback, keys.masker(self._database, self._settings))
         with self._database.write() as connection:
             now = self._now()
             progress.save(connection, self._source.name, self._progress)
@@ -200,16 +206,18 @@ class Puller:
             buffer.add(connection, with_root, now, due_at=now + sampling.quiet_seconds)
             # These traces have already waited for a root in the backend, so their arrival is backdated.
             buffer.add(connection, without_root, now - sampling.root_wait_seconds, due_at=now + sampling.quiet_seconds)
+            record_feedback(connection, feedback, sampling, now)
             if forget:
                 oldest = self._cursor.first_gap("recent", "sweep", otherwise=self._cursor.sweep_from)
                 pulled.forget(connection, self._source.name, oldest - _CLOCK_SKEW_SECONDS)
 
-    def _fragments(self, updates: Sequence[TraceUpdate]) -> list[Fragment]:
+    def _split(self, updates: Sequence[TraceUpdate]) -> tuple[list[Fragment], list[Feedback]]:
         resources = [resource for update in updates if update.request for resource in update.request.resource_spans]
-        fragments, rejected = split(TraceRequest(resource_spans=resources), self._settings)
+        request = TraceRequest(resource_spans=resources)
+        fragments, rejected = split(request, self._settings)
         for _ in range(rejected):
             self._skip(BAD_IDS)
-        return fragments
+        return fragments, feedback_in(request, fragments, self._settings.reading)
 
     def _back_off(self, error: SourceError) -> None:
         self._progress.failures += 1

@@ -11,12 +11,15 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from judgecore.batching import Batcher
 from judgecore.errors import DatabaseUnavailable
+from judgecore.feedback import Feedback
 from judgecore.settings import Settings
+from judgecore.store import keys
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer
 from judgecore.store.ingest.buffer_space import BufferSpace, BufferSpaceMeter
 from judgecore.store.queues import inline_buffer, outbox
-from sampler.otlp.fragments import BAD_IDS
+from sampler.feedback.recording import masked_feedback, record_feedback
+from sampler.otlp.fragments import BAD_IDS, Split
 from sampler.receive.auth import token_matches
 from sampler.receive.limits import body_limit
 from sampler.receive.refusal_reports import RefusalReporter
@@ -41,6 +44,7 @@ class Intake:
         self._database = database
         self._settings = settings
         self._processes = processes
+        self._masker = keys.masker(database, settings)
         self._batcher = Batcher(self._commit, pause=0.01)
         self._meter = BufferSpaceMeter(database, settings)
         self._refusals = RefusalReporter(database)
@@ -79,6 +83,13 @@ class Intake:
             return TraceResponse(partial_success=partly)
         return TraceResponse() if upload.signal == "traces" else LogsResponse()
 
+    async def accept_feedback(self, feedback: Feedback) -> None:
+        """Raises Overloaded. Feedback takes no room in the buffer, so it is accepted while that is full."""
+        try:
+            await self._batcher.submit(Unpacked(Split([], 0), None, [feedback]))
+        except DatabaseUnavailable as error:
+            self._refuse(str(error), is_failure=True)
+
     def _refuse(self, cause: str, is_failure: bool) -> NoReturn:
         self._refusals.report(cause, is_failure)
         raise Overloaded("tracejudge cannot store spans just now; `tracejudge doctor` says why") from None
@@ -100,9 +111,11 @@ class Intake:
 
     def _store(self, batch: list[Unpacked]) -> None:
         fragments = [fragment for unpacked in batch for fragment in unpacked.split.fragments]
+        feedback = masked_feedback((each for unpacked in batch for each in unpacked.feedback), self._masker)
         with self._database.write() as connection:
             now = time.time()
             buffer.add(connection, fragments, now, now + self._settings.sampling.quiet_seconds)
+            record_feedback(connection, feedback, self._settings.sampling, now)
             if sinks := self._settings.inline_sinks:
                 spans = [part for part in fragments if part.signal == "traces"]
                 inline_buffer.add_spans(connection, spans, now + min(sink.inline_deadline_seconds for sink in sinks))
@@ -112,4 +125,6 @@ class Intake:
 
 def _refusal(space: BufferSpace, unpacked: Unpacked) -> str | None:
     """A request that names no service, such as an empty one, is refused while any service is."""
+    if unpacked.feedback and not unpacked.split.fragments:
+        return None
     return space.refusal({fragment.service for fragment in unpacked.split.fragments} or space.by_service)

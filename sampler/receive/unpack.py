@@ -3,12 +3,14 @@
 import gzip
 import io
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from judgecore.compression import zstd
+from judgecore.feedback import Feedback
 from judgecore.fragment import BufferedSignal
 from judgecore.settings import Settings
+from sampler.feedback.telemetry import feedback_in
 from sampler.otlp import from_json, from_protobuf
 from sampler.otlp.fragments import Split, split
 from sampler.otlp.records import LogsRequest, OtlpRequest, TraceRequest
@@ -35,6 +37,7 @@ class Upload(NamedTuple):
 class Unpacked(NamedTuple):
     split: Split
     logs_to_forward: bytes | None
+    feedback: Sequence[Feedback]
 
 
 def unpack(upload: Upload, settings: Settings) -> Unpacked:
@@ -42,7 +45,9 @@ def unpack(upload: Upload, settings: Settings) -> Unpacked:
     request = _decode(upload, settings)
     refuse_oversized(request)
     is_forwarded = upload.signal == "logs" and settings.inline_sinks
-    return Unpacked(split(request, settings), request.SerializeToString() if is_forwarded else None)
+    parts = split(request, settings)
+    feedback = feedback_in(request, parts.fragments, settings.reading)
+    return Unpacked(parts, request.SerializeToString() if is_forwarded else None, feedback)
 
 
 def _decode(upload: Upload, settings: Settings) -> OtlpRequest:

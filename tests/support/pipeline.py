@@ -3,17 +3,28 @@
 import time
 
 from judgecore.settings import Settings
-from judgecore.store.ingest import buffer, decisions, samples, traffic
+from judgecore.store import keys
+from judgecore.store.ingest import buffer, decisions, first_traces, samples, traffic
 from judgecore.store.queues import jobs
 from judgecore.store.verdicts import verdicts
 from rubrics.loader import load_rubrics
 from sampler.decide.decider import Decider
+from sampler.feedback.recording import masked_feedback, record_feedback
+from sampler.feedback.telemetry import feedback_in
 from sampler.otlp.fragments import split
 from worker.queue.foreground import judge_now
 
 
+def skip_first_traces(database):
+    """Starts a new database past its first traces, which are judged whatever the sampling rate."""
+    with database.write() as connection:
+        first_traces.end(connection)
+
+
 class Pipeline:
-    def __init__(self, database, **sections):
+    def __init__(self, database, *, is_new=False, **sections):
+        if not is_new:
+            skip_first_traces(database)
         self.database = database
         self.settings = Settings(**sections)
         self.rubrics = load_rubrics(self.settings)
@@ -25,10 +36,19 @@ class Pipeline:
         self.wait(0)
 
     def receive(self, *requests):
+        found = []
         with self.database.write() as connection:
             for request in requests:
-                due_at = self.now + self.settings.sampling.quiet_seconds
-                buffer.add(connection, split(request, self.settings).fragments, self.now, due_at)
+                fragments = split(request, self.settings).fragments
+                buffer.add(connection, fragments, self.now, self.now + self.settings.sampling.quiet_seconds)
+                found += feedback_in(request, fragments, self.settings.reading)
+        if found:
+            self.give(*found)
+
+    def give(self, *feedback):
+        masked = masked_feedback(feedback, keys.masker(self.database, self.settings))
+        with self.database.write() as connection:
+            record_feedback(connection, masked, self.settings.sampling, self.now)
 
     def wait(self, seconds):
         self.now += seconds

@@ -1,6 +1,7 @@
 """A running `tracejudge serve`, and judges for it to call."""
 
 import time
+from contextlib import closing
 
 import httpx2
 
@@ -8,6 +9,7 @@ from judgecore.settings import load_settings
 from judgecore.store.database import Database
 from rubrics.config import Config
 from tests.support.cli import TRACEJUDGE
+from tests.support.pipeline import skip_first_traces
 from tests.support.programs import Process, free_port, wait_for
 from tracejudge.queries.status import pipeline_status
 
@@ -31,13 +33,16 @@ def judges(provider, **escalate):
 class Serve(Process):
     """One `serve` process on the configuration in `cli`'s folder."""
 
-    def __init__(self, cli, *roles, name=None, **options):
+    def __init__(self, cli, *roles, name=None, when_ready=lambda: None, **options):
+        self._when_ready = when_ready
         command = [TRACEJUDGE, "serve", *(part for role in roles for part in ("--role", role))]
         super().__init__(command, cli.folder / f"{name or '-'.join(roles) or 'serve'}.log", cwd=cli.folder, **options)
 
     def start(self):
         self._starts = self.output().count("Ready:") if self.log.exists() else 0
-        return super().start()
+        super().start()
+        self._when_ready()
+        return self
 
     def is_ready(self):
         return self.output().count("Ready:") > self._starts
@@ -46,8 +51,8 @@ class Serve(Process):
 class Deployment:
     """Writes a tracejudge.yaml with free ports and a short quiet period. `with deployment.serve():` runs it."""
 
-    def __init__(self, cli, *, listen=None, sampling=None, **sections):
-        self.cli = cli
+    def __init__(self, cli, *, listen=None, sampling=None, is_new=False, **sections):
+        self.cli, self._is_new = cli, is_new
         self.ports = {name: free_port() for name in ("http", "grpc", "console")}
         self.url, self.grpc_url, self.console_url = (f"http://127.0.0.1:{port}" for port in self.ports.values())
         self.sections = sections | {
@@ -62,7 +67,12 @@ class Deployment:
         self.settings = load_settings(self.cli.folder / "tracejudge.yaml")
 
     def serve(self, *roles, **options):
-        return Serve(self.cli, *roles, **options)
+        return Serve(self.cli, *roles, when_ready=self.skip_first_traces, **options)
+
+    def skip_first_traces(self):
+        if not self._is_new:
+            with closing(Database.open(self.settings)) as database:
+                skip_first_traces(database)
 
     def post(self, request, path="/v1/traces", **headers):
         """Sends an OTLP message, or bytes."""

@@ -8,13 +8,17 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from judgecore.errors import UserError
+from judgecore.feedback import Feedback
 from judgecore.fragment import Fragment
 from judgecore.settings import Settings
+from judgecore.store import keys
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer
 from judgecore.times import HOUR
 from sampler.decide.conversations.turns import conversation_key
 from sampler.decide.summary import Summary
+from sampler.feedback.recording import masked_feedback, record_feedback
+from sampler.feedback.telemetry import feedback_in
 from sampler.files import read_file
 from sampler.otlp.fragments import BAD_IDS, read_bodies, split
 from tracejudge.output.terminal import complain, progress
@@ -32,6 +36,7 @@ class TraceFileLoader:
         self.trace_ids: dict[str, None] = {}
         self._database = database
         self._settings = settings
+        self._feedback: list[Feedback] = []
 
     def load(self, files: Iterable[Path]) -> None:
         batch: list[Fragment] = []
@@ -43,6 +48,7 @@ class TraceFileLoader:
                     if rejected:
                         complain(f"{file}: {rejected} spans were left out: {BAD_IDS}")
                     batch += fragments
+                    self._feedback += feedback_in(request, fragments, self._settings.reading)
                     size += sum(fragment.size for fragment in fragments)
                     if size > _COMMIT_BYTES:
                         advance(self._commit(batch))
@@ -53,9 +59,12 @@ class TraceFileLoader:
 
     def _commit(self, fragments: list[Fragment]) -> int:
         known = len(self.trace_ids)
+        feedback = masked_feedback(self._feedback, keys.masker(self._database, self._settings))
+        self._feedback = []
         with self._database.write() as connection:
             now = time.time()
             buffer.add(connection, fragments, now, now + _READING_SECONDS)
+            record_feedback(connection, feedback, self._settings.sampling, now)
         self.trace_ids |= dict.fromkeys(fragment.trace_id for fragment in fragments)
         return len(self.trace_ids) - known
 

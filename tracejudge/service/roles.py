@@ -23,6 +23,7 @@ from sampler.receive.http import receiver_app
 from sampler.receive.intake import Intake
 from sampler.side_processes import SideProcesses
 from tracejudge.console.app import console_app
+from tracejudge.queries.trace_ids import find_trace_id
 from tracejudge.service import Role
 from tracejudge.service.clock import ServiceClock
 from tracejudge.service.listeners import grpc_listener, http_listener, require_tokens
@@ -86,7 +87,8 @@ class Service:
         processes = SideProcesses()
         intake = Intake(database, settings, processes)
         if listen.http:
-            listener = http_listener("http", receiver_app(intake, database), listen.http, listen.tls)
+            app = receiver_app(intake, database, partial(find_trace_id, database))
+            listener = http_listener("http", app, listen.http, listen.tls)
             self.urls["http"] = await stopped_first.enter_async_context(listener)
         if listen.grpc:
             await stopped_first.enter_async_context(grpc_listener(intake, listen.grpc, listen.tls))

@@ -10,6 +10,7 @@ from statistics import fmean
 from sqlalchemy import Connection
 
 from judgecore.errors import UserError
+from judgecore.feedback import THUMBS_DOWN
 from judgecore.settings import Settings
 from judgecore.settings.judges import Judges, default_judges
 from judgecore.settings.sampling import FAILED_TOOLS, Sampling
@@ -209,6 +210,7 @@ def _daily_price(tier: ModelTier, share: float, whole_day: _WeightedCosts) -> Ca
 
 def _unthinned(sampling: Sampling, stratum: str, traces: int, sampled: int) -> float:
     rates = {rule.name: rule.rate for rule in sampling.rules} | {FAILED_TOOLS: sampling.failed_tools}
+    rates.setdefault(THUMBS_DOWN, 1.0)
     # Rules and segment minimums can sample more traces than the stratum's own rate does.
     at_least = sampled if sampling.rules or sampling.min_per_segment_per_day else 0
     return max(traces * rates.get(stratum, sampling.successes), at_least)

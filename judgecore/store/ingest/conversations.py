@@ -65,6 +65,7 @@ class ConversationOutcome:
     rate: float = 0.0
     upstream: float = 1.0
     sampled: bool = False
+    has_thumbs_down: bool = False
 
     @property
     def cell(self) -> TrafficKey:

@@ -10,9 +10,10 @@ import orjson
 from sqlalchemy import Connection
 
 from judgecore.chunks import chunks
+from judgecore.feedback import THUMBS_DOWN
 from judgecore.settings.sampling import FAILED_TOOLS, Sampling
 from judgecore.store.database import Database
-from judgecore.store.ingest import buffer, conversations, decisions, demand, samples, traffic, turns
+from judgecore.store.ingest import buffer, conversations, decisions, demand, feedback, samples, traffic, turns
 from judgecore.store.ingest.conversations import ConversationOutcome, ConversationRecord, Retention, StoredTranscript
 from judgecore.store.ingest.decisions import SamplingDecision
 from judgecore.store.ingest.recently_seen import shared_ids
@@ -25,6 +26,7 @@ from sampler.decide.conversations.held_turns import TurnsToRead
 from sampler.decide.conversations.turns import shown_id
 from sampler.decide.rounds import LEASE_SECONDS, isolating_errors
 from sampler.decide.sampled_traces import TranscriptBuilder
+from sampler.decide.thumbs_down import thumbs_down_rate
 
 _ROUND_CONVERSATIONS = 500
 # After an outage, senders get this long to retry their turns. It is less than a stall takes to raise an alert.
@@ -37,6 +39,7 @@ class ConversationPlan:
     turns: list[TurnRecord]
     outcome: ConversationOutcome
     transcript: StoredTranscript | None = None
+    thumbs_down_demand: float = 0
 
     @property
     def is_drawn_anew(self) -> bool:
@@ -115,8 +118,8 @@ class ConversationDecider:
         with self._database.read() as connection:
             turns_by_key = turns.of(connection, keys)
             plans = [ConversationPlan(record, turns_by_key[record.key], record.outcome) for record in records]
-            for plan in plans if self._rubrics else ():
-                plan.outcome = next_outcome(self._sampling, plan.outcome, plan.turns, now, thinning, everything)
+            if self._rubrics:
+                self._draw(connection, plans, now, thinning, everything)
             drawn = [plan for plan in plans if plan.is_drawn_anew and plan.outcome.sampled]
             self._stitch(connection, drawn, now)
         with self._database.write() as connection:
@@ -131,6 +134,21 @@ class ConversationDecider:
             self._count(connection, [plan for plan in plans if plan.is_drawn_anew and plan.outcome.decisions], now)
             shared = [plan.record for plan in plans if plan.outcome.reason == "shared_id"]
             shared_ids.note(connection, {shown_id(each.conversation_id, each.service) for each in shared}, now)
+
+    def _draw(
+        self,
+        connection: Connection,
+        plans: Sequence[ConversationPlan],
+        now: float,
+        thinning: Thinning | None,
+        everything: bool,
+    ) -> None:
+        disliked = _with_thumbs_down(connection, plans)
+        down = thumbs_down_rate(connection, self._sampling, thinning, "conversation", now, (len(plans), len(disliked)))
+        for plan in plans:
+            down_rate = down.rate if plan.record.key in disliked else None
+            plan.outcome = next_outcome(self._sampling, plan.outcome, plan.turns, now, thinning, everything, down_rate)
+            plan.thumbs_down_demand = down.demand if plan.outcome.stratum == THUMBS_DOWN else 0
 
     def _stitch(self, connection: Connection, plans: Sequence[ConversationPlan], now: float) -> None:
         stored = conversations.stored_transcripts(connection, [plan.record.key for plan in plans])
@@ -176,12 +194,25 @@ class ConversationDecider:
         wanted = {True: 0.0, False: 0.0}
         for plan in plans:
             if plan.record.retention != Retention.FROM_FILE:
-                wanted[plan.outcome.stratum == FAILED_TOOLS] += conversation_rate(self._sampling, plan.turns).rate
+                rate = conversation_rate(self._sampling, plan.turns).rate
+                wanted[plan.outcome.stratum == FAILED_TOOLS] += max(rate, plan.thumbs_down_demand)
             for outcome, sign in ((plan.outcome, 1), (plan.record.outcome, -1)):
                 if outcome.decisions:
                     counts[outcome.cell].add(sign, outcome.upstream, outcome.sampled)
         traffic.add(connection, counts, "conversation")
         demand.add(connection, now, failed_tools=wanted[True], others=wanted[False])
+
+
+def _with_thumbs_down(connection: Connection, plans: Sequence[ConversationPlan]) -> set[str]:
+    """Returns the keys of the conversations that have had a thumbs-down, as a whole or on one of their turns."""
+    on_turns = feedback.of_traces(connection, [turn.trace_id for plan in plans for turn in plan.turns])
+    on_whole = feedback.of_conversations(connection, [plan.record.conversation_id for plan in plans])
+    return {
+        plan.record.key
+        for plan in plans
+        for given in (on_whole.get(plan.record.conversation_id), *(on_turns.get(turn.trace_id) for turn in plan.turns))
+        if plan.outcome.has_thumbs_down or (given and given.ever_down)
+    }
 
 
 def _held_ids(plans: Sequence[ConversationPlan]) -> set[str]:

@@ -44,7 +44,9 @@ def write_traces(cli, name="traces.pb"):
 def judged(tmp_path_factory):
     cli = Cli(tmp_path_factory.mktemp("judged"))
     with SimulatedProvider(respond) as provider, OtlpSink() as sink:
-        Deployment(cli, judges=judges(provider, bottom_share=0, audit_share=0), export=[sink.export()])
+        Deployment(
+            cli, judges=judges(provider, bottom_share=0, audit_share=0), export=[sink.export()]
+        ).skip_first_traces()
         yield cli, cli.json("judge", write_traces(cli)), sink
 
 
