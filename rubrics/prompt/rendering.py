@@ -5,7 +5,7 @@ What people and models wrote stays verbatim. Tool results lose their JSON spacin
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -96,7 +96,12 @@ def room_for_trace(rubric: Rubric, judge: JudgeModel) -> int:
     return judge.context_tokens - estimate_tokens(byte_size(rubric.system)) - reply_tokens
 
 
-def render(transcript: Transcript, room_tokens: int, pair: tuple[str, str] | None = None) -> Rendered:
+def render(
+    transcript: Transcript,
+    room_tokens: int,
+    pair: tuple[str, str] | None = None,
+    escape: Callable[[str], str] = escape_tags,
+) -> Rendered:
     """`pair` is two answers to show in place of the transcript's own. The generating model is never named."""
     room = int(room_tokens * BYTES_PER_TOKEN) - len(JUDGE_PROMPT_CLOSING)
     record = _record(transcript, pair, show_repeats=False)
@@ -105,7 +110,7 @@ def render(transcript: Transcript, room_tokens: int, pair: tuple[str, str] | Non
         # A cut may have taken the very result that a repeat refers to.
         record = _record(transcript, pair, show_repeats=True)
         fit(record.turns, room)
-    return Rendered("\n".join([*_parts(record.blocks), JUDGE_PROMPT_CLOSING]), cut)
+    return Rendered("\n".join([*_parts(record.blocks, escape), JUDGE_PROMPT_CLOSING]), cut)
 
 
 def split_after_agents(text: str) -> list[str]:
@@ -185,7 +190,7 @@ def _tag(message: Message) -> str:
     return _TAG_OF_ROLE.get(message.role, "message")
 
 
-def _parts(blocks: list[_Tagged]) -> Iterator[str]:
+def _parts(blocks: list[_Tagged], escape: Callable[[str], str]) -> Iterator[str]:
     depth = 0
     for is_left_out, group in groupby(blocks, lambda block: block.kept is None):
         if is_left_out:
@@ -194,15 +199,15 @@ def _parts(blocks: list[_Tagged]) -> Iterator[str]:
         for block in group:
             yield from [_NESTING[block.depth < depth]] * abs(block.depth - depth)
             depth = block.depth
-            yield f"<trace:{block.tag}{block.attributes}>\n{_body(block)}\n</trace:{block.tag}>"
+            yield f"<trace:{block.tag}{block.attributes}>\n{_body(block, escape)}\n</trace:{block.tag}>"
 
 
-def _body(block: _Tagged) -> str:
+def _body(block: _Tagged, escape: Callable[[str], str]) -> str:
     if block.is_repeat:
         return _REPEAT
     kept = block.kept or 0
     if kept == block.size:
-        return escape_tags(block.text)
+        return escape(block.text)
     if block.tools and (head := shortened_tool_list(block.tools, kept)):
         tail = ""
     else:
@@ -210,4 +215,4 @@ def _body(block: _Tagged) -> str:
         tail_size = kept // 3
         head = text[:kept].encode(errors="replace")[: kept - tail_size].decode(errors="ignore")
         tail = text[-tail_size:].encode(errors="replace")[-tail_size:].decode(errors="ignore") if tail_size else ""
-    return f'{escape_tags(head)}<trace:cut characters="{len(block.text) - len(head) - len(tail)}"/>{escape_tags(tail)}'
+    return f'{escape(head)}<trace:cut characters="{len(block.text) - len(head) - len(tail)}"/>{escape(tail)}'

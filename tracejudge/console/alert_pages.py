@@ -1,6 +1,7 @@
 """Serves the list of alerts and the page of one alert, and accepts an alert."""
 
 import time
+from contextlib import suppress
 
 from aiohttp import web
 
@@ -8,7 +9,7 @@ from judgecore.times import DAY
 from tracejudge.console.chart import Chart
 from tracejudge.console.page_request import NotFound, PageRequest
 from tracejudge.queries.alerts import alert_evidence, find_alerts
-from worker.alerts.alerting import accept_alert
+from worker.alerts.alerting import AlertAlreadyEnded, accept_alert
 
 _PAST_DAYS = 90
 
@@ -26,6 +27,8 @@ def alert_page(request: PageRequest) -> web.Response:
 
 
 def accept(request: PageRequest) -> web.Response:
-    with request.database.write() as connection:
-        alert = accept_alert(connection, request.config.settings, request.http.match_info["id"], time.time())
-    return request.redirect(f"alerts/{alert.id}")
+    alert_id = request.http.match_info["id"]
+    # After a double click, or when a colleague was quicker, the alert's page says how it ended.
+    with suppress(AlertAlreadyEnded), request.database.write() as connection:
+        accept_alert(connection, request.config.settings, alert_id, time.time())
+    return request.redirect(f"alerts/{alert_id}")

@@ -39,7 +39,7 @@ templates.filters.update(
     chance=chance,
     usd=dollars,
     utc=utc,
-    day=lambda moment: utc(moment, "{0.day} {0:%b}"),
+    day=lambda moment: utc(moment, "{0.day} {0:%b %Y}"),
     iso_day=lambda moment: utc(moment, "{0:%Y-%m-%d}"),
     number="{:,.0f}".format,
     shorten=shorten,

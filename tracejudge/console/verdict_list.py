@@ -8,16 +8,15 @@ from datetime import UTC, date, datetime
 from aiohttp import web
 
 from judgecore.errors import UserError
-from judgecore.store.ingest import conversations, segments
-from judgecore.store.verdicts import browse
-from judgecore.times import DAY
+from judgecore.store.verdicts.browse import VerdictSearch
+from judgecore.times import DAY, read_time
 from tracejudge.console.page_request import CONSOLE, Console, PageRequest
+from tracejudge.queries.verdict_listing import MOST_COUNTED, list_verdicts, recent_segments
 
 PAGE_SIZE = 50
 LONGEST_SEARCH = 200
-_FILTERS = ("q", "rubric", "label", "tier", "segment", "from", "to")
-_TRACE_ID = re.compile("[0-9a-f]{32}")
-_DAYS_OF_SEGMENTS = 14
+# The last three have no box in the form. Other pages use them to link to exactly the verdicts that they count.
+_FILTERS = ("q", "rubric", "label", "tier", "segment", "from", "to", "since", "until", "unscored_under")
 
 
 def verdict_list(request: PageRequest) -> web.Response:
@@ -25,52 +24,61 @@ def verdict_list(request: PageRequest) -> web.Response:
     search, before = search_from(filters, request.http.app[CONSOLE]), request.fields.get("before", "")
     if before and not re.fullmatch("[0-9]{1,19}", before):
         raise UserError("This address is damaged: `before` does not identify a page. Start again from Verdicts.")
-    today = int(time.time() // DAY)
-    with request.database.read() as connection:
-        page = browse.page(connection, search, PAGE_SIZE, int(before) if before else None)
-        seen = segments.sampled_on(connection, range(today - _DAYS_OF_SEGMENTS, today + 1))
-        named = conversations.with_id(connection, search.ids) if search.ids else []
-    # A conversation id or a user id may look like a trace id.
-    is_other_id = named or any(verdict.user_id in search.ids for verdict in page.verdicts)
-    if _TRACE_ID.fullmatch(search.text.lower()) and not is_other_id:
-        return request.redirect(f"verdicts/{search.text.lower()}")
-    pairs = {(name, value) for _, name, value in seen}
-    for verdict in page.verdicts:
+    listing = list_verdicts(request.database, search, PAGE_SIZE, int(before) if before else None)
+    # What looks like a trace id may also be a word, a conversation id or a user id. The list then offers each.
+    if len(listing.trace_ids) == 1 and not listing.verdicts and not listing.conversations:
+        return request.redirect(f"verdicts/{listing.trace_ids[0]}")
+    pairs = recent_segments(request.database, time.time())
+    for verdict in listing.verdicts:
         pairs |= {*verdict.segments.items(), ("stratum", verdict.stratum)}
     rubrics = request.config.rubrics
-    labels = dict.fromkeys(label for rubric in rubrics.values() for label in reversed(rubric.grades))
+    levels = (label for rubric in rubrics.values() for label in reversed(rubric.grades))
     choices = {
         "rubric": list(rubrics),
-        "label": [*labels, "unscored"],
+        "label": list(dict.fromkeys(["pass", "fail", *levels, "unscored"])),
         "tier": ["code", "cheap", "strong"],
         "segment": [f"{name}={value}" for name, value in sorted(pairs)],
     }
     return request.page(
         "verdict_list.html",
-        page=page,
-        conversations=named,
+        listing=listing,
+        search=search,
         filters=filters,
         choices=choices,
         paged=bool(before),
         longest=LONGEST_SEARCH,
+        most_counted=MOST_COUNTED,
     )
 
 
-def search_from(fields: Mapping[str, str], console: Console) -> browse.VerdictSearch:
+def search_from(fields: Mapping[str, str], console: Console) -> VerdictSearch:
     text = fields.get("q", "")
     if len(text) > LONGEST_SEARCH:
         raise UserError(f"A search can be at most {LONGEST_SEARCH} characters long. Use fewer words.")
     last_day = _day(fields, "to")
-    return browse.VerdictSearch(
+    return VerdictSearch(
         text=text,
         rubric=fields.get("rubric", ""),
         label=fields.get("label", ""),
         tier=fields.get("tier", ""),
         segment=fields.get("segment", ""),
-        since=_day(fields, "from"),
-        until=None if last_day is None else last_day + DAY,
+        since=_moment(fields, "since") or _day(fields, "from"),
+        until=_moment(fields, "until") or (None if last_day is None else last_day + DAY),
+        unscored_under=fields.get("unscored_under", ""),
         ids=console.masker.stored_spellings(text) if text else (),
     )
+
+
+def _moment(fields: Mapping[str, str], name: str) -> float | None:
+    if not (text := fields.get(name)):
+        return None
+    try:
+        moment = read_time(text, time.time())
+        # A time that has no date could not be shown on the page.
+        datetime.fromtimestamp(moment, UTC)
+    except (ValueError, OverflowError, OSError):
+        raise UserError(f"`{name}` is not a time. Write it as 2027-01-31T09:00, or as an age such as 7d.") from None
+    return moment
 
 
 def _day(fields: Mapping[str, str], name: str) -> float | None:

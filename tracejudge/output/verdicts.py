@@ -32,7 +32,7 @@ def _row(verdict: Verdict) -> tuple[str, ...]:
     judge = f"{final.model or final.tier} ({verdict.escalation})" if verdict.escalation else final.model or final.tier
     return (
         shorten(verdict.conversation_id, 64) if verdict.conversation else verdict.trace_id[:12],
-        f"{datetime.fromtimestamp(verdict.traced_at, UTC):%m-%d %H:%M}",
+        f"{datetime.fromtimestamp(verdict.traced_at, UTC):%Y-%m-%d %H:%M}",
         verdict.rubric,
         (final.label or verdict.status) + (f" in turn {final.failing_turn}" if final.failing_turn else ""),
         judge,

@@ -19,6 +19,10 @@ from judgecore.times import HOUR
 _REPEAT_RESOLVED_SECONDS = 300
 
 
+class AlertAlreadyEnded(UserError):
+    pass
+
+
 def raise_alert(connection: Connection, settings: Settings, key: str, title: str, detail: str, now: float) -> None:
     """Starts an operational alert, unless an alert with this key is already open."""
     start_alert(connection, settings, Alert(key, "operational", title, detail, now))
@@ -36,7 +40,7 @@ def accept_alert(connection: Connection, settings: Settings, alert_id: str, now:
     if alert is None:
         raise UserError(f"There is no alert {alert_id!r}. `tracejudge alerts list` shows the open ones.")
     if alert.ending:
-        raise UserError(f"Alert {alert_id} has already ended.")
+        raise AlertAlreadyEnded(f"Alert {alert_id} has already ended.")
     if alert.kind in ("operational", "audit"):
         raise UserError(f"Alert {alert_id} cannot be accepted: it ends when its cause does. {alert.detail}")
     return end_alert(connection, settings, alert, "accepted", now)

@@ -72,6 +72,8 @@ async def _ask_one(
         flags = ("same_family",) * is_related(judge, transcript.model) + ("trace_cut",) * shown.cut
         flags += ("turns_missing",) * transcript.has_missing_turns
         judgment = _read(rubric, reply, tier, judge.model, flags)
+        if shown.cut:
+            judgment = replace(judgment, cut_to_tokens=room)
         if judgment.passed is False:
             judgment = replace(judgment, failing_turn=read_failing_turn(reply.text, transcript.turn_count))
         attempts.append(judgment)
@@ -126,4 +128,7 @@ def _vote(members: Sequence[Judgment]) -> Judgment:
     caveats = [flag for vote in votes for flag in vote.flags if not flag.startswith("disqualified:")]
     flags = dict.fromkeys([*chosen.flags, *caveats, *["panel_split"] * (len(agreeing) < len(votes))])
     confidence = sum(vote.confidence or 0 for vote in agreeing) / len(votes)
-    return with_totals(replace(chosen, model=model, confidence=confidence, flags=tuple(flags)), members)
+    # The reasoning is the chosen judge's, so its copy is the one to show, unless only another's was shortened.
+    cut_to = chosen.cut_to_tokens or max(vote.cut_to_tokens or 0 for vote in votes) or None
+    voted = replace(chosen, model=model, confidence=confidence, flags=tuple(flags), cut_to_tokens=cut_to)
+    return with_totals(voted, members)

@@ -125,7 +125,7 @@ async def judge_pair(
     confidence = min(a_first.confidence or 0, b_first.confidence or 0)
     caveats = tuple(dict.fromkeys(flags))
     judgment = Judgment(tier, a_first.model, winner, score, passed, reasoning, confidence, flags=caveats)
-    return PairJudgment(with_totals(judgment, orders), ab, ba)
+    return PairJudgment(with_totals(replace(judgment, cut_to_tokens=a_first.cut_to_tokens), orders), ab, ba)
 
 
 def _decide_pair_without_model(rubric: Rubric, answer_a: str, answer_b: str) -> Judgment | None:

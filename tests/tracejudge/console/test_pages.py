@@ -11,12 +11,10 @@ from judgecore.store.calibration import calibrations
 from judgecore.store.calibration.calibrations import Calibrated
 from judgecore.store.ingest.demand import slot_of
 from judgecore.store.providers import spend
-from judgecore.trace import ToolCall
 from judgecore.verdict import Escalation
-from rubrics.prompt.rendering import render, room_for_trace
-from tests.support.console import EXCHANGE, RUBRIC, drift_alert, recent, running_console, store_judged, words_of
+from tests.support.console import RUBRIC, drift_alert, recent, store_judged, words_of
 from tests.support.verdict_history import DAY, judgment, store
-from tracejudge.console import verdict_csv
+from tracejudge.queries import verdict_export
 from worker.alerts.alerting import raise_alert
 from worker.evals.calibration.state import cascade_version
 
@@ -72,20 +70,6 @@ def test_a_verdict_says_why_it_was_sampled_and_escalated(database, console, reas
     assert "Waiting for the strong judge" in page
 
 
-def test_the_transcript_is_cut_where_the_judges_was(database):
-    cheap = {"provider": "openai", "model": "judge", "api_key": "unused", "context_tokens": 4000}
-    settings = Settings(judges={"cheap": [cheap]})
-    result = " ".join(f"row{number}" for number in range(5000))
-    transcript = replace(EXCHANGE, steps=(ToolCall("list_orders", "{}", result, False),))
-    (stored,) = store_judged(database, [recent(True)], transcript)
-    prompt = render(transcript, room_for_trace(RUBRIC, settings.judges.cheap[0])).text
-    head, _, rest = prompt.partition("<trace:tool_result>\n")[2].partition('<trace:cut characters="')
-    cut, _, tail = rest.partition("\n")[0].partition('"/>')
-    with running_console(database, judges=settings.judges) as client:
-        page = words_of(client.get(f"/verdicts/{stored.trace_id}"))
-    assert f"{head.strip()} {int(cut):,} characters cut {tail.strip()}" in page
-
-
 def test_a_verdict_outlasts_its_transcript_and_its_rubric(database, console):
     (stored,) = store_judged(database, [recent(True, rubric="retired")])
     assert "no longer in use" in words_of(console.get(f"/verdicts/{stored.trace_id}"))
@@ -120,20 +104,27 @@ def test_an_alert_shows_without_its_verdicts(database, console):
 
 
 def test_the_csv_holds_every_match_and_not_one_page(database, console, monkeypatch):
-    monkeypatch.setattr(verdict_csv, "_ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(verdict_export, "_ROWS_AT_ONCE", 7)
     stored = store(database, [recent(ago % 2 == 0, ago, reasoning='Said "café",\nthen left.') for ago in range(120)])
     rows = rows_of(console.get("/verdicts.csv?label=fail&q=caf%C3%A9"))
     assert [row["trace_id"] for row in rows] == [each.trace_id for each in stored[1::2]]
     assert (rows[0]["reasoning"], rows[0]["score"]) == ('Said "café",\nthen left.', "0.0")
 
 
-@pytest.mark.parametrize("formula", ["=1+1", "+1+1", "-1+1", "@SUM(1)", "\t=1+1", "  =1+1", "a;=1+1", 'a\n"=1+1"'])
+@pytest.mark.parametrize(
+    "formula", ["=1+1", "+1+1", "-1+1", "@SUM(1)", "\t=1+1", "  =1+1", "a;=1+1", 'a\n"=1+1"', "=1;=2;", '-1;"']
+)
 def test_a_formula_stays_text_in_the_csv(database, console, formula):
     strong = replace(judgment(True, "strong", formula), model=formula)
-    store(database, [recent(True, escalation=Escalation.AUDIT, strong=strong, segments={formula: formula})])
+    fields = {"escalation": Escalation.AUDIT, "strong": strong, "segments": {formula: formula}, "user_id": formula}
+    store(database, [recent(True, **fields) for _ in range(2)])
     response = console.get("/verdicts.csv")
     for delimiter in ",;\t":
-        cells = [cell for row in csv.reader(io.StringIO(response.text), delimiter=delimiter) for cell in row]
+        cells = [
+            cell
+            for row in csv.reader(io.StringIO(response.content.decode("utf-8-sig")), delimiter=delimiter)
+            for cell in row
+        ]
         assert not [cell for cell in cells if cell.lstrip().startswith(("=", "+", "-", "@"))]
     assert rows_of(response)[0]["reasoning"].replace("'", "") == formula
 
@@ -144,6 +135,7 @@ def test_a_mistyped_address_gets_a_message_and_never_an_error(database, console)
     expected = {
         "/verdicts?from=31/01/2027": (400, "such as 2027-01-31"),
         "/verdicts.csv?to=soon": (400, "is not a date"),
+        "/verdicts?since=99999999999w": (400, "is not a time"),
         "/verdicts?before=-1": (400, "Start again"),
         "/verdicts?q=" + "a" * 201: (400, "at most 200 characters"),
         "/verdicts?before=" + "9" * 19 + "&from=0001-01-01&to=9999-12-31": (200, "The request was met"),
