@@ -52,7 +52,7 @@ def conversation_of_trace(database: Database, trace_id: str) -> ConversationReco
 def conversation_revision(database: Database, key: str, revision: str | None) -> ConversationRevision | None:
     """Returns the named revision, or else the newest one that has a verdict. None means expired or erased."""
     with database.read() as connection:
-        record = conversations.get(connection, [key]).get(key)
+        record = conversations.get(connection, [key]).get(key) or labels.conversation_of(connection, key)
         if not record or not record.conversation_id:
             return None
         found = verdicts_at_any_status(connection, record.subject_ids)

@@ -92,7 +92,7 @@ def test_every_surface_gives_the_same_pass_rate(database, database_url, console,
 
     for day in (time.time() // DAY * DAY - ago * DAY for ago in (1, 9)):
         date, [of_day] = datetime.fromtimestamp(day, UTC), reported(database, day, day + DAY).values()
-        point = f"{date.day} {date:%b}: {of_day.pass_rate.value:.1%} ({of_day.pass_rate.low:.1%} to"
+        point = f"{date.day} {date:%b %Y}: {of_day.pass_rate.value:.1%} ({of_day.pass_rate.low:.1%} to"
         assert point in overview and point in alert_page
 
 
