@@ -11,7 +11,7 @@ from judgecore.chunks import chunks
 from judgecore.settings import Settings
 from judgecore.store import alerts, erasure, keys
 from judgecore.store.database import Database
-from judgecore.store.ingest import conversations, pulled, segments, turns
+from judgecore.store.ingest import conversations, feedback, pulled, segments, turns
 from judgecore.store.ingest.conversations import Retention
 from judgecore.store.queues import jobs, workers
 from judgecore.store.verdicts import control_set, rollups
@@ -63,6 +63,7 @@ def expire_old(database: Database, config: Config, now: float) -> None:
         partial(in_parts, partial(conversations.expire, Retention.SAMPLED), verdict_days + privacy.decision_days),
         *(partial(at_once, area.expire, now) for area in (workers, segments, rollups, alerts, control_set)),
         partial(at_once, pulled.expire, now - privacy.decision_days * DAY),
+        partial(at_once, feedback.expire, privacy, now),
         partial(expire_spending, database, now),
         # SQLite's write-ahead log keeps old pages, unmasked spans included, and a quiet service never overwrites them.
         partial(erasure.scrub, database, now),
@@ -95,6 +96,10 @@ def erase_traces(
     with database.read() as connection:
         wanted = {trace_id for user_id in user_ids for trace_id in erasure.traces_of_user(connection, user_id)}
     erased |= _erase_in_parts(database, wanted)
+    with database.write() as connection:
+        erased.update(
+            feedback.erase(connection, user_ids, masker.stored_spellings(conversation) if conversation else ())
+        )
     for _ in range(_SCRUB_TRIES):
         if erasure.scrub(database):
             return Erased(sorted(erased), copies_remain=False)

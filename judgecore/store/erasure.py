@@ -9,7 +9,7 @@ from judgecore.store import alerts, state
 from judgecore.store.calibration.labels import assignments, labels, personal_labels
 from judgecore.store.database import Database
 from judgecore.store.failures.failures import failures
-from judgecore.store.ingest import buffer, conversations, turns
+from judgecore.store.ingest import buffer, conversations, feedback, turns
 from judgecore.store.ingest.decisions import decisions
 from judgecore.store.ingest.samples import LONGEST_USER_ID, samples, trace_users
 from judgecore.store.providers.batches import batch_prompts
@@ -34,6 +34,7 @@ _ERASED_TABLES = (
     alerts.examples,
     batch_prompts,
     burst_verdicts,
+    feedback.feedback,
     inline_buffer.inline_items,
     inline_buffer.inline_traces,
     labels,
@@ -79,6 +80,7 @@ def _erase_turns(connection: Connection, trace_ids: Collection[str]) -> tuple[se
     ]:
         buffer.remove(connection, later)
         erased |= turns.remove(connection, later)
+    feedback.erase(connection, (), [each.conversation_id for each in conversations.get(connection, keys).values()])
     return erased, conversations.note_erasure(connection, keys)
 
 

@@ -24,6 +24,7 @@ def all_tables() -> list[Table]:
     from judgecore.store.calibration import calibrations, distilled, labels
     from judgecore.store.failures import failures, modes
     from judgecore.store.ingest import buffer, conversations, decisions, demand, pulled, samples, segments, traffic
+    from judgecore.store.ingest.feedback import feedback
     from judgecore.store.providers import batches, circuit_breakers, replies, spend
     from judgecore.store.queues import deliveries, inline_buffer, jobs, outbox, rejudging, schedule, workers
     from judgecore.store.verdicts import bursts, control_set, rollups, search, verdict_totals, verdicts

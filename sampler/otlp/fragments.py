@@ -78,7 +78,8 @@ def split(request: OtlpRequest, settings: Settings) -> Split:
         summary = summarizer.summarize(spans, logs)
         service = next(filter(None, (_service_name(part.resource) for part in parts)), "")
         stored = orjson.dumps(summary)
-        fragments.append(Fragment(trace_id.hex(), signal, stored, packed, len(body), service, summary.has_llm))
+        contents = summary.has_llm, summarizer.saw_evaluations
+        fragments.append(Fragment(trace_id.hex(), signal, stored, packed, len(body), service, *contents))
     return Split(fragments, rejected)
 
 
