@@ -143,7 +143,9 @@ def test_a_mistyped_address_gets_a_message_and_never_an_error(database, console)
         "/verdicts/not-an-id": (404, "no page at this address"),
         "/alerts/abc": (404, "no such alert"),
         "/labelling/nonesuch": (404, "are task_success"),
-        "/labelling/task_success?after=%00": (200, "Where is my order?"),
+        "/labelling/task_success?after=%00": (200, "Who is labelling?"),
+        "/labelling/task_success/agreement?version=%00&page=-1": (200, "Nothing to compare"),
+        "/labelling/task_success/labels?by=%00&page=x": (200, "No labels yet"),
         "/labelling/task_success/" + "f" * 32: (404, "cannot be labelled"),
         "/": (200, "100.0%"),
     }
