@@ -22,7 +22,7 @@ class ParsedReply(NamedTuple):
     confidence: float
 
 
-def _fields(text: str) -> dict[str, Any]:
+def reply_fields(text: str) -> dict[str, Any]:
     body = text.strip()
     if fence := _OPENING_FENCE.match(body):
         body = body[fence.end() :].removesuffix("```")
@@ -39,12 +39,12 @@ def _fields(text: str) -> dict[str, Any]:
 
 def read_failing_turn(text: str, turn_count: int) -> int | None:
     """A verdict stands even if its turn is left out, or is not one of the conversation's."""
-    turn = _fields(text).get("failing_turn") if turn_count else None
+    turn = reply_fields(text).get("failing_turn") if turn_count else None
     return turn if type(turn) is int and 1 <= turn <= turn_count else None
 
 
 def read_reply(text: str, schema: dict[str, Any]) -> ParsedReply:
-    fields = _fields(text)
+    fields = reply_fields(text)
     justification, confidence = fields.get("justification"), fields.get("confidence")
     if not isinstance(justification, str) or not justification.strip():
         raise MalformedReply("`justification` is missing or empty")

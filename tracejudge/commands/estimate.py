@@ -19,11 +19,15 @@ def estimate(
 
     from tracejudge.output.costs import print_estimate
     from worker.budget.estimate import estimate_bill
+    from worker.failures.allowance import SHARE_OF_BILL
 
     loaded, database = open_config(config)
     bill = estimate_bill(database, loaded, parse_time("7d") if since is None else since, traces_per_day)
     if as_json:
         fall = bill.visible_fall.record() if bill.visible_fall else None
-        print_json(asdict(row) | {"usd": row.usd, "visible_fall": fall} for row in bill.rows)
+        print_json(
+            asdict(row) | {"usd": row.usd, "failure_modes_usd": row.usd * SHARE_OF_BILL, "visible_fall": fall}
+            for row in bill.rows
+        )
     else:
         print_estimate(bill, loaded.settings)

@@ -24,6 +24,7 @@ from sampler.decide.decider import Decider
 from tracejudge.commands.trace_files import TraceFileLoader
 from tracejudge.output.terminal import complain, progress
 from tracejudge.output.verdicts import print_verdicts
+from worker.failures.job import sort_failures
 from worker.queue.foreground import judge_now
 from worker.retention import expire_old
 
@@ -61,6 +62,8 @@ def run_judge(config: Config, files: Iterable[Path], everything: bool, as_json: 
     # A user who only judges files runs no scheduler, so old data is deleted here.
     expire_old(database, config, time.time())
     exported = export_now(database, settings)
+    with progress("Sorting failures into modes"):
+        sort_failures(database, config, time.time(), at_once=True)
     print_verdicts(verdicts_of(database, rubrics, sampled), as_json)
     return exported
 

@@ -12,6 +12,7 @@ import orjson
 from aiohttp import web
 
 from judgecore.prompt import estimate_tokens
+from tracejudge.demo import simulated_modes
 from tracejudge.demo.simulated_cache import CacheUse, SimulatedCache, marked_prefixes
 
 JsonBody = dict[str, Any]
@@ -62,13 +63,18 @@ class Answer:
 
 
 class SimulatedProvider:
-    """Serves in a thread of its own, on which it calls `respond`. With `record=False`, `calls` stays empty."""
+    """Serves in a thread of its own, on which it calls `respond`. With `record=False`, `calls` stays empty.
+
+    The calls that name and sort failure modes go to `respond_about_modes` instead, and are kept in `mode_calls`.
+    """
 
     def __init__(
         self, respond: Callable[[Call], JsonBody | str | Answer], *, record: bool = True, port: int = 0
     ) -> None:
         self.respond = respond
+        self.respond_about_modes: Callable[[Call], JsonBody | str | Answer] = simulated_mode_reply
         self.calls: list[Call] = []
+        self.mode_calls: list[Call] = []
         self._record = record
         self._cache = SimulatedCache()
         self._socket = socket.create_server(("127.0.0.1", port))
@@ -104,9 +110,10 @@ class SimulatedProvider:
         except (ValueError, LookupError, TypeError) as error:
             answer = Answer(f"Invalid request: {error}", status=400)
             return answer, _error(provider, answer)
+        is_about_modes = call.system in simulated_modes.SYSTEM_PROMPTS
         if self._record:
-            self.calls.append(call)
-        given = self.respond(call)
+            (self.mode_calls if is_about_modes else self.calls).append(call)
+        given = (self.respond_about_modes if is_about_modes else self.respond)(call)
         answer = given if isinstance(given, Answer) else Answer(given)
         if answer.status != 200:
             return answer, _error(provider, answer)
@@ -134,6 +141,10 @@ class SimulatedProvider:
     async def _describe(self, request: web.Request) -> web.Response:
         _authenticate("anthropic" if "anthropic-version" in request.headers else "openai", request)
         return web.json_response(self.model_record(request.match_info["model"]))
+
+
+def simulated_mode_reply(call: Call) -> JsonBody:
+    return simulated_modes.reply_to(call.system, call.user)
 
 
 def _authenticate(provider: str, request: web.Request) -> None:
@@ -177,6 +188,8 @@ def _parts(schema: JsonBody) -> Iterator[JsonBody]:
     yield schema
     for part in schema.get("properties", {}).values():
         yield from _parts(part)
+    if "items" in schema:
+        yield from _parts(schema["items"])
 
 
 def _success(call: Call, answer: Answer, cache: CacheUse) -> JsonBody:

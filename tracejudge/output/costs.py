@@ -5,6 +5,7 @@ from tracejudge.output.terminal import complain, dollars, print_table, say
 from worker.backfill import BackfillPlan
 from worker.budget.estimate import Estimate
 from worker.budget.thinning import unthinned_share
+from worker.failures.allowance import SHARE_OF_BILL
 
 
 def print_estimate(bill: Estimate, settings: Settings) -> None:
@@ -25,6 +26,8 @@ def print_estimate(bill: Estimate, settings: Settings) -> None:
     say(f"\nAbout {dollars(usd)} a day, against a cap of {dollars(budget.usd_per_day)}.")
     if usd > budget.usd_per_day * unthinned_share(budget):
         say("That does not fit, so the sample would be thinned. Raise `budget.usd_per_day` to judge it all.")
+    if usd:
+        say(f"Sorting failures into modes adds up to {dollars(usd * SHARE_OF_BILL)} a day.")
     if alone := sum(row.strong_alone_usd for row in bill.rows):
         say(f"The strong judge alone would cost {dollars(alone)}.")
     if unpriced := sum(row.unpriced_calls for row in bill.rows):

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from judgecore.prompt import JudgePaused, JudgeUnavailable, Prompt, Reply
 from judgecore.settings.judges import JudgeModel
-from judgecore.verdict import Tier
 from worker.providers.client import ProviderClient
 
 # A judge that has never answered is more likely set up wrongly than busy, so it gets less time.
@@ -51,7 +50,7 @@ class RetryingCalls:
         # These are the start times of the calls in flight, oldest first.
         self._in_flight: dict[JudgeModel, list[float]] = defaultdict(list)
 
-    async def ask(self, judge: JudgeModel, prompt: Prompt, tier: Tier, trace_id: str | None) -> Reply:
+    async def ask(self, judge: JudgeModel, prompt: Prompt, tier: str, trace_id: str | None) -> Reply:
         """The reply's cost is its list price, even if it came from the cache. `spent_usd` counts what was paid."""
         suspect_failures = 0
         while True:
@@ -71,7 +70,7 @@ class RetryingCalls:
                 self.spent_usd = _sum(self.spent_usd, reply.cost_usd)
                 return replace(reply, cost_usd=_sum(reply.cost_usd, reply.saved_usd))
 
-    async def _try(self, judge: JudgeModel, prompt: Prompt, tier: Tier, trace_id: str | None) -> Reply:
+    async def _try(self, judge: JudgeModel, prompt: Prompt, tier: str, trace_id: str | None) -> Reply:
         self._in_flight[judge].append(began := time.monotonic())
         try:
             return await self._providers.ask(judge, prompt, tier, trace_id=trace_id, fresh=self._fresh)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Column, Connection, Double, Index, Integer, Table, Text, bindparam, delete
+from sqlalchemy import Boolean, Column, Connection, Double, Index, Integer, Table, Text, bindparam, delete, false
 
 from judgecore.store.ingest.samples import LONGEST_USER_ID
 from judgecore.store.sql import AnyText, Document, insert_rows, metadata
@@ -36,12 +36,14 @@ failures = Table(
     Column("mode_id", Integer),
     # This counts the replies that gave no usable answer for the failure.
     Column("tries", Integer, nullable=False, server_default="0"),
+    # This is set once the failure has had a chance to be part of a new mode.
+    Column("examined", Boolean, nullable=False, server_default=false()),
     Index(None, "rubric", "mode_id", "traced_at"),
     sqlite_with_rowid=False,
 )
 _IS_WAITING = failures.c.due_at.is_not(None)
 Index(None, *failures.c["rubric", "traced_at", "due_at"], sqlite_where=_IS_WAITING, postgresql_where=_IS_WAITING)
-_WRITTEN = [column.name for column in failures.c if column.name not in ("sort_probability", "mode_id", "tries")]
+_WRITTEN = [each.name for each in failures.c if each.name not in ("sort_probability", "mode_id", "tries", "examined")]
 
 
 def is_failure(verdict: Verdict) -> bool:

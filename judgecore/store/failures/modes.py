@@ -1,14 +1,28 @@
 """Stores each rubric's catalogue of failure modes, which all versions of the rubric share."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
-from sqlalchemy import Boolean, Column, Connection, Double, Integer, Table, Text, insert, or_, select, update
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Connection,
+    Double,
+    Integer,
+    Table,
+    Text,
+    delete,
+    exists,
+    insert,
+    or_,
+    select,
+    update,
+)
 
 from judgecore.errors import UserError
 from judgecore.failure_mode import LONGEST_NAME, FailureMode
 from judgecore.store.failures.failures import failures
-from judgecore.store.sql import AnyText, hold_lock, metadata
+from judgecore.store.sql import AnyText, among, hold_lock, metadata
 
 modes = Table(
     "failure_modes",
@@ -91,6 +105,16 @@ def merge(connection: Connection, mode_id: int, into_id: int, now: float) -> Fai
     connection.execute(merged.values(state="merged", changed_at=now, merged_into=target.id))
     connection.execute(update(failures).filter_by(rubric=mode.rubric, mode_id=mode.id).values(mode_id=target.id))
     return target
+
+
+def erase(connection: Connection, trace_ids: Collection[str]) -> None:
+    """Deletes the modes that have no failures but those of these traces, since their names may describe the traces."""
+    lock(connection)
+    is_erased = among(connection, failures.c.trace_id, trace_ids)
+    touched = connection.scalars(select(failures.c.mode_id).where(is_erased, failures.c.mode_id > 0).distinct()).all()
+    has_others = exists().where(failures.c.rubric == modes.c.rubric, failures.c.mode_id == modes.c.id, ~is_erased)
+    if gone := connection.scalars(select(modes.c.id).where(modes.c.id.in_(touched), ~has_others)).all():
+        connection.execute(delete(modes).where(or_(modes.c.id.in_(gone), modes.c.merged_into.in_(gone))))
 
 
 def _changeable(connection: Connection, mode_id: int) -> FailureMode:

@@ -4,7 +4,7 @@ from typing import Any
 
 import orjson
 from alembic import op
-from sqlalchemy import Boolean, Column, Connection, Double, Integer, Table, Text, text
+from sqlalchemy import Boolean, Column, Connection, Double, Integer, Table, Text, false, text
 
 revision = "0007"
 down_revision = "0006"
@@ -42,6 +42,7 @@ def upgrade() -> None:
         Column("sort_probability", Double),
         Column("mode_id", Integer),
         Column("tries", Integer, nullable=False, server_default="0"),
+        Column("examined", Boolean, nullable=False, server_default=false()),
         sqlite_with_rowid=False,
     )
     _fill_in(op.get_bind(), failures)
