@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Select, delete, exists, select
 from judgecore.store import alerts, state
 from judgecore.store.calibration.labels import assignments, labels, personal_labels
 from judgecore.store.database import Database
+from judgecore.store.failures import modes
 from judgecore.store.failures.failures import failures
 from judgecore.store.ingest import buffer, conversations, feedback, turns
 from judgecore.store.ingest.decisions import decisions
@@ -94,6 +95,7 @@ def erase(connection: Connection, trace_ids: Collection[str]) -> set[str]:
     erased_turns, revisions = _erase_turns(connection, trace_ids)
     found |= erased_turns
     subject_ids = {*trace_ids, *erased_turns, *revisions}
+    modes.erase(connection, subject_ids)
     for table in _ERASED_TABLES:
         statement = delete(table).where(among(connection, table.c.trace_id, subject_ids)).returning(table.c.trace_id)
         found.update(connection.scalars(statement))

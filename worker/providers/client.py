@@ -8,7 +8,6 @@ from judgecore.prompt import JudgePaused, Prompt, Reply
 from judgecore.settings import Settings
 from judgecore.settings.judges import JudgeModel
 from judgecore.store.database import Database
-from judgecore.verdict import Tier
 from worker.providers.admission.circuit_breaker import PAUSE_SECONDS
 from worker.providers.admission.control import AdmissionControl, CallRequest
 from worker.providers.endpoint import JudgeEndpoint
@@ -36,7 +35,7 @@ class ProviderClient:
         self,
         judge: JudgeModel,
         prompt: Prompt,
-        tier: Tier,
+        tier: str,
         *,
         trace_id: str | None = None,
         fresh: bool = False,
@@ -44,6 +43,7 @@ class ProviderClient:
     ) -> Reply:
         """Returns the judge's reply, or raises JudgeUnavailable if the caller should try again later.
 
+        `tier` is the name under which the cost is recorded.
         `fresh` is for the judge control set: it skips the reply cache and may use the budget set aside for that set.
         `batch` queues the prompt for `advance_batches`, if the provider has a batch API. `trace_id` lets erasure find
         what is stored.

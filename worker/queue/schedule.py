@@ -19,6 +19,7 @@ def scheduled_jobs(settings: Settings) -> dict[str, ScheduledJob]:
         "batches": ScheduledJob(30, uses_judges=True),
         "distilled": ScheduledJob(600, uses_judges=True),
         "rejudge": ScheduledJob(15, uses_judges=True),
+        "failure_modes": ScheduledJob(300, uses_judges=True),
         "metrics": ScheduledJob(60),
         "retention": ScheduledJob(600),
     }

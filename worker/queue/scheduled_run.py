@@ -14,6 +14,7 @@ from sampler.pull import pull_all
 from worker import retention
 from worker.alerts.alerting import repeat_firing
 from worker.drift.check import check_drift
+from worker.failures.job import sort_failures
 from worker.judging.distilled.review import review_distilled
 from worker.providers.batch.batches import advance_batches
 from worker.queue.schedule import scheduled_jobs
@@ -58,6 +59,7 @@ def _functions(database: Database, config: Config) -> dict[str, Callable[[float]
         "batches": partial(advance_batches, database, config.settings),
         "distilled": partial(review_distilled, database, config.settings),
         "rejudge": partial(rejudge_past, database, config),
+        "failure_modes": partial(sort_failures, database, config),
         "metrics": partial(push_metrics, database, config),
         "retention": partial(retention.expire_old, database, config),
         "pull": partial(pull_all, database, config.settings),

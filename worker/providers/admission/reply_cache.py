@@ -20,6 +20,9 @@ def is_worth_keeping(prompt: Prompt, reply: Reply) -> bool:
     """
     if is_flagged(reply.error):
         return True
+    # Only a verdict's reply is stored under its trace's id, by which erasure finds it.
+    if "verdict" not in prompt.schema["properties"]:
+        return False
     try:
         read_reply(reply.text, prompt.schema)
     except MalformedReply:
