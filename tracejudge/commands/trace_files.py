@@ -2,11 +2,15 @@
 
 import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
 
+from sqlalchemy import Connection
+
+from judgecore.chunks import chunks
 from judgecore.errors import UserError
 from judgecore.feedback import Feedback
 from judgecore.fragment import Fragment
@@ -30,13 +34,17 @@ _COMMIT_BYTES = 8 * 2**20
 
 
 class TraceFileLoader:
-    """`trace_ids` are in order of first appearance."""
+    """`sizes` has the bytes of each trace, in order of first appearance."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
-        self.trace_ids: dict[str, None] = {}
+        self.sizes: Counter[str] = Counter()
         self._database = database
         self._settings = settings
         self._feedback: list[Feedback] = []
+
+    @property
+    def trace_ids(self) -> Collection[str]:
+        return self.sizes.keys()
 
     def load(self, files: Iterable[Path]) -> None:
         batch: list[Fragment] = []
@@ -65,7 +73,8 @@ class TraceFileLoader:
             now = time.time()
             buffer.add(connection, fragments, now, now + _READING_SECONDS)
             record_feedback(connection, feedback, self._settings.sampling, now)
-        self.trace_ids |= dict.fromkeys(fragment.trace_id for fragment in fragments)
+        for fragment in fragments:
+            self.sizes[fragment.trace_id] += fragment.size
         return len(self.trace_ids) - known
 
 
@@ -82,16 +91,23 @@ def read_files(files: Iterable[Path], settings: Settings) -> Iterator[list[FileT
         loader = TraceFileLoader(database, settings)
         loader.load(files)
         with database.read() as connection:
-
-            def summary_of(trace_id: str) -> Summary:
-                return Summary.merged(buffer.summaries(connection, [trace_id])[trace_id])
-
-            def read(trace_id: str) -> FileTrace:
-                bodies = buffer.bodies(connection, [trace_id])[trace_id]
-                return FileTrace(trace_id, summary_of(trace_id), read_bodies(bodies, settings))
-
             groups = defaultdict(list)
-            for trace_id in loader.trace_ids:
-                groups[conversation_key(summary_of(trace_id).prescan()) or trace_id].append(trace_id)
-            for trace_ids in groups.values():
-                yield sorted(map(read, trace_ids), key=lambda trace: (trace.started_at, trace.trace_id))
+            for chunk in chunks(loader.trace_ids):
+                summaries = buffer.summaries(connection, chunk)
+                for trace_id in chunk:
+                    groups[conversation_key(Summary.merged(summaries[trace_id]).prescan()) or trace_id].append(trace_id)
+            for batch in buffer.in_rounds(list(groups.values()), lambda group: sum(loader.sizes[key] for key in group)):
+                yield from _read_groups(connection, batch, settings)
+
+
+def _read_groups(connection: Connection, groups: list[list[str]], settings: Settings) -> Iterator[list[FileTrace]]:
+    trace_ids = list(chain.from_iterable(groups))
+    summaries, bodies = buffer.summaries(connection, trace_ids), buffer.bodies(connection, trace_ids)
+
+    def read(trace_id: str) -> FileTrace:
+        summary = Summary.merged(summaries[trace_id])
+        prescan = None if summary.is_unreadable else summary.prescan()
+        return FileTrace(trace_id, summary, read_bodies(bodies[trace_id], settings, prescan))
+
+    for group in groups:
+        yield sorted(map(read, group), key=lambda trace: (trace.started_at, trace.trace_id))
