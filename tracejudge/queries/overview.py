@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from judgecore.store.database import Database
+from judgecore.store.queues import workers
 from judgecore.store.verdicts import browse
+from judgecore.store.verdicts.search import judged_under
 from judgecore.times import DAY, WEEK
 from judgecore.verdict import Verdict
 from rubrics.config import Config
@@ -14,6 +16,7 @@ from rubrics.rubric import Rubric
 from tracejudge.queries.stalls import Stall, find_stalls
 from worker.budget.spending import Spending, spending, spending_today
 from worker.drift.sensitivity import VisibleFall, visible_falls
+from worker.drift.week_over_week import WeekOverWeek, compare_weeks
 from worker.evals.calibration.state import CalibrationState, calibration_state
 from worker.reporting.rates import (
     DailyRate,
@@ -26,12 +29,17 @@ from worker.reporting.rates import (
 from worker.reporting.window import RateWindow, weeks_ending
 
 _DAYS_SHOWN = 28
+# With more of the traffic than this still waiting for a verdict, the rate of the rest would mislead.
+_MOST_WAITING_SHARE = 0.2
 _FAILURES_SHOWN = 5
 
 
 @dataclass(frozen=True)
 class RubricSummary:
-    """`last_week` is None when it was judged under another version of the rubric, or by other judges."""
+    """`last_week` is None when it was judged under another version of the rubric, or by other judges.
+
+    `comparison` is the rubric's overall row of `tracejudge drift`.
+    """
 
     rubric: Rubric
     this_week: RateEstimate | None
@@ -39,13 +47,25 @@ class RubricSummary:
     trend: list[DailyRate]
     calibration: CalibrationState
     visible_fall: VisibleFall | None
+    comparison: WeekOverWeek | None
+
+    @property
+    def is_incomplete(self) -> bool:
+        return self.this_week is not None and self.this_week.waiting_share > _MOST_WAITING_SHARE
+
+    @property
+    def judged_under(self) -> str | None:
+        return self.this_week and judged_under(*self.this_week.evaluator_version[1:])
 
 
 @dataclass(frozen=True)
 class Overview:
+    """`without_worker` counts the verdicts that are awaited while no worker runs. That becomes a stall only later."""
+
     window: RateWindow
     summaries: list[RubricSummary]
     stalls: list[Stall]
+    without_worker: int
     today: Spending
     week: Spending
     failures: list[Verdict]
@@ -56,10 +76,13 @@ def gather_overview(database: Database, config: Config, now: float) -> Overview 
     with database.read() as connection:
         if not browse.page(connection, browse.VerdictSearch(), 1).verdicts:
             return None
+        has_worker = workers.alive(connection, now) > 0
         failures = _latest_failures(connection, config)
     stalls = find_stalls(database, config.settings, config.rubrics, now)
     today, week = spending_today(database, now), spending(database, now - WEEK, now)
-    return Overview(RateWindow.last(WEEK, now), list(_summaries(database, config, now)), stalls, today, week, failures)
+    summaries = list(_summaries(database, config, now))
+    waiting = sum(each.this_week.waiting + each.this_week.pending for each in summaries if each.this_week)
+    return Overview(RateWindow.last(WEEK, now), summaries, stalls, 0 if has_worker else waiting, today, week, failures)
 
 
 def _latest_failures(connection: Connection, config: Config) -> list[Verdict]:
@@ -80,6 +103,8 @@ def _summaries(database: Database, config: Config, now: float) -> Iterator[Rubri
             for window in weeks_ending(now)
         )
         falls = visible_falls(connection, config, this_week.values(), now)
+        weeks = compare_weeks(connection, config.settings.drift, config.rubrics, now)
+        comparisons = {each.rubric: each for each in weeks if not each.segment}
         for name, rubric in rubrics_in_use(connection, config).items():
             current, previous = this_week.get(name), last_week.get(name)
             # While all of this week's traces wait, its estimate names no rubric version.
@@ -90,4 +115,4 @@ def _summaries(database: Database, config: Config, now: float) -> Iterator[Rubri
                 daily_trend(connection, latest.evaluator_version, now - (_DAYS_SHOWN - 1) * DAY, now) if latest else []
             )
             calibration = calibration_state(database, rubric, config.settings.judges, now)
-            yield RubricSummary(rubric, current, previous, days, calibration, falls.get(name))
+            yield RubricSummary(rubric, current, previous, days, calibration, falls.get(name), comparisons.get(name))

@@ -4,11 +4,11 @@ import pytest
 
 from judgecore.store import erasure
 from judgecore.store.ingest import samples
-from judgecore.store.verdicts import browse
+from judgecore.store.verdicts import browse, verdicts
 from judgecore.store.verdicts.browse import VerdictSearch
 from judgecore.trace import Message, Sample, ToolCall, Trace, Transcript
 from tests.judgecore.store.test_browse import found
-from tests.support.verdict_history import NOW, store, verdict
+from tests.support.verdict_history import NOW, judgment, store, verdict
 
 
 def judged(database, transcript, **fields):
@@ -75,3 +75,17 @@ def test_a_count_is_exact_up_to_its_cap(database, monkeypatch, text):
             20,
             30,
         ]
+
+
+def test_pass_and_fail_stand_for_a_rubrics_levels_in_the_index_and_in_a_filter(database):
+    poor, good = replace(judgment(False), label="poor"), replace(judgment(True), label="good")
+    outcomes = [(poor, None), (good, poor), (good, None), (poor, good), (judgment(None), None)]
+    stored = [
+        verdict(None, NOW - age, first=first, strong=strong and replace(strong, tier="strong"))
+        for age, (first, strong) in enumerate(outcomes)
+    ]
+    store(database, stored)
+    for label, expected in ("fail", stored[:2]), ("pass", stored[2:4]), ("poor", stored[:2]):
+        with database.read() as connection:
+            assert list(verdicts.find(connection, verdicts.Filter(label=label))) == expected
+        assert found(database, label=label) == expected
