@@ -46,9 +46,9 @@ def example_link(notice: Notice, example: Example) -> str | None:
 
 
 def _themes(notice: Notice) -> list[str]:
-    change, lines = notice.alert.change, []
-    for theme in change.themes[:_THEMES_SHOWN] if change else ():
-        line = f'Failures saying "{inert(theme.phrase)}": {theme.previous:.0%} → {theme.current:.0%}'
-        example = next((example for example in notice.alert.examples if example.theme == theme.phrase), None)
+    alert, lines = notice.alert, []
+    for theme in (alert.change.themes if alert.change else alert.themes)[:_THEMES_SHOWN]:
+        line = f'Failure mode "{inert(theme.phrase)}": {theme.previous:.0%} → {theme.current:.0%} of the failures'
+        example = next((example for example in alert.examples if example.theme == theme.phrase), None)
         lines.append(f"{line}, such as {example_link(notice, example) or example.trace_id}" if example else line)
     return lines

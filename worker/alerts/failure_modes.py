@@ -129,9 +129,9 @@ def _ending(alert: Alert, mode: FailureMode | None, counts: CountsBetween, until
         return "recovered" if mode and mode.state == "resolved" else "accepted"
     for length in _WINDOWS[:2]:
         recent = counts(until - length, until)
-        if until - length >= alert.started_at and recent.is_testable:
-            if recent.steady.failed < 0.5 or _z_of_mattering(mode, recent) < -critical_z(0.05):
-                return "recovered"
+        is_known = until - length >= alert.started_at and recent.is_testable
+        if is_known and (recent.steady.failed < 0.5 or _z_of_mattering(mode, recent) < -critical_z(0.05)):
+            return "recovered"
     if until - alert.started_at < WEEK:
         return None
     return "recovered" if recent.is_testable and recent.share_of_failures(mode.id) < _MATTERING_SHARE else "accepted"
