@@ -21,6 +21,7 @@ from judgestats.counts import beyond_chance, z_of_change
 from judgestats.estimates import Interval
 from rubrics.config import Config
 from tracejudge.queries.bursts import Burst, bursts_in
+from worker.failures.naming import FAILURES_FOR_FIRST_MODES
 from worker.reporting.mode_counts import NOTABLE_Z, Concentration, ModeCounts, concentrations, z_of_novelty
 from worker.reporting.rates import RateEstimate, rates_in_window
 from worker.reporting.window import RateWindow
@@ -61,7 +62,7 @@ class ModeSummary:
     @property
     def definition(self) -> str:
         if self.kind == "unsorted":
-            return "These failures are waiting to be sorted, or are no longer stored."
+            return "These failures are waiting to be sorted, have no reasoning, or are no longer stored."
         return self.mode.definition if self.mode else "These failures fit no mode. A kind that recurs gets its own."
 
     @property
@@ -110,8 +111,9 @@ class RubricFailures:
         if any(part.mode for part in self.parts):
             return None
         return (
-            "No failure modes have been named yet. The cheap judge names them once about 20 verdicts with reasoning "
-            "have failed: within minutes while `tracejudge serve` runs, or at the end of `tracejudge judge`."
+            "No failure modes have been named yet. The cheap judge names them once about "
+            f"{FAILURES_FOR_FIRST_MODES} verdicts with reasoning have failed: within minutes while `tracejudge serve` "
+            "runs, or at the end of `tracejudge judge`."
         )
 
 
