@@ -19,6 +19,11 @@ from judgecore.tally import FAILED_TOOL, STRATUM, TIME_OF_DAY
 
 FAILED_TOOLS = "failed_tools"
 SUCCESSES = "successes"
+# A new value of one of these segments is a variant, which is compared with the value that runs beside it.
+VARIANT_SEGMENTS = ("version", "model")
+DEPLOYMENT_SEGMENTS = ("service", "environment")
+# This stands for the values of a segment that are beyond `max_segment_values`.
+OTHER = "(other)"
 _SEGMENT_KEYS: dict[str, tuple[str, ...]] = {
     "service": ("service.name",),
     "environment": ("deployment.environment.name", "deployment.environment"),
@@ -75,6 +80,7 @@ class Sampling(Section):
     segments: dict[SamplingName, Texts] = {}
     max_segment_values: PositiveInt = 50
     min_per_segment_per_day: NonNegativeInt = 0
+    min_per_new_variant: NonNegativeInt = 500
     max_backlog: PositiveInt = 200_000
 
     @field_validator("rules")
