@@ -76,12 +76,13 @@ def corrections(sums: Tally, *longer: Tally) -> Corrections:
 
 def expected_pass(verdict: Verdict, applied: Corrections) -> float | None:
     """Returns what the verdict counts as. The weighted mean of this over a window's verdicts is its pass rate."""
-    answer = cascade_judgment(verdict)
-    if answer.score is None:
-        return None
-    own = tally(verdict)
-    shifts = sum(weight * group.shift for weight, group in zip(_unchecked(own), applied, strict=True))
-    return bool(answer.passed) + (shifts + separate_shift(own)) / own.scored_w
+    return None if cascade_judgment(verdict).score is None else expected_rate(tally(verdict), applied)
+
+
+def expected_rate(sums: Tally, applied: Corrections) -> float:
+    """Returns the pass rate of any part of a window's verdicts, under the corrections of that window."""
+    shifts = sum(weight * group.shift for weight, group in zip(_unchecked(sums), applied, strict=True))
+    return (sums.pass_w + shifts + separate_shift(sums)) / sums.scored_w
 
 
 def separate_shift(sums: Tally) -> float:

@@ -5,7 +5,7 @@ A window includes every hour that it overlaps, going by when the traces began.
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from judgecore.trace import Scope
 from judgestats.estimates import Interval, with_unknown_share
 from rubrics.config import Config
 from rubrics.rubric import Rubric
+from worker.judging.corrections import Corrections, corrections
 from worker.reporting import rate_estimates
 from worker.reporting.basis import RateBases, RateBasis, borrowed_since, labelled_verdicts
 from worker.reporting.overturns import Overturns, overturns_in
@@ -59,9 +60,10 @@ class RateEstimate:
     waiting_share: float
     traffic: int
     left_out: int
+    segments: dict[str, str]
+    weight: float
+    corrections: Corrections
     previous: "RateEstimate | None" = None
-    segments: dict[str, str] = field(default_factory=dict)
-    weight: float = 0
 
     def record(self) -> dict[str, Any]:
         """Returns the form that `--json` prints."""
@@ -145,6 +147,7 @@ def rates_in_window(
                 left_out=sum(other.verdicts for other in extents[extent.evaluator_version.rubric] if other != extent),
                 segments={**breakdown.segments, **breakdown.values_of(value)},
                 weight=sums.scored_w,
+                corrections=corrections(sums, *basis.longer),
             )
         return estimates
 

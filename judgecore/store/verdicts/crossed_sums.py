@@ -3,19 +3,28 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, Table, func, select
 
 from judgecore.breakdown import Breakdown
 from judgecore.store.sql import among
 from judgecore.store.verdicts import combinations, rollups
+from judgecore.store.verdicts.bursts import burst_sums
 from judgecore.store.verdicts.combinations import BY_DAY, BY_HOUR
 from judgecore.tally import OVERALL, TIME_OF_DAY, EvaluatorVersion, Tally, total
 from judgecore.times import DAY, HOUR
 
 _sums = rollups.rollups.c
 _END_OF_TIME = 2**40
+
+
+class Lifetime(NamedTuple):
+    """The first and last hour in which some traffic had verdicts, and the traffic that they stand for."""
+
+    first_hour: int
+    last_hour: int
+    weight: float
 
 
 def totals(
@@ -44,19 +53,48 @@ def uncombined(connection: Connection, evaluator: EvaluatorVersion, since: float
     return max(round(rollups.overall(connection, evaluator, since, until).verdicts - combined), 0)
 
 
+def shared_hours(
+    connection: Connection,
+    evaluator: EvaluatorVersion,
+    name: str,
+    values: Sequence[str],
+    since: float | None,
+    until: float | None,
+) -> list[int]:
+    """Returns the hours in which one of these values of a segment has verdicts, and some other value does too."""
+    query = select(_sums.hour).where(
+        *rollups.of_evaluators([evaluator], [name]), *rollups.touched_hours(_sums.hour, since, until)
+    )
+    has_value = func.count().filter(_sums.value.in_(values)) > 0
+    return list(connection.scalars(query.group_by(_sums.hour).having(func.count() > 1, has_value)))
+
+
 def by_hour(
     connection: Connection,
-    evaluators: Sequence[EvaluatorVersion],
+    evaluator: EvaluatorVersion,
     segments: Mapping[str, str],
     hours: Sequence[int],
     fields: Sequence[str],
 ) -> tuple[Sequence[Sequence[Any]], dict[str, dict[str, str]]]:
-    """Returns rows of combination id, hour and the `fields`, and then each of those combinations' values."""
-    query = select(_sums.value, _sums.hour, *(_sums[name] for name in fields)).where(
-        *rollups.of_evaluators(evaluators, [BY_HOUR]), among(connection, _sums.hour, hours), *_having(segments)
-    )
-    rows = connection.execute(query).all()
+    """Returns rows of combination id, hour and the `fields`, and then each of those combinations' values.
+
+    The sums of bursts are further rows with their signs changed, so that bursts cancel out when rows are added up.
+    """
+    rows: list[Sequence[Any]] = []
+    for table, sign in (rollups.rollups, 1), (burst_sums, -1):
+        query = select(table.c.value, table.c.hour, *(table.c[name] * sign for name in fields))
+        query = query.where(*rollups.of_evaluators([evaluator], [BY_HOUR], table), *_having(segments, table))
+        rows += connection.execute(query.where(among(connection, table.c.hour, hours))).all()
     return rows, combinations.values_of(connection, {row[0] for row in rows})
+
+
+def lifetimes(connection: Connection, rubric: str, since: float) -> list[tuple[dict[str, str], Lifetime]]:
+    """Returns each combination's values and when it had verdicts, under any version of the rubric and its judges."""
+    query = select(_sums.value, func.min(_sums.hour), func.max(_sums.hour), func.sum(_sums.all_w))
+    query = query.where(_sums.dimension == BY_HOUR, _sums.rubric == rubric, _sums.hour >= since, _sums.verdicts > 0)
+    rows = connection.execute(query.group_by(_sums.value)).all()
+    values = combinations.values_of(connection, [row[0] for row in rows])
+    return [(values[row[0]], Lifetime._make(row[1:])) for row in rows]
 
 
 def _by_combination(
@@ -72,9 +110,9 @@ def _by_combination(
     return [(values[row[0]], Tally._make(row[1:])) for row in rows]
 
 
-def _having(segments: Mapping[str, str]) -> list[ColumnElement[bool]]:
+def _having(segments: Mapping[str, str], table: Table = rollups.rollups) -> list[ColumnElement[bool]]:
     # Adding an empty string keeps SQLite from looking up every matching combination in every hour.
-    return [(_sums.value + "").in_(combinations.ids_with(segments))] if segments else []
+    return [(table.c.value + "").in_(combinations.ids_with(segments))] if segments else []
 
 
 def _spans(
