@@ -16,6 +16,7 @@ from tracejudge.console import alert_pages, authentication, labelling, sign_in_p
 from tracejudge.console.conversation_page import conversation_page
 from tracejudge.console.overview_page import overview_page
 from tracejudge.console.page_request import CONSOLE, Console, NotFound, PageRequest, threaded
+from tracejudge.console.variants_page import variants_page
 from tracejudge.console.verdict_csv import verdict_csv
 from tracejudge.console.verdict_list import verdict_list
 from tracejudge.console.verdict_page import verdict_page
@@ -36,6 +37,7 @@ def console_app(database: Database, config: Config) -> web.Application:
     app.add_routes(
         [
             web.get("/", threaded(overview_page)),
+            web.get("/compare", threaded(variants_page)),
             web.get("/alerts", threaded(alert_pages.alert_list)),
             web.get("/alerts/{id:[0-9a-f]+}", threaded(alert_pages.alert_page)),
             web.post("/alerts/{id:[0-9a-f]+}/accept", threaded(alert_pages.accept)),
