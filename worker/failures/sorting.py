@@ -27,7 +27,7 @@ _BATCH_SIZES = (50, 25, 10, 3, 1, 1)
 _READ_AT_ONCE = 400
 _CALLS_AT_ONCE = 8
 # A small batch costs more for each failure, so unless there is money to spare it waits this long to fill.
-_LONGEST_WAIT_TO_FILL = 6 * HOUR
+_LONGEST_WAIT_TO_FILL = 2 * HOUR
 
 
 class _Batch(NamedTuple):
@@ -42,21 +42,28 @@ class _Batch(NamedTuple):
 
 
 async def sort_waiting(calls: ModeCalls, rubrics: Sequence[Rubric], now: float, at_once: bool) -> None:
-    """The last day's failures come first. Older ones, newest first, take only the money that those can spare."""
-    recent = (now - DAY, now)
+    """The last day's failures come first. Spare money goes to older ones, newest first, and then to small batches."""
+    recent, older = (now - DAY, now), (0, now - DAY)
+
+    async def sort_all(rubric: Rubric, period: tuple[float, float], only_spare: bool) -> bool:
+        while batches := _next_batches(calls, rubric, period):
+            if not (only_spare or at_once) and _may_wait_to_fill(batches, now):
+                break
+            if not await _sort(calls, batches, now, only_spare):
+                return False
+        return True
+
     _thin(calls, rubrics, recent)
     for rubric in rubrics:
-        while batches := _next_batches(calls, rubric, recent):
-            waiting = [failure for batch in batches for failure in batch.failures]
-            can_wait = len(waiting) < _BATCH_SIZES[0] and all(
-                (f.due_at or 0) > now - _LONGEST_WAIT_TO_FILL for f in waiting
-            )
-            if not await _sort(calls, batches, now, only_spare=can_wait and not at_once):
-                break
-    for rubric in rubrics:
-        while batches := _next_batches(calls, rubric, (0, recent[0])):
-            if not await _sort(calls, batches, now, only_spare=True):
-                break
+        await sort_all(rubric, recent, only_spare=False)
+    if all([await sort_all(rubric, older, only_spare=True) for rubric in rubrics]) and not at_once:
+        for rubric in rubrics:
+            await sort_all(rubric, recent, only_spare=True)
+
+
+def _may_wait_to_fill(batches: Sequence[_Batch], now: float) -> bool:
+    waited = [now - (failure.due_at or 0) for batch in batches for failure in batch.failures]
+    return len(waited) < _BATCH_SIZES[0] and max(waited) < _LONGEST_WAIT_TO_FILL
 
 
 def _thin(calls: ModeCalls, rubrics: Sequence[Rubric], period: tuple[float, float]) -> None:

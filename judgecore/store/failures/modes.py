@@ -64,10 +64,9 @@ def add(connection: Connection, rubric: str, named: Sequence[tuple[str, str]], n
     """Adds an open mode for each pair of a name and a definition, and returns the new modes."""
     lock(connection)
     shared = {"rubric": rubric, "created_at": now, "initial": not catalogue(connection, rubric), "changed_at": now}
-    statement = insert(modes).values(**shared, state="open").returning(modes)
-    return [
-        FailureMode(*connection.execute(statement, {"name": name, "definition": text}).one()) for name, text in named
-    ]
+    statement = insert(modes).values(**shared, state="open").returning(modes.c.id)
+    ids = [connection.execute(statement, {"name": name, "definition": text}).scalar_one() for name, text in named]
+    return [get(connection, mode_id) for mode_id in ids]
 
 
 def rename(connection: Connection, mode_id: int, name: str) -> FailureMode:

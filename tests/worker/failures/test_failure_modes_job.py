@@ -129,11 +129,14 @@ def test_old_failures_are_sorted_newest_first_with_half_the_allowance(deployment
     assert counts[REFUND] < 600
     assert deployment.spent() < 0.025 * 0.3
 
-    deployment.fail(REFUND, 50)
+    deployment.fail(REFUND, 45)
+    assert deployment.run(at_once=False) == [], "A small batch does not take the money that the old failures wait for."
+    deployment.fail(REFUND, 5)
     assert deployment.run(at_once=False) == [SORTING]
+    deployment.fail(DATE, 1)
     deployment.bill(10)
-    deployment.run()
-    assert deployment.counts() == {DATE: 300, REFUND: 650}
+    deployment.run(at_once=False)
+    assert deployment.counts() == {DATE: 301, REFUND: 650}
 
 
 @sqlite_only
