@@ -18,6 +18,7 @@ from tracejudge.commands.drift import drift
 from tracejudge.commands.erase import erase
 from tracejudge.commands.estimate import estimate
 from tracejudge.commands.explain import explain
+from tracejudge.commands.failures import failures
 from tracejudge.commands.gate import gate
 from tracejudge.commands.inspect import inspect
 from tracejudge.commands.judge import judge
@@ -42,6 +43,7 @@ for _command in (
     *(labels, calibrate, gate, compare, distill, backfill, retry, erase),
 ):
     app.command()(_command)
+app.add_typer(failures, name="failures")
 app.add_typer(rubrics, name="rubrics")
 app.add_typer(alerts, name="alerts")
 
