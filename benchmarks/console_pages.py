@@ -8,6 +8,7 @@ A database that already holds verdicts is used as it is, since filling one takes
 import argparse
 import itertools
 import random
+import secrets
 import statistics
 import string
 import sys
@@ -15,6 +16,7 @@ import tempfile
 import time
 from datetime import UTC, datetime, timedelta
 
+from judgecore.draw import draw
 from judgecore.settings import Settings
 from judgecore.store import alerts
 from judgecore.store.calibration import label_queue, labels
@@ -26,6 +28,7 @@ from judgecore.verdict import Escalation
 from rubrics.loader import load_rubric
 from tests.support.console import drift_alert, running_console, store_judged
 from tests.support.verdict_history import DAY, judgment, verdict
+from tracejudge.console.labeller import NAME_COOKIE
 
 LIMIT_MS = 300
 RUBRICS = [load_rubric(name) for name in ("task_success", "tool_use", "safety")]
@@ -87,7 +90,9 @@ def fill(database, count):
         alerts.start(connection, drift_alert(last[:30:3]))
         for rubric in RUBRICS:
             for trace_id, probability in label_queue.next_offers(connection, rubric.name, rubric.version, LABELS):
-                label = labels.Label(trace_id, rubric.name, rubric.version, "pass", 1, True, "", now, probability)
+                name = "pass" if draw("label", trace_id) < 0.5 else "fail"
+                given = (name, *rubric.grades[name][:2], "", now, probability)
+                label = labels.Label(trace_id, rubric.name, rubric.version, *given)
                 labels.save(connection, label, labels.sample_of(connection, trace_id))
 
 
@@ -117,14 +122,18 @@ def pages(database):
         "one alert": f"/alerts/{alert.id}",
         "labelling": "/labelling",
         "the next trace to label": "/labelling/task_success",
+        "agreement": "/labelling/task_success/agreement",
+        "past labels": "/labelling/task_success/labels",
         "the gold set": "/labelling/task_success/gold.jsonl",
     }
 
 
 def fetch(client, path):
     """Milliseconds on the clock, and of this process's CPU, which leaves out a PostgreSQL server's."""
+    # Each visit is by a new labeller, for whom the queue has to be searched.
+    client.cookies.set(NAME_COOKIE, secrets.token_hex(4))
     began, cpu_began = time.perf_counter(), time.process_time()
-    with client.stream("GET", path) as response:
+    with client.stream("GET", path, follow_redirects=True) as response:
         response.raise_for_status()
         next(response.iter_raw()) if path.endswith(".csv") else response.read()
     return (time.perf_counter() - began) * 1000, (time.process_time() - cpu_began) * 1000

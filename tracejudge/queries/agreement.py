@@ -90,7 +90,7 @@ def stored_agreement(connection: Connection, rubric: Rubric, version: str | None
         if verdict.subject_id in given and verdict.final.label in rubric.grades
     ]
     versions = Counter(verdict.rubric_version for verdict in verdicts)
-    if version not in versions:
+    if version is None or version not in versions:
         version = rubric.version if rubric.version in versions or not verdicts else verdicts[-1].rubric_version
 
     with_judge, with_people, disagreements = [], [], []

@@ -73,7 +73,8 @@ def _current_assignment(connection: Connection, asked: QueueRequest) -> str | No
         rubric=asked.rubric, rubric_version=asked.version, labeller=asked.labeller
     )
     has_transcript = exists().where(samples.c.trace_id == assignments.c.trace_id)
-    return connection.scalar(query.where(assignments.c.assigned_at > asked.now - ASSIGNED_SECONDS, has_transcript))
+    is_live = assignments.c.assigned_at > asked.now - ASSIGNED_SECONDS
+    return connection.scalars(query.where(is_live, has_transcript)).first()
 
 
 def assigned_probability(connection: Connection, asked: QueueRequest, trace_id: str) -> float | None:
@@ -81,7 +82,7 @@ def assigned_probability(connection: Connection, asked: QueueRequest, trace_id: 
     query = select(assignments.c.probability).filter_by(
         trace_id=trace_id, rubric=asked.rubric, rubric_version=asked.version, labeller=asked.labeller
     )
-    return connection.scalar(query)
+    return connection.scalars(query).first()
 
 
 def next_offers(

@@ -105,7 +105,7 @@ def save(connection: Connection, label: Label, sample: Sample, labeller: str = "
         version, probability = earlier.rubric_version, earlier.offer_probability
 
     people = {each.labeller: each for each in by_people(connection, rubric, subject_id)}
-    own = PersonalLabel(**asdict(label) | {"trace_id": subject_id, "rubric_version": version, "labeller": labeller})
+    own = replace(PersonalLabel(**asdict(label), labeller=labeller), trace_id=subject_id, rubric_version=version)
     if (before := people.get(labeller)) and before.rubric_version == version:
         offered = before.offer_probability or own.offer_probability
         own = replace(own, labelled_at=before.labelled_at, offer_probability=offered)

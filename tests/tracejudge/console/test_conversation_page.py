@@ -1,10 +1,13 @@
 import csv
 import io
+import math
 import re
 
 import pytest
 
+from judgecore.store import erasure
 from judgecore.store.calibration import labels
+from judgecore.store.ingest import conversations
 from tests.support.browser import chromium
 from tests.support.console import recent, running_console, store_judged, words_of
 from tests.support.judged_chats import RUBRICS, JudgedChats, judge_chats
@@ -101,6 +104,18 @@ def test_conversations_are_labelled_whole_and_only_under_their_own_rubrics(datab
     assert "Labelled by a person pass" in words_of(page)
     assert console.post(f"/labelling/task_success/{verdict.subject_id}", data={"label": "pass"}).status_code == 400
     assert chats.read(labels.count, "task_success") == {}
+
+
+def test_a_labelled_conversation_keeps_its_page_after_its_record_has_expired(database, chats, console):
+    chats.finish(*chats.failing("chat-1"))
+    [verdict] = chats.verdicts(rubric="conversation_success")
+    console.post(f"/labelling/conversation_success/{verdict.subject_id}", data={"label": "pass"})
+    with database.write() as connection:
+        erasure.expire_transcripts(connection, math.inf, 100)
+        assert sum(conversations.expire(kind, connection, math.inf, 100) for kind in conversations.Retention) == 1
+    for address in f"/verdicts/{verdict.subject_id}", f"/conversations/{verdict.conversation.key}":
+        page = words_of(console.get(address, follow_redirects=True))
+        assert "Conversation chat-1" in page and "chat-1 question 2" in page and "Labelled by a person pass" in page
 
 
 def test_ids_stay_text_and_never_widen_the_page(chats, console):
