@@ -13,8 +13,8 @@ from rubrics.rubric import Rubric
 from tracejudge.console import label_review
 from tracejudge.console.labeller import labeller_of, posted_name, remember_labeller, rubric_of
 from tracejudge.console.page_request import NotFound, PageRequest, threaded
-from tracejudge.console.transcript import as_judged
 from tracejudge.queries.gold_set import gold_records
+from tracejudge.queries.transcripts import whole_transcript
 from worker.reporting.rates import rubrics_in_use
 
 LONGEST_NOTE = 2000
@@ -70,7 +70,7 @@ def _form(request: PageRequest, rubric: Rubric, trace_id: str | None) -> web.Res
         rubric=rubric,
         labeller=labeller,
         trace_id=trace_id,
-        shown=sample and as_judged(sample.trace.transcript, rubric, request.config.settings.judges),
+        shown=sample and whole_transcript(sample.trace.transcript, rubric),
         given=given,
         latest=latest,
         counts=counts,

@@ -14,7 +14,6 @@ from judgecore.store.ingest import traffic
 from judgecore.store.verdicts.rollups import hour_of
 from judgecore.trace import Message, Skip, ToolCall, Transcript
 from judgecore.verdict import Escalation
-from tests.support.browser import chromium
 from tests.support.console import drift_alert, recent, running_console, store_judged
 from tests.support.verdict_history import DAY, judgment
 
@@ -23,26 +22,6 @@ SCRIPT = (
 )
 # Stands for any font that a machine may have: every letter becomes about half as wide again.
 WIDEN_LETTERS = "document.querySelectorAll('*').forEach(element => element.style.letterSpacing = '0.25em')"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def page(browser, console):
-    """Fails the test on a script error, a breach of the policy, or a request to anywhere but this machine."""
-    faults = []
-    context = browser.new_context(base_url=str(console.base_url))
-    page = context.new_page()
-    page.on("pageerror", faults.append)
-    page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-    page.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(sent.url))
-    yield page
-    context.close()
-    assert faults == []
 
 
 def start_alert(database, alert):

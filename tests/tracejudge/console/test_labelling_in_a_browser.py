@@ -4,36 +4,11 @@ import pytest
 from playwright.sync_api import expect
 
 from judgecore.store.calibration import labels
-from tests.support.browser import chromium
 from tests.support.console import recent, running_console, store_judged
 from tracejudge.console.authentication import COOKIE
 
 QUEUE = "/labelling/task_success"
 END_PAUSE = "document.getAnimations().forEach(each => each.finish())"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def visitor(browser, console):
-    """Opens a page with cookies of its own. A script error or a breach of the policy fails the test."""
-    faults, contexts = [], []
-
-    def open_page(client=console, **options):
-        contexts.append(browser.new_context(base_url=str(client.base_url), **options))
-        page = contexts[-1].new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert faults == []
 
 
 def start(page, name):
