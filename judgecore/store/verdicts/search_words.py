@@ -1,7 +1,6 @@
 """Splits text into the words that the search index holds, and a search into the words that it must find there."""
 
 import re
-import string
 import unicodedata
 from collections.abc import Iterator
 
@@ -9,8 +8,8 @@ from judgecore.trace import Message, Transcript
 
 _LONGEST_WORD = 64
 # Indexing is part of storing each verdict, so only this many characters of a request or an answer are read.
-LONGEST_MESSAGE = 10_000
-_LONGEST_EXCHANGE = 2 * LONGEST_MESSAGE
+_LONGEST_MESSAGE = 10_000
+_LONGEST_EXCHANGE = 2 * _LONGEST_MESSAGE
 
 # These scripts put no space between words, or between a word and its particles, so they are indexed as n-grams.
 # The first are Chinese, Japanese and Korean, and the second Thai, Lao, Burmese and Khmer.
@@ -24,15 +23,16 @@ _PIECE = re.compile(
     rf"([{_SYLLABIC}]+|[{_SIGNS}])|([{_ALPHABETIC}]+)"
     rf"|((?:[^\W_{_SYLLABIC}{_ALPHABETIC}]|[{_MARKS}]){{1,{_LONGEST_WORD}}})"
 )
-_ASCII_SEPARATORS = {code: " " for code in range(128) if chr(code) not in string.ascii_letters + string.digits + "$%"}
+_SEPARATORS = bytes(code for code in range(128) if not (chr(code).isalnum() or chr(code) in "$%"))
+_SEPARATORS_TO_SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
 
 
 def indexed_words(text: str) -> set[str]:
-    return set(_words(text, every_length=True))
+    return _words(text, every_length=True)
 
 
 def wanted_words(text: str) -> set[str]:
-    return set(_words(text, every_length=False))
+    return _words(text, every_length=False)
 
 
 def exchange_text(transcript: Transcript) -> str:
@@ -40,16 +40,20 @@ def exchange_text(transcript: Transcript) -> str:
     steps = transcript.steps if transcript.turn_starts else ()
     between = (step.text for step in steps if isinstance(step, Message) and step.role in ("user", "assistant"))
     messages = (transcript.request, transcript.answer, *between)
-    return " ".join(message[:LONGEST_MESSAGE] for message in messages)[:_LONGEST_EXCHANGE]
+    return " ".join(message[:_LONGEST_MESSAGE] for message in messages)[:_LONGEST_EXCHANGE]
 
 
-def _words(text: str, every_length: bool) -> Iterator[str]:
-    """The index has the n-grams of every length, so that a search needs only the longest ones that fit in it."""
-    chunks = set(unicodedata.normalize("NFKC", text).casefold().translate(_ASCII_SEPARATORS).split())
+def _words(text: str, every_length: bool) -> set[str]:
+    folded = unicodedata.normalize("NFKC", text).casefold().encode(errors="replace")
+    chunks = set(folded.translate(_SEPARATORS_TO_SPACES).decode().split())
     # Most chunks are plain words, for which the pattern would be several times slower.
     plain = {chunk for chunk in chunks if chunk.isascii() and chunk.isalnum() and len(chunk) <= _LONGEST_WORD}
-    yield from plain
-    for syllabic, alphabetic, word in _PIECE.findall(" ".join(chunks - plain)):
+    return plain.union(_pieces(" ".join(chunks - plain), every_length))
+
+
+def _pieces(text: str, every_length: bool) -> Iterator[str]:
+    """The index has the n-grams of every length, so that a search needs only the longest ones that fit in it."""
+    for syllabic, alphabetic, word in _PIECE.findall(text):
         if word:
             yield word
             continue
