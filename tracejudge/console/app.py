@@ -12,7 +12,7 @@ from judgecore.errors import DatabaseUnavailable, UserError
 from judgecore.store.database import Database
 from rubrics.config import Config
 from sampler.receive.health import add_health_routes
-from tracejudge.console import alert_pages, authentication, labelling, sign_in_page
+from tracejudge.console import alert_pages, authentication, failure_pages, labelling, sign_in_page
 from tracejudge.console.conversation_page import conversation_page
 from tracejudge.console.overview_page import overview_page
 from tracejudge.console.page_request import CONSOLE, Console, NotFound, PageRequest, threaded
@@ -45,6 +45,7 @@ def console_app(database: Database, config: Config) -> web.Application:
             web.get("/verdicts.csv", verdict_csv, allow_head=False),
             web.get(f"/verdicts/{_TRACE_ID}", threaded(verdict_page)),
             web.get("/conversations/{key:[0-9a-f]{32}}", threaded(conversation_page)),
+            *failure_pages.ROUTES,
             *labelling.ROUTES,
             *sign_in_page.ROUTES,
             web.get("/metrics", threaded(_metrics)),

@@ -1,18 +1,16 @@
-"""Gathers the overview: each rubric's recent pass rates, stalled work, spend and the latest failures."""
+"""Gathers the overview: each rubric's recent pass rates, stalled work, spend and the top failure modes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-
-from sqlalchemy import Connection
 
 from judgecore.store.database import Database
 from judgecore.store.queues import workers
 from judgecore.store.verdicts import browse
 from judgecore.store.verdicts.search import judged_under
 from judgecore.times import DAY, WEEK
-from judgecore.verdict import Verdict
 from rubrics.config import Config
 from rubrics.rubric import Rubric
+from tracejudge.queries.failures import FailureReport, gather_failures
 from tracejudge.queries.stalls import Stall, find_stalls
 from worker.budget.spending import Spending, spending, spending_today
 from worker.drift.sensitivity import VisibleFall, visible_falls
@@ -31,7 +29,6 @@ from worker.reporting.window import RateWindow, weeks_ending
 _DAYS_SHOWN = 28
 # With more of the traffic than this still waiting for a verdict, the rate of the rest would mislead.
 _MOST_WAITING_SHARE = 0.2
-_FAILURES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -68,7 +65,7 @@ class Overview:
     without_worker: int
     today: Spending
     week: Spending
-    failures: list[Verdict]
+    failures: FailureReport
 
 
 def gather_overview(database: Database, config: Config, now: float) -> Overview | None:
@@ -77,20 +74,12 @@ def gather_overview(database: Database, config: Config, now: float) -> Overview 
         if not browse.page(connection, browse.VerdictSearch(), 1).verdicts:
             return None
         has_worker = workers.alive(connection, now) > 0
-        failures = _latest_failures(connection, config)
+    failures = gather_failures(database, config, now, detailed=False)
     stalls = find_stalls(database, config.settings, config.rubrics, now)
     today, week = spending_today(database, now), spending(database, now - WEEK, now)
     summaries = list(_summaries(database, config, now))
     waiting = sum(each.this_week.waiting + each.this_week.pending for each in summaries if each.this_week)
     return Overview(RateWindow.last(WEEK, now), summaries, stalls, 0 if has_worker else waiting, today, week, failures)
-
-
-def _latest_failures(connection: Connection, config: Config) -> list[Verdict]:
-    rubrics = config.rubrics.values()
-    failing = {label for rubric in rubrics for label, grade in rubric.grades.items() if not grade.passed}
-    pages = (browse.page(connection, browse.VerdictSearch(label=label), _FAILURES_SHOWN) for label in failing)
-    found = (verdict for page in pages for verdict in page.verdicts if not verdict.final.passed)
-    return sorted(found, key=lambda verdict: -verdict.traced_at)[:_FAILURES_SHOWN]
 
 
 def _summaries(database: Database, config: Config, now: float) -> Iterator[RubricSummary]:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from judgecore.failure_mode import FailureMode
 from judgecore.store.calibration import labels
 from judgecore.store.database import Database
 from judgecore.trace import Sample, Transcript
@@ -13,6 +14,7 @@ from rubrics.config import Config
 from rubrics.prompt.rendering import render
 from rubrics.rubric import Rubric
 from tracejudge.queries.conversations import verdicts_at_any_status
+from tracejudge.queries.failures import modes_of_subject
 
 # The trace's text is escaped before these patterns see it, so each match is a real tag.
 _PART = re.compile(
@@ -69,6 +71,7 @@ class JudgedSubject:
     sample: Sample | None
     shown: ShownTranscript | None
     labelled: dict[str, labels.Label]
+    failure_modes: dict[tuple[str, str], FailureMode]
 
     def record(self) -> dict[str, Any]:
         shown = self.shown
@@ -88,13 +91,14 @@ def judged_subject(
     with database.read() as connection:
         found = verdicts_at_any_status(connection, [subject_id])
         sample, labelled = labels.sample_of(connection, subject_id), labels.of_trace(connection, subject_id)
+        failure_modes = modes_of_subject(connection, subject_id)
     found.sort(key=lambda each: (each.rubric != rubric, each.rubric, each.rubric_version != version, -each.judged_at))
     shown = None
     if sample and found:
         shown = _as_judged(sample.trace.transcript, found[0], config.rubrics.get(found[0].rubric))
     elif sample:
         shown = whole_transcript(sample.trace.transcript)
-    return JudgedSubject(subject_id, found, sample, shown, labelled)
+    return JudgedSubject(subject_id, found, sample, shown, labelled, failure_modes)
 
 
 def whole_transcript(transcript: Transcript, rubric: Rubric | None = None) -> ShownTranscript:
