@@ -13,7 +13,7 @@ from sqlalchemy import Boolean, MetaData, Table, func, select, text
 
 import judgecore.store
 from judgecore.settings import Settings
-from judgecore.store import alerts
+from judgecore.store import alerts, state
 from judgecore.store.calibration import labels
 from judgecore.store.database import Database
 from judgecore.store.schema import all_tables
@@ -84,6 +84,9 @@ def test_every_row_is_kept_and_reads_as_it_did(released_url, cli):
     with database.read() as connection:
         # Selecting a row decodes its JSON columns into today's types.
         counts = {table.name: len(connection.execute(select(table)).all()) for table in all_tables()}
+        # The upgrade adds one row, which says that this database has already had its first traces.
+        counts["state"] -= 1
+        assert state.get(connection, "first_traces")["left"] == 0
         assert covers(counts, {name: len(rows) for name, rows in TABLES.items()})
         assert covers(as_json(alert.record() for alert in alerts.listed(connection)), PRINTED["alerts list"])
         assert covers(as_json(gold_records(connection, "task_success")), PRINTED["labels --rubric task_success"])
