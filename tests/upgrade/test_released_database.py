@@ -18,6 +18,7 @@ from judgecore.store.calibration import labels
 from judgecore.store.database import Database
 from judgecore.store.schema import all_tables
 from judgecore.store.verdicts import browse
+from judgecore.store.verdicts.rollups import rollups
 from rubrics.config import Config
 from rubrics.loader import load_rubric
 from tests.support.hooks import Hook
@@ -87,7 +88,10 @@ def test_every_row_is_kept_and_reads_as_it_did(released_url, cli):
         # The upgrade adds one row, which says that this database has already had its first traces.
         counts["state"] -= 1
         assert state.get(connection, "first_traces")["left"] == 0
-        assert covers(counts, {name: len(rows) for name, rows in TABLES.items()})
+        # It also adds sums under new dimensions, for combinations of segments.
+        dimensions = {row["dimension"] for row in TABLES["rollups"]}
+        counts["rollups"] = sum(each in dimensions for each in connection.scalars(select(rollups.c.dimension)))
+        assert {name: counts.get(name) for name in TABLES} == {name: len(rows) for name, rows in TABLES.items()}
         assert covers(as_json(alert.record() for alert in alerts.listed(connection)), PRINTED["alerts list"])
         assert covers(as_json(gold_records(connection, "task_success")), PRINTED["labels --rubric task_success"])
         found = browse.page(connection, browse.VerdictSearch(text="invents"), 10).verdicts
