@@ -1,6 +1,6 @@
 """Measures false alerts, detection, causes and the life of an alert on seeded simulated traffic.
 
-    python -m benchmarks.drift [false_alerts] [detection] [causes] [lifecycle]
+    python -m benchmarks.drift [false_alerts] [real_traffic] [detection] [onsets] [causes] [lifecycle]
 
 Exits with status 1 if a target is missed.
 """
@@ -8,11 +8,12 @@ Exits with status 1 if a target is missed.
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator, default_rng
 
+from benchmarks.drift_callers import Caller, heavy_users, weekly_script, with_callers
 from benchmarks.drift_monitors import RUBRICS, Monitor, episodes
 from benchmarks.drift_traffic import SHARES, Outcome, Traffic, in_bulk, judged, one_by_one, steady
 from judgecore.alert import Cause
@@ -24,6 +25,7 @@ from worker.drift.history import COLUMNS
 
 Engine = Callable[[Generator, Traffic, Sequence[str]], Outcome]
 Event = Callable[[Traffic, int], None]
+Callers = Callable[[Generator, int], list[Caller]]
 HISTORY_DAYS = 56
 SEED = 2
 
@@ -58,6 +60,22 @@ def strong_outages(traffic: Traffic, _: int) -> None:
     traffic.strong_tier_out[:] = np.arange(len(traffic.traces)) // 48 % 5 == 0
 
 
+def weekly_cycle(traffic: Traffic, _: int) -> None:
+    """Two days a week pass six points less often, and one of them has three times the traffic."""
+    weekday = np.arange(len(traffic.traces)) // 24 % 7
+    traffic.judged_rate[..., weekday < 2] -= 0.06
+    traffic.traces[weekday == 0] *= 3
+
+
+def _monitor(
+    random: Generator, traffic: Traffic, callers: Callers | None, engine: Engine = in_bulk, has_rule: bool = True
+) -> Monitor:
+    sums = engine(random, traffic, COLUMNS).sums
+    if not callers:
+        return Monitor(sums)
+    return Monitor(*with_callers(random, traffic, sums, callers(random, len(traffic.traces)), has_rule))
+
+
 def false_alert_rates(
     traces_a_day: int,
     deployments: int,
@@ -66,15 +84,18 @@ def false_alert_rates(
     event: Event | None = None,
     noise: float = 0.01,
     engine: Engine = in_bulk,
+    lasting: float = 0,
+    callers: Callers | None = None,
+    has_rule: bool = True,
 ) -> Floats:
     """Ours, the fixed line's and the z-test's, a year for a deployment. Each case has seeds of its own."""
     counts, hours = np.zeros(3), (history * 24, (history + days) * 24)
     for run in range(deployments * RUBRICS):
         random = default_rng([SEED, traces_a_day, days, deployments, run])
-        traffic = steady(random, traces_a_day, history + days, noise)
+        traffic = steady(random, traces_a_day, history + days, noise, lasting)
         if event:
             event(traffic, 0)
-        monitor = Monitor(engine(random, traffic, COLUMNS).sums)
+        monitor = _monitor(random, traffic, callers, engine, has_rule)
         counts += (
             sum(not alert.ending for alert in monitor.ours(*hours)),
             episodes(monitor.fixed_line(*hours)),
@@ -83,21 +104,32 @@ def false_alert_rates(
     return counts / deployments * 365 / days
 
 
-def _after(event: Event, run: int) -> tuple[Generator, Monitor]:
+def _after(event: Event, run: int, callers: Callers | None = None) -> tuple[Generator, Monitor]:
     random = default_rng([SEED, run])
     traffic = steady(random, 10_000, HISTORY_DAYS + 7)
     event(traffic, HISTORY_DAYS * 24)
-    return random, Monitor(in_bulk(random, traffic, COLUMNS).sums)
+    return random, _monitor(random, traffic, callers)
 
 
-def detection_rates(event: Event, within_hours: int, runs: int) -> Floats:
+def detection_rates(event: Event, within_hours: int, runs: int, callers: Callers | None = None) -> Floats:
     """Ours, the fixed line's and the z-test's."""
     caught, hours = np.zeros(3), (HISTORY_DAYS * 24, HISTORY_DAYS * 24 + within_hours)
     for run in range(runs):
-        _, monitor = _after(event, run)
+        _, monitor = _after(event, run, callers)
         ours = any(alert.change and alert.change.size < 0 for alert in monitor.ours(*hours))
         caught += ours, monitor.fixed_line(*hours).any(), monitor.z_test(*hours).any()
     return caught / runs
+
+
+def onset_errors(event: Event, runs: int) -> Floats:
+    """The median error and width of the range in hours, and how often the range holds the true start."""
+    began, found = HISTORY_DAYS * 24, []
+    for run in range(runs):
+        alert = next(_after(event, run)[1].ours(began, began + 168), None)
+        if alert and alert.change and alert.change.began_between:
+            earliest, latest = (moment / HOUR for moment in alert.change.began_between)
+            found.append((abs(alert.change.began_at / HOUR - began), latest - earliest, earliest <= began <= latest))
+    return np.append(np.median(found, axis=0)[:2], np.mean(found, axis=0)[2])
 
 
 CAUSES: dict[Cause, Event] = {
@@ -153,6 +185,43 @@ def false_alerts() -> Iterator[Row]:
     yield row("two points of daily noise", false_alert_rates(100_000, 10, noise=0.02), 10, has_target=False)
 
 
+FEW_HEAVY_USERS = partial(heavy_users, shares=[0.15, 0.1, 0.05])
+SCRIPT = partial(weekly_script, user="script", request="same")
+
+
+def real_traffic() -> Iterator[Row]:
+    any_day = partial(SCRIPT, any_day=True)
+    cases: list[tuple[str, int, dict[str, Any]]] = [
+        ("a weekly script", 10_000, {"callers": SCRIPT}),
+        ("a script on any day", 10_000, {"callers": any_day}),
+        ("the same, with varied requests", 10_000, {"callers": partial(any_day, request=None)}),
+        ("the same, with no user id", 10_000, {"callers": partial(any_day, user=None)}),
+        ("the same, in a 4% segment", 10_000, {"callers": partial(any_day, segment=9)}),
+        ("the same, in a 4% segment", 1000, {"callers": partial(any_day, segment=9)}),
+        ("three heavy users", 10_000, {"callers": FEW_HEAVY_USERS}),
+        ("a strong weekly cycle", 10_000, {"event": weekly_cycle}),
+        ("noise that lasts for days", 10_000, {"lasting": 0.7}),
+        ("noise that lasts for days", 100_000, {"lasting": 0.7}),
+    ]
+    yield Row("False drift alerts a year", ["traces a day", "years", "ours"], None)
+    for case, volume, options in cases:
+        rate = false_alert_rates(volume, 15, **options)[0]
+        yield Row(case, [f"{volume:,}", "15", f"{rate:.2f}"], bool(rate <= 0.9))
+    rate = false_alert_rates(10_000, 1, callers=partial(any_day, segment=9), has_rule=False)[0]
+    yield Row("a script in a 4% segment, if bursts counted", ["10,000", "1", f"{rate:.0f}"], None)
+
+
+def onsets() -> Iterator[Row]:
+    yield Row("Start of a fall", ["median error", "median range", "range holds it"], None)
+    for case, event in [
+        ("5 points", partial(fall, points=5)),
+        ("20 points in a 5% segment", partial(fall, points=20, segment=6)),
+        ("60 points in a 5% segment", partial(fall, points=60, segment=6)),
+    ]:
+        error, width, held = onset_errors(event, 200)
+        yield Row(case, [f"{error:.0f} h", f"{width:.0f} h", f"{held:.0%}"], None)
+
+
 def detection() -> Iterator[Row]:
     yield Row("Caught at 10,000 a day", ["ours", "fixed line", "z-test"], None)
     for case, event, hours, runs, target in [
@@ -198,4 +267,4 @@ def run_parts(*every_part: Callable[[], Iterator[Row]]) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(false_alerts, detection, causes, lifecycle)
+    run_parts(false_alerts, real_traffic, detection, onsets, causes, lifecycle)

@@ -61,12 +61,15 @@ def judged(true_rate: Floats) -> Floats:
     return PASSES_BAD + (PASSES_GOOD - PASSES_BAD) * true_rate
 
 
-def steady(random: Generator, traces_a_day: float, days: int, noise: float = 0.01) -> Traffic:
-    """It starts at a random hour of the week."""
+def steady(random: Generator, traces_a_day: float, days: int, noise: float = 0.01, lasting: float = 0) -> Traffic:
+    """It starts at a random hour of the week. `lasting` is the correlation of the noise of neighbouring days."""
     hours = np.arange(days * 24) + random.integers(168)
     weekend = hours // 24 % 7 >= 5
     volume = np.where(weekend, WEEKEND_VOLUME, 1) * (1 + 0.6 * np.sin(2 * np.pi * hours / 24))
-    shift = WEEKEND_RATE * weekend + random.normal(0, noise, days + 8)[hours // 24]
+    daily = random.normal(0, noise, days + 8)
+    for day in range(1, len(daily)):
+        daily[day] = lasting * daily[day - 1] + np.sqrt(1 - lasting**2) * daily[day]
+    shift = WEEKEND_RATE * weekend + daily[hours // 24]
     level = np.ones(len(hours))
     return Traffic(
         traces=volume / (5 + 2 * WEEKEND_VOLUME) * 7 * traces_a_day / 24,
@@ -141,6 +144,12 @@ def _kinds(sampled: float, out: bool, failed: bool, columns: tuple[str, ...]) ->
                 )
     kinds = np.array(list(chances), dtype=float)
     return sampling_rate_of(sampling, failed).rate, kinds[:, :-2], kinds[:, -2:], np.array(list(chances.values()))
+
+
+def sums_of_one(sampled: float, passed: bool, columns: Sequence[str]) -> Floats:
+    """The sums of one verdict that has no failed tool and is not escalated."""
+    sums = tally(_verdict(Sampling(successes=sampled), False, 0, _cheap(passed, True), EscalationChoice(None, 0), None))
+    return np.array([getattr(sums, name) for name in columns], dtype=float)
 
 
 def _routes(first: Judgment) -> dict[EscalationChoice, float]:

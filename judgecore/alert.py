@@ -60,7 +60,8 @@ class RateChange:
 
     The change is over when the rate is back at `normal`, its level during `baseline`, a span of the traces' time.
     `waiting` counts the sampled traces that had no verdict yet when the change was found. `headline` has the
-    pass rates of `baseline` and of `window`, the span that was tested. Alerts of earlier releases have neither.
+    pass rates of `baseline` and of `window`, the span that was tested. `began_between` is a 95% interval for
+    `began_at`. Alerts of earlier releases have none of these three.
     """
 
     rubric_version: str
@@ -80,6 +81,7 @@ class RateChange:
     waiting: int = 0
     window: tuple[float, float] | None = None
     headline: HeadlineChange | None = None
+    began_between: tuple[float, float] | None = None
 
     @property
     def size(self) -> float:
@@ -147,6 +149,7 @@ class Alert:
             "current_window": change and change.window and _span(change.window),
             "first_tier": change and {"previous": change.previous, "current": change.current, "margin": change.margin},
             "began_at": change and timestamp(change.began_at),
+            "began_between": change and change.began_between and _span(change.began_between),
             "cause": change and change.cause,
             "judge_checked": change and change.judge_checked,
             "waiting": change and change.waiting,

@@ -4,6 +4,7 @@ A day is 24 hours counted back from the time of the test, so day 0 is the latest
 A history is an array of the seven `FIELDS` by any number of series by `DAYS`, and every series is tested at once.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from statistics import NormalDist
 from typing import NamedTuple
@@ -11,16 +12,21 @@ from typing import NamedTuple
 import numpy as np
 
 from judgestats.estimates import Floats, Mask, Pairs, Sums, conversation_effect, spread_ratio
+from judgestats.persistence import correlations, persistence_z
 
 FIELDS = WEIGHT, WEIGHT2, PASSED, PASSED_WEIGHT2, PAIRS, PAIRS_PASSED, PAIRS_BOTH = range(7)
 DAYS = 63
 AGE = np.arange(DAYS)
+# Nine weeks are too few to tell reliably whether variation lasts, so the overall rate is followed for this many days.
+LONG_DAYS = 3 * DAYS
 # A window worth fewer equally weighted verdicts than this is not tested.
 FEWEST = 20
 # How far one weekday's rate may ordinarily be from another's. It counts only where two windows' weekdays differ.
 _WEEKDAY_SPREAD = 0.025
 _WEEKDAYS = (AGE[:, None] % 7 == np.arange(7)).astype(float)
 _MEDIAN_ABSOLUTE_NORMAL = 0.6745
+# Siegmund's 95% limit for twice the log likelihood ratio of a change point.
+_ONSET_DEVIANCE = 7.35
 TINY = 1e-9
 
 
@@ -34,14 +40,34 @@ class DriftTest(NamedTuple):
 
 # When several tests find a change, the first of them describes it.
 TESTS = {
-    "week": DriftTest(AGE < 7, (AGE >= 7) & (AGE < 14), 0.2),
-    "day": DriftTest(AGE == 0, (AGE > 0) & (AGE % 7 == 0), 0.7),
-    "slide": DriftTest(AGE < 7, AGE >= 21, 0.1),
+    "week": DriftTest(AGE < 7, (AGE >= 7) & (AGE < 14), 0.15),
+    "day": DriftTest(AGE == 0, (AGE > 0) & (AGE % 7 == 0), 0.65),
+    "slide": DriftTest(AGE < 7, AGE >= 14, 0.2),
     # This replaces `day`, with the same budget, until the history holds an earlier day of the same weekday.
-    "early_day": DriftTest(AGE == 0, (AGE > 0) & (AGE < 14), 0.7),
+    "early_day": DriftTest(AGE == 0, (AGE > 0) & (AGE < 14), 0.65),
 }
+# The rest of the allowance of false alerts is left to the alerts on the measurement itself.
+_DRIFT_SHARE = 0.9
 _FALLS_SHARE = 0.85
 _OVERALL_SHARE = 0.8
+
+
+class Variation(NamedTuple):
+    """The variance of a day's true rate around its weekday's, and the part of it that carries over to the next days."""
+
+    daily: Floats
+    lasting: Floats
+
+    def of_series(self, index: int) -> "Variation":
+        return Variation(self.daily[index], self.lasting[index])
+
+
+class Onset(NamedTuple):
+    """How many hours ago a change most likely began, and the ends of a 95% confidence interval for that."""
+
+    likeliest: int
+    earliest: int
+    latest: int
 
 
 class RateComparison(NamedTuple):
@@ -68,13 +94,13 @@ def smoothed_rate(sums: Floats) -> Floats:
     return (rate(sums) * size(sums) + 2) / (size(sums) + 4)
 
 
-def run_tests(days: Floats, variation: Floats) -> dict[str, RateComparison]:
+def run_tests(days: Floats, variation: Variation) -> dict[str, RateComparison]:
     results = {name: compare(days, test.current, test.baseline, variation) for name, test in TESTS.items()}
     early, needed = results["early_day"], ~results["day"].enough
     return results | {"early_day": early._replace(z=early.z * needed, enough=early.enough & needed)}
 
 
-def compare(days: Floats, current: Mask, baseline: Mask, variation: Floats) -> RateComparison:
+def compare(days: Floats, current: Mask, baseline: Mask, variation: Variation) -> RateComparison:
     now, before = days @ current.astype(float), days @ baseline.astype(float)
     rate_now, rate_before = rate(now), rate(before)
     # Each window has its own design effect. If they were pooled, a few heavily weighted verdicts would decide it.
@@ -87,25 +113,28 @@ def compare(days: Floats, current: Mask, baseline: Mask, variation: Floats) -> R
     deviance = 2 * (size_now * _divergence(rate_now, pooled) + size_before * _divergence(rate_before, pooled))
     plain = pooled * (1 - pooled) * (1 / size_now + 1 / size_before)
     sampling = np.where(deviance > 0.01, difference**2 / (deviance + TINY), plain)
-    (uneven_now, weekdays_now), (uneven_before, weekdays_before) = _shares(days, current), _shares(days, baseline)
-    mismatch = ((weekdays_now - weekdays_before) ** 2).sum(axis=-1)
-    error = np.sqrt(sampling + variation * (uneven_now + uneven_before) + _weekday_variance(pooled) * mismatch + TINY)
+    contrast = _shares(days, current) - _shares(days, baseline)
+    mismatch = ((contrast @ _WEEKDAYS) ** 2).sum(axis=-1)
+    error = np.sqrt(sampling + _variance_of(contrast, variation) + _weekday_variance(pooled) * mismatch + TINY)
     enough = (size(now) >= FEWEST) & (size(before) >= FEWEST)
     return RateComparison(rate_before, rate_now, error, difference / error * enough, enough)
 
 
-def level_error(days: Floats, window: Mask, variation: Floats) -> Floats:
+def level_error(days: Floats, window: Mask, variation: Variation) -> Floats:
     """The standard error of a window's rate as a measure of the rate over whole weeks."""
     sums = days @ window.astype(float)
     steadied = smoothed_rate(sums)
-    uneven, weekdays = _shares(days, window)
+    shares = _shares(days, window)
     sampling = steadied * (1 - steadied) * _design_effect(sums) / (size(sums) + TINY)
-    mismatch = ((weekdays - 1 / 7) ** 2).sum(axis=-1)
-    return np.asarray(np.sqrt(sampling + variation * uneven + _weekday_variance(steadied) * mismatch))
+    mismatch = ((shares @ _WEEKDAYS - 1 / 7) ** 2).sum(axis=-1)
+    return np.asarray(np.sqrt(sampling + _variance_of(shares, variation) + _weekday_variance(steadied) * mismatch))
 
 
-def daily_variance(days: Floats, ordinary: float) -> Floats:
-    """How much a day's true rate varies around its weekday's: `ordinary` squared, or more if past weeks show it."""
+def daily_variance(days: Floats, ordinary: float, persistence: Floats | float = 0) -> Variation:
+    """How much a day's true rate varies around its weekday's: `ordinary` squared, or more if past weeks show it.
+
+    `persistence` is each series' result from `persistence_of`.
+    """
     past = days[:3, ..., 7:]
     whole = days @ (AGE >= 0).astype(float)
     spread = rate(whole) * (1 - rate(whole))
@@ -128,7 +157,22 @@ def daily_variance(days: Floats, ordinary: float) -> Floats:
     # Excess variance that could be noise is discounted. A clear excess is raised, since few days measure it.
     belief = np.clip(excess / noise / 2.5, 0, 1 + 32 / (pairs + 16))
     unmeasured = 1.25 * np.clip(1 - pairs / 14, 0, 1)
-    return np.asarray(floor * (1 + unmeasured) + excess * belief)
+    daily = floor * (1 + unmeasured) + excess * belief
+    # Weak evidence is enough, since lasting variation that is overlooked raises several false alerts a year.
+    lasting = daily * np.clip(persistence / 0.7 - 1, 0, 1.5)
+    return Variation(np.maximum(daily, lasting), lasting)
+
+
+def persistence_of(days: Floats, ordinary: float, steps: Sequence[float] = ()) -> Floats:
+    """The evidence, as a z-score, that variation lasts for days. The history may have any length.
+
+    The latest week is under test, and so is left out. `steps` are the ages, in days, of known changes.
+    """
+    whole = days.sum(axis=-1)
+    sizes = size(days) * (size(days) >= FEWEST) * (np.arange(days.shape[-1]) >= 7)
+    with np.errstate(divide="ignore"):
+        sampling = (smoothed_rate(whole) * (1 - smoothed_rate(whole)) * _design_effect(whole))[..., None] / sizes
+    return persistence_z(rate(days), sampling, ordinary**2 * _room(rate(whole)) + TINY, steps)
 
 
 @cache
@@ -137,7 +181,7 @@ def threshold(test: str, falls: bool, segments: int | None, alerts_a_year: float
 
     `segments` is None for the overall rate, and otherwise the number of segments that share the rest.
     """
-    allowed = alerts_a_year * TESTS[test].budget * (_FALLS_SHARE if falls else 1 - _FALLS_SHARE)
+    allowed = alerts_a_year * _DRIFT_SHARE * TESTS[test].budget * (_FALLS_SHARE if falls else 1 - _FALLS_SHARE)
     allowed *= _OVERALL_SHARE if segments is None else (1 - _OVERALL_SHARE) / max(segments, 1)
     window_days = int(TESTS[test].current.sum())
     z = 2.5
@@ -147,8 +191,8 @@ def threshold(test: str, falls: bool, segments: int | None, alerts_a_year: float
     return z
 
 
-def onset(hours: Floats, days: Floats, baseline: Mask, falls: bool) -> int:
-    """How many hours ago one series most likely left its baseline. `hours` and `days` start with the latest."""
+def onset(hours: Floats, days: Floats, baseline: Mask, falls: bool, daily: float) -> Onset:
+    """When one series left its baseline. `hours` and `days` start with the latest, and `daily` is from `Variation`."""
     # Weekday effects are taken out, or a change on a Monday would seem to have begun with the weekend.
     older = days * (AGE >= 14)
     by_weekday = older @ _WEEKDAYS
@@ -157,7 +201,14 @@ def onset(hours: Floats, days: Floats, baseline: Mask, falls: bool) -> int:
     weights = days[WEIGHT] * baseline
     normal = rate(days @ baseline) - offsets @ weights / weights.sum() + np.repeat(offsets, 24)
     excess = np.cumsum(hours[PASSED] - normal * hours[WEIGHT]) * (-1 if falls else 1)
-    return int(np.argmax(excess / np.sqrt(np.cumsum(np.abs(hours[WEIGHT2])) + TINY))) + 1
+    scores = np.maximum(excess, 0) / np.sqrt(np.cumsum(np.abs(hours[WEIGHT2])) + TINY)
+    best = int(np.argmax(scores))
+    changed = hours[:, : best + 1].sum(axis=-1)
+    # The scale is a verdict's variance on the noisier side of the change, plus its part in the day-to-day variation.
+    spread = max(share * (1 - share) for share in map(smoothed_rate, (changed, days @ baseline)))
+    scale = spread * _design_effect(changed) + daily * size(changed) * 24 / max(best + 1, 24)
+    plausible = np.flatnonzero((scores[best] ** 2 - scores**2 <= _ONSET_DEVIANCE * scale) & (hours[WEIGHT] > 0))
+    return Onset(best + 1, int(plausible.max(initial=best)) + 1, int(plausible.min(initial=best)))
 
 
 def _design_effect(sums: Floats) -> Floats:
@@ -172,11 +223,16 @@ def _divergence(share: Floats, other: Floats) -> Floats:
     return np.asarray(share * np.log(share / other) + (1 - share) * np.log((1 - share) / (1 - other)))
 
 
-def _shares(days: Floats, window: Mask) -> tuple[Floats, Floats]:
-    """The sum of the squares of each day's share of a window's traffic, and each weekday's share."""
-    weights = days[WEIGHT][..., window]
-    shares = weights / (weights.sum(axis=-1, keepdims=True) + TINY)
-    return (shares**2).sum(axis=-1), shares @ _WEEKDAYS[window]
+def _shares(days: Floats, window: Mask) -> Floats:
+    """Each day's share of a window's traffic."""
+    weights = days[WEIGHT] * window
+    return np.asarray(weights / (weights.sum(axis=-1, keepdims=True) + TINY))
+
+
+def _variance_of(contrast: Floats, variation: Variation) -> Floats:
+    """How much day-to-day variation adds to the variance of a weighted sum of the days' rates."""
+    own, shared = np.vecdot(contrast, contrast), np.vecdot(contrast @ correlations(DAYS), contrast)
+    return np.asarray(variation.daily * own + variation.lasting * shared)
 
 
 def _room(share: Floats) -> Floats:

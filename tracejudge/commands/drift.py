@@ -11,15 +11,12 @@ def drift(
     config: ConfigFile = None,
 ) -> None:
     """Compare a week with the week before. Sends nothing."""
-    from tracejudge.output.drift import print_readings
-    from worker.drift.week_over_week import compare_weeks
-    from worker.reporting.rates import rubrics_in_use
+    from tracejudge.output.drift import print_drift
+    from tracejudge.queries.drift import gather_drift
 
     loaded, database = open_config(config)
-    with database.read() as connection:
-        rubrics = rubrics_in_use(connection, loaded)
-        found = list(compare_weeks(connection, loaded.settings.drift, rubrics, time.time() if at is None else at))
+    review = gather_drift(database, loaded, time.time() if at is None else at)
     if as_json:
-        print_json(reading.record() for reading in found)
+        print_json(review.records())
     else:
-        print_readings(found)
+        print_drift(review)

@@ -18,6 +18,7 @@ from worker.reporting.window import RateWindow
 
 _EXAMPLES = 3
 _LONGEST_REQUEST = 200
+_LONGEST_USER_ID = 80
 # A smaller burst is left out of the tests too, but is usually one bad conversation and not worth showing.
 _FEWEST_VERDICTS = 5
 
@@ -43,7 +44,7 @@ class Burst:
 
     @property
     def summary(self) -> str:
-        who = f"User {self.user_id}" if self.user_id else "A caller with no user id"
+        who = f"User {self.user_id[:_LONGEST_USER_ID]!r}" if self.user_id else "A caller with no user id"
         repeated = " with one and the same request" if self.request or not self.user_id else ""
         return (
             f"{who} sent about {self.traces:,} traces{repeated}, {self.share:.1%} of the traffic on the same days, and "

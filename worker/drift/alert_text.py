@@ -10,7 +10,7 @@ _COMPARED = {
     "week": "The last 7 days against the 7 before",
     "day": "The last 24 hours against the same weekday in earlier weeks",
     "early_day": "The last 24 hours against the days before",
-    "slide": "The last 7 days against three to nine weeks ago",
+    "slide": "The last 7 days against two to nine weeks ago",
 }
 _CAUSES = {
     "quality": "quality. The same kinds of traffic score differently",
@@ -31,9 +31,8 @@ def title(rubric: str, change: RateChange) -> str:
 
 
 def detail(change: RateChange) -> str:
-    began = datetime.fromtimestamp(change.began_at, UTC)
     lines = [
-        f"{_COMPARED[change.test]}: {_points(change.shown)}, since about {began:%a %d %b, %H:00} UTC.",
+        f"{_COMPARED[change.test]}: {_points(change.shown)}, {_onset(change)}.",
         *_basis(change),
         f"Cause: {_CAUSES[change.cause]}.",
         *map(_culprit, change.culprits),
@@ -43,6 +42,14 @@ def detail(change: RateChange) -> str:
     if not change.judge_checked:
         lines.append("The judge control set has not been judged since, so a change in the judge is not ruled out.")
     return "\n".join(lines)
+
+
+def _onset(change: RateChange) -> str:
+    likeliest, *ends = (
+        f"{datetime.fromtimestamp(moment, UTC):%a %d %b, %H:00}"
+        for moment in (change.began_at, *(change.began_between or ()))
+    )
+    return f"since about {likeliest} UTC" + (f" (between {' and '.join(ends)})" if ends else "")
 
 
 def _basis(change: RateChange) -> Iterator[str]:

@@ -19,12 +19,13 @@ from judgecore.store.verdicts import control_set, rollups, unjudged
 from judgecore.store.verdicts.rollups import Extent, hour_of
 from judgecore.tally import series_named
 from judgecore.times import DAY, HOUR, WEEK
-from judgestats.drift import DAYS
+from judgestats.drift import DAYS, LONG_DAYS
 from rubrics.config import Config
 from rubrics.rubric import Rubric
 from worker.alerts import measurement
 from worker.alerts.alerting import end_alert, start_alert
 from worker.drift import alert_text
+from worker.drift.affected_segments import affected_segments
 from worker.drift.bursts import update_bursts
 from worker.drift.causes import explain
 from worker.drift.control_set import judge_control_set, judge_control_set_weekly
@@ -102,7 +103,7 @@ def _check_rubric(
     evaluator = extent.evaluator_version
     name = f"drift.checked.{evaluator.rubric}"
     with database.read() as connection:
-        known = alerts.of_changes(connection, evaluator.rubric, now - DAYS * DAY)
+        known = alerts.of_changes(connection, evaluator.rubric, now - LONG_DAYS * DAY)
         # The thresholds assume one test an hour, and testing more often would raise more false alerts. So it runs
         # again sooner only if an alert changed, verdicts arrived for past hours, or their total grew by 2%.
         in_past_hours = rollups.overall(connection, evaluator, until - DAYS * DAY, until - HOUR).verdicts
@@ -129,6 +130,7 @@ def _check_rubric(
             change = replace(change, waiting=change.waiting + later)
             change = ReportedRates(connection, history.evaluator_version).restate(change)
             alert = _alert(connection, evaluator.rubric, change, known, now)
+            alert = replace(alert, segments=affected_segments(connection, history, change, settings.drift))
     with database.write() as connection:
         for each in known:
             if each.id in recovered:

@@ -13,7 +13,7 @@ from judgecore.settings.alerts import Drift
 from judgecore.tally import FAILED_TOOL, OVERALL, STRATUM, Series, segment_name, series_named
 from judgecore.times import DAY, HOUR, WEEK
 from judgestats import drift
-from judgestats.drift import AGE, FEWEST, PASSED, TESTS, WEIGHT, RateComparison
+from judgestats.drift import AGE, FEWEST, PASSED, TESTS, WEIGHT, RateComparison, Variation
 from judgestats.estimates import Z95, Floats, Mask
 from worker.drift.history import History
 
@@ -35,7 +35,7 @@ def is_tested(series: Series) -> bool:
 
 
 def run_drift_tests(
-    series: Sequence[Series], days: Floats, variation: Floats, settings: Drift, rubrics: int
+    series: Sequence[Series], days: Floats, variation: Variation, settings: Drift, rubrics: int
 ) -> Findings:
     """Runs every test on every series, correcting for multiple comparisons by splitting the false-alert budget.
 
@@ -77,21 +77,34 @@ def without_known_changes(history: History, alerts: Sequence[Alert]) -> Floats:
     return days
 
 
-def ordinary_variance(history: History, alerts: Sequence[Alert], settings: Drift) -> Floats:
+def ordinary_variance(history: History, alerts: Sequence[Alert], settings: Drift) -> Variation:
     """Estimates how much each true rate varies from day to day, leaving out the week after each known change."""
     steps = [history.comparable_since]
     for alert, change, _, _ in _known_changes(history, alerts):
         steps += [change.began_at, alert.settled_at or 0] if alert.ending == "recovered" else [change.began_at]
     near_a_change = np.any([history.days_touching(step - DAY, step + WEEK) for step in steps], axis=0)
-    return drift.daily_variance(history.days * ~near_a_change, settings.daily_variation)
+    return drift.daily_variance(
+        history.days * ~near_a_change, settings.daily_variation, persistence(history, alerts, settings)
+    )
+
+
+def persistence(history: History, alerts: Sequence[Alert], settings: Drift) -> Floats:
+    """The evidence that each series' variation lasts for days. What the overall rate shows holds for segments too."""
+    moments = [history.comparable_since]
+    for alert in alerts:
+        if alert.change:
+            moments += [alert.change.began_at, (alert.ending == "recovered" and alert.settled_at) or 0]
+    steps = [(history.until - moment) / DAY - 0.5 for moment in moments if moment > 0]
+    long = np.concatenate([history.days[:, 0], history.earlier_days], axis=-1)
+    overall = drift.persistence_of(long, settings.daily_variation, steps)
+    segments = drift.persistence_of(history.days[:, 1:], settings.daily_variation, steps)
+    return np.append(overall, np.maximum(segments, overall))
 
 
 def new_change(history: History, alerts: Sequence[Alert], settings: Drift, rubrics: int) -> RateChange | None:
     """Returns the change to alert on now, if any, given the rubric's earlier alerts. `explain` adds its cause."""
-    days = without_known_changes(history, alerts)
-    results, _, excess = run_drift_tests(
-        history.series, days, ordinary_variance(history, alerts, settings), settings, rubrics
-    )
+    days, variation = without_known_changes(history, alerts), ordinary_variance(history, alerts, settings)
+    results, _, excess = run_drift_tests(history.series, days, variation, settings, rubrics)
     moved = [
         (test, int(index))
         for test in TESTS
@@ -106,14 +119,14 @@ def new_change(history: History, alerts: Sequence[Alert], settings: Drift, rubri
     z = results[test].z
     if z[0] * np.sign(z[index]) > _OVERALL_Z and not _already_alerted(history, alerts, 0, results[test]):
         index = 0
-    return describe(history, days, index, test, results[test])
+    return describe(history, days, index, test, results[test], variation)
 
 
 def recovered_at(history: History, alert: Alert, settings: Drift) -> float | None:
     """Returns when the rate returned to normal, or None. A segment with no traffic for a week has recovered too."""
     for _, change, index, normal in _known_changes(history, [alert]):
         days = history.days[:, index] * history.days_within(change.began_at)
-        variation = ordinary_variance(history, [alert], settings)[index]
+        variation = ordinary_variance(history, [alert], settings).of_series(index)
         for length in (1, 3, 7):
             if history.until - length * DAY >= change.began_at and _is_normal(days, length, change, normal, variation):
                 return history.until - length * DAY
@@ -122,7 +135,7 @@ def recovered_at(history: History, alert: Alert, settings: Drift) -> float | Non
     return None
 
 
-def _is_normal(days: Floats, length: int, change: RateChange, normal: float, variation: Floats) -> bool:
+def _is_normal(days: Floats, length: int, change: RateChange, normal: float, variation: Variation) -> bool:
     """An equivalence test: whether the last `length` days are near the normal rate and clearly unlike the change."""
 
     def distance(window: Mask) -> tuple[float, float]:
@@ -175,14 +188,18 @@ def _already_alerted(history: History, alerts: Sequence[Alert], index: int, resu
     return False
 
 
-def describe(history: History, tested: Floats, index: int, test: str, result: RateComparison) -> RateChange:
+def describe(
+    history: History, tested: Floats, index: int, test: str, result: RateComparison, variation: Variation
+) -> RateChange:
     """Reports the measured rates and the estimated change point, using only the days that have data in `tested`."""
     days, used = history.days[:, index], tested[WEIGHT, index] > 0
     baseline = TESTS[test].baseline & used
     previous, current = (float(drift.rate(days @ window)) for window in (baseline, TESTS[test].current & used))
     searched = np.repeat(used & ((drift.DAYS if test == "slide" else 14) > AGE), 24)
-    hours = history.hours(history.series[index]) * searched
-    began_at = history.until - HOUR * drift.onset(hours, days * used, baseline, current < previous)
+    dated = _where_clearest(history, index, result)
+    hours = history.hours(history.series[dated]) * searched
+    onset = drift.onset(hours, history.days[:, dated] * used, baseline, current < previous, variation.daily[dated])
+    began_at, earliest, latest = (float(history.until - HOUR * hours_ago) for hours_ago in onset)
     # A one-day test's baseline may be a single weekday, but recovery is measured against the rate of whole weeks.
     if TESTS[test].current.sum() == 1 and (before := used & history.days_within(began_at - 4 * WEEK, began_at)).any():
         baseline = before
@@ -198,4 +215,12 @@ def describe(history: History, tested: Floats, index: int, test: str, result: Ra
         baseline=history.span_of(baseline),
         waiting=history.waiting[history.series[index]],
         window=history.span_of(TESTS[test].current & used),
+        began_between=(earliest, latest),
     )
+
+
+def _where_clearest(history: History, index: int, result: RateComparison) -> int:
+    """Returns the series to date a change from. In the overall rate, a small segment's change is mostly noise."""
+    z = result.z * np.sign(result.z[index]) * [is_tested(series) for series in history.series]
+    clearest = int(np.argmax(z))
+    return clearest if not index and z[clearest] > z[index] else index

@@ -15,7 +15,7 @@ from judgecore.store.database import Database
 from judgecore.store.verdicts import bursts, rollups, unjudged
 from judgecore.tally import OVERALL, EvaluatorVersion, Series
 from judgecore.times import DAY, HOUR
-from judgestats.drift import AGE, DAYS, WEIGHT
+from judgestats.drift import AGE, DAYS, LONG_DAYS, WEIGHT
 from judgestats.estimates import Floats, Mask
 
 # The `Tally` fields in the order of `judgestats.drift.FIELDS`, then two for the traces with a failed tool call.
@@ -35,7 +35,8 @@ class History:
     """`days` has the axes `COLUMNS`, series (the overall one first) and day. `hours` loads one series by hour.
 
     Both count back from `until`. Days before `comparable_since` were sampled from a different population of traces.
-    `waiting` counts each series' traces of the last two weeks that have no verdict yet.
+    `waiting` counts each series' traces of the last two weeks that have no verdict yet. `earlier_days` continues the
+    overall series back to `LONG_DAYS`.
     """
 
     evaluator_version: EvaluatorVersion
@@ -45,6 +46,7 @@ class History:
     hours: Callable[[Series], Floats]
     comparable_since: float = 0
     waiting: Counter[Series] = field(default_factory=Counter)
+    earlier_days: Floats = field(default_factory=lambda: np.zeros((len(COLUMNS), 0)))
 
     def days_within(self, since: float, until: float = np.inf) -> Mask:
         return (self.until - (AGE + 1) * DAY >= since) & (self.until - AGE * DAY <= until)
@@ -84,7 +86,12 @@ def load_history(
     incomplete = (traces >= _MANY_WAITING) & (weight > _WAITING_SHARE * days[WEIGHT])
     days *= ~(incomplete | incomplete[0])
     backlog_size = Counter({name: int(traces[index, :14].sum()) for name, index in indexes.items()})
-    return History(evaluator.cheap_tier, until, series, days, hours, changed_at * (changed_at < until), backlog_size)
+    rows = bursts.steps_without_bursts(
+        connection, evaluators, [OVERALL[0]], until - LONG_DAYS * DAY, since, DAY, COLUMNS
+    )
+    earlier = _array(rows, {OVERALL: 0}, LONG_DAYS - DAYS)[:, 0]
+    comparable_since = changed_at * (changed_at < until)
+    return History(evaluator.cheap_tier, until, series, days, hours, comparable_since, backlog_size, earlier)
 
 
 def record_sampling_coverage(database: Database, settings: Settings, now: float) -> None:

@@ -14,7 +14,7 @@ from judgecore.store.verdicts import control_set, rollups, unjudged
 from judgecore.tally import segment_name
 from judgecore.times import DAY, HOUR, WEEK
 from judgestats import drift
-from judgestats.drift import DAYS, TESTS, WEIGHT
+from judgestats.drift import DAYS, LONG_DAYS, TESTS, WEIGHT
 from worker.drift.causes import explain
 from worker.drift.detection import describe, is_tested, ordinary_variance, run_drift_tests, without_known_changes
 from worker.drift.headline import ReportedRates
@@ -30,7 +30,8 @@ _MAX_DETECTABLE = 0.3
 class WeekOverWeek:
     """`previous` and `current` are the pass rates of `report`, and `first_tier` has the cheap tier's, which are tested.
 
-    `detectable` is the weekly test's minimum detectable fall in the pass rate, at 80% power.
+    `detectable` is the weekly test's minimum detectable fall in the pass rate, at 80% power. `ended_alert` is the
+    latest alert whose change lay in these two weeks, and has since recovered or been accepted.
     """
 
     rubric: str
@@ -45,23 +46,25 @@ class WeekOverWeek:
     change: RateChange | None = None
     waiting: int = 0
     first_tier: dict[str, float | None] | None = None
+    ended_alert: Alert | None = None
 
     def record(self) -> dict[str, Any]:
         """Returns the form that `--json` prints."""
-        return vars(self) | {"window": self.window.record(), "instrument": "first_tier"}
+        ended = self.ended_alert and self.ended_alert.record()
+        return vars(self) | {"window": self.window.record(), "instrument": "first_tier", "ended_alert": ended}
 
 
 def compare_weeks(
-    connection: Connection, settings: Drift, rubrics: Collection[str], at: float
+    connection: Connection, settings: Drift, rubrics: Collection[str], at: float, overall_only: bool = False
 ) -> Iterator[WeekOverWeek]:
     until = math.ceil(max(at, 0) / HOUR) * HOUR
     extents = rollups.extents(connection, until - DAYS * DAY, until)
     for rubric in sorted({*rubrics, *extents}):
         if rubric in extents:
-            history = load_history(connection, extents[rubric][0].evaluator_version, until)
+            history = load_history(connection, extents[rubric][0].evaluator_version, until, overall_only)
             known_then = [
                 replace(alert, ending=None, settled_at=None) if (alert.settled_at or 0) > at else alert
-                for alert in alerts.of_changes(connection, rubric, until - DAYS * DAY)
+                for alert in alerts.of_changes(connection, rubric, until - LONG_DAYS * DAY)
                 if alert.change and alert.change.began_at < at
             ]
             yield from _of_rubric(connection, history, known_then, settings, len(extents))
@@ -77,6 +80,8 @@ def _of_rubric(
 ) -> Iterator[WeekOverWeek]:
     rubric, ended = history.evaluator_version.rubric, [alert for alert in known if alert.ending]
     firing = {alert.change.segment: alert for alert in reversed(known) if alert.change and not alert.ending}
+    recent = [alert for alert in ended if (alert.settled_at or 0) > history.until - 2 * WEEK]
+    over = {alert.change.segment: alert for alert in reversed(recent) if alert.change}
     days = without_known_changes(history, ended)
     variation, week = ordinary_variance(history, known, settings), TESTS["week"]
     findings = run_drift_tests(history.series, days, variation, settings, rubrics)
@@ -93,7 +98,7 @@ def _of_rubric(
             continue
         change = alert.change if alert else None
         if not change and (test := next((test for test in TESTS if abs(findings.excess[test][index]) > 1), None)):
-            change = describe(history, days, index, test, findings.results[test])
+            change = describe(history, days, index, test, findings.results[test], variation)
             # A segment that moved the same way as the overall rate is given the same cause.
             if overall_change and overall_change.size * change.size > 0:
                 change = replace(change, cause=overall_change.cause)
@@ -120,4 +125,5 @@ def _of_rubric(
             change,
             history.waiting[series],
             tested,
+            over.get(segment_name(series)),
         )

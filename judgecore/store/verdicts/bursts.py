@@ -199,12 +199,8 @@ def steps_without_bursts(
     value: str | None = None,
 ) -> Sequence[Sequence[Any]]:
     """Returns the rows of `rollups.steps`, less the verdicts that are in a burst."""
-    rows = rollups.steps(connection, evaluators, wanted, since, until, step, fields, value)
-    sums = burst_sums.c
-    key = sums.dimension, sums.value, ((sums.hour - since) // step).label("step")
-    query = select(*key, *(func.sum(sums[name]) for name in fields)).where(*_sums_of(evaluators, wanted))
-    query = query.where(*rollups.touched_hours(sums.hour, since, until), *([sums.value == value] if value else []))
-    return _subtracted(rows, connection.execute(query.group_by(*key)).all(), len(key))
+    arguments = connection, evaluators, wanted, since, until, step, fields, value
+    return _subtracted(rollups.steps(*arguments), rollups.steps(*arguments, table=burst_sums), 3)
 
 
 def hours_without_bursts(
@@ -218,13 +214,8 @@ def hours_without_bursts(
     sums = burst_sums.c
     query = select(sums.value, sums.hour, *(func.sum(sums[name]) for name in fields)).group_by(sums.value, sums.hour)
     hours = among(connection, sums.hour, {row[1] for row in rows})
-    return _subtracted(rows, connection.execute(query.where(*_sums_of(evaluators, [dimension]), hours)).all(), 2)
-
-
-def _sums_of(evaluators: Sequence[EvaluatorVersion], wanted: Collection[str]) -> list[ColumnElement[bool]]:
-    sums, (rubric, version, _) = burst_sums.c, evaluators[0]
-    judges = sums.judge_version.in_([each.judge_version for each in evaluators])
-    return [sums.dimension.in_(wanted), sums.rubric == rubric, sums.rubric_version == version, judges]
+    query = query.where(*rollups.of_evaluators(evaluators, [dimension], burst_sums), hours)
+    return _subtracted(rows, connection.execute(query).all(), 2)
 
 
 def _subtracted(rows: Sequence[Sequence[Any]], parts: Sequence[Sequence[Any]], key: int) -> Sequence[Sequence[Any]]:

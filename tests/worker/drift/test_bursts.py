@@ -101,7 +101,7 @@ def test_a_burst_is_kept_up_to_date_and_erasing_it_raises_no_alert(watch, databa
     [burst] = listed(watch)
     assert (burst.verdicts, burst.first_at, burst.last_at) == (60, script[0].traced_at, script[-1].traced_at)
     assert burst.request.startswith("Request ") and set(burst.examples) < {each.trace_id for each in script}
-    assert "User script sent about 60 traces with one and the same request" in burst.summary
+    assert "User 'script' sent about 60 traces with one and the same request" in burst.summary
 
     in_bursts = select(func.count()).where(bursts.in_burst(verdicts.c.trace_id, verdicts.c.rubric))
     with watch.database.write() as connection:
