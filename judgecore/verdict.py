@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, Literal
 
+from judgecore.feedback import Feedback
 from judgecore.trace import Conversation, JudgedSpan, Scope
 
 Tier = Literal["code", "cheap", "strong"]
@@ -84,6 +85,8 @@ class Verdict:
     review_probability: float | None = None
     # Requests that differ only in numbers and ids share this hash. It is None in verdicts of earlier releases.
     request_fingerprint: str | None = None
+    # This is added when a verdict is read for display. It is never stored with it, and no judge sees it.
+    feedback: Feedback | None = None
 
     @property
     def scope(self) -> Scope:
@@ -155,5 +158,6 @@ class Verdict:
             "failing_turn": final.failing_turn,
             "revision": conversation and conversation.revision,
             "replaced": self.replaced,
+            "feedback": self.feedback and self.feedback.record(),
             "judgments": [self.first, self.strong] if self.strong else [self.first],
         }
