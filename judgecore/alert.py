@@ -25,7 +25,7 @@ class Culprit:
 
 @dataclass(frozen=True, slots=True)
 class Theme:
-    """Words that failing verdicts' reasoning has in common, with their share of the failures before and after."""
+    """A failure mode's name, with its share of the failures before and after. Older alerts have a common phrase."""
 
     phrase: str
     previous: float

@@ -10,7 +10,6 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from judgecore.alert import Alert, RateChange
-from judgecore.settings import Settings
 from judgecore.store import alerts, state
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer, traffic_windows
@@ -24,6 +23,8 @@ from rubrics.config import Config
 from rubrics.rubric import Rubric
 from worker.alerts import measurement
 from worker.alerts.alerting import end_alert, start_alert
+from worker.alerts.failure_modes import check_failure_modes
+from worker.alerts.themes import themes_of_change
 from worker.drift import alert_text
 from worker.drift.affected_segments import affected_segments
 from worker.drift.bursts import update_bursts
@@ -32,6 +33,7 @@ from worker.drift.control_set import judge_control_set, judge_control_set_weekly
 from worker.drift.detection import new_change, recovered_at
 from worker.drift.headline import ReportedRates
 from worker.drift.history import load_history, record_sampling_coverage
+from worker.failures.job import sort_failures
 
 _USUAL_LAG_SECONDS = 300
 # A job that was queued this long after its trace began comes from an import of old traces.
@@ -72,7 +74,8 @@ def check_drift(database: Database, config: Config, now: float) -> None:
                 *measurement.audit(connection, settings.drift, extents[0].evaluator_version, now),
             ]
         update_alerts(problems)
-        _check_rubric(database, settings, extents[0], rubrics.get(name), len(by_rubric), until, now)
+        _check_rubric(database, config, extents[0], rubrics.get(name), len(by_rubric), until, now)
+        check_failure_modes(database, settings, extents[0], len(by_rubric), until, now)
     for rubric in rubrics.values():
         judge_control_set_weekly(database, settings, rubric, now)
 
@@ -98,9 +101,9 @@ def _are_reviews_arriving(connection: Connection, extent: Extent, now: float) ->
 
 
 def _check_rubric(
-    database: Database, settings: Settings, extent: Extent, rubric: Rubric | None, rubrics: int, until: int, now: float
+    database: Database, config: Config, extent: Extent, rubric: Rubric | None, rubrics: int, until: int, now: float
 ) -> None:
-    evaluator = extent.evaluator_version
+    settings, evaluator = config.settings, extent.evaluator_version
     name = f"drift.checked.{evaluator.rubric}"
     with database.read() as connection:
         known = alerts.of_changes(connection, evaluator.rubric, now - LONG_DAYS * DAY)
@@ -121,6 +124,9 @@ def _check_rubric(
     if change:
         if rubric and not judge_control_set(database, settings, rubric, now, frozen_before=change.began_at):
             return
+        if rubric:
+            # The alert's themes are fixed when it starts, so the latest failures are sorted first.
+            sort_failures(database, config, now, at_once=True, rubric=rubric)
         with database.read() as connection:
             change = explain(history, known, change, control_set.moves(connection, evaluator.rubric, change, now))
             # The history ends where the backlog begins, so most waiting traces have yet to be counted.
@@ -144,10 +150,7 @@ def _check_rubric(
 
 
 def _alert(connection: Connection, rubric: str, change: RateChange, known: Sequence[Alert], now: float) -> Alert:
-    # scikit-learn takes a second to import, and is seldom needed.
-    from worker.drift.alert_examples import themes_of
-
-    themes, examples = themes_of(connection, rubric, change, hour_of(now) + HOUR)
+    themes, examples = themes_of_change(connection, rubric, change, hour_of(now) + HOUR)
     # The key comes from the previous alert, so that two checks which find the change at once give it the same key.
     key = f"drift/{rubric}/after/{known[0].id if known else ''}"
     title, detail = alert_text.title(rubric, change), alert_text.detail(change)

@@ -20,10 +20,12 @@ from sqlalchemy import (
     false,
     func,
     select,
+    tuple_,
     type_coerce,
     update,
 )
 
+from judgecore.failure_mode import FailureMode
 from judgecore.store.failures import failures
 from judgecore.store.ingest.samples import LONGEST_USER_ID
 from judgecore.store.sql import AnyText, Document, among, hold_lock, insert_rows, metadata
@@ -81,6 +83,7 @@ class Filter:
     user_ids: Collection[str] | None = None
     scope: Scope | None = None
     with_replaced: bool = False
+    mode: FailureMode | None = None
 
     def conditions(self) -> Iterator[ColumnElement[bool]]:
         yield verdicts.c.status == self.status if self.status else verdicts.c.status != "pending"
@@ -101,6 +104,11 @@ class Filter:
         for name, ids in (("conversation_id", self.conversation_ids), ("user_id", self.user_ids)):
             if ids is not None:
                 yield verdicts.c[name].in_([*map(_indexed, ids)])
+        if self.mode:
+            # Adding an empty string keeps SQLite from walking all of the rubric's verdicts.
+            identity = tuple_(verdicts.c.trace_id, verdicts.c.rubric + "", verdicts.c.rubric_version)
+            its = {"rubric": self.mode.rubric, "mode_id": self.mode.merged_into or self.mode.id}
+            yield identity.in_(select(*failures.failures.c[search.IDENTITY]).filter_by(**its))
         if self.scope:
             key = verdicts.c.conversation_key
             yield key.is_(None) if self.scope == "trace" else key.is_not(None)
@@ -242,12 +250,6 @@ def find(connection: Connection, wanted: Filter, limit: int | None = None) -> It
     """Newest trace first. Pending verdicts are left out unless asked for by status."""
     query = select(verdicts.c.verdict).where(*wanted.conditions()).order_by(verdicts.c.traced_at.desc()).limit(limit)
     return iter(connection.scalars(query.execution_options(yield_per=500)))
-
-
-def cheap_tier_failures(connection: Connection, wanted: Filter, limit: int) -> list[Verdict]:
-    """Returns the verdicts that the cheap tier failed, newest first and including pending ones."""
-    query = select(verdicts.c.verdict).where(*wanted.conditions_at_any_status(), ~verdicts.c.first_passed)
-    return list(connection.scalars(query.order_by(verdicts.c.traced_at.desc()).limit(limit)))
 
 
 def count(connection: Connection) -> dict[str, int]:
