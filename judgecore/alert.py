@@ -94,6 +94,22 @@ class RateChange:
 
 
 @dataclass(frozen=True, slots=True)
+class VariantChange:
+    """How a new `value` of `segment` did against the `baseline` value beside it, on like traffic.
+
+    `low` and `high` bound the difference.
+    """
+
+    segment: str
+    value: str
+    baseline: str
+    baseline_rate: float
+    rate: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, slots=True)
 class Alert:
     """At most one alert is open for a `key`. `title` and `detail` may quote trace text, so they are untrusted.
 
@@ -115,6 +131,7 @@ class Alert:
     segments: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # A drift alert has its themes in `change`.
     themes: tuple[Theme, ...] = ()
+    variant: VariantChange | None = None
 
     @property
     def id(self) -> str:
@@ -141,6 +158,7 @@ class Alert:
             "rubric_version": change and change.rubric_version,
             "segment": change and change.segment,
             "segments": self.segments,
+            "variant": self.variant,
             "test": change and change.test,
             "previous": change and change.shown.previous,
             "current": change and change.shown.current,

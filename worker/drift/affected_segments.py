@@ -41,8 +41,8 @@ def _sharing_failures(connection: Connection, rubric: str, change: RateChange) -
     yield (series := series_named(change.segment))
     # A rise took failures away, so those from before it count too.
     since = change.began_at if change.size < 0 else change.baseline[0]
-    wanted = verdicts.Filter(rubric=rubric, rubric_version=change.rubric_version, segments=dict([series]), since=since)
-    failures = verdicts.cheap_tier_failures(connection, wanted, _MOST_VERDICTS)
+    wanted = verdicts.Filter(rubric=rubric, label="fail", segments=dict([series]), since=since)
+    failures = list(verdicts.find(connection, wanted, _MOST_VERDICTS))
     counts = Counter(each for verdict in failures for each in verdict.segments.items())
     yield from (each for each, count in counts.items() if count >= _SHARE_OF_FAILURES * len(failures))
 

@@ -6,6 +6,7 @@ Two checks that run at once arrive at the same alert keys, and the store keeps o
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -25,6 +26,7 @@ from worker.alerts import measurement
 from worker.alerts.alerting import end_alert, start_alert
 from worker.alerts.failure_modes import check_failure_modes
 from worker.alerts.themes import themes_of_change
+from worker.alerts.variants import check_variants, is_due_to_variants
 from worker.drift import alert_text
 from worker.drift.affected_segments import affected_segments
 from worker.drift.bursts import update_bursts
@@ -74,6 +76,7 @@ def check_drift(database: Database, config: Config, now: float) -> None:
                 *measurement.audit(connection, settings.drift, extents[0].evaluator_version, now),
             ]
         update_alerts(problems)
+        check_variants(database, settings, extents[0], len(by_rubric), now)
         _check_rubric(database, config, extents[0], rubrics.get(name), len(by_rubric), until, now)
         check_failure_modes(database, settings, extents[0], len(by_rubric), until, now)
     for rubric in rubrics.values():
@@ -118,7 +121,8 @@ def _check_rubric(
         recovered = {
             alert.id: at for alert in known if not alert.ending and (at := recovered_at(history, alert, settings.drift))
         }
-        change = None if recovered else new_change(history, known, settings.drift, rubrics)
+        is_explained = partial(is_due_to_variants, connection, evaluator)
+        change = None if recovered else new_change(history, known, settings.drift, rubrics, is_explained)
         if change and _are_reviews_arriving(connection, extent, now):
             return
     if change:

@@ -3,7 +3,7 @@
 A series is the overall traffic (always at index 0) or one segment of it. The z-tests are in `judgestats.drift`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -101,8 +101,17 @@ def persistence(history: History, alerts: Sequence[Alert], settings: Drift) -> F
     return np.append(overall, np.maximum(segments, overall))
 
 
-def new_change(history: History, alerts: Sequence[Alert], settings: Drift, rubrics: int) -> RateChange | None:
-    """Returns the change to alert on now, if any, given the rubric's earlier alerts. `explain` adds its cause."""
+def new_change(
+    history: History,
+    alerts: Sequence[Alert],
+    settings: Drift,
+    rubrics: int,
+    is_explained: Callable[[Series, Sequence[tuple[float, float]], float], bool] = lambda *_: False,
+) -> RateChange | None:
+    """Returns the change to alert on now, if any, given the rubric's earlier alerts. `explain` adds its cause.
+
+    `is_explained` takes a series, two spans of time and the change between them, and says if another alert covers it.
+    """
     days, variation = without_known_changes(history, alerts), ordinary_variance(history, alerts, settings)
     results, _, excess = run_drift_tests(history.series, days, variation, settings, rubrics)
     moved = [
@@ -110,6 +119,11 @@ def new_change(history: History, alerts: Sequence[Alert], settings: Drift, rubri
         for test in TESTS
         for index in np.flatnonzero(np.abs(excess[test]) > 1)
         if not _already_alerted(history, alerts, int(index), results[test])
+        and not is_explained(
+            history.series[index],
+            [history.span_of(TESTS[test].baseline), history.span_of(TESTS[test].current)],
+            results[test].current[index] - results[test].previous[index],
+        )
     ]
     if not moved:
         return None
