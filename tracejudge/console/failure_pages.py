@@ -11,16 +11,17 @@ from judgecore.store.failures import modes
 from judgecore.tally import series_named
 from judgecore.times import read_time
 from tracejudge.console.page_request import NotFound, PageRequest, threaded
-from tracejudge.queries.failures import FailureReport, failures_of_mode, gather_failures, mode_catalogue
+from tracejudge.queries.failures import FailureReport, failures_of_mode, gather_failures, judged_rubrics, mode_catalogue
 
 _PERIODS = {"": "Last 7 days", "24h": "Last 24 hours", "14d": "Last 14 days", "28d": "Last 28 days"}
 _PAGE_SIZE = 25
 
 
 def failure_list(request: PageRequest) -> web.Response:
-    rubric = request.fields.get("rubric", "")
-    report = _report(request, rubric)
-    return request.page("failure_list.html", report=report, rubric=rubric, periods=_PERIODS, kept=_filters(request))
+    rubrics = judged_rubrics(request.database, request.config)
+    rubric = request.fields.get("rubric") or next(iter(rubrics), "")
+    report, kept = _report(request, rubric), _filters(request)
+    return request.page("failure_list.html", report=report, rubric=rubric, rubrics=rubrics, periods=_PERIODS, kept=kept)
 
 
 def mode_page(request: PageRequest) -> web.Response:

@@ -44,8 +44,8 @@ class ModeSummary:
     share: Interval
     mode: FailureMode | None = None
     failures: int = 0
-    users: int = 0
     in_bursts: float = 0
+    users: int = 0
     previous_share: float | None = None
     change: ModeChange | None = None
     concentrations: list[Concentration] = field(default_factory=list)
@@ -146,7 +146,7 @@ def gather_failures(
     segments: Mapping[str, str] | None = None,
     detailed: bool = True,
 ) -> FailureReport:
-    """Covers the time from `since`, or else the last seven days. Unless `detailed`, it has only shares and counts."""
+    """Covers the time from `since`, or else the last seven days. Unless `detailed`, it has only shares and failures."""
     segments = segments or {}
     if since is not None and since >= now:
         raise UserError("The period must begin in the past.")
@@ -170,6 +170,13 @@ def gather_failures(
             if (failure_rate := _failure_rate(rate))
         ]
         return FailureReport(window, segments, found, bursts_in(connection, window, rubric))
+
+
+def judged_rubrics(database: Database, config: Config) -> list[str]:
+    """Returns the rubrics that have verdicts, beginning with those that are set up, in the order of the settings."""
+    with database.read() as connection:
+        judged = rollups.extents(connection)
+    return [name for name in dict.fromkeys([*config.rubrics, *judged]) if name in judged]
 
 
 def mode_catalogue(database: Database) -> list[FailureMode]:
@@ -217,16 +224,21 @@ def _rubric_failures(
         own, share = counts.by_mode.get(mode_id, ModeSums()), counts.share_of_traffic(mode_id, failure_rate)
         in_bursts = own.weight and share.value * (1 - own.steady_weight / own.weight)
         kind: Literal["mode", "other"] = "other" if mode_id == OTHER else "mode"
-        parts[mode_id] = ModeSummary(rubric, kind, share, named.get(mode_id), own.failures, own.users, in_bursts)
+        parts[mode_id] = ModeSummary(rubric, kind, share, named.get(mode_id), own.failures, in_bursts)
     not_compared = None
     if detailed and named:
         changes, not_compared = _changes(connection, scope, counts, named)
-        places = concentrations(connection, scope, counts)
+        places, users = concentrations(connection, scope, counts), sums.users_by_mode(connection, scope)
         for mode_id, part in parts.items():
             change, previous = changes.get(mode_id, (None, None))
-            examples = sums.newest(connection, scope, mode_id, _EXAMPLES, steady=part.in_bursts < part.share.value)
+            examples = sums.newest(connection, scope, mode_id, _EXAMPLES, steady=0 < part.in_bursts < part.share.value)
             parts[mode_id] = replace(
-                part, change=change, previous_share=previous, concentrations=places.get(mode_id, []), examples=examples
+                part,
+                users=users.get(mode_id, 0),
+                change=change,
+                previous_share=previous,
+                concentrations=places.get(mode_id, []),
+                examples=examples,
             )
     listed = sorted(parts.values(), key=_largest_first)
     if counts.sorted_share < 1 and failure_rate.value:

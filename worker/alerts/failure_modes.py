@@ -142,7 +142,8 @@ def _alert(connection: Connection, mode: FailureMode, scope: FailureScope, count
     theme = Theme(mode.name, before.share_of_failures(mode.id), current.share_of_failures(mode.id))
     what = "A resolved failure mode has returned" if mode.resolved_at else "New failure mode"
     own, hours = current.by_mode[mode.id], round((scope.until - scope.since) / HOUR)
-    users = f", from {own.users:,} user{'s' * (own.users > 1)}" if own.users else ""
+    hit = sums.users_by_mode(connection, scope).get(mode.id)
+    users = f", from {hit:,} user{'s' * (hit > 1)}" if hit else ""
     detail = (
         f"{mode.definition} It made up {theme.current:.0%} of the failures in the last "
         f"{hours} hour{'s' * (hours > 1)}, with {own.failures:,} in the judged sample{users}. "

@@ -18,6 +18,8 @@ from judgecore.verdict import Verdict
 _row = failures.c
 # A sorted failure also stands for those that were not drawn for sorting.
 _WEIGHT = _row.weight / _row.sort_probability
+# Adding 0 keeps SQLite from reading the index of modes, which would cover all of the rubric's time.
+_IS_SORTED = (_row.mode_id + 0).is_not(None)
 
 
 class FailureScope(NamedTuple):
@@ -39,7 +41,6 @@ class ModeSums(NamedTuple):
     """
 
     failures: int = 0
-    users: int = 0
     weight: float = 0
     weight2: float = 0
     steady_weight: float = 0
@@ -60,7 +61,7 @@ def by_mode(connection: Connection, scope: FailureScope) -> tuple[dict[int, Mode
     in_burst = _in_burst(connection, scope)
     together = (
         select(
-            *_row["mode_id", "user_id", "conversation_id"],
+            *_row["mode_id", "conversation_id"],
             func.count().label("failures"),
             func.sum(_row.weight).label("sampled"),
             func.sum(_WEIGHT).label("weight"),
@@ -68,8 +69,8 @@ def by_mode(connection: Connection, scope: FailureScope) -> tuple[dict[int, Mode
             func.sum(case((in_burst, 0.0), else_=_WEIGHT)).label("steady"),
             func.sum(case((in_burst, 0.0), else_=_WEIGHT * _WEIGHT)).label("steady2"),
         )
-        .where(*_within(scope), _row.sort_probability > 0, _row.mode_id.is_not(None) | is_passed_over)
-        .group_by(*_row["mode_id", "user_id", "conversation_id"])
+        .where(*_within(scope), _row.sort_probability > 0, _IS_SORTED | is_passed_over)
+        .group_by(*_row["mode_id", "conversation_id"])
         .subquery()
         .c
     )
@@ -78,7 +79,6 @@ def by_mode(connection: Connection, scope: FailureScope) -> tuple[dict[int, Mode
         together.mode_id,
         func.sum(together.sampled),
         func.sum(together.failures),
-        func.count(distinct(together.user_id)),
         func.sum(together.weight),
         func.sum(case((is_alone, together.weight2), else_=together.weight * together.weight)),
         func.sum(together.steady),
@@ -89,11 +89,16 @@ def by_mode(connection: Connection, scope: FailureScope) -> tuple[dict[int, Mode
     return found, sum(row[1] for row in rows)
 
 
+def users_by_mode(connection: Connection, scope: FailureScope) -> dict[int, int]:
+    query = select(_row.mode_id, func.count(distinct(_row.user_id))).group_by(_row.mode_id)
+    return dict(connection.execute(query.where(*_within(scope), _IS_SORTED)).all())
+
+
 def by_series(connection: Connection, scope: FailureScope) -> dict[int, dict[Series, tuple[float, float]]]:
     """Returns each mode's weight and sum of squared weights, overall and by segment and failed tool, less bursts."""
     key = _row.mode_id, type_coerce(_row.segments, Text), type_coerce(_row.failed_tools, Text)
     query = select(*key, func.sum(_WEIGHT), func.sum(_WEIGHT * _WEIGHT)).group_by(*key)
-    query = query.where(*_within(scope), _row.mode_id.is_not(None), ~_in_burst(connection, scope))
+    query = query.where(*_within(scope), _IS_SORTED, ~_in_burst(connection, scope))
     found: dict[int, dict[Series, tuple[float, float]]] = defaultdict(dict)
     for mode_id, segments, tools, weight, weight2 in connection.execute(query):
         for series in (OVERALL, *orjson.loads(segments).items(), *((FAILED_TOOL, t) for t in orjson.loads(tools))):
