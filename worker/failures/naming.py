@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from judgecore.draw import draw
-from judgecore.failure_mode import OTHER, FailureMode
+from judgecore.failure_mode import FAILURES_FOR_FIRST_MODES, OTHER, FailureMode
 from judgecore.prompt import Prompt, is_flagged
 from judgecore.store import state
 from judgecore.store.failures import modes, sorting
@@ -19,7 +19,6 @@ from worker.failures.prompts import ProposedMode, naming_prompt, read_proposals
 
 log = logging.getLogger(__name__)
 
-FAILURES_FOR_FIRST_MODES = 20
 MOST_MODES = 30
 # New modes are looked for among so many of a rubric's latest failures.
 _LATEST = 2000
