@@ -58,7 +58,8 @@ def add(connection: Connection, stored: Sequence[Verdict]) -> None:
 
 def remove(connection: Connection, gone: Sequence[Verdict]) -> None:
     """Removes the rows of verdicts that have just been deleted, replaced or overturned."""
-    if failing := [verdict for verdict in gone if is_failure(verdict)]:
+    # The sorting job locks rows in the same order, so that the two cannot deadlock.
+    if failing := sorted(filter(is_failure, gone), key=lambda verdict: verdict.identity):
         names = (*IDENTITY, "traced_at")
         statement = delete(failures).where(*(failures.c[name] == bindparam(name) for name in names))
         keys = [dict(zip(names, (*verdict.identity, verdict.traced_at), strict=True)) for verdict in failing]
