@@ -92,8 +92,8 @@ def _summaries(database: Database, config: Config, now: float) -> Iterator[Rubri
             for window in weeks_ending(now)
         )
         falls = visible_falls(connection, config, this_week.values(), now)
-        weeks = compare_weeks(connection, config.settings.drift, config.rubrics, now)
-        comparisons = {each.rubric: each for each in weeks if not each.segment}
+        weeks = compare_weeks(connection, config.settings.drift, config.rubrics, now, overall_only=True)
+        comparisons = {each.rubric: each for each in weeks}
         for name, rubric in rubrics_in_use(connection, config).items():
             current, previous = this_week.get(name), last_week.get(name)
             # While all of this week's traces wait, its estimate names no rubric version.

@@ -21,12 +21,11 @@ from judgecore.trace import Message, ToolCall, Transcript
 from judgecore.verdict import Escalation
 from tests.support.console import EXCHANGE, RUBRIC, drift_alert, recent, running_console, store_judged
 from tests.support.verdict_history import DAY, judgment, store
-from tests.tracejudge.console.test_in_a_browser import browser, page, start_alert  # noqa: F401
+from tests.tracejudge.console.test_in_a_browser import start_alert
 from tests.worker.judging.test_tiers import says
 from tests.worker.reporting.test_waiting import leave_waiting
 from worker.judging.tiers import judge_transcript
 
-# ruff: disable[F811]
 TRACE_ID = "0af7651916cd43dd8448eb211c80319c"
 LONG = replace(EXCHANGE, steps=(ToolCall("orders", "{}", " ".join(f"row{n}" for n in range(5000)), False),))
 SMALL_JUDGE = {"cheap": [{"provider": "openai", "model": "judge", "api_key": "unused", "context_tokens": 4000}]}
@@ -72,6 +71,14 @@ def test_the_overview_says_whether_a_change_is_more_than_chance(database, page, 
     store(database, week(0.9, 7, count), week(rate, 0, count))
     page.goto("/")
     expect(page.locator(".standing")).to_contain_text(words)
+
+
+def test_a_change_whose_alert_was_accepted_is_not_called_chance(database, console, page):
+    store(database, week(0.9, 7), week(0.7, 0))
+    alert = start_alert(database, drift_alert())
+    console.post(f"/alerts/{alert.id}/accept")
+    page.goto("/")
+    expect(page.locator(".standing")).to_contain_text("was more than chance, and its alert has been accepted")
 
 
 def test_search_takes_every_spelling_of_a_trace_id(database, page):
@@ -231,6 +238,3 @@ def test_the_csv_has_the_reasoning_as_it_was_written(database, page):
         page.get_by_role("link", name="Export CSV").click()
     [row] = csv.DictReader(io.StringIO(download.value.path().read_text("utf-8-sig")))
     assert row["reasoning"] == reasoning
-
-
-# ruff: enable[F811]
