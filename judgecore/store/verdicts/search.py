@@ -24,6 +24,7 @@ from sqlalchemy import (
     delete,
     func,
     literal_column,
+    select,
     update,
 )
 from sqlalchemy.dialects.postgresql import TSVECTOR
@@ -43,6 +44,7 @@ _IDS_A_MILLISECOND = 1 << 20
 _LAST_MILLISECOND = (1 << 63) // _IDS_A_MILLISECOND - 1
 # On SQLite, the words of the request and the answer follow this mark. On PostgreSQL they are those with no position.
 _EXCHANGE_MARK = "|"
+_PAGES_MERGED_AT_ONCE = 500
 
 # The full-text index over `terms`, `verdict_terms`, is made by the migration, differently on each database.
 entries = Table(
@@ -159,5 +161,17 @@ def remove(connection: Connection, gone: Sequence[Verdict]) -> None:
 
 
 def purge(connection: Connection) -> None:
-    """Merges SQLite's full-text index, which keeps the words of deleted rows until then."""
     connection.exec_driver_sql("INSERT INTO verdict_terms(verdict_terms) VALUES ('optimize')")
+
+
+def purge_step(connection: Connection, is_first: bool) -> bool:
+    """Merges a part of SQLite's full-text index, which keeps the words of deleted rows until it is merged whole.
+
+    Returns whether more is left. Merging it at once would hold up every writer for seconds.
+    """
+    changes = select(func.total_changes())
+    before = connection.execute(changes).scalar_one()
+    # To FTS5, a negative number starts a merge of all segments, and a positive one goes on with it.
+    pages = -_PAGES_MERGED_AT_ONCE if is_first else _PAGES_MERGED_AT_ONCE
+    connection.exec_driver_sql("INSERT INTO verdict_terms(verdict_terms, rank) VALUES ('merge', ?)", (pages,))
+    return bool(connection.execute(changes).scalar_one() - before > 1)
