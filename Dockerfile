@@ -2,7 +2,7 @@ FROM python:3.13-slim AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/tracejudge \
-    && /opt/tracejudge/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/tracejudge/bin/pip install --no-cache-dir --constraint constraints.txt '.[azure,bedrock,vertex]'
 
 FROM python:3.13-slim
 COPY --from=build /opt/tracejudge /opt/tracejudge
