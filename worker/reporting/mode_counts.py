@@ -23,6 +23,8 @@ _ENOUGH_SORTED = 0.8
 # A mode concentrates in a segment that has this share of its failures, at this many times the rate elsewhere.
 _CONCENTRATED_SHARE = 0.2
 _CONCENTRATED_RATIO = 2
+# A segment with more of the traffic than this does not narrow the search for a cause.
+_LARGEST_PLACE = 0.7
 _MOST_CONCENTRATIONS = 3
 # A change of this many standard errors proves nothing, but is large enough to explain away another one.
 NOTABLE_Z = 2
@@ -109,7 +111,7 @@ def concentrations(connection: Connection, scope: FailureScope, counts: ModeCoun
     by_mode = sums.by_series(connection, scope)
     traffic = sums.steady_traffic_by_series(connection, scope, {name for its in by_mode.values() for name, _ in its})
     whole = counts.steady.weight
-    parts = {series: each.weight for series, each in traffic.items() if 0 < each.weight < whole - 0.5}
+    parts = {series: each.weight for series, each in traffic.items() if 0 < each.weight <= _LARGEST_PLACE * whole}
     threshold = critical_z(0.05 / max(len(parts) * len(by_mode), 1))
 
     def of_mode(mode_id: int, own: dict[Series, tuple[float, float]]) -> list[Concentration]:

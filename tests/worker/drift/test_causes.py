@@ -1,13 +1,12 @@
-import random
-from dataclasses import replace
-
 import pytest
 from pytest import approx
 
 from judgecore.store import alerts
-from judgecore.store.verdicts import control_set, verdicts
+from judgecore.store.failures.failures import failures
+from judgecore.store.verdicts import control_set
 from rubrics.config import Config
 from rubrics.loader import load_rubric
+from tests.support.failure_history import name_modes, store_sorted, traffic
 from tests.support.service import judges, reply
 from tests.support.verdict_history import DAY, NOW, spread, store_samples
 from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
@@ -57,23 +56,14 @@ def test_more_failed_tools_are_tool_failures_and_the_tool_is_named(watch):
     assert (change.cause, [culprit.name for culprit in change.culprits]) == ("tool_failures", ["failed_tool=search"])
 
 
-def with_reasons(group, reasons):
-    pick = random.Random(1).choice
-    cities = ["Oslo", "Lima", "Perth", "Accra"]
-    return [
-        replace(each, first=replace(each.first, reasoning=pick(reasons).format(pick(cities), number)))
-        for number, each in enumerate(group)
-    ]
-
-
-def test_the_themes_that_grew_come_with_examples_that_erasure_removes(watch, database_url):
-    old = ["The reply to the customer in {} was rude.", "It booked a flight to {} on the wrong date, order {}."]
-    new = "For {}, the agent quoted a refund policy that does not exist (order {})."
-    watch.store(with_reasons(spread(500, 0.9, 14), old))
-    later = {each.trace_id: each for each in watch.store(with_reasons(spread(500, 0.6, 7), [*old, *[new] * 6]))}
+def test_the_modes_that_grew_are_the_themes_and_come_with_examples_that_erasure_removes(watch, database_url):
+    name_modes(watch.database, "rude", "wrong date", "invented refund policy")
+    store_sorted(watch.database, traffic(500, {"rude": 0.05, "wrong date": 0.05}, 14))
+    worse = traffic(500, {"rude": 0.05, "wrong date": 0.05, "invented refund policy": 0.3}, 7)
+    later = {each.trace_id: each for each in store_sorted(watch.database, worse)}
     [alert] = watch.check()
     [theme] = alert.change.themes
-    assert "refund policy" in theme.phrase
+    assert theme.phrase == "invented refund policy"
     assert (theme.previous, theme.current) == approx((0, 0.75), abs=0.08)
     of_theme = [example.trace_id for example in alert.examples if example.theme == theme.phrase]
     assert of_theme and all("refund policy" in later[trace_id].first.reasoning for trace_id in of_theme)
@@ -85,10 +75,11 @@ def test_the_themes_that_grew_come_with_examples_that_erasure_removes(watch, dat
 
 @pytest.mark.parametrize(("rate_before", "themes"), [(0.9, 0), (1, 1)])
 def test_a_theme_is_new_only_if_there_were_no_failures_before_and_not_if_they_have_expired(watch, rate_before, themes):
-    watch.store(spread(500, rate_before, 14))
+    name_modes(watch.database, "invented refund policy")
+    store_sorted(watch.database, spread(500, rate_before, 14))
     with watch.database.write() as connection:
-        connection.execute(verdicts.verdicts.delete())
-    watch.store(spread(500, 0.6, 7, reasoning="The agent quoted a refund policy that does not exist."))
+        connection.execute(failures.delete())
+    store_sorted(watch.database, spread(500, 0.6, 7, reasoning="invented refund policy"))
     assert len(only_change(watch).themes) == themes
 
 
