@@ -145,6 +145,7 @@ def gather_failures(
     rubric: str | None = None,
     segments: Mapping[str, str] | None = None,
     detailed: bool = True,
+    rates: list[RateEstimate] | None = None,
 ) -> FailureReport:
     """Covers the time from `since`, or else the last seven days. Unless `detailed`, it has only shares and failures."""
     segments = segments or {}
@@ -154,7 +155,8 @@ def gather_failures(
     with database.read() as connection:
         if segments:
             _check_segments(connection, config, segments)
-        rates = rates_in_window(connection, *window, rubric=rubric, segments=segments)
+        # The overview has read the window's rates already.
+        rates = rates or rates_in_window(connection, *window, rubric=rubric, segments=segments)
         if not rates and detailed:
             judged = rollups.extents(connection)
             if rubric and rubric not in (known := {*config.rubrics, *judged}):
