@@ -5,7 +5,7 @@ same mix of cells, as in the Mantel-Haenszel risk difference, so neither the mix
 apart. The interval is an asymptotic confidence sequence, with Robbins's normal mixture as its boundary.
 """
 
-from math import hypot
+from math import hypot, log
 from typing import NamedTuple
 
 import numpy as np
@@ -94,7 +94,7 @@ def _likelihood_bound(found: StandardisedRate, evidence: float, end: float) -> f
     near = rate = min(max(found.rate, 1e-9), 1 - 1e-9)
     for _ in range(_BISECTIONS):
         middle = (near + end) / 2
-        divergence = rate * np.log(rate / middle) + (1 - rate) * np.log((1 - rate) / max(1 - middle, 1e-18))
+        divergence = rate * log(rate / middle) + (1 - rate) * log((1 - rate) / max(1 - middle, 1e-18))
         near, end = (middle, end) if found.size * divergence < evidence else (near, middle)
     return end
 

@@ -49,4 +49,4 @@ def report(
         if "worse" in outcomes:
             raise typer.Exit(1)
         if "too_early" in outcomes:
-            complain("Nothing is known to be worse, but it is too early to say that nothing is.")
+            complain("Nothing is worse so far, but it is too early to be sure. Check again before you roll out further.")

@@ -7,6 +7,7 @@ from math import ceil
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from sqlalchemy import Connection
 
 from judgecore.settings.sampling import DEPLOYMENT_SEGMENTS
@@ -45,6 +46,7 @@ class VariantComparison:
 
     They are None without a shared hour. `size` is the number of independent verdicts that the difference is worth.
     `hours_left` is how long a comparison that is too early may yet take, and is None unless both are still running.
+    `is_disputed` says that only the strong tier's random reviews keep it open, in which case waiting may not help.
     """
 
     baseline: str
@@ -54,6 +56,7 @@ class VariantComparison:
     baseline_rate: float | None = None
     difference: Interval | None = None
     hours_left: int | None = None
+    is_disputed: bool = False
 
     @property
     def outcome(self) -> VariantOutcome:
@@ -67,6 +70,8 @@ class VariantComparison:
             return f"no difference of {MARGIN * 100:.0f} points or more"
         if self.outcome != "too_early":
             return self.outcome
+        if self.is_disputed:
+            return "too early: the strong judge's reviews disagree with the cheap judge, so read some failures"
         if self.hours_left is None:
             return "too early, and the two no longer run side by side"
         count, unit = (self.hours_left, "hour") if self.hours_left < 48 else (round(self.hours_left / 24), "day")
@@ -108,15 +113,12 @@ class LikeTraffic:
             each for each in unjudged.by_hour(connection, *window, evaluator.rubric) if each.awaits(evaluator)
         ]
         hours = crossed_sums.shared_hours(connection, evaluator, compared, baselines, *window)
-        rows, values = crossed_sums.by_hour(connection, evaluator, segments, hours, FIELDS)
-        self._kinds: dict[tuple[str | None, ...], int] = defaultdict(lambda: len(self._kinds))
-        self._values = list(values.values())
-        places = {id_: place for place, id_ in enumerate(values)}
-        self._combinations = np.array([places[row[0]] for row in rows], dtype=np.int64)
-        numbers = np.array([row[1:] for row in rows], dtype=float).reshape(len(rows), 1 + len(FIELDS))
+        self._values, numbers = crossed_sums.by_hour(connection, evaluator, segments, hours, FIELDS)
+        rows = np.frombuffer(numbers).reshape(-1, 2 + len(FIELDS))
+        self._kinds: dict[tuple[str | None, ...], int] = {}
+        self._combinations, self._sums = rows[:, 0].astype(np.int64), rows[:, 2:]
         kinds = np.array([self._kind(each) for each in self._values], dtype=np.int64)
-        self._cells = kinds[self._combinations] * _KIND_STEP + (numbers[:, 0] // HOUR).astype(np.int64)
-        self._sums = numbers[:, 1:]
+        self._cells = kinds[self._combinations] * _KIND_STEP + rows[:, 1].astype(np.int64) // HOUR
 
     def compare(
         self, variant: RateEstimate, baseline: RateEstimate, now: float, alpha: float = ALPHA, since: float = 0
@@ -129,16 +131,20 @@ class LikeTraffic:
             return VariantComparison(name)
         pair = variants.standardise(cells)
         rate, baseline_rate = map(_corrected, pair, (variant, baseline))
-        found, size = _around(rate - baseline_rate, variants.difference(*pair, alpha)), variants.joint_size(*pair)
-        hours_left = None
-        if _outcome(found) == "too_early" and (pace := _size_per_hour(cells, int(now // HOUR))):
+        tested, size = variants.difference(*pair, alpha), variants.joint_size(*pair)
+        found, hours_left = _around(rate - baseline_rate, tested), None
+        is_open = _outcome(found) == "too_early"
+        is_disputed = is_open and _outcome(tested) != "too_early" and abs(found.value - tested.value) >= MARGIN
+        if is_open and not is_disputed and (pace := _size_per_hour(cells, int(now // HOUR))):
             hours_left = max(ceil((variants.size_to_decide(size, found, MARGIN, alpha) - size) / pace), 1)
-        return VariantComparison(name, len(np.unique(cells.hours)), size, rate, baseline_rate, found, hours_left)
+        hours = len(np.unique(cells.hours))
+        return VariantComparison(name, hours, size, rate, baseline_rate, found, hours_left, is_disputed)
 
     def _kind(self, values: Mapping[str, str]) -> int:
-        return self._kinds[tuple(values.get(name) for name in LIKE_TRAFFIC if name != self._compared)]
+        kind = tuple(values.get(name) for name in LIKE_TRAFFIC if name != self._compared)
+        return self._kinds.setdefault(kind, len(self._kinds))
 
-    def _cells_of(self, rate: RateEstimate) -> tuple[Any, Floats]:
+    def _cells_of(self, rate: RateEstimate) -> tuple[NDArray[np.int64], Floats]:
         """Returns the numbers of the cells in which the rate's traffic has been judged, and the sums of each."""
         wanted = rate.segments.items()
         rows = np.array([wanted <= each.items() for each in self._values], dtype=bool)[self._combinations]

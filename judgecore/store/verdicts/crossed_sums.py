@@ -1,9 +1,10 @@
 """Reads the hourly sums of the traffic that has several segment values at once."""
 
 import math
+from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Table, func, select
 
@@ -75,17 +76,22 @@ def by_hour(
     segments: Mapping[str, str],
     hours: Sequence[int],
     fields: Sequence[str],
-) -> tuple[Sequence[Sequence[Any]], dict[str, dict[str, str]]]:
-    """Returns rows of combination id, hour and the `fields`, and then each of those combinations' values.
+) -> tuple[list[dict[str, str]], "array[float]"]:
+    """Returns the combinations' values, and rows laid end to end: a place in that list, an hour, and the `fields`.
 
     The sums of bursts are further rows with their signs changed, so that bursts cancel out when rows are added up.
     """
-    rows: list[Sequence[Any]] = []
-    for table, sign in (rollups.rollups, 1), (burst_sums, -1):
-        query = select(table.c.value, table.c.hour, *(table.c[name] * sign for name in fields))
+    places: dict[str, int] = {}
+    numbers = array("d")
+    for table in rollups.rollups, burst_sums:
+        sums = (-table.c[name] if table is burst_sums else table.c[name] for name in fields)
+        query = select(table.c.value, table.c.hour, *sums).where(among(connection, table.c.hour, hours))
         query = query.where(*rollups.of_evaluators([evaluator], [BY_HOUR], table), *_having(segments, table))
-        rows += connection.execute(query.where(among(connection, table.c.hour, hours))).all()
-    return rows, combinations.values_of(connection, {row[0] for row in rows})
+        for row in connection.execute(query.execution_options(yield_per=500)):
+            numbers.append(places.setdefault(row[0], len(places)))
+            numbers.fromlist(list(row[1:]))
+    values = combinations.values_of(connection, places)
+    return [values[id_] for id_ in places], numbers
 
 
 def lifetimes(connection: Connection, rubric: str, since: float) -> list[tuple[dict[str, str], Lifetime]]:

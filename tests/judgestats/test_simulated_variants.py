@@ -1,0 +1,25 @@
+"""The quick form of benchmarks/variants.py."""
+
+import numpy as np
+from pytest import approx
+
+from benchmarks.variants import EQUAL_CASES, CanaryCase, equal_cells, equal_month, hours_until_alerted
+from judgestats.variants import joint_size, standardise
+
+
+def test_equal_variants_with_another_mix_are_seldom_called_different():
+    case = EQUAL_CASES["another mix of features and hours"]
+    assert sum(equal_month(seed, case, days=7, every_hours=6)[0] for seed in range(40)) <= 2
+
+
+def test_the_difference_is_unbiased_and_as_precise_as_its_size_says():
+    for name in "another mix, 1,000 traces a day", "conversations of 4 turns that agree":
+        pairs = [standardise(equal_cells(np.random.default_rng(seed), EQUAL_CASES[name], 5)) for seed in range(200)]
+        z = [(a.rate - b.rate) * (joint_size(a, b) / (b.rate * (1 - b.rate))) ** 0.5 for a, b in pairs]
+        assert (np.mean(z), np.std(z)) == approx((0, 1), abs=0.2)
+
+
+def test_a_canary_that_is_15_points_worse_is_alerted_within_a_day(tmp_path):
+    for seed in range(3):
+        (folder := tmp_path / str(seed)).mkdir()
+        assert (hours_until_alerted(seed, CanaryCase(), folder) or 0) > 0
