@@ -48,6 +48,8 @@ _ADD_CONVERSATIONS = (
     "weight = conversation_totals.weight + excluded.weight, passed = conversation_totals.passed + excluded.passed "
     "RETURNING key, weight, passed"
 )
+# Building these many sums takes longer than reading them, and a page reads them dozens of times.
+_SUMS_BY_VALUE = select(rollups.c.value, *(func.sum(rollups.c[name]) for name in Tally._fields))
 
 
 class Extent(NamedTuple):
@@ -177,8 +179,8 @@ def totals(
     connection: Connection, evaluator: EvaluatorVersion, dimension: str, since: float | None, until: float | None
 ) -> dict[str, Tally]:
     """Returns the sums for each value of the dimension."""
-    query = select(rollups.c.value, *(func.sum(rollups.c[name]) for name in Tally._fields))
-    query = query.where(*of_evaluators([evaluator], [dimension]), *touched_hours(rollups.c.hour, since, until))
+    wanted = (*of_evaluators([evaluator], [dimension]), *touched_hours(rollups.c.hour, since, until))
+    query = _SUMS_BY_VALUE.where(*wanted)
     return {row[0]: Tally._make(row[1:]) for row in connection.execute(query.group_by(rollups.c.value))}
 
 
