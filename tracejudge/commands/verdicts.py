@@ -15,6 +15,7 @@ def verdicts(
     trace: Annotated[str | None, typer.Option(metavar="TRACE_ID")] = None,
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation.")] = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user.")] = None,
+    mode: Annotated[int | None, typer.Option(metavar="ID", help="Only the failures of this failure mode.")] = None,
     since: Annotated[float | None, time_option("Only traces from this time on.")] = None,
     until: Annotated[float | None, time_option("Only traces before this time.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="List at most this many.")] = None,
@@ -23,11 +24,14 @@ def verdicts(
 ) -> None:
     """List stored verdicts, newest trace first."""
     from judgecore.store import keys
+    from judgecore.store.failures import modes
     from judgecore.store.verdicts.verdicts import Filter, find
     from tracejudge.output.verdicts import print_verdicts
     from tracejudge.queries.trace_ids import find_trace_id
 
     settings, database = open_settings(config)
+    with database.read() as connection:
+        of_mode = None if mode is None else modes.get(connection, mode)
     wanted = Filter(
         trace_ids=[find_trace_id(database, trace)] if trace else None,
         conversation_ids=keys.masker(database, settings).stored_spellings(conversation) if conversation else None,
@@ -40,7 +44,8 @@ def verdicts(
         segments=parse_segments(segment),
         since=since,
         until=until,
+        mode=of_mode,
     )
-    filters = (rubric, label, status, tier, stratum, segment, trace, conversation, user, since, until)
+    filters = (rubric, label, status, tier, stratum, segment, trace, conversation, user, mode, since, until)
     with database.read() as connection:
         print_verdicts(find(connection, wanted, limit), as_json, filtered=any(filters))
