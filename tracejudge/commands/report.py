@@ -49,4 +49,4 @@ def report(
         if "worse" in outcomes:
             raise typer.Exit(1)
         if "too_early" in outcomes:
-            complain("Nothing is worse so far, but it is too early to be sure. Check again before you roll out further.")
+            complain("Nothing is worse so far, but it is too early to be sure. Check again before rolling out.")

@@ -75,6 +75,9 @@ def _print_rates(report: Report, window: str) -> None:
         "waiting": [each.waiting and f"{each.waiting:,} ({each.waiting_share:.0%})" for each in rates],
         "traffic": [f"{each.traffic:,}" for each in rates],
     }
+    if report.baseline is not None:
+        # A terminal has no room for these beside the comparison.
+        del columns["mean score"], columns["traffic"]
     shown = {heading: cells for heading, cells in columns.items() if any(cells)}
     headings = [heading.removeprefix("by ") for heading in shown]
     print_table(headings, zip(*shown.values(), strict=True), title=window)

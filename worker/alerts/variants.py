@@ -212,7 +212,7 @@ class _VariantCheck:
         detail = (
             f"It is {-fall * 100:.1f} points worse ({-high * 100:.1f} to {-low * 100:.1f}), on the same features and "
             f"in the same hours, {RateWindow(since, self._until)}.\n"
-            f"This alert ends when {variant.value} no longer has traffic, or has recovered."
+            f"This alert ends when {variant.segment} {variant.value} no longer has traffic, or has recovered."
         )
         segments = {name: (value,) for name, value in variant.segments.items()}
         baseline = variant.segments | {variant.segment: found.baseline}

@@ -65,7 +65,7 @@ class VariantComparison:
     @property
     def summary(self) -> str:
         if not self.difference:
-            return f"not comparable yet: no hour has verdicts of both this and {self.baseline} on like traffic"
+            return "not comparable: no hour has verdicts of both on like traffic"
         if self.outcome == "no_difference":
             return f"no difference of {MARGIN * 100:.0f} points or more"
         if self.outcome != "too_early":
