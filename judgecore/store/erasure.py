@@ -1,6 +1,7 @@
 """Deletes what is stored about traces, on request or when it expires."""
 
 import math
+import time
 from collections.abc import Collection
 
 from sqlalchemy import Connection, Select, delete, exists, select
@@ -27,6 +28,9 @@ from judgecore.times import DAY
 
 # This key in `state` holds the time by which the search index must drop the words of deleted verdicts.
 _PURGE_DUE = "search_purge_due"
+_PURGE_BEGUN = -1
+# Writers in other processes try for the lock only about this often.
+_PURGE_PAUSE_SECONDS = 0.1
 # Writers wait while a checkpoint waits for readers, so it must give up soon.
 _CHECKPOINT_WAIT_MS = 100
 # Jobs go first: deleting one waits for a worker that is storing its verdict, and stops any other from doing so.
@@ -111,10 +115,7 @@ def scrub(database: Database, now: float = math.inf) -> bool:
     """
     if not database.file:
         return True
-    with database.write() as connection:
-        if (due := state.get(connection, _PURGE_DUE)) is not None and due <= now:
-            search.purge(connection)
-            state.put(connection, _PURGE_DUE, None)
+    _purge_index(database, now)
     with database.read() as connection:
         usual_wait = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
         connection.exec_driver_sql(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
@@ -122,6 +123,22 @@ def scrub(database: Database, now: float = math.inf) -> bool:
             return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy
         finally:
             connection.exec_driver_sql(f"PRAGMA busy_timeout = {usual_wait}")
+
+
+def _purge_index(database: Database, now: float) -> None:
+    with database.write() as connection:
+        if (due := state.get(connection, _PURGE_DUE)) is None or due > now:
+            return
+        state.put(connection, _PURGE_DUE, _PURGE_BEGUN)
+        search.purge_step(connection, is_first=True)
+    while True:
+        with database.write() as connection:
+            if not search.purge_step(connection, is_first=False):
+                # An erasure that came meanwhile has asked for a purge of its own.
+                if state.get(connection, _PURGE_DUE) == _PURGE_BEGUN:
+                    state.put(connection, _PURGE_DUE, None)
+                return
+        time.sleep(_PURGE_PAUSE_SECONDS)
 
 
 def purge_index_within_a_day(connection: Connection, now: float) -> None:
