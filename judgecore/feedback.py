@@ -27,6 +27,9 @@ class Feedback(NamedTuple):
     def is_unused_thumbs_down(self) -> bool:
         return self.ever_down and not self.in_time
 
+    def contradicts(self, passed: bool | None) -> bool:
+        return passed == (self.value == "down")
+
     def record(self) -> dict[str, Any]:
         """The public form, as `--json` prints it."""
         return {

@@ -19,6 +19,9 @@ def print_status(status: PipelineStatus, usd_per_day: float) -> None:
         rows += [("Conversations", f"{decided:,}", f"{status.conversations_waiting:,} waiting for more turns")]
         rows += of_conversations
     rows += [("Verdicts", f"{status.verdicts:,}", f"{status.unscored:,} unscored")]
+    if given := status.feedback.up + status.feedback.down:
+        kinds = f"{status.feedback.down:,} thumbs-down, {status.feedback.unknown:,} with an unknown id"
+        rows += [("Feedback, last week", f"{given:,}", kinds)]
     rows += [("Pending", f"{status.pending:,}", "")]
     stages = {"waiting for more spans": status.undecided, "to judge": status.judging.jobs, "held": status.held_in_line}
     stages |= {queue: left.items for queue, left in status.delivering.items()}
@@ -32,7 +35,7 @@ def print_status(status: PipelineStatus, usd_per_day: float) -> None:
         (f"Pulled from {pull.name}", "", f"up to {timestamp(pull.cursor_at)}") for pull in status.pull if pull.cursor_at
     ]
     print_table(("", "count", ""), rows)
-    for note in status.notes:
+    for note in filter(None, [*status.notes, status.first_traces_notice]):
         say(f"\n{note}")
 
 

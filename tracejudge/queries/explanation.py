@@ -4,10 +4,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from judgecore.feedback import THUMBS_DOWN, Feedback
 from judgecore.settings import Settings
 from judgecore.settings.sampling import FAILED_TOOLS, SUCCESSES
 from judgecore.store.database import Database
-from judgecore.store.ingest import buffer, callers, conversations, decisions, pulled, samples, turns, unread_keys
+from judgecore.store.ingest import (
+    buffer,
+    callers,
+    conversations,
+    decisions,
+    first_traces,
+    pulled,
+    samples,
+    turns,
+    unread_keys,
+)
 from judgecore.store.ingest.callers import Callers
 from judgecore.store.ingest.conversations import ConversationOutcome, ConversationRecord
 from judgecore.store.ingest.decisions import SamplingDecision
@@ -22,10 +33,16 @@ from sampler.decide.completion import complete_at
 from sampler.decide.summary import Summary
 from sampler.reading.spans.unknown_keys import no_content_explanation
 from tracejudge.queries.conversations import find_conversations
+from tracejudge.queries.feedback import feedback_about, with_feedback
+from tracejudge.queries.first_traces import usual_sampling
 from tracejudge.queries.status import missing_judge
 from tracejudge.queries.trace_ids import find_trace_id
 
-_STRATA = {FAILED_TOOLS: "with a failed tool call", SUCCESSES: "without a failed tool call"}
+_STRATA = {
+    FAILED_TOOLS: "with a failed tool call",
+    SUCCESSES: "without a failed tool call",
+    THUMBS_DOWN: "with a thumbs-down",
+}
 # For each reason why a conversation is not judged, these are its fate and the sentence that explains it.
 _NOT_JUDGED = {
     "one_turn": ("nothing_to_judge", "Not judged as a conversation: it has only one turn so far."),
@@ -49,9 +66,14 @@ class ConversationExplanation:
     fate: str
     detail: str
     verdicts: list[Verdict]
+    feedback: list[Feedback]
 
     def record(self) -> dict[str, Any]:
-        return vars(self) | {"scope": "conversation", "verdicts": [verdict.record() for verdict in self.verdicts]}
+        return vars(self) | {
+            "scope": "conversation",
+            "verdicts": [verdict.record() for verdict in self.verdicts],
+            "feedback": [each.record() for each in self.feedback],
+        }
 
 
 @dataclass(frozen=True)
@@ -63,11 +85,13 @@ class Explanation:
     detail: str
     verdicts: list[Verdict] = field(default_factory=list)
     conversation: ConversationExplanation | None = None
+    feedback: Feedback | None = None
 
     def record(self) -> dict[str, Any]:
         return vars(self) | {
             "scope": "trace",
             "verdicts": [verdict.record() for verdict in self.verdicts],
+            "feedback": self.feedback and self.feedback.record(),
             "conversation": self.conversation and self.conversation.record(),
         }
 
@@ -93,8 +117,32 @@ def explain_id(
 def explain_trace(database: Database, config: Config, trace_id: str, now: float) -> Explanation:
     with database.read() as connection:
         record = conversations.of_trace(connection, trace_id)
+        given = next(iter(feedback_about(connection, [trace_id])), None)
+        due = buffer.find(connection, trace_id)
     conversation = explain_conversation(database, config, record, now) if record else None
-    return replace(_explain_trace_alone(database, config, trace_id, now), conversation=conversation)
+    alone = _explain_trace_alone(database, config, trace_id, now)
+    detail = " ".join([alone.detail, *(_on_trace(given, alone.fate, due, config.settings) if given else ())])
+    return replace(alone, detail=detail, conversation=conversation, feedback=given)
+
+
+def _on_trace(given: Feedback, fate: str, due: buffer.BufferedTrace | None, settings: Settings) -> Iterator[str]:
+    yield _said(given, "it")
+    if not given.is_unused_thumbs_down or fate == "nothing_to_judge":
+        return
+    if fate in ("unknown", "waiting") or (due and not due.decided):
+        yield "It will count when the sampler next decides the trace."
+    else:
+        yield (
+            "The thumbs-down came too late to change the trace's chance of being judged: its spans were deleted "
+            f"{settings.sampling.grace_seconds:g} s after the decision (`sampling.grace_seconds`), or when its "
+            "conversation was decided."
+        )
+
+
+def _said(given: Feedback, target: str) -> str:
+    changed = ", after a thumbs-down" * (given.ever_down and given.value == "up")
+    comment = f', saying "{" ".join(given.comment.split())}"' if given.comment else ""
+    return f"A user gave {target} a thumbs-{given.value}{changed}{comment}."
 
 
 def explain_conversation(
@@ -103,7 +151,8 @@ def explain_conversation(
     outcome, latest = record.outcome, record.subject_ids[-1:]
     with database.snapshot() as connection:
         trace_ids = [turn.trace_id for turn in turns.of(connection, [record.key]).get(record.key, ())]
-        found = list(verdicts.find(connection, verdicts.Filter(record.subject_ids)))
+        found = list(with_feedback(connection, verdicts.find(connection, verdicts.Filter(record.subject_ids))))
+        given = feedback_about(connection, trace_ids, record.conversation_id)
         open_jobs = jobs.of_traces(connection, latest)
         sample = next(samples.one_by_one(connection, latest), None)
         missing = missing_judge(connection, config.settings, now)
@@ -132,8 +181,16 @@ def explain_conversation(
             [f"When it last went idle, with {outcome.turn_count:,} turns:", *sentences] if outcome.decisions else []
         )
         sentences = ["It has resumed." if earlier else "Not decided yet: more turns may come.", when, *earlier]
+    sentences += [
+        _said(each, f"turn {trace_ids.index(each.trace_id) + 1}" if each.trace_id else "it") for each in given
+    ]
+    if any(each.ever_down for each in given) and outcome.decisions and not (outcome.has_thumbs_down or record.due_at):
+        sentences.append(
+            "The thumbs-down came too late to change the conversation's chance of being judged: its turns were deleted "
+            "when it went idle (`sampling.conversation_idle_seconds`)."
+        )
     return ConversationExplanation(
-        record.key, record.conversation_id, record.service, trace_ids, fate, " ".join(sentences), found
+        record.key, record.conversation_id, record.service, trace_ids, fate, " ".join(sentences), found, given
     )
 
 
@@ -155,11 +212,17 @@ def _explain_trace_alone(database: Database, config: Config, trace_id: str, now:
             if any(seen.check_at for seen in pulled.get(connection, source.name, [trace_id]).values()):
                 detail = f"Found in {source.name}. It will be pulled once it is complete there."
                 return Explanation(trace_id, "waiting", detail)
-        found = list(verdicts.find(connection, verdicts.Filter([trace_id])))
+        found = list(with_feedback(connection, verdicts.find(connection, verdicts.Filter([trace_id]))))
+        first = first_traces.get(connection).trace_ids
         open_jobs = jobs.of_traces(connection, [trace_id])
         sample = samples.get(connection, [trace_id]).get(trace_id)
         missing = missing_judge(connection, settings, now)
     sentences = list(_sampling(decision)) if decision else []
+    if sentences and trace_id in first and settings.sampling.successes < 1:
+        sentences[0] = (
+            f"Sampled: the first {first_traces.FIRST_TRACES} traces of a new database are all judged. "
+            f"After them, {usual_sampling(settings.sampling)}"
+        )
     if decision and not decision.sampled:
         return Explanation(trace_id, "not_sampled", " ".join(sentences))
     if not (decision or found or sample):
@@ -204,7 +267,10 @@ def _chance(decision: SamplingDecision | ConversationOutcome, scope: Scope) -> I
     else:
         setting = decision.stratum if decision.stratum in _STRATA else "rules"
         yield f"Not sampled: {chance}, and it was not picked."
-        yield f"To judge more, raise the rate in `sampling.{setting}`, or the budget if that has lowered the rate."
+        if setting == THUMBS_DOWN:
+            yield "More thumbs-downs came than the budget allows for. Raise `budget.usd_per_day`."
+        else:
+            yield f"To judge more, raise the rate in `sampling.{setting}`, or the budget if that has lowered the rate."
     if decision.upstream < 1:
         yield f"An upstream sampler passes on {decision.upstream * 100:.4g}% of such {scope}s to tracejudge."
 

@@ -14,10 +14,11 @@ from judgecore.store import state
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer, conversations, traffic, unread_keys
 from judgecore.store.queues import inline_buffer, jobs, outbox, workers
-from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts import rated, verdicts
 from judgecore.times import WEEK
 from judgecore.trace import Skip
 from rubrics.config import Config
+from tracejudge.queries.first_traces import first_traces_notice
 from tracejudge.queries.stalls import Stall, find_stalls, pull_progress
 from worker.budget.spending import JudgeProblem, judge_problems, spending_today, unpriced_notice
 
@@ -30,6 +31,7 @@ class PipelineStatus:
     """`pending` is 0 once every trace is decided, judged and exported. `notes` says what needs attention.
 
     Conversations that may still get more turns are in `conversations_waiting`, and are not yet `pending`.
+    `feedback` counts that of the last week.
     """
 
     traces_received: int
@@ -60,6 +62,8 @@ class PipelineStatus:
     held_today_usd: float
     unpriced_notice: str | None
     pull: "list[PullState]"
+    feedback: rated.FeedbackCounts
+    first_traces_notice: str | None
     notes: list[str] = field(default_factory=list)
 
     def record(self) -> dict[str, Any]:
@@ -68,6 +72,7 @@ class PipelineStatus:
             "delivering": {queue: left._asdict() for queue, left in self.delivering.items()},
             "queues_without_sink": {queue: left._asdict() for queue, left in self.queues_without_sink.items()},
             "judges_in_trouble": [trouble._asdict() for trouble in self.judges_in_trouble],
+            "feedback": self.feedback._asdict(),
             "stalls": [stall._asdict() for stall in self.stalls],
             "pull": [pull._asdict() for pull in self.pull],
         }
@@ -123,6 +128,8 @@ def pipeline_status(database: Database, config: Config, now: float) -> PipelineS
             held_today_usd=today.held_usd,
             unpriced_notice=unpriced_notice(settings),
             pull=pulls,
+            feedback=rated.counts(connection, now - WEEK),
+            first_traces_notice=first_traces_notice(connection, settings.sampling),
         )
     return replace(status, notes=list(_notes(status, database)))
 
@@ -158,6 +165,11 @@ def _notes(status: PipelineStatus, database: Database) -> Iterator[str]:
         yield f"{status.set_aside:,} jobs were set aside after repeated failures. See `tracejudge retry --list`."
     if status.late_failures:
         yield f"{status.late_failures:,} failed tool calls came too late to count. Raise `sampling.grace_seconds`."
+    if status.feedback.too_late:
+        yield (
+            f"{status.feedback.too_late:,} thumbs-downs in the last week came after their trace's spans were deleted. "
+            "To hold spans for longer, raise `sampling.grace_seconds`."
+        )
     if status.late_spans:
         yield (
             f"{status.late_spans:,} spans arrived after their trace was decided, and were not judged. "

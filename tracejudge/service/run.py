@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from judgecore.settings import Settings
 from rubrics.config import Config
+from tracejudge.queries.first_traces import first_traces_notice
 from tracejudge.service import Role
 from tracejudge.service.roles import Service
 from worker.budget.spending import unpriced_notice
@@ -31,6 +32,10 @@ def _log_startup(service: Service, settings: Settings, roles: Collection[Role]) 
         log.info("OTLP over gRPC: %s", settings.listen.grpc)
     if "console" in service.urls:
         log.info("Console: %s", service.urls["console"])
+    if Role.SAMPLER in roles:
+        with service.database.read() as connection:
+            if notice := first_traces_notice(connection, settings.sampling):
+                log.info("%s", notice)
     if Role.WORKER in roles:
         if missing := service.missing_judge:
             log.warning("%s Until then traces are sampled and kept; a restart with a key judges them.", missing)
