@@ -49,6 +49,8 @@ feedback = Table(
 )
 _IS_UNMATCHED = feedback.c.unmatched_since.is_not(None)
 Index(None, feedback.c.unmatched_since, sqlite_where=_IS_UNMATCHED, postgresql_where=_IS_UNMATCHED)
+_HAS_COMMENT = feedback.c.comment.is_not(None)
+Index("ix_feedback_comments", feedback.c.received_at, sqlite_where=_HAS_COMMENT, postgresql_where=_HAS_COMMENT)
 
 _RECORDS = select(*(feedback.c[name] for name in Feedback._fields))
 _KEY = tuple_(feedback.c.trace_id, feedback.c.conversation_id)
@@ -115,7 +117,7 @@ def expire(connection: Connection, privacy: Privacy, now: float) -> None:
     _drop_unless_known(connection, feedback.c.unmatched_since < now - DAY)
     connection.execute(delete(feedback).where(feedback.c.received_at < now - privacy.verdict_days * DAY))
     is_old = feedback.c.received_at < now - privacy.transcript_days * DAY
-    connection.execute(update(feedback).where(is_old, feedback.c.comment.is_not(None)).values(comment=None))
+    connection.execute(update(feedback).where(is_old, _HAS_COMMENT).values(comment=None))
 
 
 def _about_conversations(connection: Connection, conversation_ids: Iterable[str]) -> ColumnElement[bool]:

@@ -20,10 +20,11 @@ def upgrade() -> None:
         Column("in_time", Boolean, nullable=False),
         Column("unmatched_since", Double),
     )
-    is_set = text("unmatched_since IS NOT NULL")
-    op.create_index(
-        "ix_feedback_unmatched_since", "feedback", ["unmatched_since"], sqlite_where=is_set, postgresql_where=is_set
-    )
+    for name, column, is_set in (
+        ("ix_feedback_unmatched_since", "unmatched_since", text("unmatched_since IS NOT NULL")),
+        ("ix_feedback_comments", "received_at", text("comment IS NOT NULL")),
+    ):
+        op.create_index(name, "feedback", [column], sqlite_where=is_set, postgresql_where=is_set)
     op.execute(
         """INSERT INTO state (name, value) SELECT 'first_traces', '{"left": 0, "trace_ids": []}'
         WHERE EXISTS (SELECT 1 FROM traffic) OR EXISTS (SELECT 1 FROM waiting)"""
