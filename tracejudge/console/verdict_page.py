@@ -19,7 +19,8 @@ def verdict_page(request: PageRequest) -> web.Response:
         subject.verdicts[0].conversation if subject.verdicts else subject.sample and subject.sample.conversation
     ):
         return request.redirect(f"conversations/{judged.key}", revision=judged.revision, **clicked)
-    values = judged_values(request, subject) | {"conversation": conversation_of_trace(request.database, trace_id)}
+    values = judged_values(request, subject)
+    values["conversation"] = conversation_of_trace(request.database, trace_id)
     if subject.verdicts:
         return request.page("verdict.html", **values)
     why = explain_trace(request.database, request.config, trace_id, time.time())

@@ -112,8 +112,8 @@ def _as_judged(transcript: Transcript, verdict: Verdict, rubric: Rubric | None) 
         transcript = rubric.with_reference(transcript)
     elif rubric and rubric.reference and not transcript.reference:
         caveats.append("The rubric has changed since, so its reference answer is not shown.")
-    if rubric and rubric.kind == "pairwise" and transcript.reference and final.model:
-        transcript, pair = replace(transcript, reference=None), (transcript.answer, transcript.reference)
+    if rubric and rubric.kind == "pairwise" and (reference := transcript.reference) and final.model:
+        transcript, pair = replace(transcript, reference=None), (transcript.answer, reference)
         caveats.append("The judge saw the answer and the reference in both orders. Here the answer is first.")
     if "trace_cut" in final.flags and not final.cut_to_tokens:
         caveats.append("The judge's copy was shortened to fit its context, and where was not recorded. This is whole.")
