@@ -1,6 +1,6 @@
 """Measures false alerts, detection, causes and the life of an alert on seeded simulated traffic.
 
-    python -m benchmarks.drift [false_alerts] [real_traffic] [detection] [onsets] [causes] [lifecycle]
+    python -m benchmarks.drift [false_alerts] [real_traffic] [all_kinds] [detection] [onsets] [causes] [lifecycle]
 
 Exits with status 1 if a target is missed.
 """
@@ -15,6 +15,7 @@ from numpy.random import Generator, default_rng
 
 from benchmarks.drift_callers import Caller, heavy_users, weekly_script, with_callers
 from benchmarks.drift_monitors import RUBRICS, Monitor, episodes
+from benchmarks.drift_other_alerts import failure_mode_alerts, variant_alerts, verdict_counts
 from benchmarks.drift_traffic import SHARES, Outcome, Traffic, in_bulk, judged, one_by_one, steady
 from judgecore.alert import Cause
 from judgecore.times import HOUR
@@ -101,6 +102,19 @@ def false_alert_rates(
             episodes(monitor.fixed_line(*hours)),
             episodes(monitor.z_test(*hours)),
         )
+    return counts / deployments * 365 / days
+
+
+def false_alerts_by_kind(deployments: int, lasting: float, callers: Callers | None, days: int = 364) -> Floats:
+    """Drift, variant and failure mode alerts a year, on the same 10,000 traces a day."""
+    counts, hours = np.zeros(3), (HISTORY_DAYS * 24, (HISTORY_DAYS + days) * 24)
+    for run in range(deployments * RUBRICS):
+        random = default_rng([SEED, deployments, run])
+        monitor = _monitor(random, steady(random, 10_000, HISTORY_DAYS + days, lasting=lasting), callers)
+        counts[0] += sum(not alert.ending for alert in monitor.ours(*hours))
+        if run % RUBRICS == 0:
+            verdicts = verdict_counts(monitor.sums)
+            counts[1:] += variant_alerts(random, verdicts, *hours), failure_mode_alerts(random, verdicts, *hours)
     return counts / deployments * 365 / days
 
 
@@ -211,6 +225,17 @@ def real_traffic() -> Iterator[Row]:
     yield Row("a script in a 4% segment, if bursts counted", ["10,000", "1", f"{rate:.0f}"], None)
 
 
+def all_kinds() -> Iterator[Row]:
+    yield Row("False alerts a year", ["years", "drift", "variant", "failure mode", "together"], None)
+    for case, lasting, callers in [
+        ("a weekly script", 0, SCRIPT),
+        ("three heavy users", 0, FEW_HEAVY_USERS),
+        ("noise that lasts for days", 0.7, None),
+    ]:
+        rates = false_alerts_by_kind(10, lasting, callers)
+        yield Row(case, ["10", *(f"{rate:.2f}" for rate in (*rates, rates.sum()))], bool(rates.sum() <= 1.5))
+
+
 def onsets() -> Iterator[Row]:
     yield Row("Start of a fall", ["median error", "median range", "range holds it"], None)
     for case, event in [
@@ -232,6 +257,9 @@ def detection() -> Iterator[Row]:
     ]:
         rates = detection_rates(event, hours, runs)
         yield Row(case, [f"{rate:.1%}" for rate in rates], bool(rates[0] >= target))
+    for case, callers in [("a weekly script", SCRIPT), ("three heavy users", FEW_HEAVY_USERS)]:
+        rates = detection_rates(partial(fall, points=10), 24, 300, callers)
+        yield Row(f"10 points, in 24 hours, with {case}", [f"{rate:.1%}" for rate in rates], None)
 
 
 def causes() -> Iterator[Row]:
@@ -267,4 +295,4 @@ def run_parts(*every_part: Callable[[], Iterator[Row]]) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(false_alerts, real_traffic, detection, onsets, causes, lifecycle)
+    run_parts(false_alerts, real_traffic, all_kinds, detection, onsets, causes, lifecycle)

@@ -11,7 +11,7 @@ from judgecore.settings.sampling import FAILED_TOOLS, SUCCESSES
 from judgecore.tally import OVERALL, STRATUM
 from judgestats.bursts import Outcomes, Source, TrafficShare, find_bursts
 from judgestats.drift import PASSED, WEIGHT
-from judgestats.estimates import Floats
+from judgestats.estimates import Floats, Mask
 from worker.drift.bursts import USUAL_DAYS
 from worker.drift.history import COLUMNS
 
@@ -59,7 +59,7 @@ def with_callers(random: Generator, traffic: Traffic, sums: Floats, callers: lis
     return Evidence(sums + as_sums(counts * kept_in_the_end), as_sums(running * (kept - kept_in_the_end)))
 
 
-def _in_burst(callers: list[Caller], running: Floats, totals: Floats) -> np.ndarray:
+def _in_burst(callers: list[Caller], running: Floats, totals: Floats) -> Mask:
     """Says whether each caller is a burst, by day and hour, given the day's verdicts up to that hour."""
     places = {
         Source(each.user, request): place

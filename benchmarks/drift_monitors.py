@@ -34,6 +34,7 @@ class Monitor:
     """
 
     def __init__(self, sums: Floats, so_far: Floats | None = None) -> None:
+        self.sums = sums
         self._hours = np.pad(sums, ((0, 0), (0, 0), (LONG_DAYS * 24, 0)))
         self._so_far = np.zeros_like(sums) if so_far is None else so_far
         total = np.cumsum(self._hours, axis=-1)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 # When more sources than this stand out together, it is an outage and none of them is a burst.
 _MOST_SOURCES = 5
 # A burst has this many times the excess failures of the largest source after those.
-_TIMES_LARGER = 3
+_TIMES_LARGER = 2
 _Z = 3
 _FEWEST_OTHERS = 20
 # A request is a burst only at this many times its usual share, since a suggested prompt is sent every day.

@@ -48,3 +48,22 @@ def test_falls_are_caught(event, hours, at_least):
 @pytest.mark.parametrize("cause", drift.CAUSES)
 def test_the_right_cause_is_named(cause):
     assert drift.right_cause_rate(cause, runs=20) >= 0.85
+
+
+def test_a_script_raises_alerts_only_if_its_bursts_are_counted():
+    script = partial(drift.SCRIPT, any_day=True, segment=9)
+    counted, left_out = (
+        drift.false_alert_rates(10_000, deployments=1, days=28, callers=script, has_rule=has_rule)[0]
+        for has_rule in (False, True)
+    )
+    assert counted > 20 and left_out == 0
+
+
+def test_noise_that_lasts_for_days_raises_few_alerts_of_any_kind():
+    assert drift.false_alert_rates(100_000, deployments=1, days=180, lasting=0.7)[0] < 3
+    assert drift.false_alerts_by_kind(1, 0.7, None, days=14).sum() == 0
+
+
+def test_the_range_holds_the_start_of_a_segments_fall():
+    error, width, held = drift.onset_errors(partial(drift.fall, points=60, segment=6), runs=20)
+    assert error <= 3 and width <= 24 and held >= 0.85

@@ -8,9 +8,9 @@ from sqlalchemy import Connection
 from judgecore.alert import Alert
 from judgecore.settings.alerts import Drift
 from judgecore.store.ingest import buffer, traffic_windows
-from judgecore.store.verdicts import rollups, unjudged
+from judgecore.store.verdicts import bursts, rollups, unjudged
 from judgecore.store.verdicts.rollups import Extent
-from judgecore.tally import EvaluatorVersion, Tally
+from judgecore.tally import EvaluatorVersion, total
 from judgecore.times import DAY, HOUR, WEEK
 from judgestats.drift import FEWEST
 from judgestats.estimates import Interval, wilson
@@ -71,15 +71,14 @@ def unscored(
 ) -> Iterator[MeasurementProblem]:
     """Finds a jump in the weighted share of unscored verdicts: its Wilson interval lies well above the usual one.
 
-    It pools all rubric and judge versions, since a change of either is the likeliest cause.
+    It pools all rubric and judge versions, since a change of either is the likeliest cause. Bursts are left out.
     """
     rubric = extents[0].evaluator_version.rubric
     key = f"unscored/{rubric}"
     known = last.get(key)
 
     def share(start: float, end: float, z: float = _UNSCORED_Z) -> Interval | None:
-        parts = [rollups.overall(connection, extent.evaluator_version, start, end) for extent in extents]
-        sums = Tally._make(map(sum, zip(*parts, strict=True)))
+        sums = total(bursts.overall_without_bursts(connection, each.evaluator_version, start, end) for each in extents)
         size = sums.all_w**2 / sums.all_ww if sums.verdicts else 0
         return wilson(1 - sums.first_w / sums.all_w, size, z) if size >= FEWEST else None
 

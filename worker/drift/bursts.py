@@ -50,6 +50,10 @@ def update_bursts(database: Database, now: float) -> None:
     for key, count in sorted(judgments.items()):
         if abs(count - searched.get(key, 0)) <= _CHANGED_SHARE * count:
             continue
+        with database.read() as connection:
+            # Deleted verdicts stay in the hourly sums, where a new search would no longer see that they were a burst.
+            if bursts.is_mostly_deleted(connection, key):
+                continue
         day = sources_on(key)
         found = find_bursts(day.total, day.outcomes, partial(share_of, key))
         with database.read() as connection:

@@ -26,11 +26,11 @@ from sqlalchemy import (
     select,
 )
 
-from judgecore.store.sql import Document, among, hold_lock, insert_rows, metadata, put_rows
+from judgecore.store.sql import Document, among, distinct_values, hold_lock, insert_rows, metadata, put_rows
 from judgecore.store.verdicts import rollups
 from judgecore.store.verdicts.verdicts import Filter, verdicts
-from judgecore.tally import OVERALL, EvaluatorVersion, Tally, evaluator_version_of, tally
-from judgecore.times import DAY
+from judgecore.tally import OVERALL, EvaluatorVersion, Tally, evaluator_version_of, tally, total
+from judgecore.times import DAY, WEEK
 from judgecore.verdict import Verdict
 
 
@@ -161,11 +161,20 @@ def replace_day(
     if connection.scalar(select(burst_days.c.bursts).filter_by(**key._asdict())):
         connection.execute(delete(burst_verdicts).filter_by(**key._asdict()))
         old_sums = delete(burst_sums).filter_by(rubric=key.rubric, rubric_version=key.rubric_version)
-        connection.execute(old_sums.where(*_hours_of(burst_sums.c.hour, key)))
+        # Naming every dimension lets the database use the primary key.
+        dimensions = burst_sums.c.dimension.in_([OVERALL[0], *distinct_values(connection, burst_sums.c.dimension)])
+        connection.execute(old_sums.where(dimensions, *_hours_of(burst_sums.c.hour, key)))
     put_rows(connection, burst_days, [(*key, judgments, [burst for burst, _ in found])])
     members = [(subject_id, *key, place) for place, (_, ids) in enumerate(found) for subject_id in ids]
     put_rows(connection, burst_verdicts, members)
     insert_rows(connection, burst_sums, sums)
+
+
+def is_mostly_deleted(connection: Connection, key: RubricDay) -> bool:
+    """Whether most of the verdicts in the day's bursts have since been erased or have expired."""
+    found = connection.scalar(select(burst_days.c.bursts).filter_by(**key._asdict())) or []
+    left = connection.execute(select(func.count()).select_from(burst_verdicts).filter_by(**key._asdict())).scalar_one()
+    return 2 * left < sum(burst.verdicts for burst in found)
 
 
 def _hours_of(hour: ColumnElement[int], key: RubricDay) -> list[ColumnElement[bool]]:
@@ -200,30 +209,16 @@ def steps_without_bursts(
 ) -> Sequence[Sequence[Any]]:
     """Returns the rows of `rollups.steps`, less the verdicts that are in a burst."""
     arguments = connection, evaluators, wanted, since, until, step, fields, value
-    return _subtracted(rollups.steps(*arguments), rollups.steps(*arguments, table=burst_sums), 3)
-
-
-def hours_without_bursts(
-    connection: Connection,
-    evaluators: Sequence[EvaluatorVersion],
-    dimension: str,
-    fields: Sequence[str],
-    rows: Sequence[Sequence[Any]],
-) -> Sequence[Sequence[Any]]:
-    """Takes the bursts out of one dimension's rows of value, hour and the `fields`. A key may have only one row."""
-    sums = burst_sums.c
-    query = select(sums.value, sums.hour, *(func.sum(sums[name]) for name in fields)).group_by(sums.value, sums.hour)
-    hours = among(connection, sums.hour, {row[1] for row in rows})
-    query = query.where(*rollups.of_evaluators(evaluators, [dimension], burst_sums), hours)
-    return _subtracted(rows, connection.execute(query).all(), 2)
-
-
-def _subtracted(rows: Sequence[Sequence[Any]], parts: Sequence[Sequence[Any]], key: int) -> Sequence[Sequence[Any]]:
-    """The first `key` values of a row identify it. Rounding leaves exactly zero in a row that was all burst."""
-    by_key = {tuple(part[:key]): part[key:] for part in parts}
+    in_bursts = {tuple(row[:3]): row[3:] for row in rollups.steps(*arguments, table=burst_sums)}
+    # Rounding leaves exactly zero in a row that was all burst.
     return [
-        (*row[:key], *(round(amount, 6) for amount in map(sub, row[key:], part)))
-        if (part := by_key.get(tuple(row[:key])))
+        (*row[:3], *(round(amount, 6) for amount in map(sub, row[3:], part)))
+        if (part := in_bursts.get(tuple(row[:3])))
         else row
-        for row in rows
+        for row in rollups.steps(*arguments)
     ]
+
+
+def overall_without_bursts(connection: Connection, evaluator: EvaluatorVersion, since: float, until: float) -> Tally:
+    rows = steps_without_bursts(connection, [evaluator], [OVERALL[0]], rollups.hour_of(since), math.ceil(until), WEEK)
+    return total(Tally._make(row[3:]) for row in rows)

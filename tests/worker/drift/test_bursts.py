@@ -9,7 +9,7 @@ from judgecore.store import erasure
 from judgecore.store.verdicts import bursts, rollups
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.tally import EvaluatorVersion
-from tests.support.verdict_history import DAY, NOW, spread, store_samples
+from tests.support.verdict_history import DAY, NOW, judgment, spread, store_samples
 from tracejudge.queries.bursts import bursts_in
 from worker.reporting.window import RateWindow
 
@@ -112,7 +112,13 @@ def test_a_burst_is_kept_up_to_date_and_erasing_it_raises_no_alert(watch, databa
         erasure.erase(connection, [each.trace_id for each in script])
         assert connection.scalar(select(func.count()).select_from(bursts.burst_verdicts)) == 0
     assert listed(watch) == []
+    watch.store(spread(4, 1, 0, 0.04, segments=SHOP))
     assert watch.check(NOW + 3600) == []
+
+
+def test_a_script_that_gets_no_scores_raises_no_alert(watch):
+    watch.store(usual(), [replace(each, first=judgment(None)) for each in failing(user_id="script")])
+    assert watch.check() == []
 
 
 def test_requests_that_differ_only_in_ids_share_a_fingerprint():
