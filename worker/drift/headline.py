@@ -1,5 +1,6 @@
 """Restates what the drift tests found in the cheap tier's verdicts as the pass rates that `report` gives."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from math import hypot
@@ -12,14 +13,18 @@ from judgestats.estimates import Interval
 from worker.reporting.rates import RateEstimate, rates_in_window
 from worker.reporting.window import RateWindow
 
+# The overall rates of some windows, which the caller has read already.
+KnownRates = Mapping[RateWindow, Sequence[RateEstimate]]
+
 
 class ReportedRates:
     """Looks up one rubric's rates, and reads each window and dimension from the database only once."""
 
-    def __init__(self, connection: Connection, cheap_tier: EvaluatorVersion) -> None:
+    def __init__(self, connection: Connection, cheap_tier: EvaluatorVersion, known: KnownRates | None = None) -> None:
         @cache
         def read(window: RateWindow, dimension: str) -> dict[str, RateEstimate]:
-            found = rates_in_window(connection, *window, by=dimension or None, rubric=cheap_tier.rubric)
+            found = known.get(window) if known and not dimension else None
+            found = found or rates_in_window(connection, *window, by=dimension or None, rubric=cheap_tier.rubric)
             return {each.segment or "": each for each in found if each.evaluator_version.cheap_tier == cheap_tier}
 
         self._read = read

@@ -17,7 +17,7 @@ from judgestats import drift
 from judgestats.drift import DAYS, LONG_DAYS, TESTS, WEIGHT
 from worker.drift.causes import explain
 from worker.drift.detection import describe, is_tested, ordinary_variance, run_drift_tests, without_known_changes
-from worker.drift.headline import ReportedRates
+from worker.drift.headline import KnownRates, ReportedRates
 from worker.drift.history import History, load_history
 from worker.drift.sensitivity import POWER_Z
 from worker.reporting.window import RateWindow, weeks_ending
@@ -55,7 +55,12 @@ class WeekOverWeek:
 
 
 def compare_weeks(
-    connection: Connection, settings: Drift, rubrics: Collection[str], at: float, overall_only: bool = False
+    connection: Connection,
+    settings: Drift,
+    rubrics: Collection[str],
+    at: float,
+    overall_only: bool = False,
+    known_rates: KnownRates | None = None,
 ) -> Iterator[WeekOverWeek]:
     until = math.ceil(max(at, 0) / HOUR) * HOUR
     extents = rollups.extents(connection, until - DAYS * DAY, until)
@@ -67,7 +72,7 @@ def compare_weeks(
                 for alert in alerts.of_changes(connection, rubric, until - LONG_DAYS * DAY)
                 if alert.change and alert.change.began_at < at
             ]
-            yield from _of_rubric(connection, history, known_then, settings, len(extents))
+            yield from _of_rubric(connection, history, known_then, settings, len(extents), known_rates)
         else:
             backlog = unjudged.by_hour(connection, until - 2 * WEEK, until, rubric)
             yield WeekOverWeek(
@@ -76,7 +81,12 @@ def compare_weeks(
 
 
 def _of_rubric(
-    connection: Connection, history: History, known: Sequence[Alert], settings: Drift, rubrics: int
+    connection: Connection,
+    history: History,
+    known: Sequence[Alert],
+    settings: Drift,
+    rubrics: int,
+    rates: KnownRates | None,
 ) -> Iterator[WeekOverWeek]:
     rubric, ended = history.evaluator_version.rubric, [alert for alert in known if alert.ending]
     firing = {alert.change.segment: alert for alert in reversed(known) if alert.change and not alert.ending}
@@ -87,7 +97,7 @@ def _of_rubric(
     findings = run_drift_tests(history.series, days, variation, settings, rubrics)
     weeks = drift.compare(history.days, week.current, week.baseline, variation)
     detectable = (findings.fall_limits["week"] + POWER_Z) * weeks.error
-    reported, windows = ReportedRates(connection, history.evaluator_version), weeks_ending(history.until)
+    reported, windows = ReportedRates(connection, history.evaluator_version, rates), weeks_ending(history.until)
     this_week = reported.estimate(windows[1], None)
     response = this_week.overturns.response if this_week and this_week.overturns else 1
     overall_change = None
