@@ -1,6 +1,6 @@
 """Gathers each rubric's failure modes: their shares of the traffic, their changes, their places and examples."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import Any, Literal
@@ -8,20 +8,20 @@ from typing import Any, Literal
 from sqlalchemy import Connection
 
 from judgecore.alert import timestamp
+from judgecore.breakdown import Breakdown
 from judgecore.errors import UserError
-from judgecore.failure_mode import OTHER, FailureMode
+from judgecore.failure_mode import FAILURES_FOR_FIRST_MODES, OTHER, FailureMode
 from judgecore.store.database import Database
 from judgecore.store.failures import modes, sums
 from judgecore.store.failures.sums import FailureScope, ModeSums
 from judgecore.store.verdicts import rollups
-from judgecore.tally import FAILED_TOOL, STRATUM
 from judgecore.times import HOUR, WEEK
 from judgecore.verdict import Verdict
 from judgestats.counts import beyond_chance, z_of_change
 from judgestats.estimates import Interval
 from rubrics.config import Config
 from tracejudge.queries.bursts import Burst, bursts_in
-from worker.failures.naming import FAILURES_FOR_FIRST_MODES
+from tracejudge.queries.report import check_segment_names, segment_names
 from worker.reporting.mode_counts import NOTABLE_Z, Concentration, ModeCounts, concentrations, z_of_novelty
 from worker.reporting.rates import RateEstimate, rates_in_window
 from worker.reporting.window import RateWindow
@@ -154,7 +154,7 @@ def gather_failures(
     window = RateWindow.between(now - WEEK if since is None else max(since, 0), now)
     with database.read() as connection:
         if segments:
-            _check_segments(connection, config, segments)
+            check_segment_names(Breakdown("", segments), segment_names(connection, config))
         # The overview has read the window's rates already.
         rates = rates or rates_in_window(connection, *window, rubric=rubric, segments=segments)
         if not rates and detailed:
@@ -200,12 +200,6 @@ def modes_of_subject(connection: Connection, subject_id: str) -> dict[tuple[str,
     return {key: modes.get(connection, mode_id) for key, mode_id in found.items() if mode_id != OTHER}
 
 
-def _check_segments(connection: Connection, config: Config, names: Collection[str]) -> None:
-    known = {STRATUM, *config.settings.sampling.segment_names, *rollups.dimensions(connection)} - {FAILED_TOOL}
-    if unknown := sorted(set(names) - known):
-        raise UserError(f"There is no segment {unknown[0]!r}. Choose one of: {', '.join(sorted(known))}.")
-
-
 def _failure_rate(rate: RateEstimate) -> Interval | None:
     return rate.pass_rate and Interval(1 - rate.pass_rate.value, 1 - rate.pass_rate.high, 1 - rate.pass_rate.low)
 
@@ -244,9 +238,10 @@ def _rubric_failures(
             )
     listed = sorted(parts.values(), key=_largest_first)
     if counts.sorted_share < 1 and failure_rate.value:
-        rest = Interval._make(end * (1 - counts.sorted_share) for end in failure_rate)
-        examples = [] if counts.by_mode else sums.newest(connection, scope, None, _EXAMPLES)
-        listed.append(ModeSummary(rubric, "unsorted", rest, examples=examples))
+        examples = [] if counts.by_mode or not detailed else sums.newest(connection, scope, None, _EXAMPLES)
+        listed.append(
+            ModeSummary(rubric, "unsorted", counts.unsorted_share_of_traffic(failure_rate), examples=examples)
+        )
     return RubricFailures(rubric, scope, failure_rate, rate.judged, listed, not_compared)
 
 

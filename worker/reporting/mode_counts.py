@@ -16,7 +16,7 @@ from judgecore.store.failures import sums
 from judgecore.store.failures.sums import FailureScope, ModeSums, TrafficSums
 from judgecore.tally import OVERALL, Series
 from judgestats.counts import WeightedCount, critical_z, z_of_change
-from judgestats.estimates import Interval, Sums, weighted_mean
+from judgestats.estimates import Interval, Sums, weighted_mean, wilson
 
 # Unsorted failures are not a random part of all, so a window is tested only if this share of its failures is sorted.
 _ENOUGH_SORTED = 0.8
@@ -64,13 +64,14 @@ class ModeCounts:
         if not total.weight:
             return Interval(0, 0, failure_rate.high)
         part = weighted_mean(Sums(total.weight, total.weight2, own.weight, own.weight2, own.weight2))
-        value = part.value * failure_rate.value
-        below, above = (
-            hypot((part[end] - part.value) * failure_rate.value, (failure_rate[end] - failure_rate.value) * part[end])
-            for end in (1, 2)
-        )
-        low = max(value - below, part.low * failure_rate.low)
-        return Interval(value * self.sorted_share, low * self.sorted_share, min(value + above, failure_rate.high))
+        value, low, high = _product(part, failure_rate)
+        return Interval(value * self.sorted_share, low * self.sorted_share, high)
+
+    def unsorted_share_of_traffic(self, failure_rate: Interval) -> Interval:
+        if not self.sorted_share:
+            return failure_rate
+        size = self.total.weight**2 / self.total.weight2 / self.sorted_share
+        return _product(wilson(1 - self.sorted_share, size), failure_rate)
 
     def share_of_failures(self, mode_id: int) -> float:
         """Leaves out bursts."""
@@ -87,6 +88,14 @@ class ModeCounts:
         usual = total.steady_weight2 / total.steady_weight
         scale = max(self.steady.failed, 1) / total.steady_weight
         return WeightedCount(weight * scale, self.steady.weight, scale * (weight2 + usual**2) / (weight + usual))
+
+
+def _product(part: Interval, whole: Interval) -> Interval:
+    """Multiplies two shares whose errors are independent."""
+    value = part.value * whole.value
+    below = hypot((part.value - part.low) * whole.value, (whole.value - whole.low) * part.low)
+    above = hypot((part.high - part.value) * whole.value, (whole.high - whole.value) * part.high)
+    return Interval(value, max(value - below, part.low * whole.low), min(value + above, whole.high))
 
 
 def z_of_novelty(mode_id: int, before: ModeCounts, after: ModeCounts) -> float:

@@ -32,9 +32,14 @@ def test_quality_names_the_segment_that_accounts_for_it(watch):
     assert (culprit.previous, culprit.current) == approx((0.9, 0.4), abs=0.01)
 
 
-@pytest.mark.parametrize("old_goes_on", [True, False])
-def test_a_new_version_that_does_worse_is_quality_and_is_named(watch, old_goes_on):
-    watch.store(spread(600, 0.9, 14, 14 if old_goes_on else 7, **segment(version="1")))
+def test_a_new_version_that_does_worse_beside_the_old_is_a_variant_alert_and_not_drift_as_well(watch):
+    watch.store(spread(600, 0.9, 14, 14, **segment(version="1")), spread(400, 0.5, 7, **segment(version="2")))
+    [alert] = watch.check()
+    assert (alert.kind, alert.segments["version"]) == ("variant", ("2",))
+
+
+def test_a_new_version_that_does_worse_than_the_one_it_replaced_is_quality_and_is_named(watch):
+    watch.store(spread(600, 0.9, 14, **segment(version="1")))
     watch.store(spread(400, 0.5, 7, **segment(version="2")))
     change = only_change(watch)
     assert (change.cause, change.culprits[0].name) == ("quality", "version=2")
