@@ -14,6 +14,7 @@ from rubrics.config import Config
 from sampler.receive.health import add_health_routes
 from tracejudge.console import alert_pages, authentication, failure_pages, labelling, sign_in_page
 from tracejudge.console.conversation_page import conversation_page
+from tracejudge.console.feedback_page import feedback_page
 from tracejudge.console.overview_page import overview_page
 from tracejudge.console.page_request import CONSOLE, Console, NotFound, PageRequest, threaded
 from tracejudge.console.variants_page import variants_page
@@ -46,6 +47,7 @@ def console_app(database: Database, config: Config) -> web.Application:
             web.get(f"/verdicts/{_TRACE_ID}", threaded(verdict_page)),
             web.get("/conversations/{key:[0-9a-f]{32}}", threaded(conversation_page)),
             *failure_pages.ROUTES,
+            web.get("/feedback", threaded(feedback_page)),
             *labelling.ROUTES,
             *sign_in_page.ROUTES,
             web.get("/metrics", threaded(_metrics)),

@@ -8,6 +8,7 @@ from aiohttp import web
 from tracejudge.console.page_request import PageRequest
 from tracejudge.queries.conversations import conversation_of_trace
 from tracejudge.queries.explanation import explain_trace
+from tracejudge.queries.feedback import feedback_about
 from tracejudge.queries.transcripts import JudgedSubject, judged_subject
 
 
@@ -15,12 +16,13 @@ def verdict_page(request: PageRequest) -> web.Response:
     trace_id, clicked = request.http.match_info["trace_id"].lower(), clicked_verdict(request)
     subject = judged_subject(request.database, request.config, trace_id, **clicked)
     # Lists and alerts link here by the id of what was judged, which may be a conversation.
-    if judged := (
-        subject.verdicts[0].conversation if subject.verdicts else subject.sample and subject.sample.conversation
-    ):
+    stored = subject.verdicts[0] if subject.verdicts else subject.sample
+    if judged := stored and stored.conversation:
         return request.redirect(f"conversations/{judged.key}", revision=judged.revision, **clicked)
     values = judged_values(request, subject)
     values["conversation"] = conversation_of_trace(request.database, trace_id)
+    with request.database.read() as connection:
+        values["feedback"] = feedback_about(connection, [trace_id])
     if subject.verdicts:
         return request.page("verdict.html", **values)
     why = explain_trace(request.database, request.config, trace_id, time.time())

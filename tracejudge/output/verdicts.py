@@ -30,11 +30,12 @@ def print_verdicts(verdicts: Iterable[Verdict], as_json: bool, filtered: bool = 
 def _row(verdict: Verdict) -> tuple[str, ...]:
     final = verdict.final
     judge = f"{final.model or final.tier} ({verdict.escalation})" if verdict.escalation else final.model or final.tier
+    thumb = f", user: {verdict.feedback.value}" if verdict.feedback else ""
     return (
         shorten(verdict.conversation_id, 64) if verdict.conversation else verdict.trace_id[:12],
         f"{datetime.fromtimestamp(verdict.traced_at, UTC):%Y-%m-%d %H:%M}",
         verdict.rubric,
-        (final.label or verdict.status) + (f" in turn {final.failing_turn}" if final.failing_turn else ""),
+        (final.label or verdict.status) + (f" in turn {final.failing_turn}" if final.failing_turn else "") + thumb,
         judge,
         shorten(final.error or final.reasoning, 200),
     )
