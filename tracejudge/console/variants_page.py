@@ -23,5 +23,6 @@ def variants_page(request: PageRequest) -> web.Response:
     window = RateWindow.last(int(days) * DAY, now)
     segments = {name: fields[name] for name in DEPLOYMENT_SEGMENTS if fields.get(name) and name != by}
     found = gather_variants(request.database, request.config, window, by, segments, fields.get("baseline", ""), now)
-    chosen = {"by": by, "days": days, "segments": segments}
-    return request.page("variants.html", found=found, window=window, all_days=_DAYS, margin=MARGIN, **chosen)
+    return request.page(
+        "variants.html", found=found, window=window, all_days=_DAYS, margin=MARGIN, by=by, days=days, segments=segments
+    )

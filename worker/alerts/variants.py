@@ -214,7 +214,7 @@ class _VariantCheck:
             f"in the same hours, {RateWindow(since, self._until)}.\n"
             f"This alert ends when {variant.segment} {variant.value} no longer has traffic, or has recovered."
         )
-        segments = {name: (value,) for name, value in variant.segments.items()}
+        segments: dict[str, tuple[str, ...]] = {name: (value,) for name, value in variant.segments.items()}
         baseline = variant.segments | {variant.segment: found.baseline}
         themes, examples = differing_modes(self._connection, rubric, since, self._until, baseline, variant.segments)
         alert = Alert(self._key(variant), "variant", title, detail, self._now, rubric)

@@ -63,7 +63,7 @@ def _verdicts_of_day(connection: Connection, day: int) -> Iterator[Verdict]:
 def _sums(verdicts: Iterable[Verdict], day: int) -> tuple[dict[tuple[Any, ...], Tally], set[tuple[str, str]]]:
     sums: dict[tuple[Any, ...], Tally] = defaultdict(Tally)
     conversations: dict[tuple[Any, ...], tuple[float, float]] = {}
-    seen = set()
+    seen: set[tuple[str, str]] = set()
     for verdict in verdicts:
         evaluator, hour, own = evaluator_version_of(verdict), int(verdict.traced_at // HOUR) * HOUR, tally(verdict)
         if verdict.conversation_id and not verdict.conversation:
