@@ -18,6 +18,9 @@ def verdicts(
     mode: Annotated[int | None, typer.Option(metavar="ID", help="Only the failures of this failure mode.")] = None,
     since: Annotated[float | None, time_option("Only traces from this time on.")] = None,
     until: Annotated[float | None, time_option("Only traces before this time.")] = None,
+    feedback: Annotated[
+        Literal["up", "down", "disagrees"] | None, typer.Option(help="Only with this feedback from a user.")
+    ] = None,
     limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="List at most this many.")] = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
@@ -25,8 +28,9 @@ def verdicts(
     """List stored verdicts, newest trace first."""
     from judgecore.store import keys
     from judgecore.store.failures import modes
-    from judgecore.store.verdicts.verdicts import Filter, find
+    from judgecore.store.verdicts.verdicts import Filter
     from tracejudge.output.verdicts import print_verdicts
+    from tracejudge.queries.feedback import find_with_feedback
     from tracejudge.queries.trace_ids import find_trace_id
 
     settings, database = open_settings(config)
@@ -46,6 +50,6 @@ def verdicts(
         until=until,
         mode=of_mode,
     )
-    filters = (rubric, label, status, tier, stratum, segment, trace, conversation, user, mode, since, until)
+    filters = (rubric, label, status, tier, stratum, segment, trace, conversation, user, mode, since, until, feedback)
     with database.read() as connection:
-        print_verdicts(find(connection, wanted, limit), as_json, filtered=any(filters))
+        print_verdicts(find_with_feedback(connection, wanted, feedback, limit), as_json, filtered=any(filters))

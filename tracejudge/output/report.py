@@ -43,6 +43,8 @@ def print_report(report: Report) -> None:
             )
     for rubric, overturns in report.overturns.items():
         say(f"{rubric}: {overturns.summary} {overturns.advice(report.most_disagreement) or ''}".rstrip())
+    for rubric, feedback in report.feedback.items():
+        say(f"{rubric}: {feedback.summary} `tracejudge verdicts --feedback disagrees` lists the cases.")
     for rubric, calibration in report.calibration.items():
         say(f"Calibration of {rubric}: {calibration.summary}")
     spend = report.spend

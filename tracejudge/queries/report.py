@@ -12,6 +12,7 @@ from judgecore.store.database import Database
 from judgecore.store.verdicts import crossed_sums, rollups
 from judgecore.tally import FAILED_TOOL, STRATUM
 from rubrics.config import Config
+from tracejudge.queries.feedback import UserDisagreement, user_disagreement
 from worker.budget.spending import Spending, spending
 from worker.evals.calibration.state import CalibrationState, calibration_state
 from worker.reporting.overturns import Overturns
@@ -24,7 +25,7 @@ _VALUES_NAMED = 10
 
 @dataclass(frozen=True)
 class Report:
-    """`overturns` is for each rubric's whole traffic, whatever `by` and `segments` are.
+    """`overturns` and `feedback` are for each rubric's whole traffic, whatever `by` and `segments` are.
 
     `comparisons` has an entry for each rate, which is None for the baseline's own and where no baseline was given.
     `uncombined` counts each rubric's verdicts that these rates lack, since only single segments' sums have them.
@@ -41,10 +42,12 @@ class Report:
     most_disagreement: float
     calibration: dict[str, CalibrationState]
     spend: Spending
+    feedback: dict[str, UserDisagreement]
 
     def records(self) -> Iterator[dict[str, Any]]:
         not_compared = {"baseline": self.baseline} | dict.fromkeys(VariantComparison("").record())
         for rate, comparison in zip(self.rates, self.comparisons, strict=True):
+            feedback = self.feedback.get(rate.evaluator_version.rubric)
             yield rate.record() | {
                 **self.window.record(),
                 "by": self.by,
@@ -53,6 +56,7 @@ class Report:
                 "uncombined": self.uncombined.get(rate.evaluator_version.rubric, 0),
                 "overturned": rate.overturns and rate.overturns.record(self.most_disagreement),
                 "calibration": self.calibration.get(rate.evaluator_version.rubric),
+                "feedback": feedback and feedback.record(),
                 "spend": self.spend.record(),
             }
 
@@ -87,12 +91,13 @@ def gather_report(
             if len(breakdown.names) > 1 or baseline is not None
         }
         rubrics = rubrics_in_use(connection, config)
+        feedback = user_disagreement(connection, rubrics, window)
     overturns = {each.evaluator_version.rubric: each.overturns for each in overall if each.overturns}
     settings = config.settings
     calibration = {name: calibration_state(database, rubric, settings.judges, now) for name, rubric in rubrics.items()}
     spend = spending(database, since or 0, until or now)
     shown = (window, by, breakdown.segments, baseline, rates, comparisons, uncombined)
-    return Report(*shown, overturns, settings.drift.audit_disagreement, calibration, spend)
+    return Report(*shown, overturns, settings.drift.audit_disagreement, calibration, spend, feedback)
 
 
 def segment_names(connection: Connection, config: Config) -> list[str]:
