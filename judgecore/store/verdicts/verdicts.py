@@ -105,8 +105,7 @@ class Filter:
             if ids is not None:
                 yield verdicts.c[name].in_([*map(_indexed, ids)])
         if self.mode:
-            # Adding an empty string keeps SQLite from walking all of the rubric's verdicts.
-            identity = tuple_(verdicts.c.trace_id, verdicts.c.rubric + "", verdicts.c.rubric_version)
+            identity = tuple_(*verdicts.c[search.IDENTITY])
             its = {"rubric": self.mode.rubric, "mode_id": self.mode.merged_into or self.mode.id}
             yield identity.in_(select(*failures.failures.c[search.IDENTITY]).filter_by(**its))
         if self.scope:
