@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import orjson
 from sqlalchemy import (
     Boolean,
     Column,
@@ -30,6 +29,7 @@ from judgecore.store.failures import failures
 from judgecore.store.ingest.samples import LONGEST_USER_ID
 from judgecore.store.sql import AnyText, Document, among, hold_lock, insert_rows, metadata
 from judgecore.store.verdicts import rollups, search
+from judgecore.store.verdicts.combinations import has_segment
 from judgecore.trace import Scope
 from judgecore.verdict import Verdict
 
@@ -116,10 +116,7 @@ class Filter:
         if self.until is not None:
             yield verdicts.c.traced_at < self.until
         for name, value in self.segments.items():
-            pair = orjson.dumps({name: value}).decode()[1:-1]
-            # LIKE would ignore letter case on SQLite and heed it on PostgreSQL.
-            text = type_coerce(verdicts.c.segments, Text)
-            yield func.replace(text, pair, "") != text
+            yield has_segment(verdicts.c.segments, name, value)
 
 
 def _has_label(label: str) -> ColumnElement[bool]:
