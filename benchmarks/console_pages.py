@@ -27,6 +27,7 @@ from judgecore.trace import Message, ToolCall, Transcript
 from judgecore.verdict import Escalation
 from rubrics.loader import load_rubric
 from tests.support.console import drift_alert, running_console, store_judged
+from tests.support.failure_history import sort_at_random
 from tests.support.verdict_history import DAY, judgment, verdict
 from tracejudge.console.labeller import NAME_COOKIE
 
@@ -86,6 +87,7 @@ def fill(database, count):
         with database.write() as connection:
             segments.add(connection, seen)
     now = time.time()
+    sort_at_random(database, [rubric.name for rubric in RUBRICS], now)
     with database.write() as connection:
         alerts.start(connection, drift_alert(last[:30:3]))
         for rubric in RUBRICS:
@@ -105,6 +107,9 @@ def pages(database):
             sys.exit("The labelling queue is empty, so its time would mean nothing. Use a new or larger database.")
     return {
         "overview": "/",
+        "failures": "/failures",
+        "failures in a segment": "/failures?segment=feature%3Dfeature-1",
+        "one failure mode": "/failures/1",
         "verdicts": "/verdicts",
         "a page near the end": f"/verdicts?before={deep}",
         "one day": f"/verdicts?from={long_ago:%F}&to={long_ago:%F}",

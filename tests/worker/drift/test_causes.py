@@ -115,6 +115,16 @@ def test_the_judge_control_set_is_judged_before_an_alert(watch, provider, harshe
     assert (change.cause, change.judge_checked, len(provider.calls)) == (cause, True, 60)
 
 
+def test_failures_are_named_and_sorted_before_an_alert_so_that_it_has_themes(watch, provider):
+    watch.configure(judges=judges(provider), drift={"regression_size": 0})
+    rubric = load_rubric("task_success")
+    versions = {"rubric_version": rubric.version, "judge_version": tier_version(rubric, watch.settings.judges)}
+    usual = {"The reply was rude": 0.1}
+    watch.store(traffic(300, usual, 14, **versions), traffic(300, usual | {"It invented a policy": 0.3}, 7, **versions))
+    [theme] = only_change(watch).themes
+    assert (theme.phrase, theme.previous, theme.current) == ("It invented a policy", 0, approx(0.75, abs=0.03))
+
+
 def test_the_frozen_set_is_judged_weekly_and_outlives_expiry_but_not_erasure(watch, database_url, provider):
     judged_fall(watch, provider)
     watch.check()
