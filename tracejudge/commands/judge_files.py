@@ -24,6 +24,7 @@ from sampler.decide.decider import Decider
 from tracejudge.commands.trace_files import TraceFileLoader
 from tracejudge.output.terminal import complain, progress
 from tracejudge.output.verdicts import print_verdicts
+from tracejudge.queries.feedback import with_feedback
 from worker.failures.job import sort_failures
 from worker.queue.foreground import judge_now
 from worker.retention import expire_old
@@ -91,6 +92,7 @@ def verdicts_of(database: Database, rubrics: Mapping[str, Rubric], subject_ids: 
                 for name, rubric in rubrics.items()
                 for verdict in verdicts.find(connection, verdicts.Filter(chunk, name, rubric.version))
             ]
+            found = list(with_feedback(connection, found))
         yield from sorted(found, key=lambda verdict: position[verdict.subject_id])
 
 
