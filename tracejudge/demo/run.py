@@ -74,7 +74,8 @@ def _settings(folder: str, sinks_url: str, judges: Judges, is_live: bool) -> Set
         {
             "database": f"sqlite:///{folder}/demo.db",
             "listen": {"http": _ANY_PORT, "grpc": None, "console": console},
-            "sampling": {"quiet_seconds": 1},
+            # Real judges cost money, so the live demo does not judge all of its second release.
+            "sampling": {"quiet_seconds": 1} | ({"min_per_new_variant": 0} if is_live else {}),
             "judges": judges,
             "budget": {"usd_per_day": LIVE_CAP_USD} if is_live else {},
             "drift": {"every_seconds": 1, "regression_size": 100},
