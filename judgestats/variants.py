@@ -100,21 +100,29 @@ def _likelihood_bound(found: StandardisedRate, evidence: float, end: float) -> f
 
 
 def _usual_weight(cells: SharedCells, sums: Floats) -> Floats:
-    """Returns the usual weight of a verdict near each cell. The cell's own verdicts count only if it has no others."""
-    own = sums[:, [WEIGHT, WEIGHT2]]
-    of_kind = np.stack([np.bincount(cells.kinds, column)[cells.kinds] for column in own.T], axis=1) - own * (1 - 1e-6)
-    nearby = of_kind / of_kind[:, :1]
-    follows = ((np.diff(cells.kinds) == 0) & (np.diff(cells.hours) == 1))[:, None]
-    nearby[1:] += own[:-1] * follows
-    nearby[:-1] += own[1:] * follows
-    weights: Floats = nearby[:, 1] / nearby[:, 0]
-    return weights
+    """Returns the weight to expect of a verdict in each cell, from its hour and its kind of traffic.
+
+    Sampling rates change with both. The cell's own verdicts count only if there are no others near it.
+    """
+    weight, weight2, hours = sums[:, WEIGHT], sums[:, WEIGHT2], cells.hours - cells.hours.min() + 1
+
+    def near(amounts: Floats) -> Floats:
+        by_hour = np.bincount(hours, amounts, hours.max() + 2)
+        return by_hour[hours] - amounts * (1 - 1e-6) + (by_hour[hours - 1] + by_hour[hours + 1]) / 4
+
+    def of_kind(amounts: Floats) -> Floats:
+        return np.bincount(cells.kinds, amounts)[cells.kinds] - amounts
+
+    of_hour = near(weight2) / near(weight)
+    # One ordinary verdict is added to the kind, so that a rare kind is taken to be like the others.
+    return of_hour * (of_kind(weight2) + of_hour**2) / (of_kind(weight * of_hour) + of_hour**2)
 
 
 def _reweighted(cells: Floats, factors: Floats) -> StandardisedRate:
     sums = factors @ cells
     sums[_SQUARED] = factors**2 @ cells[:, _SQUARED]
     passes = Sums(*sums[[WEIGHT, WEIGHT2, PASSED, PASSED2, PASSED2]])
-    effect = spread_ratio(passes) * conversation_effect(passes, Pairs(*sums[[PAIRS, PAIRS_PASSED, PAIRS_BOTH]]))
+    # A sample that has no heavy failure by chance must not look the more precise for it.
+    effect = max(spread_ratio(passes), 1) * conversation_effect(passes, Pairs(*sums[[PAIRS, PAIRS_PASSED, PAIRS_BOTH]]))
     rate = min(max((sums[PASSED] + sums[SHIFT]) / sums[WEIGHT], 0), 1)
     return StandardisedRate(float(rate), float(sums[WEIGHT] ** 2 / sums[WEIGHT2] / effect), sums)

@@ -12,11 +12,12 @@ def test_equal_variants_with_another_mix_are_seldom_called_different():
     assert sum(equal_month(seed, case, days=7, every_hours=6)[0] for seed in range(40)) <= 2
 
 
-def test_the_difference_is_unbiased_and_as_precise_as_its_size_says():
+def test_the_difference_is_unbiased_and_at_least_as_precise_as_its_size_says():
     for name in "another mix, 1,000 traces a day", "conversations of 4 turns that agree":
         pairs = [standardise(equal_cells(np.random.default_rng(seed), EQUAL_CASES[name], 5)) for seed in range(200)]
         z = [(a.rate - b.rate) * (joint_size(a, b) / (b.rate * (1 - b.rate))) ** 0.5 for a, b in pairs]
-        assert (np.mean(z), np.std(z)) == approx((0, 1), abs=0.2)
+        assert np.mean(z) == approx(0, abs=0.2)
+        assert 0.7 < np.std(z) < 1.05
 
 
 def test_a_canary_that_is_15_points_worse_is_alerted_within_a_day(tmp_path):
