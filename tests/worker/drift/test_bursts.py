@@ -9,7 +9,11 @@ from judgecore.store import erasure
 from judgecore.store.verdicts import bursts, rollups
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.tally import EvaluatorVersion
+from tests.support.pipeline import Pipeline
+from tests.support.service import judges, reply
+from tests.support.traces import agent_traces, trace_id
 from tests.support.verdict_history import DAY, NOW, judgment, spread, store_samples
+from tracejudge.demo.simulated_provider import SimulatedProvider
 from tracejudge.queries.bursts import bursts_in
 from worker.reporting.window import RateWindow
 
@@ -131,3 +135,15 @@ def test_requests_that_differ_only_in_ids_share_a_fingerprint():
     different = [same[0], "Cancel order 12345", "请退款订单12", "请取消订单12", "a" * 1_000_000]
     assert len({*map(request_fingerprint, different)}) == 5
     assert request_fingerprint(" ") is None
+
+
+def test_a_judged_trace_has_the_fingerprint_of_its_masked_request(database):
+    requests = {"a": "Mail order 17 to ann@example.com", "b": "Mail order 90 to bob@example.org", "c": "Cancel it"}
+    with SimulatedProvider(lambda _: reply("fail", 0.95)) as provider:
+        pipeline = Pipeline(database, judges=judges(provider), rubrics=["task_success"], sampling={"successes": 1})
+        pipeline.decide(*(agent_traces([key], request=request) for key, request in requests.items()))
+        pipeline.judge([*map(trace_id, requests)])
+    with database.read() as connection:
+        stored = dict(connection.execute(select(*verdicts.c["trace_id", "request_fingerprint"])).all())
+    first, second, third = (stored[trace_id(key)] for key in requests)
+    assert first == second != third
