@@ -166,6 +166,10 @@ def used_desk(tmp_path_factory):
         in_use = ["task_success", str(write_rubric(str(workspace.folder / "rubrics/refunds"), "pass_fail"))]
         workspace.configure(sections={"rubrics": in_use})
         spans = agent_spans("earlier", at=time.time() - 3600) + agent_spans("later")
+        together = time.time() - 60
+        for version in "1.4", "1.5":
+            deployed = {"service.version": version, "deployment.environment.name": "production"}
+            spans += agent_spans(version, at=together, attributes=deployed)
         traces = MessageToJson(request_of(spans), indent=None).encode()
         for name in ("traces.json", "monday.json", "tuesday.json"):
             (workspace.folder / name).write_bytes(traces)
