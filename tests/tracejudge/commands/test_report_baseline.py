@@ -84,6 +84,7 @@ def test_the_console_compares_with_the_busiest_value(database):
         assert "Nothing to compare" in client.get("/compare").text
         end = rollups.hour_of(time.time())
         store(database, hourly_verdicts(-8, 0, 40, 0.9, end=end, version="1"))
+        assert "Only one version has verdicts" in client.get("/compare").text
         store(database, hourly_verdicts(-8, 0, 20, 0.6, end=end, version="<b>2"))
         page = client.get("/compare", params={"service": "shop"}).text
         assert ">worse<" in page
