@@ -16,8 +16,12 @@ hypothesis_settings.load_profile("seeded")
 def pytest_configure():
     """A developer's own keys and endpoints must never be spent or written to by a test."""
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "OPENAI_", "OTEL_", "TRACEJUDGE_")):
+        if name.startswith(("ANTHROPIC_", "OPENAI_", "OTEL_", "TRACEJUDGE_", "AWS_", "AZURE_", "GOOGLE_", "CLOUD_ML_")):
             del os.environ[name]
+    # Without these, a cloud's library that finds no credentials asks the machine's metadata server for some.
+    os.environ.update(
+        AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", AZURE_TOKEN_CREDENTIALS="EnvironmentCredential"
+    )
 
 
 @pytest.hookimpl(wrapper=True)

@@ -17,9 +17,11 @@ from pydantic import (
 )
 
 from judgecore.documents import Section
+from judgecore.settings.clouds import CLOUDS, NAME_PATTERNS, Cloud, api_address, is_installed
 from judgecore.settings.fields import Share, Url, origin
+from judgecore.settings.sinks import Certificate, Headers
 
-Provider = Literal["anthropic", "openai"]
+Provider = Literal["anthropic", "openai", "bedrock", "vertex", "azure", "foundry"]
 LONGEST_CALL_SECONDS = 600
 _WORKSPACE_ID = r"^[A-Za-z0-9_-]+$"
 
@@ -43,6 +45,11 @@ class JudgeModel(Section):
     base_url: Url | None = None
     api_key: SecretStr | None = None
     workspace_id: str | None = Field(None, pattern=_WORKSPACE_ID)
+    region: str | None = Field(None, pattern=NAME_PATTERNS["region"])
+    project: str | None = Field(None, pattern=NAME_PATTERNS["project"])
+    deployment: str | None = Field(None, min_length=1)
+    headers: Headers = {}
+    certificate: Certificate | None = None
     family: str | None = None
     price: Price | None = None
     context_tokens: PositiveInt = 90_000
@@ -52,14 +59,57 @@ class JudgeModel(Section):
     requests_per_minute: PositiveFloat | None = None
     tokens_per_minute: PositiveFloat | None = None
 
+    @model_validator(mode="after")
+    def _suits_the_provider(self) -> Self:
+        taken = self.cloud.variables if self.cloud else ("api_key", "workspace_id")
+        for setting in ("api_key", "workspace_id", "region", "project", "deployment"):
+            if getattr(self, setting) and setting not in taken:
+                raise ValueError(f"the provider {self.provider} takes no `{setting}`")
+        if self.cloud and ":application-inference-profile/" in self.model:
+            raise ValueError("put the profile's ARN in `deployment`, and the model that it serves in `model`")
+        return self
+
+    def __hash__(self) -> int:
+        """Pydantic's own hash would fail on `headers`, which is a dict."""
+        return hash((self.provider, self.model))
+
+    @property
+    def cloud(self) -> Cloud | None:
+        return CLOUDS.get(self.provider)
+
+    def cloud_setting(self, setting: str) -> str:
+        """Returns a setting of a judge on a cloud, from the file or else the environment. It is empty if unset."""
+        given: SecretStr | str | None = getattr(self, setting)
+        text = given.get_secret_value().strip() if isinstance(given, SecretStr) else given
+        return text or CLOUDS[self.provider].from_environment(setting)
+
+    @property
+    def api(self) -> str:
+        """Whose API the calls follow: `anthropic` or `openai`."""
+        if not self.cloud:
+            return self.provider
+        return "anthropic" if "claude" in self.model.lower() else "openai"
+
+    @property
+    def requested_model(self) -> str:
+        """The name that a request carries. Vertex wants the publisher's name before that of any model but Claude."""
+        if self.provider == "vertex" and self.api == "openai" and "/" not in self.model:
+            return f"google/{self.model}"
+        return self.deployment or self.model
+
     @property
     def name(self) -> str:
         """The judge's name for messages and logs. It leaves out the parts of the address that can be secret."""
+        if self.cloud:
+            place = origin(self.base_url) if self.base_url else self.cloud_setting("region")
+            return f"{self.model} on {self.cloud.title}" + (f" ({place})" if place else "")
         return f"{self.model} at {origin(self.base_url)}" if self.base_url else self.model
 
     @property
     def address(self) -> str | None:
         """The base URL from the settings or the environment, or None for the provider's own API."""
+        if self.cloud:
+            return api_address(self.provider, self.api, *map(self.cloud_setting, ("base_url", "region", "project")))
         if self.base_url:
             return self.base_url.get_secret_value()
         return os.environ.get(f"{self.provider.upper()}_BASE_URL") or None
@@ -72,12 +122,14 @@ class JudgeModel(Section):
 
     @property
     def is_elsewhere(self) -> bool:
-        """Whether the file sends this judge's calls to a server that is not the provider's own."""
-        return bool(self.base_url) and not self.is_direct
+        """Whether the file sends this judge's calls to a server that is not Anthropic's or OpenAI's own."""
+        return bool(self.base_url or self.cloud) and not self.is_direct
 
     @property
     def key(self) -> str:
-        """The API key, or an empty string. The environment's key is never sent to a server that `base_url` names."""
+        """The API key, or an empty string. Anthropic's or OpenAI's key in the environment is never sent elsewhere."""
+        if self.cloud:
+            return self.cloud_setting("api_key")
         if self.api_key:
             return self.api_key.get_secret_value().strip()
         return "" if self.is_elsewhere else _environment_key(self.provider)
@@ -92,10 +144,12 @@ class JudgeModel(Section):
     @property
     def missing(self) -> str | None:
         """A message that says what must be set before this judge can be called, or None."""
+        if self.cloud and (missing := self._missing_for(self.cloud)):
+            return missing
         if self.address and not _is_usable(self.address):
-            where = "its `base_url`" if self.base_url else f"{self.provider.upper()}_BASE_URL"
+            where = self._origin_of("base_url")
             return f"The judge {self.name} needs {where} as http(s)://HOST[:PORT][/PATH], with no user or password."
-        place = "its `api_key`" if self.api_key else _key_variable(self.provider)
+        place = self._origin_of("api_key")
         if not (self.key.isascii() and self.key.isprintable()):
             return f"The judge {self.name} has a key with a character that no key holds. Copy it into {place} again."
         if self.workspace and not re.match(_WORKSPACE_ID, self.workspace):
@@ -103,6 +157,25 @@ class JudgeModel(Section):
         if self.key or self.is_elsewhere or (self.address and not self.base_url):
             return None
         return f"The judge {self.name} has no key. Set {place}."
+
+    def _missing_for(self, cloud: Cloud) -> str | None:
+        for setting in cloud.required:
+            if not re.match(NAME_PATTERNS.get(setting, "https?://"), self.cloud_setting(setting), re.I):
+                return f"The judge {self.name} needs a valid `{setting}`. Set that, or {cloud.variables[setting][0]}."
+        if self.key or is_installed(cloud.module):
+            return None
+        return (
+            f"The judge {self.name} needs {cloud.module}, from the extra `{cloud.extra}`. In tracejudge's folder, run "
+            f"`pipx install --force '.[{cloud.extra}]'`, or `pip install '.[{cloud.extra}]'` if you installed with pip."
+        )
+
+    def _origin_of(self, setting: str) -> str:
+        """Names the place that a setting is read from, for a message."""
+        if getattr(self, setting):
+            return f"its `{setting}`"
+        return (
+            " or ".join(self.cloud.variables.get(setting, ())) if self.cloud else f"{self.provider}_{setting}".upper()
+        )
 
 
 def _is_usable(address: str) -> bool:
@@ -114,12 +187,8 @@ def _is_usable(address: str) -> bool:
     return urlsplit(address).username is None
 
 
-def _key_variable(provider: Provider) -> str:
-    return f"{provider.upper()}_API_KEY"
-
-
 def _environment_key(provider: Provider) -> str:
-    return os.environ.get(_key_variable(provider), "").strip()
+    return os.environ.get(f"{provider.upper()}_API_KEY", "").strip()
 
 
 def _listed(given: Any) -> Any:
@@ -129,6 +198,7 @@ def _listed(given: Any) -> Any:
 Models = Annotated[tuple[JudgeModel, ...], BeforeValidator(_listed)]
 # For each provider, the settings that a default model takes over from a judge that the user named.
 _Accounts = dict[Provider, dict[str, Any]]
+_ACCOUNT_SETTINGS = ("api_key", "workspace_id", "headers", "certificate")
 
 
 class Escalate(Section):
@@ -162,7 +232,7 @@ class Judges(Section):
         accounts: _Accounts
         if named := self.cheap + self.strong:
             accounts = {
-                judge.provider: {"api_key": judge.api_key, "workspace_id": judge.workspace_id}
+                judge.provider: {setting: getattr(judge, setting) for setting in _ACCOUNT_SETTINGS}
                 for judge in named
                 if not judge.base_url
             }

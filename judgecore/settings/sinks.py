@@ -35,6 +35,8 @@ def _header_names(given: Any) -> Any:
 
 
 HeaderValue = Annotated[SecretStr, BeforeValidator(_one_line)]
+Headers = Annotated[dict[str, HeaderValue], BeforeValidator(_header_names)]
+Certificate = Annotated[NamedPath, AfterValidator(_authorities)]
 
 
 class SinkSettings(Section):
@@ -45,8 +47,8 @@ class SinkSettings(Section):
 
 
 class HttpPeer(SinkSettings):
-    headers: Annotated[dict[str, HeaderValue], BeforeValidator(_header_names)] = {}
-    certificate: Annotated[NamedPath, AfterValidator(_authorities)] | None = None
+    headers: Headers = {}
+    certificate: Certificate | None = None
 
 
 SinkT = TypeVar("SinkT", bound=SinkSettings)

@@ -23,7 +23,9 @@ BATCH_DISCOUNT = 0.5
 TYPICAL_OUTPUT_TOKENS = 300
 # A provider may add this much to a prompt, for role markers and its instructions for structured output.
 _OVERHEAD_TOKENS = 500
-_EU_FACTOR = 1.1
+_REGIONAL_FACTOR = 1.1
+# These are the names that genai-prices has for the clouds.
+_SELLERS = {"bedrock": "aws", "vertex": "google", "foundry": "azure"}
 _BEDROCK_ID = re.compile(r"([a-z-]+\.)?(anthropic|amazon|openai|meta|mistral|cohere|deepseek|qwen)\.[a-z]")
 
 
@@ -70,7 +72,16 @@ def price_schedule(judge: JudgeModel) -> PriceSchedule | None:
         cached = price.input if price.cached is None else price.cached
         return PriceSchedule(Rates(-1, price.input, price.output, cached, price.input, price.input))
     # Published prices change by date, and some by the hour of the day.
-    return _published(judge.provider, judge.model, judge.address, int(time.time() // HOUR))
+    return _published(judge.provider, judge.model, judge.address, _surcharge(judge), int(time.time() // HOUR))
+
+
+def _surcharge(judge: JudgeModel) -> float:
+    """genai-prices has Bedrock's regional prices, but only the global ones of OpenAI and of Claude on Vertex."""
+    if judge.provider == "vertex":
+        is_regional = judge.api == "anthropic" and judge.cloud_setting("region") != "global"
+    else:
+        is_regional = (judge.address or "").lower().startswith("https://eu.api.openai.com")
+    return _REGIONAL_FACTOR if is_regional else 1
 
 
 def with_known_context(judge: JudgeModel) -> JudgeModel:
@@ -88,7 +99,7 @@ def with_known_context(judge: JudgeModel) -> JudgeModel:
 
 
 @lru_cache(maxsize=64)
-def _published(provider: str, model: str, address: str | None, _hour: int) -> PriceSchedule | None:
+def _published(provider: str, model: str, address: str | None, factor: float, _hour: int) -> PriceSchedule | None:
     listed = _listed(provider, model, address)
     prices = listed and listed.get_prices(datetime.now(UTC))
     if not prices or prices.input_mtok is None or prices.output_mtok is None:
@@ -96,7 +107,6 @@ def _published(provider: str, model: str, address: str | None, _hour: int) -> Pr
     read, write = (prices.input_mtok if r is None else r for r in (prices.cache_read_mtok, prices.cache_write_mtok))
     hourly = prices.cache_write_1h_mtok or write
     columns = [_steps(rate) for rate in (prices.input_mtok, prices.output_mtok, read, write, hourly)]
-    factor = _EU_FACTOR if (address or "").lower().startswith("https://eu.api.openai.com") else 1
     return PriceSchedule(
         *(
             Rates(above, *(factor * steps[max(start for start in steps if start <= above)] for steps in columns))
@@ -127,7 +137,7 @@ def _places_to_look(provider: str, model: str, address: str | None) -> Iterator[
         yield name, seller
     if _BEDROCK_ID.match(name):
         yield name, {"provider_id": "aws"}
-    yield model, {"provider_id": provider}
+    yield model, {"provider_id": _SELLERS.get(provider, provider)}
     if hosted := hosted_model(model):
         yield hosted, {}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 import anthropic
 import orjson
@@ -32,11 +33,14 @@ class AnthropicApi(ApiWithBatches):
 
     def __init__(self, judge: JudgeModel) -> None:
         super().__init__(judge)
-        self.client = anthropic.AsyncAnthropic(
+        self.client = self.new_client(
             **self.client_options(anthropic.DefaultAioHttpClient, anthropic.omit),
             # The SDK's own spans would come back to tracejudge as traffic to judge.
             open_telemetry={"traces": False, "propagation": False},
         )
+
+    def new_client(self, **options: Any) -> Any:
+        return anthropic.AsyncAnthropic(**options)
 
     def request(self, prompt: Prompt, options: RequestOptions, blocks: Sequence[TextBlock]) -> Json:
         system, *user = (_content(block, options.cache_marks) for block in blocks)
@@ -44,7 +48,7 @@ class AnthropicApi(ApiWithBatches):
         if options.structured:
             output["format"] = {"type": "json_schema", "schema": _supported(orjson.dumps(prompt.schema))}
         return {
-            "model": self.judge.model,
+            "model": self.judge.requested_model,
             options.limit_field: self.reply_tokens(prompt),
             "system": [system],
             "messages": [{"role": "user", "content": user}],

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import ssl
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -67,6 +68,12 @@ class ProviderBase(ABC):
     def __init__(self, judge: JudgeModel) -> None:
         self.judge = judge
         self.cache_policy = PromptCachePolicy(judge)
+        # These are sent with each call through the SDK, for a credential that changes.
+        self.call_headers: dict[str, str] = {}
+        certificate = judge.certificate
+        self._tls = ssl.create_default_context(cafile=certificate) if certificate else httpx2.create_ssl_context()
+        # On a redirect to another host, the HTTP libraries drop Authorization but no other header with a secret.
+        self._follows_redirects = not (judge.headers or judge.cloud)
         # The key is the rubric's system prompt, since a server may accept one rubric's schema and not another's.
         self._fallbacks: dict[str, _Fallback] = {}
 
@@ -81,14 +88,32 @@ class ProviderBase(ABC):
             "default_headers": self._headers(key, omit),
             "max_retries": 0,
             "timeout": httpx2.Timeout(self.judge.timeout_seconds, connect=CONNECT_SECONDS, pool=None),
-            "http_client": http_client(limits=httpx2.Limits(max_connections=0, keepalive_expiry=KEEP_ALIVE_SECONDS)),
+            "http_client": http_client(
+                limits=httpx2.Limits(max_connections=0, keepalive_expiry=KEEP_ALIVE_SECONDS),
+                verify=self._tls,
+                follow_redirects=self._follows_redirects,
+                event_hooks={"request": [self._withhold_headers_from_other_hosts] if self.judge.headers else []},
+            ),
         }
+
+    async def _withhold_headers_from_other_hosts(self, request: httpx2.Request) -> None:
+        """Anthropic's SDK fetches a batch's results from whichever address the server names."""
+        own = self.client.base_url
+        if (request.url.scheme, request.url.netloc) != (own.scheme, own.netloc):
+            for name in self.judge.headers:
+                request.headers.pop(name, None)
+
+    @property
+    def secrets(self) -> list[str]:
+        """What no message may quote. A server may quote a header's value without its scheme, such as Bearer."""
+        values = [value.get_secret_value() for value in self.judge.headers.values()]
+        return [self.judge.key, *values, *(value.rpartition(" ")[2] for value in values)]
 
     @cached_property
     def _plain_http(self) -> PlainHttp | None:
-        """Calls go through the SDK where it has more to do, which is to use a proxy or a password in the address."""
-        needs_sdk = getproxies().keys() - {"no"} or self.client.base_url.userinfo
-        return None if needs_sdk else PlainHttp(self.client, self.path)
+        """Calls go through the SDK where it has more to do, for a cloud, a proxy or a password in the address."""
+        needs_sdk = self.judge.cloud or getproxies().keys() - {"no"} or self.client.base_url.userinfo
+        return None if needs_sdk else PlainHttp(self.client, self.path, self._tls, self._follows_redirects)
 
     async def aclose(self) -> None:
         await self.client.close()
@@ -97,10 +122,12 @@ class ProviderBase(ABC):
 
     def _headers(self, key: str, omit: object) -> Json:
         """The SDKs add the headers in *_CUSTOM_HEADERS, which may hold a key that a server elsewhere must not get."""
-        lines = os.environ.get(f"{self.judge.provider.upper()}_CUSTOM_HEADERS", "").splitlines()
+        lines = os.environ.get(f"{self.judge.api.upper()}_CUSTOM_HEADERS", "").splitlines()
         names = [line.partition(":")[0].strip() for line in lines if ":" in line and self.judge.is_elsewhere]
-        headers = {name: f"Bearer {key}" if name.lower() == "authorization" else omit for name in names}
+        authorization = omit if self.judge.cloud else f"Bearer {key}"
+        headers = {name: authorization if name.lower() == "authorization" else omit for name in names}
         headers |= dict.fromkeys(_PLATFORM_HEADERS, omit)
+        headers |= {name: value.get_secret_value() for name, value in self.judge.headers.items()}
         return headers | ({"anthropic-workspace-id": self.judge.workspace} if self.judge.workspace else {})
 
     @abstractmethod
@@ -169,12 +196,13 @@ class ProviderBase(ABC):
         if self._plain_http:
             return await self._plain_http.post(body)
         # The SDKs' public `post` skips their conversion of typed parameters and replies, which is slow.
-        response = await self.client.post(self.path, cast_to=httpx2.Response, body=body)
+        options = {"headers": self.call_headers}
+        response = await self.client.post(self.path, cast_to=httpx2.Response, body=body, options=options)
         return HttpReply(response.status_code, response.content)
 
     def outcome(self, status: int, body: bytes | Json, retry_after: str | None = None) -> CallOutcome:
         if not 200 <= status < 300:
-            return read_error(status, body, self.judge.key, retry_after_seconds(retry_after))
+            return read_error(status, body, self.secrets, retry_after_seconds(retry_after))
         try:
             return self.read(orjson.loads(body) if isinstance(body, bytes) else body)
         except PARSE_ERRORS:
@@ -185,10 +213,13 @@ class ProviderBase(ABC):
         response: httpx2.Response | None = getattr(error, "response", None)
         if response is not None:
             wait = retry_after_seconds(response.headers.get("retry-after"))
-            return read_error(response.status_code, response.content, self.judge.key, wait)
+            return read_error(response.status_code, response.content, self.secrets, wait)
         timed_out = False
         cause: BaseException | None = error
         while cause:
+            if isinstance(cause, aiohttp.ClientConnectorCertificateError):
+                advice = "if a private authority signed it, name that authority's PEM file as `certificate`"
+                return Failure(ErrorKind.UNAVAILABLE, f"has a TLS certificate that cannot be verified; {advice}")
             if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
                 return Failure(ErrorKind.UNAVAILABLE, f"cannot be reached ({type(cause).__name__})")
             timed_out |= isinstance(cause, TimeoutError)

@@ -1,6 +1,7 @@
 """Reads an HTTP error as a rate limit (429), an outage, a bad key, spent credit, or a refused or overlong prompt."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import orjson
@@ -10,10 +11,11 @@ from judgecore.times import HOUR
 from worker.providers.responses import PARSE_ERRORS, ErrorKind, Failure
 
 _LONGEST_RETRY_AFTER = HOUR
+_SHORT_SECRET = 8
 _OUT_OF_CREDIT = re.compile(r"insufficient_quota|spend_limit_(reached|exceeded)|credit_balance_exhausted")
 _TOO_LONG = re.compile(
     r"context[_ ](length|size|window)|prompt is too long|maximum (model length|number of tokens)|string_above_max"
-    r"|max_model_len",
+    r"|max_model_len|input is too long",
     re.I,
 )
 # Azure's `content_filter_error` means that its filter is down, and says nothing about the prompt.
@@ -25,19 +27,21 @@ _FLAGGED = re.compile(
 _SCHEMA = re.compile(r"json_schema|response_format|grammar", re.I)
 
 
-def read_error(status: int, body: Any, key: str, retry_after: float | None = None) -> Failure:
+def read_error(status: int, body: Any, secrets: Iterable[str], retry_after: float | None = None) -> Failure:
     """Compatible servers share no error codes, so the whole body is searched as text.
 
     A 400 may quote the trace, so its text never pauses a judge. A control call (see `endpoint.py`) decides that.
     """
     text = (body if isinstance(body, bytes) else orjson.dumps(body)).decode(errors="replace")
-    answer = f"answered {status}: {_message(text, key) or 'no reason given'}"
+    answer = f"answered {status}: {without_secrets(_message(text), secrets) or 'no reason given'}"
     if status == 402 or (status == 429 and _OUT_OF_CREDIT.search(text)):
         kind, detail = ErrorKind.UNAUTHORIZED, f"is out of credit; add some, or raise the provider's limit. It {answer}"
     elif status == 401:
         kind, detail = ErrorKind.UNAUTHORIZED, f"refuses the key; set a valid one and restart. It {answer}"
     elif status in (404, 405, 410):
         kind, detail = ErrorKind.UNAUTHORIZED, f"is retired or not there; check `model` and `base_url`. It {answer}"
+    elif 300 <= status < 400:
+        kind, detail = ErrorKind.UNAUTHORIZED, f"redirects its calls; set `base_url` to the final address. It {answer}"
     # A gateway may pass a flagged prompt's error on under a status of its own.
     elif _FLAGGED.search(text):
         kind, detail = ErrorKind.INVALID_PROMPT, f"{FLAGGED}. It {answer}"
@@ -58,11 +62,20 @@ def read_error(status: int, body: Any, key: str, retry_after: float | None = Non
     return Failure(kind, detail, status, retry_after and min(retry_after, _LONGEST_RETRY_AFTER), status in (504, 524))
 
 
-def _message(text: str, key: str) -> str:
+def _message(text: str) -> str:
+    """Google puts its error in a list, and AWS gives a message with no `error` around it."""
     try:
-        message = str(orjson.loads(text)["error"]["message"])
+        body = orjson.loads(text)
+        body = body[0] if isinstance(body, list) else body
+        return str(body.get("error", body)["message"])
     except PARSE_ERRORS:
-        message = text
-    # Some servers quote the key that they refuse, whole or with its middle starred out.
-    message = message.replace(key, "[key]") if key else message
+        return text
+
+
+def without_secrets(message: str, secrets: Iterable[str]) -> str:
+    """Returns one short line. Some servers quote the key that they refuse, whole or with its middle starred out."""
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        # A header's value may be as short as "1", which must not be cut out of other words and numbers.
+        pattern = re.escape(secret) if len(secret) >= _SHORT_SECRET else rf"(?<!\w){re.escape(secret)}(?!\w)"
+        message = re.sub(pattern, "[key]", message)
     return " ".join("[key]" if "***" in word else word for word in message[:2000].split())[:300]

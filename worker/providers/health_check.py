@@ -5,7 +5,7 @@ from contextlib import aclosing, suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from judgecore.prompt import Prompt
+from judgecore.prompt import JudgePaused, Prompt
 from judgecore.settings.judges import JudgeModel
 from judgecore.trace import JUDGE_PROMPT_MARK
 from worker.budget.prices import price_schedule
@@ -37,7 +37,10 @@ async def check_judge(judge: JudgeModel) -> Health:
     brief = judge.changed(
         max_output_tokens=min(judge.max_output_tokens, 256), timeout_seconds=min(judge.timeout_seconds, 30)
     )
-    api, retires = await connect(brief), None
+    try:
+        api, retires = await connect(brief), None
+    except JudgePaused as error:
+        return Health(False, str(error))
     async with aclosing(api):
         outcome = await api.negotiate_options(_PROMPT)
         # Most compatible servers have no endpoint that describes a model, and some answer with a web page.
@@ -56,5 +59,8 @@ async def check_judge(judge: JudgeModel) -> Health:
             f"A prompt of over {step:,} tokens costs more for each token; lower `context_tokens` to avoid that."
         )
     soon = retires is not None and retires[:10] <= (datetime.now(UTC) + _NOTICE).date().isoformat()
-    state = "is at its rate limit" if isinstance(outcome, Failure) else "answers"
-    return Health(not soon, " ".join([f"The judge {judge.name} {state}.", *notes]))
+    state = "answers."
+    if isinstance(outcome, Failure):
+        # A cloud's answer names the quota, which may be zero until it is applied for.
+        state = outcome.detail if judge.cloud else "is at its rate limit."
+    return Health(not soon, " ".join([f"The judge {judge.name} {state}", *notes]))

@@ -21,8 +21,12 @@ class Identity(NamedTuple):
 
 
 def identify(judge: JudgeModel) -> Identity:
-    model = (judge.provider, judge.model, judge.address)
-    return Identity(judge.name, _digest(model, judge.effort, judge.max_output_tokens), _digest(model, judge.key))
+    model = [judge.provider, judge.model, judge.address]
+    # A cloud limits an account's use of a model in one place, whichever of its credentials a call carries.
+    if judge.cloud:
+        model += map(judge.cloud_setting, ("region", "project", "deployment"))
+    key = "" if judge.cloud else judge.key
+    return Identity(judge.name, _digest(model, judge.effort, judge.max_output_tokens), _digest(model, key))
 
 
 def _digest(*parts: object) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import openai
 import orjson
@@ -33,16 +34,19 @@ class OpenAiApi(ApiWithBatches):
 
     def __init__(self, judge: JudgeModel) -> None:
         super().__init__(judge)
-        self.client = openai.AsyncOpenAI(**self.client_options(openai.DefaultAioHttpClient, openai.omit))
+        self.client = self.new_client(**self.client_options(openai.DefaultAioHttpClient, openai.omit))
         if judge.is_elsewhere:
             self.client.organization = self.client.project = None
         self.option_sets = _option_sets(judge)
+
+    def new_client(self, **options: Any) -> openai.AsyncOpenAI:
+        return openai.AsyncOpenAI(**options)
 
     def request(self, prompt: Prompt, options: RequestOptions, blocks: Sequence[TextBlock]) -> Json:
         system: Json = {"role": "system", "content": prompt.system}
         user: Json = {"role": "user", "content": prompt.user}
         body: Json = {
-            "model": self.judge.model,
+            "model": self.judge.requested_model,
             options.limit_field: self.reply_tokens(prompt),
             "messages": [system, user],
         }

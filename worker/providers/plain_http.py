@@ -3,11 +3,11 @@
 The SDKs take four times as much processor time over a call as aiohttp alone, which limits how fast a worker judges.
 """
 
+import ssl
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import aiohttp
-import httpx2
 import orjson
 
 CONNECT_SECONDS = 10
@@ -24,12 +24,13 @@ class HttpReply(NamedTuple):
 class PlainHttp:
     """`client` is an SDK's client whose credentials never change."""
 
-    def __init__(self, client: Any, path: str) -> None:
+    def __init__(self, client: Any, path: str, tls: ssl.SSLContext, follows_redirects: bool) -> None:
         self._url = str(client.base_url.join(path.lstrip("/")))
         # A later header replaces an earlier one in any letter case, and one that is not text is to be left out.
         headers = {name.lower(): value for name, value in (client.auth_headers | client.default_headers).items()}
         self._headers = {name: value for name, value in headers.items() if isinstance(value, str)}
-        self._tls = httpx2.create_ssl_context()
+        self._tls = tls
+        self._follows_redirects = follows_redirects
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
@@ -40,7 +41,8 @@ class PlainHttp:
         return aiohttp.ClientSession(connector=connector, timeout=timeout, headers=self._headers)
 
     async def post(self, body: dict[str, Any]) -> HttpReply:
-        async with self._session.post(self._url, data=orjson.dumps(body)) as response:
+        data = orjson.dumps(body)
+        async with self._session.post(self._url, data=data, allow_redirects=self._follows_redirects) as response:
             return HttpReply(response.status, await response.read(), response.headers.get("retry-after"))
 
     async def close(self) -> None:

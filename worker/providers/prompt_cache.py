@@ -46,12 +46,12 @@ class TextBlock(NamedTuple):
 
 def takes_cache_marks(judge: JudgeModel) -> bool:
     gpt = _GPT_VERSION.match(hosted_model(judge.model) or "")
-    return judge.provider == "anthropic" or bool(gpt and tuple(map(int, gpt.groups("0"))) >= _FIRST_GPT_WITH_MARKS)
+    return judge.api == "anthropic" or bool(gpt and tuple(map(int, gpt.groups("0"))) >= _FIRST_GPT_WITH_MARKS)
 
 
 def cache_lifetimes(judge: JudgeModel) -> list[CacheLifetime]:
     """Lists them shortest first. A lifetime whose price is unknown is left out, or the daily cap would not hold."""
-    if judge.provider == "openai":
+    if judge.api == "openai":
         return [CacheLifetime(1800, 1.25)]
     prices = price_schedule(judge)
     return [CacheLifetime(300, 1.25), *[CacheLifetime(HOUR, 2)] * bool(prices and prices.has_hourly_cache)]

@@ -24,6 +24,14 @@ def _load(judge: JudgeModel) -> "ProviderBase":
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 < hard < _OPEN_FILES else _OPEN_FILES, hard))
     # This loads the price list, which is also slow the first time.
     judge = with_known_context(judge)
+    if judge.cloud and judge.api == "anthropic":
+        from worker.providers.clouds.claude import CLAUDE_APIS
+
+        return CLAUDE_APIS[judge.provider](judge)
+    if judge.cloud:
+        from worker.providers.clouds.chat_completions import ChatOnAzureOrVertex, ChatOnBedrock
+
+        return ChatOnBedrock(judge) if judge.provider == "bedrock" else ChatOnAzureOrVertex(judge)
     if judge.provider == "anthropic":
         from worker.providers.anthropic_api import AnthropicApi
 
