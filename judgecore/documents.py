@@ -26,6 +26,24 @@ _HINTS = {
     b"```": "Remove the ``` that was pasted along with the text.",
 }
 
+# These replace the messages of Pydantic's that speak of Python's types or of its own workings.
+_PLAIN_MESSAGES = {
+    kind: message
+    for kinds, message in {
+        "model_type model_attributes_type dict_type": "expected lines of the form `key: value`",
+        "tuple_type list_type": "expected a list, with `- ` before each entry",
+        "too_short": "expected {min_length} or more entries",
+        "too_long": "expected {max_length} entries at most",
+        "path_type": "expected the path of a file",
+        "bool_type bool_parsing": "expected true or false",
+        "float_type float_parsing": "expected a number",
+        "int_type int_parsing int_from_float": "expected a whole number",
+        "union_tag_not_found": "the key {discriminator} is missing",
+        "union_tag_invalid": "{discriminator} is {tag!r}, but must be one of {expected_tags}",
+    }.items()
+    for kind in kinds.split()
+}
+
 
 class Section(BaseModel):
     """A mapping in a YAML file. Unknown keys are refused, and errors quote no values, since some are secret."""
@@ -113,7 +131,7 @@ def validate(section: type[SectionT], document: Any, path: Path) -> SectionT:
 
 def _explain(detail: ErrorDetails, path: Path) -> str:
     place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"]).lstrip(".")
-    message = detail["msg"].removeprefix("Value error, ")
-    if detail["type"] == "model_type":
-        message = "expected lines of the form `key: value`"
+    place = place.removesuffix(".[key]")
+    plain = _PLAIN_MESSAGES.get(detail["type"])
+    message = plain.format_map(detail.get("ctx", {})) if plain else detail["msg"].removeprefix("Value error, ")
     return f"{path}: {place}: {message}" if place else f"{path}: {message}"

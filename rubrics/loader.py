@@ -13,6 +13,7 @@ import orjson
 from judgecore.documents import read_yaml, validate
 from judgecore.errors import UserError
 from judgecore.settings import Settings
+from judgecore.settings.rubrics import LimitedRubric
 from judgecore.trace import Agent, Message, OfferedTool, ToolCall, Transcript
 from rubrics.checks.methods import CodeCheck
 from rubrics.format import CheckSpec, Need, PythonFunction, RubricFile
@@ -46,7 +47,7 @@ def built_in_names() -> list[str]:
 def load_rubrics(settings: Settings) -> dict[str, Rubric]:
     loaded: dict[str, Rubric] = {}
     for entry in settings.rubrics:
-        rubric = load_rubric(entry)
+        rubric = _limited(entry) if isinstance(entry, LimitedRubric) else load_rubric(entry)
         if rubric.name in loaded:
             raise UserError(f"Two entries under `rubrics` are called {rubric.name}. Remove one, or change its `name`.")
         refuse_unusable(rubric, settings)
@@ -59,12 +60,23 @@ def load_rubrics(settings: Settings) -> dict[str, Rubric]:
     return loaded
 
 
+def _limited(entry: LimitedRubric) -> Rubric:
+    rubric = load_rubric(entry.name)
+    if entry.applies_to is None:
+        return rubric
+    rubric = replace(rubric, applies_to={name: tuple(sorted(values)) for name, values in entry.applies_to.items()})
+    return replace(rubric, version=_version(rubric))
+
+
 def load_rubric(name_or_path: str | Path) -> Rubric:
     """Text with a dot or a slash in it is a path; other text names a built-in rubric."""
     path = rubric_path(name_or_path)
-    document = read_yaml(path)
+    return rubric_of(read_yaml(path), path)
+
+
+def rubric_of(document: Any, path: Path) -> Rubric:
     if isinstance(document, dict) and document.get("name") is None:
-        document["name"] = path.stem
+        document = document | {"name": path.stem}
     file = validate(RubricFile, document, path)
     name = file.name or path.stem
     check = _code_check(file.check, path) if file.check else None
@@ -85,6 +97,7 @@ def load_rubric(name_or_path: str | Path) -> Rubric:
         system="" if check else system_prompt(name, file),
         schema={} if check else reply_schema(file),
         scope=file.scope,
+        file=path,
     )
     return replace(rubric, version=_version(rubric))
 

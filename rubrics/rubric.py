@@ -1,8 +1,9 @@
 """A rubric, loaded and ready to judge with."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from judgecore.masking import Masker
@@ -65,6 +66,7 @@ class Rubric:
     system: str
     schema: dict[str, Any]
     scope: Scope = "trace"
+    file: Path = field(default=Path(), compare=False)
 
     @property
     def worst_label(self) -> str:

@@ -17,6 +17,7 @@ from judgecore.settings.listen import Listen
 from judgecore.settings.privacy import Privacy
 from judgecore.settings.pull import PullSource
 from judgecore.settings.reading import ReadingSettings
+from judgecore.settings.rubrics import RubricEntries
 from judgecore.settings.sampling import Sampling
 from judgecore.settings.sinks import uniquely_named
 
@@ -31,7 +32,7 @@ class Settings(Section):
     listen: Listen = Listen()
     reading: ReadingSettings = ReadingSettings()
     sampling: Sampling = Sampling()
-    rubrics: tuple[str | Path, ...] = Field(("task_success", "conversation_success"), min_length=1)
+    rubrics: RubricEntries = ("task_success", "conversation_success")
     judges: Judges = Field(default_factory=Judges)
     budget: Budget = Budget()
     privacy: Privacy = Privacy()
@@ -65,14 +66,6 @@ class Settings(Section):
         if url and not url.get_secret_value().startswith(("redis://", "rediss://")):
             raise ValueError("expected redis://HOST:PORT/NUMBER; leave `broker` out to run tasks in the process")
         return url or None
-
-    @field_validator("rubrics", mode="before")
-    @classmethod
-    def _names_or_files(cls, given: Any, info: ValidationInfo) -> Any:
-        entries = [given] if isinstance(given, str) else given
-        if not isinstance(entries, list | tuple):
-            return given
-        return [beside_the_file(Path(entry), info) if re.search(r"[./\\]", str(entry)) else entry for entry in entries]
 
 
 def load_settings(file: Path | None = None) -> Settings:
