@@ -32,8 +32,6 @@ def reply_fields(text: str) -> dict[str, Any]:
         fields = None
     if not isinstance(fields, dict):
         raise MalformedReply("the reply is not one JSON object" if body else "the reply is empty")
-    if len(_VERDICT_KEY.findall(body)) > 1:
-        raise MalformedReply("the reply gives more than one verdict")
     return fields
 
 
@@ -45,6 +43,8 @@ def read_failing_turn(text: str, turn_count: int) -> int | None:
 
 def read_reply(text: str, schema: dict[str, Any]) -> ParsedReply:
     fields = reply_fields(text)
+    if len(_VERDICT_KEY.findall(text)) > 1:
+        raise MalformedReply("the reply gives more than one verdict")
     justification, confidence = fields.get("justification"), fields.get("confidence")
     if not isinstance(justification, str) or not justification.strip():
         raise MalformedReply("`justification` is missing or empty")

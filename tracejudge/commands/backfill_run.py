@@ -57,7 +57,7 @@ def run_backfill(config: Config, request: BackfillOptions, as_json: bool) -> boo
         complain("It is a code check, which costs nothing.")
     else:
         print_backfill_cost(plan, settings.budget.usd_per_day, batch)
-    if not (request.agreed or _agrees()):
+    if not (request.agreed or agrees_to_spend()):
         complain("Nothing was judged.")
         return True
     queue_backfill(database, rubric, plan, request.export, batch)
@@ -79,7 +79,8 @@ def _refuse_if_unready(config: Config, rubric: Rubric, request: BackfillOptions)
     if config.rubrics.get(rubric.name, rubric).version != rubric.version:
         raise UserError(
             f"Another rubric called {rubric.name} is in use, and the two would take each other's work. "
-            f"Give {request.rubric} another `name`, or put it in the other's place under `rubrics`."
+            f"To see what it would change, run `tracejudge rubrics try {request.rubric}`. To store its verdicts, "
+            "give it another `name`, or put it in the other's place under `rubrics`."
         )
     refuse_unusable(rubric, settings)
     refuse_broken_check(rubric)
@@ -91,7 +92,7 @@ def _refuse_if_unready(config: Config, rubric: Rubric, request: BackfillOptions)
         refuse_own_port(settings)
 
 
-def _agrees() -> bool:
+def agrees_to_spend() -> bool:
     complain("Go ahead? [y/N]")
     if not (answer := sys.stdin.readline()):
         raise UserError("Nobody is there to answer. Add --yes to go ahead without being asked.")

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -5,7 +6,8 @@ import typer
 from tracejudge.commands.options import AsJson, ConfigFile
 from tracejudge.output.terminal import print_json, say, shorten
 
-rubrics = typer.Typer(help="List, write and check rubrics, and see what a judge is sent.", no_args_is_help=True)
+rubrics = typer.Typer(help="List, write, check, try and tune rubrics.", no_args_is_help=True)
+_Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")]
 
 
 @rubrics.command("list")
@@ -79,3 +81,38 @@ def prompt(
             subject = shorten(call[f"{call['scope']}_id"], 200)
             say(f"===== {call['scope']} {subject}, for {call['model']}: system message\n{call['system']}")
             say(f"===== user message\n{call['user']}\n")
+
+
+@rubrics.command("try")
+def try_draft(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The draft, which may have a live rubric's name.")],
+    last: Annotated[
+        int, typer.Option(min=1, max=10_000, metavar="N", help="How many of the newest traces, besides labelled ones.")
+    ] = 50,
+    against: Annotated[
+        str | None, typer.Option(metavar="RUBRIC", help="Default: the rubric in use that has the draft's name.")
+    ] = None,
+    yes: _Yes = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Judge stored traces under a draft, and show what changes. Shows the cost first, and stores no verdict."""
+    from rubrics.config import Config
+    from tracejudge.commands.rubric_drafts import run_try
+
+    run_try(Config.load(config), file, against, last, yes, as_json)
+
+
+@rubrics.command()
+def tune(
+    name: Annotated[str, typer.Argument(metavar="RUBRIC", help="A name or a file.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: NAME.tuned.yaml.")] = None,
+    yes: _Yes = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Propose guidance from people's labels, test it, and write a new file if it helps. Shows the cost first."""
+    from rubrics.config import Config
+    from tracejudge.commands.rubric_drafts import run_tune
+
+    run_tune(Config.load(config), name, out, yes, as_json)

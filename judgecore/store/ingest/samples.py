@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from sqlalchemy import Column, Connection, Double, Index, LargeBinary, Table, Text, cast, func, select, update
 
 from judgecore.store.sql import AnyText, Document, among, insert_rows, metadata
-from judgecore.trace import Sample
+from judgecore.trace import Sample, Scope
 
 samples = Table(
     "samples",
@@ -56,6 +56,11 @@ def one_by_one(connection: Connection, trace_ids: Collection[str]) -> Iterator[S
     """Yields the samples one at a time, since each can take megabytes."""
     query = select(samples.c.sample).where(among(connection, samples.c.trace_id, trace_ids))
     yield from connection.scalars(query.execution_options(yield_per=1))
+
+
+def newest_ids(connection: Connection, scope: Scope, limit: int) -> Sequence[str]:
+    query = select(samples.c.trace_id).where(samples.c.scope == scope)
+    return connection.scalars(query.order_by(samples.c.traced_at.desc()).limit(limit)).all()
 
 
 def sizes(connection: Connection, trace_ids: Collection[str]) -> dict[str, int]:

@@ -119,6 +119,7 @@ def gold_from_console(database: Database, rubric: Rubric) -> Gold:
     labelled = [item for item in items if item.human in rubric.grades]
     if not labelled:
         raise UserError(
-            f"No trace has been labelled for {rubric.name}. Label some in the console, or give a gold file."
+            f"No trace has been labelled for {rubric.name}. Label some in the console, or give a gold file. "
+            "To measure a draft against the labels of another rubric, run `tracejudge rubrics try FILE --against NAME`."
         )
     return Gold(labelled, scale_of(rubric), len(items) - len(labelled))
