@@ -8,7 +8,6 @@ from judgecore.trace import Skip
 from tracejudge.console.chart import Chart
 from tracejudge.console.page_request import PageRequest
 from tracejudge.queries.alerts import find_alerts
-from tracejudge.queries.first_traces import first_traces_notice
 from tracejudge.queries.overview import gather_overview
 from tracejudge.queries.status import pipeline_status
 
@@ -18,7 +17,5 @@ def overview_page(request: PageRequest) -> web.Response:
     alerts = find_alerts(database)
     if overview := gather_overview(database, config, now):
         charts = {each.rubric.name: Chart.of_trend(now, each.trend) for each in overview.summaries}
-        with database.read() as connection:
-            first_traces = first_traces_notice(connection, config.settings.sampling)
-        return request.page("overview.html", **vars(overview), alerts=alerts, charts=charts, first_traces=first_traces)
+        return request.page("overview.html", **vars(overview), alerts=alerts, charts=charts)
     return request.page("first_trace.html", arrived=pipeline_status(database, config, now), alerts=alerts, skips=Skip)

@@ -11,8 +11,10 @@ from judgecore.times import DAY, WEEK
 from rubrics.config import Config
 from rubrics.rubric import Rubric
 from tracejudge.queries.failures import FailureReport, gather_failures
+from tracejudge.queries.first_traces import first_traces_notice
 from tracejudge.queries.stalls import Stall, find_stalls
 from worker.budget.spending import Spending, spending, spending_today
+from worker.drift.headline import KnownRates
 from worker.drift.sensitivity import VisibleFall, visible_falls
 from worker.drift.week_over_week import WeekOverWeek, compare_weeks
 from worker.evals.calibration.state import CalibrationState, calibration_state
@@ -52,7 +54,7 @@ class RubricSummary:
 
     @property
     def judged_under(self) -> str | None:
-        return self.this_week and judged_under(*self.this_week.evaluator_version[1:])
+        return judged_under(*self.this_week.evaluator_version[1:]) if self.this_week else None
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Overview:
     today: Spending
     week: Spending
     failures: FailureReport
+    first_traces: str | None
 
 
 def gather_overview(database: Database, config: Config, now: float) -> Overview | None:
@@ -74,25 +77,27 @@ def gather_overview(database: Database, config: Config, now: float) -> Overview 
         if not browse.page(connection, browse.VerdictSearch(), 1).verdicts:
             return None
         has_worker = workers.alive(connection, now) > 0
-    failures = gather_failures(database, config, now, detailed=False)
+        first_traces = first_traces_notice(connection, config.settings.sampling)
+        by_conversation = conversation_rubrics(config)
+        rates = {
+            each: rates_in_window(connection, *each, of_conversations=by_conversation) for each in weeks_ending(now)
+        }
+    window = RateWindow.last(WEEK, now)
+    failures = gather_failures(database, config, now, detailed=False, rates=rates[window])
     stalls = find_stalls(database, config.settings, config.rubrics, now)
     today, week = spending_today(database, now), spending(database, now - WEEK, now)
-    summaries = list(_summaries(database, config, now))
+    summaries = list(_summaries(database, config, rates, now))
     waiting = sum(each.this_week.waiting + each.this_week.pending for each in summaries if each.this_week)
-    return Overview(RateWindow.last(WEEK, now), summaries, stalls, 0 if has_worker else waiting, today, week, failures)
+    return Overview(window, summaries, stalls, 0 if has_worker else waiting, today, week, failures, first_traces)
 
 
-def _summaries(database: Database, config: Config, now: float) -> Iterator[RubricSummary]:
+def _summaries(database: Database, config: Config, rates: KnownRates, now: float) -> Iterator[RubricSummary]:
+    last_week, this_week = ({rate.evaluator_version.rubric: rate for rate in each} for each in rates.values())
     with database.read() as connection:
-        last_week, this_week = (
-            {
-                rate.evaluator_version.rubric: rate
-                for rate in rates_in_window(connection, *window, of_conversations=conversation_rubrics(config))
-            }
-            for window in weeks_ending(now)
-        )
         falls = visible_falls(connection, config, this_week.values(), now)
-        weeks = compare_weeks(connection, config.settings.drift, config.rubrics, now, overall_only=True)
+        weeks = compare_weeks(
+            connection, config.settings.drift, config.rubrics, now, overall_only=True, known_rates=rates
+        )
         comparisons = {each.rubric: each for each in weeks}
         for name, rubric in rubrics_in_use(connection, config).items():
             current, previous = this_week.get(name), last_week.get(name)

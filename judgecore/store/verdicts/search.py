@@ -160,10 +160,6 @@ def remove(connection: Connection, gone: Sequence[Verdict]) -> None:
         connection.execute(statement, [dict(zip(IDENTITY, verdict.identity, strict=True)) for verdict in gone])
 
 
-def purge(connection: Connection) -> None:
-    connection.exec_driver_sql("INSERT INTO verdict_terms(verdict_terms) VALUES ('optimize')")
-
-
 def purge_step(connection: Connection, is_first: bool) -> bool:
     """Merges a part of SQLite's full-text index, which keeps the words of deleted rows until it is merged whole.
 

@@ -4,7 +4,7 @@ import pytest
 
 from judgecore.store import erasure
 from judgecore.store.ingest import samples
-from judgecore.store.verdicts import browse, verdicts
+from judgecore.store.verdicts import browse, search, verdicts
 from judgecore.store.verdicts.browse import VerdictSearch
 from judgecore.trace import Message, Sample, ToolCall, Trace, Transcript
 from tests.judgecore.store.test_browse import found
@@ -89,3 +89,20 @@ def test_pass_and_fail_stand_for_a_rubrics_levels_in_the_index_and_in_a_filter(d
         with database.read() as connection:
             assert list(verdicts.find(connection, verdicts.Filter(label=label))) == expected
         assert found(database, label=label) == expected
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_purge_in_many_steps_leaves_no_erased_word(database, monkeypatch):
+    monkeypatch.setattr(search, "_PAGES_MERGED_AT_ONCE", 1)
+    # Each pause between two steps is used to store another verdict.
+    between = []
+    monkeypatch.setattr(erasure.time, "sleep", lambda _: between.extend(store(database, [verdict(True)])))
+    secret, *_ = store(
+        database, [verdict(True, reasoning="zebulonx")], [verdict(True, user_id=f"u{n}") for n in range(900)]
+    )
+    with database.write() as connection:
+        erasure.erase(connection, [secret.trace_id])
+    erasure.scrub(database)
+    assert len(between) > 1
+    assert not any(b"zebulonx" in file.read_bytes() for file in database.file.parent.iterdir())
+    assert len(found(database, size=2000, text="request")) == 900 + len(between)

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 import pytest
 from playwright.sync_api import expect
 
-from judgecore.alert import Culprit
+from judgecore.alert import Culprit, VariantChange
 from judgecore.settings import Settings
 from judgecore.store import erasure
 from judgecore.store.ingest import decisions
@@ -228,6 +228,15 @@ def test_an_alerts_segments_are_links_and_it_can_be_ended_twice(database, consol
     console.post(f"/alerts/{alert.id}/accept")
     page.get_by_role("button", name="End the alert").click()
     expect(page.get_by_text("accepted", exact=True)).to_be_visible()
+
+
+def test_a_variants_alert_leads_to_the_comparison(database, page):
+    variant = VariantChange("version", "2.0", "1.0", 0.9, 0.6, -0.4, -0.2)
+    alert = start_alert(database, replace(drift_alert(), kind="variant", change=None, variant=variant))
+    page.goto(f"/alerts/{alert.id}")
+    expect(page.locator(".headline")).to_have_text("90.0% → 60.0%")
+    page.get_by_role("link", name="See the comparison").click()
+    expect(page.locator("nav [aria-current]")).to_have_text("Compare")
 
 
 def test_the_csv_has_the_reasoning_as_it_was_written(database, page):
