@@ -1,6 +1,5 @@
 """Scripts and heavy users on top of simulated traffic, taken through the real rule that finds bursts."""
 
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +73,7 @@ def _in_burst(callers: list[Caller], running: Floats, totals: Floats) -> Mask:
         def share_of(source: Source, day: int = day, hour: int = hour) -> TrafficShare:
             its = shares[places[source]]
             earlier = [hours[-1] for hours in its[max(day - USUAL_DAYS, 0) : day]]
-            return TrafficShare(its[day][hour], median(earlier) if earlier else None)
+            return TrafficShare(its[day][hour], earlier)
 
         now = running[:, :, day, hour].T.tolist()
         sources = {source: Outcomes(*now[place]) for source, place in places.items() if now[place][0] > 1}

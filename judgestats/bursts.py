@@ -3,9 +3,10 @@
 Such verdicts share one cause, so they are not independent evidence about the traffic as a whole.
 """
 
-from collections.abc import Callable, Mapping
-from heapq import nlargest
+from collections.abc import Callable, Mapping, Sequence
+from heapq import nlargest, nsmallest
 from math import sqrt
+from statistics import median
 from typing import NamedTuple
 
 # When more sources than this stand out together, it is an outage and none of them is a burst.
@@ -36,10 +37,19 @@ class Outcomes(NamedTuple):
 
 
 class TrafficShare(NamedTuple):
-    """A source's share of its services' verdicts on the day, and its median share on the days before, if any."""
+    """A source's share of its services' verdicts on the day, and on each of the days before that had any verdicts."""
 
     today: float
-    usual: float | None
+    earlier: Sequence[float]
+
+    @property
+    def usual(self) -> float:
+        return median(self.earlier or [self.today])
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether the share was of about today's size on every earlier day, or on all but one."""
+        return bool(self.earlier) and self.today <= _TIMES_USUAL_SHARE * max(nsmallest(2, self.earlier))
 
 
 def find_bursts(
@@ -62,14 +72,13 @@ def find_bursts(
             others = day.without(alike[source])
             if excess[source] <= _TIMES_LARGER * ordinary or not _differs(alike[source], others):
                 continue
-            today, usual = share_of(source)
-            if not of_users and usual is not None and today <= _TIMES_USUAL_SHARE * usual:
+            share = share_of(source)
+            if not of_users and share.is_steady:
                 continue
             # What is usually most of a service's traffic, such as a constant user id, is the application itself.
-            share = today if usual is None else usual
-            if usual_share_left_out + share < 0.5:
+            if usual_share_left_out + share.usual < 0.5:
                 found.append(source)
-                usual_share_left_out += share
+                usual_share_left_out += share.usual
                 day = others
     return found
 

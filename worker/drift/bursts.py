@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from statistics import median
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -86,7 +85,7 @@ def _traffic_share(
         for key, day in days.items()
         if day.total.verdicts
     }
-    return TrafficShare(shares.pop(today), median(shares.values()) if shares else None)
+    return TrafficShare(shares.pop(today), list(shares.values()))
 
 
 def _describe(source: Source, members: Sequence[Verdict]) -> DayBurst:

@@ -9,6 +9,7 @@ from judgecore.store import erasure
 from judgecore.store.verdicts import bursts, rollups
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.tally import EvaluatorVersion
+from judgestats.bursts import Outcomes, Source, TrafficShare, find_bursts
 from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply
 from tests.support.traces import agent_traces, trace_id
@@ -147,3 +148,10 @@ def test_a_judged_trace_has_the_fingerprint_of_its_masked_request(database):
         stored = dict(connection.execute(select(*verdicts.c["trace_id", "request_fingerprint"])).all())
     first, second, third = (stored[trace_id(key)] for key in requests)
     assert first == second != third
+
+
+@pytest.mark.parametrize(("days_before", "is_burst"), [(4, True), (6, False)])
+def test_a_request_without_a_user_id_is_ordinary_only_if_it_comes_nearly_every_day(days_before, is_burst):
+    source, earlier = Source(None, "same"), [0.05] * days_before + [0] * (7 - days_before)
+    found = find_bursts(Outcomes(1000, 150), {source: Outcomes(50, 50)}, lambda _: TrafficShare(0.05, earlier))
+    assert found == [source] * is_burst
