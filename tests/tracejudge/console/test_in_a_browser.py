@@ -1,5 +1,4 @@
 import functools
-import re
 import threading
 import time
 from dataclasses import replace
@@ -63,9 +62,8 @@ def test_an_alert_leads_from_the_overview_to_its_evidence_and_can_be_accepted(da
     expect(page.get_by_role("row").filter(has_text="feature=refunds")).to_contain_text("30%")
     expect(page.locator("section", has_text="Failures before")).to_contain_text("The day is wrong.")
     expect(page.locator("section", has_text="Failures after")).to_contain_text("The refund is invented.")
-    expect(page.get_by_role("link", name="refund invented")).to_have_attribute("href", re.compile("/failures/theme"))
-    page.get_by_role("link", name="feature=refunds").click()
-    expect(page.get_by_label("Segment")).to_have_value("feature=refunds")
+    page.get_by_role("link", name="refund invented").click()
+    expect(page.locator("tbody tr")).to_have_count(2)
     page.go_back()
     page.get_by_text("Accept as the new normal").click()
     page.get_by_role("button", name="End the alert").click()
