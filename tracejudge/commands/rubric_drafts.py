@@ -41,8 +41,9 @@ def run_try(config: Config, file: str, against: str | None, last: int, agreed: b
             f"No stored {draft.scope} was found that {draft.name} applies to. Send traffic to `tracejudge serve`, or "
             "run `tracejudge judge FILE`, and check the draft's `needs` and `applies_to`."
         )
-    others = f", and {len(subjects) - len(newest):,} more that have a label" if len(subjects) > len(newest) else ""
-    complain(f"The draft will judge the last {len(newest):,} stored {draft.scope}s that it applies to{others}.")
+    older = len(subjects) - len(newest)
+    included = f", including {older:,} older ones that have a label" if older else ""
+    complain(f"The draft will judge {len(subjects):,} stored {draft.scope}s{included}.")
     price = judge.price(draft, subjects) + (judge.price_live(live, subjects) if live else RunPrice())
     if not _goes_ahead(judge, price, agreed):
         return

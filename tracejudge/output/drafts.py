@@ -48,7 +48,7 @@ def print_trial(trial: DraftTrial) -> None:
         say(f"No rubric called {draft.name} is in use. To compare verdicts and labels, name one with --against.")
         return
     if flips:
-        reading = "a judge's own noise could explain that" if trial.p_value > 0.05 else "too one-sided for noise"
+        reading = "a judge's own noise could give that split" if trial.p_value > 0.05 else "too one-sided for noise"
         say(
             f"Verdicts that flip from {live.name} {live.version}: {len(flips):,}. The draft is stricter on "
             f"{trial.stricter:,} and milder on {len(flips) - trial.stricter:,}: {reading} (p = {trial.p_value:.2g})."

@@ -63,7 +63,7 @@ def test_a_draft_with_the_live_name_shows_flips_and_agreement_and_stores_only_it
     before = tables()
     run_try(traffic.config, write_draft(), None, 5, agreed=True, as_json=False)
     out, err = capsys.readouterr()
-    assert "the last 5 stored traces that it applies to, and 19 more that have a label" in err
+    assert "24 stored traces, including 19 older ones that have a label" in err
     assert err.index("That costs about $") < err.index("Spent $")
     assert out.count("live   pass: It is correct.\n  draft  fail: It is curt.") == 8
     assert "stricter on 8 and milder on 0: too one-sided for noise" in out
