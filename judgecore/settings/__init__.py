@@ -9,7 +9,7 @@ from pydantic import Field, SecretStr, ValidationInfo, field_validator
 
 from judgecore.documents import Section, beside_the_file, read_yaml, validate
 from judgecore.errors import UserError
-from judgecore.settings.alerts import AlertSink, Drift
+from judgecore.settings.alerts import AlertSink, Drift, with_known_keys
 from judgecore.settings.budget import Budget
 from judgecore.settings.export import ExportSink, OtlpSink, export_from_environment
 from judgecore.settings.judges import Judges
@@ -44,6 +44,7 @@ class Settings(Section):
     console_url: str | None = Field(None, pattern=r"^https?://\S+$")
 
     _name_sinks = field_validator("pull", "export", "alerts")(uniquely_named)
+    _check_routes = field_validator("alerts")(with_known_keys)
 
     @property
     def inline_sinks(self) -> list[OtlpSink]:

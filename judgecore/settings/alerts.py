@@ -1,12 +1,17 @@
 """The `alerts` and `drift` sections."""
 
 import base64
-from typing import Annotated, Literal
+import difflib
+from collections.abc import Collection, Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, get_args
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, SecretStr, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, SecretStr, ValidationInfo, field_validator
 
+from judgecore.alert import AlertKind
 from judgecore.documents import NamedPath, Section
 from judgecore.settings.fields import Share, Url
+from judgecore.settings.sampling import Texts
 from judgecore.settings.sinks import HttpPeer, SinkSettings
 
 
@@ -16,7 +21,29 @@ def signing_key(secret: SecretStr) -> bytes:
     return base64.b64decode(text[6:] + "==") if text.startswith("whsec_") else text.encode()
 
 
-class _HttpSink(HttpPeer):
+class _RoutedSink(SinkSettings):
+    """`when` maps `kind`, `rubric` or a segment's name to values, with * and ? as wildcards, as `applies_to` does."""
+
+    when: dict[str, Annotated[Texts, Field(min_length=1)]] = {}
+
+    @field_validator("when")
+    @classmethod
+    def _known_kinds(cls, when: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        kinds = [kind for kind in get_args(AlertKind) if kind != "test"]
+        for pattern in when.get("kind", ()):
+            if not any(fnmatchcase(kind, pattern) for kind in kinds):
+                raise ValueError(f"there is no kind of alert {pattern!r}; the kinds are {', '.join(kinds)}")
+        return when
+
+    def matches(self, values: Mapping[str, Collection[str]], keys: Iterable[str]) -> bool:
+        """Returns whether, for each of these keys of `when`, one of the alert's values is wanted."""
+        return all(
+            any(fnmatchcase(value, pattern) for value in values.get(key, ()) for pattern in self.when[key])
+            for key in keys
+        )
+
+
+class _HttpSink(_RoutedSink, HttpPeer):
     url: Url
 
 
@@ -37,12 +64,26 @@ class AlertmanagerSink(_HttpSink):
     labels: dict[str, str] = {}
 
 
-class AppriseSink(SinkSettings):
+class AppriseSink(_RoutedSink):
     type: Literal["apprise"]
     url: SecretStr
 
 
 AlertSink = Annotated[WebhookSink | AlertmanagerSink | AppriseSink, Field(discriminator="type")]
+
+
+def with_known_keys(sinks: tuple[AlertSink, ...], info: ValidationInfo) -> tuple[AlertSink, ...]:
+    """Checks each `when` against the segments of the `sampling` section, which is missing if it has an error."""
+    if sampling := info.data.get("sampling"):
+        known = ["kind", "rubric", *sampling.segment_names]
+        for sink in sinks:
+            for key in sorted(sink.when.keys() - known):
+                [nearest] = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)
+                raise ValueError(
+                    f"`when` of the sink {sink.name} has the unknown key {key!r}; the nearest known key is "
+                    f"{nearest!r}. It takes {', '.join(known)}, and any name under `sampling.segments`"
+                )
+    return sinks
 
 
 class Drift(Section):
