@@ -4,7 +4,7 @@ Such verdicts share one cause, so they are not independent evidence about the tr
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from heapq import nlargest, nsmallest
+from heapq import nlargest
 from math import sqrt
 from statistics import median
 from typing import NamedTuple
@@ -48,8 +48,8 @@ class TrafficShare(NamedTuple):
 
     @property
     def is_steady(self) -> bool:
-        """Whether the share was of about today's size on every earlier day, or on all but one."""
-        return bool(self.earlier) and self.today <= _TIMES_USUAL_SHARE * max(nsmallest(2, self.earlier))
+        """Whether the source was there on every earlier day, and today is not far above its usual share."""
+        return min(self.earlier, default=0) > 0 and self.today <= _TIMES_USUAL_SHARE * self.usual
 
 
 def find_bursts(

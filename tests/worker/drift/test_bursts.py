@@ -150,8 +150,8 @@ def test_a_judged_trace_has_the_fingerprint_of_its_masked_request(database):
     assert first == second != third
 
 
-@pytest.mark.parametrize(("days_before", "is_burst"), [(4, True), (6, False)])
-def test_a_request_without_a_user_id_is_ordinary_only_if_it_comes_nearly_every_day(days_before, is_burst):
+@pytest.mark.parametrize(("days_before", "is_burst"), [(6, True), (7, False)])
+def test_a_request_without_a_user_id_is_ordinary_only_if_it_comes_every_day(days_before, is_burst):
     source, earlier = Source(None, "same"), [0.05] * days_before + [0] * (7 - days_before)
     found = find_bursts(Outcomes(1000, 150), {source: Outcomes(50, 50)}, lambda _: TrafficShare(0.05, earlier))
     assert found == [source] * is_burst
