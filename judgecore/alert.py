@@ -132,6 +132,8 @@ class Alert:
     # A drift alert has its themes in `change`.
     themes: tuple[Theme, ...] = ()
     variant: VariantChange | None = None
+    # These sinks were sent the start. An alert of an earlier release has None, and went to every sink.
+    sinks: tuple[str, ...] | None = None
 
     @property
     def id(self) -> str:

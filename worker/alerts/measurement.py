@@ -14,6 +14,7 @@ from judgecore.tally import EvaluatorVersion, total
 from judgecore.times import DAY, HOUR, WEEK
 from judgestats.drift import FEWEST
 from judgestats.estimates import Interval, wilson
+from worker.alerts.unscored_segments import unscored_segments
 from worker.reporting.overturns import overturns_in
 from worker.reporting.rate_estimates import confident_overturned
 from worker.reporting.window import RateWindow
@@ -54,7 +55,7 @@ def no_traffic(
         key, expected = f"no_traffic/{service or ''}", min(week.get(service, 0) for week in usual)
         title = f"No traces{f' from {service}' if service else ''} for {settings.silent_hours} hours"
         detail = f"The same hours a week ago had {usual[0].get(service, 0):,}. Check the application and its exporter."
-        alert = Alert(key, "no_traffic", title, detail, now)
+        alert = Alert(key, "no_traffic", title, detail, now, segments={"service": (service,)} if service else {})
         if received.get(service):
             yield MeasurementProblem(alert, firing=False)
         elif (
@@ -93,7 +94,8 @@ def unscored(
         if known and until - length < (known.ended_at or 0):
             continue
         normal_since = known.started_at if known and known.ending == "accepted" else 0
-        usual = share(max(until - 5 * WEEK, normal_since), until - length, z=2)
+        usual_since = max(until - 5 * WEEK, normal_since)
+        usual = share(usual_since, until - length, z=2)
         recent = share(until - length, until)
         if usual and recent and recent.low > usual.high + _UNSCORED_JUMP:
             title = f"{rubric}: unscored verdicts jumped from {usual.value:.1%} to {recent.value:.1%}"
@@ -101,7 +103,8 @@ def unscored(
                 f"The cheap tier gave no score to this share of verdicts in the last {period}, so rates omit them. "
                 f"`tracejudge verdicts --rubric {rubric}` shows each one's cause."
             )
-            yield MeasurementProblem(Alert(key, "unscored", title, detail, now, rubric), firing=True)
+            segments = unscored_segments(connection, extents, usual_since, until - length, until)
+            yield MeasurementProblem(Alert(key, "unscored", title, detail, now, rubric, segments=segments), firing=True)
             return
 
 
