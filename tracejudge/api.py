@@ -8,6 +8,7 @@ from pathlib import Path
 from judgecore.errors import UserError
 from judgecore.store.database import Database
 from rubrics.config import Config
+from tracejudge.commands.gate_input import rows_or_traces
 from tracejudge.output.junit import junit_xml
 from tracejudge.output.terminal import progress
 from worker.evals.compare import Comparison, run_compare
@@ -31,13 +32,14 @@ def gate(
     judge: Choice = "cascade",
     config: File | None = None,
 ) -> GateResult:
-    """Judges every row of a file, or of an iterable of mappings. The result is true if the gate passed.
+    """Judges every row or trace of a file, or an iterable of mappings. The result is true if the gate passed.
 
     It fails below `min_pass_rate`, or on a significant drop from `baseline`; with neither, the bar is 0.9.
     Raises UserError for bad input, or for a judge that cannot be reached.
     """
-    with open_dataset_judge(rubric, config) as dataset_judge:
-        result = run_gate(dataset_judge, dataset, judge, min_pass_rate, Path(baseline) if baseline else None)
+    config = Path(config) if config else None
+    with open_dataset_judge(rubric, config) as dataset_judge, rows_or_traces(dataset, dataset_judge, config) as given:
+        result = run_gate(dataset_judge, given, judge, min_pass_rate, Path(baseline) if baseline else None)
     if junit:
         _write(Path(junit), junit_xml(result))
     # A drop that became the baseline would pass when the job is run again.

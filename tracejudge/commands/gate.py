@@ -8,7 +8,9 @@ from tracejudge.output.terminal import print_json
 
 
 def gate(
-    dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="JSON Lines or CSV with id, input and output.")],
+    dataset: Annotated[
+        Path, typer.Argument(metavar="DATASET", help="Rows with id, input and output, or a trace file.")
+    ],
     rubric: RubricName,
     min_pass_rate: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Fail below this. Without a baseline, the default is 0.9.")

@@ -2,7 +2,6 @@
 
 import asyncio
 import shlex
-import time
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,15 +9,13 @@ from typing import Any
 
 from judgecore.errors import UserError
 from judgecore.settings.judges import JudgeModel, Judges
-from judgecore.store import keys
 from judgecore.store.database import Database
-from judgecore.store.ingest import conversations, decisions, samples, turns
+from judgecore.store.ingest import conversations, samples, turns
 from judgecore.store.ingest.conversations import ConversationRecord
 from judgecore.trace import Sample, Skip
 from rubrics.config import Config
 from rubrics.rubric import Rubric
-from sampler.decide.decider import Decider
-from tracejudge.commands.trace_files import TraceFileLoader, scratch_database
+from tracejudge.commands.trace_files import samples_in_file
 from tracejudge.output.terminal import complain
 from tracejudge.queries.conversations import find_conversations
 from tracejudge.queries.trace_ids import find_trace_id
@@ -51,20 +48,15 @@ def prompts_for(rubric: Rubric, source: str, config: Config, strong: bool) -> It
 
 
 def _in_file(database: Database, config: Config, rubric: Rubric, file: Path) -> Iterator[Sample]:
-    """Samples everything into a temporary database, so that it is stitched and masked exactly as live traffic is."""
-    with scratch_database() as scratch:
-        keys.copy(database, scratch)
-        loader = TraceFileLoader(scratch, config.settings)
-        loader.load([file])
-        decider = Decider(scratch, config.settings, {**config.rubrics, rubric.name: rubric})
-        conversation_ids = decider.decide_now(loader.trace_ids, time.time(), everything=True)
-        if rubric.scope == "conversation" and not conversation_ids:
-            complain(f"{rubric.name} judges conversations of two turns or more, and {file} holds none.")
-        with scratch.read() as connection:
-            for subject_id in conversation_ids if rubric.scope == "conversation" else loader.trace_ids:
-                yield from samples.get(connection, [subject_id]).values()
-                if (decision := decisions.get(connection, [subject_id]).get(subject_id)) and decision.skip:
-                    complain(f"{subject_id} is not judged: {Skip(decision.skip).explanation}.")
+    is_empty = True
+    for subject_id, found in samples_in_file(file, database, config, rubric):
+        is_empty = False
+        if isinstance(found, Skip):
+            complain(f"{subject_id} is not judged: {found.explanation}.")
+        else:
+            yield found
+    if is_empty and rubric.scope == "conversation":
+        complain(f"{rubric.name} judges conversations of two turns or more, and {file} holds none.")
 
 
 def _stored(database: Database, rubric: Rubric, given_id: str, records: list[ConversationRecord]) -> list[Sample]:

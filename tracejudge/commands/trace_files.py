@@ -1,4 +1,4 @@
-"""Loads trace files into the span buffer, so that `inspect` and `judge` read them exactly as `serve` would."""
+"""Loads trace files into the span buffer, so that commands read them exactly as `serve` would."""
 
 import tempfile
 import time
@@ -17,9 +17,13 @@ from judgecore.fragment import Fragment
 from judgecore.settings import Settings
 from judgecore.store import keys
 from judgecore.store.database import Database
-from judgecore.store.ingest import buffer
+from judgecore.store.ingest import buffer, decisions, samples
 from judgecore.times import HOUR
+from judgecore.trace import Sample, Skip
+from rubrics.config import Config
+from rubrics.rubric import Rubric
 from sampler.decide.conversations.turns import conversation_key
+from sampler.decide.decider import Decider
 from sampler.decide.summary import Summary
 from sampler.feedback.recording import masked_feedback, record_feedback
 from sampler.feedback.telemetry import feedback_in
@@ -83,6 +87,27 @@ def scratch_database() -> Iterator[Database]:
     """A temporary database keeps memory use flat and leaves the user's database untouched."""
     with tempfile.TemporaryDirectory() as folder, closing(Database.scratch(Path(folder))) as database:
         yield database
+
+
+def samples_in_file(
+    file: Path, database: Database, config: Config, rubric: Rubric
+) -> Iterator[tuple[str, Sample | Skip]]:
+    """Samples everything into a temporary database, so that it is stitched and masked exactly as live traffic is.
+
+    Yields each trace, or else each conversation, with its subject id. `database` only lends its masking key.
+    """
+    # The other rubrics in use decide whether a turn is given the turns before it.
+    settings, rubrics = config.settings, {**config.rubrics, rubric.name: rubric}
+    with scratch_database() as scratch:
+        keys.copy(database, scratch)
+        loader = TraceFileLoader(scratch, settings)
+        loader.load([file])
+        conversations = Decider(scratch, settings, rubrics).decide_now(loader.trace_ids, time.time(), everything=True)
+        with scratch.read() as connection:
+            for subject_id in conversations if rubric.scope == "conversation" else loader.trace_ids:
+                yield from samples.get(connection, [subject_id]).items()
+                if (decision := decisions.get(connection, [subject_id]).get(subject_id)) and decision.skip:
+                    yield subject_id, Skip(decision.skip)
 
 
 def read_files(files: Iterable[Path], settings: Settings) -> Iterator[list[FileTrace]]:

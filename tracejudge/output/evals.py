@@ -1,5 +1,6 @@
 """Prints the results of `gate`, `compare` and `distill`."""
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from tracejudge.output.terminal import print_table, say, shorten
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from worker.judging.distilled.training import Distillation
 
 _FAILURES_SHOWN = 20
+_REASONS_SHOWN = 3
 
 
 def print_gate(result: GateResult) -> None:
@@ -21,6 +23,8 @@ def print_gate(result: GateResult) -> None:
         print_table(["id", "verdict", "why"], rows[:_FAILURES_SHOWN])
         more = len(rows) - _FAILURES_SHOWN
         say(f"And {more} more, which --json and --junit list.\n" if more > 0 else "")
+    for reason, count in Counter(result.skipped.values()).most_common(_REASONS_SHOWN):
+        say(f"{count:,} skipped: {shorten(reason, 300)}.")
     say(repr(result))
 
 

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ from sampler.reading import read_trace
 from sampler.reading.content.messages import role_of
 from sampler.reading.content.payload import encodable
 from sampler.reading.spans.events import INPUT, OUTPUT
-from worker.evals.rows import FileRow, read_rows, row_of
+from worker.evals.chat_export import chat_messages
+from worker.evals.rows import FileRow, NotRows, read_rows, row_of
 
 Dataset = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
@@ -57,37 +58,47 @@ def label_weight(sampling_probability: float, offer_probability: float | None) -
 def read_items(dataset: Dataset, *, pairs: bool = False) -> list[DatasetItem]:
     """Reads a file, or rows given as mappings. A bad row raises a UserError that says where it is."""
     required = ("input", "output_a", "output_b") if pairs else ("input", "output")
+    items: dict[str, DatasetItem] = {}
+    for number, row in numbered_rows(dataset, required):
+        item = item_of(row, number, required)
+        if item.id in items:
+            raise UserError(f"{item.place}: the id {item.id!r} is also that of {items[item.id].place}. Change one.")
+        items[item.id] = item
+    return list(items.values())
+
+
+def numbered_rows(dataset: Dataset, required: tuple[str, ...]) -> Iterator[tuple[int, FileRow]]:
     if isinstance(dataset, str | os.PathLike):
         name, rows = str(dataset), read_rows(Path(dataset), required)
     else:
         name, rows = "The data set", (row_of(record, f"row {number}") for number, record in enumerate(dataset, 1))
-    items: dict[str, DatasetItem] = {}
+    number = 0
     for number, row in enumerate(rows, 1):
         if number > MAX_ITEMS:
             raise UserError(f"{name} has more than {MAX_ITEMS:,} rows. Split it, or take a sample of its rows.")
-        item = _item(row, number, required)
-        if item.id in items:
-            raise UserError(f"{item.place}: the id {item.id!r} is also that of {items[item.id].place}. Change one.")
-        items[item.id] = item
-    if not items:
+        yield number, row
+    if not number:
         raise UserError(f"{name} has no rows.")
-    return list(items.values())
 
 
-def _item(row: FileRow, number: int, required: tuple[str, ...]) -> DatasetItem:
+def item_of(row: FileRow, number: int, required: tuple[str, ...]) -> DatasetItem:
+    """The second of the `required` columns holds the answer."""
     place, cells = row
     if missing := [name for name in required if name not in cells]:
-        raise UserError(f"{place}: no {' or '.join(missing)}. Every row needs {', '.join(required)}.")
+        error = NotRows if number == 1 and len(missing) == len(required) else UserError
+        raise error(f"{place}: no {' or '.join(missing)}. Every row needs {', '.join(required)}.")
     origin = _origin(cells, place)
     answer = _text(cells[required[1]])
+    if origin.messages is not None and origin.messages != (origin.transcript and chat_messages(origin.transcript)):
+        cells, answer = _from_messages(cells, origin.messages, origin.transcript, answer, place)
     return DatasetItem(
-        id=_stripped(cells.get("id")) or _stripped(cells.get("trace_id")) or str(number),
+        id=cell_text(cells.get("id")) or cell_text(cells.get("trace_id")) or str(number),
         place=place,
         transcript=replace(_transcript(cells, origin.transcript, place), answer=answer),
         output_b=_text(cells["output_b"]) if "output_b" in required else None,
-        human=_stripped(cells.get("human")) or _stripped(cells.get("human_label")),
+        human=cell_text(cells.get("human")) or cell_text(cells.get("human_label")),
         annotators=_annotators(cells),
-        note=_stripped(cells.get("note")) or _stripped(cells.get("notes")),
+        note=cell_text(cells.get("note")) or cell_text(cells.get("notes")),
         weight=label_weight(origin.sampling_probability, origin.offer_probability),
         trace_id=origin.trace_id,
         hand_picked="offer_probability" in cells and origin.offer_probability is None,
@@ -95,13 +106,14 @@ def _item(row: FileRow, number: int, required: tuple[str, ...]) -> DatasetItem:
 
 
 class _Origin(BaseModel):
-    """`tracejudge labels` adds these to a row: the trace as the judge saw it, and its chance of being labelled."""
+    """An exported row has these too: the trace as the judge saw it and as a chat, and its chance of being labelled."""
 
     # A key that someone added to the transcript would otherwise be silently ignored.
     model_config = ConfigDict(extra="forbid")
 
     trace_id: str | None = Field(None, pattern=r"^[0-9a-f]+$")
     transcript: Transcript | None = None
+    messages: list[dict[str, Any]] | None = None
     sampling_probability: float = Field(1, ge=1e-9, le=1)
     offer_probability: float | None = Field(None, ge=1e-9, le=1)
 
@@ -114,12 +126,29 @@ def _origin(cells: dict[str, Any], place: str) -> _Origin:
     except ValidationError as error:
         detail = error.errors()[0]
         key = ".".join(map(str, detail["loc"][:2]))
-        raise UserError(f"{place}: {key}: {detail['msg']}. Write the file again with `tracejudge labels`.") from None
+        raise UserError(f"{place}: {key}: {detail['msg']}. Correct it, or export the file again.") from None
+
+
+def _from_messages(
+    cells: dict[str, Any], messages: list[dict[str, Any]], exported: Transcript | None, output: str, place: str
+) -> tuple[dict[str, Any], str]:
+    """Messages that differ from the recording are a new run. Returns the row with them as its input, and the answer."""
+    if not (messages and all(map(role_of, messages))):
+        raise UserError(f'{place}: messages must be a list of chat messages, each with a "role".')
+    run = _chat(messages, place)
+    asked = (run.request, exported and exported.request, *(each.text for each in run.history if each.role == "user"))
+    if cell_text(cells["input"]) not in [text.strip() for text in asked if text]:
+        raise UserError(f"{place}: the input is not among the user's messages. Change both, or remove `messages`.")
+    # The recorded answer must not stand in for that of a new run, even if the new run gave none.
+    if exported and output == exported.answer:
+        last = run.steps[-1] if run.steps else None
+        output = last.text if isinstance(last, Message) and last.role == "assistant" else ""
+    return cells | {"input": messages}, output
 
 
 def _transcript(cells: dict[str, Any], exported: Transcript | None, place: str) -> Transcript:
     """Each column that the row has takes the place of that part of its `exported` transcript."""
-    has_calls = bool(_stripped(cells.get("tool_calls")))
+    has_calls = bool(cell_text(cells.get("tool_calls")))
     if exported and _text(cells["input"]) == exported.request:
         transcript = exported
     else:
@@ -138,7 +167,7 @@ def _transcript(cells: dict[str, Any], exported: Transcript | None, place: str) 
         passages = map(_text, context if isinstance(context := cells["context"], list) else [context])
         transcript = replace(transcript, retrieved=tuple(passage for passage in passages if passage.strip()))
     reference, model = (
-        _stripped(cells.get(name, getattr(transcript, name))) or None for name in ("reference", "model")
+        cell_text(cells.get(name, getattr(transcript, name))) or None for name in ("reference", "model")
     )
     return replace(transcript, reference=reference, model=model)
 
@@ -183,7 +212,8 @@ def _text(value: Any) -> str:
     return encodable(str(value))
 
 
-def _stripped(value: Any) -> str:
+def cell_text(value: Any) -> str:
+    """Returns a cell as text, without the white space around it."""
     return _text(value).strip()
 
 
@@ -191,15 +221,20 @@ def _conversation(given: Any, place: str) -> Transcript:
     """The input is the request itself, or chat messages, which are read as the prompt of a traced model call is."""
     if not (isinstance(given, list) and all(map(role_of, given))):
         return Transcript(request=_text(given))
-    attributes = {"gen_ai.operation.name": "chat", INPUT: _text(given), OUTPUT: _PLACEHOLDER_REPLY}
-    trace = read_trace([Span("", "", attributes=attributes)], [], ReadingSettings())
-    if isinstance(trace, Skip):
-        raise UserError(f'{place}: the input holds no request. Give it a message with the role "user".')
-    steps = list(trace.transcript.steps)
+    transcript = _chat(given, place)
+    steps = list(transcript.steps)
     # A logged chat ends with the answer that was given then, and the row's own output takes its place.
     while steps and isinstance(steps[-1], Message):
         steps.pop()
-    return replace(trace.transcript, steps=tuple(steps))
+    return replace(transcript, steps=tuple(steps))
+
+
+def _chat(messages: list[Any], place: str) -> Transcript:
+    attributes = {"gen_ai.operation.name": "chat", INPUT: _text(messages), OUTPUT: _PLACEHOLDER_REPLY}
+    trace = read_trace([Span("", "", attributes=attributes)], [], ReadingSettings())
+    if isinstance(trace, Skip):
+        raise UserError(f'{place}: the input holds no request. Give it a message with the role "user".')
+    return trace.transcript
 
 
 def in_scope(transcript: Transcript, scope: Scope) -> Transcript:
@@ -233,7 +268,7 @@ _GIVEN_CALLS = TypeAdapter(list[_GivenCall])
 
 def _tool_calls(given: Any, place: str) -> tuple[ToolCall, ...]:
     try:
-        calls = _GIVEN_CALLS.validate_json(_stripped(given))
+        calls = _GIVEN_CALLS.validate_json(cell_text(given))
     except ValidationError as error:
         unknown = (detail["loc"][-1] for detail in error.errors() if detail["type"] == "extra_forbidden")
         advice = next((f" Rename or remove the key {key!r}." for key in unknown), "")
@@ -249,4 +284,4 @@ def _annotators(cells: dict[str, Any]) -> dict[int, str]:
         given = dict(enumerate(listed, 1))
     else:
         given = {int(match[1]): cell for name, cell in cells.items() if (match := _ANNOTATOR_COLUMN.fullmatch(name))}
-    return {number: label for number, cell in given.items() if (label := _stripped(cell))}
+    return {number: label for number, cell in given.items() if (label := cell_text(cell))}

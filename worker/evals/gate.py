@@ -2,17 +2,28 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from judgecore.errors import UserError
 from judgecore.verdict import Judgment
 from judgestats.estimates import wilson
+from rubrics.format import Need
 from worker.evals.baseline import Baseline, BaselineChange, change_from, read_baseline
 from worker.evals.dataset_judge import Choice, DatasetJudge
-from worker.evals.datasets import Dataset, read_items
+from worker.evals.datasets import Dataset, DatasetItem, read_items
 from worker.judging.evaluator import Evaluator
 
 _DEFAULT_MIN_PASS_RATE = 0.9
+# An empty answer must fail the gate, so it is judged and not skipped.
+WAIVED_NEEDS: tuple[Need, ...] = ("answer",)
+
+
+class RecordedRuns(NamedTuple):
+    """What a trace file holds. By id, `flaws` says why a run cannot be scored, and `skipped` why it is not judged."""
+
+    items: list[DatasetItem]
+    flaws: dict[str, str]
+    skipped: dict[str, str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,7 +104,7 @@ def check_share(name: str, share: float | None) -> None:
 
 def run_gate(
     dataset_judge: DatasetJudge,
-    dataset: Dataset,
+    dataset: Dataset | RecordedRuns,
     choice: Choice,
     min_pass_rate: float | None,
     baseline_file: Path | None,
@@ -102,21 +113,25 @@ def run_gate(
     check_share("The minimum pass rate", min_pass_rate)
     dataset_judge, judge = dataset_judge.select_judge(choice)
     rubric = dataset_judge.rubric
-    # An empty answer must fail the gate, so it is judged and not skipped.
-    items, skipped = dataset_judge.applicable(read_items(dataset), waived=("answer",))
+    if isinstance(dataset, RecordedRuns):
+        items, flaws, skipped = dataset
+    else:
+        items, skipped = dataset_judge.applicable(read_items(dataset), waived=WAIVED_NEEDS)
+        flaws = {}
     run = Baseline(
         rubric=rubric.name,
         rubric_version=rubric.version,
         judge_version=Evaluator(rubric, dataset_judge.settings.judges).version(judge),
-        passed=dict.fromkeys(item.id for item in items),
+        passed=dict.fromkeys([*(item.id for item in items), *flaws]),
     )
     baseline = read_baseline(baseline_file, run) if baseline_file else None
     results, spent_usd = dataset_judge.judge(items, [judge])
     judgments = {item.id: result.judgment for item, result in zip(items, results[judge], strict=True)}
+    judgments |= {item: Judgment("code", error=flaw) for item, flaw in flaws.items()}
     run.passed = {item: judgment.passed for item, judgment in judgments.items()}
     return GateResult(
         rubric.name,
-        *wilson(sum(map(bool, run.passed.values())) / len(items), len(items)),
+        *wilson(sum(map(bool, run.passed.values())) / len(judgments), len(judgments)),
         min_pass_rate=_DEFAULT_MIN_PASS_RATE if min_pass_rate is None and not baseline else min_pass_rate,
         change=change_from(baseline, run) if baseline else None,
         judgments=judgments,

@@ -14,8 +14,13 @@ from judgecore.errors import UserError
 
 MAX_BYTES = 256 * 2**20
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods")
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED_FOR_HEADER = 30
+
+
+class NotRows(UserError):
+    """Nothing shows that the file was meant as rows, so it may be a damaged file of another kind."""
 
 
 class FileRow(NamedTuple):
@@ -55,6 +60,8 @@ def _text(path: Path) -> str:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
+        if path.suffix.lower() not in _TABLE_SUFFIXES:
+            raise NotRows(f"{path}, line {line}: not UTF-8 text. Rows must be saved as UTF-8.") from None
         raise UserError(
             f'{path}, line {line}: not UTF-8 text. Save the file as UTF-8; in a spreadsheet, choose "CSV UTF-8".'
         ) from None
@@ -74,7 +81,7 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        raise UserError(
+        raise (NotRows if first_line == 1 else UserError)(
             f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}). "
             "Write one whole object on each line, with null in place of NaN."
         ) from None
@@ -114,7 +121,8 @@ def _header(lines: list[str], path: Path, required: Collection[str]) -> tuple[in
     ]
     nearest = max(candidates, key=lambda candidate: len(set(required) & set(candidate[2])), default=(0, "", []))
     if missing := [name for name in required if name not in nearest[2]]:
-        raise UserError(
+        error = NotRows if len(missing) == len(required) and path.suffix.lower() not in _TABLE_SUFFIXES else UserError
+        raise error(
             f"{path} has no column named {' or '.join(missing)}. It needs a row of headings with {', '.join(required)}."
         )
     return nearest

@@ -177,6 +177,12 @@ def sample_of(connection: Connection, trace_id: str) -> Sample | None:
     return samples.get(connection, [trace_id]).get(trace_id) or connection.scalars(copy).first()
 
 
+def with_transcripts(connection: Connection, trace_ids: Collection[str]) -> set[str]:
+    """Returns the ids for which `sample_of` finds a sample."""
+    copies = connection.scalars(select(labels.c.trace_id).where(labels.c.trace_id.in_(trace_ids)))
+    return set(copies) | samples.present(connection, trace_ids)
+
+
 def conversation_of(connection: Connection, key: str) -> ConversationRecord | None:
     """Rebuilds an expired conversation's record from the verdict on its latest labelled revision, which is kept."""
     is_labelled = exists().where(labels.c.trace_id == verdicts.c.trace_id)
