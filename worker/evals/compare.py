@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from judgecore.errors import UserError
 from judgecore.verdict import Escalation, Judgment
 from judgestats.estimates import Interval, Sums, weighted_mean
+from rubrics.rubric import Rubric
 from worker.evals.dataset_judge import Choice, DatasetJudge
 from worker.evals.datasets import Dataset, read_items
 from worker.evals.gate import check_share
 from worker.judging.evaluator import Evaluation
 
-_POINTS_FOR_B = {"a": 0.0, "tie": 0.5, "b": 1.0}
+POINTS_FOR_B = {"a": 0.0, "tie": 0.5, "b": 1.0}
 
 
 class JudgedPair(NamedTuple):
@@ -44,7 +45,7 @@ class Comparison:
     @property
     def passed(self) -> bool:
         """Unscored pairs count as losses against `min_win_rate`."""
-        points = sum(_POINTS_FOR_B[pair.winner or "a"] for pair in self.pairs)
+        points = sum(POINTS_FOR_B[pair.winner or "a"] for pair in self.pairs)
         return self.win_rate is not None and points / len(self.pairs) >= (self.min_win_rate or 0)
 
     def __bool__(self) -> bool:
@@ -83,10 +84,7 @@ def run_compare(
     dataset_judge: DatasetJudge, dataset: Dataset, choice: Choice, min_win_rate: float | None
 ) -> Comparison:
     check_share("The minimum win rate", min_win_rate)
-    if dataset_judge.rubric.kind != "pairwise":
-        raise UserError(
-            f"The rubric {dataset_judge.rubric.name} judges one answer. Use a pairwise one, such as preference."
-        )
+    require_pairwise(dataset_judge.rubric)
     dataset_judge, judge = dataset_judge.select_judge(choice)
     items, skipped = dataset_judge.applicable(read_items(dataset, pairs=True))
     results, spent_usd = dataset_judge.judge(items, [judge])
@@ -98,12 +96,17 @@ def run_compare(
     )
 
 
+def require_pairwise(rubric: Rubric) -> None:
+    if rubric.kind != "pairwise":
+        raise UserError(f"The rubric {rubric.name} judges one answer. Use a pairwise one, such as preference.")
+
+
 def _pair(item_id: str, result: Evaluation) -> JudgedPair:
     winner, (ab, ba) = result.judgment.label, result.labels
     return JudgedPair(item_id, winner, ab == ba if winner else None, result.escalation, result.judgment)
 
 
 def _win_rate(winners: Sequence[str | None]) -> Interval | None:
-    if not (points := [_POINTS_FOR_B[winner] for winner in winners if winner]):
+    if not (points := [POINTS_FOR_B[winner] for winner in winners if winner]):
         return None
     return weighted_mean(Sums(len(points), len(points), sum(points), sum(points), sum(each**2 for each in points)))
