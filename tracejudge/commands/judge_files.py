@@ -22,8 +22,8 @@ from rubrics.rubric import Rubric
 from rubrics.validation import refuse_broken_check
 from sampler.decide.decider import Decider
 from tracejudge.commands.trace_files import TraceFileLoader
+from tracejudge.output.run_summary import print_run
 from tracejudge.output.terminal import complain, progress
-from tracejudge.output.verdicts import print_verdicts
 from tracejudge.queries.feedback import with_feedback
 from worker.failures.job import sort_failures
 from worker.queue.foreground import judge_now
@@ -39,6 +39,7 @@ def run_judge(config: Config, files: Iterable[Path], everything: bool, as_json: 
         raise UserError(f"{settings.judges.missing} `tracejudge inspect` shows how traces are read without one.")
     for rubric in rubrics.values():
         refuse_broken_check(rubric)
+    started_at = time.time()
     loader = TraceFileLoader(database, settings)
     loader.load(files)
     conversations = Decider(database, settings, rubrics).decide_now(loader.trace_ids, time.time(), everything)
@@ -65,7 +66,7 @@ def run_judge(config: Config, files: Iterable[Path], everything: bool, as_json: 
     exported = export_now(database, settings)
     with progress("Sorting failures into modes"):
         sort_failures(database, config, time.time(), at_once=True)
-    print_verdicts(verdicts_of(database, rubrics, sampled), as_json)
+    print_run(database, config, verdicts_of(database, rubrics, sampled), started_at, as_json)
     return exported
 
 
