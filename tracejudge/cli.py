@@ -23,6 +23,7 @@ from tracejudge.commands.gate import gate
 from tracejudge.commands.inspect import inspect
 from tracejudge.commands.judge import judge
 from tracejudge.commands.labels import labels
+from tracejudge.commands.rank import rank
 from tracejudge.commands.report import report
 from tracejudge.commands.retry import retry
 from tracejudge.commands.rubrics import rubrics
@@ -40,7 +41,7 @@ app = typer.Typer(
 )
 for _command in (
     *(demo, serve, doctor, status, explain, inspect, judge, verdicts, report, drift, estimate),
-    *(labels, calibrate, gate, compare, distill, backfill, retry, erase),
+    *(labels, calibrate, gate, compare, rank, distill, backfill, retry, erase),
 ):
     app.command()(_command)
 app.add_typer(failures, name="failures")
