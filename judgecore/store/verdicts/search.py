@@ -123,6 +123,16 @@ def terms_value(connection: Connection) -> ColumnElement[Any]:
     lasting, exchange = bindparam("lasting", type_=Text), bindparam("exchange", type_=Text)
     if connection.dialect.name == "sqlite":
         return lasting + _EXCHANGE_MARK + exchange
+    return _postgresql_terms(lasting, exchange)
+
+
+def terms_from_sqlite(terms: ColumnElement[str]) -> ColumnElement[Any]:
+    """Converts, on PostgreSQL, the text that SQLite keeps in `terms`."""
+    mark = func.strpos(terms, _EXCHANGE_MARK)
+    return _postgresql_terms(func.left(terms, mark - 1), func.substr(terms, mark + 1))
+
+
+def _postgresql_terms(lasting: ColumnElement[str], exchange: ColumnElement[str]) -> ColumnElement[Any]:
     return func.to_tsvector("english", lasting).op("||")(func.strip(func.to_tsvector("english", exchange)))
 
 
