@@ -16,6 +16,32 @@ x-tracejudge: &tracejudge
     ANTHROPIC_API_KEY: ${ANTHROPIC_API_KEY:-}
     ANTHROPIC_WORKSPACE_ID: ${ANTHROPIC_WORKSPACE_ID:-}
     OPENAI_API_KEY: ${OPENAI_API_KEY:-}
+    # For judges on a cloud. A variable without a value is passed on only if it is set, in .env or in the shell.
+    AWS_REGION:
+    AWS_DEFAULT_REGION:
+    AWS_BEARER_TOKEN_BEDROCK:
+    AWS_ACCESS_KEY_ID:
+    AWS_SECRET_ACCESS_KEY:
+    AWS_SESSION_TOKEN:
+    ANTHROPIC_BEDROCK_BASE_URL:
+    CLOUD_ML_REGION:
+    GOOGLE_CLOUD_LOCATION:
+    ANTHROPIC_VERTEX_PROJECT_ID:
+    GOOGLE_CLOUD_PROJECT:
+    GOOGLE_APPLICATION_CREDENTIALS:
+    ANTHROPIC_VERTEX_BASE_URL:
+    AZURE_OPENAI_ENDPOINT:
+    AZURE_OPENAI_API_KEY:
+    ANTHROPIC_FOUNDRY_BASE_URL:
+    ANTHROPIC_FOUNDRY_API_KEY:
+    AZURE_TENANT_ID:
+    AZURE_CLIENT_ID:
+    AZURE_CLIENT_SECRET:
+  healthcheck:
+    test: [CMD, python, -c, "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8319/readyz')"]
+    interval: 10s
+    timeout: 5s
+    start_period: 60s
   depends_on:
     postgres: {condition: service_healthy}
     redis: {condition: service_started}
@@ -23,20 +49,20 @@ x-tracejudge: &tracejudge
 services:
   sampler:
     <<: *tracejudge
-    command: [serve, --role, sampler]
+    command: [serve, --role, sampler, --health, "127.0.0.1:8319"]
     ports: ["127.0.0.1:4317:4317", "127.0.0.1:4318:4318"]
 
   worker:
     <<: *tracejudge
-    command: [serve, --role, worker]
+    command: [serve, --role, worker, --health, "127.0.0.1:8319"]
 
   scheduler:
     <<: *tracejudge
-    command: [serve, --role, scheduler]
+    command: [serve, --role, scheduler, --health, "127.0.0.1:8319"]
 
   console:
     <<: *tracejudge
-    command: [serve, --role, console]
+    command: [serve, --role, console, --health, "127.0.0.1:8319"]
     ports: ["127.0.0.1:8318:8318"]
 
   postgres:

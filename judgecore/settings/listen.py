@@ -23,7 +23,7 @@ class HostPort(NamedTuple):
             return self.host == "localhost"
 
 
-def _host_and_port(given: Any) -> HostPort:
+def host_and_port(given: Any) -> HostPort:
     host, _, port = str(given).rpartition(":")
     if not port.isdecimal() or int(port) > 65535 or "/" in host:
         raise ValueError("expected HOST:PORT, such as 127.0.0.1:4318")
@@ -37,7 +37,7 @@ def _not_blank(token: SecretStr) -> SecretStr:
     return token
 
 
-Address = Annotated[HostPort, BeforeValidator(_host_and_port)]
+Address = Annotated[HostPort, BeforeValidator(host_and_port)]
 Token = Annotated[SecretStr, AfterValidator(_not_blank)]
 
 

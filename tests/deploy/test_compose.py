@@ -2,12 +2,14 @@ import json
 import os
 import re
 import subprocess
+import sys
 from contextlib import ExitStack
 
 import httpx2
 import pytest
 import yaml
 
+from judgecore.settings.clouds import CLOUDS
 from tests.support.cli import TRACEJUDGE
 from tests.support.otlp_sink import OtlpSink
 from tests.support.programs import ROOT, free_port, program, wait_for
@@ -43,6 +45,13 @@ def test_the_database_and_broker_are_not_published_and_the_image_is_not_root(ser
     assert re.findall(r"^USER (\d+)$", (ROOT / "Dockerfile").read_text(), re.MULTILINE) == ["10001"]
 
 
+def test_the_variables_of_cloud_judges_are_passed_on_only_when_set(services):
+    given = {name: "given" for cloud in CLOUDS.values() for names in cloud.variables.values() for name in names}
+    passed = yaml.safe_load(compose_config(SECRETS | given).stdout)["services"]["worker"]["environment"]
+    assert passed.items() >= given.items()
+    assert {services["worker"]["environment"].get(name) for name in given} == {None}
+
+
 def test_the_files_own_commands_and_settings_judge_a_trace(services, cli, postgres, redis):
     """Only the addresses change: each container's name and port becomes a free port on loopback."""
     ports = {port: free_port() for port in ("4317", "4318", "8318")}
@@ -61,10 +70,14 @@ def test_the_files_own_commands_and_settings_judge_a_trace(services, cli, postgr
                 assert "deploy/tracejudge.yaml" in json.dumps(service["volumes"])
                 environment = {"OPENAI_BASE_URL": f"{provider.url}/v1"}
                 for key, value in service["environment"].items():
-                    environment[key] = re.sub("|".join(map(re.escape, here)), lambda found: here[found[0]], value)
+                    if value is not None:
+                        environment[key] = re.sub("|".join(map(re.escape, here)), lambda found: here[found[0]], value)
                 process = Serve(cli, name=name, env=os.environ | environment)
-                process.command = [TRACEJUDGE, *service["command"]]
+                health = str(free_port())
+                process.command = [TRACEJUDGE, *(part.replace("8319", health) for part in service["command"])]
                 stack.enter_context(process)
+                _, _, *check = (part.replace("8319", health) for part in service["healthcheck"]["test"])
+                subprocess.run([sys.executable, *check], check=True)
         headers = {"content-type": "application/x-protobuf", "authorization": "Bearer second"}
         body = agent_traces([1], failed=True).SerializeToString()
         httpx2.post(f"http://127.0.0.1:{ports['4318']}/v1/traces", content=body, headers=headers).raise_for_status()

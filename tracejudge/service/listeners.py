@@ -33,9 +33,10 @@ def cannot_listen(name: str, address: HostPort, error: OSError) -> UserError:
     # A failed DNS look-up has a negative code, which `os.strerror` does not know.
     cause = (os.strerror(error.errno) if error.errno and error.errno > 0 else str(error.strerror)).lower()
     other = address._replace(port=address.port % 10000 + 10000)
+    change = f"with --health {other}" if name == "health" else f'in tracejudge.yaml: listen: {{{name}: "{other}"}}'
     return UserError(
         f"Cannot listen on {address}: {cause}. If a Collector, a backend or another tracejudge has that port, "
-        f'give this one its own in tracejudge.yaml: listen: {{{name}: "{other}"}}'
+        f"give this one its own {change}"
     )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
@@ -10,6 +11,7 @@ from exporters.sink import SinkDown
 from judgecore.errors import UserError
 from judgecore.logs import ThrottledLog
 from judgecore.retry import backoff_seconds
+from judgecore.watchdog import WatchedThread
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ async def repeating(
             is_last = stopping.is_set()
             if is_last and not finish:
                 return
+            thread.busy_since = time.monotonic()
             try:
                 wait = 0.0 if step(clock()) else idle_seconds
                 if failures:
@@ -49,11 +52,12 @@ async def repeating(
                 throttled.warning(f"{name}: {error}", with_traceback=not isinstance(error, UserError | SinkDown))
                 asked = min(error.retry_after or 0, _LONGEST_RETRY_AFTER_SECONDS) if isinstance(error, SinkDown) else 0
                 wait = max(backoff_seconds(failures, 0.25, _LONGEST_BACKOFF_SECONDS), asked)
+            thread.busy_since = None
             if is_last and wait:
                 return
             stopping.wait(wait)
 
-    thread = threading.Thread(target=repeat, name=name, daemon=True)
+    thread = WatchedThread(target=repeat, name=name, daemon=True)
     thread.start()
     try:
         yield

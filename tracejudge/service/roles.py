@@ -5,20 +5,24 @@ import logging
 import math
 import signal
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import lru_cache, partial
+
+from aiohttp import web
 
 from exporters.delivery import queues
 from exporters.delivery.loop import deliver_if_due
 from exporters.own_port import refuse_own_port
 from judgecore.errors import UserError
 from judgecore.runtime import collect_garbage_rarely
+from judgecore.settings.listen import HostPort
 from judgecore.store.database import Database
 from judgecore.store.queues import backfill, schedule, workers
 from rubrics.config import Config
 from rubrics.validation import refuse_broken_check
 from sampler.decide.decider import Decider
+from sampler.receive.health import add_health_routes
 from sampler.receive.http import receiver_app
 from sampler.receive.intake import Intake
 from sampler.side_processes import SideProcesses
@@ -42,9 +46,9 @@ _PORTS = {Role.SAMPLER: ("http", "grpc"), Role.CONSOLE: ("console",)}
 
 
 class Service:
-    """`urls` holds the base URLs of the `http` and `console` listeners, once they are open."""
+    """`urls` holds the base URLs of the `http`, `console` and `health` listeners, once they are open."""
 
-    def __init__(self, config: Config, roles: Collection[Role]) -> None:
+    def __init__(self, config: Config, roles: Collection[Role], health: HostPort | None = None) -> None:
         settings = config.settings
         require_tokens(settings.listen, [name for role in roles for name in _PORTS.get(role, ())])
         refuse_own_port(settings)
@@ -56,6 +60,9 @@ class Service:
         self._config = config
         self._settings = settings
         self._roles = roles
+        self._health = health
+        self._has_started = False
+        self._can_accept: Callable[[], bool] = lambda: True
         self._rubrics = config.rubrics
         needs_a_model = not all(rubric.check for rubric in self._rubrics.values())
         self.missing_judge = settings.judges.missing if needs_a_model else None
@@ -69,6 +76,8 @@ class Service:
             asyncio.get_running_loop().add_signal_handler(stop_signal, self.stopping.set)
         async with AsyncExitStack() as stopped_last, AsyncExitStack() as stopped_first:
             # The ports are opened first, because a port in use is the likeliest reason to fail.
+            if self._health:
+                await self._start_health(stopped_last, self._health)
             if Role.SAMPLER in self._roles:
                 await self._start_sampler(stopped_first, stopped_last)
             if Role.CONSOLE in self._roles and (address := self._settings.listen.console):
@@ -80,12 +89,24 @@ class Service:
             await self._start_dispatch(stopped_first)
             await self._start_stall_alerts(stopped_first)
             collect_garbage_rarely()
+            self._has_started = True
             yield
+
+    async def _start_health(self, stack: AsyncExitStack, address: HostPort) -> None:
+        """This port closes last, so that a process which is finishing its work is alive but not ready."""
+
+        def can_work() -> bool:
+            return self._has_started and not self.stopping.is_set() and self._can_accept()
+
+        app = web.Application()
+        add_health_routes(app, self.database, can_work)
+        self.urls["health"] = await stack.enter_async_context(http_listener("health", app, address, None))
 
     async def _start_sampler(self, stopped_first: AsyncExitStack, stopped_last: AsyncExitStack) -> None:
         database, settings, listen = self.database, self._settings, self._settings.listen
         processes = SideProcesses()
         intake = Intake(database, settings, processes)
+        self._can_accept = intake.can_accept
         if listen.http:
             app = receiver_app(intake, database, partial(find_trace_id, database))
             listener = http_listener("http", app, listen.http, listen.tls)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection
 
 from judgecore.settings import Settings
+from judgecore.settings.listen import HostPort
 from rubrics.config import Config
 from tracejudge.queries.first_traces import first_traces_notice
 from tracejudge.service import Role
@@ -13,9 +14,9 @@ from worker.budget.spending import unpriced_notice
 log = logging.getLogger(__name__)
 
 
-async def run_until_stopped(config: Config, roles: Collection[Role]) -> bool:
+async def run_until_stopped(config: Config, roles: Collection[Role], health: HostPort | None) -> bool:
     """Returns True if the service was asked to stop, and False if it failed."""
-    service = Service(config, roles)
+    service = Service(config, roles, health)
     async with service.running():
         _log_startup(service, config.settings, roles)
         await service.stopping.wait()
@@ -32,6 +33,8 @@ def _log_startup(service: Service, settings: Settings, roles: Collection[Role]) 
         log.info("OTLP over gRPC: %s", settings.listen.grpc)
     if "console" in service.urls:
         log.info("Console: %s", service.urls["console"])
+    if "health" in service.urls:
+        log.info("Health probes: %s/healthz and /readyz", service.urls["health"])
     if Role.SAMPLER in roles:
         with service.database.read() as connection:
             if notice := first_traces_notice(connection, settings.sampling):
