@@ -1,0 +1,80 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: tracejudge-sampler
+  labels: {app.kubernetes.io/name: tracejudge, app.kubernetes.io/component: sampler}
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {app.kubernetes.io/name: tracejudge, app.kubernetes.io/component: sampler}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: tracejudge, app.kubernetes.io/component: sampler}
+    spec:
+      # After SIGTERM a process needs up to 45 s to finish its work.
+      terminationGracePeriodSeconds: 60
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: sampler
+          image: registry.example.com/tracejudge:VERSION
+          args: [serve, --role, sampler, --health, "0.0.0.0:8319", --config, /etc/tracejudge/tracejudge.yaml]
+          envFrom:
+            - secretRef: {name: tracejudge}
+          ports:
+            - {name: otlp-grpc, containerPort: 4317}
+            - {name: otlp-http, containerPort: 4318}
+            - {name: health, containerPort: 8319}
+          # The port opens after any migration, which may take minutes on a large database.
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 720
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          lifecycle:
+            # The Service needs a moment to stop sending requests here.
+            preStop:
+              exec: {command: [sleep, "5"]}
+          # A sampler runs as three processes, and the largest requests take it to 1.2 GB.
+          resources:
+            requests: {cpu: 500m, memory: 512Mi}
+            limits: {memory: 2Gi}
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/tracejudge, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: config
+          configMap: {name: tracejudge}
+        - name: tmp
+          emptyDir: {sizeLimit: 256Mi}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: tracejudge-sampler
+  labels: {app.kubernetes.io/name: tracejudge, app.kubernetes.io/component: sampler}
+spec:
+  selector: {app.kubernetes.io/name: tracejudge, app.kubernetes.io/component: sampler}
+  ports:
+    - {name: otlp-grpc, port: 4317, targetPort: otlp-grpc}
+    - {name: otlp-http, port: 4318, targetPort: otlp-http}
