@@ -11,6 +11,7 @@ from tracejudge.commands.alerts import alerts
 from tracejudge.commands.backfill import backfill
 from tracejudge.commands.calibrate import calibrate
 from tracejudge.commands.compare import compare
+from tracejudge.commands.copy_database import copy_database
 from tracejudge.commands.demo import demo
 from tracejudge.commands.distill import distill
 from tracejudge.commands.doctor import doctor
@@ -41,7 +42,7 @@ app = typer.Typer(
 )
 for _command in (
     *(demo, serve, doctor, status, explain, inspect, judge, verdicts, report, drift, estimate),
-    *(labels, calibrate, gate, compare, rank, distill, backfill, retry, erase),
+    *(labels, calibrate, gate, compare, rank, distill, backfill, retry, erase, copy_database),
 ):
     app.command()(_command)
 app.add_typer(failures, name="failures")
