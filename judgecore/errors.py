@@ -5,5 +5,9 @@ class UserError(Exception):
     """Bad usage or input. The message says what was wrong, where, and what to do about it."""
 
 
+class NotFound(UserError):
+    """What was asked for is not stored. The message says what is missing and why that may be."""
+
+
 class DatabaseUnavailable(UserError):
     """The database cannot be reached or written to just now; the same work may succeed later."""

@@ -85,8 +85,9 @@ def test_every_row_is_kept_and_reads_as_it_did(released_url, cli):
     with database.read() as connection:
         # Selecting a row decodes its JSON columns into today's types.
         counts = {table.name: len(connection.execute(select(table)).all()) for table in all_tables()}
-        # The upgrade adds one row, which says that this database has already had its first traces.
-        counts["state"] -= 1
+        # The upgrade adds two rows: that this database has had its first traces, and how many verdicts it numbered.
+        counts["state"] -= 2
+        assert state.get(connection, "verdict_positions") == len(TABLES["verdicts"])
         assert state.get(connection, "first_traces")["left"] == 0
         # It also adds sums under new dimensions, for combinations of segments.
         dimensions = {row["dimension"] for row in TABLES["rollups"]}

@@ -4,29 +4,27 @@ from typing import Annotated
 import typer
 
 from tracejudge.commands.options import AsJson, ConfigFile, open_settings
+from tracejudge.commands.query_options import with_query_options
 from tracejudge.output.terminal import print_json, print_table, say
+from tracejudge.queries.parameters import AlertQuery
 
 alerts = typer.Typer(help="List alerts, accept a change as the new normal, or send a test.", no_args_is_help=True)
 
 
 @alerts.command("list")
-def list_alerts(
-    everything: Annotated[bool, typer.Option("--all", help="Include the alerts that have ended.")] = False,
-    as_json: AsJson = False,
-    config: ConfigFile = None,
-) -> None:
+@with_query_options
+def list_alerts(query: AlertQuery, as_json: AsJson = False, config: ConfigFile = None) -> None:
     """Show the open alerts, newest first."""
     from tracejudge.output.status import print_alerts
-    from tracejudge.queries.alerts import find_alerts
 
     _, database = open_settings(config)
-    found = find_alerts(database, ended_since=0 if everything else None, with_examples=True)
+    found = query.run(database)
     if as_json:
         print_json(alert.record() for alert in found)
     elif found:
         print_alerts(found)
     else:
-        say("There have been no alerts." if everything else "No alert is open.")
+        say("There have been no alerts." if query.all else "No alert is open.")
 
 
 @alerts.command()

@@ -5,16 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from tracejudge.commands.options import (
-    AsJson,
-    ConfigFile,
-    SegmentFilters,
-    open_config,
-    open_settings,
-    parse_segments,
-    time_option,
-)
+from tracejudge.commands.options import AsJson, ConfigFile, open_config, open_settings
+from tracejudge.commands.query_options import with_query_options
 from tracejudge.output.terminal import print_json, say
+from tracejudge.queries.parameters import FailureQuery
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -26,25 +20,18 @@ ModeId = Annotated[int, typer.Argument(metavar="ID", help="The id that `failures
 
 
 @failures.callback(invoke_without_command=True)
+@with_query_options
 def list_failures(
-    context: typer.Context,
-    since: Annotated[float | None, time_option("Only traces from this time on. The default is 7d.")] = None,
-    rubric: Annotated[str | None, typer.Option(help="Only this rubric.")] = None,
-    segment: SegmentFilters = None,
-    as_json: AsJson = False,
-    config: ConfigFile = None,
+    context: typer.Context, query: FailureQuery, as_json: AsJson = False, config: ConfigFile = None
 ) -> None:
     """Show why verdicts fail: each failure mode, its share of the traffic, and its change."""
     context.obj = config
     if context.invoked_subcommand:
         return
     from tracejudge.output.failures import print_failures
-    from tracejudge.queries.failures import gather_failures
-    from worker.drift.bursts import update_bursts
 
     loaded, database = open_config(config)
-    update_bursts(database, now := time.time())
-    found = gather_failures(database, loaded, now, since, rubric, parse_segments(segment))
+    found = query.run(database, loaded, time.time())
     if as_json:
         print_json(found.records())
     else:

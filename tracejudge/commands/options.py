@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from judgecore.errors import UserError
 from judgecore.times import read_time
 
 if TYPE_CHECKING:
@@ -19,10 +18,6 @@ ConfigFile = Annotated[
     typer.Option("--config", metavar="FILE", help="Default: $TRACEJUDGE_CONFIG, or else ./tracejudge.yaml."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object per line.")]
-SegmentFilters = Annotated[
-    list[str] | None,
-    typer.Option("--segment", metavar="NAME=VALUE", help="Only traffic in this segment. May be repeated."),
-]
 TraceFiles = Annotated[list[Path], typer.Argument(metavar="FILE...", help="OTLP, or a tracing backend's export.")]
 RubricName = Annotated[str, typer.Option("--rubric", metavar="R", help="A rubric's name, or its file.")]
 JudgeChoice = Annotated[
@@ -47,17 +42,6 @@ def open_settings(file: Path | None) -> "tuple[Settings, Database]":
 
     settings = load_settings(file)
     return settings, Database.open(settings)
-
-
-def parse_segments(pairs: list[str] | None) -> dict[str, str]:
-    """Reads the values of a `SegmentFilters` option."""
-    segments: dict[str, str] = {}
-    for name, equals, value in (pair.partition("=") for pair in pairs or ()):
-        if not (name and equals):
-            raise UserError("--segment takes NAME=VALUE, such as service=checkout.")
-        if segments.setdefault(name, value) != value:
-            raise UserError(f"--segment gives {name} two values, but a trace has only one. Leave one of them out.")
-    return segments
 
 
 def time_option(purpose: str) -> Any:

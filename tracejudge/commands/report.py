@@ -4,21 +4,15 @@ from typing import Annotated
 import typer
 
 from judgecore.errors import UserError
-from tracejudge.commands.options import AsJson, ConfigFile, SegmentFilters, open_config, parse_segments, time_option
+from tracejudge.commands.options import AsJson, ConfigFile, open_config
+from tracejudge.commands.query_options import with_query_options
 from tracejudge.output.terminal import complain, print_json
+from tracejudge.queries.parameters import ReportQuery
 
 
+@with_query_options
 def report(
-    since: Annotated[float | None, time_option("Only traces from this time on.")] = None,
-    until: Annotated[float | None, time_option("Only traces before this time.")] = None,
-    by: Annotated[
-        list[str] | None,
-        typer.Option(metavar="SEGMENT", help="A line for each value of a segment, or of `stratum`. May be repeated."),
-    ] = None,
-    segment: SegmentFilters = None,
-    baseline: Annotated[
-        str | None, typer.Option(metavar="VALUE", help="Compare each value of the last --by with this one.")
-    ] = None,
+    query: ReportQuery,
     fail_if_worse: Annotated[
         bool, typer.Option("--fail-if-worse", help="Exit with 1 if a value is worse, or 2 if none can be compared.")
     ] = False,
@@ -27,14 +21,11 @@ def report(
 ) -> None:
     """Show weighted pass rates with their intervals, and spend."""
     from tracejudge.output.report import print_report
-    from tracejudge.queries.report import gather_report
 
-    if fail_if_worse and baseline is None:
+    if fail_if_worse and query.baseline is None:
         raise UserError("--fail-if-worse needs a baseline, as in `--by version --baseline 1.4`.")
     loaded, database = open_config(config)
-    found = gather_report(
-        database, loaded, since, until, ",".join(by or ()) or None, time.time(), parse_segments(segment), baseline
-    )
+    found = query.run(database, loaded, time.time())
     if as_json:
         print_json(found.records())
     else:
@@ -43,8 +34,8 @@ def report(
         outcomes = {each.outcome for each in found.comparisons if each and each.difference}
         if not outcomes:
             raise UserError(
-                f"Nothing could be compared with {baseline!r}: no other value has verdicts in the same hours, service, "
-                "environment and feature. Check that both are running, and try again later."
+                f"Nothing could be compared with {query.baseline!r}: no other value has verdicts in the same hours, "
+                "service, environment and feature. Check that both are running, and try again later."
             )
         if "worse" in outcomes:
             raise typer.Exit(1)

@@ -5,9 +5,10 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from judgecore.errors import NotFound
 from judgecore.times import DAY
 from tracejudge.console.chart import Chart
-from tracejudge.console.page_request import NotFound, PageRequest
+from tracejudge.console.page_request import PageRequest
 from tracejudge.queries.alerts import alert_evidence, find_alerts
 from worker.alerts.alerting import AlertAlreadyEnded, accept_alert
 

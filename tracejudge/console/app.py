@@ -8,7 +8,7 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from judgecore.errors import DatabaseUnavailable, UserError
+from judgecore.errors import DatabaseUnavailable, NotFound, UserError
 from judgecore.store.database import Database
 from rubrics.config import Config
 from sampler.receive.health import add_health_routes
@@ -16,7 +16,8 @@ from tracejudge.console import alert_pages, authentication, failure_pages, label
 from tracejudge.console.conversation_page import conversation_page
 from tracejudge.console.feedback_page import feedback_page
 from tracejudge.console.overview_page import overview_page
-from tracejudge.console.page_request import CONSOLE, Console, NotFound, PageRequest, threaded
+from tracejudge.console.page_request import CONSOLE, Console, PageRequest, threaded
+from tracejudge.console.read_api.routes import api_routes, ask_for_token, errors_as_json, is_api_request
 from tracejudge.console.variants_page import variants_page
 from tracejudge.console.verdict_csv import verdict_csv
 from tracejudge.console.verdict_list import verdict_list
@@ -30,7 +31,7 @@ _OPEN_PATHS = ("/sign-in", "/sign-out", "/static")
 
 
 def console_app(database: Database, config: Config) -> web.Application:
-    app = web.Application(middlewares=[_explain_problems, _guard])
+    app = web.Application(middlewares=[_explain_problems, errors_as_json, _guard])
     app[CONSOLE] = Console(database, config, ThreadPoolExecutor(_THREADS, "console"))
     app.on_cleanup.append(_stop_threads)
     app.on_response_prepare.append(_add_headers)
@@ -49,6 +50,7 @@ def console_app(database: Database, config: Config) -> web.Application:
             *failure_pages.ROUTES,
             web.get("/feedback", threaded(feedback_page)),
             *labelling.ROUTES,
+            *api_routes(),
             *sign_in_page.ROUTES,
             web.get("/metrics", threaded(_metrics)),
             web.static("/static", Path(__file__).with_name("static")),
@@ -79,7 +81,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         raise web.HTTPForbidden(text="The console takes no requests from other sites. Open it in a tab of its own.\n")
     if route in _OPEN_PATHS or await sign_in_page.is_signed_in(request):
         return await handler(request)
-    return await sign_in_page.ask_to_sign_in(request)
+    return ask_for_token() if is_api_request(request) else await sign_in_page.ask_to_sign_in(request)
 
 
 @web.middleware

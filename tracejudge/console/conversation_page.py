@@ -4,7 +4,8 @@ import time
 
 from aiohttp import web
 
-from tracejudge.console.page_request import NotFound, PageRequest
+from judgecore.errors import NotFound
+from tracejudge.console.page_request import PageRequest
 from tracejudge.console.verdict_page import clicked_verdict, judged_values
 from tracejudge.queries.conversations import conversation_revision
 from tracejudge.queries.explanation import explain_conversation

@@ -5,12 +5,12 @@ import time
 
 from aiohttp import web
 
-from judgecore.errors import UserError
+from judgecore.errors import NotFound, UserError
 from judgecore.failure_mode import LONGEST_NAME, FailureMode
 from judgecore.store.failures import modes
 from judgecore.tally import series_named
 from judgecore.times import read_time
-from tracejudge.console.page_request import NotFound, PageRequest, threaded
+from tracejudge.console.page_request import PageRequest, threaded
 from tracejudge.queries.failures import FailureReport, failures_of_mode, gather_failures, judged_rubrics, mode_catalogue
 
 _PERIODS = {"": "Last 7 days", "24h": "Last 24 hours", "14d": "Last 14 days", "28d": "Last 28 days"}

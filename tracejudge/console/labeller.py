@@ -5,11 +5,11 @@ from urllib.parse import quote, unquote
 
 from aiohttp import web
 
-from judgecore.errors import UserError
+from judgecore.errors import NotFound, UserError
 from judgecore.store.calibration import labels
 from judgecore.times import DAY
 from rubrics.rubric import Rubric
-from tracejudge.console.page_request import NotFound, PageRequest
+from tracejudge.console.page_request import PageRequest
 
 NAME_COOKIE = "tracejudge_labeller"
 _LONGEST_NAME = 60

@@ -6,13 +6,13 @@ import time
 import orjson
 from aiohttp import web
 
-from judgecore.errors import UserError
+from judgecore.errors import NotFound, UserError
 from judgecore.store.calibration import label_queue, labels
 from judgecore.trace import Sample
 from rubrics.rubric import Rubric
 from tracejudge.console import label_review
 from tracejudge.console.labeller import labeller_of, posted_name, remember_labeller, rubric_of
-from tracejudge.console.page_request import NotFound, PageRequest, threaded
+from tracejudge.console.page_request import PageRequest, threaded
 from tracejudge.queries.gold_set import gold_records
 from tracejudge.queries.transcripts import whole_transcript
 from worker.reporting.rates import rubrics_in_use

@@ -40,10 +40,6 @@ class Console:
 CONSOLE = web.AppKey("console", Console)
 
 
-class NotFound(Exception):
-    """The message tells the visitor what is missing and why that may be."""
-
-
 @dataclass(frozen=True)
 class PageRequest:
     http: web.Request

@@ -43,11 +43,15 @@ def log_to_terminal(level: int = logging.INFO) -> None:
         logging.getLogger(package).setLevel(level)
 
 
-def print_json(records: Iterable[Mapping[str, Any]]) -> None:
+def json_bytes(value: Any) -> bytes:
     import orjson
 
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def print_json(records: Iterable[Mapping[str, Any]]) -> None:
     for record in records:
-        sys.stdout.buffer.write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY))
+        sys.stdout.buffer.write(json_bytes(record) + b"\n")
     sys.stdout.buffer.flush()
 
 

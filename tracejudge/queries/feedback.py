@@ -101,7 +101,7 @@ def find_with_feedback(
 
 def rated_verdicts(connection: Connection, wanted: verdicts.Filter, kind: FeedbackFilter) -> Iterator[Verdict]:
     """Yields the matching verdicts that have this kind of feedback, with it, and the newest trace first."""
-    subject_ids = rated.subject_ids(connection, kind, wanted.since)
+    subject_ids = rated.subject_ids(connection, kind, wanted.since, wanted.before[0] if wanted.before else wanted.until)
     if wanted.trace_ids is not None:
         subject_ids = [subject_id for subject_id in subject_ids if subject_id in wanted.trace_ids]
     for chunk in chunks(subject_ids, _VERDICTS_AT_ONCE):

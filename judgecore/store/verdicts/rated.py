@@ -57,12 +57,14 @@ def sums(connection: Connection, since: float | None, until: float | None) -> It
     return map(RatedSums._make, connection.execute(union_all(*_on_traces_and_conversations(query, since))))
 
 
-def subject_ids(connection: Connection, wanted: FeedbackFilter, since: float | None) -> list[str]:
+def subject_ids(connection: Connection, wanted: FeedbackFilter, since: float | None, latest: float | None) -> list[str]:
     """Newest trace first. For `disagrees` it also has all that the strong tier settled, which the caller checks."""
     is_down = feedback.c.value == "down"
     disagrees: ColumnElement[bool] = (verdicts.c.tier == "strong") | (verdicts.c.first_passed == is_down)
     query = select(verdicts.c.traced_at, verdicts.c.trace_id)
     query = query.where(disagrees if wanted == "disagrees" else feedback.c.value == wanted)
+    if latest is not None:
+        query = query.where(verdicts.c.traced_at + 0 <= latest)
     found = connection.execute(union_all(*_on_traces_and_conversations(query, since))).all()
     return list(dict.fromkeys(subject_id for _, subject_id in sorted(map(tuple, found), reverse=True)))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     Column,
     ColumnElement,
@@ -28,7 +29,7 @@ from judgecore.failure_mode import FailureMode
 from judgecore.store.failures import failures
 from judgecore.store.ingest.samples import LONGEST_USER_ID
 from judgecore.store.sql import AnyText, Document, among, hold_lock, insert_rows, metadata
-from judgecore.store.verdicts import rollups, search
+from judgecore.store.verdicts import positions, rollups, search
 from judgecore.store.verdicts.combinations import has_segment
 from judgecore.trace import Scope
 from judgecore.verdict import Verdict
@@ -55,11 +56,14 @@ verdicts = Table(
     # Other judges' verdicts on this conversation that are only in the hourly sums, and must leave them with this one.
     Column("also_counted", Document(list[Verdict])),
     Column("request_fingerprint", Text),
+    # This is the place in the order of judging. Every change to `verdict` must take a new one.
+    Column("position", BigInteger, index=True),
     Index(None, "rubric", "rubric_version", "traced_at"),
 )
 for _column in verdicts.c["conversation_id", "user_id", "conversation_key"]:
     Index(None, _column, sqlite_where=_column.is_not(None), postgresql_where=_column.is_not(None))
 _WRITTEN = [column.name for column in verdicts.c if column.name != "also_counted"]
+_BY_TIME = verdicts.c[("traced_at", *search.IDENTITY)]
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class Filter:
     """Every field that is set must match. `since` and `until` are by the traces' own time.
 
     `trace_ids` are subject ids. A replaced verdict matches only if they name it, or `with_replaced` is set.
+    `before` is the trace time and the identity of a verdict, and keeps those that `find` lists after it.
+    `in_pages` keeps the database on the index of the list's order, where another index would need a sort for each page.
     """
 
     trace_ids: Collection[str] | None = None
@@ -84,9 +90,12 @@ class Filter:
     scope: Scope | None = None
     with_replaced: bool = False
     mode: FailureMode | None = None
+    before: tuple[float, str, str, str] | None = None
+    in_pages: bool = False
 
     def conditions(self) -> Iterator[ColumnElement[bool]]:
-        yield verdicts.c.status == self.status if self.status else verdicts.c.status != "pending"
+        status = verdicts.c.status + "" if self.in_pages and self.status == "scored" else verdicts.c.status
+        yield status == self.status if self.status else status != "pending"
         yield from self.conditions_at_any_status()
 
     def conditions_at_any_status(self) -> Iterator[ColumnElement[bool]]:
@@ -96,7 +105,7 @@ class Filter:
         for name in ("rubric", "rubric_version", "tier", "stratum"):
             if (value := getattr(self, name)) is not None:
                 # Adding an empty string keeps SQLite from preferring the rubric's index to that of an id.
-                yield (verdicts.c[name] + "" if has_ids else verdicts.c[name]) == value
+                yield (verdicts.c[name] + "" if has_ids or self.in_pages else verdicts.c[name]) == value
         if self.trace_ids is not None:
             yield verdicts.c.trace_id.in_(self.trace_ids)
         elif not self.with_replaced:
@@ -111,12 +120,18 @@ class Filter:
         if self.scope:
             key = verdicts.c.conversation_key
             yield key.is_(None) if self.scope == "trace" else key.is_not(None)
-        if self.since is not None:
-            yield verdicts.c.traced_at >= self.since
-        if self.until is not None:
-            yield verdicts.c.traced_at < self.until
+        yield from self.time_conditions()
         for name, value in self.segments.items():
             yield has_segment(verdicts.c.segments, name, value)
+
+    def time_conditions(self) -> Iterator[ColumnElement[bool]]:
+        if self.since is not None:
+            yield verdicts.c.traced_at >= self.since
+        # Given two upper bounds, SQLite may start its search from the wrong one.
+        if self.before and (self.until is None or self.before[0] < self.until):
+            yield (verdicts.c.traced_at <= self.before[0]) & (tuple_(*_BY_TIME) < self.before)
+        elif self.until is not None:
+            yield verdicts.c.traced_at < self.until
 
 
 def _has_label(label: str) -> ColumnElement[bool]:
@@ -146,10 +161,11 @@ def save(connection: Connection, new: Sequence[Verdict], only_counted: Sequence[
             by_identity[verdict.identity] = verdict
     if not by_identity and not only_counted:
         return []
-    rows = [_row(by_identity[identity]) for identity in sorted(by_identity)]
+    numbered = zip(sorted(by_identity), positions.take(connection, len(by_identity)), strict=True)
+    rows = {identity: _row(by_identity[identity], position) for identity, position in numbered}
     unless_there = f"ON CONFLICT DO NOTHING RETURNING {', '.join(search.IDENTITY)}"
-    added = set(map(tuple, insert_rows(connection, verdicts, rows, unless_there, _WRITTEN)))
-    pending = _replace_pending(connection, {key: value for key, value in by_identity.items() if key not in added})
+    added = set(map(tuple, insert_rows(connection, verdicts, rows.values(), unless_there, _WRITTEN)))
+    pending = _replace_pending(connection, {identity: row for identity, row in rows.items() if identity not in added})
     stored = [verdict for identity, verdict in by_identity.items() if identity in added or identity in pending]
     search.add(connection, [verdict for verdict in stored if not verdict.replaced])
     failures.remove(connection, [old for key, old in pending.items() if not failures.is_failure(by_identity[key])])
@@ -184,7 +200,8 @@ def _replace_earlier_revisions(
             if more := [each for each in only_counted if each.identity == stored.identity]:
                 connection.execute(its_row.values(also_counted=[*(also_counted or ()), *more]))
         elif not stored.replaced:
-            connection.execute(its_row.values(replaced=True, verdict=replace(stored, replaced=True), also_counted=None))
+            moved = its_row.values(position=positions.take(connection, 1)[0])
+            connection.execute(moved.values(replaced=True, verdict=replace(stored, replaced=True), also_counted=None))
             search.remove(connection, [stored])
             failures.remove(connection, [stored])
             uncounted += [stored, *(also_counted or ())]
@@ -202,13 +219,15 @@ def _earlier_revisions(found: Sequence[Verdict]) -> set[tuple[str, ...]]:
     return {each.identity for group, revision, each in revisions if each.replaced or revision < latest[group]}
 
 
-def _replace_pending(connection: Connection, new: Mapping[tuple[str, ...], Verdict]) -> dict[tuple[str, ...], Verdict]:
-    """Returns the verdicts that were there before."""
+def _replace_pending(
+    connection: Connection, new: Mapping[tuple[str, ...], tuple[Any, ...]]
+) -> dict[tuple[str, ...], Verdict]:
+    """Takes the new rows by their identities, and returns the verdicts that were there before."""
     if not new:
         return {}
     query = select(verdicts.c.verdict).where(
-        verdicts.c.trace_id.in_({verdict.subject_id for verdict in new.values()}),
-        verdicts.c.rubric.in_({verdict.rubric for verdict in new.values()}),
+        verdicts.c.trace_id.in_({subject_id for subject_id, _, _ in new}),
+        verdicts.c.rubric.in_({rubric for _, rubric, _ in new}),
         verdicts.c.status == "pending",
     )
     pending = connection.scalars(query.order_by(*verdicts.primary_key).with_for_update())
@@ -216,7 +235,7 @@ def _replace_pending(connection: Connection, new: Mapping[tuple[str, ...], Verdi
     if old:
         statement = update(verdicts).where(*(verdicts.c[name] == bindparam(f"its_{name}") for name in search.IDENTITY))
         names = [f"its_{name}" if name in search.IDENTITY else name for name in _WRITTEN]
-        connection.execute(statement, [dict(zip(names, _row(new[identity]), strict=True)) for identity in old])
+        connection.execute(statement, [dict(zip(names, new[identity], strict=True)) for identity in old])
     return old
 
 
@@ -229,13 +248,14 @@ def withdraw(connection: Connection, wanted: Filter) -> list[Verdict]:
     return gone
 
 
-def _row(verdict: Verdict) -> tuple[Any, ...]:
+def _row(verdict: Verdict, position: int) -> tuple[Any, ...]:
     final, first = verdict.final, verdict.first
     outcome = (verdict.status, final.tier, final.label, first.score, first.passed)
     ids = (_indexed(verdict.conversation_id), _indexed(verdict.user_id))
     revision = (verdict.conversation and verdict.conversation.key, verdict.replaced)
     record = (verdict.stratum, verdict.segments, verdict)
-    return (*verdict.identity, verdict.traced_at, *outcome, *record, *ids, *revision, verdict.request_fingerprint)
+    fingerprint = verdict.request_fingerprint
+    return (*verdict.identity, verdict.traced_at, *outcome, *record, *ids, *revision, fingerprint, position)
 
 
 def _indexed(id_: str | None) -> str | None:
@@ -244,8 +264,8 @@ def _indexed(id_: str | None) -> str | None:
 
 def find(connection: Connection, wanted: Filter, limit: int | None = None) -> Iterator[Verdict]:
     """Newest trace first. Pending verdicts are left out unless asked for by status."""
-    query = select(verdicts.c.verdict).where(*wanted.conditions()).order_by(verdicts.c.traced_at.desc()).limit(limit)
-    return iter(connection.scalars(query.execution_options(yield_per=500)))
+    query = select(verdicts.c.verdict).where(*wanted.conditions()).order_by(*(each.desc() for each in _BY_TIME))
+    return iter(connection.scalars(query.limit(limit).execution_options(yield_per=500)))
 
 
 def count(connection: Connection) -> dict[str, int]:

@@ -1,0 +1,1 @@
+"""The read API, which serves the records that the commands print with `--json`."""

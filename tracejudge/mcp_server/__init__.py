@@ -1,0 +1,1 @@
+"""The MCP server, which gives a coding agent the queries of the commands as tools."""
