@@ -24,6 +24,7 @@ from tracejudge.commands.gate import gate
 from tracejudge.commands.inspect import inspect
 from tracejudge.commands.judge import judge
 from tracejudge.commands.labels import labels
+from tracejudge.commands.mcp import mcp
 from tracejudge.commands.rank import rank
 from tracejudge.commands.report import report
 from tracejudge.commands.retry import retry
@@ -42,7 +43,7 @@ app = typer.Typer(
 )
 for _command in (
     *(demo, serve, doctor, status, explain, inspect, judge, verdicts, report, drift, estimate),
-    *(labels, calibrate, gate, compare, rank, distill, backfill, retry, erase, copy_database),
+    *(labels, calibrate, gate, compare, rank, distill, backfill, retry, erase, mcp, copy_database),
 ):
     app.command()(_command)
 app.add_typer(failures, name="failures")
