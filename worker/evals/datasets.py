@@ -19,13 +19,14 @@ from sampler.reading import read_trace
 from sampler.reading.content.messages import role_of
 from sampler.reading.content.payload import encodable
 from sampler.reading.spans.events import INPUT, OUTPUT
-from worker.evals.chat_export import chat_messages
+from worker.evals.chat_export import chat_messages, chat_tools
 from worker.evals.rows import FileRow, NotRows, read_rows, row_of
 
 Dataset = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 MAX_ITEMS = 100_000
 _ANNOTATOR_COLUMN = re.compile(r"(?:human|annotator)_?(\d{1,9})")
+_CHAT_ROLES = ("system", "developer", "user", "assistant", "tool")
 _PLACEHOLDER_REPLY = '[{"role": "assistant", "content": "The answer"}]'
 
 
@@ -91,10 +92,13 @@ def item_of(row: FileRow, number: int, required: tuple[str, ...]) -> DatasetItem
     answer = _text(cells[required[1]])
     if origin.messages is not None and origin.messages != (origin.transcript and chat_messages(origin.transcript)):
         cells, answer = _from_messages(cells, origin.messages, origin.transcript, answer, place)
+    transcript = replace(_transcript(cells, origin.transcript, place), answer=answer)
+    if origin.tools is not None and origin.tools != chat_tools(transcript):
+        transcript = replace(transcript, tools=_chat([{"role": "user", "content": "Hello"}], place, origin.tools).tools)
     return DatasetItem(
         id=cell_text(cells.get("id")) or cell_text(cells.get("trace_id")) or str(number),
         place=place,
-        transcript=replace(_transcript(cells, origin.transcript, place), answer=answer),
+        transcript=transcript,
         output_b=_text(cells["output_b"]) if "output_b" in required else None,
         human=cell_text(cells.get("human")) or cell_text(cells.get("human_label")),
         annotators=_annotators(cells),
@@ -114,6 +118,7 @@ class _Origin(BaseModel):
     trace_id: str | None = Field(None, pattern=r"^[0-9a-f]+$")
     transcript: Transcript | None = None
     messages: list[dict[str, Any]] | None = None
+    tools: list[dict[str, Any]] | None = None
     sampling_probability: float = Field(1, ge=1e-9, le=1)
     offer_probability: float | None = Field(None, ge=1e-9, le=1)
 
@@ -133,9 +138,12 @@ def _from_messages(
     cells: dict[str, Any], messages: list[dict[str, Any]], exported: Transcript | None, output: str, place: str
 ) -> tuple[dict[str, Any], str]:
     """Messages that differ from the recording are a new run. Returns the row with them as its input, and the answer."""
-    if not (messages and all(map(role_of, messages))):
-        raise UserError(f'{place}: messages must be a list of chat messages, each with a "role".')
+    messages = [message | {"role": cell_text(message.get("role")).lower()} for message in messages]
+    if not (messages and all(message["role"] in _CHAT_ROLES for message in messages)):
+        raise UserError(f"{place}: each of the messages needs one of the roles {', '.join(_CHAT_ROLES)}.")
     run = _chat(messages, place)
+    if exported and run == _chat(chat_messages(exported), place):
+        return cells, output
     asked = (run.request, exported and exported.request, *(each.text for each in run.history if each.role == "user"))
     if cell_text(cells["input"]) not in [text.strip() for text in asked if text]:
         raise UserError(f"{place}: the input is not among the user's messages. Change both, or remove `messages`.")
@@ -229,8 +237,9 @@ def _conversation(given: Any, place: str) -> Transcript:
     return replace(transcript, steps=tuple(steps))
 
 
-def _chat(messages: list[Any], place: str) -> Transcript:
+def _chat(messages: list[Any], place: str, tools: list[Any] | None = None) -> Transcript:
     attributes = {"gen_ai.operation.name": "chat", INPUT: _text(messages), OUTPUT: _PLACEHOLDER_REPLY}
+    attributes |= {"gen_ai.tool.definitions": _text(tools)} if tools else {}
     trace = read_trace([Span("", "", attributes=attributes)], [], ReadingSettings())
     if isinstance(trace, Skip):
         raise UserError(f'{place}: the input holds no request. Give it a message with the role "user".')

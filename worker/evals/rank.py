@@ -1,5 +1,6 @@
 """Orders any number of variants by judging pairs of their answers to the same requests."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,8 @@ from worker.judging.evaluator import Evaluation
 
 MAX_VARIANTS = 500
 _COLUMNS = ("input", "output", "variant")
+# A data frame writes the id 7 as 7.0, and each variant's rows may have been saved by a different program.
+_POINT_ZERO = re.compile(r"^(\d+)\.0$")
 
 
 class RankedVariant(NamedTuple):
@@ -120,7 +123,7 @@ def _answers_by_request(dataset: Dataset) -> dict[str, dict[str, DatasetItem]]:
         item = item_of(row, number, _COLUMNS)
         if not (variant := cell_text(row.cells["variant"])):
             raise UserError(f"{row.place}: the variant is empty. Name the prompt or model that gave this answer.")
-        given = answers[cell_text(row.cells.get("id")) or cell_text(row.cells["input"])]
+        given = answers[_POINT_ZERO.sub(r"\1", cell_text(row.cells.get("id"))) or cell_text(row.cells["input"])]
         if variant in given:
             raise UserError(
                 f"{row.place}: {variant!r} already answered this request at {given[variant].place}. "

@@ -110,6 +110,20 @@ def test_a_replayed_row_is_judged_on_its_new_messages(closing, changes, answer):
     assert transcript.steps == (ToolCall("delete_account", '{"id": 7}', "gone", False),)
 
 
+def test_messages_that_were_only_saved_again_keep_the_sub_agents():
+    row = exported()
+    row["messages"] = [message | {"role": message["role"].title(), "refusal": None} for message in row["messages"]]
+    assert read_items([row])[0].transcript == RECORDED
+    row["messages"][1]["role"] = "User."
+    with pytest.raises(UserError, match="row 1: each of the messages needs one of the roles"):
+        read_items([row])
+
+
+def test_new_tools_take_the_place_of_the_recorded_ones():
+    tools = [{"type": "function", "function": {"name": "cancel", "description": "Cancels."}}]
+    assert read_items([exported() | {"tools": tools}])[0].transcript.tools == (OfferedTool("cancel", "Cancels."),)
+
+
 def test_messages_that_contradict_the_input_are_refused():
     with pytest.raises(UserError, match="row 1: the input is not among the user's messages"):
         read_items([exported() | {"input": "Other", "messages": [{"role": "user", "content": "Bye"}]}])
