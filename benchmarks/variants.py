@@ -105,7 +105,7 @@ def equal_cells(random: Generator, case: EqualCase, days: int) -> variants.Share
 def _sums(random: Generator, case: EqualCase, traces: Floats, rates: Floats, under_minimum: bool) -> Floats:
     sums = np.zeros((*traces.shape, variants.SHIFT + 1))
     for failed, passed in itertools.product((False, True), repeat=2):
-        probability = sampling_rate_of(SETTINGS.sampling, failed, under_minimum=under_minimum).probability
+        probability = sampling_rate_of(SETTINGS.sampling, failed, factor=np.inf if under_minimum else 1).probability
         fails = (1 - (PASSES_WITH_A_FAILED_TOOL if failed else rates.clip(0, 1))) * case.failures
         share = (TOOL_FAILURES if failed else 1 - TOOL_FAILURES) * (1 - fails if passed else fails)
         one = tally(verdict(passed, probability=probability))
@@ -158,7 +158,7 @@ def _judged(
     ):
         is_canary, failed, trace_id = draws[0] < canary_share, draws[1] < TOOL_FAILURES, f"{draws[2]:.17f}"
         segments = {"service": "shop", "feature": f"f{feature}", "version": "2" if is_canary else "1"}
-        chance = sampling_rate_of(sampling, failed, under_minimum=counts.under_minimum(segments, at))
+        chance = sampling_rate_of(sampling, failed, factor=counts.rate_factor(segments, at))
         counts.count(segments, at, sampled := is_sampled(sampling, trace_id, chance.rate))
         if not sampled:
             continue

@@ -37,7 +37,7 @@ def sampling_rate_of(
     tool_failed: bool,
     met: Collection[str] = (),
     trace_state: str = "",
-    under_minimum: bool = False,
+    factor: float = 1,
 ) -> SamplingRate:
     """The probability is fixed here, before the random choice, which keeps weighted rates unbiased."""
     rule = matching_rule(sampling, met)
@@ -46,9 +46,9 @@ def sampling_rate_of(
         rate = rule.failed_tools if rule and rule.failed_tools is not None else sampling.failed_tools
     else:
         stratum, rate = (rule.name, rule.rate) if rule else (SUCCESSES, sampling.successes)
-    if under_minimum and rate:
-        rate = 1.0
-    return SamplingRate(stratum, rate, _upstream_rate(sampling, tool_failed, met, trace_state))
+    return SamplingRate(
+        stratum, rate and min(rate * factor, 1.0), _upstream_rate(sampling, tool_failed, met, trace_state)
+    )
 
 
 def matching_rule(sampling: Sampling, met: Collection[str]) -> Rule | None:

@@ -2,14 +2,12 @@
 
 from collections.abc import Collection, Mapping
 
-from sqlalchemy import BigInteger, Column, Connection, Table, Text, delete, func, select
+from sqlalchemy import BigInteger, Column, Connection, Table, Text, delete, select
 
 from judgecore.store.sql import hold_lock, increase, metadata
 from judgecore.times import DAY
 
 _KEPT_DAYS = 35
-# The counts of variants in each service and environment are kept under names that begin so, as no segment's can.
-_VARIANT_MARK = "*"
 
 segment_days = Table(
     "segment_days",
@@ -25,21 +23,8 @@ Key = tuple[int, str, str]
 
 
 def sampled_on(connection: Connection, days: Collection[int]) -> dict[Key, int]:
-    query = select(segment_days).where(segment_days.c.day.in_(days), ~segment_days.c.name.startswith(_VARIANT_MARK))
-    return {(day, name, value): sampled for day, name, value, sampled in connection.execute(query)}
-
-
-def variant_name(segment: str, *deployment: str | None) -> str:
-    """Returns the name under which a segment's values are counted for one service and environment."""
-    return f"{_VARIANT_MARK}{segment}{deployment}"
-
-
-def variants_since(connection: Connection, day: int) -> list[tuple[str, str, int, int]]:
-    """Returns each `variant_name` and value, with the first day on which it was seen and its sampled traces."""
-    key = segment_days.c.name, segment_days.c.value
-    query = select(*key, func.min(segment_days.c.day), func.sum(segment_days.c.sampled)).group_by(*key)
-    rows = connection.execute(query.where(segment_days.c.day >= day, segment_days.c.name.startswith(_VARIANT_MARK)))
-    return [(name, value, first_day, int(sampled)) for name, value, first_day, sampled in rows]
+    rows = connection.execute(select(segment_days).where(segment_days.c.day.in_(days)))
+    return {(day, name, value): sampled for day, name, value, sampled in rows}
 
 
 def lock(connection: Connection) -> None:
