@@ -14,10 +14,7 @@ from tracejudge.console.page_request import CONSOLE, fields_of
 from tracejudge.console.verdict_list import search_from
 from tracejudge.queries.verdict_export import VerdictExport
 
-# Where lists are separated by semicolons, a spreadsheet heeds only the quotes that open a line, and starts a cell at
-# each later semicolon, tab and line break. So the reasoning comes first, where it needs no mark inside it.
 _COLUMNS = (
-    "reasoning",
     "traced_at",
     "trace_id",
     "span_id",
@@ -26,6 +23,7 @@ _COLUMNS = (
     "status",
     "label",
     "score",
+    "reasoning",
     "confidence",
     "tier",
     "model",
@@ -49,8 +47,13 @@ _COLUMNS = (
 )
 _SIGNS = r"=+\-@\uff1d\uff0b\uff0d\uff20"
 _FORMULA_AT_START = re.compile(rf'^(?=[\s"]*[{_SIGNS}])')
-# A quote that follows a separator, the cell's own closing one included, would open a cell that runs into the next row.
+# Where lists are separated by semicolons, a spreadsheet ignores our quotes, and starts a cell at each semicolon, tab
+# and line break. A quote that follows a separator would open a cell that runs into the next row.
 _FORMULA_INSIDE = re.compile(rf'(?<=[;\t\r\n])(?=[^\S\t\r\n]*(?:["{_SIGNS}]|\Z))')
+# Reasoning is prose, with lists and negative numbers. So a sign other than "=" counts there only if its line goes on to
+# an operator, a reference to another file, a call, or brackets that hold a text or more brackets.
+_COMPUTATION = r'[|&+*^]|!\S|\w\(|\([^()"]*["(]'
+_FORMULA_IN_PROSE = re.compile(rf'(?<=[;\t\r\n])(?=[^\S\t\r\n]*"*(?:[=\uff1d]|[{_SIGNS}][^\r\n]*(?:{_COMPUTATION})))')
 
 
 async def verdict_csv(request: web.Request) -> web.StreamResponse:
@@ -81,7 +84,8 @@ def _as_text(column: str, cell: Any) -> Any:
     """Puts an apostrophe wherever a spreadsheet would start a formula."""
     if not isinstance(cell, str):
         return cell
-    return _FORMULA_AT_START.sub("'", cell if column == _COLUMNS[0] else _FORMULA_INSIDE.sub("'", cell))
+    inside = _FORMULA_IN_PROSE if column == "reasoning" else _FORMULA_INSIDE
+    return _FORMULA_AT_START.sub("'", inside.sub("'", cell))
 
 
 def _csv(rows: Iterable[Iterable[object]]) -> bytes:

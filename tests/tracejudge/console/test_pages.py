@@ -112,7 +112,11 @@ def test_the_csv_holds_every_match_and_not_one_page(database, console, monkeypat
 
 
 @pytest.mark.parametrize(
-    "formula", ["=1+1", "+1+1", "-1+1", "@SUM(1)", "\t=1+1", "  =1+1", "a;=1+1", 'a\n"=1+1"', "=1;=2;", '-1;"']
+    "formula",
+    [
+        *("=1+1", "+1+1", "-1+1", "@SUM(1)", "\t=1+1", "  =1+1", "a;=1+1", 'a\n"=1+1"', "=1;=2;", '-1;"'),
+        *("a;-1+1", "a\n- app|topic", "a; @SUM(1)", 'a\n- LEN ("b")', "a\n-[b.xlsx]c!A1"),
+    ],
 )
 def test_a_formula_stays_text_in_the_csv(database, console, formula):
     strong = replace(judgment(True, "strong", formula), model=formula)

@@ -240,10 +240,11 @@ def test_a_variants_alert_leads_to_the_comparison(database, page):
 
 
 def test_the_csv_has_the_reasoning_as_it_was_written(database, page):
-    reasoning = 'Two faults:\n- it said "soon"; -5 is wrong\n=SUM(1);'
+    reasoning = 'Two faults:\n- it said "soon"; -5 is wrong\n- it was late (two days)!\n@ana saw it;'
     store(database, [recent(False, reasoning=reasoning)])
     page.goto("/verdicts")
     with page.expect_download() as download:
         page.get_by_role("link", name="Export CSV").click()
     [row] = csv.DictReader(io.StringIO(download.value.path().read_text("utf-8-sig")))
     assert row["reasoning"] == reasoning
+    assert list(row)[:9:8] == ["traced_at", "reasoning"]
