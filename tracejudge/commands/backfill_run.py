@@ -17,6 +17,7 @@ from tracejudge.output.costs import print_backfill_cost
 from tracejudge.output.terminal import complain, progress
 from tracejudge.output.verdicts import print_verdicts
 from worker.backfill import plan_backfill, queue_backfill
+from worker.drift.bursts import update_bursts
 from worker.failures.job import sort_failures
 from worker.judging.evaluator import Evaluator
 from worker.queue.foreground import judge_now
@@ -65,6 +66,7 @@ def run_backfill(config: Config, request: BackfillOptions, as_json: bool) -> boo
         judge_now(database, settings, {rubric.name: rubric}, plan.trace_ids, advance)
     exported = not request.export or export_now(database, settings)
     with progress("Sorting failures into modes"):
+        update_bursts(database)
         sort_failures(database, config, time.time(), at_once=True, rubric=rubric)
     print_verdicts(verdicts_of(database, {rubric.name: rubric}, plan.trace_ids), as_json)
     if left := set(plan.trace_ids).intersection(unjudged()):

@@ -8,7 +8,6 @@ from judgecore.store.database import Database
 from judgecore.times import WEEK
 from rubrics.config import Config
 from tracejudge.queries.bursts import Burst, bursts_in
-from worker.drift.bursts import update_bursts
 from worker.drift.week_over_week import WeekOverWeek, compare_weeks
 from worker.reporting.rates import rubrics_in_use
 from worker.reporting.window import RateWindow
@@ -29,8 +28,6 @@ class DriftReview:
 
 
 def gather_drift(database: Database, config: Config, at: float) -> DriftReview:
-    # Verdicts may have been stored while no scheduler was running, as by `backfill`.
-    update_bursts(database, at)
     with database.read() as connection:
         readings = list(compare_weeks(connection, config.settings.drift, rubrics_in_use(connection, config), at))
         return DriftReview(readings, bursts_in(connection, RateWindow.last(2 * WEEK, max(at, 0))))

@@ -28,9 +28,9 @@ class _DaySources(NamedTuple):
     subject_ids: dict[Source, list[str]]
 
 
-def update_bursts(database: Database, now: float) -> None:
-    """Covers the days that the drift tests at `now` look at, and all later ones."""
-    since = int(now // DAY - DAYS) * DAY
+def update_bursts(database: Database, now: float | None = None) -> None:
+    """Covers every day or, given `now`, the days that the drift tests then look at and all later ones."""
+    since = 0 if now is None else int(now // DAY - DAYS) * DAY
     with database.read() as connection:
         judgments = bursts.judgments_by_day(connection, since)
         searched = bursts.judgments_when_searched(connection, since)
