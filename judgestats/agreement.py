@@ -137,7 +137,7 @@ def pearson(ratings: Ratings, scores: Sequence[float]) -> float | None:
     return float(covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1]))
 
 
-def among_people(labels: Mapping[int, Ints], classes: int, ordered: bool) -> list[PeoplePair]:
+def among_people(labels: Mapping[int, Ints], weights: Floats, classes: int, ordered: bool) -> list[PeoplePair]:
     """Kappa for each pair of annotators. `labels` is by their numbers, with NO_VERDICT where they gave none.
 
     Pairs that share under half as many items as the fullest pair are left out: someone who is called in
@@ -148,7 +148,7 @@ def among_people(labels: Mapping[int, Ints], classes: int, ordered: bool) -> lis
     fullest = max((int(both.sum()) for both in shared.values()), default=0)
     pairs = []
     for (one, other), both in shared.items():
-        ratings = Ratings(labels[one], labels[other][None], np.ones(len(both)), classes, ordered).only(both)
+        ratings = Ratings(labels[one], labels[other][None], weights, classes, ordered).only(both)
         if both.sum() * 2 >= fullest and (value := kappa(ratings)) is not None:
             pairs.append(PeoplePair(one, other, int(both.sum()), value))
     return pairs

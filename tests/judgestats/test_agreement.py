@@ -76,7 +76,7 @@ def test_pearson_uses_the_levels_scores():
 def test_pandalms_annotators_agree_as_published(shared_data):
     rows = recorded(shared_data, "pairwise_pandalm")
     labels = np.array([[["a", "b", "tie"].index(label) for label in row["annotators"]] for row in rows]).T
-    pairs = among_people(dict(enumerate(labels)), 3, False)
+    pairs = among_people(dict(enumerate(labels)), np.ones(len(rows)), 3, False)
     assert [pair.kappa for pair in pairs] == pytest.approx([0.852, 0.879, 0.862], abs=0.001)
 
 

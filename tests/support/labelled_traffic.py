@@ -53,10 +53,11 @@ class LabelledTraffic(Pipeline):
         self.decide(*map(request_of, spans))
         self.judge(self.ids)
 
-    def label(self, passes=lambda number: number % 3 > 0, note=""):
+    def label(self, passes=lambda number: number % 3 > 0, note="", labeller="", offered=lambda number: 1):
         version = self.rubrics["task_success"].version
         for number, id in enumerate(self.ids):
             passed, sample = passes(number), self.sample(id)
-            label = labels.Label(id, "task_success", version, ["fail", "pass"][passed], passed, passed, note, number, 1)
+            name = ["fail", "pass"][passed]
+            label = labels.Label(id, "task_success", version, name, passed, passed, note, number, offered(number))
             with self.database.write() as connection:
-                labels.save(connection, label, sample)
+                labels.save(connection, label, sample, labeller)

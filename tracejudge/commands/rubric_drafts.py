@@ -47,8 +47,10 @@ def run_try(config: Config, file: str, against: str | None, last: int, agreed: b
     price = judge.price(draft, subjects) + (judge.price_live(live, subjects) if live else RunPrice())
     if not _goes_ahead(judge, price, agreed):
         return
-    trial = try_draft(judge, draft, live, subjects)
-    print_spent(judge.spent_usd)
+    try:
+        trial = try_draft(judge, draft, live, subjects)
+    finally:
+        print_spent(judge.spent_usd)
     if as_json:
         print_json([trial.record() | _costs(judge, price)])
     else:
@@ -66,8 +68,10 @@ def run_tune(config: Config, name: str, out: Path | None, agreed: bool, as_json:
     complain(f"{tuner.proposer.name} will propose guidance from {len(tuner.subjects):,} labels, which is then tested.")
     if not _goes_ahead(judge, price := tuner.price(), agreed):
         return
-    tuning = tuner.run()
-    print_spent(judge.spent_usd)
+    try:
+        tuning = tuner.run()
+    finally:
+        print_spent(judge.spent_usd)
     diff = None
     if tuned := tuning.tuned:
         texts = tuned.original.splitlines(), tuned.text.splitlines()

@@ -11,7 +11,7 @@ from judgecore.store.calibration.labels import PersonalLabel
 from tracejudge.console.labeller import labeller_of, rubric_of
 from tracejudge.console.page_request import PageRequest
 from tracejudge.queries.agreement import is_disputed, stored_agreement
-from tracejudge.queries.labelled_subjects import people_by_subject
+from worker.evals.calibration.gold import FEWEST_RANDOM_LABELS, people_by_subject
 
 _PAGE_SIZE = 25
 # An empty filter matches everything, so these stand for an empty label and an empty name.
@@ -21,8 +21,8 @@ _CANNOT_TELL, _NO_NAME = "(can't tell)", "(no name)"
 def agreement_page(request: PageRequest) -> web.Response:
     rubric = rubric_of(request)
     with request.database.read() as connection:
-        agreement = stored_agreement(connection, rubric, request.fields.get("version"))
-        paging = _paging(request, "agreement", agreement.disagreements, ["version"])
+        agreement = stored_agreement(connection, rubric, request.fields.get("version"), request.fields.get("judge"))
+        paging = _paging(request, "agreement", agreement.disagreements, ["version", "judge"])
         requests = labels.requests_of(connection, rubric.name, [each.label.trace_id for each in paging["rows"]])
     return request.page(
         "labelling_agreement.html",
@@ -30,6 +30,7 @@ def agreement_page(request: PageRequest) -> web.Response:
         labeller=labeller_of(request),
         agreement=agreement,
         requests=requests,
+        fewest_random=FEWEST_RANDOM_LABELS,
         goal=label_queue.GOLD_SET_SIZE,
         **paging,
     )

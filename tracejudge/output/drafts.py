@@ -86,6 +86,8 @@ def _print_agreement(agreement: AgreementChange, labels: str, changed: str) -> N
     )
     if agreement.hand_picked:
         say(f"People chose {agreement.hand_picked:,} of these cases, so the figures may not hold for other traffic.")
+    if agreement.left_out:
+        say(f"Left out, since they were picked by hand and not drawn by the queue: {agreement.left_out:,}.")
 
 
 def print_tuning(tuning: Tuning, name: str, out: Path, diff: str | None) -> None:

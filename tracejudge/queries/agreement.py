@@ -1,6 +1,6 @@
 """Measures how far the stored verdicts agree with people's labels, and people with each other. It calls no model."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -15,8 +15,7 @@ from judgecore.verdict import Verdict
 from judgestats.agreement import Ratings, kappa_with_interval, quick_kappa, share_agreed
 from judgestats.estimates import Interval
 from rubrics.rubric import Rubric
-from tracejudge.queries.labelled_subjects import people_by_subject
-from worker.evals.calibration.gold import Scale, representative, scale_of
+from worker.evals.calibration.gold import Scale, first_two_opinions, people_by_subject, representative, scale_of
 from worker.evals.calibration.measure import confusion_counts, confusion_shares, false_pass_share, reading_of
 from worker.evals.datasets import label_weight
 
@@ -63,15 +62,25 @@ class LabellerPair(NamedTuple):
     agreed: int
 
 
+class JudgeInUse(NamedTuple):
+    """`model` gave the first judgment in the newest of the verdicts on these `labels`."""
+
+    model: str | None
+    labels: int
+
+
 @dataclass(frozen=True)
 class StoredAgreement:
     """`version` is the rubric version whose verdicts are compared, and `versions` counts the labels that each has.
 
-    `without_verdict` labelled subjects have no scored verdict under it. `disputed` are those on which people differ.
+    `judge_version` is the set of judges that gave those verdicts, and `judges` describes each set under that version.
+    `without_verdict` labelled subjects have no such verdict. `disputed` are those on which people differ.
     """
 
     version: str
     versions: dict[str, int]
+    judge_version: str | None
+    judges: dict[str, JudgeInUse]
     without_verdict: int
     judge: AgreementFigures
     disagreements: list[JudgeDisagreement]
@@ -80,8 +89,14 @@ class StoredAgreement:
     disputed: int
 
 
-def stored_agreement(connection: Connection, rubric: Rubric, version: str | None = None) -> StoredAgreement:
-    """Without a `version`, compares the present one's verdicts or, if no labelled subject has any, the newest."""
+def stored_agreement(
+    connection: Connection, rubric: Rubric, version: str | None = None, judge_version: str | None = None
+) -> StoredAgreement:
+    """Compares the verdicts of one rubric version and one set of judges, since a blend would describe none of them.
+
+    The default is the present version or, if no labelled subject has a verdict under it, the newest, and its newest
+    judges.
+    """
     given = {each.trace_id: each for each in labels.combined(connection, rubric.name) if each.label in rubric.grades}
     people = people_by_subject(connection, rubric.name)
     verdicts = [
@@ -93,27 +108,40 @@ def stored_agreement(connection: Connection, rubric: Rubric, version: str | None
     if version is None or version not in versions:
         version = rubric.version if rubric.version in versions or not verdicts else verdicts[-1].rubric_version
 
-    with_judge, with_people, disagreements = [], [], []
-    shared, agreed = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-    for verdict in (each for each in verdicts if each.rubric_version == version):
+    by_judges = defaultdict(list)
+    for verdict in (each for each in reversed(verdicts) if each.rubric_version == version):
+        by_judges[verdict.judge_version].append(verdict)
+    if judge_version not in by_judges:
+        judge_version = next(iter(by_judges), None)
+    weights = {
+        each.subject_id: label_weight(each.sampling_probability, given[each.subject_id].offer_probability)
+        for each in verdicts
+    }
+
+    with_judge, disagreements = [], []
+    for verdict in by_judges[judge_version] if judge_version else ():
         label = given[verdict.subject_id]
-        weight = label_weight(verdict.sampling_probability, label.offer_probability)
-        with_judge.append(RatedTwice(label.label, verdict.final.label, weight, label.offer_probability is None))
+        is_hand_picked = label.offer_probability is None
+        with_judge.append(RatedTwice(label.label, verdict.final.label, weights[label.trace_id], is_hand_picked))
         if label.label != verdict.final.label:
             disagreements.append(JudgeDisagreement(label, people[label.trace_id], verdict))
 
-        named = [each for each in people[label.trace_id] if each.labeller and each.label in rubric.grades]
+    with_people, shared, agreed = [], Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for subject_id, weight in weights.items():
+        named = [each for each in people[subject_id] if each.labeller and each.label in rubric.grades]
         for one, other in combinations(sorted(named, key=lambda each: each.labeller), 2):
             shared[one.labeller, other.labeller] += 1
             agreed[one.labeller, other.labeller] += one.label == other.label
-        if len(named) > 1:
-            first, second = sorted(named, key=lambda each: each.offer_probability is None)[:2]
+        if opinions := first_two_opinions(named):
+            first, second = opinions
             with_people.append(RatedTwice(first.label, second.label, weight, second.offer_probability is None))
 
     scale = scale_of(rubric)
     return StoredAgreement(
         version=version,
         versions=dict(versions),
+        judge_version=judge_version,
+        judges={key: JudgeInUse(its[0].first.model, len(its)) for key, its in by_judges.items()},
         without_verdict=len(given) - len(with_judge),
         judge=_figures(with_judge, scale),
         # The judge's most confident errors come first, since no escalation threshold will catch those.

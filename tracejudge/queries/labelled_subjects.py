@@ -1,6 +1,5 @@
 """Gathers what people and the judge said about each labelled trace or conversation."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -10,6 +9,7 @@ from judgecore.store.calibration.labels import Label, PersonalLabel
 from judgecore.trace import Sample
 from judgecore.verdict import Verdict
 from rubrics.rubric import Rubric
+from worker.evals.calibration.gold import people_by_subject
 from worker.evals.datasets import label_weight
 
 
@@ -50,10 +50,3 @@ def labelled_subjects(connection: Connection, rubric: Rubric) -> list[LabelledSu
         for label, sample in labels.gold(connection, rubric.name)
         if label.label in rubric.grades
     ]
-
-
-def people_by_subject(connection: Connection, rubric: str) -> defaultdict[str, list[PersonalLabel]]:
-    people = defaultdict(list)
-    for each in labels.by_people(connection, rubric):
-        people[each.trace_id].append(each)
-    return people

@@ -41,6 +41,8 @@ class DatasetJudge:
     database: Database
     rubric: Rubric
     progress: ProgressBar = lambda description, total: nullcontext(lambda steps: None)
+    # This is told what each run paid, even if the run fails.
+    on_spent: Callable[[float | None], None] = lambda usd: None
 
     def select_judge(self, choice: Choice) -> tuple["DatasetJudge", JudgeMode]:
         """Applies the `--judge` option. The held-out judge takes the place of both tiers."""
@@ -117,6 +119,8 @@ class DatasetJudge:
                     f"{str(error).rstrip('.')}. Stopped after {len(done)} of {len(items)} items, with no result. "
                     "`tracejudge doctor` checks the judges; replies already paid for are kept for the next run."
                 ) from None
+            finally:
+                self.on_spent(calls.spent_usd)
         return DatasetResults({judge: [done[item.id][judge] for item in items] for judge in wanted}, calls.spent_usd)
 
 

@@ -1,13 +1,16 @@
 import io
 import json
+import re
 import sqlite3
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
 import pytest
 
 from judgecore.errors import UserError
 from judgecore.settings import Settings
+from judgecore.store.calibration import labels
 from judgecore.store.database import Database
 from rubrics.config import Config
 from rubrics.loader import load_rubric, rubric_path
@@ -189,6 +192,81 @@ def test_a_nonsense_proposal_is_explained(traffic_of, provider):
     ]:
         with pytest.raises(UserError, match=f"gave no usable proposal: .*{why}.*Nothing was written"):
             run_tune(traffic.config, "task_success", None, agreed=True, as_json=False)
+
+
+def test_a_run_that_fails_midway_says_what_it_spent(traffic_of, provider, capsys):
+    traffic = traffic_of(21)
+    traffic.label()
+    provider.respond.proposal = "Sure!"
+    with pytest.raises(UserError, match="no usable proposal"):
+        run_tune(traffic.config, "task_success", None, agreed=True, as_json=False)
+    assert re.search(r"Spent \$0\.0*[1-9]", capsys.readouterr().err)
+
+    provider.calls.clear()
+    provider.respond = lambda call: reply("pass") if len(provider.calls) < 6 else Answer(status=401)
+    traffic.sections["judges"] |= {"concurrency": 1}
+    config = Config.of(Settings(database="sqlite:///tracejudge.db", **traffic.sections))
+    with pytest.raises(UserError, match="Stopped after 5 of 21"):
+        run_try(config, write_draft(), None, 21, agreed=True, as_json=False)
+    assert "Spent $0.0003" in capsys.readouterr().err
+
+
+def test_labels_that_are_left_out_as_picked_by_hand_are_mentioned(traffic_of, capsys):
+    traffic = traffic_of(32)
+    traffic.label(offered=lambda number: 1 if number > 1 else None)
+    run_try(traffic.config, write_draft(), None, 1, agreed=True, as_json=False)
+    out = capsys.readouterr().out
+    assert "On 30 labels" in out and "picked by hand and not drawn by the queue: 2." in out
+
+
+def label_with(subjects, rubric, name_of):
+    for sample in (
+        subjects.sample(each.subject_id) for each in subjects.verdicts(rubric=rubric.name, scope=rubric.scope)
+    ):
+        name = name_of(sample.trace.transcript.answer)
+        label = labels.Label(sample.subject_id, rubric.name, rubric.version, name, *rubric.grades[name][:2], "", 0, 1)
+        with subjects.database.write() as connection:
+            labels.save(connection, label, sample)
+
+
+def test_a_rubric_with_levels_is_tuned_with_examples_of_its_own_labels(traffic_of, provider, capsys):
+    Path("tone.yaml").write_text((rubric_path("task_success").parent / "templates/levels.yaml").read_text())
+    live = load_rubric(Path("tone.yaml"))
+    worst, *_, best = live.grades
+    proposal = {"guidance": [HOUSE_RULE], "examples": [{"situation": "One word is the reply.", "verdict": worst}]}
+    provider.respond = lambda call: (
+        proposal
+        if call.system == TUNING
+        else reply(worst if HOUSE_RULE in call.system and "No." in call.user else best)
+    )
+    traffic = traffic_of(24, rubrics=["tone.yaml"])
+    label_with(traffic, live, lambda answer: worst if answer == "No." else best)
+    run_tune(traffic.config, live.name, None, agreed=True, as_json=False)
+    assert "Errors fixed: 8. New errors: 0." in capsys.readouterr().out
+    tuned = load_rubric(Path(f"{live.name}.tuned.yaml"))
+    assert (tuned.name, tuned.grades) == (live.name, live.grades)
+    assert f"- Example ({worst}): One word is the reply." in tuned.system
+
+
+def test_a_conversation_rubric_is_tuned_on_whole_conversations(traffic_of, provider, capsys):
+    traffic = traffic_of(0)
+    scripted = provider.respond
+    provider.respond = lambda call: (
+        scripted.proposal
+        if call.system == TUNING
+        else reply("fail" if HOUSE_RULE in call.system and "No." in call.user else "pass")
+    )
+    chats = JudgedChats(traffic.database, provider)
+    turns = [chats.failing(request_text(n), user=None, answer="Yes." if n % 3 else "No.") for n in range(24)]
+    chats.finish(*chain.from_iterable(turns))
+    live = chats.rubrics["conversation_success"]
+    label_with(chats, live, lambda answer: "fail" if answer == "No." else "pass")
+    run_tune(Config.of(Settings(database="sqlite:///tracejudge.db", **chats.sections)), live.name, None, True, False)
+    assert "Errors fixed: 8. New errors: 0." in capsys.readouterr().out
+    assert load_rubric(Path("conversation_success.tuned.yaml")).scope == "conversation"
+    assert [(call.user.count("question 1"), call.user.count("question 3")) for call in proposals(provider)] == [
+        (12, 12)
+    ] * 2
 
 
 def test_labels_of_few_users_are_too_few(traffic_of, provider):

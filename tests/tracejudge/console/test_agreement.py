@@ -55,6 +55,25 @@ def test_hand_picked_labels_alone_are_counted_with_a_warning(database, console):
     assert "1 of these labels was picked by hand" in page and "There is no kappa yet" in page
 
 
+def test_another_label_from_the_queue_never_shrinks_a_small_set(database):
+    stored = store_judged(database, [recent(True) for _ in range(5)])
+    for each, offered in zip(stored, [None, None, 1, 1, 1], strict=True):
+        give(database, each, "pass", offered)
+    assert (agreement(database).judge.n, agreement(database).judge.hand_picked) == (5, 2)
+
+
+def test_judges_are_never_blended_and_people_are_compared_whoever_judged(database, console):
+    old = [recent(True, ago=900, judge_version="old") for _ in range(3)]
+    new = [recent(False, judge_version="new") for _ in range(2)]
+    for each in store_judged(database, old + new):
+        give(database, each, "fail")
+        give(database, each, "fail", labeller="Bo")
+    newest = agreement(database)
+    assert (newest.judge.n, newest.judge.agreed, newest.without_verdict, newest.people.n) == (2, 1, 3, 5)
+    assert [each.labels for each in newest.judges.values()] == [2, 3]
+    assert "3 disagreements" in words_of(console.get("/labelling/task_success/agreement?judge=old"))
+
+
 def test_versions_of_a_rubric_are_never_blended(database, console):
     old = store_judged(database, [recent(passed, rubric_version="old") for passed in (True, False)])
     for each in old:

@@ -1,12 +1,16 @@
 """Loads a gold set, which is items with people's labels, from a file or from the console's labels."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, TypeVar
 
+from sqlalchemy import Connection
+
 from judgecore.errors import UserError
 from judgecore.store.calibration import labels as stored_labels
+from judgecore.store.calibration.labels import PersonalLabel
 from judgecore.store.database import Database
 from rubrics.rubric import Rubric
 from worker.evals.datasets import Dataset, DatasetItem, label_weight, read_items
@@ -19,7 +23,7 @@ _SPELLINGS = {
     "tie": ("draw", "equal", "same"),
 }
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
-_FEWEST_RANDOM_LABELS = 30
+FEWEST_RANDOM_LABELS = 30
 
 
 @dataclass(frozen=True)
@@ -69,10 +73,26 @@ Item = TypeVar("Item", bound=MaybeHandPicked)
 def representative(items: Sequence[Item]) -> list[Item]:
     """Leaves out the items that someone chose to label, which are no random sample and would bias every figure.
 
-    They stay while they are most of the set and the rest are too few to measure anything.
+    They stay while the rest are too few to measure anything.
     """
     random = [item for item in items if not item.hand_picked]
-    return random if len(random) >= min(_FEWEST_RANDOM_LABELS, len(items) - len(random)) else list(items)
+    return random if len(random) >= FEWEST_RANDOM_LABELS else list(items)
+
+
+def people_by_subject(connection: Connection, rubric: str) -> defaultdict[str, list[PersonalLabel]]:
+    people = defaultdict(list)
+    for each in stored_labels.by_people(connection, rubric):
+        people[each.trace_id].append(each)
+    return people
+
+
+def first_two_opinions(people: Sequence[PersonalLabel]) -> list[PersonalLabel]:
+    """Returns the answers by which people are compared on a subject, or none if fewer than two gave one.
+
+    Those that the queue asked for come first. An answer without a name may be by the same person as another.
+    """
+    named = [each for each in people if each.labeller and each.label]
+    return sorted(named, key=lambda each: each.offer_probability is None)[:2] if len(named) > 1 else []
 
 
 def scale_of(rubric: Rubric) -> Scale:
@@ -103,12 +123,18 @@ def gold_from_file(dataset: Dataset, rubric: Rubric) -> Gold:
 def gold_from_console(database: Database, rubric: Rubric) -> Gold:
     """A label still counts after the rubric is edited, if the rubric still has a label of that name."""
     with database.read() as connection:
+        people = people_by_subject(connection, rubric.name)
         items = [
             DatasetItem(
                 id=label.trace_id,
                 place=f"trace {label.trace_id}",
                 transcript=sample.trace.transcript,
                 human=label.label or "",
+                annotators={
+                    number: each.label
+                    for number, each in enumerate(first_two_opinions(people[label.trace_id]), 1)
+                    if each.label in rubric.grades
+                },
                 note=label.note,
                 weight=label_weight(sample.probability, label.offer_probability),
                 trace_id=label.trace_id,

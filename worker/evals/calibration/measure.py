@@ -97,7 +97,8 @@ def ratings_of(gold: Gold, labels: Sequence[Sequence[str | None]]) -> Ratings:
 def among_people(gold: Gold) -> list[PeoplePair]:
     numbers = sorted({number for item in gold.items for number in item.annotators})[:_MOST_ANNOTATORS]
     labels = _indices(gold.scale, [[item.annotators.get(number) for item in gold.items] for number in numbers])
-    return agreement.among_people(dict(zip(numbers, labels, strict=True)), len(gold.scale.labels), gold.scale.ordered)
+    by_number, weights = dict(zip(numbers, labels, strict=True)), np.array([item.weight for item in gold.items])
+    return agreement.among_people(by_number, weights, len(gold.scale.labels), gold.scale.ordered)
 
 
 def measure(judge: JudgeMode, gold: Gold, results: Sequence[Evaluation]) -> Measurement:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from worker.evals.calibration.gold import Gold
+from worker.evals.calibration.gold import FEWEST_RANDOM_LABELS, Gold
 from worker.evals.calibration.measure import UNFIT, Measurement
 from worker.evals.calibration.state import ENOUGH_LABELS
 from worker.judging.evaluator import Evaluation, JudgeMode
@@ -31,7 +31,10 @@ def about_the_labels(gold: Gold, skipped: Mapping[str, str], hand_picked_left_ou
     if hand_picked_left_out:
         yield f"Left out, since they were picked by hand and not drawn by the queue: {hand_picked_left_out}."
     if hand_picked := sum(item.hand_picked for item in gold.items):
-        yield f"{hand_picked} labels were picked by hand, so the figures may not hold for your traffic. Use the queue."
+        yield (
+            f"Labels picked by hand: {hand_picked}, so the figures may not hold for your traffic. They will be left "
+            f"out once {FEWEST_RANDOM_LABELS} labels come from the queue."
+        )
     for reason, count in Counter(skipped.values()).items():
         yield f"Left out, since the rubric does not apply ({reason}): {count}."
 

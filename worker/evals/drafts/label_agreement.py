@@ -28,10 +28,14 @@ class LabelAgreement:
 
 @dataclass(frozen=True)
 class AgreementChange:
-    """`change` is that of `agreed`. `hand_picked` of the `n` labels were not drawn by the queue."""
+    """`change` is that of `agreed`.
+
+    `hand_picked` of the `n` labels were not drawn by the queue, and `left_out` more were not counted for that reason.
+    """
 
     n: int
     hand_picked: int
+    left_out: int
     before: LabelAgreement
     after: LabelAgreement
     fixed: int
@@ -52,10 +56,10 @@ def agreement_change(
     subjects: Sequence[StoredSubject], live: Rubric, before: Judgments, draft: Rubric, after: Judgments
 ) -> AgreementChange | None:
     """An unusable reply under the draft counts as an error. Rubrics with different labels compare by pass and fail."""
-    counted = representative(
-        [each for each in subjects if each.label and each.id in after and each.id in before and before[each.id].label]
-    )
-    if not counted:
+    labelled = [
+        each for each in subjects if each.label and each.id in after and each.id in before and before[each.id].label
+    ]
+    if not (counted := representative(labelled)):
         return None
     has_same_labels = list(live.grades) == list(draft.grades)
     classes, ordered = (len(live.grades), scale_of(live).ordered) if has_same_labels else (2, False)
@@ -77,6 +81,7 @@ def agreement_change(
     return AgreementChange(
         n=len(counted),
         hand_picked=sum(each.hand_picked for each in counted),
+        left_out=len(labelled) - len(counted),
         before=figures[0],
         after=figures[1],
         fixed=int((differences > 0).sum()),

@@ -96,8 +96,8 @@ class SubjectJudge:
         ]
         if not items:
             return {}
-        results = DatasetJudge(self.settings, self.database, rubric, self.progress).judge(items, ["cascade"])
-        self.add_spent(results.spent_usd)
+        judge = DatasetJudge(self.settings, self.database, rubric, self.progress, self.add_spent)
+        results = judge.judge(items, ["cascade"])
         return {item.id: result.judgment for item, result in zip(items, results.by_judge["cascade"], strict=True)}
 
     def add_spent(self, usd: float | None) -> None:

@@ -130,7 +130,8 @@ def test_a_second_run_is_free_and_gives_the_same_cost_table(workspace):
     assert (first.spent_usd, second.spent_usd) == pytest.approx((30 * 21 * 60e-6, 0))
 
 
-def test_the_consoles_labels_are_weighted_back_to_the_traffic_and_so_is_their_export(workspace, capsys):
+def test_the_consoles_labels_are_weighted_back_to_the_traffic_and_so_is_their_export(workspace, capsys, monkeypatch):
+    monkeypatch.setattr("worker.evals.calibration.gold.FEWEST_RANDOM_LABELS", 3)
     with pytest.raises(UserError, match="No trace has been labelled"):
         workspace.calibrate(None)
     # The judge is wrong about the trace that stands for 50 others, and about one picked by hand, which is left out.
