@@ -14,8 +14,8 @@ from rubrics.rubric import Rubric
 from rubrics.validation import refuse_broken_check, refuse_unusable
 from tracejudge.commands.judge_files import export_now, verdicts_of
 from tracejudge.output.costs import print_backfill_cost
+from tracejudge.output.run_summary import print_run
 from tracejudge.output.terminal import complain, progress
-from tracejudge.output.verdicts import print_verdicts
 from worker.backfill import plan_backfill, queue_backfill
 from worker.drift.bursts import update_bursts
 from worker.failures.job import sort_failures
@@ -61,6 +61,7 @@ def run_backfill(config: Config, request: BackfillOptions, as_json: bool) -> boo
     if not (request.agreed or agrees_to_spend()):
         complain("Nothing was judged.")
         return True
+    started_at = time.time()
     queue_backfill(database, rubric, plan, request.export, batch)
     with progress("Judging", len(plan.trace_ids)) as advance:
         judge_now(database, settings, {rubric.name: rubric}, plan.trace_ids, advance)
@@ -68,7 +69,7 @@ def run_backfill(config: Config, request: BackfillOptions, as_json: bool) -> boo
     with progress("Sorting failures into modes"):
         update_bursts(database)
         sort_failures(database, config, time.time(), at_once=True, rubric=rubric)
-    print_verdicts(verdicts_of(database, {rubric.name: rubric}, plan.trace_ids), as_json)
+    print_run(database, config, verdicts_of(database, {rubric.name: rubric}, plan.trace_ids), started_at, as_json)
     if left := set(plan.trace_ids).intersection(unjudged()):
         complain(
             f"{len(left):,} {rubric.scope}s still have no verdict. Run this again, and see `tracejudge retry --list`."
