@@ -30,6 +30,7 @@ class Theme:
     phrase: str
     previous: float
     current: float
+    mode_id: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,11 @@
 """Stores open and past alerts."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import astuple, replace
 
 from sqlalchemy import Column, ColumnElement, Connection, Double, Integer, Table, Text, delete, select, update
 
-from judgecore.alert import Alert, Example
+from judgecore.alert import Alert, Example, Theme
 from judgecore.store.sql import AnyText, Document, insert_rows, metadata, upsert
 from judgecore.times import DAY
 
@@ -75,6 +75,26 @@ def get(connection: Connection, alert_id: str) -> Alert | None:
 
 def with_examples(connection: Connection, bare: Iterable[Alert]) -> list[Alert]:
     return [get(connection, alert.id) or alert for alert in bare]
+
+
+def erase_modes(connection: Connection, mode_ids: Collection[int]) -> None:
+    """Takes the names and definitions of these failure modes out of all alerts."""
+
+    def without_erased(themes: tuple[Theme, ...]) -> tuple[Theme, ...]:
+        return tuple(theme for theme in themes if theme.mode_id not in mode_ids)
+
+    for alert in listed(connection, ended_since=0):
+        themes = alert.change.themes if alert.change else alert.themes
+        if not (names := [theme.phrase for theme in themes if theme.mode_id in mode_ids]):
+            continue
+        change = alert.change and replace(alert.change, themes=without_erased(alert.change.themes))
+        kept = replace(alert, themes=without_erased(alert.themes), change=change)
+        if alert.kind == "failure_mode":
+            detail = "The mode that this alert was about has been erased, together with its failures."
+            kept = replace(kept, title=f"An erased failure mode of {alert.rubric}", detail=detail)
+        connection.execute(update(alerts).filter_by(id=alert.id).values(alert=kept))
+        its_examples = update(examples).where(examples.c.alert_id == alert.id, examples.c.theme.in_(names))
+        connection.execute(its_examples.values(theme=None))
 
 
 def expire(connection: Connection, now: float) -> None:

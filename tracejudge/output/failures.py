@@ -29,7 +29,8 @@ def print_failures(report: FailureReport) -> None:
 
 
 def _print_rubric(found: RubricFailures) -> None:
-    heading(f"{found.rubric}: {rate_with_interval(found.failure_rate)} failed, from {found.judged:,} verdicts")
+    verdicts = f"{found.judged:,} verdict{'s' * (found.judged != 1)}"
+    heading(f"{found.rubric}: {rate_with_interval(found.failure_rate)} failed, from {verdicts}")
     parts = found.parts
     if found.outlook:
         say(found.outlook)

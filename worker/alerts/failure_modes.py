@@ -139,7 +139,7 @@ def _ending(alert: Alert, mode: FailureMode | None, counts: CountsBetween, until
 
 def _alert(connection: Connection, mode: FailureMode, scope: FailureScope, counts: CountsBetween, now: float) -> Alert:
     current, before = counts(scope.since, scope.until), counts(scope.since - _BASELINE_SECONDS, scope.since)
-    theme = Theme(mode.name, before.share_of_failures(mode.id), current.share_of_failures(mode.id))
+    theme = Theme(mode.name, before.share_of_failures(mode.id), current.share_of_failures(mode.id), mode.id)
     what = "A resolved failure mode has returned" if mode.resolved_at else "New failure mode"
     own, hours = current.by_mode[mode.id], round((scope.until - scope.since) / HOUR)
     hit = sums.users_by_mode(connection, scope).get(mode.id)

@@ -66,7 +66,7 @@ def _evidence(connection: Connection, scopes: Mapping[Period, FailureScope], wor
     themes, examples = [], []
     for each in sorted(grown, key=lambda each: fewer.count([each]).rate - more.count([each]).rate)[:_MOST_THEMES]:
         shares = counts["previous"].share_of_failures(each), counts["current"].share_of_failures(each)
-        themes.append(Theme(names[each], *shares))
+        themes.append(Theme(names[each], *shares, each))
         examples += examples_of(connection, scopes[worse], worse, each, names[each])
     for period in reversed(list(scopes)):
         if all(example.period != period for example in examples):

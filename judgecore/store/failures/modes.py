@@ -21,6 +21,7 @@ from sqlalchemy import (
 
 from judgecore.errors import UserError
 from judgecore.failure_mode import LONGEST_NAME, FailureMode
+from judgecore.store import alerts
 from judgecore.store.failures.failures import failures
 from judgecore.store.sql import AnyText, among, hold_lock, metadata
 
@@ -110,10 +111,16 @@ def erase(connection: Connection, trace_ids: Collection[str]) -> None:
     """Deletes the modes that have no failures but those of these traces, since their names may describe the traces."""
     lock(connection)
     is_erased = among(connection, failures.c.trace_id, trace_ids)
-    touched = connection.scalars(select(failures.c.mode_id).where(is_erased, failures.c.mode_id > 0).distinct()).all()
+    erased = connection.execute(select(*failures.c["rubric", "mode_id", "examined"]).where(is_erased).distinct()).all()
+    # A failure that was shown to the judge for naming, and is not sorted yet, may be behind any of its rubric's modes.
+    unsorted_in = {row.rubric for row in erased if row.examined and not row.mode_id}
+    is_touched = modes.c.id.in_({row.mode_id for row in erased}) | (
+        modes.c.rubric.in_(unsorted_in) & modes.c.merged_into.is_(None)
+    )
     has_others = exists().where(failures.c.rubric == modes.c.rubric, failures.c.mode_id == modes.c.id, ~is_erased)
-    if gone := connection.scalars(select(modes.c.id).where(modes.c.id.in_(touched), ~has_others)).all():
-        connection.execute(delete(modes).where(or_(modes.c.id.in_(gone), modes.c.merged_into.in_(gone))))
+    if gone := connection.scalars(select(modes.c.id).where(is_touched, ~has_others)).all():
+        statement = delete(modes).where(or_(modes.c.id.in_(gone), modes.c.merged_into.in_(gone)))
+        alerts.erase_modes(connection, connection.scalars(statement.returning(modes.c.id)).all())
 
 
 def _changeable(connection: Connection, mode_id: int) -> FailureMode:

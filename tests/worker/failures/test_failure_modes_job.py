@@ -1,12 +1,15 @@
 import time
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from sqlalchemy import select
 
+from judgecore.alert import Alert, Example, RateChange, Theme
 from judgecore.failure_mode import LONGEST_DEFINITION, LONGEST_NAME, OTHER
 from judgecore.settings import Settings
+from judgecore.store import alerts
 from judgecore.store.database import Database
 from judgecore.store.failures import modes
 from judgecore.store.failures.failures import failures
@@ -240,6 +243,38 @@ def test_erasing_all_the_failures_of_a_mode_erases_the_mode(deployment):
     deployment.run()
     erase_traces(deployment.database, deployment.settings, [each.trace_id for each in (refunds[0], *dates)], None)
     assert (deployment.counts(), list(deployment.catalogue())) == ({REFUND: 16}, [REFUND])
+
+
+def test_an_erased_mode_leaves_no_name_in_alerts_even_if_it_was_renamed(deployment):
+    refunds, dates = deployment.fail(REFUND, 17), deployment.fail(DATE, 3)
+    deployment.run()
+    kept, gone = (Theme(name, 0, 0.5, deployment.catalogue()[name].id) for name in (REFUND, DATE))
+    change = RateChange("v1", "j1", None, "week", 0.9, 0.7, 0.03, 1e9, 0.9, (0, 1), themes=(kept, gone))
+    examples = (Example(refunds[0].trace_id, "current", DATE),)
+    started = [
+        Alert("a", "failure_mode", f"New: {DATE}", f"{DATE}.", 1, "task_success", themes=(gone,)),
+        Alert("b", "drift", "Fell", "", 2, "task_success", change, examples),
+        Alert("c", "variant", "Worse", "", 3, "task_success", themes=(gone, kept)),
+    ]
+    with deployment.database.write() as connection:
+        for alert in started:
+            alerts.start(connection, alert)
+        alerts.end(connection, replace(started[2], ended_at=4, ending="recovered"))
+        modes.rename(connection, gone.mode_id, "Renamed")
+    erase_traces(deployment.database, deployment.settings, [each.trace_id for each in dates], None)
+    with deployment.database.read() as connection:
+        stored = [alerts.get(connection, alert.id) for alert in started]
+    assert DATE not in repr(stored)
+    assert [alert.record()["themes"] for alert in stored] == [(), (kept,), (kept,)]
+
+
+def test_a_mode_is_erased_with_the_failures_that_it_was_named_from_before_they_are_sorted(deployment):
+    deployment.provider.respond_about_modes = lambda call: simulated_mode_reply(call) if call.system == NAMING else ""
+    dates = deployment.fail(DATE, 20)
+    deployment.run()
+    assert (deployment.counts(), list(deployment.catalogue())) == ({"unsorted": 20}, [DATE])
+    erase_traces(deployment.database, deployment.settings, [each.trace_id for each in dates], None)
+    assert not deployment.catalogue()
 
 
 def test_code_checks_alone_call_no_model_that_was_not_named(tmp_path, monkeypatch):
