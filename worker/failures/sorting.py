@@ -12,7 +12,6 @@ from judgecore.failure_mode import FailureMode
 from judgecore.prompt import Prompt, is_flagged
 from judgecore.store.failures import modes, sorting
 from judgecore.store.failures.sorting import StoredFailure
-from judgecore.times import DAY, HOUR
 from rubrics.prompt.reply import MalformedReply
 from rubrics.rubric import Rubric
 from worker.failures.allowance import highest_cost, likely_cost
@@ -26,8 +25,9 @@ log = logging.getLogger(__name__)
 _BATCH_SIZES = (50, 25, 10, 3, 1, 1)
 _READ_AT_ONCE = 400
 _CALLS_AT_ONCE = 8
-# A small batch costs more for each failure, so unless there is money to spare it waits this long to fill.
-_LONGEST_WAIT_TO_FILL = 2 * HOUR
+# A small batch costs more for each failure, so without money to spare it waits to fill, for this part of the
+# allowance's day or week.
+_WAIT_TO_FILL = 1 / 12
 
 
 class _Batch(NamedTuple):
@@ -42,12 +42,13 @@ class _Batch(NamedTuple):
 
 
 async def sort_waiting(calls: ModeCalls, rubrics: Sequence[Rubric], now: float, at_once: bool) -> None:
-    """The last day's failures come first. Spare money goes to older ones, newest first, and then to small batches."""
-    recent, older = (now - DAY, now), (0, now - DAY)
+    """The failures of the allowance's own day or week come first. Spare money goes to older ones and small batches."""
+    seconds = calls.allowance().seconds
+    recent, older = (now - seconds, now), (0, now - seconds)
 
     async def sort_all(rubric: Rubric, period: tuple[float, float], only_spare: bool) -> bool:
         while batches := _next_batches(calls, rubric, period):
-            if not (only_spare or at_once) and _may_wait_to_fill(batches, now):
+            if not (only_spare or at_once) and _may_wait_to_fill(batches, now, seconds * _WAIT_TO_FILL):
                 break
             if not await _sort(calls, batches, now, only_spare):
                 return False
@@ -61,9 +62,9 @@ async def sort_waiting(calls: ModeCalls, rubrics: Sequence[Rubric], now: float, 
             await sort_all(rubric, recent, only_spare=True)
 
 
-def _may_wait_to_fill(batches: Sequence[_Batch], now: float) -> bool:
+def _may_wait_to_fill(batches: Sequence[_Batch], now: float, longest_wait: float) -> bool:
     waited = [now - (failure.due_at or 0) for batch in batches for failure in batch.failures]
-    return len(waited) < _BATCH_SIZES[0] and max(waited) < _LONGEST_WAIT_TO_FILL
+    return len(waited) < _BATCH_SIZES[0] and max(waited) < longest_wait
 
 
 def _thin(calls: ModeCalls, rubrics: Sequence[Rubric], period: tuple[float, float]) -> None:

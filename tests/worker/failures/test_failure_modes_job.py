@@ -303,3 +303,20 @@ def test_judging_a_file_ends_with_its_failures_sorted(cli):
         cli.run("judge", "traces.pb", "--all")
     with closing(Database.open(Settings(database=database))) as opened:
         assert Deployment(opened, provider).counts() == {DATE: 25}
+
+
+@sqlite_only
+def test_a_small_bill_keeps_to_its_share_after_the_first_week_and_still_gets_new_modes(deployment, monkeypatch):
+    """A day has six verdicts, which each cost 2,000 tokens in and 200 out, and two of them fail."""
+    monkeypatch.setattr(time, "time", lambda: deployment.now)
+    daily_bill = 6 * 0.0003
+    deployment.fail(REFUND, 20)
+    deployment.run()
+    spent = []
+    for day in range(21):
+        deployment.bill(daily_bill)
+        deployment.fail(REFUND if day < 7 else DATE, 2)
+        deployment.run(after=DAY, at_once=False)
+        spent.append(deployment.spent())
+    assert spent[20] - spent[6] < 0.05 * 14 * daily_bill
+    assert deployment.counts()[DATE] >= 10
