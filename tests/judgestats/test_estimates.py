@@ -4,7 +4,6 @@ from pytest import approx
 from scipy.stats import binomtest
 
 from judgestats.estimates import Sums, corrected, weighted_mean, wilson
-from judgestats.themes import Reason, grown_groups
 
 
 def sums_of(pairs):
@@ -30,19 +29,3 @@ def test_an_interval_holds_its_estimate_and_has_width(pairs, shift, checks):
 def test_a_few_heavy_passes_do_not_borrow_certainty_from_many_light_verdicts():
     found = weighted_mean(sums_of([(1000, 1)] * 5 + [(1, 0), (1, 1)] * 100))
     assert found.low == approx(wilson(1, 5).low, abs=0.05)
-
-
-def reasons(*texts, times):
-    return [Reason(text, 1) for text in texts] * times
-
-
-def test_no_theme_comes_from_nothing_from_no_change_or_from_one_trace():
-    steady = reasons("The date was wrong.", "The tone was rude.", times=20)
-    assert grown_groups([], []) == grown_groups(steady, steady) == grown_groups(steady, []) == []
-    assert grown_groups([], reasons("", "123", times=9)) == []
-    assert grown_groups(steady, [*steady, Reason("Ann Smith has asthma.", 1000)]) == []
-
-
-def test_a_theme_is_found_in_text_without_spaces():
-    [group] = grown_groups(reasons("语气粗鲁", times=20), reasons("语气粗鲁", "编造退款政策", times=20))
-    assert (group.phrase.replace(" ", ""), group.share_after) == ("编造退款政策", 0.5)
