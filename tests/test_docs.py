@@ -177,6 +177,9 @@ def used_desk(tmp_path_factory):
         for name in ("answers.jsonl", "main.jsonl", "branch.jsonl"):
             workspace.write(name, rows_of("right", "right"))
         workspace.write("pairs.jsonl", [{"input": "Which?", "output_a": "right", "output_b": "wrong"}])
+        workspace.write(
+            "variants.jsonl", [{"input": "Which?", "variant": name, "output": name} for name in ("old", "new")]
+        )
         (workspace.folder / "gold.csv").write_text(*blocks(ROOT / "docs/calibrate.md", "csv"))
         judging = ["judge", "--all", str(workspace.folder / "traces.json"), "--config", str(workspace.config)]
         CliRunner().invoke(app, judging, catch_exceptions=False)
