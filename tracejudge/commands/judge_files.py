@@ -25,6 +25,7 @@ from tracejudge.commands.trace_files import TraceFileLoader
 from tracejudge.output.run_summary import print_run
 from tracejudge.output.terminal import complain, progress
 from tracejudge.queries.feedback import with_feedback
+from worker.drift.bursts import update_bursts
 from worker.failures.job import sort_failures
 from worker.queue.foreground import judge_now
 from worker.retention import expire_old
@@ -65,6 +66,7 @@ def run_judge(config: Config, files: Iterable[Path], everything: bool, as_json: 
     expire_old(database, config, time.time())
     exported = export_now(database, settings)
     with progress("Sorting failures into modes"):
+        update_bursts(database)
         sort_failures(database, config, time.time(), at_once=True)
     print_run(database, config, verdicts_of(database, rubrics, sampled), started_at, as_json)
     return exported

@@ -12,7 +12,7 @@ from judgecore.store.calibration import labels
 from judgecore.store.calibration.labels import Label, PersonalLabel
 from judgecore.trace import Sample
 from judgecore.verdict import Verdict
-from tracejudge.queries.labelled_subjects import people_by_subject
+from worker.evals.calibration.gold import first_two_opinions, people_by_subject
 from worker.evals.chat_export import chat_messages, chat_tools
 from worker.evals.datasets import MAX_ITEMS
 
@@ -34,6 +34,7 @@ def dataset_row(sample: Sample, label: Label | None = None, people: Sequence[Per
         "human": label and label.label,
         "note": label.note if label else "",
         "people": [{"name": each.labeller, "label": each.label, "note": each.note} for each in people],
+        "annotators": [each.label for each in first_two_opinions(people)],
         "sampling_probability": sample.probability,
         "offer_probability": label and label.offer_probability,
         "messages": chat_messages(transcript),
