@@ -11,6 +11,7 @@ from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.store import state
 from judgecore.store.database import Database
+from judgecore.store.to_postgresql import copy_to_postgresql
 from judgecore.store.verdicts import paging, verdicts
 from judgecore.trace import Conversation
 from judgecore.verdict import Escalation
@@ -114,6 +115,18 @@ def test_a_page_stops_early_under_a_rare_filter_and_the_next_goes_on(database, m
     assert sorted(each.verdict.id for page in pages for each in page) == sorted(
         each.id for each in stored if not each.final.passed
     )
+
+
+def test_a_load_goes_on_after_a_copy_to_postgresql(tmp_path, postgres):
+    source, url = Database.scratch(tmp_path), postgres.new_database()
+    warehouse, stored = Warehouse(source), store(source, [verdict(True), verdict(False)])
+    assert warehouse.load() == stored
+    source.close()
+    copy_to_postgresql(source.file, Settings(database=url).database.get_secret_value(), lambda *_: None)
+    warehouse.database = Database.open(Settings(database=url))
+    new = store(warehouse.database, [verdict(True)])
+    assert warehouse.load() == new
+    warehouse.database.close()
 
 
 def test_a_position_of_another_database_is_refused(database):
