@@ -45,10 +45,10 @@ class UserDisagreement:
 
 
 def user_disagreement(
-    connection: Connection, rubrics: Mapping[str, Rubric], window: RateWindow
+    connection: Connection, rubrics: Mapping[str, Rubric], window: RateWindow, segments: Mapping[str, str] | None = None
 ) -> dict[str, UserDisagreement]:
     """Has an entry for each rubric whose present version has judged something with feedback."""
-    rows, found = list(rated.sums(connection, *window)), {}
+    rows, found = list(rated.sums(connection, *window, segments or {})), {}
     for name, rubric in rubrics.items():
         own = [row for row in rows if (row.rubric, row.rubric_version) == (name, rubric.version)]
         if overall := _disagreeing_share(own, rubric):

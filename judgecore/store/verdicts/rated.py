@@ -1,6 +1,6 @@
 """Queries the verdicts on traces and conversations that users gave feedback on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, func, select, union_all
@@ -8,7 +8,9 @@ from sqlalchemy import ColumnElement, Connection, Select, func, select, union_al
 from judgecore.feedback import Thumb
 from judgecore.store.ingest.decisions import decisions
 from judgecore.store.ingest.feedback import IS_KNOWN, feedback
+from judgecore.store.verdicts.combinations import has_segment
 from judgecore.store.verdicts.verdicts import verdicts
+from judgecore.tally import STRATUM
 
 FeedbackFilter = Literal["up", "down", "disagrees"]
 
@@ -46,14 +48,19 @@ def counts(connection: Connection, since: float = 0) -> FeedbackCounts:
     return FeedbackCounts(up, down, connection.scalar(too_late) or 0, connection.scalar(unknown) or 0)
 
 
-def sums(connection: Connection, since: float | None, until: float | None) -> Iterator[RatedSums]:
-    """The window is by the traces' own time."""
+def sums(
+    connection: Connection, since: float | None, until: float | None, segments: Mapping[str, str]
+) -> Iterator[RatedSums]:
+    """The window is by the traces' own time. No column has the failed tools, so such a segment matches nothing."""
     weight = 1 / (decisions.c.rate * decisions.c.upstream)
     kind = (verdicts.c.rubric, verdicts.c.rubric_version, verdicts.c.label, feedback.c.value)
     query = select(*kind, func.count(), func.sum(weight), func.sum(weight * weight)).group_by(*kind)
     query = query.where(decisions.c.trace_id == verdicts.c.trace_id + "", verdicts.c.status + "" == "scored")
     if until is not None:
         query = query.where(verdicts.c.traced_at + 0 < until)
+    for name, value in segments.items():
+        in_segment = verdicts.c.stratum == value if name == STRATUM else has_segment(verdicts.c.segments, name, value)
+        query = query.where(in_segment)
     return map(RatedSums._make, connection.execute(union_all(*_on_traces_and_conversations(query, since))))
 
 
