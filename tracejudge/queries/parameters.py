@@ -190,10 +190,8 @@ class FailureQuery:
 
     def run(self, database: "Database", config: "Config", now: float) -> "FailureReport":
         from tracejudge.queries.failures import gather_failures
-        from worker.drift.bursts import update_bursts
 
         since, segments = _read_time(self.since, now), _read_segments(self.segment)
-        update_bursts(database, now)
         return gather_failures(database, config, now, since, self.rubric, segments)
 
     def page(self, database: "Database", config: "Config", now: float, after: str | None, limit: int) -> ItemPage:
