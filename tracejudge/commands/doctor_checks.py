@@ -33,6 +33,7 @@ from sampler.pull import check_source
 from sampler.reading.spans.unknown_keys import no_content_explanation
 from tracejudge.queries.stalls import find_stalls, is_serving
 from tracejudge.service.listeners import TOKENS, cannot_listen, require_tokens, server_context
+from worker.alerts.routing import without_sink
 from worker.drift.sensitivity import visible_falls
 from worker.evals.calibration.state import calibration_state
 from worker.providers.health_check import check_judge
@@ -71,6 +72,7 @@ def run_checks(file: Path | None) -> Iterator[Finding]:
             if name in in_use or rubric.check:
                 yield _try(f"rubric.{name}", partial(_rubric, database, settings, rubric))
         yield from _measurement(database, config)
+        yield from _unrouted_alerts(database, settings)
     yield _try("broker", partial(_broker, settings))
     for name in TOKENS:
         if address := getattr(settings.listen, name):
@@ -165,6 +167,17 @@ def _measurement(database: Database, config: Config) -> Iterator[Finding]:
             yield Finding(f"cheap_judge.{name}", True, f"{overturns.summary} {advice or ''}".rstrip())
         if name in falls:
             yield Finding(f"drift.{name}", True, falls[name].summary)
+
+
+def _unrouted_alerts(database: Database, settings: Settings) -> Iterator[Finding]:
+    """This is advice too, since leaving some alerts out may be intended."""
+    with database.read() as connection:
+        unrouted = without_sink(connection, settings.alerts, time.time()) if settings.alerts else []
+    for alert in unrouted:
+        values = {"kind": [alert.kind], "rubric": [alert.rubric or ""], **alert.segments}
+        about = "; ".join(f"{name}: {', '.join(its)}" for name, its in values.items() if any(its))
+        advice = "Widen a sink's `when`, or add a sink without one."
+        yield Finding("alerts", True, f"Alert {alert.id} matched no sink: {alert.title} ({about}). {advice}")
 
 
 def _broker(settings: Settings) -> str:

@@ -17,6 +17,7 @@ from judgecore.store.queues import movement
 from rubrics.rubric import Rubric
 from tracejudge.queries.stalls import STALL_SECONDS, find_stalls
 from worker.alerts.alerting import notice, raise_alert, resolve_alert
+from worker.alerts.routing import first_recipients
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class StallAlerts:
         if time.monotonic() - self._database_lost_at >= STALL_SECONDS:
             detail = f"Spans are refused and nothing is judged until it is back. {cause}"
             alert = Alert("database", "operational", "The database is unavailable", detail, time.time())
-            for sink in self._settings.alerts:
+            for sink in first_recipients(self._settings.alerts, alert, {}):
                 if sink.name not in self._database_alerts and self._send(sink.name, alert):
                     self._database_alerts[sink.name] = alert
 

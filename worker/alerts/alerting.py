@@ -1,6 +1,6 @@
 """Starts and ends alerts. Each notification is queued in the same transaction, so none is lost or doubled."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import orjson
@@ -9,11 +9,12 @@ from sqlalchemy import Connection
 from judgecore.alert import Alert, AlertEnding, Notice
 from judgecore.errors import UserError
 from judgecore.settings import Settings
-from judgecore.settings.sinks import SinkSettings
+from judgecore.settings.alerts import AlertSink
 from judgecore.store import alerts
 from judgecore.store.database import Database
 from judgecore.store.queues import outbox
 from judgecore.times import HOUR
+from worker.alerts.routing import recipients, routed
 
 # Alertmanager asks clients to go on sending a resolved alert for this long.
 _REPEAT_RESOLVED_SECONDS = 300
@@ -47,6 +48,7 @@ def accept_alert(connection: Connection, settings: Settings, alert_id: str, now:
 
 
 def start_alert(connection: Connection, settings: Settings, alert: Alert) -> None:
+    alert = routed(connection, settings.alerts, alert)
     if alerts.start(connection, alert):
         _queue(connection, settings, settings.alerts, [alert], alert.started_at)
 
@@ -81,7 +83,8 @@ def notice(settings: Settings, alert: Alert) -> bytes:
 
 
 def _queue(
-    connection: Connection, settings: Settings, sinks: Iterable[SinkSettings], notified: Iterable[Alert], now: float
+    connection: Connection, settings: Settings, sinks: Sequence[AlertSink], notified: Iterable[Alert], now: float
 ) -> None:
-    queues = [outbox.queue_name("alerts", sink.name) for sink in sinks]
-    outbox.add(connection, queues, [outbox.OutboxItem(notice(settings, alert)) for alert in notified], now)
+    for alert in notified:
+        queues = [outbox.queue_name("alerts", sink.name) for sink in recipients(sinks, alert)]
+        outbox.add(connection, queues, [outbox.OutboxItem(notice(settings, alert))], now)
