@@ -135,7 +135,7 @@ class Simulation:
         self.counts.update(("judged", verdict.scope, verdict.stratum) for verdict in done)
         self.counts["escalated"] += sum(verdict.strong is not None for verdict in done)
         with self.database.write() as connection:
-            demand.add(connection, now, wanted[True], wanted[False])
+            demand.add(connection, now, [(demand.REST, demand.Demand(wanted[True], wanted[False]))])
             verdicts.save(connection, done)
             connection.execute(jobs.jobs.delete())
             for cascade, sample in self.waiting:

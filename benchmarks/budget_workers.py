@@ -62,7 +62,7 @@ def foretell(database, traces):
     with database.write() as connection:
         for back in (1, 2, 3):
             failed, others = in_a_slot * FAILED_SHARE, in_a_slot * (1 - FAILED_SHARE) * SUCCESSES
-            demand.add(connection, now - back * demand.SLOT, failed, others)
+            demand.add(connection, now - back * demand.SLOT, [(demand.REST, demand.Demand(failed, others))])
 
 
 def capped_run(folder, traces, cap, kills, foretold):

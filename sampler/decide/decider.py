@@ -13,7 +13,6 @@ from sqlalchemy import Connection
 from judgecore.chunks import chunks
 from judgecore.errors import DatabaseUnavailable
 from judgecore.settings import Settings
-from judgecore.settings.sampling import FAILED_TOOLS
 from judgecore.store import keys, state
 from judgecore.store.database import Database
 from judgecore.store.ingest import (
@@ -214,12 +213,13 @@ def _reweight(connection: Connection, sample: Sample, now: float) -> None:
 
 def _count(connection: Connection, plans: list[TracePlan], now: float) -> None:
     counts: dict[traffic.TrafficKey, traffic.Count] = defaultdict(traffic.Count)
-    wanted = {True: 0.0, False: 0.0}
+    wanted = []
     totals: Counter[str] = Counter()
     for plan in plans:
         if not plan.decision:
             continue
-        wanted[plan.decision.stratum == FAILED_TOOLS] += plan.demand
+        if plan.demand:
+            wanted.append((plan.service, demand.of_subject(plan.decision.stratum, plan.demand, plan.decision.sampled)))
         totals[state.DECIDED_EARLY] += plan.is_early and plan.due.has_llm
         for decision, sign in ((plan.decision, 1), (plan.earlier, -1)):
             if decision:
@@ -230,4 +230,4 @@ def _count(connection: Connection, plans: list[TracePlan], now: float) -> None:
         if amount:
             state.increase(connection, name, amount)
     traffic.add(connection, counts)
-    demand.add(connection, now, failed_tools=wanted[True], others=wanted[False])
+    demand.add(connection, now, wanted)

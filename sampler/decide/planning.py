@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import orjson
 from sqlalchemy import Connection
@@ -45,6 +45,7 @@ class TracePlan:
     decision: SamplingDecision | None = None
     sample: Sample | None = None
     demand: float = 0
+    service: str = ""
     is_early: bool = False
     callers_seen: tuple[tuple[str, Callers], ...] = ()
     unread_keys: tuple[str, ...] = ()
@@ -99,7 +100,7 @@ class Planner:
         given = feedback.of_traces(connection, trace_ids)
         plans = [TracePlan(each, remembered.get(each.trace_id), feedback=given.get(each.trace_id)) for each in due]
         new = len(due), sum(each.ever_down for each in given.values())
-        down = thumbs_down_rate(connection, self.sampling, self.thinning, "trace", self.now, new)
+        down_under = cache(partial(thumbs_down_rate, connection, self.sampling, scope="trace", now=self.now, new=new))
         first_left, first_taken = first_traces.get(connection).left, 0
         new_turns = []
         known_callers = callers.known(connection, self.now)
@@ -118,7 +119,7 @@ class Planner:
                     self._note_turn(plan, plan.earlier, summary, prescan, mask)
             elif self._is_ready(plan, summary, prescan, known_callers):
                 left = first_left if first_taken < first_left else 0
-                plan.decision = self._decide(plan, summary, prescan, traced_at, counts, down, left)
+                plan.decision = self._decide(plan, summary, prescan, traced_at, counts, down_under, left)
                 first_taken += bool(plan.first_left)
                 plan.unread_keys = prescan.unread_keys
                 self._note_turn(plan, plan.decision, summary, prescan, mask)
@@ -203,7 +204,7 @@ class Planner:
         prescan: Prescan,
         traced_at: float,
         counts: SegmentCounts,
-        down: ThumbsDownRate,
+        down_under: Callable[[Thinning | None], ThumbsDownRate],
         first_left: int,
     ) -> SamplingDecision:
         trace_id = plan.due.trace_id
@@ -221,13 +222,14 @@ class Planner:
         chance = sampling_rate_of(
             self.sampling, tool_failed, summary.conditions_met, summary.trace_state, under_minimum
         )
-        if self.thinning:
-            plan.demand, chance = chance.rate, chance.thinned(self.thinning)
+        plan.service = segments.get("service", "")
+        if thinning := self.thinning and self.thinning.of(plan.service):
+            plan.demand, chance = chance.rate, chance.thinned(thinning)
         is_undecided = not plan.earlier or plan.earlier.skip
         if first_left and chance.rate and is_undecided:
             plan.first_left, chance = first_left, chance._replace(rate=1.0)
         if plan.feedback and plan.feedback.ever_down:
-            plan.used_thumbs_down = True
+            plan.used_thumbs_down, down = True, down_under(thinning)
             chance = with_thumbs_down(chance, down.rate, self.sampling, summary.conditions_met)
             if chance.stratum == THUMBS_DOWN:
                 plan.demand = max(plan.demand * bool(is_undecided), down.demand)

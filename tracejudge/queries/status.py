@@ -21,6 +21,7 @@ from rubrics.config import Config
 from tracejudge.queries.first_traces import first_traces_notice
 from tracejudge.queries.stalls import Stall, find_stalls, pull_progress
 from worker.budget.spending import JudgeProblem, judge_problems, spending_today, unpriced_notice
+from worker.budget.thinning import ServiceThinning, thinned_services
 
 if TYPE_CHECKING:
     from sampler.pull import PullState
@@ -31,7 +32,7 @@ class PipelineStatus:
     """`pending` is 0 once every trace is decided, judged and exported. `notes` says what needs attention.
 
     Conversations that may still get more turns are in `conversations_waiting`, and are not yet `pending`.
-    `feedback` counts that of the last week.
+    `feedback` counts that of the last week. `thinned` is keyed by service, with "" for those without a budget share.
     """
 
     traces_received: int
@@ -61,6 +62,7 @@ class PipelineStatus:
     spent_today_usd: float
     held_today_usd: float
     unpriced_notice: str | None
+    thinned: dict[str, ServiceThinning]
     pull: "list[PullState]"
     feedback: rated.FeedbackCounts
     first_traces_notice: str | None
@@ -73,6 +75,7 @@ class PipelineStatus:
             "queues_without_sink": {queue: left._asdict() for queue, left in self.queues_without_sink.items()},
             "judges_in_trouble": [trouble._asdict() for trouble in self.judges_in_trouble],
             "feedback": self.feedback._asdict(),
+            "thinned": [{"service": name or None, **each._asdict()} for name, each in self.thinned.items()],
             "stalls": [stall._asdict() for stall in self.stalls],
             "pull": [pull._asdict() for pull in self.pull],
         }
@@ -127,14 +130,15 @@ def pipeline_status(database: Database, config: Config, now: float) -> PipelineS
             spent_today_usd=today.usd,
             held_today_usd=today.held_usd,
             unpriced_notice=unpriced_notice(settings),
+            thinned=thinned_services(connection, settings, now),
             pull=pulls,
             feedback=rated.counts(connection, now - WEEK),
             first_traces_notice=first_traces_notice(connection, settings.sampling),
         )
-    return replace(status, notes=list(_notes(status, database)))
+    return replace(status, notes=list(_notes(status, database, settings)))
 
 
-def _notes(status: PipelineStatus, database: Database) -> Iterator[str]:
+def _notes(status: PipelineStatus, database: Database, settings: Settings) -> Iterator[str]:
     yield from (f"{stall.title}. {stall.detail}" for stall in status.stalls)
     if not status.traces_received and not status.workers:
         yield f"Nothing has arrived in {database}. Start `tracejudge serve`, or run this in the folder where it runs."
@@ -142,6 +146,12 @@ def _notes(status: PipelineStatus, database: Database) -> Iterator[str]:
         yield status.missing_judge
     if status.unpriced_notice:
         yield status.unpriced_notice
+    for service, (failed_tools, others, cause) in status.thinned.items():
+        rest = " of services without a share of the budget" if settings.budget.service_shares else ""
+        yield (
+            f"Traces{f' of {service}' if service else rest} are sampled at {others * 100:.3g}% of their usual rate, "
+            f"and those with a failed tool call at {failed_tools * 100:.3g}%, because {cause}."
+        )
     if silent := status.nothing_to_judge.get(Skip.NO_CONTENT):
         yield f"{silent:,} traces could not be judged. For each, {status.no_content_explanation}."
     if status.pending and not status.workers:

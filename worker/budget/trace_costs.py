@@ -1,6 +1,7 @@
 """Measures what judging one sampled trace or conversation has cost lately, with all rubrics and escalations."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from statistics import fmean
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from sqlalchemy import Connection
 from judgecore.settings.judges import Judges
 from judgecore.settings.sampling import FAILED_TOOLS
 from judgecore.store.ingest import demand
+from judgecore.store.ingest.demand import REST
 from judgecore.store.verdicts import verdicts
 from judgecore.verdict import Judgment, Verdict
 from worker.budget.prices import price_schedule
@@ -33,17 +35,31 @@ class TraceCosts(NamedTuple):
 
 
 def recent_costs(connection: Connection, judges: Judges, now: float) -> TraceCosts:
+    return costs_by_service(connection, judges, now)[REST]
+
+
+def costs_by_service(
+    connection: Connection, judges: Judges, now: float, services: Collection[str] = ()
+) -> dict[str, TraceCosts]:
+    """Returns the costs of each of the `services` and of REST. One with no recent verdict gets those of all traffic."""
     found = list(verdicts.find(connection, verdicts.Filter(until=now), VERDICTS))
     since = found[-1].traced_at if len(found) == VERDICTS else None
     found += verdicts.find(connection, verdicts.Filter(status="pending", since=since, until=now), VERDICTS)
     if not found:
-        return TraceCosts(0, Costs(), Costs())
+        return dict.fromkeys([*services, REST], TraceCosts(0, Costs(), Costs()))
     # A backfill leaves several versions of a verdict, while a new trace gets one.
     latest = list({(each.subject_id, each.rubric): each for each in sorted(found, key=lambda v: v.judged_at)}.values())
     judged = demand.share_with_verdicts(connection, min(each.traced_at for each in latest), now, VERDICTS)
+    by_service: dict[str, list[Verdict]] = {name: [] for name in (*services, REST)}
+    for each in latest:
+        by_service.get(each.segments.get("service", REST), by_service[REST]).append(each)
+    return {name: _costs_of(its or latest, judges, judged) for name, its in by_service.items()}
+
+
+def _costs_of(latest: list[Verdict], judges: Judges, judged: float) -> TraceCosts:
     prices = [(_price(each.first, judges), _strong_price(each, judges)) for each in latest]
     return TraceCosts(
-        len(found),
+        len(latest),
         *(_mean_costs(latest, [(first[i], strong[i]) for first, strong in prices], judged) for i in range(2)),
     )
 

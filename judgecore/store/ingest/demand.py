@@ -1,30 +1,38 @@
 """Counts the traces that would be sampled without thinning, and the sampled ones that are still to be judged."""
 
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Column, Connection, Double, Table, delete, exists, func, select
+from sqlalchemy import BigInteger, Column, Connection, Double, Table, Text, case, delete, exists, func, literal, select
 
+from judgecore.settings.sampling import FAILED_TOOLS
 from judgecore.store.ingest.samples import samples
 from judgecore.store.queues.jobs import IS_LIVE, jobs
 from judgecore.store.sql import increase, metadata
 from judgecore.store.verdicts.verdicts import verdicts
 
 SLOT = 600
+# This stands for the traffic without a service, and on reading also for the services that were not asked for.
+REST = ""
 
 demand = Table(
     "demand",
     metadata,
-    Column("slot", BigInteger, primary_key=True, autoincrement=False),
+    Column("slot", BigInteger, primary_key=True),
+    Column("service", Text, primary_key=True),
     Column("failed_tools", Double, nullable=False),
     Column("others", Double, nullable=False),
+    Column("sampled", Double, nullable=False),
 )
 
 
 class Demand(NamedTuple):
-    """Sums of the sampling probabilities before thinning."""
+    """Sums of the sampling probabilities before thinning, and the number of subjects that were then sampled."""
 
     failed_tools: float = 0.0
     others: float = 0.0
+    sampled: float = 0.0
 
 
 class UnjudgedWork(NamedTuple):
@@ -38,14 +46,27 @@ def slot_of(moment: float) -> int:
     return int(moment // SLOT) * SLOT
 
 
-def add(connection: Connection, now: float, failed_tools: float, others: float) -> None:
-    if failed_tools or others:
-        increase(connection, demand, {(slot_of(now),): [failed_tools, others]})
+def of_subject(stratum: str, rate: float, sampled: bool) -> Demand:
+    return Demand(rate, 0, sampled) if stratum == FAILED_TOOLS else Demand(0, rate, sampled)
 
 
-def since(connection: Connection, moment: float) -> dict[int, Demand]:
-    rows = connection.execute(select(demand).where(demand.c.slot >= moment))
-    return {slot: Demand(failed_tools, others) for slot, failed_tools, others in rows}
+def add(connection: Connection, now: float, by_service: Iterable[tuple[str, Demand]]) -> None:
+    parts = defaultdict(list)
+    for service, each in by_service:
+        parts[slot_of(now), service].append(each)
+    increase(
+        connection, demand, {key: [sum(column) for column in zip(*its, strict=True)] for key, its in parts.items()}
+    )
+
+
+def since(connection: Connection, moment: float, services: Collection[str] = ()) -> dict[str, dict[int, Demand]]:
+    """Returns the demand in each slot, for each of the `services` and for REST."""
+    service = case((demand.c.service.in_(services), demand.c.service), else_=literal(REST)).label("named")
+    query = select(service, demand.c.slot, *(func.sum(demand.c[name]) for name in Demand._fields))
+    found: dict[str, dict[int, Demand]] = {name: {} for name in (*services, REST)}
+    for name, slot, *sums in connection.execute(query.where(demand.c.slot >= moment).group_by("named", "slot")):
+        found[name][slot] = Demand(*sums)
+    return found
 
 
 def backlog(connection: Connection) -> UnjudgedWork:

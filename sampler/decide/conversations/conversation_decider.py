@@ -4,14 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import orjson
 from sqlalchemy import Connection
 
 from judgecore.chunks import chunks
 from judgecore.feedback import THUMBS_DOWN
-from judgecore.settings.sampling import FAILED_TOOLS, Sampling
+from judgecore.settings.sampling import Sampling
 from judgecore.store.database import Database
 from judgecore.store.ingest import buffer, conversations, decisions, demand, feedback, samples, traffic, turns
 from judgecore.store.ingest.conversations import ConversationOutcome, ConversationRecord, Retention, StoredTranscript
@@ -21,7 +21,7 @@ from judgecore.store.ingest.turns import TurnRecord
 from judgecore.store.queues import jobs
 from judgecore.thinning import Thinning
 from judgecore.trace import Conversation, Sample
-from sampler.decide.conversations.conversation_draw import conversation_rate, next_outcome
+from sampler.decide.conversations.conversation_draw import conversation_rate, conversation_segments, next_outcome
 from sampler.decide.conversations.held_turns import TurnsToRead
 from sampler.decide.conversations.turns import shown_id
 from sampler.decide.rounds import LEASE_SECONDS, isolating_errors
@@ -40,6 +40,7 @@ class ConversationPlan:
     outcome: ConversationOutcome
     transcript: StoredTranscript | None = None
     thumbs_down_demand: float = 0
+    service: str = ""
 
     @property
     def is_drawn_anew(self) -> bool:
@@ -144,10 +145,16 @@ class ConversationDecider:
         everything: bool,
     ) -> None:
         disliked = _with_thumbs_down(connection, plans)
-        down = thumbs_down_rate(connection, self._sampling, thinning, "conversation", now, (len(plans), len(disliked)))
+        new = len(plans), len(disliked)
+        down_under = cache(
+            partial(thumbs_down_rate, connection, self._sampling, scope="conversation", now=now, new=new)
+        )
         for plan in plans:
+            plan.service = orjson.loads(conversation_segments(plan.outcome, plan.turns)).get("service", "")
+            own = thinning and thinning.of(plan.service)
+            down = down_under(own)
             down_rate = down.rate if plan.record.key in disliked else None
-            plan.outcome = next_outcome(self._sampling, plan.outcome, plan.turns, now, thinning, everything, down_rate)
+            plan.outcome = next_outcome(self._sampling, plan.outcome, plan.turns, now, own, everything, down_rate)
             plan.thumbs_down_demand = down.demand if plan.outcome.stratum == THUMBS_DOWN else 0
 
     def _stitch(self, connection: Connection, plans: Sequence[ConversationPlan], now: float) -> None:
@@ -191,16 +198,16 @@ class ConversationDecider:
 
     def _count(self, connection: Connection, plans: Sequence[ConversationPlan], now: float) -> None:
         counts: dict[traffic.TrafficKey, traffic.Count] = defaultdict(traffic.Count)
-        wanted = {True: 0.0, False: 0.0}
+        wanted = []
         for plan in plans:
             if plan.record.retention != Retention.FROM_FILE:
-                rate = conversation_rate(self._sampling, plan.turns).rate
-                wanted[plan.outcome.stratum == FAILED_TOOLS] += max(rate, plan.thumbs_down_demand)
+                rate = max(conversation_rate(self._sampling, plan.turns).rate, plan.thumbs_down_demand)
+                wanted.append((plan.service, demand.of_subject(plan.outcome.stratum, rate, plan.outcome.sampled)))
             for outcome, sign in ((plan.outcome, 1), (plan.record.outcome, -1)):
                 if outcome.decisions:
                     counts[outcome.cell].add(sign, outcome.upstream, outcome.sampled)
         traffic.add(connection, counts, "conversation")
-        demand.add(connection, now, failed_tools=wanted[True], others=wanted[False])
+        demand.add(connection, now, wanted)
 
 
 def _with_thumbs_down(connection: Connection, plans: Sequence[ConversationPlan]) -> set[str]:

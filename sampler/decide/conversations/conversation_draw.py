@@ -29,6 +29,12 @@ def conversation_rate(sampling: Sampling, in_order: Sequence[TurnRecord]) -> Sam
     )
 
 
+def conversation_segments(earlier: ConversationOutcome, in_order: Sequence[TurnRecord]) -> str:
+    """Returns JSON. A conversation keeps the segments that its latest turn had at its first decision."""
+    latest = (turn.details.segments for turn in reversed(in_order) if turn.details.segments != "{}")
+    return earlier.segments if earlier.decisions else next(latest, "{}")
+
+
 def _conditions_met(in_order: Sequence[TurnRecord]) -> set[str]:
     return {condition for turn in in_order for condition in turn.details.conditions_met}
 
@@ -62,7 +68,6 @@ def next_outcome(
         chance = with_thumbs_down(chance, down_rate, sampling, _conditions_met(in_order))
     rate = 1.0 if everything else max(chance.rate, earlier.rate)
     sampled, has_two_turns = is_sampled(sampling, in_order[0].key, rate), len(in_order) > 1
-    segments = next((turn.details.segments for turn in reversed(in_order) if turn.details.segments != "{}"), "{}")
     return ConversationOutcome(
         reason="" if has_two_turns else "one_turn",
         decisions=earlier.decisions + has_two_turns,
@@ -70,7 +75,7 @@ def next_outcome(
         turn_count=len(in_order),
         decided_at=now,
         traced_at=earlier.traced_at if earlier.decisions else in_order[-1].started_at,
-        segments=earlier.segments if earlier.decisions else segments,
+        segments=conversation_segments(earlier, in_order),
         stratum=chance.stratum,
         rate=rate,
         upstream=chance.upstream,

@@ -111,7 +111,7 @@ def test_under_thinning_thumbs_downs_take_no_more_than_the_random_sample(databas
     pipeline.give(*map(down, range(complaints)))
     pipeline.decide(agent_traces(range(200)))
     assert (pipeline.decision(trace_id(0)).rate, pipeline.decision(trace_id(199)).rate) == (rate, 0.05)
-    assert sum(each.others for each in pipeline.read(demand.since, 0).values()) <= 2 * 200 * 0.1
+    assert sum(each.others for each in pipeline.read(demand.since, 0)[demand.REST].values()) <= 2 * 200 * 0.1
 
 
 @pytest.mark.parametrize("given", [down(("talk", 1)), Feedback("", "talk", "down")])

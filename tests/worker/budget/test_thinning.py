@@ -7,7 +7,7 @@ from judgecore.settings import Settings
 from judgecore.settings.budget import Budget
 from judgecore.store import alerts
 from judgecore.store.ingest import demand, samples
-from judgecore.store.ingest.demand import SLOT, Demand, UnjudgedWork
+from judgecore.store.ingest.demand import REST, SLOT, Demand, UnjudgedWork
 from judgecore.store.providers import spend
 from judgecore.store.queues import jobs
 from judgecore.store.verdicts import verdicts
@@ -17,13 +17,17 @@ from judgecore.trace import Sample, Trace, Transcript
 from judgecore.verdict import Escalation
 from tests.support.verdict_history import judgment, verdict
 from worker.budget.forecast import expected_traffic
-from worker.budget.thinning import current_thinning, fit_to_cap
+from worker.budget.thinning import ServiceLoad, current_thinning, fit_to_cap
 from worker.budget.trace_costs import Costs, recent_costs
 
 MIDNIGHT = 20_000 * DAY
 NOON = MIDNIGHT + DAY // 2
 BUDGET = Budget(usd_per_day=100)
 A_CENT = Costs(0.01, 0.01, 0.01, 0.05)
+
+
+def fitted(spent, coming):
+    return fit_to_cap(BUDGET, 100, spent, {REST: ServiceLoad(A_CENT, coming)}, UnjudgedWork())[REST]
 
 
 def live_through(days, traffic):
@@ -33,7 +37,7 @@ def live_through(days, traffic):
         bills.append(0.0)
         for slot in range(midnight, midnight + DAY, SLOT):
             coming = Demand(*(expected_traffic(counts, slot, midnight + DAY + 1200) for counts in history))
-            thinning = fit_to_cap(BUDGET, 100, bills[-1], A_CENT, coming, UnjudgedWork())
+            thinning = fitted(bills[-1], coming)
             history[0][slot], history[1][slot] = failed, others = traffic((slot - MIDNIGHT) / 3600)
             bills[-1] += (failed * thinning.failed_tools + others * thinning.others) * 0.01
             factors.append(thinning)
@@ -71,7 +75,7 @@ def test_from_the_second_day_a_busy_afternoon_is_thinned_like_the_quiet_night():
 
 def test_failed_tool_traces_are_thinned_last_and_nothing_to_zero():
     def thinning(spent):
-        return fit_to_cap(BUDGET, 100, spent, A_CENT, Demand(3000, 10_000), UnjudgedWork())
+        return fitted(spent, Demand(3000, 10_000))
 
     assert thinning(40).failed_tools == 1 and 0.1 < thinning(40).others < 0.3
     assert thinning(80).others == BUDGET.floor and 0.4 < thinning(80).failed_tools < 0.6
@@ -117,7 +121,7 @@ def test_the_plan_uses_todays_spend_and_the_recorded_demand(database):
         for slot, usd in (MIDNIGHT - SLOT, 100), (MIDNIGHT, 54.3):
             spend.add(connection, {spend.SpendKey(slot, "cheap", "judge", False): spend.SpendTotals(usd=usd)})
         for back in (1, 2, 3):
-            demand.add(connection, NOON - back * SLOT, 0, 100)
+            demand.add(connection, NOON - back * SLOT, [(REST, Demand(0, 100))])
     assert current_thinning(database, Settings(budget=BUDGET), NOON).others == pytest.approx(0.5, abs=0.001)
 
 
