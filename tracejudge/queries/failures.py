@@ -22,7 +22,14 @@ from judgestats.estimates import Interval
 from rubrics.config import Config
 from tracejudge.queries.bursts import Burst, bursts_in
 from tracejudge.queries.report import check_segment_names, segment_names
-from worker.reporting.mode_counts import NOTABLE_Z, Concentration, ModeCounts, concentrations, z_of_novelty
+from worker.reporting.mode_counts import (
+    NOTABLE_Z,
+    Concentration,
+    ModeCounts,
+    concentrations,
+    failure_rate_of,
+    z_of_novelty,
+)
 from worker.reporting.rates import RateEstimate, rates_in_window
 from worker.reporting.window import RateWindow
 
@@ -169,7 +176,7 @@ def gather_failures(
         found = [
             _rubric_failures(connection, rate, failure_rate, window, detailed)
             for rate in rates
-            if (failure_rate := _failure_rate(rate))
+            if (failure_rate := failure_rate_of(rate))
         ]
         return FailureReport(window, segments, found, bursts_in(connection, window, rubric))
 
@@ -198,10 +205,6 @@ def modes_of_subject(connection: Connection, subject_id: str) -> dict[tuple[str,
     """Returns the mode of each of a subject's verdicts that has one, by rubric and rubric version."""
     found = sums.modes_of_subject(connection, subject_id)
     return {key: modes.get(connection, mode_id) for key, mode_id in found.items() if mode_id != OTHER}
-
-
-def _failure_rate(rate: RateEstimate) -> Interval | None:
-    return rate.pass_rate and Interval(1 - rate.pass_rate.value, 1 - rate.pass_rate.high, 1 - rate.pass_rate.low)
 
 
 def _largest_first(part: ModeSummary) -> tuple[bool, bool, float]:
@@ -252,7 +255,7 @@ def _changes(
     shift, evaluator = ceil((scope.until - scope.since) / WEEK) * WEEK, scope.evaluators[0]
     earlier = scope._replace(since=max(scope.since - shift, 0), until=max(scope.until - shift, 0))
     rates = rates_in_window(connection, earlier.since, earlier.until, rubric=evaluator.rubric, segments=scope.segments)
-    if not rates or not (failure_rate := _failure_rate(rates[0])):
+    if not rates or not (failure_rate := failure_rate_of(rates[0])):
         return {}, "No change is given, because the period before has no verdicts."
     if rates[0].evaluator_version != evaluator:
         return {}, "No change is given, because the rubric or its judges have changed since the period before."

@@ -1,6 +1,6 @@
 """Builds the Prometheus and OTLP metrics. They are read from the database, so any process reports for all of them.
 
-Label values come from the configuration or from fixed lists, never from a trace, which keeps cardinality bounded.
+Label values here come from the configuration or from fixed lists. Those from traffic are in breakdown_metrics.py.
 """
 
 import logging
@@ -23,24 +23,20 @@ from judgecore.store.providers import spend
 from judgecore.store.queues import deliveries, jobs, outbox, overdue, workers
 from judgecore.store.queues.outbox import queue_name
 from judgecore.store.verdicts import verdict_totals
-from judgecore.times import DAY, WEEK
 from judgecore.trace import Skip
 from judgecore.verdict import Escalation
 from rubrics.config import Config
 from worker.budget.spending import spending_today
 from worker.queue.schedule import scheduled_jobs
+from worker.reporting.breakdown_metrics import RATE_METRICS, WINDOWS, recent_breakdown_metrics
 from worker.reporting.rates import RateEstimate, rates_in_window
 from worker.reporting.window import RateWindow
 
 log = logging.getLogger(__name__)
 
-_WINDOWS = {"1d": DAY, "7d": WEEK}
 _FIRST_PUSH = "metrics.first_push"
 _PASS_RATE_METRICS: dict[str, tuple[str, Callable[[RateEstimate], float | None]]] = {
-    "pass_rate": ("The pass rate, as `report` gives it.", lambda each: each.pass_rate and each.pass_rate.value),
-    "pass_rate_low": ("Lower 95% bound of the pass rate.", lambda each: each.pass_rate and each.pass_rate.low),
-    "pass_rate_high": ("Upper 95% bound of the pass rate.", lambda each: each.pass_rate and each.pass_rate.high),
-    "pass_rate_verdicts": ("Scored verdicts in the pass rate.", lambda each: each.judged),
+    **RATE_METRICS,
     "pass_rate_waiting": ("Sampled traces that have no verdict yet.", lambda each: each.waiting),
     "pass_rate_waiting_share": ("Share of the traffic that awaits a verdict.", lambda each: each.waiting_share),
 }
@@ -77,6 +73,7 @@ def _measure(database: Database, config: Config, now: float) -> list[Metric]:
             *_queues(connection, config, now),
             *_health(connection, now),
         ]
+    metrics += recent_breakdown_metrics(database, rubrics, now)
     return [metric._replace(name=f"tracejudge_{metric.name}") for metric in metrics]
 
 
@@ -92,7 +89,7 @@ def _zeros(*labels: Collection[str]) -> Counter[tuple[str, ...]]:
 def _pass_rates(connection: Connection, rubrics: Collection[str], now: float) -> Iterator[Metric]:
     estimates = {
         (estimate.evaluator_version.rubric, window): estimate
-        for window, seconds in _WINDOWS.items()
+        for window, seconds in WINDOWS.items()
         for estimate in rates_in_window(connection, *RateWindow.last(seconds, now))
         if estimate.evaluator_version.rubric in rubrics
     }

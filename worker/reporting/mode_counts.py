@@ -17,6 +17,7 @@ from judgecore.store.failures.sums import FailureScope, ModeSums, TrafficSums
 from judgecore.tally import OVERALL, Series
 from judgestats.counts import WeightedCount, critical_z, z_of_change
 from judgestats.estimates import Interval, Sums, weighted_mean, wilson
+from worker.reporting.rates import RateEstimate
 
 # Unsorted failures are not a random part of all, so a window is tested only if this share of its failures is sorted.
 _ENOUGH_SORTED = 0.8
@@ -88,6 +89,10 @@ class ModeCounts:
         usual = total.steady_weight2 / total.steady_weight
         scale = max(self.steady.failed, 1) / total.steady_weight
         return WeightedCount(weight * scale, self.steady.weight, scale * (weight2 + usual**2) / (weight + usual))
+
+
+def failure_rate_of(rate: RateEstimate) -> Interval | None:
+    return rate.pass_rate and Interval(1 - rate.pass_rate.value, 1 - rate.pass_rate.high, 1 - rate.pass_rate.low)
 
 
 def _product(part: Interval, whole: Interval) -> Interval:
