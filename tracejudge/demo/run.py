@@ -5,15 +5,19 @@ import os
 import socket
 import tempfile
 import time
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import NamedTuple
 
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.settings.judges import Judges
 from judgecore.settings.listen import HostPort
+from judgecore.store.verdicts.rollups import hour_of
+from judgecore.times import HOUR
 from rubrics.config import Config
-from tracejudge.demo import judge
-from tracejudge.demo.agent import send_two_weeks
+from tracejudge.demo import judge, script
+from tracejudge.demo.agent import count_traces, send_visits
 from tracejudge.demo.simulated_provider import SimulatedProvider
 from tracejudge.demo.simulated_sinks import SimulatedSinks
 from tracejudge.demo.tour import show_results
@@ -22,15 +26,45 @@ from tracejudge.queries.status import PipelineStatus, pipeline_status
 from tracejudge.service import Role
 from tracejudge.service.listeners import http_listener
 from tracejudge.service.roles import Service
+from worker.drift.check import check_drift
+from worker.failures.job import sort_failures
 
-_RUNS = 4200
-_LIVE_RUNS = 400
+_VISITS = 4200
+_LIVE_VISITS = 150
 LIVE_CAP_USD = 1.0
 _ANY_PORT = HostPort("127.0.0.1", 0)
 _STALLED_SECONDS = 180
+_STORY = f"""\
+A scripted support agent sends two weeks of traces. {script.OUTAGE_DAYS} days ago its parcel tracker began to time out,
+and {script.CANARY_DAYS} days ago a faulty version {script.CANARY} took {script.CANARY_SHARE:.0%} of the traffic. \
+Its users, tracing backend and
+webhook are stand-ins too. All else is the real pipeline, on a database that is deleted afterwards."""
+
+
+class FinishedDemo(NamedTuple):
+    service: Service
+    config: Config
+    status: PipelineStatus
+    sinks: SimulatedSinks
 
 
 async def run_demo(live_judges: Judges | None, keep_serving: bool) -> None:
+    if live_judges:
+        models = " and ".join(tier[0].model for tier in (live_judges.cheap, live_judges.strong) if tier)
+        say(f"Judging with {models} on your key, under a cap of ${LIVE_CAP_USD:.2f}.")
+    else:
+        say("The judges are SIMULATED: local rules write the verdicts and name the failure modes. No key is used.")
+    say(_STORY)
+    async with finished_demo(live_judges) as (service, config, status, sinks):
+        show_results(service.database, config, status, sinks)
+        if keep_serving:
+            heading(f"The console is at {service.urls['console']} until you press Ctrl-C.")
+            await service.stopping.wait()
+
+
+@asynccontextmanager
+async def finished_demo(live_judges: Judges | None) -> AsyncIterator[FinishedDemo]:
+    """Yields once all the traffic is judged and the alerts are sent. The service runs until the block ends."""
     # They would redirect, thin or switch off the sample agent's spans.
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         del os.environ[name]
@@ -38,27 +72,17 @@ async def run_demo(live_judges: Judges | None, keep_serving: bool) -> None:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tracejudge-demo-"))
         sinks = SimulatedSinks()
         sinks_url = await stack.enter_async_context(http_listener("http", sinks.app, _ANY_PORT, None))
-        if live_judges:
-            models = " and ".join(tier[0].model for tier in (live_judges.cheap, live_judges.strong) if tier)
-            say(f"Judging with {models} on your key, under a cap of ${LIVE_CAP_USD:.2f}. The agent is scripted.")
-        else:
-            say("The judges are SIMULATED: rules on a loopback server, called through the real SDKs. No key is used.")
-            say("The agent is scripted. All else is the real pipeline, on a database that is deleted afterwards.")
         judges = live_judges or _simulated(stack.enter_context(SimulatedProvider(judge.respond, record=False)))
         config = Config.of(_settings(folder, sinks_url, judges, is_live=bool(live_judges)))
         service = Service(config, list(Role))
         await stack.enter_async_context(service.running())
-        runs = _LIVE_RUNS if live_judges else _RUNS
-        status = await asyncio.to_thread(_send_and_wait, service, config, runs)
-        if not live_judges:
-            await asyncio.to_thread(_wait_for_alert, service, sinks)
-        show_results(service.database, status, sinks)
-        if keep_serving:
-            heading(f"The console is at {service.urls['console']} until you press Ctrl-C.")
-            await service.stopping.wait()
+        visits = list(script.two_weeks(_LIVE_VISITS if live_judges else _VISITS))
+        status = await asyncio.to_thread(_send_and_review, service, config, visits)
+        yield FinishedDemo(service, config, status, sinks)
 
 
 def _simulated(provider: SimulatedProvider) -> Judges:
+    provider.respond_about_modes = judge.respond_about_modes
     tiers = {
         "cheap": [provider.judge("openai", judge.CHEAP, price={"input": 0.1, "output": 0.5})],
         "strong": [provider.judge("anthropic", judge.STRONG, price={"input": 2, "output": 10})],
@@ -74,47 +98,48 @@ def _settings(folder: str, sinks_url: str, judges: Judges, is_live: bool) -> Set
         {
             "database": f"sqlite:///{folder}/demo.db",
             "listen": {"http": _ANY_PORT, "grpc": None, "console": console},
-            # Real judges cost money, so the live demo does not judge all of its second release.
-            "sampling": {"quiet_seconds": 1} | ({"min_per_new_variant": 0} if is_live else {}),
+            # At 300 visits a day, the default of 10% would leave most hours with no verdict to compare the canary with.
+            "sampling": {"quiet_seconds": 1, "conversation_idle_seconds": 2} | ({} if is_live else {"successes": 0.3}),
             "judges": judges,
             "budget": {"usd_per_day": LIVE_CAP_USD} if is_live else {},
-            "drift": {"every_seconds": 1, "regression_size": 100},
+            # A check in the middle of the traffic would raise alerts with figures that are out of date at the end.
+            "drift": {"every_seconds": HOUR, "regression_size": 100},
             "export": [{"type": "otlp", "endpoint": sinks_url}],
             "alerts": [{"type": "webhook", "url": f"{sinks_url}/alerts"}],
         }
     )
 
 
-def _send_and_wait(service: Service, config: Config, runs: int) -> PipelineStatus:
-    with progress("Sending two weeks of traffic", runs) as advance:
-        for sent in send_two_weeks(service.urls["http"], runs, time.time()):
+def _send_and_review(service: Service, config: Config, visits: list[script.Visit]) -> PipelineStatus:
+    traces = count_traces(visits)
+    with progress("Sending two weeks of traffic", traces) as advance:
+        # Ending on the hour puts the same traces into the same hours on every run.
+        for sent in send_visits(service.urls["http"], visits, hour_of(time.time())):
             advance(sent)
-    shown, moved_at = 0, time.monotonic()
-    with progress("Sampling, judging and exporting", runs) as advance:
-        while (status := pipeline_status(service.database, config, time.time())).pending:
-            if (done := max(runs - status.pending, 0)) != shown:
-                advance(done - shown)
-                shown, moved_at = done, time.monotonic()
+    status = _wait_until_idle(service, config, "Sampling, judging and exporting", traces)
+    if status.traces_received != traces:
+        raise UserError(f"The demo sent {traces:,} traces, but {status.traces_received:,} arrived. Please report this.")
+    # The service runs these two jobs on timers, for which the demo does not wait.
+    with progress("Naming failure modes and checking for drift"):
+        sort_failures(service.database, config, time.time(), at_once=True)
+        check_drift(service.database, config, time.time())
+    return _wait_until_idle(service, config, "Sending alerts", None)
+
+
+def _wait_until_idle(service: Service, config: Config, description: str, traces: int | None) -> PipelineStatus:
+    left, moved_at = traces or 0, time.monotonic()
+    with progress(description, traces) as advance:
+        while True:
+            status = pipeline_status(service.database, config, time.time())
+            if not (waiting := status.pending + status.conversations_waiting):
+                return status
+            if waiting != left:
+                advance(left - waiting)
+                left, moved_at = waiting, time.monotonic()
             paused = any(trouble.paused for trouble in status.judges_in_trouble)
             if (paused and status.judging.error) or time.monotonic() - moved_at > _STALLED_SECONDS:
                 stages = f"{status.undecided:,} traces undecided, {status.judging.jobs:,} to judge"
                 raise UserError(f"The demo is stuck with {stages}. {status.judging.error or 'Is the machine busy?'}")
-            _pause(service)
-    if status.traces_received != runs:
-        raise UserError(f"The demo sent {runs:,} traces, but {status.traces_received:,} arrived. Please report this.")
-    return status
-
-
-def _wait_for_alert(service: Service, sinks: SimulatedSinks) -> None:
-    deadline = time.monotonic() + _STALLED_SECONDS
-    with progress("Waiting for the drift job"):
-        while not sinks.alerts:
-            if time.monotonic() > deadline:
-                raise UserError(f"The demo's drift alert did not arrive in {_STALLED_SECONDS} s. Run the demo again.")
-            _pause(service)
-
-
-def _pause(service: Service) -> None:
-    if service.stopping.is_set():
-        raise UserError("The demo was stopped.")
-    time.sleep(0.4)
+            if service.stopping.is_set():
+                raise UserError("The demo was stopped.")
+            time.sleep(0.4)

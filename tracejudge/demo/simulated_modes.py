@@ -11,9 +11,9 @@ _OPENING_WORDS = 12
 
 
 def reply_to(system: str, user: str) -> dict[str, Any]:
-    definitions = [line.rpartition(": ")[2] for line in _lines(user, "modes")]
+    definitions = [line.rpartition(": ")[2] for line in block_lines(user, "modes")]
     numbers = defaultdict(list)
-    for number, note in enumerate(_lines(user, "notes"), 1):
+    for number, note in enumerate(block_lines(user, "notes"), 1):
         words = re.findall(r"[^\W\d_][^\W\d_]*(?:['\u2019,.-][^\W\d_]*)?", re.sub(r"^\(x\d+\) ", "", note))
         numbers[" ".join(words[:_OPENING_WORDS]).rstrip(",.")].append((number, " ".join(words).rstrip(",.")))
     if system == NAMING:
@@ -28,6 +28,6 @@ def reply_to(system: str, user: str) -> dict[str, Any]:
     return {"sorted": [{"note": note, "mode": mode} for note, mode in sorted(entries)]}
 
 
-def _lines(user: str, block: str) -> list[str]:
+def block_lines(user: str, block: str) -> list[str]:
     text = user.partition(f"<trace:{block}>\n")[2].partition(f"\n</trace:{block}>")[0]
     return [line.partition(". ")[2] for line in text.splitlines()]

@@ -1,54 +1,104 @@
 """Prints the demo's results, which it reads back from the database and the simulated sinks."""
 
 import textwrap
+import time
 
+from judgecore.store.calibration import labels
 from judgecore.store.database import Database
 from judgecore.store.verdicts import verdicts
+from judgecore.tally import FAILED_TOOL
+from judgecore.times import WEEK
+from judgecore.trace import Message
 from judgecore.verdict import Verdict
+from rubrics.config import Config
 from tracejudge.demo.simulated_sinks import SimulatedSinks
-from tracejudge.output.terminal import heading, say, shorten
-from tracejudge.output.verdicts import print_judgments, print_verdicts
+from tracejudge.output.terminal import heading, rate_with_interval, say
+from tracejudge.queries.failures import gather_failures
+from tracejudge.queries.report import gather_report
 from tracejudge.queries.status import PipelineStatus
 
-_NEXT_STEPS = """\
-Install tracejudge, give it ANTHROPIC_API_KEY or OPENAI_API_KEY, and run `tracejudge doctor && tracejudge serve`.
-Then send a copy of your traces to http://127.0.0.1:4318/v1/traces. The README has each step, under "Use it"."""
+_WIDTH = 100
+_RUBRIC = "task_success"
+_STRATA = {"failed_tools": "with a failed tool call", "thumbs_down": "with a thumbs-down", "successes": "others"}
+_LINES_LEFT_OUT = ("Pass rate:", "Failure mode", "This alert ends")
 
 
-def show_results(database: Database, status: PipelineStatus, sinks: SimulatedSinks) -> None:
+def show_results(database: Database, config: Config, status: PipelineStatus, sinks: SimulatedSinks) -> None:
     with database.read() as connection:
         found = list(verdicts.find(connection, verdicts.Filter()))
-    heading("Sampling")
-    for stratum, count in sorted(status.strata.items()):
-        say(f"  {stratum:<14}{count.sampled:>5,} of {count.traces:,} traces judged")
-    heading("Verdicts")
-    print_verdicts(_varied(found), as_json=False)
+    _show_sampling(database, config, status, sinks)
     _show_escalation(found)
-    if sinks.spans:
-        span = sinks.spans[-1]
-        heading(f"On the trace ({len(sinks.spans):,} verdict spans reached the simulated backend)")
-        say(f"  {span.name}, a child of span {span.parent_id} in trace {span.trace_id}")
-        for key, value in span.attributes.items():
-            if key.startswith("gen_ai.") or key.endswith(("judge_model", "probability")):
-                say(f"    {key} = {shorten(str(value), 90)}")
-    heading("Drift alert, as the webhook received it")
-    for alert in sinks.alerts:
-        say(textwrap.indent(alert["text"], "  "))
-    if not sinks.alerts:
-        say("  None: so few traces cannot tell a fall from chance, and tracejudge does not guess.")
-    heading("Point your own application at it")
-    say(textwrap.indent(_NEXT_STEPS, "  "))
+    _show_failure_modes(database, config)
+    _show_conversation(database, found)
+    _show_alerts(sinks)
+    heading("Try it on your own application")
+    _line("Set ANTHROPIC_API_KEY or OPENAI_API_KEY, and run `tracejudge doctor && tracejudge serve`.")
+    _line('Send a copy of your traces to http://127.0.0.1:4318/v1/traces. See "Use it" in the README.')
 
 
-def _varied(found: list[Verdict]) -> list[Verdict]:
-    """Picks the newest verdict for each combination of stratum, label and feature."""
-    kinds = {(each.stratum, each.final.label, each.segments.get("feature")): each for each in reversed(found)}
-    return sorted(kinds.values(), key=lambda verdict: verdict.final.label or "", reverse=True)
+def _show_sampling(database: Database, config: Config, status: PipelineStatus, sinks: SimulatedSinks) -> None:
+    heading(f"{status.traces_sampled:,} of {status.traces_received:,} traces were judged")
+    strata = [(status.strata[name], words) for name, words in _STRATA.items() if name in status.strata]
+    _line(", ".join(f"{count.sampled:,} of {count.traces:,} {words}" for count, words in strata) + ".")
+    _line(f"{len(sinks.spans):,} verdicts, on traces and conversations, went back to the tracing backend as spans.")
+    now = time.time()
+    for rate in gather_report(database, config, now - WEEK, None, None, now).rates:
+        if rate.pass_rate:
+            rubric = rate.evaluator_version.rubric
+            _line(f"{rubric}: {rate_with_interval(rate.pass_rate)} of all traffic passed in the last 7 days.")
 
 
 def _show_escalation(found: list[Verdict]) -> None:
-    if escalated := [verdict for verdict in found if verdict.strong]:
-        overturned = max(escalated, key=lambda verdict: verdict.first.label != verdict.final.label)
-        heading(f"An escalation ({len(escalated):,} of {len(found):,} verdicts went to the strong tier)")
-        say(f"  Trace {overturned.trace_id}, escalated for {overturned.escalation}")
-        print_judgments(overturned)
+    if escalated := [verdict for verdict in found if verdict.strong and not verdict.conversation]:
+        shown = max(escalated, key=lambda verdict: verdict.first.label != verdict.final.label)
+        heading(f"The strong judge checks the cheap one (this verdict was escalated for {shown.escalation})")
+        for judgment in filter(None, [shown.first, shown.strong]):
+            _line(f"{judgment.model}: {judgment.label or 'unscored'}. {judgment.error or judgment.reasoning}")
+
+
+def _show_failure_modes(database: Database, config: Config) -> None:
+    heading(f"Why {_RUBRIC} fails (`tracejudge failures`), as shares of the last 7 days' traffic")
+    modes = gather_failures(database, config, time.time(), rubric=_RUBRIC).top_modes
+    for mode in modes:
+        change = mode.change_in_words if mode.change in ("up", "down") else None
+        places = [each.segment for each in mode.concentrations if not each.segment.startswith(FAILED_TOOL)]
+        remarks = ", ".join(filter(None, [change, *places]))
+        _line(f"{mode.share.value:>5.1%}  {mode.name:<46}{remarks}")
+    if not modes:
+        _line("Too few verdicts have failed for failure modes to be named.")
+
+
+def _show_conversation(database: Database, found: list[Verdict]) -> None:
+    if not (judged := [verdict for verdict in found if verdict.conversation]):
+        return
+    shown = max(judged, key=lambda verdict: verdict.final.failing_turn or 0)
+    with database.read() as connection:
+        sample = labels.sample_of(connection, shown.subject_id)
+    heading(f"A conversation is judged as a whole (`tracejudge explain {shown.conversation_id}`)")
+    if sample:
+        transcript = sample.trace.transcript
+        said = [step.text for step in transcript.steps if isinstance(step, Message)]
+        texts = [transcript.request, *said, transcript.answer]
+        for number, (request, answer) in enumerate(zip(texts[::2], texts[1::2], strict=True), 1):
+            _line(f"{number}. User:  {request}")
+            _line(f"   Agent: {answer}")
+    turn = f" in turn {shown.final.failing_turn}" if shown.final.failing_turn else ""
+    _line(f"Verdict: {shown.final.label or 'unscored'}{turn}. {shown.final.error or shown.final.reasoning}")
+
+
+def _show_alerts(sinks: SimulatedSinks) -> None:
+    shown = sorted((alert for alert in sinks.alerts if alert["rubric"] == _RUBRIC), key=lambda alert: alert["kind"])
+    for alert in shown:
+        heading(
+            f"{'Canary' if alert['kind'] == 'variant' else 'Drift'} alert, shortened from what the webhook received"
+        )
+        for line in alert["text"].splitlines():
+            if not line.startswith(_LINES_LEFT_OUT):
+                _line(line)
+    if not shown:
+        heading("No alert")
+        _line("So few traces cannot tell a fall from chance, and tracejudge does not guess.")
+
+
+def _line(text: str) -> None:
+    say(textwrap.fill(text, _WIDTH, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False))

@@ -222,7 +222,11 @@ def test_demo_shows_verdicts_an_escalation_and_an_alert_and_touches_nothing(cli)
     result = cli.run("demo")
     for words in ("SIMULATED", "simulated-cheap-judge", "escalated for low_confidence", "task_success", "refunds"):
         assert words in result.stdout
-    assert "None:" not in result.stdout.partition("Drift alert")[2]
+    for words in ("Claims a refund that it never issued", "Verdict: fail in turn 3", "with a thumbs-down"):
+        assert words in result.stdout
+    assert "task_success fell" in result.stdout.partition("Drift alert")[2]
+    assert "version 1.5 passes" in result.stdout.partition("Canary alert")[2]
+    assert len(result.stdout.splitlines()) < 60
     assert not result.stderr
     assert [file.name for file in cli.folder.iterdir()] == ["tracejudge.yaml"]
 

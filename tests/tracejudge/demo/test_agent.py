@@ -4,19 +4,23 @@ import pytest
 
 from judgecore.errors import UserError
 from tests.support.otlp_sink import OtlpSink
-from tracejudge.demo.agent import send_two_weeks
+from tracejudge.demo.agent import count_traces, send_visits
+from tracejudge.demo.script import two_weeks
+
+VISITS = list(two_weeks(250))
 
 
 def test_every_run_that_is_reported_as_sent_was_acknowledged():
     with OtlpSink() as sink:
         sent = 0
-        for more in send_two_weeks(sink.url, 250, time.time()):
+        for more in send_visits(sink.url, VISITS, time.time()):
             sent += more
             assert len({span.trace_id for span in sink.spans}) == sent
-    assert sent == 250
+    assert sent == count_traces(VISITS) > 250
 
 
 def test_a_receiver_that_refuses_stops_the_demo():
-    with OtlpSink() as sink, pytest.raises(UserError, match="stopped after 100 of 250 traces"):
-        for _ in send_two_weeks(sink.url, 250, time.time()):
+    message = f"stopped after {count_traces(VISITS[:100])} of {count_traces(VISITS)} traces"
+    with OtlpSink() as sink, pytest.raises(UserError, match=message):
+        for _ in send_visits(sink.url, VISITS, time.time()):
             sink.status = 400
