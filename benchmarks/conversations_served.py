@@ -28,8 +28,8 @@ from tests.support.servers import Postgres, Redis
 from tests.support.service import Deployment, judges
 from tests.support.tau_bench import has_failed_tool, send_runs, tau_runs
 from tests.support.tau_turns import send_turns, unnumbered
-from tracejudge.commands.trace_files import read_files
 from tracejudge.demo.simulated_provider import SimulatedProvider
+from tracejudge.files.trace_files import read_files
 
 
 def serve_and_check(folder, runs, mode, history, idle_seconds=20):

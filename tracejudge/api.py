@@ -8,7 +8,7 @@ from pathlib import Path
 from judgecore.errors import UserError
 from judgecore.store.database import Database
 from rubrics.config import Config
-from tracejudge.commands.gate_input import rows_or_traces
+from tracejudge.files.gate_input import rows_or_traces
 from tracejudge.output.junit import junit_xml
 from tracejudge.output.terminal import progress
 from worker.evals.compare import Comparison, run_compare

@@ -5,7 +5,7 @@ from tracejudge.output.terminal import print_json
 def inspect(files: TraceFiles, as_json: AsJson = False, config: ConfigFile = None) -> None:
     """Show how the files' traces are read. Calls no model and stores nothing."""
     from judgecore.settings import load_settings
-    from tracejudge.commands.trace_files import read_files
+    from tracejudge.files.trace_files import read_files
     from tracejudge.output.inspection import print_inspected
     from tracejudge.queries.inspection import inspect_traces
 

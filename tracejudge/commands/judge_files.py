@@ -21,10 +21,11 @@ from rubrics.config import Config
 from rubrics.rubric import Rubric
 from rubrics.validation import refuse_broken_check
 from sampler.decide.decider import Decider
-from tracejudge.commands.trace_files import TraceFileLoader
-from tracejudge.output.run_summary import print_run
-from tracejudge.output.terminal import complain, progress
+from tracejudge.files.trace_files import TraceFileLoader
+from tracejudge.output.run_summary import print_run_summary
+from tracejudge.output.terminal import complain, print_json, progress
 from tracejudge.queries.feedback import with_feedback
+from tracejudge.queries.run_summary import summarise_run
 from worker.drift.bursts import update_bursts
 from worker.failures.job import sort_failures
 from worker.queue.foreground import judge_now
@@ -97,6 +98,18 @@ def verdicts_of(database: Database, rubrics: Mapping[str, Rubric], subject_ids: 
             ]
             found = list(with_feedback(connection, found))
         yield from sorted(found, key=lambda verdict: position[verdict.subject_id])
+
+
+def print_run(
+    database: Database, config: Config, verdicts: Iterable[Verdict], started_at: float, as_json: bool
+) -> None:
+    """JSON has every verdict, and a person gets a summary."""
+    if as_json:
+        print_json(verdict.record() for verdict in verdicts)
+    elif summary := summarise_run(database, config, verdicts, started_at):
+        print_run_summary(summary)
+    else:
+        complain("No verdicts. `tracejudge explain TRACE_ID` says why a trace was not judged.")
 
 
 def export_now(database: Database, settings: Settings) -> bool:

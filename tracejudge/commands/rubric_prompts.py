@@ -15,7 +15,7 @@ from judgecore.store.ingest.conversations import ConversationRecord
 from judgecore.trace import Sample, Skip
 from rubrics.config import Config
 from rubrics.rubric import Rubric
-from tracejudge.commands.trace_files import samples_in_file
+from tracejudge.files.trace_files import samples_in_file
 from tracejudge.output.terminal import complain
 from tracejudge.queries.conversations import find_conversations
 from tracejudge.queries.trace_ids import find_trace_id

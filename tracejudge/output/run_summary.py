@@ -17,12 +17,12 @@ def print_run(
     if as_json:
         print_json(verdict.record() for verdict in verdicts)
     elif summary := summarise_run(database, config, verdicts, started_at):
-        _print_summary(summary)
+        print_run_summary(summary)
     else:
         complain("No verdicts. `tracejudge explain TRACE_ID` says why a trace was not judged.")
 
 
-def _print_summary(summary: RunSummary) -> None:
+def print_run_summary(summary: RunSummary) -> None:
     print_table(["rubric", "pass", "fail", "unscored", "pass rate (95% interval)"], map(_row, summary.rubrics))
     say(f"\nRates are weighted by sampling, and cover all stored verdicts {summary.window}.")
     earlier = sum(each.passed + each.failed + each.unscored for each in summary.rubrics) - summary.new

@@ -17,7 +17,7 @@ from sampler.reading.spans.tool_parameters import signature
 from tests.sampler.reading.test_recordings import RECORDINGS
 from tests.support import evals
 from tests.worker.evals.test_exported_rows import RECORDED
-from tracejudge.commands.trace_files import samples_in_file
+from tracejudge.files.trace_files import samples_in_file
 from tracejudge.queries.gold_set import dataset_row
 from worker.evals.chat_export import chat_messages, chat_tools
 from worker.evals.datasets import in_scope, read_items

@@ -17,7 +17,7 @@ from tests.sampler.reading import provider_replies as replies
 from tests.sampler.reading.errand import ERRAND, chain
 from tests.sampler.reading.provider_replies import ANSWER
 from tests.sampler.reading.spans import OpenInference, Otel, assistant, prescan, read, replay, span, user
-from tracejudge.commands.trace_files import TraceFileLoader
+from tracejudge.files.trace_files import TraceFileLoader
 
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps([user("Go")])}
 

@@ -12,7 +12,7 @@ from judgecore.errors import UserError
 from judgecore.trace import Skip
 from rubrics.config import Config
 from sampler.files import read_file
-from tracejudge.commands.trace_files import samples_in_file
+from tracejudge.files.trace_files import samples_in_file
 from worker.evals.dataset_judge import DatasetJudge
 from worker.evals.datasets import Dataset, DatasetItem
 from worker.evals.gate import WAIVED_NEEDS, RecordedRuns
