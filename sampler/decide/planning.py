@@ -218,10 +218,8 @@ class Planner:
                 trace_id, decided_at, traced_at, skip, from_file=self.is_from_file, called_service=called
             )
         segments = counts.segments_of(summary, prescan.model, traced_at)
-        tool_failed, under_minimum = bool(prescan.failed_tools), counts.under_minimum(segments, traced_at)
-        chance = sampling_rate_of(
-            self.sampling, tool_failed, summary.conditions_met, summary.trace_state, under_minimum
-        )
+        tool_failed, factor = bool(prescan.failed_tools), counts.rate_factor(segments, traced_at)
+        chance = sampling_rate_of(self.sampling, tool_failed, summary.conditions_met, summary.trace_state, factor)
         plan.service = segments.get("service", "")
         if thinning := self.thinning and self.thinning.of(plan.service):
             plan.demand, chance = chance.rate, chance.thinned(thinning)
