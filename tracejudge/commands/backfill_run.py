@@ -12,9 +12,8 @@ from judgecore.store.queues.backfill import unjudged_ids
 from rubrics.config import Config
 from rubrics.rubric import Rubric
 from rubrics.validation import refuse_broken_check, refuse_unusable
-from tracejudge.commands.judge_files import export_now, verdicts_of
+from tracejudge.commands.judge_files import export_now, print_run, verdicts_of
 from tracejudge.output.costs import print_backfill_cost
-from tracejudge.output.run_summary import print_run
 from tracejudge.output.terminal import complain, progress
 from worker.backfill import plan_backfill, queue_backfill
 from worker.drift.bursts import update_bursts
