@@ -1,25 +1,10 @@
 """Prints what `judge` and `backfill` end with."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from judgecore.store.database import Database
-from judgecore.verdict import Verdict
-from rubrics.config import Config
-from tracejudge.output.terminal import complain, dollars, print_json, print_table, rate_with_interval, say, shorten
-from tracejudge.queries.run_summary import RubricRun, RunSummary, summarise_run
-
-
-def print_run(
-    database: Database, config: Config, verdicts: Iterable[Verdict], started_at: float, as_json: bool
-) -> None:
-    """JSON has every verdict, and a person gets a summary."""
-    if as_json:
-        print_json(verdict.record() for verdict in verdicts)
-    elif summary := summarise_run(database, config, verdicts, started_at):
-        print_run_summary(summary)
-    else:
-        complain("No verdicts. `tracejudge explain TRACE_ID` says why a trace was not judged.")
+from tracejudge.output.terminal import dollars, print_table, rate_with_interval, say, shorten
+from tracejudge.queries.run_summary import RubricRun, RunSummary
 
 
 def print_run_summary(summary: RunSummary) -> None:
