@@ -68,7 +68,8 @@ def test_every_query_of_the_dashboard_gives_the_right_values(cli, tmp_path):
     targets = [{"targets": [address], "labels": {"instance": name}} for name in "ab"]
     job = {"job_name": "judge", "scrape_interval": "1s", "static_configs": targets}
     (tmp_path / "prometheus.yml").write_text(yaml.safe_dump({"scrape_configs": [job]}))
-    command = [installed("prometheus"), "--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{port}"]
+    command = [installed("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+    command.append(f"--web.listen-address=127.0.0.1:{port}")
     with closing(Database.open(deployment.settings)) as database:
         fill(database, deployment.settings, time.time())
         with deployment.serve(), Process(command, tmp_path / "prometheus.log", port=port, cwd=tmp_path):
