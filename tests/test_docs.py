@@ -143,7 +143,8 @@ def test_the_quick_start_puts_a_verdict_in_the_trace(cli, monkeypatch, capsys):
         monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
         monkeypatch.setenv("ANTHROPIC_BASE_URL", judge.url)
         [written] = configurations(readme)
-        deployment = Deployment(cli, **yaml.safe_load(written.replace("http://your-backend:4318", backend.url)))
+        sections = yaml.safe_load(written.replace("http://your-backend:4318", backend.url))
+        deployment = Deployment(cli, is_new=True, **sections)
         with deployment.serve():
             for example in (second_exporter, whole_program):
                 assert "http://127.0.0.1:4318/" in example
