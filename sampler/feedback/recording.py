@@ -41,10 +41,9 @@ def masked_feedback(received: Iterable[Feedback], masker: Masker) -> list[Feedba
 def record_feedback(connection: Connection, masked: Sequence[Feedback], sampling: Sampling, now: float) -> None:
     if not masked:
         return
-    new = [each._replace(received_at=now) for each in masked]
-    trace_ids = {each.trace_id for each in new} - {""}
-    named = conversations.with_id(connection, {each.conversation_id for each in new})
-    down = {name for each in new if each.ever_down for name in each[:2]} - {""}
+    trace_ids = {each.trace_id for each in masked} - {""}
+    named = conversations.with_id(connection, {each.conversation_id for each in masked})
+    down = {name for each in masked if each.ever_down for name in each[:2]} - {""}
     keys = turns.keys_of(connection, down & trace_ids) | {each.key for each in named if each.conversation_id in down}
     passed = [
         record
@@ -58,7 +57,10 @@ def record_feedback(connection: Connection, masked: Sequence[Feedback], sampling
     for record in passed:
         _hold_again(connection, record, turns_by_key[record.key], buffered, sampling, now)
     feedback.reopen_traces(connection, trace_ids & buffered.keys(), now)
-    known = {*buffered, *decisions.get(connection, trace_ids)}
+    users = {trace_id: decision.user_id for trace_id, decision in decisions.get(connection, trace_ids).items()}
+    # A comment outlives its trace's decision, so it needs the user too, for `erase` to find it.
+    new = [each._replace(received_at=now, user_id=users.get(each.trace_id) or each.user_id) for each in masked]
+    known = {*buffered, *users}
     known_conversations = {record.conversation_id for record in named}
     unmatched = {each for each in new if each.trace_id not in known and each.conversation_id not in known_conversations}
     feedback.add(connection, new, unmatched)

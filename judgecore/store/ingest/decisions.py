@@ -3,10 +3,10 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Boolean, Column, Connection, Double, Index, Integer, LargeBinary, Table, Text, select
+from sqlalchemy import Boolean, Column, Connection, Double, Index, Integer, LargeBinary, Table, Text, select, update
 
 from judgecore.store.ingest.traffic import TrafficKey
-from judgecore.store.sql import among, metadata, put_rows
+from judgecore.store.sql import AnyText, among, metadata, put_rows
 from judgecore.times import HOUR
 
 decisions = Table(
@@ -26,6 +26,8 @@ decisions = Table(
     Column("span_ids", LargeBinary),
     Column("late_spans", Integer, nullable=False, server_default="0"),
     Column("called_service", Text, nullable=False, server_default=""),
+    # Only `erase` searches by user, so an index would cost ingest more than it saves.
+    Column("user_id", AnyText),
     Index(None, "from_file", "sampled", "decided_at"),
 )
 
@@ -38,7 +40,7 @@ class SamplingDecision(NamedTuple):
 
     `span_ids` holds the last bytes of each span id seen, and is None where they were not kept. `late_spans`
     counts those that came after the decision. `called_service` is the key of the service whose local root stood in
-    for the root.
+    for the root. `user_id` is masked, and tells whose feedback it is when that comes after the spans are gone.
     """
 
     trace_id: str
@@ -55,6 +57,7 @@ class SamplingDecision(NamedTuple):
     span_ids: bytes | None = None
     late_spans: int = 0
     called_service: str = ""
+    user_id: str | None = None
 
     @property
     def cell(self) -> TrafficKey:
@@ -68,6 +71,10 @@ def get(connection: Connection, trace_ids: Collection[str]) -> dict[str, Samplin
 
 def save(connection: Connection, new: Sequence[SamplingDecision]) -> None:
     put_rows(connection, decisions, new)
+
+
+def forget_users(connection: Connection, trace_ids: Collection[str]) -> None:
+    connection.execute(update(decisions).where(among(connection, decisions.c.trace_id, trace_ids)).values(user_id=None))
 
 
 def ids_between(connection: Connection, first: str, last: str) -> list[str]:
