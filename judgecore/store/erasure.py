@@ -12,7 +12,7 @@ from judgecore.store.database import Database
 from judgecore.store.failures import modes
 from judgecore.store.failures.failures import failures
 from judgecore.store.ingest import buffer, conversations, feedback, turns
-from judgecore.store.ingest.decisions import decisions
+from judgecore.store.ingest.decisions import decisions, forget_users
 from judgecore.store.ingest.samples import LONGEST_USER_ID, samples, trace_users
 from judgecore.store.providers.batches import batch_prompts
 from judgecore.store.providers.replies import replies
@@ -59,8 +59,10 @@ _ERASED_TABLES = (
 
 
 def traces_of_user(connection: Connection, user_id: str) -> list[str]:
-    query = select(trace_users.c.trace_id).where(trace_users.c.user_id == user_id[:LONGEST_USER_ID])
-    return list(connection.scalars(query))
+    """A decision that an earlier release stored has no user, and then only a sampled trace is found."""
+    stored_id = user_id[:LONGEST_USER_ID]
+    queries = (select(table.c.trace_id).filter_by(user_id=stored_id) for table in (trace_users, decisions))
+    return [trace_id for query in queries for trace_id in connection.scalars(query)]
 
 
 def _erase_turns(connection: Connection, trace_ids: Collection[str]) -> tuple[set[str], list[str]]:
@@ -99,6 +101,7 @@ def erase(connection: Connection, trace_ids: Collection[str]) -> set[str]:
     erased_turns, revisions = _erase_turns(connection, trace_ids)
     found |= erased_turns
     subject_ids = {*trace_ids, *erased_turns, *revisions}
+    forget_users(connection, subject_ids)
     modes.erase(connection, subject_ids)
     for table in _ERASED_TABLES:
         statement = delete(table).where(among(connection, table.c.trace_id, subject_ids)).returning(table.c.trace_id)
