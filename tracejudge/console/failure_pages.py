@@ -40,15 +40,6 @@ def other_page(request: PageRequest) -> web.Response:
     return _part_page(request, rubric, None, [])
 
 
-def theme(request: PageRequest) -> web.Response:
-    """An alert gives its themes by name. Those of earlier releases are words from the reasoning, and not modes."""
-    rubric, name = request.fields.get("rubric"), request.fields.get("name")
-    for mode in mode_catalogue(request.database):
-        if (mode.rubric, mode.name) == (rubric, name):
-            return request.redirect(f"failures/{mode.id}")
-    return request.redirect("verdicts", rubric=rubric, q=name)
-
-
 def change_mode(request: PageRequest) -> web.Response:
     mode_id, fields, now = int(request.http.match_info["id"]), request.fields, time.time()
     with request.database.write() as connection:
@@ -112,7 +103,6 @@ def _number(request: PageRequest, name: str) -> int:
 ROUTES = [
     web.get("/failures", threaded(failure_list)),
     web.get("/failures/other", threaded(other_page)),
-    web.get("/failures/theme", threaded(theme)),
     web.get("/failures/{id:[0-9]{1,9}}", threaded(mode_page)),
     web.post("/failures/{id:[0-9]{1,9}}", threaded(change_mode)),
 ]

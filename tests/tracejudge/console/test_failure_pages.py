@@ -83,13 +83,13 @@ def test_a_burst_is_shown_on_the_overview_and_with_the_failures(database, consol
 
 
 def test_an_alerts_theme_leads_to_its_mode_or_else_to_a_search_for_its_words(database, console, mode_ids):
-    alert = Alert("key", "failure_mode", "New", "", time.time(), RUBRIC.name, themes=(Theme("Rude reply", 0, 0.5),))
+    themes = Theme("Its name before a rename", 0, 0.5, mode_ids[0]), Theme("old words", 0, 0.5)
+    alert = Alert("key", "failure_mode", "New", "", time.time(), RUBRIC.name, themes=themes)
     with database.write() as connection:
         alerts.start(connection, alert)
-    link = "failures/theme?rubric=task_success&amp;name=Rude+reply"
-    assert link in console.get(f"/alerts/{alert.id}").text
-    assert console.get(link.replace("&amp;", "&")).headers["Location"] == f"../failures/{mode_ids[0]}"
-    assert console.get("/failures/theme?name=old+words").headers["Location"] == "../verdicts?q=old+words"
+    page = console.get(f"/alerts/{alert.id}").text
+    assert f'failures/{mode_ids[0]}"' in page
+    assert 'verdicts?rubric=task_success&amp;q=old+words"' in page
 
 
 def test_bad_input_is_explained_and_a_merge_may_be_sent_twice(console, mode_ids):
