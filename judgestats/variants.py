@@ -1,8 +1,8 @@
 """Compares two variants' pass rates on like traffic, with an interval that stays valid however often it is looked at.
 
-A cell is one hour of one kind of traffic in which both variants have verdicts. Both rates are standardised to the
-same mix of cells, as in the Mantel-Haenszel risk difference, so neither the mix nor the time of day can tell them
-apart. The interval is an asymptotic confidence sequence, with Robbins's normal mixture as its boundary.
+A cell is one period, usually an hour, of one kind of traffic in which both variants have verdicts. Both rates are
+standardised to the same mix of cells, as in the Mantel-Haenszel risk difference, so neither the mix nor the time of day
+can tell them apart. The interval is an asymptotic confidence sequence, with Robbins's normal mixture as its boundary.
 """
 
 from math import hypot, log
@@ -16,21 +16,50 @@ from judgestats.estimates import Floats, Interval, Mask, Pairs, Sums, conversati
 # The sums of each cell begin with these. `SHIFT` is the passed weight that a second opinion on doubtful verdicts added.
 COUNT, WEIGHT, WEIGHT2, PASSED, PASSED2, PAIRS, PAIRS_PASSED, PAIRS_BOTH, SHIFT = range(9)
 _SQUARED = [WEIGHT2, PASSED2, PAIRS, PAIRS_PASSED, PAIRS_BOTH]
-# The boundary is tightest at about ten times this many verdicts, which is when a canary is usually decided.
-_MIXTURE_SIZE = 30
+# The boundary is tightest at ten to fifteen times this many verdicts, which is when a bad canary is usually decided.
+_MIXTURE_SIZE = 10
+# These weigh the periods around a cell's own. With fewer, a quiet hour's few light verdicts would count far too much.
+_NEAR_PERIODS = (0.1, 0.15, 0.25, 1, 0.25, 0.15, 0.1)
 _BISECTIONS = 30
+# A period has the first of these lengths at which a verdict shares its cell with this many others on average.
+_PERIOD_HOURS, _FEWEST_OTHERS = (1, 3, 6, 24), 3
+# A cell's number is its kind times this, plus its period.
+KIND_STEP = 2**32
 
 
-class SharedCells(NamedTuple):
-    """`variant` and `baseline` have a row of sums for each cell. Cells are in order of their kind, and then hour."""
+class HourlySums(NamedTuple):
+    """One variant's rows of sums, each for an hour of a kind of traffic. Several rows may share both."""
 
     kinds: NDArray[np.int64]
     hours: NDArray[np.int64]
+    sums: Floats
+
+    def only(self, kept: Mask) -> "HourlySums":
+        return HourlySums(self.kinds[kept], self.hours[kept], self.sums[kept])
+
+    def by_cell(self, period_hours: int = 1) -> tuple[NDArray[np.int64], Floats]:
+        """Returns the cells' numbers in order, and the sums of each."""
+        cells, places = np.unique(self.kinds * KIND_STEP + self.hours // period_hours, return_inverse=True)
+        return cells, np.stack([np.bincount(places, column, len(cells)) for column in self.sums.T], axis=1)
+
+
+class SharedCells(NamedTuple):
+    """`variant` and `baseline` have a row of sums for each cell. `periods` are numbered from the epoch."""
+
+    kinds: NDArray[np.int64]
+    periods: NDArray[np.int64]
     variant: Floats
     baseline: Floats
+    period_hours: int
+
+    @property
+    def first_hours(self) -> NDArray[np.int64]:
+        return self.periods * self.period_hours
 
     def only(self, kept: Mask) -> "SharedCells":
-        return SharedCells(self.kinds[kept], self.hours[kept], self.variant[kept], self.baseline[kept])
+        return SharedCells(
+            self.kinds[kept], self.periods[kept], self.variant[kept], self.baseline[kept], self.period_hours
+        )
 
 
 class StandardisedRate(NamedTuple):
@@ -39,6 +68,31 @@ class StandardisedRate(NamedTuple):
     rate: float
     size: float
     sums: Floats
+
+    def with_variance(self, added: float) -> "StandardisedRate":
+        """`added` is in units of one verdict's variance."""
+        return self._replace(size=1 / (1 / self.size + added))
+
+
+def shared_cells(variant: HourlySums, baseline: HourlySums) -> SharedCells | None:
+    """Pairs the two in the hours between the later one's start and the earlier one's end.
+
+    Where verdicts are so few that most would be alone in their hour, a period is longer than an hour. Its length
+    depends on the number of verdicts and not on their outcomes.
+    """
+    if not (len(variant.hours) and len(baseline.hours)):
+        return None
+    first, last = max(variant.hours.min(), baseline.hours.min()), min(variant.hours.max(), baseline.hours.max())
+    if first > last:
+        return None
+    sides = [each.only((first <= each.hours) & (each.hours <= last)) for each in (variant, baseline)]
+    _, places = np.unique(np.concatenate([each.kinds * KIND_STEP + each.hours for each in sides]), return_inverse=True)
+    counts = np.bincount(places, np.concatenate([each.sums[:, COUNT] for each in sides]))
+    others_an_hour = counts @ (counts - 1) / counts.sum()
+    hours = next((each for each in _PERIOD_HOURS if each * others_an_hour >= _FEWEST_OTHERS), _PERIOD_HOURS[-1])
+    (ours, our_sums), (theirs, their_sums) = (each.by_cell(hours) for each in sides)
+    shared, here, there = np.intersect1d(ours, theirs, assume_unique=True, return_indices=True)
+    return SharedCells(*np.divmod(shared, KIND_STEP), our_sums[here], their_sums[there], hours) if len(shared) else None
 
 
 def standardise(cells: SharedCells) -> tuple[StandardisedRate, StandardisedRate]:
@@ -100,22 +154,22 @@ def _likelihood_bound(found: StandardisedRate, evidence: float, end: float) -> f
 
 
 def _usual_weight(cells: SharedCells, sums: Floats) -> Floats:
-    """Returns the weight to expect of a verdict in each cell, from its hour and its kind of traffic.
+    """Returns the weight to expect of a verdict in each cell, from its period and its kind of traffic.
 
     Sampling rates change with both. The cell's own verdicts count only if there are no others near it.
     """
-    weight, weight2, hours = sums[:, WEIGHT], sums[:, WEIGHT2], cells.hours - cells.hours.min() + 1
+    weight, weight2, periods = sums[:, WEIGHT], sums[:, WEIGHT2], cells.periods - cells.periods.min()
 
     def near(amounts: Floats) -> Floats:
-        by_hour = np.bincount(hours, amounts, hours.max() + 2)
-        return by_hour[hours] - amounts * (1 - 1e-6) + (by_hour[hours - 1] + by_hour[hours + 1]) / 4
+        by_period: Floats = np.convolve(np.bincount(periods, amounts), _NEAR_PERIODS)
+        return by_period[periods + len(_NEAR_PERIODS) // 2] - amounts * (1 - 1e-6)
 
     def of_kind(amounts: Floats) -> Floats:
         return np.bincount(cells.kinds, amounts)[cells.kinds] - amounts
 
-    of_hour = near(weight2) / near(weight)
+    of_period = near(weight2) / near(weight)
     # One ordinary verdict is added to the kind, so that a rare kind is taken to be like the others.
-    return of_hour * (of_kind(weight2) + of_hour**2) / (of_kind(weight * of_hour) + of_hour**2)
+    return of_period * (of_kind(weight2) + of_period**2) / (of_kind(weight * of_period) + of_period**2)
 
 
 def _reweighted(cells: Floats, factors: Floats) -> StandardisedRate:

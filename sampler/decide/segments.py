@@ -55,8 +55,6 @@ class SegmentCounts:
             return math.inf
         return self._variants.rate_factor(segments, traced_at)
 
-    under_minimum = rate_factor
-
     def count(self, segments: dict[str, str], traced_at: float, sampled: bool) -> None:
         self._variants.count(segments, traced_at, sampled)
         for key in _keys(segments, traced_at):

@@ -3,7 +3,7 @@
 import numpy as np
 from pytest import approx
 
-from benchmarks.variants import EQUAL_CASES, CanaryCase, equal_cells, equal_month, hours_until_alerted
+from benchmarks.variants import EQUAL_CASES, equal_cells, equal_month, extra_verdicts, hours_until_alerted
 from judgestats.variants import joint_size, standardise
 
 
@@ -20,7 +20,10 @@ def test_the_difference_is_unbiased_and_at_least_as_precise_as_its_size_says():
         assert 0.7 < np.std(z) < 1.05
 
 
-def test_a_canary_that_is_15_points_worse_is_alerted_within_a_day(tmp_path):
-    for seed in range(3):
-        (folder := tmp_path / str(seed)).mkdir()
-        assert (hours_until_alerted(seed, CanaryCase(), folder) or 0) > 0
+def test_a_canary_that_is_15_points_worse_is_alerted_within_a_day():
+    assert all(hours_until_alerted(seed) <= 24 for seed in range(3))
+
+
+def test_daily_releases_cost_nothing_more_and_a_canary_no_more_than_its_baseline():
+    assert extra_verdicts(300, every_days=1, canary_hours=0) == 0
+    assert 0.05 < extra_verdicts(300, every_days=7, canary_hours=24) < 1 / 7

@@ -2,26 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from math import ceil
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from sqlalchemy import Connection
 
 from judgecore.settings.sampling import DEPLOYMENT_SEGMENTS
-from judgecore.store.verdicts import crossed_sums, unjudged
+from judgecore.store.verdicts import crossed_sums, unjudged, user_sample
 from judgecore.tally import EvaluatorVersion, Tally
 from judgecore.times import HOUR
 from judgestats import variants
-from judgestats.estimates import Floats, Interval
-from judgestats.variants import WEIGHT, SharedCells, StandardisedRate
+from judgestats.estimates import Interval
+from judgestats.heavy_users import UserSample, lasting_variances
+from judgestats.variants import KIND_STEP, WEIGHT, HourlySums, SharedCells, StandardisedRate
 from worker.judging.corrections import EPSILON, expected_rate
 from worker.reporting.rates import RateEstimate
 from worker.reporting.window import RateWindow
 
 VariantOutcome = Literal["better", "worse", "no_difference", "too_early"]
+Obstacle = Literal["reviews_disagree", "heavy_users"]
 
 ALPHA = 0.05
 # Two variants have no difference if the interval lies within this distance of zero.
@@ -36,8 +38,6 @@ FIELDS = (
 # Waiting traces are not a random part of the sample, so a cell is left out while more than this share of it waits.
 _MOST_WAITING = 0.1
 _RECENT_HOURS = 24
-# A cell's number is its kind times this, plus its hours since the epoch.
-_KIND_STEP = 2**32
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ class VariantComparison:
 
     They are None without a shared hour. `size` is the number of independent verdicts that the difference is worth.
     `hours_left` is how long a comparison that is too early may yet take, and is None unless both are still running.
-    `is_disputed` says that only the strong tier's random reviews keep it open, in which case waiting may not help.
+    `obstacle` says why waiting may not help.
     """
 
     baseline: str
@@ -56,7 +56,7 @@ class VariantComparison:
     baseline_rate: float | None = None
     difference: Interval | None = None
     hours_left: int | None = None
-    is_disputed: bool = False
+    obstacle: Obstacle | None = None
 
     @property
     def outcome(self) -> VariantOutcome:
@@ -65,12 +65,14 @@ class VariantComparison:
     @property
     def summary(self) -> str:
         if not self.difference:
-            return "not comparable: no hour has verdicts of both on like traffic"
+            return "not comparable: the two have no verdicts on like traffic at the same time"
         if self.outcome == "no_difference":
             return f"no difference of {MARGIN * 100:.0f} points or more"
         if self.outcome != "too_early":
             return self.outcome
-        if self.is_disputed:
+        if self.obstacle == "heavy_users":
+            return "too early, and waiting may not help: much of the traffic is from a few users, who each get only one"
+        if self.obstacle == "reviews_disagree":
             return "too early: the strong judge's reviews disagree with the cheap judge, so read some failures"
         if self.hours_left is None:
             return "too early, and the two no longer run side by side"
@@ -109,54 +111,78 @@ class LikeTraffic:
         window: RateWindow,
     ) -> None:
         self._compared = compared
+        self._user_verdicts = cache(partial(user_sample.spread_over, connection, evaluator, segments))
         self._backlog = [
             each for each in unjudged.by_hour(connection, *window, evaluator.rubric) if each.awaits(evaluator)
         ]
-        hours = crossed_sums.shared_hours(connection, evaluator, compared, baselines, *window)
+        hours = crossed_sums.hours_of_shared_days(connection, evaluator, compared, baselines, *window)
         self._values, numbers = crossed_sums.by_hour(connection, evaluator, segments, hours, FIELDS)
         rows = np.frombuffer(numbers).reshape(-1, 2 + len(FIELDS))
         self._kinds: dict[tuple[str | None, ...], int] = {}
-        self._combinations, self._sums = rows[:, 0].astype(np.int64), rows[:, 2:]
+        self._combinations = rows[:, 0].astype(np.int64)
         kinds = np.array([self._kind(each) for each in self._values], dtype=np.int64)
-        self._cells = kinds[self._combinations] * _KIND_STEP + rows[:, 1].astype(np.int64) // HOUR
+        self._rows = HourlySums(kinds[self._combinations], rows[:, 1].astype(np.int64) // HOUR, rows[:, 2:])
 
     def compare(
         self, variant: RateEstimate, baseline: RateEstimate, now: float, alpha: float = ALPHA, since: float = 0
     ) -> VariantComparison:
-        (ours, our_sums), (theirs, their_sums) = self._cells_of(variant), self._cells_of(baseline)
-        shared, here, there = np.intersect1d(ours, theirs, assume_unique=True, return_indices=True)
-        cells = SharedCells(*np.divmod(shared, _KIND_STEP), our_sums[here], their_sums[there])
-        cells, name = cells.only(cells.hours * HOUR >= since), baseline.segments[self._compared]
-        if not len(cells.hours):
+        name = baseline.segments[self._compared]
+        if not (cells := variants.shared_cells(self._judged(variant, since), self._judged(baseline, since))):
             return VariantComparison(name)
-        pair = variants.standardise(cells)
+        lasting = self._lasting_variances(variant, baseline, cells)
+        plain = variants.standardise(cells)
+        pair = plain[0].with_variance(lasting[0]), plain[1].with_variance(lasting[1])
         rate, baseline_rate = map(_corrected, pair, (variant, baseline))
         tested, size = variants.difference(*pair, alpha), variants.joint_size(*pair)
-        found, hours_left = _around(rate - baseline_rate, tested), None
-        is_open = _outcome(found) == "too_early"
-        is_disputed = is_open and _outcome(tested) != "too_early" and abs(found.value - tested.value) >= MARGIN
-        if is_open and not is_disputed and (pace := _size_per_hour(cells, int(now // HOUR))):
-            hours_left = max(ceil((variants.size_to_decide(size, found, MARGIN, alpha) - size) / pace), 1)
-        hours = len(np.unique(cells.hours))
-        return VariantComparison(name, hours, size, rate, baseline_rate, found, hours_left, is_disputed)
+        found, hours = _around(rate - baseline_rate, tested), len(np.unique(cells.periods)) * cells.period_hours
+        comparison = VariantComparison(name, hours, size, rate, baseline_rate, found)
+        if comparison.outcome != "too_early":
+            return comparison
+        if _outcome(tested) != "too_early" and abs(found.value - tested.value) >= MARGIN:
+            return replace(comparison, obstacle="reviews_disagree")
+        # More verdicts reduce only the part of the variance that is not due to the choice of users.
+        variance = 1 / variants.size_to_decide(size, found, MARGIN, alpha) - sum(lasting)
+        if variance <= 0:
+            return replace(comparison, obstacle="heavy_users")
+        if not (pace := _size_per_hour(cells, int(now // HOUR))):
+            return comparison
+        return replace(comparison, hours_left=max(ceil((1 / variance - variants.joint_size(*plain)) / pace), 1))
+
+    def _lasting_variances(
+        self, variant: RateEstimate, baseline: RateEstimate, cells: SharedCells
+    ) -> tuple[float, float]:
+        first, end = cells.first_hours.min(), cells.first_hours.max() + cells.period_hours
+        verdicts = self._user_verdicts(int(first) * HOUR, int(end) * HOUR)
+        numbers: dict[str | None, int] = {None: 0}
+
+        def sample_of(rate: RateEstimate) -> UserSample:
+            wanted = rate.segments.items()
+            rows = [
+                (numbers.setdefault(each.user_id or None, len(numbers)), each.part, each.passed)
+                for each in verdicts
+                if wanted <= each.segments.items()
+            ]
+            users, parts, passed = np.array(rows, dtype=np.int64).reshape(-1, 3).T
+            return UserSample(users, parts, passed > 0)
+
+        return lasting_variances(sample_of(variant), sample_of(baseline))
 
     def _kind(self, values: Mapping[str, str]) -> int:
         kind = tuple(values.get(name) for name in LIKE_TRAFFIC if name != self._compared)
         return self._kinds.setdefault(kind, len(self._kinds))
 
-    def _cells_of(self, rate: RateEstimate) -> tuple[NDArray[np.int64], Floats]:
-        """Returns the numbers of the cells in which the rate's traffic has been judged, and the sums of each."""
+    def _judged(self, rate: RateEstimate, since: float) -> HourlySums:
+        """Returns a row for each hour and kind in which the rate's traffic has been judged."""
         wanted = rate.segments.items()
         rows = np.array([wanted <= each.items() for each in self._values], dtype=bool)[self._combinations]
-        cells, places = np.unique(self._cells[rows], return_inverse=True)
-        sums = np.stack([np.bincount(places, column, len(cells)) for column in self._sums[rows].T], axis=1)
+        cells, sums = self._rows.only(rows & (self._rows.hours * HOUR >= since)).by_cell()
         waiting: dict[int, float] = defaultdict(float)
         for each in self._backlog:
             if wanted <= (values := dict(each.series)).items():
-                waiting[self._kind(values) * _KIND_STEP + each.hour // HOUR] += each.waiting.weight
+                waiting[self._kind(values) * KIND_STEP + each.hour // HOUR] += each.waiting.weight
         waiting_weight = np.array([waiting.get(cell, 0) for cell in cells.tolist()])
         judged = (sums[:, WEIGHT] > EPSILON) & (waiting_weight <= _MOST_WAITING * (sums[:, WEIGHT] + waiting_weight))
-        return cells[judged], sums[judged]
+        return HourlySums(*np.divmod(cells, KIND_STEP), sums).only(judged)
 
 
 def _outcome(difference: Interval) -> VariantOutcome:
@@ -186,8 +212,9 @@ def _around(corrected: float, tested: Interval) -> Interval:
 
 
 def _size_per_hour(cells: SharedCells, this_hour: int) -> float:
-    recent = cells.only(cells.hours > this_hour - _RECENT_HOURS)
-    if not len(recent.hours):
+    recent = cells.only(cells.first_hours + cells.period_hours > this_hour - _RECENT_HOURS)
+    if not len(recent.periods):
         return 0
-    hours = min(max(this_hour - int(cells.hours.min()), 1), _RECENT_HOURS)
+    since = min(max(this_hour - _RECENT_HOURS, int(cells.first_hours.min())), int(recent.first_hours.min()))
+    hours = max(this_hour - since, 1)
     return variants.joint_size(*variants.standardise(recent)) / hours

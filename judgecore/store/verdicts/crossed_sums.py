@@ -4,6 +4,7 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from struct import Struct
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Table, func, select
@@ -54,7 +55,7 @@ def uncombined(connection: Connection, evaluator: EvaluatorVersion, since: float
     return max(round(rollups.overall(connection, evaluator, since, until).verdicts - combined), 0)
 
 
-def shared_hours(
+def hours_of_shared_days(
     connection: Connection,
     evaluator: EvaluatorVersion,
     name: str,
@@ -62,12 +63,13 @@ def shared_hours(
     since: float | None,
     until: float | None,
 ) -> list[int]:
-    """Returns the hours in which one of these values of a segment has verdicts, and some other value does too."""
-    query = select(_sums.hour).where(
+    """Returns the hours of each day on which one of these values of a segment has verdicts, and another too."""
+    query = select(func.min(_sums.hour), func.max(_sums.hour)).where(
         *rollups.of_evaluators([evaluator], [name]), *rollups.touched_hours(_sums.hour, since, until)
     )
     has_value = func.count().filter(_sums.value.in_(values)) > 0
-    return list(connection.scalars(query.group_by(_sums.hour).having(func.count() > 1, has_value)))
+    query = query.group_by(_sums.hour // DAY).having(func.count(_sums.value.distinct()) > 1, has_value)
+    return [hour for first, last in connection.execute(query) for hour in range(first, last + HOUR, HOUR)]
 
 
 def by_hour(
@@ -82,14 +84,13 @@ def by_hour(
     The sums of bursts are further rows with their signs changed, so that bursts cancel out when rows are added up.
     """
     places: dict[str, int] = {}
-    numbers = array("d")
+    numbers, pack = array("d"), Struct(f"{2 + len(fields)}d").pack
     for table in rollups.rollups, burst_sums:
         sums = (-table.c[name] if table is burst_sums else table.c[name] for name in fields)
         query = select(table.c.value, table.c.hour, *sums).where(among(connection, table.c.hour, hours))
         query = query.where(*rollups.of_evaluators([evaluator], [BY_HOUR], table), *_having(segments, table))
-        for row in connection.execute(query.execution_options(yield_per=500)):
-            numbers.append(places.setdefault(row[0], len(places)))
-            numbers.fromlist(list(row[1:]))
+        for rows in connection.execute(query.execution_options(yield_per=500)).partitions():
+            numbers.frombytes(b"".join([pack(places.setdefault(row[0], len(places)), *row[1:]) for row in rows]))
     values = combinations.values_of(connection, places)
     return [values[id_] for id_ in places], numbers
 

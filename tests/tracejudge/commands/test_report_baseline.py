@@ -117,3 +117,29 @@ def test_one_users_burst_does_not_make_a_variant_worse(database):
     row = compared(database)["2"]
     assert row["pass_rate"] < 0.7
     assert row["difference"] == pytest.approx(0, abs=0.01)
+
+
+def test_a_few_verdicts_an_hour_are_compared_over_longer_periods(database):
+    def sparse(rate, version, first_hour):
+        """There is a verdict every second hour, so the two versions never share one."""
+        verdicts = hourly_verdicts(0, 100, 1, rate, version=version)
+        return [replace(each, traced_at=NOW + (first_hour + 2 * n) * HOUR) for n, each in enumerate(verdicts)]
+
+    store(database, sparse(0.91, "1", -200), sparse(0.58, "2", -199), sparse(0.58, "0", -400))
+    rows = compared(database)
+    assert (rows["2"]["comparison"], rows["2"]["difference"]) == ("worse", pytest.approx(-0.33, abs=0.03))
+    assert rows["0"]["difference"] is None
+
+
+def test_a_few_heavy_users_who_each_get_one_version_do_not_make_it_worse(database):
+    def of_users(feature, version, rates, name):
+        verdicts = [hourly_verdicts(-8, 0, 10, rate, version=version, feature=feature) for rate in rates]
+        return [replace(each, user_id=name(n, each)) for n, its in enumerate(verdicts) for each in its]
+
+    for version, rates in ("1", [0.99, 0.99, 0.95, 0.9, 0.7]), ("2", [0.99, 0.8, 0.7, 0.65]):
+        store(database, of_users("pinned", version, rates, lambda n, _, version=version: f"{version}/{n}"))
+        store(database, of_users("light", version, rates, lambda _, each: each.trace_id))
+        store(database, of_users("constant", version, rates, lambda *_: "app"))
+    pinned = compared(database, feature="pinned")["2"]
+    assert (pinned["comparison"], pinned["hours_left"]) == ("too_early", None)
+    assert [compared(database, feature=name)["2"]["comparison"] for name in ("light", "constant")] == ["worse"] * 2
