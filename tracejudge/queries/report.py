@@ -25,7 +25,7 @@ _VALUES_NAMED = 10
 
 @dataclass(frozen=True)
 class Report:
-    """`overturns` and `feedback` are for each rubric's whole traffic, whatever `by` and `segments` are.
+    """`overturns` are for each rubric's whole traffic, and `feedback` for all of it in `segments`, whatever `by` is.
 
     `comparisons` has an entry for each rate, which is None for the baseline's own and where no baseline was given.
     `uncombined` counts each rubric's verdicts that these rates lack, since only single segments' sums have them.
@@ -91,7 +91,7 @@ def gather_report(
             if len(breakdown.names) > 1 or baseline is not None
         }
         rubrics = rubrics_in_use(connection, config)
-        feedback = user_disagreement(connection, rubrics, window)
+        feedback = user_disagreement(connection, rubrics, window, segments)
     overturns = {each.evaluator_version.rubric: each.overturns for each in overall if each.overturns}
     settings = config.settings
     calibration = {name: calibration_state(database, rubric, settings.judges, now) for name, rubric in rubrics.items()}
