@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from benchmarks import mode_alerts
 from benchmarks.drift_traffic import SEGMENTS, sums_of_one
+from benchmarks.variants import cells_of, looks
 from judgecore.failure_mode import OTHER
 from judgecore.settings import Settings
 from judgestats import variants
@@ -41,10 +42,7 @@ def variant_alerts(random: Generator, counts: NDArray[np.int64], start: int, end
         week = counts[:, first : first + 168]
         canary = random.binomial(week, _CANARY_SHARE)
         ours, theirs = (np.tensordot(each, amounts) for each in (canary, week - canary))
-        shared = (ours[..., variants.WEIGHT] > 0) & (theirs[..., variants.WEIGHT] > 0)
-        cells = variants.SharedCells(*np.nonzero(shared), ours[shared], theirs[shared])
-        hours = range(int(cells.hours.min()), 168, _LOOK_EVERY_HOURS)
-        pairs = (variants.standardise(cells.only(cells.hours <= hour)) for hour in hours)
+        pairs = looks(cells_of(ours, theirs), _LOOK_EVERY_HOURS)
         alerts += any(
             is_worth_an_alert(VariantComparison("", difference=variants.difference(own, baseline, alpha)))
             for own, baseline in pairs

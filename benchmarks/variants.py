@@ -99,8 +99,24 @@ def equal_cells(random: Generator, case: EqualCase, days: int) -> variants.Share
     canary = (SHARES[::-1] if case.other_mix else SHARES)[:, None] * traces * share
     ours = _sums(random, case, canary * is_early, rates, factor) + _sums(random, case, canary * ~is_early, rates)
     theirs = _sums(random, case, SHARES[:, None] * traces * (1 - share), rates)
+    return cells_of(ours, theirs)
+
+
+def cells_of(ours: Floats, theirs: Floats) -> variants.SharedCells:
+    """Pairs two arrays of sums by feature and hour."""
     judged = [(sums, sums[..., variants.WEIGHT] > 0) for sums in (ours, theirs)]
-    return variants.shared_cells(*(variants.HourlySums(*np.nonzero(has), sums[has]) for sums, has in judged))
+    cells = variants.shared_cells(*(variants.HourlySums(*np.nonzero(has), sums[has]) for sums, has in judged))
+    assert cells
+    return cells
+
+
+def looks(
+    cells: variants.SharedCells, every_hours: int
+) -> Iterator[tuple[variants.StandardisedRate, variants.StandardisedRate]]:
+    """Yields the two rates as they stand at each look, which is at most once a period."""
+    hours = cells.first_hours
+    for hour in range(hours.min(), hours.max() + 1, max(every_hours, cells.period_hours)):
+        yield variants.standardise(cells.only(hours <= hour))
 
 
 def _sums(random: Generator, case: EqualCase, traces: Floats, rates: Floats, factor: float = 1) -> Floats:
@@ -121,8 +137,7 @@ def equal_month(seed: int, case: EqualCase, days: int = 30, every_hours: int = 1
     """Returns whether the report ever called the variants different, and whether the alert's test ever did."""
     cells, strict = equal_cells(np.random.default_rng(seed), case, days), alert_alpha(SETTINGS.drift, RUBRICS, 52)
     differed = alerted = False
-    for hour in range(int(cells.first_hours.min()), days * 24, max(every_hours, cells.period_hours)):
-        pair = variants.standardise(cells.only(cells.first_hours <= hour))
+    for pair in looks(cells, every_hours):
         if not (found := variants.difference(*pair, ALPHA)).low <= 0 <= found.high:
             differed, alerted = True, alerted or variants.difference(*pair, strict).high < 0
     return differed, alerted
