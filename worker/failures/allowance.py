@@ -34,7 +34,8 @@ class Allowance(NamedTuple):
     seconds: float
 
 
-def current_allowance(connection: Connection, judge: JudgeModel, now: float) -> Allowance:
+def current_allowance(connection: Connection, judge: JudgeModel, now: float, only_checks: bool) -> Allowance:
+    """Code checks have no bill to take a share of, so with `only_checks` every week is treated as the first."""
     is_priced = price_schedule(judge) is not None
 
     def spent(seconds: float) -> tuple[float, float]:
@@ -57,7 +58,7 @@ def current_allowance(connection: Connection, judge: JudgeModel, now: float) -> 
         seconds, limits = WEEK, [(SHARE_OF_BILL * judging_this_week, used_this_week)]
     else:
         seconds, limits = DAY, [(SHARE_OF_BILL * judging_today, used_today)]
-    if all(mode.created_at > now - WEEK for mode in modes.catalogue(connection)):
+    if only_checks or all(mode.created_at > now - WEEK for mode in modes.catalogue(connection)):
         limits.append((first_week, used_this_week))
     left, spare = (max(0, *(limit * part - used for limit, used in limits)) for part in (1, 0.5))
     return Allowance(left, spare, seconds)

@@ -34,11 +34,14 @@ class FailureNote(NamedTuple):
 class ModeCalls:
     """Lives for one run of the job, which starts no call after `deadline`, a time on the monotonic clock."""
 
-    def __init__(self, database: Database, settings: Settings, providers: ProviderClient, deadline: float) -> None:
+    def __init__(
+        self, database: Database, settings: Settings, providers: ProviderClient, deadline: float, only_checks: bool
+    ) -> None:
         self.database = database
         self._settings = settings
         self._calls = RetryingCalls(providers)
         self._deadline = deadline
+        self._only_checks = only_checks
 
     @cached_property
     def judge(self) -> JudgeModel:
@@ -54,7 +57,7 @@ class ModeCalls:
 
     def allowance(self) -> Allowance:
         with self.database.read() as connection:
-            return current_allowance(connection, self.judge, time.time())
+            return current_allowance(connection, self.judge, time.time(), self._only_checks)
 
     def fits_context(self, prompt: Prompt) -> bool:
         """Allows two bytes a token, and leaves a quarter of the context for the reply."""

@@ -26,23 +26,21 @@ def sort_failures(
     """`at_once` is for a caller that is waiting, and sorts even a few failures now. `rubric` limits the work to it."""
     settings = config.settings
     rubrics = [rubric] if rubric else list(config.rubrics.values())
+    only_checks = all(each.check for each in (*rubrics, *config.rubrics.values()))
     # Someone who runs only code checks has not agreed to send text to a provider just by having a key in the shell.
-    uses_a_model = "cheap" in settings.judges.model_fields_set or not all(
-        each.check for each in (*rubrics, *config.rubrics.values())
-    )
-    if settings.judges.missing or not uses_a_model:
+    if settings.judges.missing or (only_checks and "cheap" not in settings.judges.model_fields_set):
         return
     try:
-        asyncio.run(_name_and_sort(database, settings, rubrics, now, at_once))
+        asyncio.run(_name_and_sort(database, settings, rubrics, now, at_once, only_checks))
     except JudgeUnavailable as error:
         log.warning("Failures will be sorted into modes later. %s", error)
 
 
 async def _name_and_sort(
-    database: Database, settings: Settings, rubrics: Sequence[Rubric], now: float, at_once: bool
+    database: Database, settings: Settings, rubrics: Sequence[Rubric], now: float, at_once: bool, only_checks: bool
 ) -> None:
     async with ProviderClient(settings, database) as providers:
-        calls = ModeCalls(database, settings, providers, time.monotonic() + _LONGEST_RUN_SECONDS)
+        calls = ModeCalls(database, settings, providers, time.monotonic() + _LONGEST_RUN_SECONDS, only_checks)
 
         async def catalogues_grow() -> bool:
             return any([await name_modes(calls, rubric, now) for rubric in rubrics if not calls.is_out_of_time])

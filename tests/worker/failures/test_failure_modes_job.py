@@ -289,8 +289,11 @@ def test_code_checks_alone_call_no_model_that_was_not_named(tmp_path, monkeypatc
         assert deployment.run() == []
         deployment.configure(rubrics=[str(tmp_path / "short.yaml")])
         assert deployment.run() == [NAMING, SORTING]
-    assert deployment.counts() == {DATE: 99}
-    assert provider.mode_calls[1].user.count(DATE) == 3, "The mode's name and definition, and the note just once."
+        assert deployment.counts() == {DATE: 99}
+        assert provider.mode_calls[1].user.count(DATE) == 3, "The mode's name and definition, and the note just once."
+        monkeypatch.setattr(time, "time", lambda: deployment.now)
+        store(database, [verdict(False, deployment.now + 8 * DAY, reasoning=DATE, rubric="short")])
+        assert deployment.run(after=9 * DAY) == [SORTING], "Code checks have no bill, and still get their modes."
     database.close()
 
 
