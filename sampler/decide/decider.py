@@ -171,7 +171,7 @@ class Decider:
                 fresh.append(plan.sample)
         arrivals = {plan.due.trace_id: plan.text_since for plan in plans if plan.text_since}
         jobs.add(connection, sorted(samples.add(connection, fresh, now, arrivals)), self._rubrics, now)
-        decisions.save(connection, [plan.decision for plan in plans if plan.decision])
+        decisions.save(connection, [plan.decision._replace(user_id=plan.user_id) for plan in plans if plan.decision])
         if self._settings.inline_sinks:
             inline = inline_buffer.lock(connection, [plan.due.trace_id for plan in plans])
             inline_buffer.release_unless_judging(connection, inline, now)

@@ -22,7 +22,7 @@ from sampler.decide.conversations.turns import NewTurn, is_turn, shown_id, turn_
 from sampler.decide.late_spans import id_suffixes, with_late_spans
 from sampler.decide.sampled_traces import SampledTrace, TranscriptBuilder
 from sampler.decide.segments import SegmentCounts
-from sampler.decide.strata import is_sampled, sampling_rate_of
+from sampler.decide.strata import SamplingRate, is_sampled, sampling_rate_of
 from sampler.decide.summary import Summary
 from sampler.decide.thumbs_down import ThumbsDownRate, thumbs_down_rate, with_thumbs_down
 from sampler.reading import Prescan
@@ -61,6 +61,10 @@ class TracePlan:
     @property
     def has_new_thumbs_down(self) -> bool:
         return bool(self.feedback and self.feedback.is_unused_thumbs_down)
+
+    @property
+    def is_first_draw(self) -> bool:
+        return not self.earlier or bool(self.earlier.skip)
 
     @property
     def decided_at(self) -> float:
@@ -110,8 +114,10 @@ class Planner:
             prescan = summary.prescan()
             if not self.is_from_file:
                 plan.callers_seen = _callers_seen(plan.earlier, summary)
-            if plan.feedback and prescan.user_id:
+            if prescan.user_id:
                 plan.user_id = mask(prescan.user_id)[:LONGEST_USER_ID]
+            elif plan.earlier:
+                plan.user_id = plan.earlier.user_id
             if plan.earlier and not self._reopens(plan, plan.earlier, prescan):
                 plan.decision = self._amended(plan.earlier, summary, prescan)
                 # A file that is read again may complete a conversation, or be the first to need its turns.
@@ -221,18 +227,13 @@ class Planner:
         tool_failed, factor = bool(prescan.failed_tools), counts.rate_factor(segments, traced_at)
         chance = sampling_rate_of(self.sampling, tool_failed, summary.conditions_met, summary.trace_state, factor)
         plan.service = segments.get("service", "")
+        # The order matters: thinning lowers the usual rate, and only then may the two exceptions raise it.
         if thinning := self.thinning and self.thinning.of(plan.service):
             plan.demand, chance = chance.rate, chance.thinned(thinning)
-        is_undecided = not plan.earlier or plan.earlier.skip
-        if first_left and chance.rate and is_undecided:
+        if first_left and chance.rate and plan.is_first_draw:
             plan.first_left, chance = first_left, chance._replace(rate=1.0)
         if plan.feedback and plan.feedback.ever_down:
-            plan.used_thumbs_down, down = True, down_under(thinning)
-            chance = with_thumbs_down(chance, down.rate, self.sampling, summary.conditions_met)
-            if chance.stratum == THUMBS_DOWN:
-                plan.demand = max(plan.demand * bool(is_undecided), down.demand)
-            elif _has_no_new_spans(plan):
-                plan.demand = 0
+            chance = self._use_thumbs_down(plan, chance, down_under(thinning), summary)
         # A reopened trace gets the same random number, so its overall probability is the higher of its two rates.
         rate = 1.0 if self.everything else max(chance.rate, plan.earlier.rate if plan.earlier else 0)
         sampled = is_sampled(self.sampling, trace_id, rate)
@@ -245,6 +246,18 @@ class Planner:
             span_ids=id_suffixes(summary.span_ids),
             called_service=called,
         )
+
+    def _use_thumbs_down(
+        self, plan: TracePlan, usual: SamplingRate, down: ThumbsDownRate, summary: Summary
+    ) -> SamplingRate:
+        """Returns the raised rate, and sets the plan's demand so that a reopened trace's usual rate counts once."""
+        plan.used_thumbs_down = True
+        chance = with_thumbs_down(usual, down.rate, self.sampling, summary.conditions_met)
+        if chance.stratum == THUMBS_DOWN:
+            plan.demand = max(plan.demand, down.demand) if plan.is_first_draw else down.demand
+        elif _has_no_new_spans(plan):
+            plan.demand = 0
+        return chance
 
 
 def _has_new_failure(earlier: SamplingDecision, prescan: Prescan) -> bool:
