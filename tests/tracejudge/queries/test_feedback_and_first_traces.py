@@ -8,10 +8,11 @@ from sampler.decide.strata import is_sampled
 from tests.support.conversations import IDLE, Chats
 from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply
-from tests.support.traces import agent_traces, trace_id
+from tests.support.traces import agent_spans, agent_traces, request_of, trace_id
 from tracejudge.demo.simulated_provider import SimulatedProvider
 from tracejudge.queries.explanation import explain_id
 from tracejudge.queries.feedback import find_with_feedback, user_disagreement
+from tracejudge.queries.report import gather_report
 from tracejudge.queries.status import pipeline_status
 from worker.reporting.window import RateWindow
 
@@ -37,6 +38,22 @@ def test_disagreement_is_weighted_and_its_cases_are_listed(database):
         for kind, comments in (("disagrees", ["Wrong."]), ("up", [None]), (None, [None, "Wrong."])):
             listed = find_with_feedback(connection, Filter(), kind, None)
             assert sorted((each.record()["feedback"]["comment"] for each in listed), key=bool) == comments
+
+
+def test_the_reports_disagreement_is_that_of_the_chosen_segments(database):
+    with SimulatedProvider(lambda _: reply()) as provider:
+        pipeline = Pipeline(database, is_new=True, judges=judges(provider, bottom_share=0, audit_share=0))
+        pipeline.give(Feedback(trace_id("shop"), "", "up"), Feedback(trace_id("bank"), "", "down"))
+        pipeline.decide(*(request_of(agent_spans(name), name) for name in ("shop", "bank")))
+        pipeline.judge([trace_id("shop"), trace_id("bank")])
+
+    def disagreement(**segments):
+        report = gather_report(database, Config.of(pipeline.settings), None, None, None, pipeline.now, segments)
+        return [each.disagreement.value for each in report.feedback.values()]
+
+    assert (disagreement(), disagreement(service="shop"), disagreement(service="bank")) == ([0.5], [0], [1])
+    assert disagreement(stratum="thumbs_down") == [1]
+    assert disagreement(service="shop", stratum="thumbs_down") == disagreement(service="none") == []
 
 
 def test_a_conversations_verdict_is_compared_with_the_feedback_on_the_whole(database):
