@@ -58,6 +58,6 @@ class LabelledTraffic(Pipeline):
         for number, id in enumerate(self.ids):
             passed, sample = passes(number), self.sample(id)
             name = ["fail", "pass"][passed]
-            label = labels.Label(id, "task_success", version, name, passed, passed, note, number, offered(number))
+            label = labels.Label(id, "task_success", version, name, int(passed), passed, note, number, offered(number))
             with self.database.write() as connection:
                 labels.save(connection, label, sample, labeller)

@@ -44,6 +44,8 @@ def run_try(config: Config, file: str, against: str | None, last: int, agreed: b
     older = len(subjects) - len(newest)
     included = f", including {older:,} older ones that have a label" if older else ""
     complain(f"The draft will judge {len(subjects):,} stored {draft.scope}s{included}.")
+    if not live:
+        complain(f"No rubric called {draft.name} is in use. To compare verdicts and labels, name one with --against.")
     price = judge.price(draft, subjects) + (judge.price_live(live, subjects) if live else RunPrice())
     if not _goes_ahead(judge, price, agreed):
         return

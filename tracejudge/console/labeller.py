@@ -22,7 +22,9 @@ def labeller_of(request: PageRequest) -> str:
 
 def posted_name(request: PageRequest) -> str:
     """Returns the form's name as it was first spelled, so that "ana" on another day is still Ana."""
-    name = _tidied(request.fields.get("labeller", ""))
+    name = _tidied(request.fields.get("labeller", labeller_of(request)))
+    if not name:
+        raise UserError("Go back and enter a name, so that your labels are kept apart from other people's.")
     if len(name) > _LONGEST_NAME:
         raise UserError(f"A name can be at most {_LONGEST_NAME} characters long. Go back and shorten it.")
     if name == labeller_of(request):

@@ -45,9 +45,7 @@ def ask_for_name(request: PageRequest) -> web.Response:
 
 
 def save_name(request: PageRequest) -> web.Response:
-    if not (labeller := posted_name(request)):
-        raise UserError("Enter a name, so that your labels are kept apart from other people's.")
-    return remember_labeller(request.redirect(f"labelling/{rubric_of(request).name}"), labeller)
+    return remember_labeller(request.redirect(f"labelling/{rubric_of(request).name}"), posted_name(request))
 
 
 def chosen_trace(request: PageRequest) -> web.Response:
@@ -81,7 +79,7 @@ def _form(request: PageRequest, rubric: Rubric, trace_id: str | None) -> web.Res
 
 def save_label(request: PageRequest) -> web.Response:
     rubric, trace_id = rubric_of(request), request.http.match_info["trace_id"].lower()
-    labeller = posted_name(request) or labeller_of(request)
+    labeller = posted_name(request)
     asked = label_queue.QueueRequest(rubric.name, rubric.version, labeller, time.time())
     with request.database.write() as connection:
         label = _posted_label(request, rubric, trace_id, label_queue.assigned_probability(connection, asked, trace_id))
@@ -93,7 +91,7 @@ def save_label(request: PageRequest) -> web.Response:
         response = request.redirect(f"labelling/{rubric.name}/{back}")
     else:
         response = request.redirect(f"labelling/{rubric.name}", after=trace_id)
-    return response if labeller_of(request) or not labeller else remember_labeller(response, labeller)
+    return response if labeller_of(request) else remember_labeller(response, labeller)
 
 
 def _checked(sample: Sample | None, rubric: Rubric) -> Sample:

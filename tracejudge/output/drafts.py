@@ -45,7 +45,6 @@ def print_trial(trial: DraftTrial) -> None:
     if error := next((each.after.error for each in trial.subjects if each.after.error), None):
         say(f"The first that is unscored has this error: {shorten(error, _LONGEST_REASON)}")
     if not live:
-        say(f"No rubric called {draft.name} is in use. To compare verdicts and labels, name one with --against.")
         return
     if flips:
         reading = "a judge's own noise could give that split" if trial.p_value > 0.05 else "too one-sided for noise"

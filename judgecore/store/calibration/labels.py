@@ -147,7 +147,8 @@ def by_people(connection: Connection, rubric: str, trace_id: str | None = None) 
 
 
 def labellers(connection: Connection) -> list[str]:
-    return list(connection.scalars(select(personal_labels.c.labeller).distinct()))
+    """Returns the names of those who have given a label, or have been offered their first subject."""
+    return list(connection.scalars(select(personal_labels.c.labeller).union(select(assignments.c.labeller))))
 
 
 def combined(connection: Connection, rubric: str) -> list[Label]:

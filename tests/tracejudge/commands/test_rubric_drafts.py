@@ -88,6 +88,13 @@ def test_the_newest_traces_are_tried_on_either_database(
     assert (result["agreement"], result["p_value"]) == (None, 1)
 
 
+def test_that_there_is_nothing_to_compare_with_is_said_before_anything_is_spent(traffic_of, monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.StringIO(""))
+    with pytest.raises(UserError, match="Nobody is there to answer"):
+        run_try(traffic_of(2).config, write_draft(name="draft"), None, 2, agreed=False, as_json=False)
+    assert "No rubric called draft is in use" in capsys.readouterr().err
+
+
 def test_a_conversation_rubric_is_tried_on_conversations(traffic_of, provider, capsys):
     traffic = traffic_of(0)
     provider.respond = lambda call: reply("fail" if HOUSE_RULE in call.system else "pass")

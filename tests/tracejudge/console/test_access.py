@@ -109,7 +109,7 @@ def test_another_site_cannot_post(database, console, headers):
     with database.read() as connection:
         assert labels.count(connection, "task_success") == {}
     own = {"Origin": str(console.base_url)}
-    assert console.post(form, data={"label": "pass"}, headers=own).status_code == 303
+    assert console.post(form, data={"label": "pass", "labeller": "Ana"}, headers=own).status_code == 303
 
 
 def test_another_site_may_link_to_a_page_but_not_embed_it(console):

@@ -96,5 +96,6 @@ def test_long_lists_are_paged_and_a_change_leads_back_to_its_page(database, cons
         pages = [words_of(console.get(f"/labelling/task_success/{path}?page={page}")) for page in (1, 2, "x")]
         assert [page.count("Add my label") for page in pages] == [25, 2, 2]
     form = f"/labelling/task_success/{stored[0].trace_id}"
+    console.cookies["tracejudge_labeller"] = "Ana"
     for back, leads_to in ("labels?label=fail&page=2",) * 2, ("//elsewhere.example", f"after={stored[0].trace_id}"):
         assert console.post(form, params={"back": back}, data={"label": "pass"}).headers["Location"].endswith(leads_to)

@@ -109,7 +109,7 @@ def test_conversations_are_labelled_whole_and_only_under_their_own_rubrics(datab
 def test_a_labelled_conversation_keeps_its_page_after_its_record_has_expired(database, chats, console):
     chats.finish(*chats.failing("chat-1"))
     [verdict] = chats.verdicts(rubric="conversation_success")
-    console.post(f"/labelling/conversation_success/{verdict.subject_id}", data={"label": "pass"})
+    console.post(f"/labelling/conversation_success/{verdict.subject_id}", data={"label": "pass", "labeller": "Ana"})
     with database.write() as connection:
         erasure.expire_transcripts(connection, math.inf, 100)
         assert sum(conversations.expire(kind, connection, math.inf, 100) for kind in conversations.Retention) == 1

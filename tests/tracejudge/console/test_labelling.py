@@ -58,6 +58,7 @@ def test_a_damaged_form_is_refused_and_stores_nothing(database, console):
     form = f"/labelling/task_success/{stored.trace_id}"
     damaged = [({}, "fail, pass"), ({"label": "good"}, "fail, pass"), ({"label": "pass", "note": "x" * 2001}, "2,000")]
     damaged += [({"label": "pass", "labeller": "x" * 61}, "60 characters")]
+    console.cookies["tracejudge_labeller"] = "Ana"
     for fields, message in damaged:
         response = console.post(form, data=fields)
         assert (response.status_code, message in response.text) == (400, True), fields
@@ -65,3 +66,24 @@ def test_a_damaged_form_is_refused_and_stores_nothing(database, console):
     assert unreadable.status_code == 400
     with database.read() as connection:
         assert labels.count(connection, "task_success") == {}
+
+
+def test_a_label_without_a_name_is_refused_and_leaves_an_unnamed_one_as_it_was(database, console):
+    (stored,) = store_judged(database, [recent(True)])
+    unnamed = labels.Label(stored.trace_id, "task_success", stored.rubric_version, "fail", 0, False, "Rude.", 0)
+    with database.write() as connection:
+        labels.save(connection, unnamed, labels.sample_of(connection, stored.trace_id))
+    for name in {}, {"labeller": " \u200b"}:
+        response = console.post(f"/labelling/task_success/{stored.trace_id}", data={"label": ""} | name)
+        assert (response.status_code, "enter a name" in response.text) == (400, True)
+    with database.read() as connection:
+        assert labels.combined(connection, "task_success") == [unnamed]
+
+
+@pytest.mark.parametrize("database_url", ["sqlite", "postgresql"], indirect=True)
+def test_letter_case_makes_no_second_person_even_before_the_first_label(database, console):
+    store_judged(database, [recent(True), recent(False)])
+    for name in "Ana", "ANA":
+        console.cookies.clear()
+        page = console.post("/labelling/task_success/name", data={"labeller": name}, follow_redirects=True)
+        assert 'name="labeller" value="Ana"' in page.text
