@@ -53,6 +53,22 @@ def test_erase_reaches_feedback_by_trace_conversation_and_user(database):
     assert list(stored(chats)) == [trace_id("kept")]
 
 
+def test_erasing_a_user_reaches_late_feedback_on_traces_that_were_not_sampled(database):
+    chats = Chats(database, sampling={"successes": 0})
+    chats.decide(agent_traces(["old"], attributes={"user.id": "cy@example.com"}))
+    chats.wait(6 * DAY)
+    chats.decide(agent_traces(["new"], attributes={"user.id": "cy@example.com"}))
+    chats.decide(agent_traces(["kept"], attributes={"user.id": "bo"}))
+    chats.wait(600)
+    chats.give(on("old"), on("new"), on("kept"))
+    expire_old(database, Config.of(chats.settings), chats.now + 2 * DAY)
+    assert chats.decision(trace_id("old")) is None
+    assert chats.decision(trace_id("new")).user_id.startswith("[email:")
+    chats.erase(user="cy@example.com")
+    assert list(stored(chats)) == [trace_id("kept")]
+    assert chats.decision(trace_id("new")).user_id is None
+
+
 def test_unknown_ids_expire_first_then_comments_and_then_the_rest(database):
     chats = Chats(database)
     chats.decide(agent_traces([1]))
