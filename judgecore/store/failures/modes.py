@@ -1,5 +1,6 @@
 """Stores each rubric's catalogue of failure modes, which all versions of the rubric share."""
 
+import unicodedata
 from collections.abc import Collection, Sequence
 from typing import Literal
 
@@ -75,6 +76,8 @@ def rename(connection: Connection, mode_id: int, name: str) -> FailureMode:
     mode, name = _changeable(connection, mode_id), " ".join(name.split())
     if not 0 < len(name) <= LONGEST_NAME:
         raise UserError(f"The name of a failure mode must have 1 to {LONGEST_NAME} characters, not {len(name)}.")
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+        raise UserError("The name of a failure mode must be UTF-8 text without control characters.")
     for other in catalogue(connection, mode.rubric):
         if other.id != mode_id and other.state != "merged" and other.name.casefold() == name.casefold():
             raise UserError(f"Failure mode {other.id} already has that name. Merge the two, or choose another name.")

@@ -74,3 +74,11 @@ def test_a_change_that_makes_no_sense_is_refused_with_its_reason(database):
         ]:
             with pytest.raises(UserError, match=reason):
                 change(connection, *arguments)
+
+
+def test_a_name_with_control_characters_or_broken_bytes_is_refused(database):
+    with database.write() as connection:
+        [mode] = modes.add(connection, "task_success", [("Is rude", "It is rude.")], 0)
+        for name in ("red\x1b[31m", "caf\udce9"):
+            with pytest.raises(UserError, match="UTF-8 text without control characters"):
+                modes.rename(connection, mode.id, name)
