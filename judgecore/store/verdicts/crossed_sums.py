@@ -84,13 +84,18 @@ def by_hour(
     The sums of bursts are further rows with their signs changed, so that bursts cancel out when rows are added up.
     """
     places: dict[str, int] = {}
-    numbers, pack = array("d"), Struct(f"{2 + len(fields)}d").pack
+    overall = rollups.overall(connection, evaluator, min(hours, default=0), max(hours, default=0) + HOUR)
+    # A field that is zero for all traffic is filled with zero bytes and not read. Only shifts can cancel out.
+    read = [name for name in fields if "shift" in name or getattr(overall, name)]
+    numbers, pack = array("d"), Struct("dd" + "".join("d" if name in read else "8x" for name in fields)).pack
     for table in rollups.rollups, burst_sums:
-        sums = (-table.c[name] if table is burst_sums else table.c[name] for name in fields)
+        sums = (-table.c[name] if table is burst_sums else table.c[name] for name in read)
         query = select(table.c.value, table.c.hour, *sums).where(among(connection, table.c.hour, hours))
         query = query.where(*rollups.of_evaluators([evaluator], [BY_HOUR], table), *_having(segments, table))
-        for rows in connection.execute(query.execution_options(yield_per=500)).partitions():
-            numbers.frombytes(b"".join([pack(places.setdefault(row[0], len(places)), *row[1:]) for row in rows]))
+        # The driver's own rows are read, since wrapping so many would take longer than the query.
+        with connection.execute(query) as result:
+            while rows := result.cursor.fetchmany(200):
+                numbers.frombytes(b"".join([pack(places.setdefault(row[0], len(places)), *row[1:]) for row in rows]))
     values = combinations.values_of(connection, places)
     return [values[id_] for id_ in places], numbers
 
