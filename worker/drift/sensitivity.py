@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -102,9 +103,14 @@ def visible_falls(
 ) -> dict[str, VisibleFall]:
     """Forecasts for each rubric that has at least a day of verdicts among the estimates of the last seven days."""
     settings, window = config.settings, RateWindow.last(WEEK, now)
-    extents, costs = rollups.extents(connection, *window), recent_costs(connection, settings.judges, now)
-    usd = None if costs.unpriced_calls.others or not costs.verdicts else costs.usd.others
-    successes = traffic_windows.judgeable(connection, STRATUM, *window)[SUCCESSES]
+    extents = rollups.extents(connection, *window)
+
+    @cache
+    def usd_and_successes() -> tuple[float | None, float]:
+        costs = recent_costs(connection, settings.judges, now)
+        usd = None if costs.unpriced_calls.others or not costs.verdicts else costs.usd.others
+        return usd, traffic_windows.judgeable(connection, STRATUM, *window)[SUCCESSES]
+
     falls = {}
     for estimate in last_week:
         evaluator, tested = estimate.evaluator_version, estimate.cheap_tier
@@ -116,9 +122,14 @@ def visible_falls(
             for name, sums in rollups.totals(connection, extent.evaluator_version, STRATUM, *window).items():
                 strata[name] = strata[name][0] + sums.all_w / days, strata[name][1] + sums.verdicts / days
         response = estimate.overturns.response if estimate.overturns else 1
-        # A higher rate samples more for every rubric, so the price goes by all the traffic and not by this one's.
-        price = usd and usd * max(successes / max(strata[SUCCESSES][0] * days, 1), 1)
-        if found := visible_fall(settings, strata, price, len(extents), tested.value, response):
+        found = visible_fall(settings, strata, None, len(extents), tested.value, response)
+        # Finding the price reads a thousand verdicts, so it is done only if a higher rate is worth suggesting.
+        if found and found.better:
+            usd, successes = usd_and_successes()
+            # A higher rate samples more for every rubric, so the price goes by all the traffic and not by this one's.
+            price = usd and usd * max(successes / max(strata[SUCCESSES][0] * days, 1), 1)
+            found = visible_fall(settings, strata, price, len(extents), tested.value, response)
+        if found:
             falls[evaluator.rubric] = found
     return falls
 
