@@ -16,6 +16,7 @@ CANARY_SHARE, CANARY_DAYS, OUTAGE_DAYS = 0.3, 4, 6
 _CONVERSATION_SHARE = 0.12
 _ITEMS = ("kettle", "desk lamp", "backpack", "keyboard", "rain jacket", "toaster", "yoga mat", "monitor arm")
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday")
+_GRUMBLES = ("Other shops give me longer.", "It was a gift, so 30 days is no use.", "I wanted a return label too.")
 
 
 class Turn(NamedTuple):
@@ -110,4 +111,4 @@ def _returns(rng: random.Random, order: _Order) -> Turn:
         answer = f"You have {rng.choice([14, 60, 90])} days to return your {order.item}."
         return turn._replace(tool="find_order", result=order.record, answer=answer, complaint="Your site says 30 days.")
     # A right answer can displease too, which is where users and the judge disagree.
-    return turn._replace(complaint="Other shops give me much longer.") if rng.random() < 0.15 else turn
+    return turn._replace(complaint=_GRUMBLES[order.number % len(_GRUMBLES)]) if rng.random() < 0.15 else turn

@@ -40,6 +40,8 @@ def _show_sampling(database: Database, config: Config, status: PipelineStatus, s
     heading(f"{status.traces_sampled:,} of {status.traces_received:,} traces were judged")
     strata = [(status.strata[name], words) for name, words in _STRATA.items() if name in status.strata]
     _line(", ".join(f"{count.sampled:,} of {count.traces:,} {words}" for count, words in strata) + ".")
+    share = config.settings.sampling.successes
+    _line(f"The others are sampled at {share:.0%} here (`sampling.successes`), and weighted to stand for the rest.")
     _line(f"{len(sinks.spans):,} verdicts, on traces and conversations, went back to the tracing backend as spans.")
     now = time.time()
     for rate in gather_report(database, config, now - WEEK, None, None, now).rates:
