@@ -16,6 +16,10 @@ def points(difference: float) -> str:
     return f"{difference * 100:+z.1f}".replace("-", "\u2212")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def chance(probability: float) -> str:
     return f"{probability * 100:.3g}%"
 
@@ -37,6 +41,7 @@ templates.filters.update(
     percent=percent,
     points=points,
     chance=chance,
+    counted=counted,
     usd=dollars,
     utc=utc,
     day=lambda moment: utc(moment, "{0.day} {0:%b %Y}"),
