@@ -18,7 +18,8 @@ from tracejudge.demo.script import Visit
 
 _SECOND_NS = 10**9
 _SECONDS_BETWEEN_TURNS = 30
-_VISITS_PER_REQUEST = 100
+# The receiver reads a request of this size itself, and so need not start more processes.
+_VISITS_PER_REQUEST = 50
 _REQUEST_SECONDS = 120
 _SYSTEM = "You are the support agent of an online shop. Use the tools, and never promise what you have not done."
 

@@ -20,7 +20,7 @@ def test_every_run_that_is_reported_as_sent_was_acknowledged():
 
 
 def test_a_receiver_that_refuses_stops_the_demo():
-    message = f"stopped after {count_traces(VISITS[:100])} of {count_traces(VISITS)} traces"
+    message = f"stopped after {count_traces(VISITS[:50])} of {count_traces(VISITS)} traces"
     with OtlpSink() as sink, pytest.raises(UserError, match=message):
         for _ in send_visits(sink.url, VISITS, time.time()):
             sink.status = 400
