@@ -55,7 +55,7 @@ def test_a_mode_is_renamed_merged_resolved_and_ignored(mode_ids, page):
     page.goto(f"/failures/{curt}")
     assert page.url.endswith(f"/failures/{rude}")
     page.goto("/")
-    expect(page.locator(".modes tbody tr")).to_have_count(1)
+    expect(page.locator(".top-modes li")).to_have_count(1)
 
 
 def test_a_modes_name_stays_text_and_no_page_is_wider_than_a_phone(mode_ids, page):
