@@ -11,6 +11,7 @@ from judgecore.store.ingest import buffer, conversations, decisions, feedback, t
 from judgecore.store.ingest.conversations import LONGEST_ID, ConversationRecord
 from judgecore.store.ingest.samples import LONGEST_USER_ID
 from judgecore.store.ingest.turns import TurnRecord
+from judgecore.store.verdicts import relisting
 from sampler.decide.strata import sampling_rate_of
 
 LONGEST_COMMENT = 2000
@@ -64,6 +65,7 @@ def record_feedback(connection: Connection, masked: Sequence[Feedback], sampling
     known_conversations = {record.conversation_id for record in named}
     unmatched = {each for each in new if each.trace_id not in known and each.conversation_id not in known_conversations}
     feedback.add(connection, new, unmatched)
+    relisting.after_feedback(connection, trace_ids, {each.conversation_id for each in new if not each.trace_id})
 
 
 def _hold_again(

@@ -20,8 +20,11 @@ def upgrade() -> None:
     op.add_column("verdicts", Column("position", BigInteger))
     count = connection.exec_driver_sql(
         f"""UPDATE verdicts SET position = numbered.number
-        FROM (SELECT {row} AS its, row_number() OVER (ORDER BY {_JUDGED_AT[dialect]}) AS number FROM verdicts) numbered
-        WHERE verdicts.{row} = numbered.its"""
+        FROM (
+            SELECT {row} AS its,
+                row_number() OVER (ORDER BY {_JUDGED_AT[dialect]}, trace_id, rubric, rubric_version) AS number
+            FROM verdicts WHERE status != 'pending'
+        ) numbered WHERE verdicts.{row} = numbered.its"""
     ).rowcount
     op.create_index("ix_verdicts_position", "verdicts", ["position"])
     if count:
