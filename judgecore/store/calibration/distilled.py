@@ -78,7 +78,7 @@ def strong_verdicts(connection: Connection, rubric: str, version: str, limit: in
     """Yields the strong tier's verdicts whose transcripts are still stored, newest first."""
     wanted = Filter(rubric=rubric, rubric_version=version, status="scored", tier="strong")
     query = select(verdicts.c.verdict, samples.c.sample).join(samples, samples.c.trace_id == verdicts.c.trace_id)
-    query = query.where(*wanted.conditions()).order_by(verdicts.c.traced_at.desc()).limit(limit)
+    query = query.where(*wanted.conditions()).order_by(verdicts.c.traced_at.desc(), verdicts.c.trace_id).limit(limit)
     return iter(connection.execute(query.execution_options(yield_per=100)))
 
 

@@ -113,7 +113,7 @@ def verdicts_on(connection: Connection, key: RubricDay, subject_ids: Collection[
     # Adding an empty string keeps SQLite from walking all of the rubric's verdicts.
     its_rubric = verdicts.c.rubric + "" == key.rubric, verdicts.c.rubric_version == key.rubric_version
     query = select(verdicts.c.verdict).where(among(connection, verdicts.c.trace_id, subject_ids), *its_rubric)
-    return list(connection.scalars(query.order_by(verdicts.c.traced_at)))
+    return list(connection.scalars(query.order_by(verdicts.c.traced_at, verdicts.c.trace_id)))
 
 
 def services_of(connection: Connection, key: RubricDay, subject_ids: Collection[str]) -> set[str | None]:

@@ -46,7 +46,7 @@ def candidates(connection: Connection, rubric: str, version: str, before: float,
         .where(verdicts.c.traced_at < before, ~verdicts.c.replaced)
         .where(verdicts.c.trace_id.not_in(select(items.c.trace_id).where(items.c.rubric == rubric)))
     )
-    return list(connection.scalars(query.order_by(verdicts.c.traced_at).limit(limit)))
+    return list(connection.scalars(query.order_by(verdicts.c.traced_at, verdicts.c.trace_id).limit(limit)))
 
 
 def freeze(connection: Connection, judged: Sequence[Verdict]) -> None:
