@@ -1,6 +1,13 @@
 """Errors that a person can act on, shown as one message and never as a traceback."""
 
 
+def how_to_install(extra: str) -> str:
+    return (
+        f"In tracejudge's folder, run `pipx install --force '.[{extra}]'`, naming every extra that you use, "
+        f"or `pip install '.[{extra}]'` if you installed with pip."
+    )
+
+
 class UserError(Exception):
     """Bad usage or input. The message says what was wrong, where, and what to do about it."""
 

@@ -84,6 +84,19 @@ def api_address(provider: str, api: str, base_url: str, region: str, project: st
 
 
 @cache
+def aws_profile_region() -> str:
+    """Returns the region in AWS's configuration file for the current profile, or an empty string."""
+    if not is_installed("botocore"):
+        return ""
+    from botocore import exceptions, session  # type: ignore[import-untyped]
+
+    try:
+        return session.Session().get_scoped_config().get("region") or ""
+    except exceptions.BotoCoreError:
+        return ""
+
+
+@cache
 def is_installed(module: str) -> bool:
     try:
         return find_spec(module) is not None

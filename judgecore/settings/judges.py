@@ -17,7 +17,8 @@ from pydantic import (
 )
 
 from judgecore.documents import Section
-from judgecore.settings.clouds import CLOUDS, NAME_PATTERNS, Cloud, api_address, is_installed
+from judgecore.errors import how_to_install
+from judgecore.settings.clouds import CLOUDS, NAME_PATTERNS, Cloud, api_address, aws_profile_region, is_installed
 from judgecore.settings.fields import Share, Url, origin
 from judgecore.settings.sinks import Certificate, Headers
 
@@ -59,6 +60,19 @@ class JudgeModel(Section):
     requests_per_minute: PositiveFloat | None = None
     tokens_per_minute: PositiveFloat | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _explain_other_names(cls, given: Any) -> Any:
+        """The providers' own docs use these names, and the nearest known key or value is no help with them."""
+        if isinstance(given, dict):
+            if given.get("provider") in ("litellm", "gemini", "vllm", "ollama"):
+                raise ValueError(f"for {given['provider']}, write `provider: openai` and its address as `base_url`")
+            if given.keys() & {"endpoint", "azure_endpoint", "url", "api_base"}:
+                raise ValueError("write the address as `base_url`")
+            if "api_version" in given:
+                raise ValueError("leave out `api_version`, since Azure's v1 API takes none")
+        return given
+
     @model_validator(mode="after")
     def _suits_the_provider(self) -> Self:
         taken = self.cloud.variables if self.cloud else ("api_key", "workspace_id")
@@ -81,7 +95,8 @@ class JudgeModel(Section):
         """Returns a setting of a judge on a cloud, from the file or else the environment. It is empty if unset."""
         given: SecretStr | str | None = getattr(self, setting)
         text = given.get_secret_value().strip() if isinstance(given, SecretStr) else given
-        return text or CLOUDS[self.provider].from_environment(setting)
+        text = text or CLOUDS[self.provider].from_environment(setting)
+        return text or (aws_profile_region() if (self.provider, setting) == ("bedrock", "region") else "")
 
     @property
     def api(self) -> str:
@@ -164,10 +179,7 @@ class JudgeModel(Section):
                 return f"The judge {self.name} needs a valid `{setting}`. Set that, or {cloud.variables[setting][0]}."
         if self.key or is_installed(cloud.module):
             return None
-        return (
-            f"The judge {self.name} needs {cloud.module}, from the extra `{cloud.extra}`. In tracejudge's folder, run "
-            f"`pipx install --force '.[{cloud.extra}]'`, or `pip install '.[{cloud.extra}]'` if you installed with pip."
-        )
+        return f"The judge {self.name} needs the extra tracejudge[{cloud.extra}]. {how_to_install(cloud.extra)}"
 
     def _origin_of(self, setting: str) -> str:
         """Names the place that a setting is read from, for a message."""

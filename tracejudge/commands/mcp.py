@@ -2,7 +2,7 @@ import logging
 from contextlib import closing
 from importlib.util import find_spec
 
-from judgecore.errors import UserError
+from judgecore.errors import UserError, how_to_install
 from tracejudge.commands.options import ConfigFile
 from tracejudge.output.terminal import log_to_terminal
 
@@ -10,7 +10,7 @@ from tracejudge.output.terminal import log_to_terminal
 def mcp(config: ConfigFile = None) -> None:
     """Serve read-only MCP tools to a coding agent, on standard input and output."""
     if not find_spec("mcp"):
-        raise UserError("This command needs the extra `mcp`. Install it with: pip install 'tracejudge[mcp]'")
+        raise UserError(f"This command needs the extra tracejudge[mcp]. {how_to_install('mcp')}")
     from judgecore.store.database import Database
     from rubrics.config import Config
     from tracejudge.mcp_server.tools import serve_tools

@@ -103,3 +103,4 @@ def test_a_missing_extra_is_named(tmp_path):
     result = subprocess.run([sys.executable, "-c", program, "mcp"], cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (2, "")
     assert "tracejudge[mcp]" in result.stderr
+    assert "pip install '.[mcp]'" in result.stderr

@@ -42,7 +42,7 @@ class CloudApi(ProviderBase):
         outcome = await super()._send(prompt, options, blocks)
         if not isinstance(outcome, Failure):
             return outcome
-        failure = with_cause(self.judge.provider, outcome)
+        failure = with_cause(self.judge.provider, outcome, self._has_key)
         if failure.kind is ErrorKind.UNAUTHORIZED:
             self.credentials.note_refusal()
         return failure

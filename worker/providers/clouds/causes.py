@@ -67,7 +67,7 @@ _CAUSES = {
 }
 
 
-def with_cause(provider: str, failure: Failure) -> Failure:
+def with_cause(provider: str, failure: Failure, has_key: bool) -> Failure:
     """Returns the failure with the cloud's cause in place of the general one, if its answer is a known one."""
     if failure.kind is ErrorKind.INVALID_PROMPT:
         return failure
@@ -78,7 +78,8 @@ def with_cause(provider: str, failure: Failure) -> Failure:
     answer = failure.detail[failure.detail.find(f"answered {failure.status}") :]
     for statuses, pattern, explanation in (_EXPIRED, _QUOTA, *_CAUSES[provider]):
         if failure.status in statuses and re.search(pattern, answer, re.I):
-            detail = f"{explanation.format(login=HOW_TO_LOG_IN[provider])} It {answer}"
+            login = "Check its key, or remove the key to sign in without one." if has_key else HOW_TO_LOG_IN[provider]
+            detail = f"{explanation.format(login=login)} It {answer}"
             # These answers with status 403 are about the account, so no trace may be left unscored for them.
             return replace(
                 failure, detail=detail, kind=ErrorKind.UNAUTHORIZED if failure.status == 403 else failure.kind

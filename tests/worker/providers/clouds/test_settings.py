@@ -5,11 +5,13 @@ import pytest
 from pydantic import ValidationError
 
 from judgecore.settings import judges
+from judgecore.settings.clouds import aws_profile_region
 from judgecore.settings.judges import JudgeModel, Judges
 from worker.budget.prices import price_schedule, with_known_context
 from worker.judging.families import is_related
+from worker.providers.clouds.causes import with_cause
 from worker.providers.identity import identify
-from worker.providers.responses import Usage
+from worker.providers.responses import ErrorKind, Failure, Usage
 
 HAIKU = "claude-haiku-5-5"
 BEDROCK = {"provider": "bedrock", "region": "eu-west-1"}
@@ -71,6 +73,38 @@ def test_what_is_missing_is_named_and_may_come_from_the_environment(monkeypatch)
     monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "acme")
     assert judge.missing is None
     assert "AZURE_OPENAI_ENDPOINT" in JudgeModel(provider="azure", model="gpt-6-luna").missing
+
+
+@pytest.mark.parametrize(("profile", "region"), [("work", "eu-north-1"), ("misspelt", "")])
+def test_the_region_may_come_from_the_aws_profile(monkeypatch, tmp_path, request, profile, region):
+    (tmp_path / ".aws").mkdir()
+    (tmp_path / ".aws/config").write_text("[profile work]\nregion = eu-north-1\n")
+    monkeypatch.setenv("AWS_PROFILE", profile)
+    aws_profile_region.cache_clear()
+    request.addfinalizer(aws_profile_region.cache_clear)
+    judge = JudgeModel(provider="bedrock", model=HAIKU)
+    assert (judge.cloud_setting("region"), judge.missing is None) == (region, bool(region))
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    assert judge.cloud_setting("region") == "us-east-1"
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ({"provider": "ollama"}, "`provider: openai`"),
+        ({"provider": "azure", "endpoint": "https://a.example"}, "address as `base_url`"),
+        (AZURE | {"api_version": "2024-10-21"}, "leave out `api_version`"),
+    ],
+)
+def test_a_name_from_the_providers_own_docs_leads_to_ours(settings, advice):
+    with pytest.raises(ValidationError, match=advice):
+        JudgeModel(model="any", **settings)
+
+
+def test_a_refused_key_is_not_answered_with_advice_to_log_in():
+    refusal = Failure(ErrorKind.UNAUTHORIZED, "answered 401: Access denied.", status=401)
+    assert "Check its key" in with_cause("azure", refusal, has_key=True).detail
+    assert "az login" in with_cause("azure", refusal, has_key=False).detail
 
 
 def test_a_missing_extra_is_named_with_its_command_unless_a_key_makes_it_needless(monkeypatch):
