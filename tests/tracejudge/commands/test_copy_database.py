@@ -197,3 +197,11 @@ def test_mistakes_are_named_without_the_password(database, database_url, file, t
         with pytest.raises(UserError, match=message) as refusal:
             copy(tmp_path / name, url)
         assert "hunter2" not in str(refusal.value)
+
+
+def test_the_target_may_follow_the_file(database, file, target):
+    database.close()
+    with pytest.raises(UserError, match="give the target as postgresql://"):
+        CliRunner().invoke(app, ["copy-database", str(file), "other.db"], catch_exceptions=False)
+    assert CliRunner().invoke(app, ["copy-database", str(file), target], catch_exceptions=False).exit_code == 0
+    assert ("verdicts",) in tables_in(target)
