@@ -82,9 +82,6 @@ def serve_tools(database: Database, config: Config) -> None:
         if name == "transcript":
             return page_of(transcript_items(query.run(database, config)), after, limit)
         page: ItemPage = query.page(database, config, time.time(), after, limit)
-        # An agent would take an empty page to mean that nothing matches.
-        while page.next and not page.items:
-            page = query.page(database, config, time.time(), page.next, limit)
         return page
 
     async def list_tools(_context: object, _params: object) -> types.ListToolsResult:

@@ -58,6 +58,9 @@ class QueryArguments:
                 raise UserError(f"There is no parameter `{name}`. The parameters are: {known}.") from None
             raise UserError(f"`{name}` is not valid: {detail['msg']}.") from None
         for name, value in values.items():
+            # A script with an unset variable must not get every user's verdicts in place of one's.
+            if value == "" and name != "after":
+                raise UserError(f"`{name}` is empty. Give it a value, or leave it out.")
             if "\0" in "".join(value if isinstance(value, list) else [str(value)]):
                 raise UserError(f"`{name}` has a NUL character. Remove it.")
         after, limit = values.pop("after", None), values.pop("limit", LARGEST_PAGE)

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 LARGEST_PAGE = 1000
 _LATEST_TIME = read_time("9999-12-31", 0)
+# A record's time ends in +00:00, and the plus becomes a space when it is pasted into an address.
+_SPACE_BEFORE_ZONE = re.compile(r"(T[0-9:.]+) (?=[0-9]{2}:[0-9]{2}$)")
 BAD_CURSOR = (
     "`after` is not a cursor of this list. Give the `next` of one of its pages, or a `position` if the order is judged."
 )
@@ -71,7 +73,7 @@ def _segments() -> Any:
 
 def _read_time(text: str | None, now: float) -> float | None:
     try:
-        moment = None if text is None else read_time(text, now)
+        moment = None if text is None else read_time(_SPACE_BEFORE_ZONE.sub(r"\1+", text), now)
     except ValueError as error:
         raise UserError(str(error)) from None
     # A window is rounded to whole hours, whose ends must still be dates.
@@ -82,9 +84,9 @@ def _read_segments(pairs: list[str] | None) -> dict[str, str]:
     segments: dict[str, str] = {}
     for name, equals, value in (pair.partition("=") for pair in pairs or ()):
         if not (name and equals):
-            raise UserError("--segment takes NAME=VALUE, such as service=checkout.")
+            raise UserError("`segment` takes NAME=VALUE, such as service=checkout.")
         if segments.setdefault(name, value) != value:
-            raise UserError(f"--segment gives {name} two values, but a trace has only one. Leave one of them out.")
+            raise UserError(f"`segment` gives {name} two values, but a trace has only one. Leave one of them out.")
     return segments
 
 
@@ -121,8 +123,8 @@ class VerdictQuery:
 
         if self.order == "judged" and (self.mode is not None or self.feedback):
             raise UserError(
-                "A verdict gets its failure mode and its feedback after it is judged, so the order of judging would "
-                "miss some. Leave out that filter, or the order."
+                "A verdict's failure mode and feedback change after it is judged, so a load under that filter would "
+                "miss some changes. Leave out that filter, or the order."
             )
 
         def spellings(given: str | None) -> Any:
@@ -156,7 +158,9 @@ class VerdictQuery:
                 return
 
     def page(self, database: "Database", config: "Config", now: float, after: str | None, limit: int) -> ItemPage:
-        listed, following = next(self.run(database, config.settings, now, after, limit))
+        # A reader would take an empty page to mean that nothing more matches.
+        pages = self.run(database, config.settings, now, after, limit)
+        listed, following = next((page for page in pages if page[0]), ([], None))
         return ItemPage([each.record() for each in listed], [each.cursor for each in listed], following)
 
 

@@ -6,15 +6,19 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
+from sqlalchemy import update
 
 from judgecore.errors import UserError
+from judgecore.feedback import Feedback
 from judgecore.settings import Settings
 from judgecore.store import state
 from judgecore.store.database import Database
 from judgecore.store.to_postgresql import copy_to_postgresql
-from judgecore.store.verdicts import paging, verdicts
+from judgecore.store.verdicts import paging, relisting, verdicts
 from judgecore.trace import Conversation
 from judgecore.verdict import Escalation
+from rubrics.config import Config
+from sampler.feedback.recording import record_feedback
 from tests.support.verdict_history import DAY, NOW, judgment, store, verdict
 from tracejudge.queries.parameters import VerdictQuery
 
@@ -57,6 +61,31 @@ def test_a_replaced_verdict_comes_again(database):
     assert warehouse.load() == [first]
     store(database, [second])
     assert warehouse.load() == [replace(first, replaced=True), second]
+
+
+def test_a_verdict_comes_again_with_later_feedback(database):
+    whole = verdict(True, conversation=Conversation("k" * 32, 1, ("a", "b")), conversation_id="chat")
+    _, rated, _ = store(database, [whole, verdict(True), verdict(True, conversation_id="chat")])
+    warehouse = Warehouse(database)
+    warehouse.load()
+    given = [Feedback(rated.trace_id, "", "down", None, None), Feedback("", "chat", "up", None, None)]
+    with database.write() as connection:
+        record_feedback(connection, given, Settings().sampling, NOW)
+    assert [(each.id, each.feedback.value) for each in warehouse.load()] == [(rated.id, "down"), (whole.id, "up")]
+
+
+def test_verdicts_that_an_older_worker_stored_or_finished_get_positions(database):
+    stored, escalated = store(database, [verdict(True), verdict(False, escalation=Escalation.AUDIT)])
+    warehouse, rows = Warehouse(database), update(verdicts.verdicts)
+    later = store(database, [verdict(True)])
+    with database.write() as connection:
+        connection.execute(rows.filter_by(trace_id=stored.trace_id).values(position=None))
+    assert warehouse.load() == later
+    for expected in {stored.id, escalated.id}, set():
+        with database.write() as connection:
+            connection.execute(rows.filter_by(trace_id=escalated.trace_id).values(status="scored"))
+            relisting.without_position(connection)
+        assert {each.id for each in warehouse.load()} == expected
 
 
 @on_postgresql
@@ -110,8 +139,14 @@ def test_loads_during_the_writes_of_several_workers_get_each_verdict_once(databa
 def test_a_page_stops_early_under_a_rare_filter_and_the_next_goes_on(database, monkeypatch, order):
     monkeypatch.setattr(paging, "MOST_EXAMINED", 4)
     stored = store(database, [verdict(n not in (0, 1, 2, 17, 29), NOW - n // 3) for n in range(30)])
-    pages = [listed for listed, _ in VerdictQuery(label="fail", order=order).run(database, Settings(), NOW, size=2)]
+    query, config = VerdictQuery(label="fail", order=order), Config.of(Settings())
+    pages = [listed for listed, _ in query.run(database, config.settings, NOW, size=2)]
     assert [] in pages
+    served = [query.page(database, config, NOW, None, 2)]
+    while served[-1].next:
+        assert served[-1].items
+        served.append(query.page(database, config, NOW, served[-1].next, 2))
+    assert [item for page in served for item in page.items] == [each.record() for page in pages for each in page]
     assert sorted(each.verdict.id for page in pages for each in page) == sorted(
         each.id for each in stored if not each.final.passed
     )

@@ -113,7 +113,8 @@ def test_a_bad_request_is_told_its_cause(api, database):
         ("verdicts?label=pass&label=fail", 400, "given twice"),
         ("verdicts?rubric=a%00b", 400, "NUL"),
         ("verdicts?since=yesterday", 400, "is not a time"),
-        ("verdicts?segment=shop", 400, "NAME=VALUE"),
+        ("verdicts?segment=shop", 400, "`segment` takes NAME=VALUE"),
+        ("verdicts?user=", 400, "`user` is empty"),
         (f"verdicts?mode={10**30}", 400, "no failure mode"),
         ("verdicts?after=7", 400, "not a cursor"),
         ("verdicts?after=%C3%A9", 400, "not a cursor"),
@@ -129,7 +130,14 @@ def test_a_bad_request_is_told_its_cause(api, database):
     ]:
         assert cause in checked(api, path, status=status)["error"]
     assert [api.get(path).json().keys() for path in ("/api", "/api/v1/", "/api/v2/verdicts")] == [{"error"}] * 3
+    assert "/explain/{id}" in api.get("/api/v1/explain?id=1").json()["error"]
     assert (api.post("/api/v1/verdicts").status_code, api.get("/api/v1/verdict").status_code) == (405, 404)
+
+
+def test_a_records_time_can_be_pasted_into_an_address(api, database):
+    store_judged(database, [recent(False), recent(False, ago=7200)])
+    _, older = checked(api, "verdicts")["items"]
+    assert checked(api, f"verdicts?until={older['traced_at'][:19]}.999999+00:00")["items"] == [older]
 
 
 def test_every_endpoint_needs_the_token(api):

@@ -40,7 +40,8 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
     try:
         return await handler(request)
     except web.HTTPNotFound:
-        return _error(404, f"The API has nothing at this address. {_PREFIX}/openapi.json lists its endpoints.")
+        paths = ", ".join(each.path for each in ENDPOINTS)
+        return _error(404, f"The API has nothing at this address. Under {_PREFIX} it has {paths} and /openapi.json.")
     except web.HTTPMethodNotAllowed as error:
         response = _error(405, "The API only reads. Use GET.")
         response.headers["Allow"] = error.headers["Allow"]
