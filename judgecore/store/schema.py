@@ -33,10 +33,14 @@ def all_tables() -> list[Table]:
     return metadata.sorted_tables
 
 
-def bring_up_to_date(database: "Database") -> None:
+def is_up_to_date(database: "Database") -> bool:
     with database.read() as connection:
-        if _version(connection) == HEAD:
-            return
+        return _version(connection) == HEAD
+
+
+def bring_up_to_date(database: "Database") -> None:
+    if is_up_to_date(database):
+        return
     from alembic import command, config
 
     with database.write() as connection:
