@@ -7,15 +7,13 @@ from pathlib import Path
 from judgecore.errors import UserError
 from judgecore.store.database import Database
 from rubrics.config import Config
-from rubrics.rubric import Rubric
 from rubrics.validation import refuse_broken_check, refuse_unusable
 from tracejudge.commands.backfill_run import agrees_to_spend
 from tracejudge.output.drafts import print_price, print_spent, print_trial, print_tuning
 from tracejudge.output.terminal import complain, print_json, progress
-from tracejudge.queries.labelled_subjects import labelled_subjects
 from worker.budget.reservations import usable_share
 from worker.budget.spending import spending_today
-from worker.evals.drafts.subjects import RunPrice, StoredSubject, SubjectJudge
+from worker.evals.drafts.subjects import RunPrice, SubjectJudge, labelled_subjects
 from worker.evals.drafts.trial import newest_subjects, try_draft
 from worker.evals.drafts.tuning import Tuner
 
@@ -35,7 +33,7 @@ def run_try(config: Config, file: str, against: str | None, last: int, agreed: b
     judge = SubjectJudge(settings, Database.open(settings), progress)
     with judge.database.read() as connection:
         newest = newest_subjects(connection, draft, live, last)
-    labelled = [each for each in _labelled(judge.database, live) if each.is_judged_by(draft)] if live else []
+        labelled = [each for each in labelled_subjects(connection, live) if each.is_judged_by(draft)] if live else []
     if not (subjects := list({each.id: each for each in newest + labelled}.values())):
         raise UserError(
             f"No stored {draft.scope} was found that {draft.name} applies to. Send traffic to `tracejudge serve`, or "
@@ -66,7 +64,9 @@ def run_tune(config: Config, name: str, out: Path | None, agreed: bool, as_json:
         problem = "is already there, and is never replaced" if out.exists() else "is in a folder that does not exist"
         raise UserError(f"{out} {problem}. Name another file with --out.")
     judge = SubjectJudge(config.settings, Database.open(config.settings), progress)
-    tuner = Tuner(judge, live, _labelled(judge.database, live))
+    with judge.database.read() as connection:
+        labelled = labelled_subjects(connection, live)
+    tuner = Tuner(judge, live, labelled)
     complain(f"{tuner.proposer.name} will propose guidance from {len(tuner.subjects):,} labels, which is then tested.")
     if not _goes_ahead(judge, price := tuner.price(), agreed):
         return
@@ -88,17 +88,6 @@ def run_tune(config: Config, name: str, out: Path | None, agreed: bool, as_json:
         print_json([written | tuning.record() | _costs(judge, price)])
     else:
         print_tuning(tuning, live.name, out, diff)
-
-
-def _labelled(database: Database, rubric: Rubric) -> list[StoredSubject]:
-    with database.read() as connection:
-        found = labelled_subjects(connection, rubric)
-    return [
-        StoredSubject(
-            each.sample, each.verdict, each.label.label, each.label.note, each.weight, hand_picked=each.hand_picked
-        )
-        for each in found
-    ]
 
 
 def _goes_ahead(judge: SubjectJudge, price: RunPrice, agreed: bool) -> bool:

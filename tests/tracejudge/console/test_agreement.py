@@ -8,7 +8,7 @@ from judgecore.store.calibration import labels
 from tests.support.console import RUBRIC, recent, store_judged, words_of
 from tests.support.verdict_history import judgment, store
 from tracejudge.queries.agreement import stored_agreement
-from tracejudge.queries.labelled_subjects import labelled_subjects
+from worker.evals.drafts.subjects import labelled_subjects
 
 
 def give(database, verdict, name, offered=1.0, labeller="Ana", note=""):
@@ -84,8 +84,8 @@ def test_versions_of_a_rubric_are_never_blended(database, console):
     assert (present.judge.n, present.without_verdict, present.disagreements) == (1, 1, [])
     assert (earlier.judge.n, len(earlier.disagreements)) == (2, 1)
     with database.read() as connection:
-        found = {(each.verdict.identity, each.people[0].note) for each in labelled_subjects(connection, RUBRIC)}
-    assert found == {(new.identity, "Rude."), (old[1].identity, "Rude.")}
+        found = {(each.verdict and each.verdict.identity, each.note) for each in labelled_subjects(connection, RUBRIC)}
+    assert found == {(new.identity, "Rude."), (None, "Rude.")}
 
 
 def test_long_lists_are_paged_and_a_change_leads_back_to_its_page(database, console):

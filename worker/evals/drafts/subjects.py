@@ -4,8 +4,11 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from sqlalchemy import Connection
+
 from judgecore.fingerprint import request_fingerprint
 from judgecore.settings import Settings
+from judgecore.store.calibration import labels
 from judgecore.store.database import Database
 from judgecore.trace import Sample
 from judgecore.verdict import Escalation, Judgment, Verdict
@@ -13,7 +16,7 @@ from judgestats.paired import linked_groups
 from rubrics.rubric import Rubric
 from worker.budget.estimate import JudgingCost, escalated_share
 from worker.evals.dataset_judge import DatasetJudge, ProgressBar
-from worker.evals.datasets import DatasetItem
+from worker.evals.datasets import DatasetItem, label_weight
 from worker.judging.evaluator import Evaluator
 from worker.judging.tiers import cascade_version
 
@@ -39,6 +42,24 @@ class StoredSubject:
     def is_judged_by(self, rubric: Rubric) -> bool:
         trace = self.sample.trace
         return not trace.flaw and not rubric.skips(trace.transcript, self.sample.segments)
+
+
+def labelled_subjects(connection: Connection, rubric: Rubric) -> list[StoredSubject]:
+    """Returns the subjects whose combined label is one of the rubric's, oldest first."""
+    found = labels.verdicts_on_labelled(connection, rubric.name)
+    verdicts = {each.subject_id: each for each in found if each.rubric_version == rubric.version}
+    return [
+        StoredSubject(
+            sample,
+            verdicts.get(label.trace_id),
+            label.label,
+            label.note,
+            label_weight(sample.probability, label.offer_probability),
+            hand_picked=label.offer_probability is None,
+        )
+        for label, sample in labels.gold(connection, rubric.name)
+        if label.label in rubric.grades
+    ]
 
 
 def related_groups(subjects: Sequence[StoredSubject]) -> list[int]:
