@@ -1,4 +1,4 @@
-"""Moves stored verdicts to the end of the order of judging, so that an incremental load reads them."""
+"""Moves stored verdicts to the end of the order of judging, so that an incremental load reads them again."""
 
 from collections.abc import Collection
 
@@ -19,11 +19,6 @@ def after_feedback(connection: Connection, trace_ids: Collection[str], conversat
         named = among(connection, verdicts.c.conversation_id, [each[:LONGEST_USER_ID] for each in conversation_ids])
         # Adding an empty string keeps SQLite on the index of the id.
         _move_to_end(connection, named & (verdicts.c.conversation_key + "" != "") & ~verdicts.c.replaced)
-
-
-def without_position(connection: Connection) -> None:
-    """A worker of version 0.1.0 that outlasted the upgrade stored its verdicts without positions."""
-    _move_to_end(connection, verdicts.c.position.is_(None))
 
 
 def _move_to_end(connection: Connection, wanted: ColumnElement[bool]) -> None:

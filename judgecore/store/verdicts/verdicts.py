@@ -56,7 +56,7 @@ verdicts = Table(
     # Other judges' verdicts on this conversation that are only in the hourly sums, and must leave them with this one.
     Column("also_counted", Document(list[Verdict])),
     Column("request_fingerprint", Text),
-    # This is the place in the order of judging. A pending verdict has none, and every later change takes a new one.
+    # This is the place in the order of judging. Every change to `verdict` or its feedback must take a new one.
     Column("position", BigInteger, index=True),
     Index(None, "rubric", "rubric_version", "traced_at"),
 )
@@ -254,8 +254,8 @@ def _row(verdict: Verdict, position: int) -> tuple[Any, ...]:
     ids = (_indexed(verdict.conversation_id), _indexed(verdict.user_id))
     revision = (verdict.conversation and verdict.conversation.key, verdict.replaced)
     record = (verdict.stratum, verdict.segments, verdict)
-    last = (verdict.request_fingerprint, None if verdict.status == "pending" else position)
-    return (*verdict.identity, verdict.traced_at, *outcome, *record, *ids, *revision, *last)
+    fingerprint = verdict.request_fingerprint
+    return (*verdict.identity, verdict.traced_at, *outcome, *record, *ids, *revision, fingerprint, position)
 
 
 def _indexed(id_: str | None) -> str | None:

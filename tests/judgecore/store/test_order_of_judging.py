@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
-from sqlalchemy import update
 
 from judgecore.errors import UserError
 from judgecore.feedback import Feedback
@@ -14,7 +13,7 @@ from judgecore.settings import Settings
 from judgecore.store import state
 from judgecore.store.database import Database
 from judgecore.store.to_postgresql import copy_to_postgresql
-from judgecore.store.verdicts import paging, relisting, verdicts
+from judgecore.store.verdicts import paging, verdicts
 from judgecore.trace import Conversation
 from judgecore.verdict import Escalation
 from rubrics.config import Config
@@ -72,20 +71,6 @@ def test_a_verdict_comes_again_with_later_feedback(database):
     with database.write() as connection:
         record_feedback(connection, given, Settings().sampling, NOW)
     assert [(each.id, each.feedback.value) for each in warehouse.load()] == [(rated.id, "down"), (whole.id, "up")]
-
-
-def test_verdicts_that_an_older_worker_stored_or_finished_get_positions(database):
-    stored, escalated = store(database, [verdict(True), verdict(False, escalation=Escalation.AUDIT)])
-    warehouse, rows = Warehouse(database), update(verdicts.verdicts)
-    later = store(database, [verdict(True)])
-    with database.write() as connection:
-        connection.execute(rows.filter_by(trace_id=stored.trace_id).values(position=None))
-    assert warehouse.load() == later
-    for expected in {stored.id, escalated.id}, set():
-        with database.write() as connection:
-            connection.execute(rows.filter_by(trace_id=escalated.trace_id).values(status="scored"))
-            relisting.without_position(connection)
-        assert {each.id for each in warehouse.load()} == expected
 
 
 @on_postgresql

@@ -23,7 +23,7 @@ def upgrade() -> None:
         FROM (
             SELECT {row} AS its,
                 row_number() OVER (ORDER BY {_JUDGED_AT[dialect]}, trace_id, rubric, rubric_version) AS number
-            FROM verdicts WHERE status != 'pending'
+            FROM verdicts
         ) numbered WHERE verdicts.{row} = numbered.its"""
     ).rowcount
     op.create_index("ix_verdicts_position", "verdicts", ["position"])
