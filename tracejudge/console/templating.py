@@ -16,8 +16,8 @@ def points(difference: float) -> str:
     return f"{difference * 100:+z.1f}".replace("-", "\u2212")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
 def chance(probability: float) -> str:

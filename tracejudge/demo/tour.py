@@ -59,7 +59,7 @@ def _show_escalation(found: list[Verdict]) -> None:
 
 
 def _show_failure_modes(database: Database, config: Config) -> None:
-    heading(f"Why {_RUBRIC} fails (`tracejudge failures`), as shares of the last 7 days' traffic")
+    heading(f"Why {_RUBRIC} fails, as shares of the last 7 days' traffic")
     modes = gather_failures(database, config, time.time(), rubric=_RUBRIC).top_modes
     for mode in modes:
         change = mode.change_in_words if mode.change in ("up", "down") else None
@@ -76,7 +76,7 @@ def _show_conversation(database: Database, found: list[Verdict]) -> None:
     shown = max(judged, key=lambda verdict: verdict.final.failing_turn or 0)
     with database.read() as connection:
         sample = labels.sample_of(connection, shown.subject_id)
-    heading(f"A conversation is judged as a whole (`tracejudge explain {shown.conversation_id}`)")
+    heading(f"Conversation {shown.conversation_id}, judged as a whole")
     if sample:
         transcript = sample.trace.transcript
         said = [step.text for step in transcript.steps if isinstance(step, Message)]
