@@ -234,7 +234,7 @@ def test_a_variants_alert_leads_to_the_comparison(database, page):
     variant = VariantChange("version", "2.0", "1.0", 0.9, 0.6, -0.4, -0.2)
     alert = start_alert(database, replace(drift_alert(), kind="variant", change=None, variant=variant))
     page.goto(f"/alerts/{alert.id}")
-    expect(page.locator(".headline")).to_have_text("90.0% → 60.0%")
+    expect(page.locator("p:has(.headline)")).to_have_text("60.0% against 90.0% on like traffic")
     page.get_by_role("link", name="See the comparison").click()
     expect(page.locator("nav [aria-current]")).to_have_text("Compare")
 
