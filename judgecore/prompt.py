@@ -26,6 +26,15 @@ def shortest_cached_tokens(model: str) -> int:
     return 512 if re.search(r"claude-[a-z]+-5-", model) else 1024
 
 
+def object_schema(**properties: dict[str, Any]) -> dict[str, Any]:
+    """Both providers' strict modes need a closed object, with every key required."""
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def list_schema(items: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "array", "items": items}
+
+
 @dataclass(frozen=True)
 class Prompt:
     """`system` is the rubric, the same for every trace and so cacheable. `schema` is the JSON schema of the reply."""

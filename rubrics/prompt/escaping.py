@@ -44,6 +44,11 @@ _OPENING_BRACKET = re.compile(
 )
 
 
+def tagged_block(tag: str, escaped: str) -> str:
+    """The text must have been through `escape_tags`, or be made of other blocks."""
+    return f"<trace:{tag}>\n{escaped}\n</trace:{tag}>\n"
+
+
 def escape_tags(text: str) -> str:
     """Writes the offending bracket as an HTML character reference, so that a reader still knows what it was."""
     if "<" in text:

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from judgecore.prompt import object_schema
 from judgecore.trace import JUDGE_PROMPT_MARK
 from rubrics.format import NO_DISQUALIFIER, RubricFile
 
@@ -72,7 +73,7 @@ def system_prompt(name: str, file: RubricFile) -> str:
 
 
 def reply_schema(file: RubricFile) -> dict[str, Any]:
-    """Both providers' strict modes need a closed object, with every key required and no numeric bounds."""
+    """The schema has no numeric bounds, since the providers' strict modes refuse them."""
     fields: dict[str, dict[str, Any]] = {
         "justification": {
             "type": "string",
@@ -93,7 +94,7 @@ def reply_schema(file: RubricFile) -> dict[str, Any]:
         "type": "number",
         "description": "a number from 0 to 1: the chance that a careful expert would give the same verdict",
     }
-    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+    return object_schema(**fields)
 
 
 def _verdicts(file: RubricFile) -> str:

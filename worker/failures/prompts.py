@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from judgecore.failure_mode import LONGEST_DEFINITION, LONGEST_NAME, OTHER, FailureMode
 from judgecore.masking.placeholders import PLACEHOLDER
-from judgecore.prompt import Prompt
+from judgecore.prompt import Prompt, list_schema, object_schema
 from judgecore.trace import JUDGE_PROMPT_CLOSING, JUDGE_PROMPT_MARK
-from rubrics.prompt.escaping import escape_tags
+from judgecore.wording import printable_line
+from rubrics.prompt.escaping import escape_tags, tagged_block
 from rubrics.prompt.reply import MalformedReply, reply_fields
 
 _UNTRUSTED = (
@@ -64,17 +65,11 @@ notes that get 0.
 One JSON object and nothing else, with an entry for every note, in order: {{"sorted": [{{"note": 1, "mode": 3}}]}}"""
 
 
-def _closed(**properties: Any) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-def _list_of(items: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "array", "items": items}
-
-
 _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
-_NAMING_SCHEMA = _closed(modes=_list_of(_closed(name=_TEXT, definition=_TEXT, notes=_list_of(_NUMBER))))
-_SORTING_SCHEMA = _closed(sorted=_list_of(_closed(note=_NUMBER, mode=_NUMBER)))
+_NAMING_SCHEMA = object_schema(
+    modes=list_schema(object_schema(name=_TEXT, definition=_TEXT, notes=list_schema(_NUMBER)))
+)
+_SORTING_SCHEMA = object_schema(sorted=list_schema(object_schema(note=_NUMBER, mode=_NUMBER)))
 # A model that was told to leave out particulars may still give a masked value, a link, an id or an amount.
 _PARTICULAR = re.compile(rf"{PLACEHOLDER.pattern}|\S*(?:://|www\.|\d{{4}}|[$€£]\d)\S*")
 
@@ -103,7 +98,7 @@ def _record(question: str, known: Sequence[FailureMode], notes: Iterable[str]) -
         "modes": _numbered(f"{mode.name}: {mode.definition}" for mode in known),
         "notes": _numbered(notes),
     }
-    tagged = (f"<trace:{name}>\n{escape_tags(text)}\n</trace:{name}>\n" for name, text in blocks.items())
+    tagged = (tagged_block(name, escape_tags(text)) for name, text in blocks.items())
     return "".join(tagged) + JUDGE_PROMPT_CLOSING
 
 
@@ -132,8 +127,7 @@ def read_proposals(reply: str, note_count: int, mask: Callable[[str], str]) -> l
 
 
 def _general(text: str, longest: int) -> str:
-    text = _line("".join(filter(str.isprintable, _line(text[: longest * 4]))))
-    text = _PARTICULAR.sub("…", text)
+    text = _PARTICULAR.sub("…", printable_line(text[: longest * 4]))
     return text if len(text) <= longest else textwrap.wrap(text, longest - 1)[0] + "…"
 
 

@@ -5,7 +5,7 @@ from contextlib import aclosing, suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from judgecore.prompt import JudgePaused, Prompt
+from judgecore.prompt import JudgePaused, Prompt, object_schema
 from judgecore.settings.judges import JudgeModel
 from judgecore.trace import JUDGE_PROMPT_MARK
 from worker.budget.prices import price_schedule
@@ -16,12 +16,7 @@ _NOTICE = timedelta(days=30)
 _PROMPT = Prompt(
     f'{JUDGE_PROMPT_MARK} check\nReply with the JSON object {{"verdict": "pass"}}.',
     "This is a test of the connection.",
-    {
-        "type": "object",
-        "properties": {"verdict": {"type": "string", "enum": ["pass"]}},
-        "required": ["verdict"],
-        "additionalProperties": False,
-    },
+    object_schema(verdict={"type": "string", "enum": ["pass"]}),
 )
 
 

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from judgecore.errors import UserError
 from judgecore.masking import Masker
-from judgecore.prompt import Prompt, estimate_tokens
+from judgecore.prompt import Prompt, estimate_tokens, list_schema, object_schema
 from judgecore.settings.judges import JudgeModel
 from judgecore.trace import JUDGE_PROMPT_CLOSING, JUDGE_PROMPT_MARK
-from rubrics.prompt.escaping import escape_tags
+from judgecore.wording import printable_line
+from rubrics.prompt.escaping import escape_tags, tagged_block
 from rubrics.prompt.rendering import render, room_for_trace
 from rubrics.prompt.reply import MalformedReply, reply_fields
 from rubrics.prompt.truncation import byte_size
@@ -83,7 +84,7 @@ def proposal_request(
     def remark(text: str) -> str:
         return escape_tags(" ".join(masker.text(text).split())[:_LONGEST_REMARK])
 
-    blocks, records, notes = [_block("rubric", escape_tags(masked_rubric(rubric, masker).system))], [], []
+    blocks, records, notes = [tagged_block("rubric", escape_tags(masked_rubric(rubric, masker).system))], [], []
     for each in shown:
         transcript = masker.transcript(rubric.with_reference(each.sample.trace.transcript))
         records.append(render(transcript, room // len(shown) - _REMARK_TOKENS).text.removesuffix(JUDGE_PROMPT_CLOSING))
@@ -91,21 +92,17 @@ def proposal_request(
         judgment = judgments.get(each.id)
         said = f"{judgment.label}: {remark(judgment.reasoning or '')}" if judgment else ""
         people = f"{each.label}: {notes[-1] or '(no note)'}"
-        blocks.append(_block("case", records[-1] + _block("judge", said) + _block("people", people).rstrip()))
+        blocks.append(
+            tagged_block("case", records[-1] + tagged_block("judge", said) + tagged_block("people", people).rstrip())
+        )
     prompt = Prompt(TUNING, "".join(blocks) + JUDGE_PROMPT_CLOSING, _schema(rubric))
     return ProposalRequest(prompt, records, notes)
 
 
-def _block(tag: str, text: str) -> str:
-    return f"<trace:{tag}>\n{text}\n</trace:{tag}>\n"
-
-
 def _schema(rubric: Rubric) -> dict[str, object]:
-    def closed(**properties: object) -> dict[str, object]:
-        return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
-    example = closed(situation={"type": "string"}, verdict={"type": "string", "enum": list(rubric.grades)})
-    return closed(guidance={"type": "array", "items": {"type": "string"}}, examples={"type": "array", "items": example})
+    example = object_schema(situation={"type": "string"}, verdict={"type": "string", "enum": list(rubric.grades)})
+    return object_schema(guidance=list_schema({"type": "string"}), examples=list_schema(example))
 
 
 def read_proposal(reply: str, rubric: Rubric, source: SourceText) -> GuidanceProposal:
@@ -126,7 +123,7 @@ def read_proposal(reply: str, rubric: Rubric, source: SourceText) -> GuidancePro
     lines = []
     for opening, text in proposed:
         # As one printable item of a list, the text can open no section of the judge's prompt and no key of the file.
-        text = "".join(filter(str.isprintable, " ".join(text.split())))
+        text = printable_line(text)
         if len(text) <= _LONGEST_LINE and any(map(str.isalpha, text)) and not source.is_copied(text):
             lines.append(f"- {opening}{escape_tags(source.without_particulars(text)).strip()}")
     return GuidanceProposal(lines, len(proposed) - len(lines))
