@@ -1,6 +1,7 @@
 """The prompt that is sent to a model provider, its reply, and the errors for a call that must wait."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +18,11 @@ def is_flagged(error: str | None) -> bool:
 
 def estimate_tokens(text_bytes: int) -> int:
     return round(text_bytes / BYTES_PER_TOKEN)
+
+
+def total_usd(costs: Collection[float | None]) -> float | None:
+    """The total is unknown, and so None, if any of the costs is."""
+    return None if None in costs else sum(filter(None, costs), 0.0)
 
 
 def shortest_cached_tokens(model: str) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf
 
+from judgecore.prompt import total_usd
 from judgecore.store.database import Database
 from judgecore.store.verdicts.rollups import hour_of
 from judgecore.times import HOUR
@@ -61,7 +62,7 @@ def summarise_run(
         RateWindow(since, until),
         [RubricRun(key[0], own[True], own[False], own[None], rates.get(key)) for key, own in outcomes.items()],
         new=len(costs),
-        cost_usd=None if None in costs else sum(filter(None, costs), 0.0),
+        cost_usd=total_usd(costs),
         commonest_error=max(errors, key=errors.__getitem__, default=None),
         top_modes=failures.top_modes if rates else [],
     )

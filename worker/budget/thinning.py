@@ -210,7 +210,8 @@ def fit_to_cap(
 
 def fit_to_backlog(fullness: float, floor: float) -> Thinning:
     """Other traces are thinned as the backlog goes from 100% to 125% full, and failed-tool traces up to 150%."""
-    return Thinning(*(min(max((end - fullness) * 4, floor), 1.0) for end in (1.5, 1.25)))
+    failed_tools, others = (min(max((end - fullness) * 4, floor), 1.0) for end in (1.5, 1.25))
+    return Thinning(failed_tools, others)
 
 
 def _renew_forecast(database: Database, settings: Settings, now: float) -> BudgetForecast:

@@ -9,6 +9,7 @@ from math import comb
 from typing import Any, NamedTuple
 
 from judgecore.errors import UserError
+from judgecore.prompt import total_usd
 from judgecore.trace import Transcript
 from judgestats.ranking import Match, cut_off, fit_bradley_terry, play_tournament
 from worker.evals.compare import POINTS_FOR_B, require_pairwise
@@ -112,7 +113,7 @@ def run_rank(dataset_judge: DatasetJudge, dataset: Dataset, choice: Choice) -> R
             position for each in evaluations for labels, position in positions.items() if each.labels == labels
         ),
         skipped=skipped,
-        spent_usd=None if None in costs else sum(filter(None, costs), 0.0),
+        spent_usd=total_usd(costs),
     )
 
 

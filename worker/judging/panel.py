@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Literal, TypeVar
 
 from judgecore.errors import UserError
-from judgecore.prompt import Prompt, Reply, estimate_tokens, is_flagged
+from judgecore.prompt import Prompt, Reply, estimate_tokens, is_flagged, total_usd
 from judgecore.settings.judges import JudgeModel, Judges
 from judgecore.trace import Transcript
 from judgecore.verdict import Judgment, Tier
@@ -51,12 +51,11 @@ async def gather_all(calls: Iterable[Awaitable[T]]) -> list[T]:
 
 def with_totals(judgment: Judgment, parts: Sequence[Judgment]) -> Judgment:
     """Returns the judgment with the tokens and cost of all the calls behind it."""
-    costs = [part.cost_usd for part in parts if part.cost_usd is not None]
     return replace(
         judgment,
         input_tokens=sum(part.input_tokens for part in parts),
         output_tokens=sum(part.output_tokens for part in parts),
-        cost_usd=sum(costs) if len(costs) == len(parts) else None,
+        cost_usd=total_usd([part.cost_usd for part in parts]),
     )
 
 

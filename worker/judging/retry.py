@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from dataclasses import replace
 
-from judgecore.prompt import JudgePaused, JudgeUnavailable, Prompt, Reply
+from judgecore.prompt import JudgePaused, JudgeUnavailable, Prompt, Reply, total_usd
 from judgecore.settings.judges import JudgeModel
 from worker.providers.client import ProviderClient
 
@@ -67,8 +67,8 @@ class RetryingCalls:
             else:
                 self._timeouts[judge] = _OUTAGE_TIMEOUT_SECONDS
                 self._outages[judge].end()
-                self.spent_usd = _sum(self.spent_usd, reply.cost_usd)
-                return replace(reply, cost_usd=_sum(reply.cost_usd, reply.saved_usd))
+                self.spent_usd = total_usd([self.spent_usd, reply.cost_usd])
+                return replace(reply, cost_usd=total_usd([reply.cost_usd, reply.saved_usd]))
 
     async def _try(self, judge: JudgeModel, prompt: Prompt, tier: str, trace_id: str | None) -> Reply:
         self._in_flight[judge].append(began := time.monotonic())
@@ -82,7 +82,3 @@ class RetryingCalls:
         if self._in_flight[judge] and self._in_flight[judge][0] < self._outages[judge].began():
             return float("inf")
         return self._timeouts.get(judge, FIRST_ANSWER_TIMEOUT_SECONDS)
-
-
-def _sum(one: float | None, other: float | None) -> float | None:
-    return None if one is None or other is None else one + other
