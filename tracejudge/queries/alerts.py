@@ -1,9 +1,8 @@
 """Lists alerts, and gathers the example verdicts and daily pass rates behind one."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from judgecore.alert import Alert, timestamp
+from judgecore.alert import Alert
 from judgecore.store import alerts
 from judgecore.store.database import Database
 from judgecore.store.verdicts import verdicts
@@ -23,17 +22,6 @@ class AlertEvidence:
     examples: dict[str, Verdict]
     trend: list[DailyRate]
     trend_until: float
-
-    def record(self) -> dict[str, Any]:
-        """Returns the alert's own record, with its daily pass rates and the verdicts on its examples."""
-        days = [(day, *day.pass_rate) for day in self.trend if day.pass_rate]
-        return self.alert.record() | {
-            "trend": [
-                {"day": timestamp(day.start), "pass_rate": rate, "low": low, "high": high, "judged": day.judged}
-                for day, rate, low, high in days
-            ],
-            "example_verdicts": [verdict.record() for verdict in self.examples.values()],
-        }
 
 
 def find_alerts(database: Database, ended_since: float | None = None, with_examples: bool = False) -> list[Alert]:

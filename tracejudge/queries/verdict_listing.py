@@ -1,7 +1,6 @@
 """Finds a page of verdicts, their count, and the trace or the conversations that a search names by id."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from judgecore.store.database import Database
 from judgecore.store.ingest import conversations, segments
@@ -33,14 +32,6 @@ class VerdictListing:
     @property
     def is_count_capped(self) -> bool:
         return self.count > MOST_COUNTED
-
-    def record(self) -> dict[str, Any]:
-        return {
-            "items": [verdict.record() for verdict in self.verdicts],
-            "next": self.older and str(self.older),
-            "count": min(self.count, MOST_COUNTED),
-            "count_capped": self.is_count_capped,
-        }
 
 
 def list_verdicts(database: Database, search: VerdictSearch, size: int, before: int | None = None) -> VerdictListing:

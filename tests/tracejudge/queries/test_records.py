@@ -1,4 +1,4 @@
-"""The JSON forms of what the console's pages show."""
+"""The records behind what the console's pages show."""
 
 import time
 from dataclasses import replace
@@ -38,18 +38,18 @@ def test_an_alert_has_its_trend_and_examples(database):
     alert = drift_alert([failed])
     with database.write() as connection:
         alerts.start(connection, alert)
-    record = as_json(alert_evidence(database, alert.id, time.time()))
-    assert (record["id"], [day["pass_rate"] for day in record["trend"]]) == (alert.id, [1, 0])
-    assert [each["trace_id"] for each in record["example_verdicts"]] == [failed.trace_id]
+    found = alert_evidence(database, alert.id, time.time())
+    assert (found.alert.id, [day.pass_rate.value for day in found.trend if day.pass_rate]) == (alert.id, [1, 0])
+    assert [each.trace_id for each in found.examples.values()] == [failed.trace_id]
 
 
 def test_a_listing_has_the_same_capped_count_on_each_page(database, monkeypatch):
     monkeypatch.setattr(verdict_listing, "MOST_COUNTED", 4)
     store_judged(database, [recent(True) for _ in range(5)])
-    first = as_json(verdict_listing.list_verdicts(database, VerdictSearch(), 3))
-    last = as_json(verdict_listing.list_verdicts(database, VerdictSearch(), 3, int(first["next"])))
-    assert [(len(each["items"]), each["count"], each["count_capped"]) for each in (first, last)] == [
-        (3, 4, True),
-        (2, 4, True),
+    first = verdict_listing.list_verdicts(database, VerdictSearch(), 3)
+    last = verdict_listing.list_verdicts(database, VerdictSearch(), 3, first.older)
+    assert [(len(each.verdicts), each.count, each.is_count_capped) for each in (first, last)] == [
+        (3, 5, True),
+        (2, 5, True),
     ]
-    assert last["next"] is None
+    assert last.older is None
