@@ -116,7 +116,7 @@ def increase(connection: Connection, table: Table, amounts: Mapping[Any, Sequenc
 
 
 def put_rows(connection: Connection, table: Table, rows: Iterable[Sequence[Any]]) -> None:
-    """Inserts the rows, _replacing any that have the same primary key. No two of them may share a key."""
+    """Inserts the rows, replacing any that have the same primary key. No two of them may share a key."""
     insert_rows(connection, table, rows, _replacing(table))
 
 

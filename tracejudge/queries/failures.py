@@ -28,6 +28,7 @@ from worker.reporting.mode_counts import (
     ModeCounts,
     concentrations,
     failure_rate_of,
+    scope_of,
     z_of_novelty,
 )
 from worker.reporting.rates import RateEstimate, rates_in_window
@@ -215,9 +216,9 @@ def _rubric_failures(
     connection: Connection, rate: RateEstimate, failure_rate: Interval, window: RateWindow, detailed: bool
 ) -> RubricFailures:
     rubric = rate.evaluator_version.rubric
-    scope = FailureScope([rate.evaluator_version], window.since or 0, window.until or 0, rate.segments)
+    scope = scope_of(rate, window)
     counts = ModeCounts.read(connection, scope)
-    named = {mode.id: mode for mode in modes.catalogue(connection, rubric) if mode.state != "merged"}
+    named = {mode.id: mode for mode in modes.unmerged(connection, rubric)}
     parts = {}
     for mode_id in {*named, *counts.by_mode}:
         own, share = counts.by_mode.get(mode_id, ModeSums()), counts.share_of_traffic(mode_id, failure_rate)

@@ -18,9 +18,8 @@ from judgecore.errors import DatabaseUnavailable
 from judgecore.failure_mode import OTHER
 from judgecore.store.database import Database
 from judgecore.store.failures import modes
-from judgecore.store.failures.sums import FailureScope
 from judgecore.times import DAY, WEEK
-from worker.reporting.mode_counts import ModeCounts, failure_rate_of
+from worker.reporting.mode_counts import ModeCounts, failure_rate_of, scope_of
 from worker.reporting.rates import RateEstimate, rates_in_window
 from worker.reporting.window import RateWindow
 
@@ -72,10 +71,8 @@ def _mode_shares(connection: Connection, rate: RateEstimate, window: RateWindow)
     """Yields ids, names and shares. The smallest modes are taken together, so the shares add up to the failure rate."""
     if not (failure_rate := failure_rate_of(rate)):
         return
-    counts = ModeCounts.read(
-        connection, FailureScope([rate.evaluator_version], window.since or 0, window.until or 0, {})
-    )
-    catalogue = [mode for mode in modes.catalogue(connection, rate.evaluator_version.rubric) if mode.state != "merged"]
+    counts = ModeCounts.read(connection, scope_of(rate, window))
+    catalogue = modes.unmerged(connection, rate.evaluator_version.rubric)
     named = [(str(mode.id), mode.name, counts.share_of_traffic(mode.id, failure_rate).value) for mode in catalogue]
     named.sort(key=lambda each: -each[2])
     yield from named[:MOST_MODES]

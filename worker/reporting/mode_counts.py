@@ -18,6 +18,7 @@ from judgecore.tally import OVERALL, Series
 from judgestats.counts import WeightedCount, critical_z, z_of_change
 from judgestats.estimates import Interval, Sums, weighted_mean, wilson
 from worker.reporting.rates import RateEstimate
+from worker.reporting.window import RateWindow
 
 # Unsorted failures are not a random part of all, so a window is tested only if this share of its failures is sorted.
 _ENOUGH_SORTED = 0.8
@@ -89,6 +90,11 @@ class ModeCounts:
         usual = total.steady_weight2 / total.steady_weight
         scale = max(self.steady.failed, 1) / total.steady_weight
         return WeightedCount(weight * scale, self.steady.weight, scale * (weight2 + usual**2) / (weight + usual))
+
+
+def scope_of(rate: RateEstimate, window: RateWindow) -> FailureScope:
+    """Returns the traffic that a pass rate is for. Both ends of the window must be set."""
+    return FailureScope([rate.evaluator_version], window.since or 0, window.until or 0, rate.segments)
 
 
 def failure_rate_of(rate: RateEstimate) -> Interval | None:

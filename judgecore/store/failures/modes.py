@@ -55,6 +55,10 @@ def catalogue(connection: Connection, rubric: str | None = None) -> list[Failure
     return [FailureMode(*row) for row in rows]
 
 
+def unmerged(connection: Connection, rubric: str) -> list[FailureMode]:
+    return [mode for mode in catalogue(connection, rubric) if mode.state != "merged"]
+
+
 def get(connection: Connection, mode_id: int) -> FailureMode:
     row = connection.execute(select(modes).where(modes.c.id == mode_id)).first() if 0 < mode_id <= _LARGEST_ID else None
     if row is None:
@@ -78,8 +82,8 @@ def rename(connection: Connection, mode_id: int, name: str) -> FailureMode:
         raise UserError(f"The name of a failure mode must have 1 to {LONGEST_NAME} characters, not {len(name)}.")
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
         raise UserError("The name of a failure mode must be UTF-8 text without control characters.")
-    for other in catalogue(connection, mode.rubric):
-        if other.id != mode_id and other.state != "merged" and other.name.casefold() == name.casefold():
+    for other in unmerged(connection, mode.rubric):
+        if other.id != mode_id and other.name.casefold() == name.casefold():
             raise UserError(f"Failure mode {other.id} already has that name. Merge the two, or choose another name.")
     connection.execute(update(modes).where(modes.c.id == mode_id).values(name=name))
     return get(connection, mode_id)

@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import orjson
-from sqlalchemy import ColumnElement, Connection, Text, and_, case, distinct, false, func, select, type_coerce
+from sqlalchemy import ColumnElement, Connection, Table, Text, and_, case, distinct, false, func, select, type_coerce
 
 from judgecore.store.failures.failures import failures
 from judgecore.store.sql import any_row
 from judgecore.store.verdicts import bursts, combinations, rollups
 from judgecore.store.verdicts.search import IDENTITY
 from judgecore.store.verdicts.verdicts import verdicts
-from judgecore.tally import FAILED_TOOL, OVERALL, STRATUM, EvaluatorVersion, Series
+from judgecore.tally import FAILED_TOOL, OVERALL, EvaluatorVersion, Series
 from judgecore.verdict import Verdict
 
 _row = failures.c
@@ -153,30 +153,22 @@ def _within(scope: FailureScope) -> Iterator[ColumnElement[bool]]:
     yield from (_row.rubric == rubric, _row.traced_at >= scope.since, _row.traced_at < scope.until)
     yield from (_row.rubric_version == version, _row.judge_version.in_([each[2] for each in scope.evaluators]))
     for name, value in scope.segments.items():
-        if name == STRATUM:
-            yield _row.stratum == value
-        elif name == FAILED_TOOL:
+        if name == FAILED_TOOL:
             tools = type_coerce(_row.failed_tools, Text)
             yield func.replace(tools, orjson.dumps(value).decode(), "") != tools
         else:
-            yield combinations.has_segment(_row.segments, name, value)
+            yield combinations.in_segment(failures, name, value)
 
 
 def _in_burst(connection: Connection, scope: FailureScope) -> ColumnElement[bool]:
     """Most windows have no burst, and then no failure has to be looked up."""
-    has_bursts = any_row(connection, *_hours_of(bursts.burst_sums.c, scope, OVERALL[:1]))
+    has_bursts = any_row(connection, *_hours_of(bursts.burst_sums, scope, OVERALL[:1]))
     return bursts.in_burst(_row.trace_id, scope.evaluators[0].rubric) if has_bursts else false()
 
 
-def _hours_of(sums: Any, scope: FailureScope, dimensions: Collection[str]) -> list[ColumnElement[bool]]:
-    rubric, version, _ = scope.evaluators[0]
-    return [
-        sums.dimension.in_(dimensions),
-        sums.rubric == rubric,
-        sums.rubric_version == version,
-        sums.judge_version.in_([each.judge_version for each in scope.evaluators]),
-        *rollups.touched_hours(sums.hour, scope.since, scope.until),
-    ]
+def _hours_of(table: Table, scope: FailureScope, dimensions: Collection[str]) -> list[ColumnElement[bool]]:
+    hours = rollups.touched_hours(table.c.hour, scope.since, scope.until)
+    return [*rollups.of_evaluators(scope.evaluators, dimensions, table), *hours]
 
 
 def _hourly(
@@ -184,9 +176,10 @@ def _hourly(
 ) -> list[tuple[Series, TrafficSums]]:
     """The sums of bursts come as rows of their own, with the sign reversed."""
     found = []
-    for sums, sign in [(rollups.rollups.c, 1), (bursts.burst_sums.c, -1)][: 1 + without_bursts]:
+    for table, sign in [(rollups.rollups, 1), (bursts.burst_sums, -1)][: 1 + without_bursts]:
+        sums = table.c
         amounts = (sign * func.sum(each) for each in (sums.scored_w, sums.scored_ww, sums.scored_w - sums.pass_w))
-        query = select(sums.dimension, sums.value, *amounts).where(*_hours_of(sums, scope, dimensions))
+        query = select(sums.dimension, sums.value, *amounts).where(*_hours_of(table, scope, dimensions))
         if combinations.BY_HOUR in dimensions:
             # Adding an empty string keeps SQLite from looking up every matching combination in every hour.
             query = query.where((sums.value + "").in_(combinations.ids_with(scope.segments)))

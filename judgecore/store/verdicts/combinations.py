@@ -50,6 +50,11 @@ def has_segment(segments: ColumnElement[object], name: str, value: str) -> Colum
     return func.replace(text, orjson.dumps({name: value}).decode()[1:-1], "") != text
 
 
+def in_segment(table: Table, name: str, value: str) -> ColumnElement[bool]:
+    """Tests a row that has the columns `stratum` and `segments`. The stratum counts as a segment."""
+    return table.c.stratum == value if name == STRATUM else has_segment(table.c.segments, name, value)
+
+
 def ids_with(segments: Mapping[str, str]) -> Select[str]:
     return select(combinations.c.id).where(*(has_segment(combinations.c.segments, *each) for each in segments.items()))
 

@@ -8,9 +8,8 @@ from sqlalchemy import ColumnElement, Connection, Select, func, select, union_al
 from judgecore.feedback import Thumb
 from judgecore.store.ingest.decisions import decisions
 from judgecore.store.ingest.feedback import IS_KNOWN, feedback
-from judgecore.store.verdicts.combinations import has_segment
+from judgecore.store.verdicts.combinations import in_segment
 from judgecore.store.verdicts.verdicts import verdicts
-from judgecore.tally import STRATUM
 
 FeedbackFilter = Literal["up", "down", "disagrees"]
 
@@ -58,9 +57,7 @@ def sums(
     query = query.where(decisions.c.trace_id == verdicts.c.trace_id + "", verdicts.c.status + "" == "scored")
     if until is not None:
         query = query.where(verdicts.c.traced_at + 0 < until)
-    for name, value in segments.items():
-        in_segment = verdicts.c.stratum == value if name == STRATUM else has_segment(verdicts.c.segments, name, value)
-        query = query.where(in_segment)
+    query = query.where(*(in_segment(verdicts, *each) for each in segments.items()))
     return map(RatedSums._make, connection.execute(union_all(*_on_traces_and_conversations(query, since))))
 
 
