@@ -1,6 +1,8 @@
 """Computes what a verdict adds to the hourly sums from which every rate is estimated."""
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from judgecore.verdict import STRONG_JUDGE_CHANGED, Escalation, Judgment, Verdict
@@ -129,6 +131,10 @@ def series_of(verdict: Verdict) -> Iterator[Series]:
     yield STRATUM, verdict.stratum
     yield from verdict.segments.items()
     yield from {(FAILED_TOOL, name[:_LONGEST_TOOL_NAME]) for name in verdict.failed_tools}
+
+
+def values_by_name(series: Iterable[Series]) -> dict[str, tuple[str, ...]]:
+    return {name: tuple(value for _, value in its) for name, its in groupby(sorted(series), itemgetter(0))}
 
 
 def series_named(segment: str | None) -> Series:

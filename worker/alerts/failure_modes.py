@@ -17,8 +17,9 @@ from judgecore.store.failures import modes, sums
 from judgecore.store.failures.sums import FailureScope
 from judgecore.store.verdicts import rollups
 from judgecore.store.verdicts.rollups import Extent, hour_of
-from judgecore.tally import FAILED_TOOL, OVERALL, TIME_OF_DAY
+from judgecore.tally import FAILED_TOOL, OVERALL, TIME_OF_DAY, values_by_name
 from judgecore.times import DAY, HOUR, WEEK
+from judgecore.wording import counted
 from judgestats.counts import critical_z, z_above
 from worker.alerts.alerting import end_alert, start_alert
 from worker.alerts.themes import examples_of
@@ -32,7 +33,7 @@ _TESTS_A_DAY = 12
 _WINDOWS = (DAY, 3 * DAY, WEEK)
 _BASELINE_SECONDS = 2 * WEEK
 # A mode matters from this share of the failures. A few failures are always sorted into a mode by mistake.
-_MATTERING_SHARE = 0.03
+_LEAST_SHARE = 0.03
 _FEWEST_FAILURES = 5
 _NEW_RATIO = 3
 # An alert is routed by the segment values that have this share of the mode's failures.
@@ -68,19 +69,19 @@ def find_alarming_modes(
 
 def _z_of_alarm(mode: FailureMode, counts: CountsBetween, since: float, until: float) -> float:
     current = counts(since, until)
-    if not current.is_testable or current.share_of_failures(mode.id) < _MATTERING_SHARE:
+    if not current.is_testable or current.share_of_failures(mode.id) < _LEAST_SHARE:
         return 0
     if (own := current.count([mode.id])).events < _FEWEST_FAILURES:
         return 0
     if mode.resolved_at:
-        return _z_of_mattering(mode, current)
+        return _z_above_least_share(mode, current)
     before = counts(since - _BASELINE_SECONDS, since)
     is_new = before.is_testable and own.rate >= _NEW_RATIO * before.count([mode.id]).rate
     return z_of_novelty(mode.id, before, current) if is_new else 0
 
 
-def _z_of_mattering(mode: FailureMode, counts: ModeCounts) -> float:
-    return z_above(counts.count([mode.id]), _MATTERING_SHARE * counts.steady.failed / counts.steady.weight)
+def _z_above_least_share(mode: FailureMode, counts: ModeCounts) -> float:
+    return z_above(counts.count([mode.id]), _LEAST_SHARE * counts.steady.failed / counts.steady.weight)
 
 
 def check_failure_modes(
@@ -130,11 +131,11 @@ def _ending(alert: Alert, mode: FailureMode | None, counts: CountsBetween, until
     for length in _WINDOWS[:2]:
         recent = counts(until - length, until)
         is_known = until - length >= alert.started_at and recent.is_testable
-        if is_known and (recent.steady.failed < 0.5 or _z_of_mattering(mode, recent) < -critical_z(0.05)):
+        if is_known and (recent.steady.failed < 0.5 or _z_above_least_share(mode, recent) < -critical_z(0.05)):
             return "recovered"
     if until - alert.started_at < WEEK:
         return None
-    return "recovered" if recent.is_testable and recent.share_of_failures(mode.id) < _MATTERING_SHARE else "accepted"
+    return "recovered" if recent.is_testable and recent.share_of_failures(mode.id) < _LEAST_SHARE else "accepted"
 
 
 def _alert(connection: Connection, mode: FailureMode, scope: FailureScope, counts: CountsBetween, now: float) -> Alert:
@@ -143,10 +144,10 @@ def _alert(connection: Connection, mode: FailureMode, scope: FailureScope, count
     what = "A resolved failure mode has returned" if mode.resolved_at else "New failure mode"
     own, hours = current.by_mode[mode.id], round((scope.until - scope.since) / HOUR)
     hit = sums.users_by_mode(connection, scope).get(mode.id)
-    users = f", from {hit:,} user{'s' * (hit > 1)}" if hit else ""
+    users = f", from {counted(hit, 'user')}" if hit else ""
     detail = (
         f"{mode.definition} It made up {theme.current:.0%} of the failures in the last "
-        f"{hours} hour{'s' * (hours > 1)}, with {own.failures:,} in the judged sample{users}. "
+        f"{counted(hours, 'hour')}, with {own.failures:,} in the judged sample{users}. "
         f"`tracejudge verdicts --mode {mode.id}` lists them. Resolving or ignoring the mode ends this alert."
     )
     alert = Alert(_key(mode), _KIND, f"{what} in {mode.rubric}: {mode.name}", detail, now, mode.rubric)
@@ -156,8 +157,5 @@ def _alert(connection: Connection, mode: FailureMode, scope: FailureScope, count
 
 def _segments_of(connection: Connection, mode: FailureMode, scope: FailureScope) -> dict[str, tuple[str, ...]]:
     weights = sums.by_series(connection, scope)[mode.id]
-    segments: dict[str, tuple[str, ...]] = {}
-    for (name, value), (weight, _) in sorted(weights.items()):
-        if name not in (OVERALL[0], FAILED_TOOL, TIME_OF_DAY) and weight >= _ROUTED_SHARE * weights[OVERALL][0]:
-            segments[name] = (*segments.get(name, ()), value)
-    return segments
+    large = (series for series, (weight, _) in weights.items() if weight >= _ROUTED_SHARE * weights[OVERALL][0])
+    return values_by_name(series for series in large if series[0] not in (OVERALL[0], FAILED_TOOL, TIME_OF_DAY))

@@ -1,6 +1,6 @@
 """Finds the segment values in whose traffic a change lies, by which an alert is routed to its sinks."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from judgecore.alert import RateChange
 from judgecore.settings.alerts import Drift
 from judgecore.store.verdicts import verdicts
-from judgecore.tally import OVERALL, Series, series_named
+from judgecore.tally import OVERALL, Series, series_named, values_by_name
 from judgestats import drift
 from judgestats.drift import TESTS, WEIGHT
 from worker.drift.detection import is_tested
@@ -30,10 +30,7 @@ def affected_segments(
         found.update(_sharing_failures(connection, history.evaluator_version.rubric, change))
     else:
         found.update(_that_moved(history, change, settings))
-    values = defaultdict(list)
-    for name, value in sorted(filter(is_tested, found)):
-        values[name].append(value)
-    return {name: tuple(its) for name, its in values.items()}
+    return values_by_name(filter(is_tested, found))
 
 
 def _sharing_failures(connection: Connection, rubric: str, change: RateChange) -> Iterator[Series]:
