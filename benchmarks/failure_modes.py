@@ -21,10 +21,17 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import normalize
 from sqlalchemy import select
 
-from benchmarks.rubrics import DATA, prompt_id
+from benchmarks.recorded_replies import (
+    fix_masking_key,
+    json_lines,
+    prompt_id,
+    prompt_records,
+    read_replies,
+    write_json_lines,
+)
+from benchmarks.rubrics import DATA
 from judgecore.failure_mode import OTHER
 from judgecore.settings import Settings, load_settings
-from judgecore.store import state
 from judgecore.store.database import Database
 from judgecore.store.failures import modes
 from judgecore.store.failures.failures import failures
@@ -42,14 +49,6 @@ REPLIES = Path(__file__).with_name("failure_modes_replies.jsonl")
 # The bill for judging is made up: 15% of verdicts fail, and each costs 3,000 tokens in and 300 out at `PRICE`.
 PRICE = {"input": 0.1, "output": 0.5}
 JUDGING_USD_A_FAILURE = (3000 * PRICE["input"] + 300 * PRICE["output"]) / 1e6 / 0.15
-
-
-def json_lines(text):
-    return [json.loads(line) for line in text.splitlines() if line.strip()]
-
-
-def read_replies(path):
-    return {line["id"]: line["reply"] for line in json_lines(path.read_text())}
 
 
 def planted():
@@ -82,8 +81,7 @@ def run_job(rows, judges):
         with closing(Database.open(settings)) as database:
             store(database, judged)
             with database.write() as connection:
-                # A fixed masking key gives the same placeholders, and so the same prompts, at every run.
-                state.put(connection, "masking_key", "00" * 32)
+                fix_masking_key(connection)
                 bill = spend.SpendTotals(usd=len(rows) * JUDGING_USD_A_FAILURE)
                 spend.add(connection, {spend.SpendKey(slot_of(now), "cheap", "made-up", False): bill})
             sort_failures(database, Config.of(settings), now, at_once=True)
@@ -171,11 +169,11 @@ def main(arguments=None):
         names, spent, unanswered = (
             (*run_job(rows, load_settings().judges), {}) if options.live else replayed(rows, replies)
         )
-        prompts += [{"id": id, "system": call.system, "user": call.user} for id, call in sorted(unanswered.items())]
+        prompts += prompt_records(unanswered)
         if not unanswered:
             print(json.dumps({"data": name} | summary(rows, names, spent), indent=1))
     if prompts:
-        options.prompts.write_text("".join(json.dumps(prompt) + "\n" for prompt in prompts))
+        write_json_lines(options.prompts, prompts)
         print(f"{len(prompts)} prompts have no reply yet. They are in {options.prompts}.")
 
 

@@ -7,7 +7,6 @@ Each line of replies is {"id": ..., "reply": ...}, and is replayed through the l
 
 import argparse
 import gzip
-import hashlib
 import json
 import random
 import sys
@@ -18,9 +17,15 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.recorded_replies import (
+    fix_masking_key,
+    prompt_id,
+    prompt_records,
+    read_replies,
+    write_json_lines,
+)
 from judgecore.errors import UserError
 from judgecore.settings import Settings, load_settings
-from judgecore.store import state
 from judgecore.store.database import Database
 from judgestats.agreement import NO_VERDICT, Ratings, kappa_with_interval
 from rubrics.config import Config
@@ -56,19 +61,13 @@ def mt_rag():
     return failed + [replace(item, weight=len(passed) / len(sampled)) for item in sampled]
 
 
-def prompt_id(call):
-    """A reply counts only for the very prompt that it answered."""
-    return hashlib.sha256(json.dumps([call.system, call.user]).encode()).hexdigest()[:12]
-
-
 def judge(rubric, items, judges):
     """The cheap tier's label for each item, or None where its reply was unusable."""
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(database=f"sqlite:///{folder}/rubrics.db", rubrics=[rubric], judges=judges)
         with closing(Database.open(settings)) as database:
             with database.write() as connection:
-                # A fixed masking key gives the same placeholders, and so the same prompts, at every run.
-                state.put(connection, "masking_key", "00" * 32)
+                fix_masking_key(connection)
             results = DatasetJudge(settings, database, Config.of(settings).rubrics[rubric]).judge(items, ["cheap"])
     return [result.judgment.label for result in results.by_judge["cheap"]]
 
@@ -111,16 +110,13 @@ def main(arguments=None):
     if live and live.missing:
         print("No judge is set up, so the prompts are written. Have a model answer them, and give --replies FILE.")
         live, options.prompts = None, Path("rubric-prompts.jsonl")
-    lines = options.replies.read_text().splitlines() if options.replies else []
-    replies = {line["id"]: line["reply"] for line in map(json.loads, filter(str.strip, lines))}
+    replies = read_replies(options.replies) if options.replies else {}
     prompts = []
     for rubric in options.rubric or data_sets:
         items = data_sets[rubric]()
         labels, sent = (judge(rubric, items, live), {}) if live else replayed(rubric, items, replies)
         if options.prompts:
-            prompts += [
-                {"id": id, "rubric": rubric, "system": c.system, "user": c.user} for id, c in sorted(sent.items())
-            ]
+            prompts += prompt_records(sent, rubric=rubric)
         elif unanswered := sent.keys() - replies.keys():
             raise UserError(
                 f"{options.replies} has no reply to {len(unanswered)} of the {len(sent)} prompts of {rubric}. "
@@ -130,7 +126,7 @@ def main(arguments=None):
             judged_by = live.cheap[0].model if live else f"the replies in {options.replies.name}"
             print(json.dumps({"rubric": rubric, "judged_by": judged_by} | agreement(items, labels)))
     if options.prompts:
-        options.prompts.write_text("".join(json.dumps(prompt) + "\n" for prompt in prompts))
+        write_json_lines(options.prompts, prompts)
         print(f"Wrote {len(prompts)} prompts to {options.prompts}.")
 
 

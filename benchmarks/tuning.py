@@ -13,10 +13,15 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks.rubrics import prompt_id
+from benchmarks.recorded_replies import (
+    fix_masking_key,
+    prompt_id,
+    prompt_records,
+    read_replies,
+    write_json_lines,
+)
 from benchmarks.tuning_cases import house_rule_cases, with_noise_labels
 from judgecore.settings import load_settings
-from judgecore.store import state
 from judgecore.store.calibration import labels
 from judgecore.store.database import Database
 from judgecore.trace import JudgedSpan, Sample, Trace
@@ -33,7 +38,7 @@ class Replay:
     """Answers from the replies, and keeps the prompts that have none."""
 
     def __init__(self, file=REPLIES):
-        self.replies = {line["id"]: line["reply"] for line in map(json.loads, file.read_text().splitlines())}
+        self.replies = read_replies(file)
         self.unanswered = {}
 
     def __call__(self, call):
@@ -56,7 +61,7 @@ def deployment(folder, provider, cases):
     cli.configure(judges={tier: [provider.judge("anthropic", model)] for tier, model in models.items()})
     version = load_rubric(RUBRIC).version
     with closing(Database.open(load_settings(folder / "tracejudge.yaml"))) as database, database.write() as connection:
-        state.put(connection, "masking_key", "00" * 32)
+        fix_masking_key(connection)
         for number, (transcript, label, note) in enumerate(cases):
             id, passed = hashlib.sha256(transcript.request.encode()).hexdigest()[:32], label == "pass"
             sample = Sample(Trace(id, 2, JudgedSpan(id[:16], 0, 1), transcript), number, "successes", 1.0)
@@ -89,8 +94,7 @@ def main():
             [trial] = cli.json("rubrics", "try", folder / "house" / file, "--yes")
             results["further cases"] = {key: trial[key] for key in ("agreement", "estimated_usd", "spent_usd")}
     if replay.unanswered:
-        prompts = ({"id": id, "system": c.system, "user": c.user} for id, c in sorted(replay.unanswered.items()))
-        options.prompts.write_text("".join(json.dumps(prompt) + "\n" for prompt in prompts))
+        write_json_lines(options.prompts, prompt_records(replay.unanswered))
         sys.exit(f"{len(replay.unanswered)} prompts have no reply, and were written to {options.prompts}.")
     for run, result in results.items():
         print(json.dumps({"run": run} | result))
