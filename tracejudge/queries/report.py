@@ -74,7 +74,7 @@ def gather_report(
     """`by` may name several segments with commas between them, and `baseline` is a value of the last."""
     since, until = since and max(since, 0), until and max(until, 0)
     if since is not None and until is not None and since >= until:
-        raise UserError("--since must be earlier than --until.")
+        raise UserError("`since` must be earlier than `until`.")
     window = RateWindow.between(since, now if until is None and since is not None and since < now else until)
     breakdown, of_conversations = Breakdown(by or "", segments or {}), conversation_rubrics(config)
     with database.read() as connection:
@@ -110,7 +110,7 @@ def compare_variants(
 ) -> tuple[list[RateEstimate], list[VariantComparison | None]]:
     """Returns the rates and the comparison of each. A filter on the compared segment picks the one value to compare."""
     if not breakdown.by:
-        raise UserError("--baseline needs the segment to compare, as in `--by version --baseline 1.4`.")
+        raise UserError("`baseline` needs the segment to compare. Name it with `by`, such as version.")
     compared, segments = breakdown.by_names[-1], dict(breakdown.segments)
     only = segments.pop(compared, None)
     rates = rates_in_window(connection, *window, breakdown.by, None, conversation_rubrics(config), segments)
@@ -138,7 +138,7 @@ def compare_variants(
 
 def check_segment_names(breakdown: Breakdown, known: Sequence[str]) -> None:
     """`known` comes from `segment_names`."""
-    for option, names in ("--by", breakdown.by_names), ("--segment", list(breakdown.segments)):
+    for option, names in ("`by`", breakdown.by_names), ("`segment`", list(breakdown.segments)):
         for name in names:
             if name not in known:
                 raise UserError(f"There is no segment {name!r}. {option} takes one of: {', '.join(known)}.")

@@ -53,9 +53,9 @@ def test_like_is_compared_with_like(database):
     for arguments, message in [
         ({"baseline": "9"}, "version '9' has no verdicts.*: 1, 2"),
         ({"version": "9"}, "version '9' has no verdicts"),
-        ({"by": None}, "--baseline needs the segment"),
+        ({"by": None}, "`baseline` needs the segment"),
         ({"by": "version,version"}, "names version twice"),
-        ({"sevrice": "shop"}, "no segment 'sevrice'. --segment takes"),
+        ({"sevrice": "shop"}, "no segment 'sevrice'. `segment` takes"),
     ]:
         with pytest.raises(UserError, match=message):
             compared(database, **arguments)
