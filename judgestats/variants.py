@@ -169,7 +169,8 @@ def _usual_weight(cells: SharedCells, sums: Floats) -> Floats:
 
     of_period = near(weight2) / near(weight)
     # One ordinary verdict is added to the kind, so that a rare kind is taken to be like the others.
-    return of_period * (of_kind(weight2) + of_period**2) / (of_kind(weight * of_period) + of_period**2)
+    usual: Floats = of_period * (of_kind(weight2) + of_period**2) / (of_kind(weight * of_period) + of_period**2)
+    return usual
 
 
 def _reweighted(cells: Floats, factors: Floats) -> StandardisedRate:
