@@ -161,16 +161,16 @@ def _usual_weight(cells: SharedCells, sums: Floats) -> Floats:
     weight, weight2, periods = sums[:, WEIGHT], sums[:, WEIGHT2], cells.periods - cells.periods.min()
 
     def near(amounts: Floats) -> Floats:
-        by_period: Floats = np.convolve(np.bincount(periods, amounts), _NEAR_PERIODS)
-        return by_period[periods + len(_NEAR_PERIODS) // 2] - amounts * (1 - 1e-6)
+        by_period = np.convolve(np.bincount(periods, amounts), _NEAR_PERIODS)
+        around: Floats = by_period[periods + len(_NEAR_PERIODS) // 2]
+        return around - amounts * (1 - 1e-6)
 
     def of_kind(amounts: Floats) -> Floats:
         return np.bincount(cells.kinds, amounts)[cells.kinds] - amounts
 
     of_period = near(weight2) / near(weight)
     # One ordinary verdict is added to the kind, so that a rare kind is taken to be like the others.
-    usual: Floats = of_period * (of_kind(weight2) + of_period**2) / (of_kind(weight * of_period) + of_period**2)
-    return usual
+    return of_period * (of_kind(weight2) + of_period**2) / (of_kind(weight * of_period) + of_period**2)
 
 
 def _reweighted(cells: Floats, factors: Floats) -> StandardisedRate:
