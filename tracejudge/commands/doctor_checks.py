@@ -4,6 +4,7 @@ import asyncio
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -73,6 +74,7 @@ def run_checks(file: Path | None) -> Iterator[Finding]:
                 yield _try(f"rubric.{name}", partial(_rubric, database, settings, rubric))
         yield from _measurement(database, config)
         yield from _unrouted_alerts(database, settings)
+    yield from _routes_for_no_rubric(config)
     yield _try("broker", partial(_broker, settings))
     for name in TOKENS:
         if address := getattr(settings.listen, name):
@@ -174,10 +176,19 @@ def _unrouted_alerts(database: Database, settings: Settings) -> Iterator[Finding
     with database.read() as connection:
         unrouted = without_sink(connection, settings.alerts, time.time()) if settings.alerts else []
     for alert in unrouted:
-        values = {"kind": [alert.kind], "rubric": [alert.rubric or ""], **alert.segments}
+        values = {"kind": (alert.kind,), "rubric": (alert.rubric or "",), **alert.segments}
         about = "; ".join(f"{name}: {', '.join(its)}" for name, its in values.items() if any(its))
         advice = "Widen a sink's `when`, or add a sink without one."
         yield Finding("alerts", True, f"Alert {alert.id} matched no sink: {alert.title} ({about}). {advice}")
+
+
+def _routes_for_no_rubric(config: Config) -> Iterator[Finding]:
+    """A misspelt rubric would keep alerts from one team unnoticed, as long as another sink takes them."""
+    for sink in config.settings.alerts:
+        for pattern in sink.when.get("rubric", ()):
+            if not any(fnmatchcase(name, pattern) for name in config.rubrics):
+                detail = f"Its `when` names the rubric {pattern!r}, but the rubrics are {', '.join(config.rubrics)}."
+                yield Finding(f"alerts.{sink.name}", False, f"{detail} Correct the name, or remove it.")
 
 
 def _broker(settings: Settings) -> str:

@@ -170,3 +170,11 @@ def test_doctor_names_an_alert_that_matched_no_sink_and_the_test_alert_reaches_a
     )
     finding = next(each for each in run_checks(file) if each.check == "alerts")
     assert finding.detail.startswith(f"Alert {lost.id} matched no sink: It fell (kind: drift; service: docs).")
+
+
+def test_doctor_names_a_rubric_in_when_that_does_not_exist(tmp_path):
+    file = tmp_path / "tracejudge.yaml"
+    file.write_text("alerts: [{type: webhook, url: 'http://127.0.0.1:1', when: {rubric: ['task_*', task_sucess]}}]")
+    finding = next(each for each in run_checks(file) if each.check == "alerts.webhook")
+    assert not finding.ok
+    assert "'task_sucess', but the rubrics are task_success" in finding.detail
