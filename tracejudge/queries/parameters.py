@@ -258,9 +258,14 @@ class TranscriptQuery:
     rubric: str | None = parameter("Show the transcript as the judge of this rubric saw it.")
 
     def run(self, database: "Database", config: "Config") -> "JudgedSubject":
-        from tracejudge.queries.trace_ids import find_trace_id
+        from tracejudge.queries.trace_ids import find_trace_id, traces_named
         from tracejudge.queries.transcripts import judged_subject
 
+        if not traces_named(database, self.id):
+            raise NotFound(
+                f"No trace has the id {self.id!r}. For a conversation, give the `subject_id` of its verdict, "
+                "which `verdicts` lists."
+            )
         found = judged_subject(database, config, find_trace_id(database, self.id), self.rubric)
         if not found.verdicts and not found.sample:
             raise NotFound(f"No transcript or verdict is stored for {found.subject_id}. `explain` says why.")

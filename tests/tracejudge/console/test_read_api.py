@@ -125,6 +125,7 @@ def test_a_bad_request_is_told_its_cause(api, database):
         ("failures?rubric=nonesuch", 400, "no rubric"),
         ("alerts?all=perhaps", 400, "`all`"),
         ("explain/chat%2F404", 400, "No stored conversation"),
+        ("transcripts/chat-1", 404, "For a conversation, give the `subject_id`"),
         (f"transcripts/{'f' * 32}", 404, "No transcript or verdict is stored"),
         (f"transcripts/{'f' * 32}?limit=1", 400, "no parameter `limit`"),
     ]:
