@@ -8,7 +8,7 @@ from tracejudge.commands.query_options import with_query_options
 from tracejudge.output.terminal import print_json, print_table, say
 from tracejudge.queries.parameters import AlertQuery
 
-alerts = typer.Typer(help="List alerts, accept a change as the new normal, or send a test.", no_args_is_help=True)
+alerts = typer.Typer(help="List alerts, accept a change, or send a test.", no_args_is_help=True)
 
 
 @alerts.command("list")

@@ -17,7 +17,7 @@ def compare(
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Judge pairs of answers in both orders, and give the win rate."""
+    """Judge pairs of answers, and give the win rate."""
     from tracejudge import api
     from tracejudge.output.evals import print_comparison
 

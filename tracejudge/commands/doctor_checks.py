@@ -152,7 +152,8 @@ def _rubric(database: Database, settings: Settings, rubric: Rubric) -> str:
     if rubric.check:
         refuse_broken_check(rubric)
         return f"version {rubric.version}; an exact check"
-    return f"version {rubric.version}; {calibration_state(database, rubric, settings.judges, time.time()).summary}"
+    calibration = calibration_state(database, rubric, settings.judges, time.time())
+    return f"version {rubric.version}; {calibration.summary(rubric.name)}"
 
 
 def _measurement(database: Database, config: Config) -> Iterator[Finding]:

@@ -24,7 +24,7 @@ ModeId = Annotated[int, typer.Argument(metavar="ID", help="The id that `failures
 def list_failures(
     context: typer.Context, query: FailureQuery, as_json: AsJson = False, config: ConfigFile = None
 ) -> None:
-    """Show why verdicts fail: each failure mode, its share of the traffic, and its change."""
+    """Show why verdicts fail. Each failure mode has its share of the traffic, and its change."""
     context.obj = config
     if context.invoked_subcommand:
         return

@@ -8,7 +8,7 @@ from tracejudge.output.terminal import log_to_terminal
 
 
 def mcp(config: ConfigFile = None) -> None:
-    """Serve read-only MCP tools to a coding agent, on standard input and output."""
+    """Serve read-only MCP tools to a coding agent. They use standard input and output."""
     if not find_spec("mcp"):
         raise UserError(f"This command needs the extra tracejudge[mcp]. {how_to_install('mcp')}")
     from judgecore.store.database import Database

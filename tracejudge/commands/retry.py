@@ -13,7 +13,7 @@ def retry(
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Queue again the traces that kept failing and were set aside."""
+    """Queue again the traces set aside after repeated errors."""
     from judgecore.store.queues import jobs
     from tracejudge.queries.trace_ids import find_trace_id
     from worker.queue.job_results import requeue

@@ -87,7 +87,7 @@ def run_tune(config: Config, name: str, out: Path | None, agreed: bool, as_json:
         written = {"rubric": live.name, "file": tuned and str(out), "diff": diff}
         print_json([written | tuning.record() | _costs(judge, price)])
     else:
-        print_tuning(tuning, live.name, out, diff)
+        print_tuning(tuning, live.name, config.rubrics, out, diff)
 
 
 def _goes_ahead(judge: SubjectJudge, price: RunPrice, agreed: bool) -> bool:

@@ -111,7 +111,7 @@ def tune(
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Propose guidance from people's labels, test it, and write a new file if it helps. Shows the cost first."""
+    """Propose and test guidance from people's labels. Shows the cost first, and writes a new file if it helps."""
     from rubrics.config import Config
     from tracejudge.commands.rubric_drafts import run_tune
 

@@ -1,5 +1,6 @@
 """Prints the prices and results of `rubrics try` and `rubrics tune`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from judgecore.verdict import Judgment
@@ -89,7 +90,7 @@ def _print_agreement(agreement: AgreementChange, labels: str, changed: str) -> N
         say(f"Left out, since they were picked by hand and not drawn by the queue: {agreement.left_out:,}.")
 
 
-def print_tuning(tuning: Tuning, name: str, out: Path, diff: str | None) -> None:
+def print_tuning(tuning: Tuning, name: str, in_use: Iterable[str], out: Path, diff: str | None) -> None:
     if not tuning.held_out:
         say(
             f"No gain can be shown: the judge disagrees with {tuning.disagreements} of {tuning.labels:,} labels, and "
@@ -110,7 +111,9 @@ def print_tuning(tuning: Tuning, name: str, out: Path, diff: str | None) -> None
     if diff:
         say(
             f"\nThat is a gain. Wrote the better of the two proposals to {out}, and changed nothing that is live. "
-            f"Read it, and to accept it put that file in the place of {name} under `rubrics`."
+            f"Read it, and to accept it put that file in the place of {name} under `rubrics`, and restart `serve`."
         )
+        if others := [each for each in in_use if each != name]:
+            say(f"Only the rubrics in that list are used, so it must also have the others: {', '.join(others)}.")
     else:
         say("\nNo gain beyond chance was found, so no file was written. More labels and notes may show one.")

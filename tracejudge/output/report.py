@@ -35,6 +35,11 @@ def print_report(report: Report) -> None:
     for rubric, count in left_out.items():
         if count:
             say(f"{rubric}: {count:,} verdicts of other rubric versions or judges are left out.")
+    for rubric in report.edited:
+        say(
+            f"{rubric}: These verdicts are of another version of the rubric than the one that is configured. "
+            f"`tracejudge backfill --rubric {rubric}` judges stored traces under the configured one."
+        )
     for rubric, count in report.uncombined.items():
         if count:
             say(
@@ -46,7 +51,7 @@ def print_report(report: Report) -> None:
     for rubric, feedback in report.feedback.items():
         say(f"{rubric}: {feedback.summary} `tracejudge verdicts --feedback disagrees` lists the cases.")
     for rubric, calibration in report.calibration.items():
-        say(f"Calibration of {rubric}: {calibration.summary}")
+        say(f"Calibration of {rubric}: {calibration.summary(rubric)}")
     spend = report.spend
     alone = spend.strong_alone_usd and f" The strong judge alone would have cost {dollars(spend.strong_alone_usd)}."
     unpriced = f", {spend.unpriced_calls:,} of them of unknown price" if spend.unpriced_calls else ""

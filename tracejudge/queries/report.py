@@ -29,6 +29,7 @@ class Report:
 
     `comparisons` has an entry for each rate, which is None for the baseline's own and where no baseline was given.
     `uncombined` counts each rubric's verdicts that these rates lack, since only single segments' sums have them.
+    `edited` names the rubrics whose rates are of another version than the configured one.
     """
 
     window: RateWindow
@@ -43,6 +44,7 @@ class Report:
     calibration: dict[str, CalibrationState]
     spend: Spending
     feedback: dict[str, UserDisagreement]
+    edited: list[str]
 
     def records(self) -> Iterator[dict[str, Any]]:
         not_compared = {"baseline": self.baseline} | dict.fromkeys(VariantComparison("").record())
@@ -96,8 +98,10 @@ def gather_report(
     settings = config.settings
     calibration = {name: calibration_state(database, rubric, settings.judges, now) for name, rubric in rubrics.items()}
     spend = spending(database, since or 0, until or now)
+    versions = {each.evaluator_version.rubric: each.evaluator_version.rubric_version for each in rates}
+    edited = [name for name, rubric in config.rubrics.items() if versions.get(name, rubric.version) != rubric.version]
     shown = (window, by, breakdown.segments, baseline, rates, comparisons, uncombined)
-    return Report(*shown, overturns, settings.drift.audit_disagreement, calibration, spend, feedback)
+    return Report(*shown, overturns, settings.drift.audit_disagreement, calibration, spend, feedback, edited)
 
 
 def segment_names(connection: Connection, config: Config) -> list[str]:

@@ -17,6 +17,7 @@ from judgecore.store.queues import inline_buffer, jobs, outbox, workers
 from judgecore.store.verdicts import rated, verdicts
 from judgecore.times import WEEK
 from judgecore.trace import Skip
+from judgecore.wording import counted
 from rubrics.config import Config
 from tracejudge.queries.first_traces import first_traces_notice
 from tracejudge.queries.stalls import Stall, find_stalls, pull_progress
@@ -177,8 +178,9 @@ def _notes(status: PipelineStatus, database: Database, settings: Settings) -> It
         yield f"{status.late_failures:,} failed tool calls came too late to count. Raise `sampling.grace_seconds`."
     if status.feedback.too_late:
         yield (
-            f"{status.feedback.too_late:,} thumbs-downs in the last week came after their trace's spans were deleted. "
-            "To hold spans for longer, raise `sampling.grace_seconds`."
+            f"In the last week, {counted(status.feedback.too_late, 'thumbs-down')} came after the trace's spans "
+            "were deleted. To hold spans for longer, raise `sampling.grace_seconds`, or for the turns of a "
+            "conversation `sampling.conversation_idle_seconds`."
         )
     if status.late_spans:
         yield (

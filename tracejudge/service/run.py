@@ -41,7 +41,7 @@ def _log_startup(service: Service, settings: Settings, roles: Collection[Role]) 
                 log.info("%s", notice)
     if Role.WORKER in roles:
         if missing := service.missing_judge:
-            log.warning("%s Until then traces are sampled and kept; a restart with a key judges them.", missing)
+            log.warning("%s Until then traces are sampled and kept; they are judged after a restart.", missing)
         else:
             for tier, judges in (("Cheap", settings.judges.cheap), ("Strong", settings.judges.strong)):
                 log.info("%s tier: %s.", tier, ", ".join(judge.model for judge in judges) or "none")

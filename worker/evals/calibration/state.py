@@ -34,10 +34,9 @@ class CalibrationState:
     labels: int | None = None
     calibrated_at: float | None = None
 
-    @property
-    def summary(self) -> str:
+    def summary(self, rubric: str) -> str:
         if self.state == "never":
-            return "never calibrated; run `tracejudge calibrate --rubric NAME`"
+            return f"never calibrated; give labels in the console, then run `tracejudge calibrate --rubric {rubric}`"
         result = f"kappa {self.kappa:.2f} on {self.labels} labels: {self.reading}"
         return f"stale, since {self.why}; was {result}" if self.why else result
 

@@ -35,7 +35,8 @@ def test_a_calibration_holds_until_the_rubric_or_models_change_or_six_weeks_pass
     workspace.calibrate(GOLD, now=NOW - 100 * DAY)
     workspace.calibrate(GOLD)
     assert state(workspace).state == "current"
-    assert state(workspace).summary == "kappa 1.00 on 2 labels: near-human, but on too few labels to be sure"
+    summary = state(workspace).summary("task_success")
+    assert summary == "kappa 1.00 on 2 labels: near-human, but on too few labels to be sure"
     assert state(workspace, NOW + 41 * DAY).state == "current"
     assert state(workspace, NOW + 43 * DAY).why == "it is over 6 weeks old"
     assert state(workspace, version="edited").why == "the rubric has changed"
