@@ -9,11 +9,8 @@ each kind there are, and gives their real tallies to the comparison's statistics
 
 import argparse
 import itertools
-import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
@@ -22,7 +19,6 @@ from benchmarks.drift_traffic import SHARES
 from judgecore.breakdown import Breakdown
 from judgecore.settings import Settings
 from judgecore.store import alerts
-from judgecore.store.database import Database
 from judgecore.store.verdicts import rollups, verdicts
 from judgecore.tally import Tally, tally, total
 from judgecore.times import DAY, HOUR
@@ -33,6 +29,7 @@ from rubrics.config import Config
 from sampler.decide.segments import SegmentCounts
 from sampler.decide.strata import is_sampled, sampling_rate_of
 from tests.support.verdict_history import NOW, judgment, verdict
+from tracejudge.files.trace_files import scratch_database
 from tracejudge.queries.report import compare_variants
 from worker.alerts.variants import alert_alpha, check_variants
 from worker.drift.bursts import update_bursts
@@ -141,12 +138,6 @@ def equal_month(seed: int, case: EqualCase, days: int = 30, every_hours: int = 1
         if not (found := variants.difference(*pair, ALPHA)).low <= 0 <= found.high:
             differed, alerted = True, alerted or variants.difference(*pair, strict).high < 0
     return differed, alerted
-
-
-@contextmanager
-def scratch_database() -> Iterator[Database]:
-    with tempfile.TemporaryDirectory() as folder, closing(Database.scratch(Path(folder))) as database:
-        yield database
 
 
 def hours_until_alerted(seed: int, settings: Settings = SETTINGS) -> float:
