@@ -17,7 +17,7 @@ from judgecore.settings import load_settings
 from judgecore.store.database import Database
 from judgecore.store.ingest import traffic
 from judgecore.store.verdicts import rollups
-from judgecore.times import HOUR
+from judgecore.times import HOUR, hour_of
 from judgecore.verdict import Verdict
 from tests.support.cli import Cli
 from tests.support.verdict_history import store, verdict
@@ -83,7 +83,7 @@ def main() -> None:
         cli = Cli(Path(folder))
         cli.configure(database=parser.parse_args().database, rubrics=list(RUBRICS))
         database = Database.open(load_settings(cli.folder / "tracejudge.yaml"))
-        hour = rollups.hour_of(time.time())
+        hour = hour_of(time.time())
         verdicts = store(database, one_hour(hour))
         copy_to_earlier_hours(database)
         for batch in (1, 10, 100):

@@ -2,8 +2,9 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any, Literal
+
+from judgecore.times import timestamp
 
 AlertKind = Literal["drift", "variant", "failure_mode", "unscored", "no_traffic", "audit", "operational", "test"]
 Cause = Literal["quality", "traffic_mix", "tool_failures", "judge"]
@@ -190,7 +191,3 @@ class Notice:
 
 def _span(ends: tuple[float, float]) -> dict[str, str]:
     return {"since": timestamp(ends[0]), "until": timestamp(ends[1])}
-
-
-def timestamp(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")

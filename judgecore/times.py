@@ -1,4 +1,4 @@
-"""Lengths of time in seconds, and times as people write them."""
+"""Lengths of time in seconds, whole hours, and times as people write them."""
 
 import re
 from datetime import UTC, datetime
@@ -23,3 +23,15 @@ def read_time(text: str, now: float) -> float:
             f"{text!r} is not a time. Give an age such as 30m, 12h, 7d or 2w, or a date such as 2027-01-02T09:00."
         ) from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def hour_of(moment: float) -> int:
+    return int(moment // HOUR) * HOUR
+
+
+def hour_rounded_up(moment: float) -> int:
+    return -hour_of(-moment)
+
+
+def timestamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")

@@ -6,9 +6,9 @@ from typing import Any
 from exporters.alerts.message import compose, inert
 from exporters.alerts.notices import NoticeSink
 from exporters.http import Endpoint
-from judgecore.alert import Notice, timestamp
+from judgecore.alert import Notice
 from judgecore.settings.alerts import AlertmanagerSink
-from judgecore.times import DAY
+from judgecore.times import DAY, timestamp
 
 # Alertmanager resolves an alert this long after it was last sent, which outlasts an outage of tracejudge.
 _LIFE_SECONDS = DAY

@@ -7,7 +7,7 @@ import orjson
 
 from judgecore.store.ingest import samples, traffic
 from judgecore.store.verdicts import verdicts
-from judgecore.store.verdicts.rollups import hour_of
+from judgecore.times import hour_of
 from judgecore.trace import JudgedSpan, Sample, Trace, Transcript
 from judgecore.verdict import Judgment, Verdict
 

@@ -13,8 +13,7 @@ from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.settings.judges import Judges
 from judgecore.settings.listen import HostPort
-from judgecore.store.verdicts.rollups import hour_of
-from judgecore.times import HOUR
+from judgecore.times import HOUR, hour_of
 from rubrics.config import Config
 from tracejudge.demo import judge, script
 from tracejudge.demo.agent import count_traces, send_visits

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from judgecore.alert import Alert, timestamp
+from judgecore.alert import Alert
+from judgecore.times import timestamp
 from tracejudge.output.terminal import dollars, print_table, say
 from tracejudge.queries.status import PipelineStatus
 

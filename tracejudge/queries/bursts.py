@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from judgecore.alert import timestamp
 from judgecore.store.ingest import samples
 from judgecore.store.verdicts import bursts, rollups
 from judgecore.store.verdicts.bursts import DayBurst, RubricDay
 from judgecore.tally import evaluator_version_of
-from judgecore.times import DAY
+from judgecore.times import DAY, timestamp
 from judgecore.verdict import Verdict
 from worker.reporting.window import RateWindow
 

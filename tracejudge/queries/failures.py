@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection
 
-from judgecore.alert import timestamp
 from judgecore.breakdown import Breakdown
 from judgecore.errors import UserError
 from judgecore.failure_mode import FAILURES_FOR_FIRST_MODES, OTHER, FailureMode
@@ -15,7 +14,7 @@ from judgecore.store.database import Database
 from judgecore.store.failures import modes, sums
 from judgecore.store.failures.sums import FailureScope, ModeSums
 from judgecore.store.verdicts import rollups
-from judgecore.times import HOUR, WEEK
+from judgecore.times import HOUR, WEEK, timestamp
 from judgecore.verdict import Verdict
 from judgestats.counts import beyond_chance, z_of_change
 from judgestats.estimates import Interval

@@ -7,8 +7,7 @@ from math import inf
 
 from judgecore.prompt import total_usd
 from judgecore.store.database import Database
-from judgecore.store.verdicts.rollups import hour_of
-from judgecore.times import HOUR
+from judgecore.times import HOUR, hour_of
 from judgecore.verdict import Verdict
 from rubrics.config import Config
 from tracejudge.queries.failures import ModeSummary, gather_failures

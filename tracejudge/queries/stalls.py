@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from sqlalchemy import Connection
 
 from exporters.delivery.orphaned_queues import STALL_PREFIX, missing_before, queues_without_sink
-from judgecore.alert import timestamp
 from judgecore.settings import Settings
 from judgecore.store import alerts
 from judgecore.store.database import Database
@@ -14,6 +13,7 @@ from judgecore.store.ingest import buffer_space, conversations, refusals
 from judgecore.store.providers import batches, circuit_breakers
 from judgecore.store.queues import jobs, movement, outbox, overdue, schedule, workers
 from judgecore.store.queues.jobs import JobQueue
+from judgecore.times import timestamp
 from rubrics.rubric import Rubric
 from worker.providers.admission.circuit_breaker import CircuitBreaker
 from worker.queue.schedule import scheduled_jobs

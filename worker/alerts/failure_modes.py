@@ -16,9 +16,9 @@ from judgecore.store.database import Database
 from judgecore.store.failures import modes, sums
 from judgecore.store.failures.sums import FailureScope
 from judgecore.store.verdicts import rollups
-from judgecore.store.verdicts.rollups import Extent, hour_of
+from judgecore.store.verdicts.rollups import Extent
 from judgecore.tally import FAILED_TOOL, OVERALL, TIME_OF_DAY, values_by_name
-from judgecore.times import DAY, HOUR, WEEK
+from judgecore.times import DAY, HOUR, WEEK, hour_rounded_up
 from judgecore.wording import counted
 from judgestats.counts import critical_z, z_above
 from worker.alerts.alerting import end_alert, start_alert
@@ -60,7 +60,7 @@ def find_alarming_modes(
     found = []
     for mode in watched:
         threshold = critical_z(per_year / 365 / _TESTS_A_DAY / len(watched))
-        first_hour = -hour_of(-(mode.resolved_at or 0))
+        first_hour = hour_rounded_up(mode.resolved_at or 0)
         starts = [max(until - length, first_hour) for length in _WINDOWS if first_hour < until]
         if since := next((since for since in starts if _z_of_alarm(mode, counts, since, until) > threshold), None):
             found.append(ModeFinding(mode, since))

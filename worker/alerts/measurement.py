@@ -11,7 +11,7 @@ from judgecore.store.ingest import buffer, traffic_windows
 from judgecore.store.verdicts import bursts, rollups, unjudged
 from judgecore.store.verdicts.rollups import Extent
 from judgecore.tally import EvaluatorVersion, total
-from judgecore.times import DAY, HOUR, WEEK
+from judgecore.times import DAY, HOUR, WEEK, hour_of
 from judgestats.drift import FEWEST
 from judgestats.estimates import Interval, wilson
 from worker.alerts.unscored_segments import unscored_segments
@@ -41,7 +41,7 @@ def no_traffic(
 
     One service gets its own alert only while other services still send traces.
     """
-    since = rollups.hour_of(now) - settings.silent_hours * HOUR
+    since = hour_of(now) - settings.silent_hours * HOUR
 
     def by_service(since: float, until: float) -> dict[str | None, int]:
         overall, services = (traffic_windows.judgeable(connection, name, since, until) for name in ("", "service"))
@@ -49,7 +49,7 @@ def no_traffic(
 
     received = by_service(since, now + HOUR)
     weeks = [1, 2] if traffic_windows.any_before(connection, since - 2 * WEEK) else [1]
-    usual = [by_service(since - week * WEEK, rollups.hour_of(now) - week * WEEK) for week in weeks]
+    usual = [by_service(since - week * WEEK, hour_of(now) - week * WEEK) for week in weeks]
     arriving = unjudged.last_arrival(connection) > now - _ARRIVAL_SECONDS or buffer.undecided(connection)
     for service in received | usual[0]:
         key, expected = f"no_traffic/{service or ''}", min(week.get(service, 0) for week in usual)
@@ -112,7 +112,7 @@ def audit(
     connection: Connection, settings: Drift, evaluator: EvaluatorVersion, now: float
 ) -> Iterator[MeasurementProblem]:
     """Tests how often the strong judge overturns a random sample of the cheap judge's confident verdicts."""
-    windows = [RateWindow.last(length, rollups.hour_of(now) + HOUR) for length in (WEEK, DAY)]
+    windows = [RateWindow.last(length, hour_of(now) + HOUR) for length in (WEEK, DAY)]
     sums = {window: rollups.overall(connection, evaluator, *window) for window in windows}
     shares = {window: share for window in windows if (share := confident_overturned(sums[window], z=3))}
     window, worst = max(shares.items(), key=lambda item: item[1].low, default=(windows[0], Interval(0, 0, 0)))

@@ -9,6 +9,7 @@ from judgecore.store.failures import modes, sums
 from judgecore.store.failures.sums import FailureScope
 from judgecore.store.verdicts import rollups
 from judgecore.tally import EvaluatorVersion, series_named
+from judgecore.times import hour_of, hour_rounded_up
 from judgestats.counts import beyond_chance, z_of_change
 from worker.reporting.mode_counts import ModeCounts
 
@@ -23,7 +24,7 @@ def themes_of_change(connection: Connection, rubric: str, change: RateChange, un
     evaluator = EvaluatorVersion(rubric, change.rubric_version, change.judge_version)
     evaluators = rollups.sharing_cheap_tier(connection, evaluator)
     segments = dict([series_named(change.segment)]) if change.segment else {}
-    began_at = rollups.hour_of(change.began_at)
+    began_at = hour_of(change.began_at)
     before = FailureScope(evaluators, change.baseline[0], min(change.baseline[1], began_at), segments)
     after = FailureScope(evaluators, began_at, until, segments)
     return _evidence(connection, {"previous": before, "current": after}, "current" if change.size < 0 else "previous")
@@ -41,7 +42,7 @@ def differing_modes(
     if not (extents := rollups.extents(connection, since, until).get(rubric)):
         return (), ()
     evaluators = rollups.sharing_cheap_tier(connection, extents[0].evaluator_version)
-    scope = FailureScope(evaluators, rollups.hour_of(since), -rollups.hour_of(-until), baseline)
+    scope = FailureScope(evaluators, hour_of(since), hour_rounded_up(until), baseline)
     return _evidence(connection, {"previous": scope, "current": scope._replace(segments=variant)}, "current")
 
 

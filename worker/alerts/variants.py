@@ -17,9 +17,9 @@ from judgecore.store import alerts, state
 from judgecore.store.database import Database
 from judgecore.store.verdicts import crossed_sums
 from judgecore.store.verdicts.crossed_sums import Lifetime
-from judgecore.store.verdicts.rollups import Extent, hour_of
+from judgecore.store.verdicts.rollups import Extent
 from judgecore.tally import OVERALL, EvaluatorVersion, Series, Tally, total
-from judgecore.times import DAY, HOUR
+from judgecore.times import DAY, HOUR, hour_of
 from worker.alerts.alerting import end_alert, start_alert
 from worker.alerts.themes import differing_modes
 from worker.reporting.rates import rates_in_window

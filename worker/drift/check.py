@@ -16,9 +16,9 @@ from judgecore.store.database import Database
 from judgecore.store.ingest import buffer, traffic_windows
 from judgecore.store.queues import jobs
 from judgecore.store.verdicts import control_set, rollups, unjudged
-from judgecore.store.verdicts.rollups import Extent, hour_of
+from judgecore.store.verdicts.rollups import Extent
 from judgecore.tally import series_named
-from judgecore.times import DAY, HOUR, WEEK
+from judgecore.times import DAY, HOUR, WEEK, hour_of
 from judgestats.drift import DAYS, LONG_DAYS
 from rubrics.config import Config
 from rubrics.rubric import Rubric

@@ -1,6 +1,5 @@
 """Compares a week with the one before, by rubric and segment, for `tracejudge drift` and the console. It only reads."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -12,7 +11,7 @@ from judgecore.settings.alerts import Drift
 from judgecore.store import alerts
 from judgecore.store.verdicts import control_set, rollups, unjudged
 from judgecore.tally import segment_name
-from judgecore.times import DAY, HOUR, WEEK
+from judgecore.times import DAY, WEEK, hour_rounded_up
 from judgestats import drift
 from judgestats.drift import DAYS, LONG_DAYS, TESTS, WEIGHT
 from worker.drift.causes import explain
@@ -62,7 +61,7 @@ def compare_weeks(
     overall_only: bool = False,
     known_rates: KnownRates | None = None,
 ) -> Iterator[WeekOverWeek]:
-    until = math.ceil(max(at, 0) / HOUR) * HOUR
+    until = hour_rounded_up(max(at, 0))
     extents = rollups.extents(connection, until - DAYS * DAY, until)
     for rubric in sorted({*rubrics, *extents}):
         if rubric in extents:

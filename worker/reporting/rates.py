@@ -17,7 +17,7 @@ from judgecore.store.verdicts import rollups, unjudged
 from judgecore.store.verdicts.rollups import Extent
 from judgecore.store.verdicts.unjudged import Unjudged
 from judgecore.tally import OVERALL, EvaluatorVersion, Series, Tally, series_named, series_of, total
-from judgecore.times import DAY, HOUR
+from judgecore.times import DAY, HOUR, hour_of
 from judgecore.trace import Scope
 from judgestats.estimates import Interval, with_unknown_share
 from rubrics.config import Config
@@ -177,7 +177,7 @@ def daily_trend(
 
     With `any_strong_tier`, a day may come from any evaluator version that has the same cheap tier.
     """
-    series, start, end = series_named(segment), int(since // DAY) * DAY, rollups.hour_of(until) + HOUR
+    series, start, end = series_named(segment), int(since // DAY) * DAY, hour_of(until) + HOUR
     waiting: dict[int, Unjudged] = defaultdict(Unjudged)
     backlog = unjudged.by_hour(connection, start, end, evaluator.rubric)
     for name, hour, more in unjudged.for_evaluator(backlog, evaluator):

@@ -3,9 +3,7 @@
 from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
-from judgecore.alert import timestamp
-from judgecore.store.verdicts.rollups import hour_of
-from judgecore.times import HOUR, WEEK
+from judgecore.times import HOUR, WEEK, hour_of, hour_rounded_up, timestamp
 
 _SHORT_SECONDS = 11.5 * HOUR
 
@@ -23,8 +21,8 @@ class RateWindow(NamedTuple):
         A range of a few hours keeps the hour in which it starts, since it would otherwise lose much of its length.
         """
         if since is not None:
-            since = hour_of(since) if until is not None and until - since < _SHORT_SECONDS else -hour_of(-since)
-        return cls(since, None if until is None else -hour_of(-until))
+            since = hour_of(since) if until is not None and until - since < _SHORT_SECONDS else hour_rounded_up(since)
+        return cls(since, None if until is None else hour_rounded_up(until))
 
     @classmethod
     def last(cls, seconds: float, now: float) -> Self:

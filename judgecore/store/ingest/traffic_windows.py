@@ -8,9 +8,9 @@ from sqlalchemy import Connection, func, select
 from judgecore.store.ingest.samples import samples
 from judgecore.store.ingest.traffic import TABLES, traffic
 from judgecore.store.sql import any_row, distinct_values
-from judgecore.store.verdicts.rollups import hour_of, touched_hours
+from judgecore.store.verdicts.rollups import touched_hours
 from judgecore.tally import OVERALL, STRATUM
-from judgecore.times import HOUR
+from judgecore.times import HOUR, hour_of
 from judgecore.trace import Sample, Scope
 
 

@@ -30,7 +30,7 @@ from judgecore.store.sql import Document, among, distinct_values, hold_lock, ins
 from judgecore.store.verdicts import rollups
 from judgecore.store.verdicts.verdicts import Filter, verdicts
 from judgecore.tally import OVERALL, EvaluatorVersion, Tally, evaluator_version_of, tally, total
-from judgecore.times import DAY, WEEK
+from judgecore.times import DAY, WEEK, hour_of
 from judgecore.verdict import Verdict
 
 
@@ -138,7 +138,7 @@ def sum_rows(members: Sequence[Verdict]) -> list[tuple[Any, ...]]:
     parts: dict[tuple[Any, ...], list[Tally]] = defaultdict(list)
     conversations: dict[tuple[Any, ...], tuple[float, float]] = {}
     for verdict in members:
-        amounts, when = tally(verdict), (*evaluator_version_of(verdict), rollups.hour_of(verdict.traced_at))
+        amounts, when = tally(verdict), (*evaluator_version_of(verdict), hour_of(verdict.traced_at))
         if verdict.conversation_id and not verdict.conversation:
             weight, passed = amounts.first_w, amounts.first_pass_w
             others, others_passed = conversations.get((*when, verdict.conversation_id), (0, 0))
@@ -220,5 +220,5 @@ def steps_without_bursts(
 
 
 def overall_without_bursts(connection: Connection, evaluator: EvaluatorVersion, since: float, until: float) -> Tally:
-    rows = steps_without_bursts(connection, [evaluator], [OVERALL[0]], rollups.hour_of(since), math.ceil(until), WEEK)
+    rows = steps_without_bursts(connection, [evaluator], [OVERALL[0]], hour_of(since), math.ceil(until), WEEK)
     return total(Tally._make(row[3:]) for row in rows)

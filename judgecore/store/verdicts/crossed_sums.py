@@ -15,7 +15,7 @@ from judgecore.store.verdicts import combinations, rollups
 from judgecore.store.verdicts.bursts import burst_sums
 from judgecore.store.verdicts.combinations import BY_DAY, BY_HOUR
 from judgecore.tally import OVERALL, TIME_OF_DAY, EvaluatorVersion, Tally, total
-from judgecore.times import DAY, HOUR
+from judgecore.times import DAY, HOUR, hour_of, hour_rounded_up
 
 _sums = rollups.rollups.c
 _END_OF_TIME = 2**40
@@ -131,7 +131,7 @@ def _spans(
     evaluator: EvaluatorVersion, since: float | None, until: float | None, has_days: bool
 ) -> list[list[ColumnElement[bool]]]:
     """Cuts a window into its whole days and the hours before and after them, and returns the conditions for each."""
-    start, end = rollups.hour_of(since or 0), _END_OF_TIME if until is None else math.ceil(until / HOUR) * HOUR
+    start, end = hour_of(since or 0), _END_OF_TIME if until is None else hour_rounded_up(until)
     first, last = math.ceil(start / DAY) * DAY, end // DAY * DAY
     spans = [(BY_HOUR, start, first), (BY_DAY, first, last), (BY_HOUR, last, end)]
     return [

@@ -13,7 +13,7 @@ from judgecore.store.sql import distinct_values, insert_rows, metadata
 from judgecore.store.verdicts import combinations
 from judgecore.store.verdicts.combinations import BY_DAY, BY_HOUR
 from judgecore.tally import OVERALL, EvaluatorVersion, Tally, evaluator_version_of, series_of, tally
-from judgecore.times import DAY, HOUR
+from judgecore.times import DAY, hour_of
 from judgecore.verdict import Verdict
 
 _KEY = ("dimension", *EvaluatorVersion._fields, "hour", "value")
@@ -59,10 +59,6 @@ class Extent(NamedTuple):
     verdicts: int
     first_hour: int
     last_hour: int
-
-
-def hour_of(moment: float) -> int:
-    return int(moment // HOUR) * HOUR
 
 
 def change(

@@ -9,10 +9,9 @@ from sqlalchemy import Connection, exists, func, select
 from judgecore.store.ingest.decisions import decisions
 from judgecore.store.ingest.samples import samples
 from judgecore.store.queues.jobs import IS_LIVE, jobs
-from judgecore.store.verdicts.rollups import hour_of
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.tally import OVERALL, STRATUM, EvaluatorVersion, Series
-from judgecore.times import HOUR
+from judgecore.times import HOUR, hour_of, hour_rounded_up
 
 
 class Unjudged(NamedTuple):
@@ -66,7 +65,7 @@ def by_hour(
     if since is not None:
         query = query.where(decisions.c.traced_at >= hour_of(since))
     if until is not None:
-        query = query.where(decisions.c.traced_at < -hour_of(-until))
+        query = query.where(decisions.c.traced_at < hour_rounded_up(until))
     return [
         UnjudgedHour(
             name,

@@ -7,7 +7,7 @@ from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.store.database import Database
 from judgecore.store.verdicts import rollups
-from judgecore.times import HOUR
+from judgecore.times import HOUR, hour_of
 from judgecore.verdict import Escalation
 from rubrics.config import Config
 from tests.support.cli import Cli
@@ -65,7 +65,7 @@ def test_a_rollout_script_gets_an_exit_status(tmp_path):
     cli, url = Cli(tmp_path), f"sqlite:///{tmp_path}/t.db"
     cli.configure(database=url)
     database = Database.open(Settings(database=url))
-    store(database, blended(rollups.hour_of(time.time())))
+    store(database, blended(hour_of(time.time())))
     # These stand for verdicts that had expired before their combinations were summed.
     with database.write() as connection:
         old = rollups.rollups.c.dimension == "", rollups.rollups.c.hour > time.time() - 2 * HOUR
@@ -82,7 +82,7 @@ def test_a_rollout_script_gets_an_exit_status(tmp_path):
 def test_the_console_compares_with_the_busiest_value(database):
     with running_console(database) as client:
         assert "Nothing to compare" in client.get("/compare").text
-        end = rollups.hour_of(time.time())
+        end = hour_of(time.time())
         store(database, hourly_verdicts(-8, 0, 40, 0.9, end=end, version="1"))
         assert "Only one version has verdicts" in client.get("/compare").text
         store(database, hourly_verdicts(-8, 0, 20, 0.6, end=end, version="<b>2"))

@@ -11,7 +11,7 @@ from judgecore.alert import Culprit, Theme
 from judgecore.store import alerts
 from judgecore.store.calibration import labels
 from judgecore.store.ingest import traffic
-from judgecore.store.verdicts.rollups import hour_of
+from judgecore.times import hour_of
 from judgecore.trace import Message, Skip, ToolCall, Transcript
 from judgecore.verdict import Escalation
 from tests.support.console import drift_alert, recent, running_console, store_judged
