@@ -1,6 +1,5 @@
 """Alerts on a failure mode that is new in the traffic, or that has returned since it was resolved."""
 
-import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache
@@ -93,7 +92,7 @@ def check_failure_modes(
     with database.read() as connection:
         catalogue = modes.catalogue(connection, rubric)
         # The threshold assumes one test an hour. It runs sooner only if a mode changed or the verdicts grew by 2%.
-        inputs = [until, int(50 * math.log(extent.verdicts)), [[mode.id, mode.changed_at] for mode in catalogue]]
+        inputs = [until, extent.growth_step, [[mode.id, mode.changed_at] for mode in catalogue]]
         if state.get(connection, name) == inputs:
             return
         scope = FailureScope(rollups.sharing_cheap_tier(connection, extent.evaluator_version), until - DAY, until, {})

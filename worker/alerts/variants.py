@@ -1,6 +1,5 @@
 """Alerts when a new version or model does worse than the one that runs beside it in a service and environment."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -77,7 +76,7 @@ def is_worth_an_alert(comparison: VariantComparison) -> bool:
 def check_variants(database: Database, settings: Settings, extent: Extent, rubrics: int, now: float) -> None:
     """Starts and ends one rubric's variant alerts. The test is valid however often it runs, so it only saves work."""
     evaluator = extent.evaluator_version
-    name, inputs = f"variants.checked.{evaluator.rubric}", [now // _EVERY_SECONDS, int(50 * math.log(extent.verdicts))]
+    name, inputs = f"variants.checked.{evaluator.rubric}", [now // _EVERY_SECONDS, extent.growth_step]
     with database.read() as connection:
         if state.get(connection, name) == inputs:
             return

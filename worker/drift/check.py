@@ -3,7 +3,6 @@
 Two checks that run at once arrive at the same alert keys, and the store keeps only one alert for a key.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -114,7 +113,7 @@ def _check_rubric(
         # again sooner only if an alert changed, verdicts arrived for past hours, or their total grew by 2%.
         in_past_hours = rollups.overall(connection, evaluator, until - DAYS * DAY, until - HOUR).verdicts
         endings = [alert.ending for alert in known]
-        inputs = [*evaluator, until, in_past_hours, int(50 * math.log(extent.verdicts)), endings]
+        inputs = [*evaluator, until, in_past_hours, extent.growth_step, endings]
         if state.get(connection, name) == inputs:
             return
         history = load_history(connection, evaluator, until)

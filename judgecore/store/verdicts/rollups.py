@@ -60,6 +60,11 @@ class Extent(NamedTuple):
     first_hour: int
     last_hour: int
 
+    @property
+    def growth_step(self) -> int:
+        """Rises by one whenever the number of verdicts grows by 2%, so a check can tell when to run again."""
+        return int(50 * math.log(self.verdicts))
+
 
 def change(
     connection: Connection,
