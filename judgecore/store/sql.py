@@ -13,6 +13,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Dialect,
+    Double,
     Integer,
     MetaData,
     Table,
@@ -79,6 +80,11 @@ def among(connection: Connection, column: ColumnElement[Any], values: Iterable[s
     if connection.dialect.name == "postgresql":
         return column == any_(literal(list(values), ARRAY(column.type)))
     return column.in_(select(literal_column("value")).select_from(func.json_each(orjson.dumps(list(values)).decode())))
+
+
+def unindexed(column: ColumnElement[T]) -> ColumnElement[T]:
+    """Returns the same value as an expression, for which SQLite cannot choose the column's index over a better one."""
+    return column + (0 if isinstance(column.type, Integer | Double) else "")
 
 
 def insert_rows(

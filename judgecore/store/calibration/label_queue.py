@@ -16,7 +16,7 @@ from sqlalchemy import ColumnElement, Connection, case, delete, exists, func, se
 from judgecore.store.calibration.labels import assignments, personal_labels
 from judgecore.store.database import Database
 from judgecore.store.ingest.samples import samples
-from judgecore.store.sql import hold_lock, put_rows
+from judgecore.store.sql import hold_lock, put_rows, unindexed
 from judgecore.store.verdicts.search import entries, first_id_at, time_of
 from judgecore.times import WEEK
 
@@ -57,8 +57,7 @@ def assign(database: Database, asked: QueueRequest) -> str | None:
             hold_lock(connection, "labels")
             its_entry = select(entries.c.id).where(
                 entries.c.trace_id == trace_id,
-                # Adding an empty string keeps SQLite from walking all of the rubric's entries.
-                entries.c.rubric + "" == asked.rubric,
+                unindexed(entries.c.rubric) == asked.rubric,
                 entries.c.rubric_version == asked.version,
             )
             if connection.scalar(its_entry.where(_is_wanted(asked, probability))) is not None:
@@ -127,8 +126,7 @@ def _is_wanted(asked: QueueRequest, probability: ColumnElement[float] | float) -
     answers, holders = (
         select(func.count()).where(
             table.c.trace_id == entries.c.trace_id,
-            # Adding an empty string keeps SQLite from walking all of the rubric's labels for each entry.
-            table.c.rubric + "" == asked.rubric,
+            unindexed(table.c.rubric) == asked.rubric,
             table.c.rubric_version == asked.version,
         )
         for table in (personal_labels, assignments)

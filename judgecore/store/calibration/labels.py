@@ -11,7 +11,7 @@ from sqlalchemy import Boolean, Column, Connection, Double, Index, Table, Text, 
 
 from judgecore.store.ingest import samples
 from judgecore.store.ingest.conversations import ConversationOutcome, ConversationRecord
-from judgecore.store.sql import AnyText, Document, hold_lock, metadata, upsert
+from judgecore.store.sql import AnyText, Document, hold_lock, metadata, unindexed, upsert
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.trace import Sample
 from judgecore.verdict import Verdict
@@ -160,8 +160,7 @@ def combined(connection: Connection, rubric: str) -> list[Label]:
 def verdicts_on_labelled(connection: Connection, rubric: str) -> list[Verdict]:
     """Returns the scored verdicts on the rubric's labelled subjects, under every version, oldest first."""
     labelled = select(labels.c.trace_id).where(labels.c.rubric == rubric)
-    # Adding an empty string keeps SQLite from walking all of the rubric's verdicts.
-    query = select(verdicts.c.verdict).where(verdicts.c.trace_id.in_(labelled), verdicts.c.rubric + "" == rubric)
+    query = select(verdicts.c.verdict).where(verdicts.c.trace_id.in_(labelled), unindexed(verdicts.c.rubric) == rubric)
     found = (verdict for verdict in connection.scalars(query) if verdict.status == "scored")
     return sorted(found, key=lambda verdict: verdict.judged_at)
 

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, select, updat
 from judgecore.failure_mode import OTHER
 from judgecore.store.failures import modes
 from judgecore.store.failures.failures import failures
-from judgecore.store.sql import among
+from judgecore.store.sql import among, unindexed
 from judgecore.store.verdicts.verdicts import verdicts
 
 
@@ -55,8 +55,8 @@ def count_due(connection: Connection, rubric: str, after: float, until: float) -
 
 def latest(connection: Connection, rubric: str, limit: int, only_sorted: bool) -> list[StoredFailure]:
     query = _NEWEST_FIRST.where(failures.c.rubric == rubric).limit(limit)
-    # Adding 0 keeps SQLite from reading the index of modes, whose rows are not in the order of time.
-    query = query.where((failures.c.mode_id + 0).is_not(None)) if only_sorted else query
+    # `unindexed` keeps SQLite from reading the index of modes, whose rows are not in the order of time.
+    query = query.where(unindexed(failures.c.mode_id).is_not(None)) if only_sorted else query
     return list(map(StoredFailure._make, connection.execute(query)))
 
 

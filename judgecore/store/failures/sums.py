@@ -8,7 +8,7 @@ import orjson
 from sqlalchemy import ColumnElement, Connection, Table, Text, and_, case, distinct, false, func, select, type_coerce
 
 from judgecore.store.failures.failures import failures
-from judgecore.store.sql import any_row
+from judgecore.store.sql import any_row, unindexed
 from judgecore.store.verdicts import bursts, combinations, rollups
 from judgecore.store.verdicts.search import IDENTITY
 from judgecore.store.verdicts.verdicts import verdicts
@@ -18,8 +18,8 @@ from judgecore.verdict import Verdict
 _row = failures.c
 # A sorted failure also stands for those that were not drawn for sorting.
 _WEIGHT = _row.weight / _row.sort_probability
-# Adding 0 keeps SQLite from reading the index of modes, which would cover all of the rubric's time.
-_IS_SORTED = (_row.mode_id + 0).is_not(None)
+# `unindexed` keeps SQLite from reading the index of modes, which would cover all of the rubric's time.
+_IS_SORTED = unindexed(_row.mode_id).is_not(None)
 
 
 class FailureScope(NamedTuple):
@@ -181,8 +181,8 @@ def _hourly(
         amounts = (sign * func.sum(each) for each in (sums.scored_w, sums.scored_ww, sums.scored_w - sums.pass_w))
         query = select(sums.dimension, sums.value, *amounts).where(*_hours_of(table, scope, dimensions))
         if combinations.BY_HOUR in dimensions:
-            # Adding an empty string keeps SQLite from looking up every matching combination in every hour.
-            query = query.where((sums.value + "").in_(combinations.ids_with(scope.segments)))
+            # `unindexed` keeps SQLite from looking up every matching combination in every hour.
+            query = query.where(unindexed(sums.value).in_(combinations.ids_with(scope.segments)))
         rows = connection.execute(query.group_by(sums.dimension, sums.value))
         found += [((dimension, value), TrafficSums(*rest)) for dimension, value, *rest in rows]
     return found

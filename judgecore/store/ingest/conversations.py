@@ -26,7 +26,7 @@ from sqlalchemy import (
 
 from judgecore.store.ingest import turns
 from judgecore.store.ingest.traffic import TrafficKey
-from judgecore.store.sql import AnyText, Document, RowId, among, any_row, insert_rows, metadata, put_rows
+from judgecore.store.sql import AnyText, Document, RowId, among, any_row, insert_rows, metadata, put_rows, unindexed
 from judgecore.times import HOUR
 from judgecore.trace import Conversation, Trace
 
@@ -222,7 +222,7 @@ def count_due(connection: Connection, by: float) -> int:
 def overdue(connection: Connection, seen_before: float, due_by: float) -> tuple[int, float | None]:
     """Counts the due conversations whose last turn came before `seen_before`, and gives the earliest such time."""
     # The sum keeps SQLite from walking every old conversation to find the few that are due.
-    is_overdue = (conversations.c.due_at <= due_by) & (conversations.c.last_seen_at + 0 < seen_before)
+    is_overdue = (conversations.c.due_at <= due_by) & (unindexed(conversations.c.last_seen_at) < seen_before)
     count, since = connection.execute(
         select(func.count(), func.min(conversations.c.last_seen_at)).where(is_overdue)
     ).one()

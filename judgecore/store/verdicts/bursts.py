@@ -26,7 +26,7 @@ from sqlalchemy import (
     select,
 )
 
-from judgecore.store.sql import Document, among, distinct_values, hold_lock, insert_rows, metadata, put_rows
+from judgecore.store.sql import Document, among, distinct_values, hold_lock, insert_rows, metadata, put_rows, unindexed
 from judgecore.store.verdicts import rollups
 from judgecore.store.verdicts.verdicts import Filter, verdicts
 from judgecore.tally import OVERALL, EvaluatorVersion, Tally, evaluator_version_of, tally, total
@@ -110,15 +110,14 @@ def sources(connection: Connection, key: RubricDay) -> list[VerdictSource]:
 
 
 def verdicts_on(connection: Connection, key: RubricDay, subject_ids: Collection[str]) -> list[Verdict]:
-    # Adding an empty string keeps SQLite from walking all of the rubric's verdicts.
-    its_rubric = verdicts.c.rubric + "" == key.rubric, verdicts.c.rubric_version == key.rubric_version
+    its_rubric = unindexed(verdicts.c.rubric) == key.rubric, verdicts.c.rubric_version == key.rubric_version
     query = select(verdicts.c.verdict).where(among(connection, verdicts.c.trace_id, subject_ids), *its_rubric)
     return list(connection.scalars(query.order_by(verdicts.c.traced_at, verdicts.c.trace_id)))
 
 
 def services_of(connection: Connection, key: RubricDay, subject_ids: Collection[str]) -> set[str | None]:
     query = select(verdicts.c.segments).where(
-        among(connection, verdicts.c.trace_id, subject_ids), verdicts.c.rubric + "" == key.rubric
+        among(connection, verdicts.c.trace_id, subject_ids), unindexed(verdicts.c.rubric) == key.rubric
     )
     return {segments.get("service") for segments in connection.scalars(query.distinct())}
 
@@ -194,7 +193,7 @@ def examples(connection: Connection, key: RubricDay, place: int, limit: int) -> 
 
 
 def in_burst(subject_id: ColumnElement[str], rubric: ColumnElement[str] | str) -> ColumnElement[bool]:
-    return exists().where(burst_verdicts.c.trace_id == subject_id, burst_verdicts.c.rubric + "" == rubric)
+    return exists().where(burst_verdicts.c.trace_id == subject_id, unindexed(burst_verdicts.c.rubric) == rubric)
 
 
 def steps_without_bursts(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, Table, func, select
 
 from judgecore.breakdown import Breakdown
-from judgecore.store.sql import among
+from judgecore.store.sql import among, unindexed
 from judgecore.store.verdicts import combinations, rollups
 from judgecore.store.verdicts.bursts import burst_sums
 from judgecore.store.verdicts.combinations import BY_DAY, BY_HOUR
@@ -123,8 +123,8 @@ def _by_combination(
 
 
 def _having(segments: Mapping[str, str], table: Table = rollups.rollups) -> list[ColumnElement[bool]]:
-    # Adding an empty string keeps SQLite from looking up every matching combination in every hour.
-    return [(table.c.value + "").in_(combinations.ids_with(segments))] if segments else []
+    # `unindexed` keeps SQLite from looking up every matching combination in every hour.
+    return [unindexed(table.c.value).in_(combinations.ids_with(segments))] if segments else []
 
 
 def _spans(

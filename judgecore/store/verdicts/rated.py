@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Select, func, select, union_al
 from judgecore.feedback import Thumb
 from judgecore.store.ingest.decisions import decisions
 from judgecore.store.ingest.feedback import IS_KNOWN, feedback
+from judgecore.store.sql import unindexed
 from judgecore.store.verdicts.combinations import in_segment
 from judgecore.store.verdicts.verdicts import verdicts
 
@@ -42,7 +43,7 @@ def counts(connection: Connection, since: float = 0) -> FeedbackCounts:
         select(func.count().filter(~is_down), func.count().filter(is_down)).where(recent)
     ).one()
     unused = select(func.count()).where(recent, is_down, is_matched, ~feedback.c.in_time)
-    too_late = unused.where(decisions.c.trace_id == feedback.c.trace_id + "", decisions.c.skip == "")
+    too_late = unused.where(decisions.c.trace_id == unindexed(feedback.c.trace_id), decisions.c.skip == "")
     unknown = select(func.count()).where(recent, ~is_matched, ~IS_KNOWN)
     return FeedbackCounts(up, down, connection.scalar(too_late) or 0, connection.scalar(unknown) or 0)
 
@@ -54,9 +55,11 @@ def sums(
     weight = 1 / (decisions.c.rate * decisions.c.upstream)
     kind = (verdicts.c.rubric, verdicts.c.rubric_version, verdicts.c.label, feedback.c.value)
     query = select(*kind, func.count(), func.sum(weight), func.sum(weight * weight)).group_by(*kind)
-    query = query.where(decisions.c.trace_id == verdicts.c.trace_id + "", verdicts.c.status + "" == "scored")
+    query = query.where(
+        decisions.c.trace_id == unindexed(verdicts.c.trace_id), unindexed(verdicts.c.status) == "scored"
+    )
     if until is not None:
-        query = query.where(verdicts.c.traced_at + 0 < until)
+        query = query.where(unindexed(verdicts.c.traced_at) < until)
     query = query.where(*(in_segment(verdicts, *each) for each in segments.items()))
     return map(RatedSums._make, connection.execute(union_all(*_on_traces_and_conversations(query, since))))
 
@@ -68,7 +71,7 @@ def subject_ids(connection: Connection, wanted: FeedbackFilter, since: float | N
     query = select(verdicts.c.traced_at, verdicts.c.trace_id)
     query = query.where(disagrees if wanted == "disagrees" else feedback.c.value == wanted)
     if latest is not None:
-        query = query.where(verdicts.c.traced_at + 0 <= latest)
+        query = query.where(unindexed(verdicts.c.traced_at) <= latest)
     found = connection.execute(union_all(*_on_traces_and_conversations(query, since))).all()
     return list(dict.fromkeys(subject_id for _, subject_id in sorted(map(tuple, found), reverse=True)))
 
@@ -76,14 +79,14 @@ def subject_ids(connection: Connection, wanted: FeedbackFilter, since: float | N
 def _on_traces_and_conversations(
     query: Select[*tuple[Any, ...]], since: float | None
 ) -> list[Select[*tuple[Any, ...]]]:
-    """Adding to a column keeps SQLite from using its index, so that it starts from the feedback, which is rarer."""
+    """The unindexed columns make SQLite start from the feedback, which is rarer than verdicts."""
     query = query.where(~verdicts.c.replaced)
     if since is not None:
-        query = query.where(feedback.c.received_at >= since, verdicts.c.traced_at + 0 >= since)
-    on_whole = (verdicts.c.conversation_id == feedback.c.conversation_id + "") & (
-        verdicts.c.conversation_key + "" != ""
+        query = query.where(feedback.c.received_at >= since, unindexed(verdicts.c.traced_at) >= since)
+    on_whole = (verdicts.c.conversation_id == unindexed(feedback.c.conversation_id)) & (
+        unindexed(verdicts.c.conversation_key) != ""
     )
     return [
-        query.where(verdicts.c.trace_id == feedback.c.trace_id + ""),
+        query.where(verdicts.c.trace_id == unindexed(feedback.c.trace_id)),
         query.where(feedback.c.trace_id == "", on_whole),
     ]

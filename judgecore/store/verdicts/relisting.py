@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import ColumnElement, Connection, bindparam, select, update
 
 from judgecore.store.ingest.samples import LONGEST_USER_ID
-from judgecore.store.sql import among
+from judgecore.store.sql import among, unindexed
 from judgecore.store.verdicts import positions
 from judgecore.store.verdicts.search import IDENTITY
 from judgecore.store.verdicts.verdicts import verdicts
@@ -17,8 +17,7 @@ def after_feedback(connection: Connection, trace_ids: Collection[str], conversat
         _move_to_end(connection, among(connection, verdicts.c.trace_id, trace_ids))
     if conversation_ids:
         named = among(connection, verdicts.c.conversation_id, [each[:LONGEST_USER_ID] for each in conversation_ids])
-        # Adding an empty string keeps SQLite on the index of the id.
-        _move_to_end(connection, named & (verdicts.c.conversation_key + "" != "") & ~verdicts.c.replaced)
+        _move_to_end(connection, named & (unindexed(verdicts.c.conversation_key) != "") & ~verdicts.c.replaced)
 
 
 def _move_to_end(connection: Connection, wanted: ColumnElement[bool]) -> None:

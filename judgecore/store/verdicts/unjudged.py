@@ -9,6 +9,7 @@ from sqlalchemy import Connection, exists, func, select
 from judgecore.store.ingest.decisions import decisions
 from judgecore.store.ingest.samples import samples
 from judgecore.store.queues.jobs import IS_LIVE, jobs
+from judgecore.store.sql import unindexed
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.tally import OVERALL, STRATUM, EvaluatorVersion, Series
 from judgecore.times import HOUR, hour_of, hour_rounded_up
@@ -48,15 +49,15 @@ def by_hour(
     has_no_score = exists().where(
         verdicts.c.trace_id == jobs.c.trace_id,
         verdicts.c.rubric == jobs.c.rubric,
-        verdicts.c.status + "" == "pending",
+        unindexed(verdicts.c.status) == "pending",
         verdicts.c.first_score.is_(None),
     )
     hour = func.floor(decisions.c.traced_at / HOUR).label("hour")
     kind = (jobs.c.rubric, jobs.c.version, hour, decisions.c.stratum, decisions.c.segments)
     query = (
         select(*kind, func.count(), func.sum(1 / (decisions.c.rate * decisions.c.upstream)))
-        # Adding an empty string keeps SQLite from walking every decision to find the few with a job.
-        .join_from(jobs, decisions, decisions.c.trace_id == jobs.c.trace_id + "")
+        # `unindexed` keeps SQLite from walking every decision to find the few with a job.
+        .join_from(jobs, decisions, decisions.c.trace_id == unindexed(jobs.c.trace_id))
         .where(jobs.c.state != "set_aside", jobs.c.escalated.is_(None) | has_no_score, decisions.c.sampled)
         .group_by(*kind)
     )
@@ -92,8 +93,8 @@ def oldest(connection: Connection, rubric: str, since: float, passing_over: int)
         .join_from(jobs, samples, jobs.c.trace_id == samples.c.trace_id)
         .where(jobs.c.rubric == rubric, IS_LIVE, jobs.c.escalated.is_(None))
         # The sum keeps SQLite from walking every sample in time order to find the few with a job.
-        .where(samples.c.traced_at + 0 >= since)
-        .order_by(samples.c.traced_at + 0)
+        .where(unindexed(samples.c.traced_at) >= since)
+        .order_by(unindexed(samples.c.traced_at))
     )
     row = connection.execute(query.offset(passing_over).limit(1)).first()
     return (row.traced_at, row.created_at) if row else None

@@ -28,7 +28,7 @@ from sqlalchemy import (
 from judgecore.failure_mode import FailureMode
 from judgecore.store.failures import failures
 from judgecore.store.ingest.samples import LONGEST_USER_ID
-from judgecore.store.sql import AnyText, Document, among, hold_lock, insert_rows, metadata
+from judgecore.store.sql import AnyText, Document, among, hold_lock, insert_rows, metadata, unindexed
 from judgecore.store.verdicts import positions, rollups, search
 from judgecore.store.verdicts.combinations import has_segment
 from judgecore.trace import Scope
@@ -94,7 +94,7 @@ class Filter:
     in_pages: bool = False
 
     def conditions(self) -> Iterator[ColumnElement[bool]]:
-        status = verdicts.c.status + "" if self.in_pages and self.status == "scored" else verdicts.c.status
+        status = unindexed(verdicts.c.status) if self.in_pages and self.status == "scored" else verdicts.c.status
         yield status == self.status if self.status else status != "pending"
         yield from self.conditions_at_any_status()
 
@@ -104,8 +104,8 @@ class Filter:
             yield _has_label(self.label)
         for name in ("rubric", "rubric_version", "tier", "stratum"):
             if (value := getattr(self, name)) is not None:
-                # Adding an empty string keeps SQLite from preferring the rubric's index to that of an id.
-                yield (verdicts.c[name] + "" if has_ids or self.in_pages else verdicts.c[name]) == value
+                # `unindexed` keeps SQLite from preferring the rubric's index to that of an id.
+                yield (unindexed(verdicts.c[name]) if has_ids or self.in_pages else verdicts.c[name]) == value
         if self.trace_ids is not None:
             yield verdicts.c.trace_id.in_(self.trace_ids)
         elif not self.with_replaced:
