@@ -11,7 +11,7 @@ from sqlalchemy import Boolean, Column, Connection, Double, Index, Table, Text, 
 
 from judgecore.store.ingest import samples
 from judgecore.store.ingest.conversations import ConversationOutcome, ConversationRecord
-from judgecore.store.sql import AnyText, Document, hold_lock, metadata, unindexed, upsert
+from judgecore.store.sql import AnyText, Document, hold_lock, metadata, put_rows, unindexed
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.trace import Sample
 from judgecore.verdict import Verdict
@@ -110,13 +110,14 @@ def save(connection: Connection, label: Label, sample: Sample, labeller: str = "
         offered = before.offer_probability or own.offer_probability
         own = replace(own, labelled_at=before.labelled_at, offer_probability=offered)
     people[labeller] = own
-    _put(connection, personal_labels, asdict(own))
+    put_rows(connection, personal_labels, [[getattr(own, column.name) for column in personal_labels.c]])
     connection.execute(delete(assignments).filter_by(trace_id=subject_id, rubric=rubric, labeller=labeller))
 
     winners = _majority(list(people.values()), version)
     note = "\n".join(each.note for each in winners if each.note)
     result = replace(winners[0], rubric_version=version, note=note, offer_probability=probability)
-    _put(connection, labels, {column.name: getattr(result, column.name) for column in _LABEL} | {"sample": sample})
+    row = asdict(result) | {"sample": sample}
+    put_rows(connection, labels, [[row[column.name] for column in labels.c]])
 
 
 def _majority(people: Sequence[PersonalLabel], version: str) -> list[PersonalLabel]:
@@ -130,12 +131,6 @@ def _majority(people: Sequence[PersonalLabel], version: str) -> list[PersonalLab
     voters = sorted(voters, key=lambda each: (not each.labeller, each.labelled_at))
     [(commonest, _)] = Counter(each.label for each in voters).most_common(1)
     return [each for each in voters if each.label == commonest]
-
-
-def _put(connection: Connection, table: Table, row: dict[str, object]) -> None:
-    insert = upsert(connection, table).values(row)
-    changes = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
-    connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes))
 
 
 def by_people(connection: Connection, rubric: str, trace_id: str | None = None) -> list[PersonalLabel]:

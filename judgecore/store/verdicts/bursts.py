@@ -29,7 +29,7 @@ from sqlalchemy import (
 from judgecore.store.sql import Document, among, distinct_values, hold_lock, insert_rows, metadata, put_rows, unindexed
 from judgecore.store.verdicts import rollups
 from judgecore.store.verdicts.verdicts import Filter, verdicts
-from judgecore.tally import OVERALL, EvaluatorVersion, Tally, evaluator_version_of, tally, total
+from judgecore.tally import OVERALL, EvaluatorVersion, Tally, total
 from judgecore.times import DAY, WEEK, hour_of
 from judgecore.verdict import Verdict
 
@@ -135,14 +135,7 @@ def verdict_count(connection: Connection, key: RubricDay, services: Collection[s
 def sum_rows(members: Sequence[Verdict]) -> list[tuple[Any, ...]]:
     """Returns the rows of `burst_sums` for a day's verdicts in bursts."""
     parts: dict[tuple[Any, ...], list[Tally]] = defaultdict(list)
-    conversations: dict[tuple[Any, ...], tuple[float, float]] = {}
-    for verdict in members:
-        amounts, when = tally(verdict), (*evaluator_version_of(verdict), hour_of(verdict.traced_at))
-        if verdict.conversation_id and not verdict.conversation:
-            weight, passed = amounts.first_w, amounts.first_pass_w
-            others, others_passed = conversations.get((*when, verdict.conversation_id), (0, 0))
-            conversations[*when, verdict.conversation_id] = others + weight, others_passed + passed
-            amounts = amounts._replace(**rollups.pair_sums(weight, passed, others, others_passed))
+    for verdict, amounts in rollups.tallies(members):
         for key in rollups.keys_of(verdict):
             parts[key].append(amounts)
     return [(*key, *map(math.fsum, zip(*amounts, strict=True))) for key, amounts in parts.items()]

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from operator import sub
 from typing import Any, NamedTuple
 
@@ -131,12 +131,25 @@ def _pairs(connection: Connection, signed: Sequence[tuple[Verdict, int]]) -> lis
             # A verdict pairs with those before it came, or with those left after it went.
             before, before_passed = total - weight, total_passed - passed
             others, others_passed = max(min(total, before), 0), max(min(total_passed, before_passed), 0)
-            pairs[place] = pair_sums(abs(weight), abs(passed), others, others_passed)
+            pairs[place] = _pair_sums(abs(weight), abs(passed), others, others_passed)
             total, total_passed = before, before_passed
     return pairs
 
 
-def pair_sums(weight: float, passed: float, others: float, others_passed: float) -> dict[str, float]:
+def tallies(verdicts: Iterable[Verdict]) -> Iterator[tuple[Verdict, Tally]]:
+    """Yields each verdict's sums, including the pairs that it forms with earlier ones of its conversation and hour."""
+    so_far: dict[tuple[Any, ...], tuple[float, float]] = {}
+    for verdict in verdicts:
+        own = tally(verdict)
+        if verdict.conversation_id and not verdict.conversation:
+            key = evaluator_version_of(verdict), hour_of(verdict.traced_at), verdict.conversation_id
+            weight, passed = so_far.get(key, (0, 0))
+            so_far[key] = weight + own.first_w, passed + own.first_pass_w
+            own = own._replace(**_pair_sums(own.first_w, own.first_pass_w, weight, passed))
+        yield verdict, own
+
+
+def _pair_sums(weight: float, passed: float, others: float, others_passed: float) -> dict[str, float]:
     """Returns the sums over the pairs that a verdict forms with others, from the weight and passed weight of both."""
     return {
         "pair_ww": 2 * weight * others,

@@ -13,9 +13,9 @@ from sqlalchemy import Column, Connection, MetaData, Table, Text, column, func, 
 
 from judgecore.store.sql import Document, insert_rows
 from judgecore.store.verdicts import combinations
-from judgecore.store.verdicts.rollups import pair_sums
-from judgecore.tally import Tally, evaluator_version_of, tally
-from judgecore.times import DAY, HOUR
+from judgecore.store.verdicts.rollups import tallies
+from judgecore.tally import Tally, evaluator_version_of
+from judgecore.times import DAY, hour_of
 from judgecore.verdict import Verdict
 
 revision = "0009"
@@ -62,14 +62,9 @@ def _verdicts_of_day(connection: Connection, day: int) -> Iterator[Verdict]:
 
 def _sums(verdicts: Iterable[Verdict], day: int) -> tuple[dict[tuple[Any, ...], Tally], set[tuple[str, str]]]:
     sums: dict[tuple[Any, ...], Tally] = defaultdict(Tally)
-    conversations: dict[tuple[Any, ...], tuple[float, float]] = {}
     seen: set[tuple[str, str]] = set()
-    for verdict in verdicts:
-        evaluator, hour, own = evaluator_version_of(verdict), int(verdict.traced_at // HOUR) * HOUR, tally(verdict)
-        if verdict.conversation_id and not verdict.conversation:
-            weight, passed = conversations.get((evaluator, hour, verdict.conversation_id), (0, 0))
-            conversations[evaluator, hour, verdict.conversation_id] = weight + own.first_w, passed + own.first_pass_w
-            own = own._replace(**pair_sums(own.first_w, own.first_pass_w, weight, passed))
+    for verdict, own in tallies(verdicts):
+        evaluator, hour = evaluator_version_of(verdict), hour_of(verdict.traced_at)
         of_hour, of_day = combinations.of_verdict(verdict)
         seen.update((of_hour, of_day))
         for key in (
