@@ -1,4 +1,4 @@
-"""Formats counts and text in the same way for messages, alerts, prompts and pages."""
+"""Formats counts, rates and text in the same way for messages, alerts, prompts and pages."""
 
 
 def counted(count: float, noun: str) -> str:
@@ -9,3 +9,8 @@ def counted(count: float, noun: str) -> str:
 def printable_line(text: str) -> str:
     """Returns the text on one line, with single spaces and without the characters that cannot be seen."""
     return " ".join("".join(filter(str.isprintable, " ".join(text.split()))).split())
+
+
+def rate_with_interval(rate: tuple[float, float, float]) -> str:
+    value, low, high = rate
+    return f"{value:.1%} ({low * 100:.1f} to {high * 100:.1f})"

@@ -8,6 +8,7 @@ from aiohttp import web
 from judgecore.errors import NotFound, UserError
 from judgecore.store.calibration import labels
 from judgecore.times import DAY
+from judgecore.wording import printable_line
 from rubrics.rubric import Rubric
 from tracejudge.console.page_request import PageRequest
 
@@ -34,7 +35,7 @@ def posted_name(request: PageRequest) -> str:
 
 
 def _tidied(name: str) -> str:
-    return "".join(filter(str.isprintable, " ".join(unicodedata.normalize("NFC", name).split()))).strip()
+    return printable_line(unicodedata.normalize("NFC", name))
 
 
 def remember_labeller(response: web.Response, name: str) -> web.Response:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from judgecore.wording import counted
 from tracejudge.output.terminal import dollars, printable, shorten
 
 
@@ -14,10 +15,6 @@ def percent(share: float, digits: int = 1) -> str:
 def points(difference: float) -> str:
     """Formats the difference between two rates in percentage points, with its sign."""
     return f"{difference * 100:+z.1f}".replace("-", "\u2212")
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
 def chance(probability: float) -> str:

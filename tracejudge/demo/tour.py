@@ -10,9 +10,10 @@ from judgecore.tally import FAILED_TOOL
 from judgecore.times import WEEK
 from judgecore.trace import Message
 from judgecore.verdict import Verdict
+from judgecore.wording import rate_with_interval
 from rubrics.config import Config
 from tracejudge.demo.simulated_sinks import SimulatedSinks
-from tracejudge.output.terminal import heading, rate_with_interval, say
+from tracejudge.output.terminal import heading, say
 from tracejudge.queries.failures import gather_failures
 from tracejudge.queries.report import gather_report
 from tracejudge.queries.status import PipelineStatus

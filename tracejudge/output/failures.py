@@ -1,6 +1,7 @@
 """Prints the failure modes for `failures`."""
 
-from tracejudge.output.terminal import heading, print_table, rate_with_interval, say, shorten
+from judgecore.wording import counted, rate_with_interval
+from tracejudge.output.terminal import heading, print_table, say, shorten
 from tracejudge.queries.failures import FailureReport, ModeSummary, RubricFailures
 
 _MODES_WITH_EXAMPLES = 5
@@ -29,7 +30,7 @@ def print_failures(report: FailureReport) -> None:
 
 
 def _print_rubric(found: RubricFailures) -> None:
-    verdicts = f"{found.judged:,} verdict{'s' * (found.judged != 1)}"
+    verdicts = counted(found.judged, "verdict")
     heading(f"{found.rubric}: {rate_with_interval(found.failure_rate)} failed, from {verdicts}")
     parts = found.parts
     if found.outlook:

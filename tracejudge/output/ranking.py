@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from tracejudge.output.terminal import dollars, print_table, rate_with_interval, say, shorten
+from judgecore.wording import rate_with_interval
+from tracejudge.output.terminal import dollars, print_table, say, shorten
 from worker.evals.rank import Ranking
 
 

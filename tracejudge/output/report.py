@@ -3,8 +3,9 @@
 from typing import Any
 
 from judgecore.breakdown import Breakdown
+from judgecore.wording import rate_with_interval
 from judgestats.estimates import Interval
-from tracejudge.output.terminal import dollars, print_table, rate_with_interval, say
+from tracejudge.output.terminal import dollars, print_table, say
 from tracejudge.queries.report import Report
 from worker.reporting.rates import ENOUGH_VERDICTS
 from worker.reporting.variants import VariantComparison

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from tracejudge.output.terminal import dollars, print_table, rate_with_interval, say, shorten
+from judgecore.wording import rate_with_interval
+from tracejudge.output.terminal import dollars, print_table, say, shorten
 from tracejudge.queries.run_summary import RubricRun, RunSummary
 
 

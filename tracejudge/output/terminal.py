@@ -78,11 +78,6 @@ def shorten(text: str | None, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
-def rate_with_interval(rate: tuple[float, float, float]) -> str:
-    value, low, high = rate
-    return f"{value:.1%} ({low * 100:.1f} to {high * 100:.1f})"
-
-
 def dollars(amount: float) -> str:
     """Keeps two significant digits under ten cents, since one judge call costs a small fraction of a cent."""
     if amount >= 0.1:

@@ -14,6 +14,7 @@ from judgecore.store.ingest.conversations import LONGEST_ID
 from judgecore.store.verdicts import rated, verdicts
 from judgecore.store.verdicts.rated import FeedbackFilter, RatedSums
 from judgecore.verdict import Verdict
+from judgecore.wording import counted, rate_with_interval
 from judgestats.estimates import Interval, Sums, weighted_mean
 from rubrics.rubric import Rubric
 from worker.reporting.window import RateWindow
@@ -35,12 +36,11 @@ class UserDisagreement:
 
     @property
     def summary(self) -> str:
-        share, low, high = self.disagreement
         sides = [(self.thumbs_down_passed, "passes", "thumbs-downs"), (self.thumbs_up_failed, "fails", "thumbs-ups")]
         each_side = " and ".join(f"{verb} {side.value:.0%} of the {noun}" for side, verb, noun in sides if side)
         return (
-            f"Users and the judge disagree on {share:.1%} ({low * 100:.1f} to {high * 100:.1f}) of the traffic with "
-            f"feedback, weighted from {self.verdicts:,} verdict{'s' * (self.verdicts != 1)}. The judge {each_side}."
+            f"Users and the judge disagree on {rate_with_interval(self.disagreement)} of the traffic with "
+            f"feedback, weighted from {counted(self.verdicts, 'verdict')}. The judge {each_side}."
         )
 
 

@@ -14,6 +14,7 @@ from judgecore.settings.sampling import DEPLOYMENT_SEGMENTS
 from judgecore.store.verdicts import crossed_sums, unjudged, user_sample
 from judgecore.tally import EvaluatorVersion, Tally
 from judgecore.times import HOUR
+from judgecore.wording import counted
 from judgestats import variants
 from judgestats.estimates import Interval
 from judgestats.heavy_users import UserSample, lasting_variances
@@ -77,7 +78,7 @@ class VariantComparison:
         if self.hours_left is None:
             return "too early, and the two no longer run side by side"
         count, unit = (self.hours_left, "hour") if self.hours_left < 48 else (round(self.hours_left / 24), "day")
-        return f"too early: about {count:,} more {unit}{'s' * (count > 1)} at the present pace"
+        return f"too early: about {counted(count, f'more {unit}')} at the present pace"
 
     def record(self) -> dict[str, Any]:
         """Returns the keys that `report --baseline --json` adds to a row."""
