@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.commands.options import AsJson, ConfigFile, time_option
+from tracejudge.commands.options import AsJson, ConfigFile, Yes, time_option
 
 
 def backfill(
@@ -13,7 +13,7 @@ def backfill(
     direct: Annotated[
         bool, typer.Option("--direct", help="Call the judges now, at full price, not through their batch APIs.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")] = False,
+    yes: Yes = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:

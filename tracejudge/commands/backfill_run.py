@@ -1,6 +1,5 @@
 """Runs `backfill`: shows the cost, asks, and waits for the verdicts."""
 
-import sys
 import time
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,12 +11,11 @@ from judgecore.store.queues.backfill import unjudged_ids
 from rubrics.config import Config
 from rubrics.rubric import Rubric
 from rubrics.validation import refuse_broken_check, refuse_unusable
-from tracejudge.commands.judge_files import export_now, print_run, verdicts_of
+from tracejudge.commands.end_of_run import export_now, print_run, sort_failures_now, verdicts_of
+from tracejudge.commands.options import agrees_to_spend
 from tracejudge.output.costs import print_backfill_cost
 from tracejudge.output.terminal import complain, progress
 from worker.backfill import plan_backfill, queue_backfill
-from worker.drift.bursts import update_bursts
-from worker.failures.job import sort_failures
 from worker.judging.evaluator import Evaluator
 from worker.queue.foreground import judge_now
 
@@ -58,16 +56,13 @@ def run_backfill(config: Config, request: BackfillOptions, as_json: bool) -> boo
     else:
         print_backfill_cost(plan, settings.budget.usd_per_day, batch)
     if not (request.agreed or agrees_to_spend()):
-        complain("Nothing was judged.")
         return True
     started_at = time.time()
     queue_backfill(database, rubric, plan, request.export, batch)
     with progress("Judging", len(plan.trace_ids)) as advance:
         judge_now(database, settings, {rubric.name: rubric}, plan.trace_ids, advance)
     exported = not request.export or export_now(database, settings)
-    with progress("Sorting failures into modes"):
-        update_bursts(database)
-        sort_failures(database, config, time.time(), at_once=True, rubric=rubric)
+    sort_failures_now(database, config, rubric)
     print_run(database, config, verdicts_of(database, {rubric.name: rubric}, plan.trace_ids), started_at, as_json)
     if left := set(plan.trace_ids).intersection(unjudged()):
         complain(
@@ -92,10 +87,3 @@ def _refuse_if_unready(config: Config, rubric: Rubric, request: BackfillOptions)
         if not settings.export:
             raise UserError("--export has nowhere to send verdicts. Add a target under `export`.")
         refuse_own_port(settings)
-
-
-def agrees_to_spend() -> bool:
-    complain("Go ahead? [y/N]")
-    if not (answer := sys.stdin.readline()):
-        raise UserError("Nobody is there to answer. Add --yes to go ahead without being asked.")
-    return answer.strip().lower() in ("y", "yes")

@@ -1,12 +1,15 @@
 """Defines the options that several commands take, and opens what `--config` names."""
 
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from judgecore.errors import UserError
 from judgecore.times import read_time
+from tracejudge.output.terminal import complain
 
 if TYPE_CHECKING:
     from judgecore.settings import Settings
@@ -18,6 +21,7 @@ ConfigFile = Annotated[
     typer.Option("--config", metavar="FILE", help="Default: $TRACEJUDGE_CONFIG, or else ./tracejudge.yaml."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object per line.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")]
 TraceFiles = Annotated[list[Path], typer.Argument(metavar="FILE...", help="OTLP, or a tracing backend's export.")]
 RubricName = Annotated[str, typer.Option("--rubric", metavar="R", help="A rubric's name, or its file.")]
 JudgeChoice = Annotated[
@@ -54,3 +58,13 @@ def parse_time(text: str) -> float:
         return read_time(text, time.time())
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
+
+
+def agrees_to_spend() -> bool:
+    """Asks the question that `--yes` skips."""
+    complain("Go ahead? [y/N]")
+    if not (answer := sys.stdin.readline()):
+        raise UserError("Nobody is there to answer. Add --yes to go ahead without being asked.")
+    if not (agrees := answer.strip().lower() in ("y", "yes")):
+        complain("Nothing was judged.")
+    return agrees

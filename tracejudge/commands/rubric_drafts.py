@@ -8,7 +8,7 @@ from judgecore.errors import UserError
 from judgecore.store.database import Database
 from rubrics.config import Config
 from rubrics.validation import refuse_broken_check, refuse_unusable
-from tracejudge.commands.backfill_run import agrees_to_spend
+from tracejudge.commands.options import agrees_to_spend
 from tracejudge.output.drafts import print_price, print_spent, print_trial, print_tuning
 from tracejudge.output.terminal import complain, print_json, progress
 from worker.budget.reservations import usable_share
@@ -93,10 +93,7 @@ def run_tune(config: Config, name: str, out: Path | None, agreed: bool, as_json:
 def _goes_ahead(judge: SubjectJudge, price: RunPrice, agreed: bool) -> bool:
     budget, today = judge.settings.budget, spending_today(judge.database, time.time())
     print_price(price, max(budget.usd_per_day * usable_share(budget, "cheap") - today.usd - today.held_usd, 0))
-    if agreed or price == RunPrice() or agrees_to_spend():
-        return True
-    complain("Nothing was judged.")
-    return False
+    return agreed or price == RunPrice() or agrees_to_spend()
 
 
 def _costs(judge: SubjectJudge, price: RunPrice) -> dict[str, float | None]:

@@ -3,11 +3,10 @@ from typing import Annotated
 
 import typer
 
-from tracejudge.commands.options import AsJson, ConfigFile
+from tracejudge.commands.options import AsJson, ConfigFile, Yes
 from tracejudge.output.terminal import print_json, say, shorten
 
 rubrics = typer.Typer(help="List, write, check, try and tune rubrics.", no_args_is_help=True)
-_Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")]
 
 
 @rubrics.command("list")
@@ -92,7 +91,7 @@ def try_draft(
     against: Annotated[
         str | None, typer.Option(metavar="RUBRIC", help="Default: the rubric in use that has the draft's name.")
     ] = None,
-    yes: _Yes = False,
+    yes: Yes = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
@@ -107,7 +106,7 @@ def try_draft(
 def tune(
     name: Annotated[str, typer.Argument(metavar="RUBRIC", help="A name or a file.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: NAME.tuned.yaml.")] = None,
-    yes: _Yes = False,
+    yes: Yes = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
