@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from tracejudge.output.terminal import json_bytes
-from tracejudge.queries.parameters import ItemPage
+from tracejudge.queries.paging import ItemPage
 from tracejudge.queries.transcripts import JudgedSubject
 
 # Clients refuse replies of over about 25,000 tokens, and ids and numbers can take a token for every two bytes.

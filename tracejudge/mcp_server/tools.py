@@ -15,7 +15,7 @@ from rubrics.config import Config
 from tracejudge.mcp_server.replies import DATA_NOTICE, as_data, page_reply, transcript_items
 from tracejudge.queries import parameters
 from tracejudge.queries.arguments import QueryArguments
-from tracejudge.queries.parameters import LARGEST_PAGE, ItemPage, page_of
+from tracejudge.queries.paging import LARGEST_PAGE, ItemPage, page_of
 
 _INSTRUCTIONS = (
     "tracejudge judges a sample of an AI agent's production traces. To learn what is failing, call `failures`, then "

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
 from judgecore.errors import UserError
-from tracejudge.queries.parameters import LARGEST_PAGE
+from tracejudge.queries.paging import LARGEST_PAGE
 
 _LONGEST_TEXT = 2000
 _MOST_REPEATS = 20

@@ -20,7 +20,7 @@ from judgestats.counts import beyond_chance, z_of_change
 from judgestats.estimates import Interval
 from rubrics.config import Config
 from tracejudge.queries.bursts import Burst, bursts_in
-from tracejudge.queries.report import check_segment_names, segment_names
+from tracejudge.queries.segments import check_segment_names, segment_names
 from worker.reporting.mode_counts import (
     NOTABLE_Z,
     Concentration,

@@ -7,13 +7,14 @@ Every command imports this module as it starts, so the queries themselves are im
 # ruff: noqa: RUF009
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import MISSING, dataclass, field
-from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 from judgecore.errors import NotFound, UserError
 from judgecore.times import read_time
+from tracejudge.queries.paging import LARGEST_PAGE, ItemPage, page_of
 
 if TYPE_CHECKING:
     from judgecore.alert import Alert
@@ -27,35 +28,9 @@ if TYPE_CHECKING:
     from tracejudge.queries.transcripts import JudgedSubject
     from tracejudge.queries.verdict_pages import ListedVerdict
 
-LARGEST_PAGE = 1000
 _LATEST_TIME = read_time("9999-12-31", 0)
 # A record's time ends in +00:00, and the plus becomes a space when it is pasted into an address.
 _SPACE_BEFORE_ZONE = re.compile(r"(T[0-9:.]+) (?=[0-9]{2}:[0-9]{2}$)")
-BAD_CURSOR = (
-    "`after` is not a cursor of this list. Give the `next` of one of its pages, or a `position` if the order is judged."
-)
-
-
-class ItemPage(NamedTuple):
-    """`cursors` has, for each item, the `after` that continues the list behind it. `next` is None on the last page."""
-
-    items: list[dict[str, Any]]
-    cursors: list[str]
-    next: str | None
-
-
-def page_of(records: Iterable[dict[str, Any]], after: str | None, limit: int) -> ItemPage:
-    """Pages a list that is worked out whole for each request. Its cursor is the number of items to skip."""
-    start = read_number(after)
-    items = list(islice(records, start, start + limit + 1))
-    cursors = [str(start + count) for count in range(1, len(items[:limit]) + 1)]
-    return ItemPage(items[:limit], cursors, cursors[-1] if len(items) > limit else None)
-
-
-def read_number(cursor: str | None) -> int:
-    if cursor and not re.fullmatch("[0-9]{1,18}", cursor):
-        raise UserError(BAD_CURSOR)
-    return int(cursor or 0)
 
 
 def parameter(description: str, metavar: str | None = None, default: Any = None) -> Any:
@@ -164,8 +139,18 @@ class VerdictQuery:
         return ItemPage([each.record() for each in listed], [each.cursor for each in listed], following)
 
 
+class _RecordsQuery(ABC):
+    """A query whose result is worked out whole, and then paged by its records."""
+
+    @abstractmethod
+    def run(self, database: "Database", config: "Config", now: float) -> "Report | FailureReport | DriftReview": ...
+
+    def page(self, database: "Database", config: "Config", now: float, after: str | None, limit: int) -> ItemPage:
+        return page_of(self.run(database, config, now).records(), after, limit)
+
+
 @dataclass(frozen=True)
-class ReportQuery:
+class ReportQuery(_RecordsQuery):
     """Weighted pass rates with their intervals, and spend."""
 
     since: str | None = _time("Only traces from this time on.")
@@ -180,12 +165,9 @@ class ReportQuery:
         since, until, by = _read_time(self.since, now), _read_time(self.until, now), ",".join(self.by or ()) or None
         return gather_report(database, config, since, until, by, now, _read_segments(self.segment), self.baseline)
 
-    def page(self, database: "Database", config: "Config", now: float, after: str | None, limit: int) -> ItemPage:
-        return page_of(self.run(database, config, now).records(), after, limit)
-
 
 @dataclass(frozen=True)
-class FailureQuery:
+class FailureQuery(_RecordsQuery):
     """Why verdicts fail: each failure mode, its share of the traffic, its change, and examples."""
 
     since: str | None = _time("Only traces from this time on. The default is 7d.")
@@ -198,12 +180,9 @@ class FailureQuery:
         since, segments = _read_time(self.since, now), _read_segments(self.segment)
         return gather_failures(database, config, now, since, self.rubric, segments)
 
-    def page(self, database: "Database", config: "Config", now: float, after: str | None, limit: int) -> ItemPage:
-        return page_of(self.run(database, config, now).records(), after, limit)
-
 
 @dataclass(frozen=True)
-class DriftQuery:
+class DriftQuery(_RecordsQuery):
     """A week compared with the week before, for each rubric and segment."""
 
     at: str | None = _time("The end of the week to compare (default: now).")
@@ -213,9 +192,6 @@ class DriftQuery:
 
         at = _read_time(self.at, now)
         return gather_drift(database, config, now if at is None else at)
-
-    def page(self, database: "Database", config: "Config", now: float, after: str | None, limit: int) -> ItemPage:
-        return page_of(self.run(database, config, now).records(), after, limit)
 
 
 @dataclass(frozen=True)

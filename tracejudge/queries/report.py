@@ -9,10 +9,10 @@ from sqlalchemy import Connection
 from judgecore.breakdown import Breakdown
 from judgecore.errors import UserError
 from judgecore.store.database import Database
-from judgecore.store.verdicts import crossed_sums, rollups
-from judgecore.tally import FAILED_TOOL, STRATUM
+from judgecore.store.verdicts import crossed_sums
 from rubrics.config import Config
 from tracejudge.queries.feedback import UserDisagreement, user_disagreement
+from tracejudge.queries.segments import check_segment_names, segment_names
 from worker.budget.spending import Spending, spending
 from worker.evals.calibration.state import CalibrationState, calibration_state
 from worker.reporting.overturns import Overturns
@@ -104,11 +104,6 @@ def gather_report(
     return Report(*shown, overturns, settings.drift.audit_disagreement, calibration, spend, feedback, edited)
 
 
-def segment_names(connection: Connection, config: Config) -> list[str]:
-    """Returns the names that a report can be filtered or split by."""
-    return sorted({STRATUM, *config.settings.sampling.segment_names, *rollups.dimensions(connection)} - {FAILED_TOOL})
-
-
 def compare_variants(
     connection: Connection, config: Config, window: RateWindow, breakdown: Breakdown, baseline: str, now: float
 ) -> tuple[list[RateEstimate], list[VariantComparison | None]]:
@@ -138,13 +133,3 @@ def compare_variants(
         return None if other is rate else traffic[rate.evaluator_version].compare(rate, other, end)
 
     return rates, list(map(comparison, rates))
-
-
-def check_segment_names(breakdown: Breakdown, known: Sequence[str]) -> None:
-    """`known` comes from `segment_names`."""
-    for option, names in ("`by`", breakdown.by_names), ("`segment`", list(breakdown.segments)):
-        for name in names:
-            if name not in known:
-                raise UserError(f"There is no segment {name!r}. {option} takes one of: {', '.join(known)}.")
-            if names.count(name) > 1:
-                raise UserError(f"{option} names {name} twice. Leave one of them out.")

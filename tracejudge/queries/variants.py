@@ -12,7 +12,8 @@ from judgecore.store.database import Database
 from judgecore.store.verdicts import crossed_sums, rollups
 from judgecore.tally import STRATUM, TIME_OF_DAY
 from rubrics.config import Config
-from tracejudge.queries.report import check_segment_names, compare_variants, segment_names
+from tracejudge.queries.report import compare_variants
+from tracejudge.queries.segments import check_segment_names, segment_names
 from worker.reporting.rates import RateEstimate
 from worker.reporting.variants import VariantComparison
 from worker.reporting.window import RateWindow

@@ -14,7 +14,7 @@ from judgecore.store.verdicts.rated import FeedbackFilter
 from judgecore.store.verdicts.verdicts import Filter
 from judgecore.verdict import Verdict
 from tracejudge.queries.feedback import find_with_feedback, with_feedback
-from tracejudge.queries.parameters import BAD_CURSOR, read_number
+from tracejudge.queries.paging import BAD_CURSOR, read_number
 
 _TIME_AND_IDENTITY = TypeAdapter(tuple[float, str, str, str])
 
