@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from benchmarks import mode_alerts
 from benchmarks.drift_traffic import SEGMENTS, sums_of_one
 from benchmarks.variants import cells_of, looks
-from judgecore.failure_mode import OTHER
+from judgecore.failure_mode import OTHER_MODE
 from judgecore.settings import Settings
 from judgestats import variants
 from judgestats.drift import PASSED, WEIGHT
@@ -57,7 +57,7 @@ def failure_mode_alerts(random: Generator, counts: NDArray[np.int64], start: int
     for first in range(start, end - watched + 1, watched):
         passes, failures = np.moveaxis(counts[:, first - quiet : first + watched].sum(axis=0), -1, 0)
         by_mode = random.multinomial(failures, mode_alerts.SHARES).swapaxes(1, 2)
-        by_mode[:quiet, OTHER] += by_mode[:quiet, mode_alerts.YOUNG]
+        by_mode[:quiet, OTHER_MODE] += by_mode[:quiet, mode_alerts.YOUNG]
         by_mode[:quiet, mode_alerts.YOUNG] = 0
         alerts += len(mode_alerts.first_alerts(by_mode, passes, mode_alerts.catalogue()))
     return alerts

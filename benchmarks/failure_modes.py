@@ -30,7 +30,7 @@ from benchmarks.recorded_replies import (
     write_json_lines,
 )
 from benchmarks.rubrics import DATA
-from judgecore.failure_mode import OTHER
+from judgecore.failure_mode import OTHER_MODE
 from judgecore.settings import Settings, load_settings
 from judgecore.store.database import Database
 from judgecore.store.failures import modes
@@ -86,7 +86,7 @@ def run_job(rows, judges):
                 spend.add(connection, {spend.SpendKey(slot_of(now), "cheap", "made-up", False): bill})
             sort_failures(database, Config.of(settings), now, at_once=True)
             with database.read() as connection:
-                names = {mode.id: mode.name for mode in modes.catalogue(connection)} | {OTHER: None, None: None}
+                names = {mode.id: mode.name for mode in modes.catalogue(connection)} | {OTHER_MODE: None, None: None}
                 mode_ids = connection.scalars(select(failures.c.mode_id).order_by(failures.c.trace_id)).all()
                 [spent] = (
                     each for (tier, _), each in spend.between(connection, now, time.time()).items() if tier == TIER

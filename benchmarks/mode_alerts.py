@@ -14,7 +14,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from judgecore.failure_mode import OTHER, FailureMode
+from judgecore.failure_mode import OTHER_MODE, FailureMode
 from judgecore.store.failures.sums import ModeSums, TrafficSums
 from judgecore.times import DAY, HOUR
 from worker.alerts.failure_modes import BUDGET_SHARE, find_alarming_modes
@@ -72,7 +72,7 @@ def catalogue(named_at=START):
 
 def false_alerts_per_year(verdicts_a_day, years, seed=1):
     rng, unnamed = np.random.default_rng(seed), SHARES.copy()
-    unnamed[[OTHER, YOUNG]] = SHARES[OTHER] + SHARES[YOUNG], 0
+    unnamed[[OTHER_MODE, YOUNG]] = SHARES[OTHER_MODE] + SHARES[YOUNG], 0
     rounds = round(years * 365 / WATCHED_DAYS)
     found = (first_alerts(*hourly_counts(rng, verdicts_a_day, unnamed, SHARES), catalogue()) for _ in range(rounds))
     return sum(map(len, found)) / (rounds * WATCHED_DAYS / 365)

@@ -5,7 +5,7 @@ from typing import Literal
 
 ModeState = Literal["open", "ignored", "resolved", "merged"]
 # This is the mode id of a failure that was sorted and fits no mode.
-OTHER = 0
+OTHER_MODE = 0
 FAILURES_FOR_FIRST_MODES = 20
 LONGEST_NAME = 80
 LONGEST_DEFINITION = 300

@@ -23,7 +23,7 @@ SUCCESSES = "successes"
 VARIANT_SEGMENTS = ("version", "model")
 DEPLOYMENT_SEGMENTS = ("service", "environment")
 # This stands for the values of a segment that are beyond `max_segment_values`.
-OTHER = "(other)"
+OTHER_VALUE = "(other)"
 _SEGMENT_KEYS: dict[str, tuple[str, ...]] = {
     "service": ("service.name",),
     "environment": ("deployment.environment.name", "deployment.environment"),

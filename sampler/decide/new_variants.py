@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import orjson
 from sqlalchemy import Connection
 
-from judgecore.settings.sampling import DEPLOYMENT_SEGMENTS, OTHER, VARIANT_SEGMENTS
+from judgecore.settings.sampling import DEPLOYMENT_SEGMENTS, OTHER_VALUE, VARIANT_SEGMENTS
 from judgecore.store import state
 from judgecore.times import DAY, HOUR, WEEK
 
@@ -78,7 +78,7 @@ class NewVariants:
     def _variants_of(self, segments: Mapping[str, str]) -> Iterator[tuple[str, dict[str, _SeenVariant]]]:
         """Yields the trace's version and its model, each with all those seen in its service and environment."""
         for segment in VARIANT_SEGMENTS:
-            if self._most_sampled and (value := segments.get(segment, OTHER)) != OTHER:
+            if self._most_sampled and (value := segments.get(segment, OTHER_VALUE)) != OTHER_VALUE:
                 place = segment, *map(segments.get, DEPLOYMENT_SEGMENTS)
                 if place not in self._by_place:
                     stored = state.get(self._connection, _state_name(place)) or {}

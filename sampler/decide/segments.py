@@ -7,7 +7,7 @@ from functools import cache
 
 from sqlalchemy import Connection
 
-from judgecore.settings.sampling import OTHER, Sampling
+from judgecore.settings.sampling import OTHER_VALUE, Sampling
 from judgecore.store.ingest import segments as store
 from judgecore.tally import TIME_OF_DAY
 from judgecore.times import DAY
@@ -30,7 +30,7 @@ class SegmentCounts:
         self._stored = store.sampled_on(connection, self._days)
         self._added: Counter[store.Key] = Counter()
         self._variants = NewVariants(connection, sampling.min_per_new_variant)
-        # Yesterday's values keep their places, so a burst of new ones cannot push steady segments into OTHER.
+        # Yesterday's values keep their places, so a burst of new ones cannot push steady segments into OTHER_VALUE.
         self._admitted: dict[tuple[int, str], set[str]] = defaultdict(set)
         for day, name, value in self._stored:
             self._admitted[day, name].add(value)
@@ -45,7 +45,7 @@ class SegmentCounts:
             admitted = self._admitted[day, name]
             if len(admitted) < self._sampling.max_segment_values:
                 admitted.add(value)
-            found[name] = value if value in admitted else OTHER
+            found[name] = value if value in admitted else OTHER_VALUE
         return found
 
     def rate_factor(self, segments: dict[str, str], traced_at: float) -> float:

@@ -4,7 +4,7 @@ import random
 
 from sqlalchemy import bindparam, case, func, update
 
-from judgecore.failure_mode import OTHER
+from judgecore.failure_mode import OTHER_MODE
 from judgecore.store.failures import modes
 from judgecore.store.failures.failures import failures
 from tests.support.verdict_history import DAY, NOW, store, verdict
@@ -48,7 +48,7 @@ def store_sorted(database, *groups):
     with database.read() as connection:
         ids = {(mode.rubric, mode.name): mode.id for mode in modes.catalogue(connection)}
     failing = (each for each in stored if each.final.passed is False)
-    sort_into(database, [(each, ids.get((each.rubric, each.final.reasoning), OTHER)) for each in failing])
+    sort_into(database, [(each, ids.get((each.rubric, each.final.reasoning), OTHER_MODE)) for each in failing])
     return stored
 
 
@@ -58,7 +58,7 @@ def sort_at_random(database, rubrics, now):
         ids = name_modes(database, *(f"Mode {number}" for number in range(12)), at=now - 28 * DAY, rubric=rubric)
         digit = func.substr(failures.c.trace_id, 32)
         by_digit = dict(zip("0123456789abcde", [ids[0], ids[0], ids[1], *ids], strict=True))
-        chosen = case(by_digit, value=digit, else_=OTHER)
+        chosen = case(by_digit, value=digit, else_=OTHER_MODE)
         with database.write() as connection:
             values = {"mode_id": chosen, "sort_probability": 1.0, "due_at": None}
             connection.execute(update(failures).filter_by(rubric=rubric).values(values))

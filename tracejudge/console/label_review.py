@@ -8,7 +8,7 @@ from aiohttp import web
 
 from judgecore.store.calibration import label_queue, labels
 from judgecore.store.calibration.labels import PersonalLabel
-from tracejudge.console.labeller import labeller_of, rubric_of
+from tracejudge.console.labeller import labeller_of, requested_rubric
 from tracejudge.console.page_request import PageRequest
 from tracejudge.queries.agreement import is_disputed, stored_agreement
 from worker.evals.calibration.gold import FEWEST_RANDOM_LABELS, people_by_subject
@@ -19,7 +19,7 @@ _CANNOT_TELL, _NO_NAME = "(can't tell)", "(no name)"
 
 
 def agreement_page(request: PageRequest) -> web.Response:
-    rubric = rubric_of(request)
+    rubric = requested_rubric(request)
     with request.database.read() as connection:
         agreement = stored_agreement(connection, rubric, request.fields.get("version"), request.fields.get("judge"))
         paging = _paging(request, "agreement", agreement.disagreements, ["version", "judge"])
@@ -37,7 +37,7 @@ def agreement_page(request: PageRequest) -> web.Response:
 
 
 def past_labels(request: PageRequest) -> web.Response:
-    rubric = rubric_of(request)
+    rubric = requested_rubric(request)
     wanted = {name: request.fields.get(name, "") for name in ("label", "by", "show", "q")}
 
     def matches(each: PersonalLabel) -> bool:

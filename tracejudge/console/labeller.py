@@ -43,7 +43,7 @@ def remember_labeller(response: web.Response, name: str) -> web.Response:
     return response
 
 
-def rubric_of(request: PageRequest) -> Rubric:
+def requested_rubric(request: PageRequest) -> Rubric:
     rubrics = request.config.rubrics
     if rubric := rubrics.get(request.http.match_info["rubric"]):
         return rubric

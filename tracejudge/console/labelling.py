@@ -11,7 +11,7 @@ from judgecore.store.calibration import label_queue, labels
 from judgecore.trace import Sample
 from rubrics.rubric import Rubric
 from tracejudge.console import label_review
-from tracejudge.console.labeller import labeller_of, posted_name, remember_labeller, rubric_of
+from tracejudge.console.labeller import labeller_of, posted_name, remember_labeller, requested_rubric
 from tracejudge.console.page_request import PageRequest, threaded
 from tracejudge.queries.gold_set import gold_records
 from tracejudge.queries.transcripts import whole_transcript
@@ -31,7 +31,7 @@ def choose_rubric(request: PageRequest) -> web.Response:
 
 def next_trace(request: PageRequest) -> web.Response:
     """Sends the person to the subject's own address, so that Back and reload show the same subject."""
-    rubric, labeller = rubric_of(request), labeller_of(request)
+    rubric, labeller = requested_rubric(request), labeller_of(request)
     if not labeller:
         return ask_for_name(request)
     asked = label_queue.QueueRequest(rubric.name, rubric.version, labeller, time.time())
@@ -41,15 +41,15 @@ def next_trace(request: PageRequest) -> web.Response:
 
 
 def ask_for_name(request: PageRequest) -> web.Response:
-    return request.page("labelling_name.html", rubric=rubric_of(request), labeller=labeller_of(request))
+    return request.page("labelling_name.html", rubric=requested_rubric(request), labeller=labeller_of(request))
 
 
 def save_name(request: PageRequest) -> web.Response:
-    return remember_labeller(request.redirect(f"labelling/{rubric_of(request).name}"), posted_name(request))
+    return remember_labeller(request.redirect(f"labelling/{requested_rubric(request).name}"), posted_name(request))
 
 
 def chosen_trace(request: PageRequest) -> web.Response:
-    return _form(request, rubric_of(request), request.http.match_info["trace_id"].lower())
+    return _form(request, requested_rubric(request), request.http.match_info["trace_id"].lower())
 
 
 def _form(request: PageRequest, rubric: Rubric, trace_id: str | None) -> web.Response:
@@ -78,7 +78,7 @@ def _form(request: PageRequest, rubric: Rubric, trace_id: str | None) -> web.Res
 
 
 def save_label(request: PageRequest) -> web.Response:
-    rubric, trace_id = rubric_of(request), request.http.match_info["trace_id"].lower()
+    rubric, trace_id = requested_rubric(request), request.http.match_info["trace_id"].lower()
     labeller = posted_name(request)
     asked = label_queue.QueueRequest(rubric.name, rubric.version, labeller, time.time())
     with request.database.write() as connection:
@@ -119,7 +119,7 @@ def _posted_label(request: PageRequest, rubric: Rubric, trace_id: str, probabili
 
 
 def gold_file(request: PageRequest) -> web.Response:
-    rubric = rubric_of(request)
+    rubric = requested_rubric(request)
     with request.database.read() as connection:
         lines = [orjson.dumps(record) + b"\n" for record in gold_records(connection, rubric.name)]
     disposition = {"Content-Disposition": f'attachment; filename="{rubric.name}-gold.jsonl"'}

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from judgecore.breakdown import Breakdown
 from judgecore.errors import UserError
-from judgecore.failure_mode import FAILURES_FOR_FIRST_MODES, OTHER, FailureMode
+from judgecore.failure_mode import FAILURES_FOR_FIRST_MODES, OTHER_MODE, FailureMode
 from judgecore.store.database import Database
 from judgecore.store.failures import modes, sums
 from judgecore.store.failures.sums import FailureScope, ModeSums
@@ -35,7 +35,7 @@ from worker.reporting.window import RateWindow
 
 ModeChange = Literal["up", "down", "no_clear_change", "newly_named"]
 _EXAMPLES = 3
-_MODES_ON_THE_OVERVIEW = 5
+_MOST_TOP_MODES = 5
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ class FailureReport:
     def top_modes(self) -> list[ModeSummary]:
         """The largest modes of all rubrics, without those that are ignored."""
         found = (part for each in self.rubrics for part in each.parts if part.mode and part.mode.state != "ignored")
-        return sorted((part for part in found if part.failures), key=_largest_first)[:_MODES_ON_THE_OVERVIEW]
+        return sorted((part for part in found if part.failures), key=_largest_first)[:_MOST_TOP_MODES]
 
     def records(self) -> Iterator[dict[str, Any]]:
         shared = {**self.window.record(), "segments": self.segments}
@@ -198,13 +198,13 @@ def failures_of_mode(
 ) -> list[Verdict]:
     """Lists the failures that a mode's figures come from, newest first. None stands for those that fit no mode."""
     with database.read() as connection:
-        return sums.newest(connection, found.scope, mode_id or OTHER, limit, skip)
+        return sums.newest(connection, found.scope, mode_id or OTHER_MODE, limit, skip)
 
 
 def modes_of_subject(connection: Connection, subject_id: str) -> dict[tuple[str, str], FailureMode]:
     """Returns the mode of each of a subject's verdicts that has one, by rubric and rubric version."""
     found = sums.modes_of_subject(connection, subject_id)
-    return {key: modes.get(connection, mode_id) for key, mode_id in found.items() if mode_id != OTHER}
+    return {key: modes.get(connection, mode_id) for key, mode_id in found.items() if mode_id != OTHER_MODE}
 
 
 def _largest_first(part: ModeSummary) -> tuple[bool, bool, float]:
@@ -222,7 +222,7 @@ def _rubric_failures(
     for mode_id in {*named, *counts.by_mode}:
         own, share = counts.by_mode.get(mode_id, ModeSums()), counts.share_of_traffic(mode_id, failure_rate)
         in_bursts = own.weight and share.value * (1 - own.steady_weight / own.weight)
-        kind: Literal["mode", "other"] = "other" if mode_id == OTHER else "mode"
+        kind: Literal["mode", "other"] = "other" if mode_id == OTHER_MODE else "mode"
         parts[mode_id] = ModeSummary(rubric, kind, share, named.get(mode_id), own.failures, in_bursts)
     not_compared = None
     if detailed and named:
@@ -268,7 +268,7 @@ def _changes(
     if risen := {each for each in young if scores[each] > NOTABLE_Z}:
         scores |= {each: max(min(scores[each], z_of_novelty(each, before, counts)), 0) for each in risen}
         for each in [each for each, z in scores.items() if z < 0]:
-            together = {each, OTHER, *risen}
+            together = {each, OTHER_MODE, *risen}
             scores[each] = min(max(scores[each], z_of_change(before.count(together), counts.count(together))), 0)
     moved = beyond_chance(scores)
     changes: dict[int, tuple[ModeChange, float | None]] = {}

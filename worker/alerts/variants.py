@@ -11,7 +11,7 @@ from judgecore.alert import Alert, VariantChange
 from judgecore.breakdown import Breakdown
 from judgecore.settings import Settings
 from judgecore.settings.alerts import Drift
-from judgecore.settings.sampling import DEPLOYMENT_SEGMENTS, OTHER, VARIANT_SEGMENTS
+from judgecore.settings.sampling import DEPLOYMENT_SEGMENTS, OTHER_VALUE, VARIANT_SEGMENTS
 from judgecore.store import alerts, state
 from judgecore.store.database import Database
 from judgecore.store.verdicts import crossed_sums
@@ -234,7 +234,7 @@ def _deployed_variants(connection: Connection, rubric: str, since: float) -> lis
     parts: dict[tuple[tuple[Series, ...], str, str], list[Lifetime]] = defaultdict(list)
     for segment in VARIANT_SEGMENTS:
         for values, lifetime in combinations:
-            if values.get(segment, OTHER) != OTHER:
+            if values.get(segment, OTHER_VALUE) != OTHER_VALUE:
                 deployment = tuple((name, values[name]) for name in DEPLOYMENT_SEGMENTS if name in values)
                 parts[deployment, segment, values[segment]].append(lifetime)
     return [

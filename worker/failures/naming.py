@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from judgecore.draw import draw
-from judgecore.failure_mode import FAILURES_FOR_FIRST_MODES, OTHER, FailureMode
+from judgecore.failure_mode import FAILURES_FOR_FIRST_MODES, OTHER_MODE, FailureMode
 from judgecore.prompt import Prompt, is_flagged
 from judgecore.store import state
 from judgecore.store.failures import modes, sorting
@@ -42,7 +42,7 @@ async def name_modes(calls: ModeCalls, rubric: Rubric, now: float) -> bool:
             return False
         latest = sorting.latest(connection, rubric.name, _LATEST, only_sorted=bool(known))
     # A failure that waits to be sorted again may yet turn out to fit a mode.
-    unfitted = [each for each in latest if not known or (each.mode_id == OTHER and each.due_at is None)]
+    unfitted = [each for each in latest if not known or (each.mode_id == OTHER_MODE and each.due_at is None)]
     unexamined = [each for each in unfitted if not each.examined]
     if len(unexamined) < (max(_FEWEST_NEW, _LEAST_NEW_SHARE * len(latest)) if known else FAILURES_FOR_FIRST_MODES):
         return False

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from judgecore.failure_mode import LONGEST_DEFINITION, LONGEST_NAME, OTHER, FailureMode
+from judgecore.failure_mode import LONGEST_DEFINITION, LONGEST_NAME, OTHER_MODE, FailureMode
 from judgecore.masking.placeholders import PLACEHOLDER
 from judgecore.prompt import Prompt, list_schema, object_schema
 from judgecore.trace import JUDGE_PROMPT_CLOSING, JUDGE_PROMPT_MARK
@@ -133,7 +133,7 @@ def _general(text: str, longest: int) -> str:
 
 def read_sorted(reply: str, note_count: int, known: Sequence[FailureMode]) -> dict[int, int]:
     """Returns a mode id for the position of each note that the reply sorts into exactly one mode."""
-    mode_ids = [OTHER, *(mode.id for mode in known)]
+    mode_ids = [OTHER_MODE, *(mode.id for mode in known)]
     given: dict[int, set[int]] = {}
     for entry in _entries(reply, "sorted"):
         match entry:

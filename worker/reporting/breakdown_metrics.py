@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 
 from exporters.metrics import Metric
 from judgecore.errors import DatabaseUnavailable
-from judgecore.failure_mode import OTHER
+from judgecore.failure_mode import OTHER_MODE
 from judgecore.store.database import Database
 from judgecore.store.failures import modes
 from judgecore.times import DAY, WEEK
@@ -78,7 +78,7 @@ def _mode_shares(connection: Connection, rate: RateEstimate, window: RateWindow)
     yield from named[:MOST_MODES]
     if smaller := named[MOST_MODES:]:
         yield "smaller", "Smaller modes", sum(share for _, _, share in smaller)
-    yield "other", "Other", counts.share_of_traffic(OTHER, failure_rate).value
+    yield "other", "Other", counts.share_of_traffic(OTHER_MODE, failure_rate).value
     yield "unsorted", "Not sorted", counts.unsorted_share_of_traffic(failure_rate).value
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 from sqlalchemy import Connection
 
-from judgecore.failure_mode import OTHER
+from judgecore.failure_mode import OTHER_MODE
 from judgecore.store.failures import sums
 from judgecore.store.failures.sums import FailureScope, ModeSums, TrafficSums
 from judgecore.tally import OVERALL, Series
@@ -112,7 +112,7 @@ def _product(part: Interval, whole: Interval) -> Interval:
 def z_of_novelty(mode_id: int, before: ModeCounts, after: ModeCounts) -> float:
     """Naming a mode moves failures to it from "other" and from similar modes, so only a rise of them all counts."""
     shrunk = [each for each in before.by_mode if z_of_change(before.count([each]), after.count([each])) < -NOTABLE_Z]
-    related = {mode_id, OTHER, *shrunk}
+    related = {mode_id, OTHER_MODE, *shrunk}
     return z_of_change(before.count(related), after.count(related))
 
 
@@ -150,4 +150,4 @@ def concentrations(connection: Connection, scope: FailureScope, counts: ModeCoun
                 found.append((-z, Concentration("=".join(series), part / weight, exposure / whole)))
         return [each for _, each in sorted(found)[:_MOST_CONCENTRATIONS]]
 
-    return {each: of_mode(each, own) for each, own in by_mode.items() if each != OTHER and each in counts.by_mode}
+    return {each: of_mode(each, own) for each, own in by_mode.items() if each != OTHER_MODE and each in counts.by_mode}

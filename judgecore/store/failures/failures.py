@@ -32,7 +32,7 @@ failures = Table(
     Column("due_at", Double),
     # The probability of being sorted is stored before the draw. A sorted failure stands for `weight` divided by it.
     Column("sort_probability", Double),
-    # This is null until the failure is sorted, and `OTHER` if it fits no mode. It is never the id of a merged mode.
+    # This is null until the failure is sorted, and `OTHER_MODE` if it fits none. It never names a merged mode.
     Column("mode_id", Integer),
     # This counts the replies that gave no usable answer for the failure.
     Column("tries", Integer, nullable=False, server_default="0"),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select, update
 
-from judgecore.failure_mode import OTHER
+from judgecore.failure_mode import OTHER_MODE
 from judgecore.store.failures import modes
 from judgecore.store.failures.failures import failures
 from judgecore.store.sql import among, unindexed
@@ -70,7 +70,9 @@ def reasoning(connection: Connection, wanted: Sequence[StoredFailure]) -> dict[S
 def store_modes(connection: Connection, rubric: str, sorted_into: Mapping[StoredFailure, int]) -> None:
     """A mode may have been merged or deleted since the model was asked. A failure of a deleted one stays due."""
     modes.lock(connection)
-    present = {OTHER: OTHER} | {mode.id: mode.merged_into or mode.id for mode in modes.catalogue(connection, rubric)}
+    present = {OTHER_MODE: OTHER_MODE} | {
+        mode.id: mode.merged_into or mode.id for mode in modes.catalogue(connection, rubric)
+    }
     done = [
         each._replace(mode_id=present[mode_id], sort_probability=each.sort_probability or 1.0, due_at=None, tries=0)
         for each, mode_id in sorted_into.items()
@@ -80,8 +82,8 @@ def store_modes(connection: Connection, rubric: str, sorted_into: Mapping[Stored
 
 
 def sort_others_again(connection: Connection, rubric: str) -> None:
-    """They count as `OTHER` until then. Being due at time 0 puts them behind the failures that are new."""
-    connection.execute(update(failures).filter_by(rubric=rubric, mode_id=OTHER).values(due_at=0))
+    """They count as `OTHER_MODE` until then. Being due at time 0 puts them behind the failures that are new."""
+    connection.execute(update(failures).filter_by(rubric=rubric, mode_id=OTHER_MODE).values(due_at=0))
 
 
 def save(connection: Connection, changed: Sequence[StoredFailure], *names: str) -> None:

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import select
 
 from judgecore.alert import Alert, Example, RateChange, Theme
-from judgecore.failure_mode import LONGEST_DEFINITION, LONGEST_NAME, OTHER
+from judgecore.failure_mode import LONGEST_DEFINITION, LONGEST_NAME, OTHER_MODE
 from judgecore.settings import Settings
 from judgecore.store import alerts
 from judgecore.store.database import Database
@@ -68,7 +68,7 @@ class Deployment:
             return connection.execute(select(table)).all()
 
     def counts(self):
-        names = {mode.id: name for name, mode in self.catalogue().items()} | {OTHER: "other", None: "unsorted"}
+        names = {mode.id: name for name, mode in self.catalogue().items()} | {OTHER_MODE: "other", None: "unsorted"}
         return Counter(names[row.mode_id] for row in self.rows())
 
     def spent(self):
