@@ -29,7 +29,7 @@ from judgecore.settings.budget import Budget
 from judgecore.settings.sampling import FAILED_TOOLS
 from judgecore.store import alerts
 from judgecore.store.database import Database
-from judgecore.store.ingest import demand
+from judgecore.store.ingest.counts import demand
 from judgecore.store.queues import jobs
 from judgecore.store.verdicts import verdicts
 from judgecore.times import DAY

@@ -19,7 +19,7 @@ from judgecore.chunks import chunks
 from judgecore.draw import draw
 from judgecore.store import alerts
 from judgecore.store.database import Database
-from judgecore.store.ingest import demand
+from judgecore.store.ingest.counts import demand
 from judgecore.times import DAY
 from tests.support.cli import Cli
 from tests.support.programs import wait_for

@@ -16,7 +16,7 @@ from playwright.sync_api import Browser, Page
 from judgecore.store.database import Database
 from judgecore.store.verdicts import verdicts
 from tests.support.browser import chromium
-from tracejudge.console.labeller import NAME_COOKIE
+from tracejudge.console.labels.labeller import NAME_COOKIE
 from tracejudge.demo.run import finished_demo
 from tracejudge.queries.alerts import find_alerts
 

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator, default_rng
 
-from benchmarks.drift_callers import Caller, heavy_users, weekly_script, with_callers
-from benchmarks.drift_monitors import RUBRICS, Monitor, episodes
-from benchmarks.drift_other_alerts import failure_mode_alerts, variant_alerts, verdict_counts
-from benchmarks.drift_traffic import SHARES, Outcome, Traffic, in_bulk, judged, one_by_one, steady
+from benchmarks.support.drift_callers import Caller, heavy_users, weekly_script, with_callers
+from benchmarks.support.drift_monitors import RUBRICS, Monitor, episodes
+from benchmarks.support.drift_other_alerts import failure_mode_alerts, variant_alerts, verdict_counts
+from benchmarks.support.drift_traffic import SHARES, Outcome, Traffic, in_bulk, judged, one_by_one, steady
 from judgecore.alert import Cause
 from judgecore.times import HOUR
 from judgestats.estimates import Floats

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from judgecore.settings import load_settings
 from judgecore.store.database import Database
-from judgecore.store.ingest import traffic
-from judgecore.store.verdicts import rollups
+from judgecore.store.ingest.counts import traffic
+from judgecore.store.verdicts.sums import rollups
 from judgecore.times import HOUR, hour_of
 from judgecore.verdict import Verdict
 from tests.support.cli import Cli

@@ -21,7 +21,8 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import normalize
 from sqlalchemy import select
 
-from benchmarks.recorded_replies import (
+from benchmarks.rubrics import DATA
+from benchmarks.support.recorded_replies import (
     fix_masking_key,
     json_lines,
     prompt_id,
@@ -29,13 +30,12 @@ from benchmarks.recorded_replies import (
     read_replies,
     write_json_lines,
 )
-from benchmarks.rubrics import DATA
 from judgecore.failure_mode import OTHER_MODE
 from judgecore.settings import Settings, load_settings
 from judgecore.store.database import Database
 from judgecore.store.failures import modes
 from judgecore.store.failures.failures import failures
-from judgecore.store.ingest.demand import slot_of
+from judgecore.store.ingest.counts.demand import slot_of
 from judgecore.store.providers import spend
 from rubrics.config import Config
 from tests.support.verdict_history import store, verdict

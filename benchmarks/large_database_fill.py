@@ -9,7 +9,8 @@ from judgecore.draw import draw
 from judgecore.feedback import Feedback
 from judgecore.store import alerts
 from judgecore.store.calibration import label_queue, labels
-from judgecore.store.ingest import decisions, feedback, segments
+from judgecore.store.ingest import decisions, feedback
+from judgecore.store.ingest.counts import segments
 from judgecore.store.ingest.decisions import SamplingDecision
 from judgecore.trace import Message, ToolCall, Transcript
 from judgecore.verdict import Escalation

@@ -15,7 +15,7 @@ from numpy.random import default_rng
 from sklearn.metrics import cohen_kappa_score
 
 from benchmarks.drift import Row, run_parts
-from benchmarks.review_traffic import (
+from benchmarks.support.review_traffic import (
     BLOCK,
     FORMER_RULE,
     SEGMENTS,

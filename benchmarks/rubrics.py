@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.recorded_replies import (
+from benchmarks.support.recorded_replies import (
     fix_masking_key,
     prompt_id,
     prompt_records,

@@ -13,14 +13,14 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks.recorded_replies import (
+from benchmarks.support.recorded_replies import (
     fix_masking_key,
     prompt_id,
     prompt_records,
     read_replies,
     write_json_lines,
 )
-from benchmarks.tuning_cases import house_rule_cases, with_noise_labels
+from benchmarks.support.tuning_cases import house_rule_cases, with_noise_labels
 from judgecore.settings import load_settings
 from judgecore.store.calibration import labels
 from judgecore.store.database import Database

@@ -15,11 +15,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from benchmarks.drift_traffic import SHARES
+from benchmarks.support.drift_traffic import SHARES
 from judgecore.breakdown import Breakdown
 from judgecore.settings import Settings
 from judgecore.store import alerts
-from judgecore.store.verdicts import rollups, verdicts
+from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts.sums import rollups
 from judgecore.tally import Tally, tally, total
 from judgecore.times import DAY, HOUR
 from judgecore.verdict import Verdict
@@ -30,7 +31,7 @@ from sampler.decide.segments import SegmentCounts
 from sampler.decide.strata import is_sampled, sampling_rate_of
 from tests.support.verdict_history import NOW, judgment, verdict
 from tracejudge.files.trace_files import scratch_database
-from tracejudge.queries.report import compare_variants
+from tracejudge.queries.rates.report import compare_variants
 from worker.alerts.variants import alert_alpha, check_variants
 from worker.drift.bursts import update_bursts
 from worker.judging.escalation import EscalationPolicy

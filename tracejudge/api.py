@@ -9,7 +9,7 @@ from judgecore.errors import UserError
 from judgecore.store.database import Database
 from rubrics.config import Config
 from tracejudge.files.gate_input import rows_or_traces
-from tracejudge.output.junit import junit_xml
+from tracejudge.output.evals.junit import junit_xml
 from tracejudge.output.terminal import progress
 from worker.evals.compare import Comparison, run_compare
 from worker.evals.dataset_judge import Choice, DatasetJudge

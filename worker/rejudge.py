@@ -24,7 +24,7 @@ from judgecore.store.providers import spend
 from judgecore.store.queues import backfill, overdue, rejudging
 from judgecore.store.queues.rejudging import RejudgingItem
 from judgecore.store.sql import hold_lock
-from judgecore.store.verdicts import rollups
+from judgecore.store.verdicts.sums import rollups
 from judgecore.tally import EvaluatorVersion
 from judgecore.times import DAY, WEEK
 from judgecore.trace import Sample, Scope

@@ -11,10 +11,12 @@ from judgecore.chunks import chunks
 from judgecore.settings import Settings
 from judgecore.store import alerts, erasure, keys
 from judgecore.store.database import Database
-from judgecore.store.ingest import conversations, feedback, pulled, segments, turns
+from judgecore.store.ingest import conversations, feedback, pulled, turns
 from judgecore.store.ingest.conversations import Retention
+from judgecore.store.ingest.counts import segments
 from judgecore.store.queues import jobs, workers
-from judgecore.store.verdicts import control_set, rollups
+from judgecore.store.verdicts import control_set
+from judgecore.store.verdicts.sums import rollups
 from judgecore.times import DAY
 from rubrics.config import Config
 from worker.budget.spending import expire_spending

@@ -21,8 +21,9 @@ from judgecore.store.queues.jobs import IS_LIVE, jobs
 from judgecore.store.queues.outbox import outbox, queue_name
 from judgecore.store.queues.rejudging import rejudging
 from judgecore.store.sql import among
-from judgecore.store.verdicts import control_set, search
-from judgecore.store.verdicts.bursts import burst_verdicts
+from judgecore.store.verdicts import control_set
+from judgecore.store.verdicts.search_index import search
+from judgecore.store.verdicts.sums.bursts import burst_verdicts
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.times import DAY
 

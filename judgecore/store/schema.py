@@ -23,11 +23,14 @@ def all_tables() -> list[Table]:
     from judgecore.store import alerts, state
     from judgecore.store.calibration import calibrations, distilled, labels
     from judgecore.store.failures import failures, modes
-    from judgecore.store.ingest import buffer, conversations, decisions, demand, pulled, samples, segments, traffic
+    from judgecore.store.ingest import buffer, conversations, decisions, pulled, samples
+    from judgecore.store.ingest.counts import demand, segments, traffic
     from judgecore.store.ingest.feedback import feedback
     from judgecore.store.providers import batches, circuit_breakers, replies, spend
     from judgecore.store.queues import deliveries, inline_buffer, jobs, outbox, rejudging, schedule, workers
-    from judgecore.store.verdicts import bursts, control_set, rollups, search, verdict_totals, verdicts
+    from judgecore.store.verdicts import control_set, verdicts
+    from judgecore.store.verdicts.search_index import search
+    from judgecore.store.verdicts.sums import bursts, rollups, verdict_totals
     # ruff: enable[F401]
 
     return metadata.sorted_tables

@@ -13,7 +13,7 @@ from judgecore.errors import UserError
 from judgecore.store.database import Database
 from judgecore.store.schema import VERSION_TABLE, bring_up_to_date
 from judgecore.store.sql import hold_lock
-from judgecore.store.verdicts import search
+from judgecore.store.verdicts.search_index import search
 
 _INDEXES = text(
     "SELECT indexrelid::regclass::text, pg_get_indexdef(indexrelid) FROM pg_index "

@@ -19,15 +19,14 @@ from judgecore.store.ingest import (
     buffer,
     callers,
     decisions,
-    demand,
     feedback,
     first_traces,
     samples,
     shared_ids,
-    traffic,
     turns,
     unread_keys,
 )
+from judgecore.store.ingest.counts import demand, traffic
 from judgecore.store.queues import inline_buffer, jobs
 from judgecore.store.verdicts import verdicts
 from judgecore.thinning import Thinning

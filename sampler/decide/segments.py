@@ -8,7 +8,7 @@ from functools import cache
 from sqlalchemy import Connection
 
 from judgecore.settings.sampling import OTHER_VALUE, Sampling
-from judgecore.store.ingest import segments as store
+from judgecore.store.ingest.counts import segments as store
 from judgecore.tally import TIME_OF_DAY
 from judgecore.times import DAY
 from sampler.decide.new_variants import NewVariants

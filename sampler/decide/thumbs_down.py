@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from judgecore.feedback import THUMBS_DOWN
 from judgecore.settings.sampling import FAILED_TOOLS, Sampling
-from judgecore.store.ingest import traffic
+from judgecore.store.ingest.counts import traffic
 from judgecore.thinning import Thinning
 from judgecore.times import HOUR
 from judgecore.trace import Scope

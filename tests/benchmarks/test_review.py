@@ -4,7 +4,7 @@ import pytest
 from numpy.random import default_rng
 
 from benchmarks import review
-from benchmarks.review_traffic import run
+from benchmarks.support.review_traffic import run
 from judgecore.settings.judges import Escalate
 
 

@@ -1,4 +1,5 @@
-from benchmarks import tuning, tuning_cases, tuning_noise
+from benchmarks import tuning, tuning_noise
+from benchmarks.support import tuning_cases
 from tracejudge.demo.simulated_provider import SimulatedProvider
 
 

@@ -11,7 +11,7 @@ from pytest import approx
 
 from judgecore.store.database import Database
 from judgecore.store.providers import spend
-from judgecore.store.verdicts import verdict_totals
+from judgecore.store.verdicts.sums import verdict_totals
 from tests.deploy.test_prometheus import installed
 from tests.support.failure_history import name_modes, store_sorted, traffic
 from tests.support.programs import ROOT, Process, free_port, wait_for

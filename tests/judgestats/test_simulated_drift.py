@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from benchmarks import drift
-from benchmarks.drift_traffic import in_bulk, one_by_one, steady
+from benchmarks.support.drift_traffic import in_bulk, one_by_one, steady
 from judgecore.tally import Tally
 
 

@@ -2,7 +2,8 @@
 
 from sqlalchemy import func, select
 
-from judgecore.store.ingest import conversations, samples, traffic
+from judgecore.store.ingest import conversations, samples
+from judgecore.store.ingest.counts import traffic
 from judgecore.store.queues.jobs import jobs
 from sampler.decide.conversations.turns import conversation_key
 from sampler.reading import Prescan

@@ -4,7 +4,8 @@ import time
 
 from judgecore.settings import Settings
 from judgecore.store import keys
-from judgecore.store.ingest import buffer, decisions, first_traces, samples, traffic
+from judgecore.store.ingest import buffer, decisions, first_traces, samples
+from judgecore.store.ingest.counts import traffic
 from judgecore.store.queues import jobs
 from judgecore.store.verdicts import verdicts
 from rubrics.loader import load_rubrics

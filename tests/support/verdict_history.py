@@ -5,7 +5,8 @@ import random
 
 import orjson
 
-from judgecore.store.ingest import samples, traffic
+from judgecore.store.ingest import samples
+from judgecore.store.ingest.counts import traffic
 from judgecore.store.verdicts import verdicts
 from judgecore.times import hour_of
 from judgecore.trace import JudgedSpan, Sample, Trace, Transcript

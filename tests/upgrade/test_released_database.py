@@ -17,8 +17,8 @@ from judgecore.store import alerts, state
 from judgecore.store.calibration import labels
 from judgecore.store.database import Database
 from judgecore.store.schema import all_tables
-from judgecore.store.verdicts import browse
-from judgecore.store.verdicts.rollups import rollups
+from judgecore.store.verdicts.search_index import browse
+from judgecore.store.verdicts.sums.rollups import rollups
 from rubrics.config import Config
 from rubrics.loader import load_rubric
 from tests.support.hooks import Hook
@@ -29,7 +29,7 @@ from tests.support.traces import trace_id
 from tracejudge.demo.simulated_provider import SimulatedProvider
 from tracejudge.queries.agreement import stored_agreement
 from tracejudge.queries.gold_set import gold_records
-from tracejudge.queries.report import gather_report
+from tracejudge.queries.rates.report import gather_report
 
 RELEASED = json.loads(
     Path(__file__).with_name("released_database.json").read_text(),

@@ -5,7 +5,8 @@ from sqlalchemy import text
 from judgecore.settings import Settings
 from judgecore.store.database import Database
 from judgecore.store.queues import jobs
-from judgecore.store.verdicts import browse, search, verdicts
+from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts.search_index import browse, search
 from tests.support.traces import trace_id
 from tests.upgrade.test_released_database import released_url  # noqa: F401
 

@@ -6,7 +6,8 @@ from sqlalchemy import select
 from judgecore.breakdown import Breakdown
 from judgecore.settings import Settings
 from judgecore.store.database import Database
-from judgecore.store.verdicts import crossed_sums, rollups, verdicts
+from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts.sums import crossed_sums, rollups
 from judgecore.tally import Tally, evaluator_version_of, total
 from tests.upgrade import test_released_database
 

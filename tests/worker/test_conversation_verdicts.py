@@ -25,8 +25,8 @@ from tests.support.service import PRICE, judges
 from tests.support.traces import ROOT, agent_traces, trace_id
 from tests.support.verdict_history import store_samples
 from tests.support.verdict_history import verdict as trace_verdict
-from tracejudge.commands.backfill_run import BackfillOptions, run_backfill
-from tracejudge.commands.end_of_run import export_now
+from tracejudge.commands.runs.backfill_run import BackfillOptions, run_backfill
+from tracejudge.commands.runs.end_of_run import export_now
 from tracejudge.demo.simulated_provider import SimulatedProvider
 from tracejudge.queries.gold_set import gold_records
 from worker.drift.control_set import judge_control_set

@@ -11,10 +11,11 @@ from judgecore.settings import Settings
 from judgecore.store import erasure, keys, state
 from judgecore.store.calibration import labels
 from judgecore.store.database import Database
-from judgecore.store.ingest import demand, samples
+from judgecore.store.ingest import samples
+from judgecore.store.ingest.counts import demand
 from judgecore.store.providers import batches
 from judgecore.store.schema import all_tables
-from judgecore.store.verdicts import rollups
+from judgecore.store.verdicts.sums import rollups
 from rubrics.config import Config
 from tests.support.cli import Cli
 from tests.support.pipeline import Pipeline

@@ -19,7 +19,7 @@ def backfill(
 ) -> None:
     """Judge stored traces under a rubric's current version. Shows the cost first."""
     from rubrics.config import Config
-    from tracejudge.commands.backfill_run import BackfillOptions, run_backfill
+    from tracejudge.commands.runs.backfill_run import BackfillOptions, run_backfill
 
     if not run_backfill(Config.load(config), BackfillOptions(name, since, until, export, not direct, yes), as_json):
         raise typer.Exit(1)

@@ -25,7 +25,7 @@ def calibrate(
 ) -> None:
     """Measure how far the judges agree with people."""
     from tracejudge.api import open_dataset_judge
-    from tracejudge.output.calibration import print_calibration
+    from tracejudge.output.evals.calibration import print_calibration
     from worker.evals.calibration.run import run_calibration
 
     with open_dataset_judge(rubric, config) as dataset_judge:

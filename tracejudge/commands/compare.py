@@ -19,7 +19,7 @@ def compare(
 ) -> None:
     """Judge pairs of answers, and give the win rate."""
     from tracejudge import api
-    from tracejudge.output.evals import print_comparison
+    from tracejudge.output.evals.results import print_comparison
 
     result = api.compare(pairs, rubric, min_win_rate=min_win_rate, judge=judge, config=config)
     if as_json:

@@ -15,7 +15,7 @@ def distill(
 ) -> None:
     """Experimental: train a free judge from stored verdicts."""
     from tracejudge.api import open_dataset_judge
-    from tracejudge.output.evals import print_distillation
+    from tracejudge.output.evals.results import print_distillation
     from worker.judging.distilled.review import switch_off
     from worker.judging.distilled.training import run_distillation
 

@@ -6,7 +6,7 @@ from tracejudge.output.terminal import print_json, print_table, progress
 
 def doctor(as_json: AsJson = False, config: ConfigFile = None) -> None:
     """Check each part of the set-up. Makes one very short call to each judge."""
-    from tracejudge.commands.doctor_checks import run_checks
+    from tracejudge.commands.runs.doctor_checks import run_checks
 
     with progress("Checking"):
         findings = list(run_checks(config))

@@ -15,7 +15,7 @@ def erase(
     config: ConfigFile = None,
 ) -> None:
     """Delete traces by id, conversation or user. Their verdicts and labels go too."""
-    from tracejudge.queries.trace_ids import whole_trace_id
+    from tracejudge.queries.verdicts.trace_ids import whole_trace_id
     from worker.retention import erase_traces
 
     if not (trace_ids or user or conversation):

@@ -24,7 +24,7 @@ def gate(
 ) -> None:
     """Judge a regression set, and fail below a bar or on a drop."""
     from tracejudge import api
-    from tracejudge.output.evals import print_gate
+    from tracejudge.output.evals.results import print_gate
 
     result = api.gate(
         dataset,

@@ -15,7 +15,7 @@ def judge(
 ) -> None:
     """Sample, judge, store and export the traces in the files."""
     from rubrics.config import Config
-    from tracejudge.commands.judge_files import run_judge
+    from tracejudge.commands.runs.judge_files import run_judge
 
     if not run_judge(Config.load(config), files, everything, as_json):
         raise typer.Exit(1)

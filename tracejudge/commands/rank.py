@@ -18,7 +18,7 @@ def rank(
 ) -> None:
     """Order several variants by judging pairs of their answers."""
     from tracejudge.api import open_dataset_judge
-    from tracejudge.output.ranking import print_ranking, ranking_summary
+    from tracejudge.output.evals.ranking import print_ranking, ranking_summary
     from worker.evals.rank import run_rank
 
     with open_dataset_judge(rubric, config) as dataset_judge:

@@ -15,7 +15,7 @@ def retry(
 ) -> None:
     """Queue again the traces set aside after repeated errors."""
     from judgecore.store.queues import jobs
-    from tracejudge.queries.trace_ids import find_trace_id
+    from tracejudge.queries.verdicts.trace_ids import find_trace_id
     from worker.queue.job_results import requeue
 
     settings, database = open_settings(config)

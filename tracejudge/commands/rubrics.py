@@ -70,7 +70,7 @@ def prompt(
 ) -> None:
     """Print the prompt that a judge would be sent. Calls no model."""
     from rubrics.config import Config
-    from tracejudge.commands.rubric_prompts import prompts_for
+    from tracejudge.commands.runs.rubric_prompts import prompts_for
 
     loaded = Config.load(config)
     for call in prompts_for(loaded.find_rubric(name), trace, loaded, strong):
@@ -97,7 +97,7 @@ def try_draft(
 ) -> None:
     """Judge stored traces under a draft, and show what changes. Shows the cost first, and stores no verdict."""
     from rubrics.config import Config
-    from tracejudge.commands.rubric_drafts import run_try
+    from tracejudge.commands.runs.rubric_drafts import run_try
 
     run_try(Config.load(config), file, against, last, yes, as_json)
 
@@ -112,6 +112,6 @@ def tune(
 ) -> None:
     """Propose and test guidance from people's labels. Shows the cost first, and writes a new file if it helps."""
     from rubrics.config import Config
-    from tracejudge.commands.rubric_drafts import run_tune
+    from tracejudge.commands.runs.rubric_drafts import run_tune
 
     run_tune(Config.load(config), name, out, yes, as_json)

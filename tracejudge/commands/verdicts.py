@@ -26,7 +26,7 @@ def verdicts(
     config: ConfigFile = None,
 ) -> None:
     """List stored verdicts, newest trace first."""
-    from tracejudge.output.datasets import print_dataset
+    from tracejudge.output.evals.datasets import print_dataset
     from tracejudge.output.verdicts import print_verdicts
     from tracejudge.queries.gold_set import VerdictDataset
 

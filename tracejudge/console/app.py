@@ -12,16 +12,18 @@ from judgecore.errors import DatabaseUnavailable, NotFound, UserError
 from judgecore.store.database import Database
 from rubrics.config import Config
 from sampler.receive.health import add_health_routes
-from tracejudge.console import alert_pages, authentication, failure_pages, labelling, sign_in_page
-from tracejudge.console.conversation_page import conversation_page
-from tracejudge.console.feedback_page import feedback_page
-from tracejudge.console.overview_page import overview_page
+from tracejudge.console import authentication
+from tracejudge.console.labels import labelling
 from tracejudge.console.page_request import CONSOLE, Console, PageRequest, threaded
+from tracejudge.console.pages import alert_pages, failure_pages, sign_in_page
+from tracejudge.console.pages.conversation_page import conversation_page
+from tracejudge.console.pages.feedback_page import feedback_page
+from tracejudge.console.pages.overview_page import overview_page
+from tracejudge.console.pages.variants_page import variants_page
+from tracejudge.console.pages.verdict_csv import verdict_csv
+from tracejudge.console.pages.verdict_list import verdict_list
+from tracejudge.console.pages.verdict_page import verdict_page
 from tracejudge.console.read_api.routes import api_routes, ask_for_token, errors_as_json, is_api_request
-from tracejudge.console.variants_page import variants_page
-from tracejudge.console.verdict_csv import verdict_csv
-from tracejudge.console.verdict_list import verdict_list
-from tracejudge.console.verdict_page import verdict_page
 from worker.reporting.metrics import metrics_text
 
 _THREADS = 4

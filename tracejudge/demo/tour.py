@@ -14,8 +14,8 @@ from judgecore.wording import rate_with_interval
 from rubrics.config import Config
 from tracejudge.demo.simulated_sinks import SimulatedSinks
 from tracejudge.output.terminal import heading, say
-from tracejudge.queries.failures import gather_failures
-from tracejudge.queries.report import gather_report
+from tracejudge.queries.rates.failures import gather_failures
+from tracejudge.queries.rates.report import gather_report
 from tracejudge.queries.status import PipelineStatus
 
 _WIDTH = 100

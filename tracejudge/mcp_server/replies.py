@@ -7,7 +7,7 @@ import orjson
 
 from tracejudge.output.terminal import json_bytes
 from tracejudge.queries.paging import ItemPage
-from tracejudge.queries.transcripts import JudgedSubject
+from tracejudge.queries.verdicts.transcripts import JudgedSubject
 
 # Clients refuse replies of over about 25,000 tokens, and ids and numbers can take a token for every two bytes.
 MOST_BYTES = 32_000

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from tracejudge.output.terminal import print_table, say
-from tracejudge.queries.drift import DriftReview
+from tracejudge.queries.rates.drift import DriftReview
 from worker.drift import alert_text
 from worker.drift.week_over_week import WeekOverWeek
 

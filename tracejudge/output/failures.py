@@ -2,7 +2,7 @@
 
 from judgecore.wording import counted, rate_with_interval
 from tracejudge.output.terminal import heading, print_table, say, shorten
-from tracejudge.queries.failures import FailureReport, ModeSummary, RubricFailures
+from tracejudge.queries.rates.failures import FailureReport, ModeSummary, RubricFailures
 
 _MODES_WITH_EXAMPLES = 5
 

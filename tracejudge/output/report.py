@@ -6,7 +6,7 @@ from judgecore.breakdown import Breakdown
 from judgecore.wording import rate_with_interval
 from judgestats.estimates import Interval
 from tracejudge.output.terminal import dollars, print_table, say
-from tracejudge.queries.report import Report
+from tracejudge.queries.rates.report import Report
 from worker.reporting.rates import ENOUGH_VERDICTS
 from worker.reporting.variants import VariantComparison
 from worker.reporting.window import RateWindow

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from judgecore.wording import rate_with_interval
 from tracejudge.output.terminal import dollars, print_table, say, shorten
-from tracejudge.queries.run_summary import RubricRun, RunSummary
+from tracejudge.queries.rates.run_summary import RubricRun, RunSummary
 
 
 def print_run_summary(summary: RunSummary) -> None:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from judgecore.chunks import chunks
 from judgecore.verdict import Verdict
 from tracejudge.output.terminal import complain, print_json, print_table, say, shorten
-from tracejudge.queries.explanation import ConversationExplanation, Explanation
+from tracejudge.queries.verdicts.explanation import ConversationExplanation, Explanation
 
 _HEADINGS = ("time (UTC)", "rubric", "verdict", "judge", "reasoning")
 

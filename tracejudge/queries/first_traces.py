@@ -3,7 +3,8 @@
 from sqlalchemy import Connection
 
 from judgecore.settings.sampling import Sampling
-from judgecore.store.ingest import first_traces, traffic
+from judgecore.store.ingest import first_traces
+from judgecore.store.ingest.counts import traffic
 from judgecore.store.ingest.first_traces import FIRST_TRACES
 
 # By then, a user has seen the sampling at work.

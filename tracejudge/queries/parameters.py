@@ -21,12 +21,12 @@ if TYPE_CHECKING:
     from judgecore.settings import Settings
     from judgecore.store.database import Database
     from rubrics.config import Config
-    from tracejudge.queries.drift import DriftReview
-    from tracejudge.queries.explanation import ConversationExplanation, Explanation
-    from tracejudge.queries.failures import FailureReport
-    from tracejudge.queries.report import Report
-    from tracejudge.queries.transcripts import JudgedSubject
-    from tracejudge.queries.verdict_pages import ListedVerdict
+    from tracejudge.queries.rates.drift import DriftReview
+    from tracejudge.queries.rates.failures import FailureReport
+    from tracejudge.queries.rates.report import Report
+    from tracejudge.queries.verdicts.explanation import ConversationExplanation, Explanation
+    from tracejudge.queries.verdicts.transcripts import JudgedSubject
+    from tracejudge.queries.verdicts.verdict_pages import ListedVerdict
 
 _LATEST_TIME = read_time("9999-12-31", 0)
 # A record's time ends in +00:00, and the plus becomes a space when it is pasted into an address.
@@ -93,8 +93,8 @@ class VerdictQuery:
         from judgecore.store import keys
         from judgecore.store.failures import modes
         from judgecore.store.verdicts.verdicts import Filter
-        from tracejudge.queries.trace_ids import find_trace_id
-        from tracejudge.queries.verdict_pages import judged_page, newest_page
+        from tracejudge.queries.verdicts.trace_ids import find_trace_id
+        from tracejudge.queries.verdicts.verdict_pages import judged_page, newest_page
 
         if self.order == "judged" and (self.mode is not None or self.feedback):
             raise UserError(
@@ -160,7 +160,7 @@ class ReportQuery(_RecordsQuery):
     baseline: str | None = parameter("Compare each value of the last `by` with this one.", "VALUE")
 
     def run(self, database: "Database", config: "Config", now: float) -> "Report":
-        from tracejudge.queries.report import gather_report
+        from tracejudge.queries.rates.report import gather_report
 
         since, until, by = _read_time(self.since, now), _read_time(self.until, now), ",".join(self.by or ()) or None
         return gather_report(database, config, since, until, by, now, _read_segments(self.segment), self.baseline)
@@ -175,7 +175,7 @@ class FailureQuery(_RecordsQuery):
     segment: list[str] | None = _segments()
 
     def run(self, database: "Database", config: "Config", now: float) -> "FailureReport":
-        from tracejudge.queries.failures import gather_failures
+        from tracejudge.queries.rates.failures import gather_failures
 
         since, segments = _read_time(self.since, now), _read_segments(self.segment)
         return gather_failures(database, config, now, since, self.rubric, segments)
@@ -188,7 +188,7 @@ class DriftQuery(_RecordsQuery):
     at: str | None = _time("The end of the week to compare (default: now).")
 
     def run(self, database: "Database", config: "Config", now: float) -> "DriftReview":
-        from tracejudge.queries.drift import gather_drift
+        from tracejudge.queries.rates.drift import gather_drift
 
         at = _read_time(self.at, now)
         return gather_drift(database, config, now if at is None else at)
@@ -218,7 +218,7 @@ class ExplanationQuery:
     def run(
         self, database: "Database", config: "Config", now: float
     ) -> "Sequence[Explanation | ConversationExplanation]":
-        from tracejudge.queries.explanation import explain_id
+        from tracejudge.queries.verdicts.explanation import explain_id
 
         return explain_id(database, config, self.id, now)
 
@@ -234,8 +234,8 @@ class TranscriptQuery:
     rubric: str | None = parameter("Show the transcript as the judge of this rubric saw it.")
 
     def run(self, database: "Database", config: "Config") -> "JudgedSubject":
-        from tracejudge.queries.trace_ids import find_trace_id, traces_named
-        from tracejudge.queries.transcripts import judged_subject
+        from tracejudge.queries.verdicts.trace_ids import find_trace_id, traces_named
+        from tracejudge.queries.verdicts.transcripts import judged_subject
 
         if not traces_named(database, self.id):
             raise NotFound(

@@ -12,7 +12,8 @@ from exporters.delivery.orphaned_queues import queues_without_sink
 from judgecore.settings import Settings
 from judgecore.store import state
 from judgecore.store.database import Database
-from judgecore.store.ingest import buffer, conversations, traffic, unread_keys
+from judgecore.store.ingest import buffer, conversations, unread_keys
+from judgecore.store.ingest.counts import traffic
 from judgecore.store.queues import inline_buffer, jobs, outbox, workers
 from judgecore.store.verdicts import rated, verdicts
 from judgecore.times import WEEK

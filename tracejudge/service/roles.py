@@ -27,7 +27,7 @@ from sampler.receive.http import receiver_app
 from sampler.receive.intake import Intake
 from sampler.side_processes import SideProcesses
 from tracejudge.console.app import console_app
-from tracejudge.queries.trace_ids import find_trace_id
+from tracejudge.queries.verdicts.trace_ids import find_trace_id
 from tracejudge.service import Role
 from tracejudge.service.clock import ServiceClock
 from tracejudge.service.listeners import grpc_listener, http_listener, require_tokens

@@ -14,8 +14,8 @@ from judgecore.store import alerts, state
 from judgecore.store.database import Database
 from judgecore.store.failures import modes, sums
 from judgecore.store.failures.sums import FailureScope
-from judgecore.store.verdicts import rollups
-from judgecore.store.verdicts.rollups import Extent
+from judgecore.store.verdicts.sums import rollups
+from judgecore.store.verdicts.sums.rollups import Extent
 from judgecore.tally import FAILED_TOOL, OVERALL, TIME_OF_DAY, values_by_name
 from judgecore.times import DAY, HOUR, WEEK, hour_rounded_up
 from judgecore.wording import counted

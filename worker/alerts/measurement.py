@@ -7,9 +7,11 @@ from sqlalchemy import Connection
 
 from judgecore.alert import Alert
 from judgecore.settings.alerts import Drift
-from judgecore.store.ingest import buffer, traffic_windows
-from judgecore.store.verdicts import bursts, rollups, unjudged
-from judgecore.store.verdicts.rollups import Extent
+from judgecore.store.ingest import buffer
+from judgecore.store.ingest.counts import traffic_windows
+from judgecore.store.verdicts import unjudged
+from judgecore.store.verdicts.sums import bursts, rollups
+from judgecore.store.verdicts.sums.rollups import Extent
 from judgecore.tally import EvaluatorVersion, total
 from judgecore.times import DAY, HOUR, WEEK, hour_of
 from judgestats.drift import FEWEST

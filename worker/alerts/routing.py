@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from judgecore.alert import Alert
 from judgecore.settings.alerts import AlertSink
 from judgecore.store import alerts
-from judgecore.store.verdicts import crossed_sums, rollups
+from judgecore.store.verdicts.sums import crossed_sums, rollups
 from judgecore.times import DAY, WEEK
 
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from judgecore.alert import Example, Period, RateChange, Theme
 from judgecore.store.failures import modes, sums
 from judgecore.store.failures.sums import FailureScope
-from judgecore.store.verdicts import rollups
+from judgecore.store.verdicts.sums import rollups
 from judgecore.tally import EvaluatorVersion, series_named
 from judgecore.times import hour_of, hour_rounded_up
 from judgestats.counts import beyond_chance, z_of_change

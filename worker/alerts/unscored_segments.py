@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from judgecore.store.ingest import traffic_windows
-from judgecore.store.verdicts import rollups
-from judgecore.store.verdicts.rollups import Extent
+from judgecore.store.ingest.counts import traffic_windows
+from judgecore.store.verdicts.sums import rollups
+from judgecore.store.verdicts.sums.rollups import Extent
 from judgecore.tally import STRATUM, Tally, total
 from judgestats.estimates import wilson
 

@@ -14,9 +14,9 @@ from judgecore.settings.alerts import Drift
 from judgecore.settings.sampling import DEPLOYMENT_SEGMENTS, OTHER_VALUE, VARIANT_SEGMENTS
 from judgecore.store import alerts, state
 from judgecore.store.database import Database
-from judgecore.store.verdicts import crossed_sums
-from judgecore.store.verdicts.crossed_sums import Lifetime
-from judgecore.store.verdicts.rollups import Extent
+from judgecore.store.verdicts.sums import crossed_sums
+from judgecore.store.verdicts.sums.crossed_sums import Lifetime
+from judgecore.store.verdicts.sums.rollups import Extent
 from judgecore.tally import OVERALL, EvaluatorVersion, Series, Tally, total
 from judgecore.times import DAY, HOUR, hour_of
 from worker.alerts.alerting import end_alert, start_alert

@@ -15,7 +15,7 @@ from judgecore.settings import Settings
 from judgecore.settings.judges import Judges, default_judges
 from judgecore.settings.sampling import FAILED_TOOLS, Sampling
 from judgecore.store.database import Database
-from judgecore.store.ingest import traffic_windows
+from judgecore.store.ingest.counts import traffic_windows
 from judgecore.store.verdicts import verdicts
 from judgecore.times import DAY
 from judgecore.trace import Sample

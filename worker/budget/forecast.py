@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from statistics import median_low
 
-from judgecore.store.ingest.demand import SLOT, slot_of
+from judgecore.store.ingest.counts.demand import SLOT, slot_of
 from judgecore.times import DAY
 
 HISTORY_DAYS = 3

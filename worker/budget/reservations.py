@@ -9,7 +9,7 @@ from judgecore.prompt import Prompt, Reply, estimate_tokens
 from judgecore.settings import Settings
 from judgecore.settings.budget import Budget
 from judgecore.settings.judges import JudgeModel
-from judgecore.store.ingest.demand import slot_of
+from judgecore.store.ingest.counts.demand import slot_of
 from judgecore.store.providers import spend
 from judgecore.store.providers.spend import SpendKey, SpendTotals
 from judgecore.store.sql import hold_lock

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from judgecore.settings.budget import Budget
-from judgecore.store.ingest.demand import REST
+from judgecore.store.ingest.counts.demand import REST
 
 # When the shares add up to the whole, other services count with this one, and so get only what nobody else needs.
 _LEAST_SHARE = 1e-6

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from judgecore.settings import Settings
 from judgecore.store.database import Database
-from judgecore.store.ingest import demand
+from judgecore.store.ingest.counts import demand
 from judgecore.store.providers import batches, circuit_breakers, replies, spend
 from judgecore.store.providers.spend import SpendTotals, midnight_before
 from judgecore.times import DAY

@@ -18,8 +18,8 @@ from judgecore.settings import Settings
 from judgecore.settings.budget import Budget
 from judgecore.store import alerts, state
 from judgecore.store.database import Database
-from judgecore.store.ingest import demand
-from judgecore.store.ingest.demand import REST, Demand, UnjudgedWork
+from judgecore.store.ingest.counts import demand
+from judgecore.store.ingest.counts.demand import REST, Demand, UnjudgedWork
 from judgecore.store.providers import spend
 from judgecore.store.providers.spend import midnight_before
 from judgecore.thinning import Thinning

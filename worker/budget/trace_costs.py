@@ -9,8 +9,8 @@ from sqlalchemy import Connection
 
 from judgecore.settings.judges import Judges
 from judgecore.settings.sampling import FAILED_TOOLS
-from judgecore.store.ingest import demand
-from judgecore.store.ingest.demand import REST
+from judgecore.store.ingest.counts import demand
+from judgecore.store.ingest.counts.demand import REST
 from judgecore.store.verdicts import verdicts
 from judgecore.verdict import Judgment, Verdict
 from worker.budget.prices import price_schedule

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from judgecore.store.database import Database
-from judgecore.store.verdicts import bursts
-from judgecore.store.verdicts.bursts import DayBurst, RubricDay
+from judgecore.store.verdicts.sums import bursts
+from judgecore.store.verdicts.sums.bursts import DayBurst, RubricDay
 from judgecore.times import DAY
 from judgecore.verdict import Verdict
 from judgestats.bursts import Outcomes, Source, TrafficShare, find_bursts

@@ -12,10 +12,12 @@ from sqlalchemy import Connection
 from judgecore.alert import Alert, RateChange
 from judgecore.store import alerts, state
 from judgecore.store.database import Database
-from judgecore.store.ingest import buffer, traffic_windows
+from judgecore.store.ingest import buffer
+from judgecore.store.ingest.counts import traffic_windows
 from judgecore.store.queues import jobs
-from judgecore.store.verdicts import control_set, rollups, unjudged
-from judgecore.store.verdicts.rollups import Extent
+from judgecore.store.verdicts import control_set, unjudged
+from judgecore.store.verdicts.sums import rollups
+from judgecore.store.verdicts.sums.rollups import Extent
 from judgecore.tally import series_named
 from judgecore.times import DAY, HOUR, WEEK, hour_of
 from judgestats.drift import DAYS, LONG_DAYS

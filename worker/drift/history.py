@@ -12,7 +12,8 @@ from sqlalchemy import Connection
 from judgecore.settings import Settings
 from judgecore.store import state
 from judgecore.store.database import Database
-from judgecore.store.verdicts import bursts, rollups, unjudged
+from judgecore.store.verdicts import unjudged
+from judgecore.store.verdicts.sums import bursts, rollups
 from judgecore.tally import OVERALL, EvaluatorVersion, Series
 from judgecore.times import DAY, HOUR
 from judgestats.drift import AGE, DAYS, LONG_DAYS, WEIGHT

@@ -11,8 +11,8 @@ from sqlalchemy import Connection
 
 from judgecore.settings import Settings
 from judgecore.settings.sampling import SUCCESSES
-from judgecore.store.ingest import traffic_windows
-from judgecore.store.verdicts import rollups
+from judgecore.store.ingest.counts import traffic_windows
+from judgecore.store.verdicts.sums import rollups
 from judgecore.tally import STRATUM
 from judgecore.times import DAY, WEEK
 from judgestats import drift

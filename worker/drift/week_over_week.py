@@ -9,7 +9,8 @@ from sqlalchemy import Connection
 from judgecore.alert import Alert, Cause, RateChange
 from judgecore.settings.alerts import Drift
 from judgecore.store import alerts
-from judgecore.store.verdicts import control_set, rollups, unjudged
+from judgecore.store.verdicts import control_set, unjudged
+from judgecore.store.verdicts.sums import rollups
 from judgecore.tally import segment_name
 from judgecore.times import DAY, WEEK, hour_rounded_up
 from judgestats import drift

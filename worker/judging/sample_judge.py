@@ -7,7 +7,8 @@ from functools import cache, partial
 from judgecore.fingerprint import request_fingerprint
 from judgecore.settings import Settings
 from judgecore.store.database import Database
-from judgecore.store.verdicts import rollups, verdicts
+from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts.sums import rollups
 from judgecore.tally import OVERALL, EvaluatorVersion
 from judgecore.times import DAY
 from judgecore.trace import Sample

@@ -12,7 +12,8 @@ from judgecore.settings import Settings
 from judgecore.settings.export import OtlpReceiver
 from judgecore.store.queues import inline_buffer, jobs, outbox
 from judgecore.store.queues.jobs import Job
-from judgecore.store.verdicts import verdict_totals, verdicts
+from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts.sums import verdict_totals
 from judgecore.verdict import Verdict
 from worker.alerts.alerting import raise_alert, resolve_alert
 

@@ -10,8 +10,8 @@ from sqlalchemy import Connection
 
 from judgecore.breakdown import Breakdown
 from judgecore.store.calibration import labels
-from judgecore.store.verdicts import crossed_sums, rollups
-from judgecore.store.verdicts.rollups import Extent
+from judgecore.store.verdicts.sums import crossed_sums, rollups
+from judgecore.store.verdicts.sums.rollups import Extent
 from judgecore.tally import FAILED_TOOL, EvaluatorVersion, Tally, evaluator_version_of, series_of
 from judgecore.times import DAY, HOUR
 from judgecore.verdict import Verdict

@@ -18,11 +18,12 @@ from judgecore.alert import AlertKind
 from judgecore.settings import Settings
 from judgecore.store import alerts, state
 from judgecore.store.database import Database
-from judgecore.store.ingest import buffer, traffic
+from judgecore.store.ingest import buffer
+from judgecore.store.ingest.counts import traffic
 from judgecore.store.providers import spend
 from judgecore.store.queues import deliveries, jobs, outbox, overdue, workers
 from judgecore.store.queues.outbox import queue_name
-from judgecore.store.verdicts import verdict_totals
+from judgecore.store.verdicts.sums import verdict_totals
 from judgecore.trace import Skip
 from judgecore.verdict import Escalation
 from rubrics.config import Config

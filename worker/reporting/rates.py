@@ -12,9 +12,10 @@ from typing import Any
 from sqlalchemy import Connection
 
 from judgecore.breakdown import Breakdown
-from judgecore.store.ingest import traffic_windows
-from judgecore.store.verdicts import rollups, unjudged
-from judgecore.store.verdicts.rollups import Extent
+from judgecore.store.ingest.counts import traffic_windows
+from judgecore.store.verdicts import unjudged
+from judgecore.store.verdicts.sums import rollups
+from judgecore.store.verdicts.sums.rollups import Extent
 from judgecore.store.verdicts.unjudged import Unjudged
 from judgecore.tally import OVERALL, EvaluatorVersion, Series, Tally, series_named, series_of, total
 from judgecore.times import DAY, HOUR, hour_of

@@ -11,7 +11,8 @@ import numpy as np
 from sqlalchemy import Connection
 
 from judgecore.settings.sampling import DEPLOYMENT_SEGMENTS
-from judgecore.store.verdicts import crossed_sums, unjudged, user_sample
+from judgecore.store.verdicts import unjudged, user_sample
+from judgecore.store.verdicts.sums import crossed_sums
 from judgecore.tally import EvaluatorVersion, Tally
 from judgecore.times import HOUR
 from judgecore.wording import counted

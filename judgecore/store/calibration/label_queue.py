@@ -17,7 +17,7 @@ from judgecore.store.calibration.labels import assignments, personal_labels
 from judgecore.store.database import Database
 from judgecore.store.ingest.samples import samples
 from judgecore.store.sql import hold_lock, put_rows, unindexed
-from judgecore.store.verdicts.search import entries, first_id_at, time_of
+from judgecore.store.verdicts.search_index.search import entries, first_id_at, time_of
 from judgecore.times import WEEK
 
 GOLD_SET_SIZE = 200

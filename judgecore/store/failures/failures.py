@@ -7,7 +7,7 @@ from sqlalchemy import Boolean, Column, Connection, Double, Index, Integer, Tabl
 
 from judgecore.store.ingest.samples import LONGEST_USER_ID
 from judgecore.store.sql import AnyText, Document, insert_rows, metadata
-from judgecore.store.verdicts.search import IDENTITY
+from judgecore.store.verdicts.search_index.search import IDENTITY
 from judgecore.verdict import Verdict
 
 # The primary key begins with the rubric and the time, so that the failures of a window are read as one range.

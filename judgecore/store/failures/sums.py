@@ -9,8 +9,8 @@ from sqlalchemy import ColumnElement, Connection, Table, Text, and_, case, disti
 
 from judgecore.store.failures.failures import failures
 from judgecore.store.sql import any_row, unindexed
-from judgecore.store.verdicts import bursts, combinations, rollups
-from judgecore.store.verdicts.search import IDENTITY
+from judgecore.store.verdicts.search_index.search import IDENTITY
+from judgecore.store.verdicts.sums import bursts, combinations, rollups
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.tally import FAILED_TOOL, OVERALL, EvaluatorVersion, Series
 from judgecore.verdict import Verdict

@@ -25,7 +25,7 @@ from sqlalchemy import (
 )
 
 from judgecore.store.ingest import turns
-from judgecore.store.ingest.traffic import TrafficKey
+from judgecore.store.ingest.counts.traffic import TrafficKey
 from judgecore.store.sql import AnyText, Document, RowId, among, any_row, insert_rows, metadata, put_rows, unindexed
 from judgecore.times import HOUR
 from judgecore.trace import Conversation, Trace

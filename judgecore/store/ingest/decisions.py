@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Boolean, Column, Connection, Double, Index, Integer, LargeBinary, Table, Text, select, update
 
-from judgecore.store.ingest.traffic import TrafficKey
+from judgecore.store.ingest.counts.traffic import TrafficKey
 from judgecore.store.sql import AnyText, among, metadata, put_rows
 from judgecore.times import HOUR
 

@@ -21,7 +21,7 @@ from sqlalchemy import (
 )
 
 from judgecore.settings.judges import LONGEST_CALL_SECONDS
-from judgecore.store.ingest.demand import SLOT, slot_of
+from judgecore.store.ingest.counts.demand import SLOT, slot_of
 from judgecore.store.sql import increase, metadata
 from judgecore.times import DAY
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select
 
 from judgecore.store import state
-from judgecore.store.ingest.traffic import traffic
+from judgecore.store.ingest.counts.traffic import traffic
 from judgecore.store.queues import deliveries
 from judgecore.store.sql import hold_lock
-from judgecore.store.verdicts import verdict_totals
+from judgecore.store.verdicts.sums import verdict_totals
 
 DECIDING = "deciding"
 SCHEDULE = "schedule"

@@ -9,7 +9,7 @@ from judgecore.feedback import Thumb
 from judgecore.store.ingest.decisions import decisions
 from judgecore.store.ingest.feedback import IS_KNOWN, feedback
 from judgecore.store.sql import unindexed
-from judgecore.store.verdicts.combinations import in_segment
+from judgecore.store.verdicts.sums.combinations import in_segment
 from judgecore.store.verdicts.verdicts import verdicts
 
 FeedbackFilter = Literal["up", "down", "disagrees"]

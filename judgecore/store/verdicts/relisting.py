@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, select, update
 from judgecore.store.ingest.samples import LONGEST_USER_ID
 from judgecore.store.sql import among, unindexed
 from judgecore.store.verdicts import positions
-from judgecore.store.verdicts.search import IDENTITY
+from judgecore.store.verdicts.search_index.search import IDENTITY
 from judgecore.store.verdicts.verdicts import verdicts
 
 

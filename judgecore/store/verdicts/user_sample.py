@@ -7,7 +7,7 @@ from typing import NamedTuple
 import orjson
 from sqlalchemy import Connection, Text, bindparam, func, select, type_coerce
 
-from judgecore.store.verdicts.bursts import in_burst
+from judgecore.store.verdicts.sums.bursts import in_burst
 from judgecore.store.verdicts.verdicts import Filter, verdicts
 from judgecore.tally import EvaluatorVersion
 

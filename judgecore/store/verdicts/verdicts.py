@@ -29,8 +29,10 @@ from judgecore.failure_mode import FailureMode
 from judgecore.store.failures import failures
 from judgecore.store.ingest.samples import LONGEST_USER_ID
 from judgecore.store.sql import AnyText, Document, among, hold_lock, insert_rows, metadata, unindexed
-from judgecore.store.verdicts import positions, rollups, search
-from judgecore.store.verdicts.combinations import has_segment
+from judgecore.store.verdicts import positions
+from judgecore.store.verdicts.search_index import search
+from judgecore.store.verdicts.sums import rollups
+from judgecore.store.verdicts.sums.combinations import has_segment
 from judgecore.trace import Scope
 from judgecore.verdict import Verdict
 

@@ -13,8 +13,9 @@ from judgecore.chunks import chunks
 from judgecore.feedback import THUMBS_DOWN
 from judgecore.settings.sampling import Sampling
 from judgecore.store.database import Database
-from judgecore.store.ingest import buffer, conversations, decisions, demand, feedback, samples, traffic, turns
+from judgecore.store.ingest import buffer, conversations, decisions, feedback, samples, turns
 from judgecore.store.ingest.conversations import ConversationOutcome, ConversationRecord, Retention, StoredTranscript
+from judgecore.store.ingest.counts import demand, traffic
 from judgecore.store.ingest.decisions import SamplingDecision
 from judgecore.store.ingest.recently_seen import shared_ids
 from judgecore.store.ingest.turns import TurnRecord

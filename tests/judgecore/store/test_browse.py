@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from judgecore.store import erasure
-from judgecore.store.verdicts import browse, search, verdicts
-from judgecore.store.verdicts.browse import VerdictSearch
+from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts.search_index import browse, search
+from judgecore.store.verdicts.search_index.browse import VerdictSearch
 from judgecore.verdict import Escalation
 from tests.support.verdict_history import DAY, NOW, judgment, store, verdict
 

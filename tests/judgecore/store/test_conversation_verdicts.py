@@ -8,7 +8,9 @@ from sqlalchemy import select
 
 from judgecore.settings import Settings
 from judgecore.store.database import Database
-from judgecore.store.verdicts import browse, rollups, verdicts
+from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts.search_index import browse
+from judgecore.store.verdicts.sums import rollups
 from judgecore.store.verdicts.verdicts import Filter
 from judgecore.tally import Tally, evaluator_version_of, tally
 from judgecore.verdict import Escalation

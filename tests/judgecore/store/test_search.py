@@ -4,8 +4,9 @@ import pytest
 
 from judgecore.store import erasure
 from judgecore.store.ingest import samples
-from judgecore.store.verdicts import browse, search, verdicts
-from judgecore.store.verdicts.browse import VerdictSearch
+from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts.search_index import browse, search
+from judgecore.store.verdicts.search_index.browse import VerdictSearch
 from judgecore.trace import Message, Sample, ToolCall, Trace, Transcript
 from tests.judgecore.store.test_browse import found
 from tests.support.verdict_history import NOW, judgment, store, verdict

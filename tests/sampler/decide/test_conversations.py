@@ -7,7 +7,8 @@ import pytest
 
 from judgecore.chunks import chunks
 from judgecore.settings.sampling import Sampling
-from judgecore.store.ingest import buffer, buffer_space, conversations, shared_ids, traffic
+from judgecore.store.ingest import buffer, buffer_space, conversations, shared_ids
+from judgecore.store.ingest.counts import traffic
 from judgecore.store.queues import due_times
 from judgecore.times import DAY
 from sampler.decide import masked_reading

@@ -13,7 +13,7 @@ from sampler.otlp import from_json
 from sampler.otlp.records import spans_in
 from tests.support.pipeline import Pipeline
 from tests.support.traces import ROOT, agent_spans, request_of, trace_id
-from tracejudge.queries.explanation import explain_trace
+from tracejudge.queries.verdicts.explanation import explain_trace
 
 CALLER = bytes.fromhex("00000000000000c1")
 LOCAL, REMOTE = 0x101, 0x301

@@ -1,7 +1,8 @@
 import pytest
 
 from judgecore.feedback import Feedback
-from judgecore.store.ingest import demand, feedback
+from judgecore.store.ingest import feedback
+from judgecore.store.ingest.counts import demand
 from judgecore.thinning import Thinning
 from sampler.decide.decider import Decider
 from sampler.decide.planning import Planner

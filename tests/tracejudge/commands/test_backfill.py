@@ -17,7 +17,7 @@ from tests.rubrics.written import PASS_FAIL, rubric_from
 from tests.support.batch_provider import BatchProvider
 from tests.support.otlp_sink import OtlpSink
 from tests.support.traces import ROOT, trace_id
-from tracejudge.commands.backfill_run import BackfillOptions, run_backfill
+from tracejudge.commands.runs.backfill_run import BackfillOptions, run_backfill
 from tracejudge.demo.simulated_provider import Answer
 
 NOW = time.time()

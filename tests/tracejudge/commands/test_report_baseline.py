@@ -6,7 +6,7 @@ import pytest
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.store.database import Database
-from judgecore.store.verdicts import rollups
+from judgecore.store.verdicts.sums import rollups
 from judgecore.times import HOUR, hour_of
 from judgecore.verdict import Escalation
 from rubrics.config import Config
@@ -14,7 +14,7 @@ from tests.support.cli import Cli
 from tests.support.console import running_console
 from tests.support.variants import hourly_verdicts
 from tests.support.verdict_history import NOW, judgment, store
-from tracejudge.queries.report import gather_report
+from tracejudge.queries.rates.report import gather_report
 from worker.drift.bursts import update_bursts
 
 

@@ -17,7 +17,7 @@ from rubrics.loader import load_rubric, rubric_path
 from tests.support.judged_chats import JudgedChats
 from tests.support.labelled_traffic import HOUSE_RULE, LabelledTraffic, ScriptedJudge, request_text
 from tests.support.replay import reply
-from tracejudge.commands.rubric_drafts import run_try, run_tune
+from tracejudge.commands.runs.rubric_drafts import run_try, run_tune
 from tracejudge.demo.simulated_provider import Answer, SimulatedProvider
 from worker.evals.drafts.proposal import TUNING
 

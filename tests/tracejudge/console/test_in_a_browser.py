@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from judgecore.alert import Culprit, Theme
 from judgecore.store import alerts
 from judgecore.store.calibration import labels
-from judgecore.store.ingest import traffic
+from judgecore.store.ingest.counts import traffic
 from judgecore.times import hour_of
 from judgecore.trace import Message, Skip, ToolCall, Transcript
 from judgecore.verdict import Escalation

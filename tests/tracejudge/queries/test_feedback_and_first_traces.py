@@ -10,10 +10,10 @@ from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply
 from tests.support.traces import agent_spans, agent_traces, request_of, trace_id
 from tracejudge.demo.simulated_provider import SimulatedProvider
-from tracejudge.queries.explanation import explain_id
-from tracejudge.queries.feedback import find_with_feedback, user_disagreement
-from tracejudge.queries.report import gather_report
+from tracejudge.queries.rates.report import gather_report
 from tracejudge.queries.status import pipeline_status
+from tracejudge.queries.verdicts.explanation import explain_id
+from tracejudge.queries.verdicts.feedback import find_with_feedback, user_disagreement
 from worker.reporting.window import RateWindow
 
 

@@ -7,14 +7,14 @@ import orjson
 
 from judgecore.settings import Settings
 from judgecore.store import alerts, erasure
-from judgecore.store.verdicts.browse import VerdictSearch
+from judgecore.store.verdicts.search_index.browse import VerdictSearch
 from judgecore.trace import ToolCall
 from rubrics.config import Config
 from tests.support.console import EXCHANGE, drift_alert, recent, store_judged
 from tests.support.verdict_history import DAY
-from tracejudge.queries import verdict_listing
 from tracejudge.queries.alerts import alert_evidence
-from tracejudge.queries.transcripts import judged_subject
+from tracejudge.queries.verdicts import verdict_search
+from tracejudge.queries.verdicts.transcripts import judged_subject
 
 
 def as_json(found):
@@ -44,10 +44,10 @@ def test_an_alert_has_its_trend_and_examples(database):
 
 
 def test_a_listing_has_the_same_capped_count_on_each_page(database, monkeypatch):
-    monkeypatch.setattr(verdict_listing, "MOST_COUNTED", 4)
+    monkeypatch.setattr(verdict_search, "MOST_COUNTED", 4)
     store_judged(database, [recent(True) for _ in range(5)])
-    first = verdict_listing.list_verdicts(database, VerdictSearch(), 3)
-    last = verdict_listing.list_verdicts(database, VerdictSearch(), 3, first.older)
+    first = verdict_search.list_verdicts(database, VerdictSearch(), 3)
+    last = verdict_search.list_verdicts(database, VerdictSearch(), 3, first.older)
     assert [(len(each.verdicts), each.count, each.is_count_capped) for each in (first, last)] == [
         (3, 5, True),
         (2, 5, True),

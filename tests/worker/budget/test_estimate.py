@@ -5,7 +5,7 @@ import pytest
 from judgecore.errors import UserError
 from judgecore.settings import Settings
 from judgecore.store.database import Database
-from judgecore.store.ingest import traffic
+from judgecore.store.ingest.counts import traffic
 from rubrics.config import Config
 from tests.support.pipeline import Pipeline
 from tests.support.service import judges, reply

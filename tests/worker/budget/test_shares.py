@@ -8,8 +8,8 @@ from benchmarks.budget_shares import simulate
 from judgecore.settings import Settings
 from judgecore.settings.budget import Budget
 from judgecore.store import alerts
-from judgecore.store.ingest import demand
-from judgecore.store.ingest.demand import REST, SLOT, Demand, UnjudgedWork
+from judgecore.store.ingest.counts import demand
+from judgecore.store.ingest.counts.demand import REST, SLOT, Demand, UnjudgedWork
 from judgecore.store.queues import jobs
 from judgecore.store.verdicts import verdicts
 from judgecore.thinning import Thinning

@@ -6,8 +6,9 @@ import pytest
 from judgecore.settings import Settings
 from judgecore.settings.budget import Budget
 from judgecore.store import alerts
-from judgecore.store.ingest import demand, samples
-from judgecore.store.ingest.demand import REST, SLOT, Demand, UnjudgedWork
+from judgecore.store.ingest import samples
+from judgecore.store.ingest.counts import demand
+from judgecore.store.ingest.counts.demand import REST, SLOT, Demand, UnjudgedWork
 from judgecore.store.providers import spend
 from judgecore.store.queues import jobs
 from judgecore.store.verdicts import verdicts

@@ -10,7 +10,7 @@ from rubrics.config import Config
 from tests.support.failure_history import name_modes, store_sorted, traffic
 from tests.support.hooks import Hook
 from tests.support.verdict_history import DAY, NOW, spread, store, verdict
-from tracejudge.commands.doctor_checks import run_checks
+from tracejudge.commands.runs.doctor_checks import run_checks
 from worker.alerts.alerting import raise_alert, repeat_firing, resolve_alert, start_alert
 from worker.alerts.sink_test import send_test_alert
 from worker.drift.check import check_drift

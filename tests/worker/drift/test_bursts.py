@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 
 from judgecore.fingerprint import request_fingerprint
 from judgecore.store import erasure
-from judgecore.store.verdicts import bursts, rollups
+from judgecore.store.verdicts.sums import bursts, rollups
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.tally import EvaluatorVersion
 from judgestats.bursts import Outcomes, Source, TrafficShare, find_bursts
@@ -15,7 +15,7 @@ from tests.support.service import judges, reply
 from tests.support.traces import agent_traces, trace_id
 from tests.support.verdict_history import DAY, NOW, judgment, spread, store_samples
 from tracejudge.demo.simulated_provider import SimulatedProvider
-from tracejudge.queries.bursts import bursts_in
+from tracejudge.queries.rates.bursts import bursts_in
 from worker.reporting.window import RateWindow
 
 SHOP = {"service": "shop"}

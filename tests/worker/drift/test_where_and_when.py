@@ -7,7 +7,7 @@ from judgecore.times import HOUR
 from rubrics.config import Config
 from tests.support.verdict_history import DAY, NOW, spread, verdict
 from tracejudge.output.drift import print_drift
-from tracejudge.queries.drift import gather_drift
+from tracejudge.queries.rates.drift import gather_drift
 
 
 def two_weeks(count, rate, **segments):

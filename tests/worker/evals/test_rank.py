@@ -3,7 +3,7 @@ import pytest
 from judgecore.errors import UserError
 from tests.support import evals
 from tests.support.replay import reply, shown
-from tracejudge.output.ranking import ranking_summary
+from tracejudge.output.evals.ranking import ranking_summary
 from worker.evals.rank import run_rank
 
 

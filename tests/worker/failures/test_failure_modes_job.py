@@ -13,7 +13,7 @@ from judgecore.store import alerts
 from judgecore.store.database import Database
 from judgecore.store.failures import modes
 from judgecore.store.failures.failures import failures
-from judgecore.store.ingest.demand import slot_of
+from judgecore.store.ingest.counts.demand import slot_of
 from judgecore.store.providers import spend
 from judgecore.store.providers.replies import replies
 from judgecore.times import DAY, HOUR

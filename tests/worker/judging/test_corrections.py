@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from pytest import approx
 
-from judgecore.store.verdicts import rollups, verdicts
+from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts.sums import rollups
 from judgecore.tally import EvaluatorVersion, Tally, tally
 from judgecore.verdict import Escalation, Judgment
 from tests.support.verdict_history import judgment, store, verdict

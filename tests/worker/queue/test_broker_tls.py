@@ -5,7 +5,7 @@ from judgecore.errors import UserError
 from judgecore.settings import Settings
 from tests.support.certificates import self_signed
 from tests.support.programs import Process, free_port, program
-from tracejudge.commands import doctor_checks
+from tracejudge.commands.runs import doctor_checks
 from worker.queue import dispatch
 from worker.queue.celery_app import ANY_WORKER_QUEUE, SCHEDULED_TASK, celery_app
 

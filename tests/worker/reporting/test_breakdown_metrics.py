@@ -7,7 +7,7 @@ from tests.support.otlp_sink import OtlpSink
 from tests.support.programs import wait_for
 from tests.support.verdict_history import NOW, spread, store, verdict
 from tests.worker.reporting.test_metrics import scrape
-from tracejudge.queries.failures import gather_failures
+from tracejudge.queries.rates.failures import gather_failures
 from worker.reporting import breakdown_metrics
 from worker.reporting.metrics import push_metrics
 from worker.reporting.rates import rates_in_window

@@ -10,7 +10,7 @@ from exporters.verdict_sinks import verdict_sink
 from judgecore.settings import Settings
 from judgecore.store.providers import spend
 from judgecore.store.queues import jobs, outbox
-from judgecore.store.verdicts import verdict_totals
+from judgecore.store.verdicts.sums import verdict_totals
 from judgecore.verdict import Escalation
 from rubrics.config import Config
 from sampler.otlp.records import read_attributes

@@ -6,7 +6,8 @@ import pytest
 from pytest import approx
 
 from judgecore.store.calibration import labels
-from judgecore.store.verdicts import rollups, verdicts
+from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts.sums import rollups
 from judgecore.tally import EvaluatorVersion
 from judgecore.trace import Sample, Trace, Transcript
 from judgecore.verdict import Escalation

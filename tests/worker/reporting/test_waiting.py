@@ -17,7 +17,7 @@ from tests.support.console import running_console, words_of
 from tests.support.verdict_history import DAY, NOW, spread, store, verdict
 from tests.worker.reporting.test_metrics import scrape
 from tracejudge.output.report import print_report
-from tracejudge.queries.report import gather_report
+from tracejudge.queries.rates.report import gather_report
 from worker.drift.check import check_drift
 from worker.drift.week_over_week import compare_weeks
 from worker.reporting.rates import daily_trend, rates_in_window
@@ -105,7 +105,7 @@ def test_the_report_the_metrics_and_the_overview_show_what_waits_and_the_earlier
     printed = capsys.readouterr().out
     assert "before the change" in printed and "90.0% (" in printed and "3 (75%)" in printed
     assert scrape(database)["pass_rate_waiting", "task_success", "1d"] == 3
-    monkeypatch.setattr("tracejudge.console.overview_page.time.time", lambda: NOW)
+    monkeypatch.setattr("tracejudge.console.pages.overview_page.time.time", lambda: NOW)
     with running_console(database) as console:
         page = words_of(console.get("/"))
     assert "Before the change, 90.0% passed" in page and "Waiting for a verdict 3 for 75.0% of the traffic" in page

@@ -9,7 +9,7 @@ from judgecore.settings.judges import Judges
 from judgecore.store.calibration import calibrations
 from judgecore.store.calibration.calibrations import Calibrated
 from judgecore.store.database import Database
-from judgecore.store.ingest import traffic_windows
+from judgecore.store.ingest.counts import traffic_windows
 from judgecore.tally import STRATUM
 from judgecore.times import WEEK
 from rubrics.rubric import Rubric

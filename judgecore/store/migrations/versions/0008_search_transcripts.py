@@ -7,8 +7,8 @@ from alembic import op
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, column, table, text, update
 
-from judgecore.store.verdicts.search import entry_texts, terms_value
-from judgecore.store.verdicts.search_words import exchange_text, indexed_words
+from judgecore.store.verdicts.search_index.search import entry_texts, terms_value
+from judgecore.store.verdicts.search_index.search_words import exchange_text, indexed_words
 from judgecore.trace import Sample
 from judgecore.verdict import Verdict
 

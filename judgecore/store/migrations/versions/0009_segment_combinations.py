@@ -12,8 +12,8 @@ from alembic import op
 from sqlalchemy import Column, Connection, MetaData, Table, Text, column, func, select, table
 
 from judgecore.store.sql import Document, insert_rows
-from judgecore.store.verdicts import combinations
-from judgecore.store.verdicts.rollups import tallies
+from judgecore.store.verdicts.sums import combinations
+from judgecore.store.verdicts.sums.rollups import tallies
 from judgecore.tally import Tally, evaluator_version_of
 from judgecore.times import DAY, hour_of
 from judgecore.verdict import Verdict

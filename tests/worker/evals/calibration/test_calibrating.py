@@ -10,7 +10,7 @@ from judgecore.store.calibration import labels
 from judgecore.trace import JudgedSpan, Sample, ToolCall, Trace, Transcript
 from tests.support import evals
 from tests.support.replay import reply, shown
-from tracejudge.output.calibration import print_calibration
+from tracejudge.output.evals.calibration import print_calibration
 from tracejudge.queries.gold_set import gold_records
 from worker.evals.calibration.measure import reading_of
 

@@ -1,0 +1,1 @@
+"""Sums of verdicts, from which rates are read without going through the verdicts themselves."""

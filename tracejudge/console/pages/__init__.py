@@ -1,0 +1,1 @@
+"""The console's pages, apart from those for labelling."""

@@ -1,0 +1,1 @@
+"""Queries about the traffic as a whole: pass rates, failure modes and their changes."""

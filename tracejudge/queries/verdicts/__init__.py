@@ -1,0 +1,1 @@
+"""Queries about single verdicts, traces and conversations, and lists of them."""
