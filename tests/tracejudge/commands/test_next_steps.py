@@ -11,10 +11,10 @@ from judgecore.store.database import Database
 from rubrics.config import Config
 from tests.support.labelled_traffic import LabelledTraffic, ScriptedJudge
 from tracejudge.cli import app
-from tracejudge.commands.rubric_drafts import run_tune
+from tracejudge.commands.runs.rubric_drafts import run_tune
 from tracejudge.demo.simulated_provider import SimulatedProvider
 from tracejudge.output.report import print_report
-from tracejudge.queries.report import gather_report
+from tracejudge.queries.rates.report import gather_report
 
 
 @pytest.mark.parametrize("group", [[], ["rubrics"], ["failures"], ["alerts"]])
