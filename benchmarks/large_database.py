@@ -1,18 +1,24 @@
 """Times every page of the console, the API and the commands that read, on a database of made-up verdicts.
 
-    python -m benchmarks.large_database [--verdicts 1000000] [--database URL]
+    python -m benchmarks.large_database [--verdicts 1000000] [--database URL] [NAME ...]
 
-A database that already holds verdicts is used as it is, since filling one takes minutes.
+A database that already holds verdicts is used as it is, since filling one takes minutes. With NAME, only the rows
+whose name contains one of them are timed. CPU times leave out a PostgreSQL server's.
 """
 
 import argparse
+import asyncio
+import os
 import secrets
 import statistics
 import sys
 import tempfile
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
+
+from mcp import Client, StdioServerParameters
 
 from benchmarks.large_database_fill import DAYS, RARE_WORD, RUBRICS, fill
 from judgecore.settings import Settings
@@ -20,13 +26,14 @@ from judgecore.store import alerts
 from judgecore.store.calibration import label_queue
 from judgecore.store.database import Database
 from judgecore.store.verdicts import browse
-from tests.support.cli import Cli
+from tests.support.cli import TRACEJUDGE, Cli
 from tests.support.console import running_console
 from tracejudge.console.labeller import NAME_COOKIE
 
 PAGE_LIMIT_MS = 300
 COMMAND_LIMIT_MS = 2000
-RUNS = 7
+PAGE_RUNS = 5
+COMMAND_RUNS = 3
 COMMANDS = (
     "status",
     "report",
@@ -38,7 +45,19 @@ COMMANDS = (
     "drift",
     "verdicts --limit 50",
     "verdicts --mode 1 --limit 50",
+    "verdicts --mode 1 --as-dataset --limit 1000",
     "verdicts --feedback disagrees --limit 50",
+)
+API_CALLS = (
+    "verdicts",
+    "verdicts?order=judged&limit=1000",
+    "verdicts?tier=code",
+    "verdicts?mode=1",
+    "verdicts?feedback=down",
+    "report",
+    "failures",
+    "drift",
+    "alerts",
 )
 
 
@@ -53,8 +72,10 @@ def pages(database):
         "overview": "/",
         "failures": "/failures",
         "failures in a segment": "/failures?segment=feature%3Dfeature-1",
+        "failures of 28 days": "/failures?since=28d",
         "one failure mode": "/failures/1",
         "variants": "/compare",
+        "variants of 28 days": "/compare?days=28",
         "feedback": "/feedback",
         "verdicts": "/verdicts",
         "a page near the end": f"/verdicts?before={deep}",
@@ -80,49 +101,86 @@ def pages(database):
     }
 
 
+def api_calls(database):
+    with database.read() as connection:
+        (newest,) = browse.page(connection, browse.VerdictSearch(), 1).verdicts
+    calls = {f"API {call}": f"/api/v1/{call}" for call in API_CALLS}
+    return calls | {"API explain": f"/api/v1/explain/{newest.trace_id}"}
+
+
 def fetch(client, path):
-    """Milliseconds on the clock, and of this process's CPU, which leaves out a PostgreSQL server's."""
     # Each visit is by a new labeller, for whom the queue has to be searched.
     client.cookies.set(NAME_COOKIE, secrets.token_hex(4))
-    began, cpu_began = time.perf_counter(), time.process_time()
     with client.stream("GET", path, follow_redirects=True) as response:
         response.raise_for_status()
         next(response.iter_raw()) if path.endswith(".csv") else response.read()
-    return (time.perf_counter() - began) * 1000, (time.process_time() - cpu_began) * 1000
 
 
-def time_pages(database):
-    print(f"{'page, in ms':<44}{'first':>8}{'median':>8}{'CPU':>8}")
+def call_mcp(folder):
+    """Starts the server, asks it for the failure modes, and stops it."""
+
+    async def call():
+        async with Client(StdioServerParameters(command=str(TRACEJUDGE), args=["mcp"], cwd=folder)) as client:
+            result = await client.call_tool("failures", {})
+        assert not result.is_error, result
+
+    asyncio.run(call())
+
+
+def measure(action):
+    """Returns milliseconds on the clock, and of the CPU of this process and of those that it started."""
+    began, cpu_began = time.perf_counter(), _cpu_seconds()
+    action()
+    return (time.perf_counter() - began) * 1000, (_cpu_seconds() - cpu_began) * 1000
+
+
+def _cpu_seconds():
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
+def time_group(title, actions, runs, limit, names):
+    """Prints a row for each action that `names` selects, and returns whether every median is under the limit."""
+    chosen = {name: action for name, action in actions.items() if not names or any(each in name for each in names)}
+    if not chosen:
+        return True
+    print(f"{title + ', in ms':<48}{'first':>8}{'median':>8}{'CPU':>8}")
     slowest = 0
-    with running_console(database, rubrics=[rubric.name for rubric in RUBRICS]) as client:
-        for name, path in pages(database).items():
-            clock, cpu = zip(*(fetch(client, path) for _ in range(RUNS)), strict=True)
-            slowest = max(slowest, statistics.median(clock))
-            print(f"{name:<44}{clock[0]:>8.0f}{statistics.median(clock):>8.0f}{statistics.median(cpu):>8.0f}")
-    print(f"The slowest page's median is {slowest:.0f} ms, against a limit of {PAGE_LIMIT_MS}.")
-    return slowest < PAGE_LIMIT_MS
-
-
-def time_commands(url, folder):
-    """Each run is a new process, so the times include its start."""
-    cli, slowest = Cli(folder), 0
-    cli.configure(database=url, rubrics=[rubric.name for rubric in RUBRICS])
-    for command in COMMANDS:
-        clock = []
-        for _ in range(3):
-            began = time.perf_counter()
-            cli.run(*command.split())
-            clock.append((time.perf_counter() - began) * 1000)
+    for name, action in chosen.items():
+        clock, cpu = zip(*(measure(action) for _ in range(runs)), strict=True)
         slowest = max(slowest, statistics.median(clock))
-        print(f"{command:<44}{clock[0]:>8.0f}{statistics.median(clock):>8.0f}")
-    print(f"The slowest command's median is {slowest:.0f} ms, against a limit of {COMMAND_LIMIT_MS}.")
-    return slowest < COMMAND_LIMIT_MS
+        print(f"{name:<48}{clock[0]:>8.0f}{statistics.median(clock):>8.0f}{statistics.median(cpu):>8.0f}", flush=True)
+    print(f"The slowest median is {slowest:.0f} ms" + (f", against a limit of {limit}.\n" if limit else ".\n"))
+    return not limit or slowest < limit
+
+
+def time_all(database, url, folder, names):
+    """Each run of a command is a new process, so its times include the start."""
+    rubrics, cli = [rubric.name for rubric in RUBRICS], Cli(folder)
+    cli.configure(database=url, rubrics=rubrics)
+    with running_console(database, rubrics=rubrics) as client:
+
+        def fetches(paths):
+            return {name: partial(fetch, client, path) for name, path in paths.items()}
+
+        groups = [
+            ("page", fetches(pages(database)), PAGE_RUNS, PAGE_LIMIT_MS),
+            ("API call", fetches(api_calls(database)), COMMAND_RUNS, COMMAND_LIMIT_MS),
+            ("command", {each: partial(cli.run, *each.split()) for each in COMMANDS}, COMMAND_RUNS, COMMAND_LIMIT_MS),
+            ("MCP", {"MCP failures, with the server's start": partial(call_mcp, folder)}, COMMAND_RUNS, None),
+            # Later scrapes reuse a part of the first, which can therefore be timed only once.
+            ("metrics", fetches({"the first scrape of metrics": "/metrics"}), 1, COMMAND_LIMIT_MS),
+            ("metrics", fetches({"later scrapes of metrics": "/metrics"}), PAGE_RUNS, PAGE_LIMIT_MS),
+        ]
+        results = [time_group(*group, names) for group in groups]
+    return all(results)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--verdicts", type=int, default=1_000_000)
     parser.add_argument("--database", help="else a temporary SQLite file")
+    parser.add_argument("names", nargs="*", metavar="NAME")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         url = arguments.database or f"sqlite:///{folder}/large.db"
@@ -131,7 +189,7 @@ def main():
             is_empty = not browse.page(connection, browse.VerdictSearch(), 1).verdicts
         if is_empty:
             fill(database, arguments.verdicts)
-        sys.exit(not all([time_pages(database), time_commands(url, Path(folder))]))
+        sys.exit(not time_all(database, url, Path(folder), arguments.names))
 
 
 if __name__ == "__main__":
