@@ -118,9 +118,9 @@ class RubricFailures:
         if any(part.mode for part in self.parts):
             return None
         return (
-            "No failure modes have been named yet. The cheap judge names them once about "
-            f"{FAILURES_FOR_FIRST_MODES} verdicts with reasoning have failed: within minutes while `tracejudge serve` "
-            "runs, or at the end of `tracejudge judge`."
+            f"No failure modes have been named yet. The cheap judge needs about {FAILURES_FOR_FIRST_MODES} verdicts "
+            "that failed and give a reason. It looks for them every five minutes while `tracejudge serve` runs, and "
+            "at the end of `tracejudge judge`."
         )
 
 
