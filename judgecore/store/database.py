@@ -55,6 +55,7 @@ class Database:
                 pool_timeout=_WAIT_SECONDS,
                 max_overflow=15,
             )
+            event.listen(self._engine, "connect", _prepare_postgresql)
         self._engine.hide_parameters = self._write_engine.hide_parameters = True
         # SQLite's own wait for the write lock is a sleep-and-retry loop, which starves busy threads.
         self._writer = threading.Lock() if self.file else nullcontext()
@@ -133,3 +134,9 @@ def _prepare_sqlite(pragmas: tuple[str, ...], connection: sqlite3.Connection, _r
     connection.isolation_level = None
     for pragma in pragmas:
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _prepare_postgresql(connection: Any, _record: Any) -> None:
+    # Compiling a query to machine code takes a tenth of a second or more, which none of ours wins back.
+    connection.execute("SET jit = off")
+    connection.commit()

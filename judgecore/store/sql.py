@@ -13,7 +13,6 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Dialect,
-    Double,
     Integer,
     MetaData,
     Table,
@@ -25,8 +24,12 @@ from sqlalchemy import (
     literal,
     literal_column,
     select,
+    type_coerce,
 )
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 from judgecore.chunks import chunks
 
@@ -82,9 +85,30 @@ def among(connection: Connection, column: ColumnElement[Any], values: Iterable[s
     return column.in_(select(literal_column("value")).select_from(func.json_each(orjson.dumps(list(values)).decode())))
 
 
+class _Unindexed(FunctionElement[Any]):
+    inherit_cache = True
+
+
+@compiles(_Unindexed)
+def _write_unindexed(element: _Unindexed, compiler: SQLCompiler, **options: Any) -> str:
+    return ("+" if compiler.dialect.name == "sqlite" else "") + compiler.process(element.clauses, **options)
+
+
 def unindexed(column: ColumnElement[T]) -> ColumnElement[T]:
-    """Returns the same value as an expression, for which SQLite cannot choose the column's index over a better one."""
-    return column + (0 if isinstance(column.type, Integer | Double) else "")
+    """Keeps SQLite, which has no statistics here, from choosing the column's index over a better one.
+
+    PostgreSQL gets the plain column. It has statistics for that but not for an expression, which it takes to match
+    hardly any rows, and it would then choose joins that take time in proportion to the square of their number.
+    """
+    return type_coerce(_Unindexed(column), column.type)
+
+
+def looked_up(connection: Connection, indexed: ColumnElement[T], key: ColumnElement[T]) -> ColumnElement[bool]:
+    """Builds the join `indexed = key` so that each key is looked up in the index, and the large table is not read."""
+    if connection.dialect.name == "postgresql":
+        # PostgreSQL cannot join on this form by hashing or merging.
+        return indexed == any_(postgresql.array([key]))
+    return indexed == unindexed(key)
 
 
 def insert_rows(

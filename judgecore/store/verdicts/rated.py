@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Select, func, select, union_al
 from judgecore.feedback import Thumb
 from judgecore.store.ingest.decisions import decisions
 from judgecore.store.ingest.feedback import IS_KNOWN, feedback
-from judgecore.store.sql import unindexed
+from judgecore.store.sql import looked_up, unindexed
 from judgecore.store.verdicts.sums.combinations import in_segment
 from judgecore.store.verdicts.verdicts import verdicts
 
@@ -61,7 +61,7 @@ def sums(
     if until is not None:
         query = query.where(unindexed(verdicts.c.traced_at) < until)
     query = query.where(*(in_segment(verdicts, *each) for each in segments.items()))
-    return map(RatedSums._make, connection.execute(union_all(*_on_traces_and_conversations(query, since))))
+    return map(RatedSums._make, connection.execute(union_all(*_on_traces_and_conversations(connection, query, since))))
 
 
 def subject_ids(connection: Connection, wanted: FeedbackFilter, since: float | None, latest: float | None) -> list[str]:
@@ -72,21 +72,21 @@ def subject_ids(connection: Connection, wanted: FeedbackFilter, since: float | N
     query = query.where(disagrees if wanted == "disagrees" else feedback.c.value == wanted)
     if latest is not None:
         query = query.where(unindexed(verdicts.c.traced_at) <= latest)
-    found = connection.execute(union_all(*_on_traces_and_conversations(query, since))).all()
+    found = connection.execute(union_all(*_on_traces_and_conversations(connection, query, since))).all()
     return list(dict.fromkeys(subject_id for _, subject_id in sorted(map(tuple, found), reverse=True)))
 
 
 def _on_traces_and_conversations(
-    query: Select[*tuple[Any, ...]], since: float | None
+    connection: Connection, query: Select[*tuple[Any, ...]], since: float | None
 ) -> list[Select[*tuple[Any, ...]]]:
-    """The unindexed columns make SQLite start from the feedback, which is rarer than verdicts."""
+    """Both queries start from the feedback, which is much rarer than verdicts."""
     query = query.where(~verdicts.c.replaced)
     if since is not None:
         query = query.where(feedback.c.received_at >= since, unindexed(verdicts.c.traced_at) >= since)
-    on_whole = (verdicts.c.conversation_id == unindexed(feedback.c.conversation_id)) & (
+    on_whole = looked_up(connection, verdicts.c.conversation_id, feedback.c.conversation_id) & (
         unindexed(verdicts.c.conversation_key) != ""
     )
     return [
-        query.where(verdicts.c.trace_id == unindexed(feedback.c.trace_id)),
+        query.where(looked_up(connection, verdicts.c.trace_id, feedback.c.trace_id)),
         query.where(feedback.c.trace_id == "", on_whole),
     ]

@@ -92,9 +92,9 @@ def oldest(connection: Connection, rubric: str, since: float, passing_over: int)
         select(samples.c.traced_at, jobs.c.created_at)
         .join_from(jobs, samples, jobs.c.trace_id == samples.c.trace_id)
         .where(jobs.c.rubric == rubric, IS_LIVE, jobs.c.escalated.is_(None))
-        # The sum keeps SQLite from walking every sample in time order to find the few with a job.
         .where(unindexed(samples.c.traced_at) >= since)
-        .order_by(unindexed(samples.c.traced_at))
+        # The sum keeps both databases from walking every sample in time order to find the few with a job.
+        .order_by(samples.c.traced_at + 0)
     )
     row = connection.execute(query.offset(passing_over).limit(1)).first()
     return (row.traced_at, row.created_at) if row else None

@@ -66,6 +66,7 @@ for _column in verdicts.c["conversation_id", "user_id", "conversation_key"]:
     Index(None, _column, sqlite_where=_column.is_not(None), postgresql_where=_column.is_not(None))
 _WRITTEN = [column.name for column in verdicts.c if column.name != "also_counted"]
 _BY_TIME = verdicts.c[("traced_at", *search.IDENTITY)]
+_failure = failures.failures.c
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,15 @@ class Filter:
     before: tuple[float, str, str, str] | None = None
     in_pages: bool = False
 
+    @property
+    def names_ids(self) -> bool:
+        return any((self.trace_ids, self.conversation_ids, self.user_ids))
+
+    @property
+    def order(self) -> Sequence[ColumnElement[Any]]:
+        """A mode's verdicts are joined to its failures, whose index has them in this order already."""
+        return [_failure[column.name] if self.mode and not self.names_ids else column for column in _BY_TIME]
+
     def conditions(self) -> Iterator[ColumnElement[bool]]:
         status = unindexed(verdicts.c.status) if self.in_pages and self.status == "scored" else verdicts.c.status
         yield status == self.status if self.status else status != "pending"
@@ -116,9 +126,7 @@ class Filter:
             if ids is not None:
                 yield verdicts.c[name].in_([*map(_indexed, ids)])
         if self.mode:
-            identity = tuple_(*verdicts.c[search.IDENTITY])
-            its = {"rubric": self.mode.rubric, "mode_id": self.mode.merged_into or self.mode.id}
-            yield identity.in_(select(*failures.failures.c[search.IDENTITY]).filter_by(**its))
+            yield from self._in_mode(self.mode)
         if self.scope:
             key = verdicts.c.conversation_key
             yield key.is_(None) if self.scope == "trace" else key.is_not(None)
@@ -126,14 +134,26 @@ class Filter:
         for name, value in self.segments.items():
             yield has_segment(verdicts.c.segments, name, value)
 
+    def _in_mode(self, mode: FailureMode) -> Iterator[ColumnElement[bool]]:
+        """Looks up the mode of each verdict that ids have named, or else starts from the mode's failures."""
+        mode_id = mode.merged_into or mode.id
+        if self.names_ids:
+            its_mode = select(_failure.mode_id).where(*(_failure[each.name] == each for each in _BY_TIME))
+            yield its_mode.scalar_subquery() == mode_id
+        else:
+            yield from (_failure[name] == verdicts.c[name] for name in search.IDENTITY)
+            yield from (_failure.rubric == mode.rubric, _failure.mode_id == mode_id)
+
     def time_conditions(self) -> Iterator[ColumnElement[bool]]:
+        # The sum keeps PostgreSQL from reading the index of times as well as that of a few ids.
+        at = self.order[0] if self.trace_ids is None else self.order[0] + 0
         if self.since is not None:
-            yield verdicts.c.traced_at >= self.since
+            yield at >= self.since
         # Given two upper bounds, SQLite may start its search from the wrong one.
         if self.before and (self.until is None or self.before[0] < self.until):
-            yield (verdicts.c.traced_at <= self.before[0]) & (tuple_(*_BY_TIME) < self.before)
+            yield (at <= self.before[0]) & (tuple_(*self.order) < self.before)
         elif self.until is not None:
-            yield verdicts.c.traced_at < self.until
+            yield at < self.until
 
 
 def _has_label(label: str) -> ColumnElement[bool]:
@@ -266,7 +286,7 @@ def _indexed(id_: str | None) -> str | None:
 
 def find(connection: Connection, wanted: Filter, limit: int | None = None) -> Iterator[Verdict]:
     """Newest trace first. Pending verdicts are left out unless asked for by status."""
-    query = select(verdicts.c.verdict).where(*wanted.conditions()).order_by(*(each.desc() for each in _BY_TIME))
+    query = select(verdicts.c.verdict).where(*wanted.conditions()).order_by(*(each.desc() for each in wanted.order))
     return iter(connection.scalars(query.limit(limit).execution_options(yield_per=500)))
 
 

@@ -39,6 +39,8 @@ def newest_page(
     examined = wanted if earliest is None else replace(wanted, since=earliest)
     found = find_with_feedback(connection, examined, feedback, limit + 1)
     listed = [ListedVerdict(each, _cursor(each.traced_at, *each.identity)) for each in found]
+    if earliest is not None and not listed:
+        earliest = paging.resume_at(connection, wanted, earliest)
     return _page(listed, limit, None if earliest is None else _cursor(earliest, "", "", ""))
 
 
