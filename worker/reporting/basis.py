@@ -12,11 +12,11 @@ from judgecore.breakdown import Breakdown
 from judgecore.store.calibration import labels
 from judgecore.store.verdicts.sums import crossed_sums, rollups
 from judgecore.store.verdicts.sums.rollups import Extent
-from judgecore.tally import FAILED_TOOL, EvaluatorVersion, Tally, evaluator_version_of, series_of
+from judgecore.tally import FAILED_TOOL, EvaluatorVersion, Tally, evaluator_version_of, series_of, tally
 from judgecore.times import DAY, HOUR
 from judgecore.verdict import Verdict
 from judgestats.estimates import Interval
-from worker.judging.corrections import corrections, expected_pass
+from worker.judging.corrections import corrections, expected_rate
 from worker.reporting import rate_estimates
 from worker.reporting.window import RateWindow
 
@@ -24,7 +24,10 @@ BORROWED_DAYS = 28
 
 
 class LabelledVerdict(NamedTuple):
+    """A scored verdict with a person's label. Its own `sums` are kept, since a chart needs them for each day."""
+
     verdict: Verdict
+    sums: Tally
     passed: bool
     weight: float
 
@@ -49,9 +52,8 @@ class RateBasis:
     def label_comparisons(self) -> list[rate_estimates.LabelComparison]:
         known = corrections(*self.longer)
         return [
-            rate_estimates.LabelComparison(weight, passed - expected)
-            for verdict, passed, weight in self.labelled
-            if (expected := expected_pass(verdict, known)) is not None
+            rate_estimates.LabelComparison(weight, passed - expected_rate(sums, known))
+            for _, sums, passed, weight in self.labelled
         ]
 
 
@@ -93,5 +95,5 @@ def labelled_verdicts(
     connection: Connection, evaluator: EvaluatorVersion, since: float, until: float
 ) -> Iterator[LabelledVerdict]:
     for verdict, passed, offer_probability in labels.with_verdicts(connection, *evaluator[:2], since, until):
-        if evaluator_version_of(verdict) == evaluator:
-            yield LabelledVerdict(verdict, passed, 1 / (verdict.sampling_probability * offer_probability))
+        if evaluator_version_of(verdict) == evaluator and (sums := tally(verdict)).scored:
+            yield LabelledVerdict(verdict, sums, passed, 1 / (verdict.sampling_probability * offer_probability))

@@ -182,7 +182,7 @@ class LikeTraffic:
         for each in self._backlog:
             if wanted <= (values := dict(each.series)).items():
                 waiting[self._kind(values) * KIND_STEP + each.hour // HOUR] += each.waiting.weight
-        waiting_weight = np.array([waiting.get(cell, 0) for cell in cells.tolist()])
+        waiting_weight = np.array([waiting.get(cell, 0) for cell in cells.tolist()]) if waiting else 0
         judged = (sums[:, WEIGHT] > EPSILON) & (waiting_weight <= _MOST_WAITING * (sums[:, WEIGHT] + waiting_weight))
         return HourlySums(*np.divmod(cells, KIND_STEP), sums).only(judged)
 

@@ -8,11 +8,12 @@ import orjson
 from sqlalchemy import ColumnElement, Connection, Table, Text, and_, case, distinct, false, func, select, type_coerce
 
 from judgecore.store.failures.failures import failures
-from judgecore.store.sql import any_row, unindexed
+from judgecore.store.sql import unindexed
 from judgecore.store.verdicts.search_index.search import IDENTITY
 from judgecore.store.verdicts.sums import bursts, combinations, rollups
 from judgecore.store.verdicts.verdicts import verdicts
 from judgecore.tally import FAILED_TOOL, OVERALL, EvaluatorVersion, Series
+from judgecore.times import HOUR
 from judgecore.verdict import Verdict
 
 _row = failures.c
@@ -161,9 +162,13 @@ def _within(scope: FailureScope) -> Iterator[ColumnElement[bool]]:
 
 
 def _in_burst(connection: Connection, scope: FailureScope) -> ColumnElement[bool]:
-    """Most windows have no burst, and then no failure has to be looked up."""
-    has_bursts = any_row(connection, *_hours_of(bursts.burst_sums, scope, OVERALL[:1]))
-    return bursts.in_burst(_row.trace_id, scope.evaluators[0].rubric) if has_bursts else false()
+    """Only the failures from the first to the last hour with a burst are looked up, and most windows have none."""
+    hour = bursts.burst_sums.c.hour
+    query = select(func.min(hour), func.max(hour)).where(*_hours_of(bursts.burst_sums, scope, OVERALL[:1]))
+    first, last = connection.execute(query).one()
+    if first is None:
+        return false()
+    return _row.traced_at.between(first, last + HOUR) & bursts.in_burst(_row.trace_id, scope.evaluators[0].rubric)
 
 
 def _hours_of(table: Table, scope: FailureScope, dimensions: Collection[str]) -> list[ColumnElement[bool]]:

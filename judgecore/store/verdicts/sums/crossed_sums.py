@@ -19,6 +19,7 @@ from judgecore.times import DAY, HOUR, hour_of, hour_rounded_up
 
 _sums = rollups.rollups.c
 _END_OF_TIME = 2**40
+_CHECKED_WEIGHT = {"bottom_shift_w": "bottom_done_w", "audit_shift_w": "audit_w"}
 
 
 class Lifetime(NamedTuple):
@@ -85,8 +86,8 @@ def by_hour(
     """
     places: dict[str, int] = {}
     overall = rollups.overall(connection, evaluator, min(hours, default=0), max(hours, default=0) + HOUR)
-    # A field that is zero for all traffic is filled with zero bytes and not read. Only shifts can cancel out.
-    read = [name for name in fields if "shift" in name or getattr(overall, name)]
+    # A field that is zero for all traffic is filled with zero bytes and not read.
+    read = [name for name in fields if _may_occur(name, overall)]
     numbers, pack = array("d"), Struct("dd" + "".join("d" if name in read else "8x" for name in fields)).pack
     for table in rollups.rollups, burst_sums:
         sums = (-table.c[name] if table is burst_sums else table.c[name] for name in read)
@@ -98,6 +99,13 @@ def by_hour(
                 numbers.frombytes(b"".join([pack(places.setdefault(row[0], len(places)), *row[1:]) for row in rows]))
     values = combinations.values_of(connection, places)
     return [values[id_] for id_ in places], numbers
+
+
+def _may_occur(name: str, overall: Tally) -> bool:
+    """Shifts can cancel out, so they are known to be zero only if no verdict was checked in that way."""
+    if name in _CHECKED_WEIGHT:
+        return bool(getattr(overall, _CHECKED_WEIGHT[name]))
+    return "shift" in name or bool(getattr(overall, name))
 
 
 def lifetimes(connection: Connection, rubric: str, since: float) -> list[tuple[dict[str, str], Lifetime]]:
@@ -112,7 +120,7 @@ def lifetimes(connection: Connection, rubric: str, since: float) -> list[tuple[d
 def _by_combination(
     connection: Connection, evaluator: EvaluatorVersion, breakdown: Breakdown, since: float | None, until: float | None
 ) -> list[tuple[dict[str, str], Tally]]:
-    query = select(_sums.value, *(func.sum(_sums[name]) for name in Tally._fields)).group_by(_sums.value)
+    query = select(_sums.value, *rollups.sums_of(Tally._fields)).group_by(_sums.value)
     rows = [
         row
         for span in _spans(evaluator, since, until, has_days=TIME_OF_DAY not in breakdown.names)

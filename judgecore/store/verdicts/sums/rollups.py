@@ -7,7 +7,19 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from operator import sub
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Column, ColumnElement, Connection, Double, Table, Text, delete, func, select
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Connection,
+    Double,
+    Table,
+    Text,
+    delete,
+    func,
+    literal_column,
+    select,
+)
 
 from judgecore.store.sql import distinct_values, insert_rows, metadata
 from judgecore.store.verdicts.sums import combinations
@@ -48,8 +60,6 @@ _ADD_CONVERSATIONS = (
     "weight = conversation_totals.weight + excluded.weight, passed = conversation_totals.passed + excluded.passed "
     "RETURNING key, weight, passed"
 )
-# Building these many sums takes longer than reading them, and a page reads them dozens of times.
-_SUMS_BY_VALUE = select(rollups.c.value, *(func.sum(rollups.c[name]) for name in Tally._fields))
 
 
 class Extent(NamedTuple):
@@ -194,7 +204,7 @@ def totals(
 ) -> dict[str, Tally]:
     """Returns the sums for each value of the dimension."""
     wanted = (*of_evaluators([evaluator], [dimension]), *touched_hours(rollups.c.hour, since, until))
-    query = _SUMS_BY_VALUE.where(*wanted)
+    query = select(rollups.c.value, *sums_of(Tally._fields)).where(*wanted)
     return {row[0]: Tally._make(row[1:]) for row in connection.execute(query.group_by(rollups.c.value))}
 
 
@@ -215,11 +225,16 @@ def steps(
 ) -> Sequence[Sequence[Any]]:
     """Rows of dimension, value, number of the step after `since`, and then the sum of each field."""
     place = ((table.c.hour - since) // step).label("step")
-    query = select(table.c.dimension, table.c.value, place, *(func.sum(table.c[name]) for name in fields))
+    query = select(table.c.dimension, table.c.value, place, *sums_of(fields))
     query = query.where(*of_evaluators(evaluators, wanted, table), *touched_hours(table.c.hour, since, until))
     if value is not None:
         query = query.where(table.c.value == value)
     return connection.execute(query.group_by(table.c.dimension, table.c.value, place)).all()
+
+
+def sums_of(fields: Sequence[str]) -> list[ColumnElement[float]]:
+    """These are written as text, since SQLAlchemy takes longer to build fifty sums than the database to add them."""
+    return [literal_column(f"sum({name})") for name in fields]
 
 
 def of_evaluators(
