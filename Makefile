@@ -7,7 +7,7 @@ demo: .venv/run.stamp
 	@$(BIN)/tracejudge demo $(ARGS)
 
 test: .venv/dev.stamp
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-backends: .venv/dev.stamp
 	$(BIN)/pytest -m backends --timeout 1800 $(ARGS)

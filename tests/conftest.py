@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import settings as hypothesis_settings
@@ -22,6 +23,8 @@ def pytest_configure():
     os.environ.update(
         AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", AZURE_TOKEN_CREDENTIALS="EnvironmentCredential"
     )
+    # Hundreds of tests start the command, which would otherwise compile the whole source each time.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -53,11 +56,39 @@ def redis(tmp_path):
         yield server
 
 
+@pytest.fixture(scope="session")
+def migrated_sqlite(tmp_path_factory):
+    """Copying a migrated database is several times quicker than migrating a new one for each test."""
+    database = Database.scratch(tmp_path_factory.mktemp("migrated"))
+    database.close()
+    return database.file
+
+
+@pytest.fixture(scope="session")
+def migrated_postgresql(postgres):
+    url = postgres.new_database()
+    Database.open(Settings(database=url)).close()
+    return url
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
-def database_url(request, tmp_path):
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/tracejudge.db"
-    return request.getfixturevalue("postgres").new_database()
+def database_kind(request):
+    return request.param
+
+
+@pytest.fixture
+def database_url(request, database_kind, tmp_path):
+    """It has no tables, unless the test also asks for `database`."""
+    has_tables = "database" in request.fixturenames
+    if database_kind == "sqlite":
+        if has_tables:
+            shutil.copy(request.getfixturevalue("migrated_sqlite"), tmp_path / "tracejudge.db")
+        yield f"sqlite:///{tmp_path}/tracejudge.db"
+        return
+    postgres = request.getfixturevalue("postgres")
+    url = postgres.new_database(request.getfixturevalue("migrated_postgresql") if has_tables else "template1")
+    yield url
+    postgres.drop_database(url)
 
 
 @pytest.fixture

@@ -46,11 +46,17 @@ class Postgres(Process):
     def is_ready(self):
         return subprocess.run([self.bin / "pg_isready", "-q", "-d", self.url("postgres")]).returncode == 0
 
-    def new_database(self):
+    def new_database(self, copy_of="template1"):
         name = f"test_{uuid.uuid4().hex}"
-        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+        self._execute(f"CREATE DATABASE {name} TEMPLATE {copy_of.rpartition('/')[2]}")
         return self.url(name)
+
+    def drop_database(self, url):
+        self._execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def _execute(self, statement):
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(statement)
 
     def stop(self, signal=signal.SIGINT):
         """SIGINT is PostgreSQL's fast shutdown; SIGTERM would wait for clients to leave."""

@@ -97,7 +97,7 @@ def test_times_that_no_id_can_hold_are_still_listed(database):
     assert found(database) == [late, early]
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("database_kind", ["sqlite"], indirect=True)
 def test_erased_words_leave_the_file(database):
     secret, kept = store(database, [verdict(True, reasoning="zebulonx"), verdict(True)])
     erased_word = b"zebulonx"

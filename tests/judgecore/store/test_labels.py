@@ -10,7 +10,7 @@ from judgecore.store.calibration.labels import Label
 from tests.support.console import EXCHANGE, store_judged
 from tests.support.verdict_history import DAY, NOW, spread, store, verdict
 
-only_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+only_sqlite = pytest.mark.parametrize("database_kind", ["sqlite"], indirect=True)
 
 
 def offers(database, limit=10_000, version="v1"):

@@ -21,7 +21,7 @@ from sampler.feedback.recording import record_feedback
 from tests.support.verdict_history import DAY, NOW, judgment, store, verdict
 from tracejudge.queries.parameters import VerdictQuery
 
-on_postgresql = pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+on_postgresql = pytest.mark.parametrize("database_kind", ["postgresql"], indirect=True)
 
 
 class Warehouse:

@@ -92,7 +92,7 @@ def test_pass_and_fail_stand_for_a_rubrics_levels_in_the_index_and_in_a_filter(d
         assert found(database, label=label) == expected
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("database_kind", ["sqlite"], indirect=True)
 def test_a_purge_in_many_steps_leaves_no_erased_word(database, monkeypatch):
     monkeypatch.setattr(search, "_PAGES_MERGED_AT_ONCE", 1)
     # Each pause between two steps is used to store another verdict.

@@ -38,7 +38,7 @@ def traffic(database, size):
         return label_queue.next_offers(connection, RUBRIC, "v1", size)
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("database_kind", ["sqlite"], indirect=True)
 def test_people_together_label_what_one_would_with_the_same_probabilities_and_a_fifth_twice(database):
     alone = traffic(database, 600)
     turns, held = random.Random(1), {}

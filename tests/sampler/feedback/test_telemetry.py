@@ -67,7 +67,7 @@ FORMS = [
 
 
 @pytest.mark.parametrize("request_", FORMS)
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("database_kind", ["sqlite"], indirect=True)
 def test_each_form_gets_the_trace_judged_and_stays_out_of_the_transcript(database, request_):
     assert found(request_) == [DOWN]
     pipeline = Pipeline(database)

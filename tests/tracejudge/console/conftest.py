@@ -5,11 +5,9 @@ from tests.support.console import running_console
 
 
 @pytest.fixture
-def database_url(request, tmp_path):
+def database_kind(request):
     """SQLite, unless a test asks for PostgreSQL as well: the store's own tests run every query on both."""
-    if getattr(request, "param", "sqlite") == "sqlite":
-        return f"sqlite:///{tmp_path}/tracejudge.db"
-    return request.getfixturevalue("postgres").new_database()
+    return getattr(request, "param", "sqlite")
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from tests.support.shop_history import store_shop
 from tracejudge.cli import app
 
 TOKEN = "a-token-for-the-console-in-tests"
-on_both_databases = pytest.mark.parametrize("database_url", ["sqlite", "postgresql"], indirect=True)
+on_both_databases = pytest.mark.parametrize("database_kind", ["sqlite", "postgresql"], indirect=True)
 COMMANDS = [
     "verdicts",
     "verdicts --label fail --rubric task_success --status scored --tier cheap --stratum successes",

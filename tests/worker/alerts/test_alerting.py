@@ -54,7 +54,7 @@ def test_only_alertmanager_is_told_again_and_nothing_piles_up_while_it_is_away(d
 
 
 @pytest.mark.backends
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("database_kind", ["sqlite"], indirect=True)
 def test_a_drift_alert_fires_stays_firing_and_resolves_in_a_real_alertmanager(database, tmp_path):
     ago = (NOW - time.time()) / DAY
     with Hook() as pager, Alertmanager(tmp_path, pager.url) as manager:

@@ -17,7 +17,7 @@ from worker.drift.check import check_drift
 
 TEAMS = {"shop": {"service": "shop"}, "bank": {"service": "bank"}}
 SHOP, BANK = ({"service": name, "environment": "prod", "feature": f"{name}-chat"} for name in TEAMS)
-on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+on_sqlite = pytest.mark.parametrize("database_kind", ["sqlite"], indirect=True)
 
 
 def sinks(kind="webhook", url="http://127.0.0.1", **conditions):

@@ -30,7 +30,7 @@ from worker.failures.prompts import NAMING, SORTING
 from worker.retention import erase_traces
 
 REFUND, DATE, RUDE = "Claims a refund that was never made", "Gives the wrong date", "Is rude to the user"
-sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+sqlite_only = pytest.mark.parametrize("database_kind", ["sqlite"], indirect=True)
 
 
 class Deployment:

@@ -1,3 +1,4 @@
+import shutil
 import time
 
 import pytest
@@ -44,9 +45,10 @@ def batch_provider():
 
 
 @pytest.fixture
-def sqlite(tmp_path):
+def sqlite(tmp_path, migrated_sqlite):
     """For behaviour that has nothing to do with the kind of database."""
-    opened = Database.open(Settings(database=f"sqlite:///{tmp_path}/calls.db"))
+    file = shutil.copy(migrated_sqlite, tmp_path / "calls.db")
+    opened = Database.open(Settings(database=f"sqlite:///{file}"))
     yield opened
     opened.close()
 

@@ -152,7 +152,7 @@ def test_withdrawn_verdicts_leave_the_sums_as_if_they_had_never_come(database):
     assert sums(database) == approx(before, abs=1e-9)
 
 
-@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+@pytest.mark.parametrize("database_kind", ["postgresql"], indirect=True)
 def test_workers_saving_the_same_verdicts_at_once_neither_deadlock_nor_count_twice(database):
     pending = [
         verdict(True, NOW - n * 900, escalation=Escalation.AUDIT, segments={"feature": str(n % 7)}, conversation_id="c")

@@ -115,7 +115,7 @@ def test_the_report_the_metrics_and_the_overview_show_what_waits_and_the_earlier
 
 
 @pytest.mark.parametrize("others_go_on", [False, True])
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("database_kind", ["sqlite"], indirect=True)
 def test_a_backlog_is_no_drift_though_only_empty_answers_are_judged(database, others_go_on):
     """A tenth of the answers are empty throughout. In the last minutes the rest of one segment's have to wait."""
     store(database, spread(2100, 0.9, 22, 21, segments=CHAT))
@@ -133,7 +133,7 @@ def test_a_backlog_is_no_drift_though_only_empty_answers_are_judged(database, ot
     assert (found["feature=chat"].waiting, found["feature=chat"].first_tier["current"]) == (270, approx(0.9, abs=0.01))
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("database_kind", ["sqlite"], indirect=True)
 def test_a_real_fall_is_announced_with_what_waits(database):
     store(database, spread(1400, 0.9, 21, 14), spread(700, 0.6, 7))
     leave_waiting(database, spread(40, 0.6, 0.1, 0.1))

@@ -23,7 +23,7 @@ def agreement(database, version=None):
         return stored_agreement(connection, RUBRIC, version)
 
 
-@pytest.mark.parametrize("database_url", ["sqlite", "postgresql"], indirect=True)
+@pytest.mark.parametrize("database_kind", ["sqlite", "postgresql"], indirect=True)
 def test_kappa_is_weighted_follows_from_the_matrix_and_ignores_hand_picked_labels(database):
     draws = random.Random(0)
     stored = store_judged(database, [recent(n % 2 == 0, probability=draws.choice([0.1, 1])) for n in range(75)])

@@ -80,7 +80,7 @@ def test_a_label_without_a_name_is_refused_and_leaves_an_unnamed_one_as_it_was(d
         assert labels.combined(connection, "task_success") == [unnamed]
 
 
-@pytest.mark.parametrize("database_url", ["sqlite", "postgresql"], indirect=True)
+@pytest.mark.parametrize("database_kind", ["sqlite", "postgresql"], indirect=True)
 def test_letter_case_makes_no_second_person_even_before_the_first_label(database, console):
     store_judged(database, [recent(True), recent(False)])
     for name in "Ana", "ANA":

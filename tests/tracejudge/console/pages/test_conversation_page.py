@@ -72,7 +72,7 @@ def test_a_conversation_without_a_verdict_says_why(chats, console):
     assert console.get(f"/conversations/{'0' * 32}").status_code == 404
 
 
-@pytest.mark.parametrize("database_url", ["sqlite", "postgresql"], indirect=True)
+@pytest.mark.parametrize("database_kind", ["sqlite", "postgresql"], indirect=True)
 def test_search_finds_ids_as_the_application_knows_them_beside_words(database, chats, console):
     like_a_trace_id = "ab" * 16
     chats.finish(*chats.failing("refund"), *chats.failing(like_a_trace_id, user="cd" * 16))

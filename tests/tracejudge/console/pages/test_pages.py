@@ -133,7 +133,7 @@ def test_a_formula_stays_text_in_the_csv(database, console, formula):
     assert rows_of(response)[0]["reasoning"].replace("'", "") == formula
 
 
-@pytest.mark.parametrize("database_url", ["sqlite", "postgresql"], indirect=True)
+@pytest.mark.parametrize("database_kind", ["sqlite", "postgresql"], indirect=True)
 def test_a_mistyped_address_gets_a_message_and_never_an_error(database, console):
     store_judged(database, [recent(True)])
     expected = {
@@ -158,7 +158,7 @@ def test_a_mistyped_address_gets_a_message_and_never_an_error(database, console)
         assert (response.status_code, message in words_of(response)) == (status, True), path
 
 
-@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+@pytest.mark.parametrize("database_kind", ["postgresql"], indirect=True)
 def test_a_page_says_so_while_the_database_is_away(postgres, console):
     postgres.stop()
     try:
