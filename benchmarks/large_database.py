@@ -25,10 +25,10 @@ from judgecore.settings import Settings
 from judgecore.store import alerts
 from judgecore.store.calibration import label_queue
 from judgecore.store.database import Database
-from judgecore.store.verdicts import browse
+from judgecore.store.verdicts.search_index import browse
 from tests.support.cli import TRACEJUDGE, Cli
 from tests.support.console import running_console
-from tracejudge.console.labeller import NAME_COOKIE
+from tracejudge.console.labels.labeller import NAME_COOKIE
 
 PAGE_LIMIT_MS = 300
 COMMAND_LIMIT_MS = 2000
