@@ -90,5 +90,5 @@ def _as_text(column: str, cell: Any) -> Any:
 
 def _csv(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+    csv.writer(text).writerows(rows)
     return text.getvalue().encode()
