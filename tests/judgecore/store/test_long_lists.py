@@ -38,7 +38,7 @@ def test_a_list_skips_the_time_in_which_nothing_matches_and_misses_nothing(datab
     assert pages_of(database, tier="code") == [[]]
 
 
-@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+@pytest.mark.parametrize("database_kind", ["postgresql"], indirect=True)
 def test_postgresql_still_knows_how_many_rows_match_an_unindexed_column(database):
     store(database, [verdict(True) for _ in range(50)])
     query = select(verdicts.verdicts.c.trace_id).where(unindexed(verdicts.verdicts.c.status) == "scored")
