@@ -1,4 +1,4 @@
-"""Interpreter settings for processes that run for long."""
+"""Tunes the garbage collector."""
 
 import gc
 

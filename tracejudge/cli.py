@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from judgecore.errors import UserError
+from judgecore.runtime import collect_garbage_rarely
 from tracejudge.commands.alerts import alerts
 from tracejudge.commands.backfill import backfill
 from tracejudge.commands.calibrate import calibrate
@@ -69,6 +70,7 @@ def _options(
 
 
 def main() -> None:
+    collect_garbage_rarely()
     # A trace may hold characters that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

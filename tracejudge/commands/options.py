@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from judgecore.errors import UserError
+from judgecore.runtime import collect_garbage_rarely
 from judgecore.times import read_time
 from tracejudge.output.terminal import complain
 
@@ -32,20 +33,27 @@ JudgeChoice = Annotated[
 
 def open_config(file: Path | None) -> "tuple[Config, Database]":
     """Loads the settings and rubrics that `--config` names, and opens their database."""
-    from judgecore.store.database import Database
     from rubrics.config import Config
 
     config = Config.load(file)
-    return config, Database.open(config.settings)
+    return config, _open_database(config.settings)
 
 
 def open_settings(file: Path | None) -> "tuple[Settings, Database]":
     """Like `open_config`, for commands that need no rubric and so must work while a rubric file is broken."""
     from judgecore.settings import load_settings
-    from judgecore.store.database import Database
 
     settings = load_settings(file)
-    return settings, Database.open(settings)
+    return settings, _open_database(settings)
+
+
+def _open_database(settings: "Settings") -> "Database":
+    from judgecore.store.database import Database
+
+    # Collecting all that was imported, as Python does at exit, would take a quarter of a short command's time.
+    # The database comes afterwards, since it must be collected for SQLite to empty its write-ahead log.
+    collect_garbage_rarely()
+    return Database.open(settings)
 
 
 def time_option(purpose: str) -> Any:

@@ -1,7 +1,6 @@
 import time
 from contextlib import closing
 
-from judgecore.runtime import collect_garbage_rarely
 from tracejudge.commands.options import AsJson, ConfigFile, open_config
 from tracejudge.output.terminal import print_json
 
@@ -12,8 +11,6 @@ def status(as_json: AsJson = False, config: ConfigFile = None) -> None:
     from tracejudge.queries.status import pipeline_status
 
     loaded, database = open_config(config)
-    # Without this, a sixth of the command's time goes to collecting garbage at exit.
-    collect_garbage_rarely()
     with closing(database):
         found = pipeline_status(database, loaded, time.time())
     if as_json:

@@ -10,11 +10,14 @@ from judgecore.chunks import chunks
 from judgecore.errors import UserError
 from judgecore.store.calibration import labels
 from judgecore.store.calibration.labels import Label, PersonalLabel
+from judgecore.store.ingest import samples
 from judgecore.trace import Sample
 from judgecore.verdict import Verdict
 from worker.evals.calibration.gold import first_two_opinions, people_by_subject
 from worker.evals.chat_export import chat_messages, chat_tools
 from worker.evals.datasets import MAX_ITEMS
+
+_TRANSCRIPTS_AT_ONCE = 25
 
 
 def gold_records(connection: Connection, rubric: str) -> Iterator[dict[str, Any]]:
@@ -65,11 +68,12 @@ class VerdictDataset:
         connection, rubric = self._connection, self.rubrics[0] if len(self.rubrics) == 1 else ""
         combined = {label.trace_id: label for label in labels.combined(connection, rubric)}
         people = people_by_subject(connection, rubric)
-        for subject_ids in chunks(self._verdicts):
-            kept = labels.with_transcripts(connection, subject_ids)
+        for subject_ids in chunks(self._verdicts, _TRANSCRIPTS_AT_ONCE):
+            kept, stored = labels.with_transcripts(connection, subject_ids), samples.get(connection, subject_ids)
             self.counts["expired"] += len(subject_ids) - len(kept)
             for subject_id in filter(kept.__contains__, subject_ids):
-                if not (sample := labels.sample_of(connection, subject_id)) or sample.trace.flaw:
+                sample = stored.get(subject_id) or labels.sample_of(connection, subject_id)
+                if not sample or sample.trace.flaw:
                     self.counts["incomplete" if sample else "expired"] += 1
                     continue
                 row = dataset_row(sample, combined.get(subject_id), people[subject_id])
