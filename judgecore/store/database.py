@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
@@ -26,7 +27,8 @@ _SQLITE_PRAGMAS = (
     "wal_autocheckpoint = 10000",
     f"journal_size_limit = {WAL_SIZE_LIMIT}",
 )
-_WRITER_CACHE = "cache_size = -32768"  # In KiB.
+# The cache is in KiB, and the wait in milliseconds: that of each try in `_take_write_lock`.
+_WRITER_PRAGMAS = (*_SQLITE_PRAGMAS, "cache_size = -32768", "busy_timeout = 8")
 _WAIT_SECONDS = 8  # Under the ten seconds after which OTLP exporters give up on a request.
 # SQLite reports a full disk as the first, and a quota or a limit on file size as the second.
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
@@ -46,7 +48,7 @@ class Database:
             # One connection does all the writing, since another's commit would empty its cache.
             self._write_engine = create_engine(self._url, connect_args={"timeout": _WAIT_SECONDS}, pool_size=1)
             event.listen(self._engine, "connect", partial(_prepare_sqlite, _SQLITE_PRAGMAS))
-            event.listen(self._write_engine, "connect", partial(_prepare_sqlite, (*_SQLITE_PRAGMAS, _WRITER_CACHE)))
+            event.listen(self._write_engine, "connect", partial(_prepare_sqlite, _WRITER_PRAGMAS))
         else:
             self._engine = self._write_engine = create_engine(
                 self._url,
@@ -110,7 +112,7 @@ class Database:
         with self._writer, self._connect(self._write_engine) as connection:
             try:
                 if self.file:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                    _take_write_lock(connection)
                 yield connection
                 connection.commit()
             except exc.OperationalError as error:
@@ -121,6 +123,19 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
         self._write_engine.dispose()
+
+
+def _take_write_lock(connection: Connection) -> None:
+    """Tries often. SQLite's own wait sleeps for up to 100 ms at a time, during which the lock may go unused."""
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        try:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            return
+        except exc.OperationalError as error:
+            is_busy = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+            if not is_busy or time.monotonic() > deadline:
+                raise
 
 
 def _reuse_log(connection: Connection) -> None:

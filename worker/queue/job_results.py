@@ -21,26 +21,28 @@ SET_ASIDE_ALERT = "traces_set_aside"
 
 
 class JobResult(NamedTuple):
-    """`job` is as it should now be stored, or has the state `done`."""
+    """`job` is as it should now be stored, or has the state `done`. `words` are the transcript's, for the search index."""
 
     job: Job
     verdict: Verdict | None = None
+    words: set[str] | None = None
 
 
 def store_job_results(
     connection: Connection, settings: Settings, owner: str, results: Sequence[JobResult], now: float
 ) -> set[int]:
     """Returns the ids of the jobs that were still `owner`'s. The results of the others are dropped."""
-    held = jobs.lock_held(connection, [job.id for job, _ in results], owner)
+    held = jobs.lock_held(connection, [job.id for job, *_ in results], owner)
     results = [result for result in results if result.job.id in held]
-    in_line = inline_buffer.lock(connection, {job.trace_id for job, _ in results}) if settings.inline_sinks else set()
-    jobs.remove(connection, [job.id for job, _ in results if job.state == "done"])
-    jobs.save(connection, [job for job, _ in results if job.state == "running"], "escalated")
-    stopped = [job for job, _ in results if job.state in ("waiting", "set_aside")]
+    in_line = inline_buffer.lock(connection, {job.trace_id for job, *_ in results}) if settings.inline_sinks else set()
+    jobs.remove(connection, [job.id for job, *_ in results if job.state == "done"])
+    jobs.save(connection, [job for job, *_ in results if job.state == "running"], "escalated")
+    stopped = [job for job, *_ in results if job.state in ("waiting", "set_aside")]
     jobs.save(connection, stopped, "state", "due_at", "tries", "error")
-    stored = verdicts.save(connection, [verdict for _, verdict in results if verdict])
+    words = {result.job.trace_id: result.words for result in results if result.words is not None}
+    stored = verdicts.save(connection, [result.verdict for result in results if result.verdict], words=words)
     verdict_totals.add(connection, stored)
-    wanted = {(job.trace_id, job.rubric) for job, _ in results if job.export}
+    wanted = {(job.trace_id, job.rubric) for job, *_ in results if job.export}
     current = (each for each in stored if each.status != "pending" and not each.replaced)
     finished = [each for each in current if (each.subject_id, each.rubric) in wanted]
     _export(connection, settings, finished, in_line, now)

@@ -20,6 +20,7 @@ from judgecore.store.ingest import samples
 from judgecore.store.queues import jobs
 from judgecore.store.queues.jobs import Job, JobQueue
 from judgecore.store.verdicts import verdicts
+from judgecore.store.verdicts.search_index.search_words import exchange_words
 from judgecore.trace import Sample
 from rubrics.checks.process import HELPERS_A_CHECK
 from rubrics.rubric import Rubric
@@ -189,10 +190,13 @@ class Runner:
         async with limiter.taken(job.queue, size):
             if self._draining:
                 return None
-            result = await self._judge(job, await self._loader.submit(job.trace_id))
+            sample = await self._loader.submit(job.trace_id)
+            result = await self._judge(job, sample)
         if result.verdict and (result.verdict.strong or result.verdict.first).input_tokens:
             self._outages[job.queue].end()
-        return result
+        # Finding the words here keeps that work out of the transaction, for which every other writer waits.
+        is_finished = result.verdict and result.verdict.status != "pending"
+        return result._replace(words=exchange_words(sample.trace.transcript)) if sample and is_finished else result
 
     async def _judge(self, job: Job, sample: Sample | None) -> JobResult:
         """Asks one tier. The job is left running if it is to go on to the strong tier."""
@@ -242,7 +246,7 @@ class Runner:
     def _store_results(self, results: list[JobResult]) -> list[bool]:
         with self._database.write() as connection:
             held = store_job_results(connection, self._settings, self.owner, results, time.time())
-        return [job.id in held for job, _ in results]
+        return [job.id in held for job, *_ in results]
 
 
 def queues_with_keys(judges: Judges, rubrics: Mapping[str, Rubric]) -> list[JobQueue]:

@@ -168,11 +168,16 @@ def _has_label(label: str) -> ColumnElement[bool]:
     return named | (verdicts.c.label.not_in(["pass", "fail"]) & by_level)
 
 
-def save(connection: Connection, new: Sequence[Verdict], only_counted: Sequence[Verdict] = ()) -> list[Verdict]:
+def save(
+    connection: Connection,
+    new: Sequence[Verdict],
+    only_counted: Sequence[Verdict] = (),
+    words: Mapping[str, set[str]] | None = None,
+) -> list[Verdict]:
     """Stores each verdict unless a finished one has its identity, and returns those it stored.
 
     Those in `only_counted` go into the hourly sums and are not stored. Of a conversation's revisions only the latest
-    counts, whichever is saved first.
+    counts, whichever is saved first. `words` spares reading a subject's transcript again to make it searchable.
     Workers wait for each other's rollup rows, so call it once in a transaction, and as late as may be.
     """
     outdated, uncounted = _replace_earlier_revisions(connection, new, only_counted)
@@ -189,7 +194,7 @@ def save(connection: Connection, new: Sequence[Verdict], only_counted: Sequence[
     added = set(map(tuple, insert_rows(connection, verdicts, rows.values(), unless_there, _WRITTEN)))
     pending = _replace_pending(connection, {identity: row for identity, row in rows.items() if identity not in added})
     stored = [verdict for identity, verdict in by_identity.items() if identity in added or identity in pending]
-    search.add(connection, [verdict for verdict in stored if not verdict.replaced])
+    search.add(connection, [verdict for verdict in stored if not verdict.replaced], words or {})
     failures.remove(connection, [old for key, old in pending.items() if not failures.is_failure(by_identity[key])])
     failures.add(connection, stored)
     counted = [*(verdict for verdict in stored if verdict.identity in added), *only_counted]

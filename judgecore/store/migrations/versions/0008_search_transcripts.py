@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, column, table, text, update
 
 from judgecore.store.verdicts.search_index.search import entry_texts, terms_value
-from judgecore.store.verdicts.search_index.search_words import exchange_text, indexed_words
+from judgecore.store.verdicts.search_index.search_words import exchange_words
 from judgecore.trace import Sample
 from judgecore.verdict import Verdict
 
@@ -40,8 +40,8 @@ def upgrade() -> None:
     change = update(table("verdict_search", column("terms"))).where(text("id = :entry"))
 
     def texts(row: Any) -> dict[str, Any]:
-        exchange = exchange_text(read_sample(row.sample).trace.transcript) if row.sample else ""
-        return {"entry": row.id, **entry_texts(read_verdict(row.verdict), indexed_words(exchange))}
+        exchange = exchange_words(read_sample(row.sample).trace.transcript) if row.sample else set()
+        return {"entry": row.id, **entry_texts(read_verdict(row.verdict), exchange)}
 
     for rows in _entries(connection):
         connection.execute(change.values(terms=terms_value(connection)), [texts(row) for row in rows])

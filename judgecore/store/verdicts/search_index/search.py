@@ -7,7 +7,7 @@ An entry's id begins with its trace's time, so a span of time is a range of ids,
 
 import hashlib
 import random
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -32,7 +32,7 @@ from sqlalchemy.dialects.postgresql import TSVECTOR
 from judgecore.draw import draw
 from judgecore.store.ingest import samples
 from judgecore.store.sql import RowId, among, metadata, upsert
-from judgecore.store.verdicts.search_index.search_words import exchange_text, indexed_words
+from judgecore.store.verdicts.search_index.search_words import exchange_words, indexed_words
 from judgecore.tally import OVERALL, cascade_judgment, series_of
 from judgecore.times import DAY
 from judgecore.verdict import Verdict
@@ -85,13 +85,16 @@ def time_of(entry_id: int) -> float:
     return entry_id // _IDS_A_MILLISECOND / 1000
 
 
-def add(connection: Connection, stored: Sequence[Verdict]) -> None:
-    """Indexes verdicts that have just been stored. Pending ones are left until they are finished."""
+def add(connection: Connection, stored: Sequence[Verdict], known: Mapping[str, set[str]]) -> None:
+    """Indexes verdicts that have just been stored. Pending ones are left until they are finished.
+
+    `known` has the `exchange_words` of the subjects whose transcripts the caller has already read.
+    """
     if not (waiting := [verdict for verdict in stored if verdict.status != "pending"]):
         return
     insert = upsert(connection, entries).values(terms=terms_value(connection)).on_conflict_do_nothing()
-    judged = samples.get(connection, {verdict.subject_id for verdict in waiting})
-    exchanges = {key: indexed_words(exchange_text(sample.trace.transcript)) for key, sample in judged.items()}
+    unread = samples.get(connection, {verdict.subject_id for verdict in waiting} - known.keys())
+    exchanges = {**known, **{key: exchange_words(sample.trace.transcript) for key, sample in unread.items()}}
     # An entry whose random id was already taken is tried again with another.
     while waiting:
         rows = [_row(verdict) | entry_texts(verdict, exchanges.get(verdict.subject_id, set())) for verdict in waiting]
@@ -113,10 +116,10 @@ def _row(verdict: Verdict) -> dict[str, Any]:
     }
 
 
-def entry_texts(verdict: Verdict, exchange_words: set[str]) -> dict[str, str]:
+def entry_texts(verdict: Verdict, exchange: set[str]) -> dict[str, str]:
     """Returns the parameters of `terms_value`."""
     lasting = set(_terms(verdict))
-    return {"lasting": " ".join(lasting), "exchange": " ".join(exchange_words - lasting)}
+    return {"lasting": " ".join(lasting), "exchange": " ".join(exchange - lasting)}
 
 
 def terms_value(connection: Connection) -> ColumnElement[Any]:

@@ -35,12 +35,12 @@ def wanted_words(text: str) -> set[str]:
     return _words(text, every_length=False)
 
 
-def exchange_text(transcript: Transcript) -> str:
-    """Returns the request and the answer and, in a conversation, what the two sides said in between."""
+def exchange_words(transcript: Transcript) -> set[str]:
+    """Returns the words of the request and the answer and, in a conversation, of what was said in between."""
     steps = transcript.steps if transcript.turn_starts else ()
     between = (step.text for step in steps if isinstance(step, Message) and step.role in ("user", "assistant"))
     messages = (transcript.request, transcript.answer, *between)
-    return " ".join(message[:_LONGEST_MESSAGE] for message in messages)[:_LONGEST_EXCHANGE]
+    return indexed_words(" ".join(message[:_LONGEST_MESSAGE] for message in messages)[:_LONGEST_EXCHANGE])
 
 
 def _words(text: str, every_length: bool) -> set[str]:
