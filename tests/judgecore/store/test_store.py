@@ -1,6 +1,7 @@
 import shutil
 import sqlite3
 import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import pytest
@@ -8,7 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-from judgecore.errors import UserError
+from judgecore.errors import DatabaseUnavailable, UserError
 from judgecore.settings import Settings
 from judgecore.store import state
 from judgecore.store.database import Database
@@ -85,3 +86,20 @@ def test_a_backup_of_a_database_in_use_restores_verdicts_and_unfinished_work(dat
         restored.wait(60)
         restored.judge([trace_id(2), trace_id(3)])
     assert len(restored.verdicts(status="scored")) == 3
+
+
+def test_a_writer_waits_for_another_connection_and_gives_up_in_the_end(tmp_path, monkeypatch):
+    first, second = Database.scratch(tmp_path), Database.scratch(tmp_path)
+    with ThreadPoolExecutor(1) as thread:
+
+        def write():
+            with second.write() as connection:
+                state.put(connection, "key", 1)
+
+        with first.write():
+            waiting = thread.submit(write)
+            assert not wait([waiting], timeout=0.3).done
+        waiting.result()
+    monkeypatch.setattr("judgecore.store.database._WAIT_SECONDS", 0.1)
+    with first.write(), pytest.raises(DatabaseUnavailable, match="locked"):
+        write()
