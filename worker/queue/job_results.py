@@ -21,7 +21,7 @@ SET_ASIDE_ALERT = "traces_set_aside"
 
 
 class JobResult(NamedTuple):
-    """`job` is as it should now be stored, or has the state `done`. `words` are the transcript's, for the search index."""
+    """`job` is as it should now be stored, or has the state `done`. `words` are for the search index."""
 
     job: Job
     verdict: Verdict | None = None
