@@ -141,7 +141,7 @@ def _pairs(connection: Connection, signed: Sequence[tuple[Verdict, int]]) -> lis
             # A verdict pairs with those before it came, or with those left after it went.
             before, before_passed = total - weight, total_passed - passed
             others, others_passed = max(min(total, before), 0), max(min(total_passed, before_passed), 0)
-            pairs[place] = _pair_sums(abs(weight), abs(passed), others, others_passed)
+            pairs[place] = pair_sums(abs(weight), abs(passed), others, others_passed)
             total, total_passed = before, before_passed
     return pairs
 
@@ -155,11 +155,11 @@ def tallies(verdicts: Iterable[Verdict]) -> Iterator[tuple[Verdict, Tally]]:
             key = evaluator_version_of(verdict), hour_of(verdict.traced_at), verdict.conversation_id
             weight, passed = so_far.get(key, (0, 0))
             so_far[key] = weight + own.first_w, passed + own.first_pass_w
-            own = own._replace(**_pair_sums(own.first_w, own.first_pass_w, weight, passed))
+            own = own._replace(**pair_sums(own.first_w, own.first_pass_w, weight, passed))
         yield verdict, own
 
 
-def _pair_sums(weight: float, passed: float, others: float, others_passed: float) -> dict[str, float]:
+def pair_sums(weight: float, passed: float, others: float, others_passed: float) -> dict[str, float]:
     """Returns the sums over the pairs that a verdict forms with others, from the weight and passed weight of both."""
     return {
         "pair_ww": 2 * weight * others,

@@ -71,7 +71,7 @@ def test_a_modes_name_stays_text_and_no_page_is_wider_than_a_phone(mode_ids, pag
 def test_the_empty_pages_say_what_will_happen(database, console):
     assert "No verdicts in this period" in words_of(console.get("/failures"))
     store(database, recent_traffic(10, {"The date was wrong.": 0.2}, 1, days=0.5))
-    assert all("once about 20 verdicts" in words_of(console.get(path)) for path in ("/", "/failures"))
+    assert all("needs about 20 verdicts" in words_of(console.get(path)) for path in ("/", "/failures"))
     assert "The date was wrong." in words_of(console.get("/failures"))
 
 
