@@ -1,6 +1,6 @@
 """Posts a judge call to the address and with the headers that the provider's SDK would use.
 
-The SDKs take four times as much processor time over a call as aiohttp alone, which limits how fast a worker judges.
+The SDKs take two to three times the processor time of aiohttp alone, which limits how fast a worker judges.
 """
 
 import ssl
