@@ -30,7 +30,7 @@ from judgecore.times import DAY
 # This key in `state` holds the time by which the search index must drop the words of deleted verdicts.
 _PURGE_DUE = "search_purge_due"
 _PURGE_BEGUN = -1
-# Writers in other processes try for the lock only about this often.
+# The pause between the steps of a purge lets other writers take the lock.
 _PURGE_PAUSE_SECONDS = 0.1
 # Writers wait while a checkpoint waits for readers, so it must give up soon.
 _CHECKPOINT_WAIT_MS = 100
